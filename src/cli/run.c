@@ -1,8 +1,10 @@
 /* run.c: `kilter run`: the user's own worker, under a supervisor. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
+#include "base/system.h"
 #include "cli/local_job.h"
 #include "job/folder.h"
 #include "job/layout.h"
@@ -62,6 +64,17 @@ static void add_figures(const kl_local_job *job, json_t *result) {
     json_decref(record);
 }
 
+/* Python orders a set of strings by a hash that it seeds anew in each process. Workers that number their
+ * classes or words from a set would disagree, so all of them inherit one seed. */
+static kl_code fix_hash_seed(kl_error *err) {
+    const char *seed = kl_environment("PYTHONHASHSEED");
+    if (seed && !seed[strspn(seed, "0123456789")]) return KL_OK;
+    if (seed)
+        kl_logf(&kl_cli_log,
+                "PYTHONHASHSEED is not a number: the workers get 0, since they must all hash alike");
+    return setenv("PYTHONHASHSEED", "0", 1) ? kl_fail_memory(err) : KL_OK;
+}
+
 static kl_code run(kl_local_job *job, const kl_arguments *arguments, uint32_t threads, json_t **result,
                    kl_error *err) {
     const kl_strings *command = &arguments->operands;
@@ -73,7 +86,7 @@ static kl_code run(kl_local_job *job, const kl_arguments *arguments, uint32_t th
             job->policy.workers
                 ? "put the worker's command after --, as in: kilter run --out job -- python train.py"
                 : "--workers 0 takes no command");
-    if (kl_local_job_open(job, err)) return err->code;
+    if ((command->count && fix_hash_seed(err)) || kl_local_job_open(job, err)) return err->code;
     kl_code rc = kl_local_job_run(job, command, false, threads, err);
     if (rc && job->supervised.poison_step > 0) name_poison(job, err);
     if (rc || job->supervised.signal) return rc;
