@@ -8,6 +8,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "kilter/path.h"
+
 enum { LONGEST_WORD = 64, HELP_COLUMN = 30, HELP_WIDTH = 100 };
 
 size_t kl_edit_distance(const char *a, const char *b) {
@@ -150,6 +152,13 @@ static kl_code set_range(const kl_flag *flag, const char *text, char *field, kl_
     return rc;
 }
 
+static bool takes_path(const kl_flag *flag) {
+    static const char *const words[] = {"DIR", "FILE", "DATA", "PREFIX"};
+    for (size_t i = 0; i < KL_COUNT(words); i++)
+        if (strstr(flag->value, words[i])) return true;
+    return false;
+}
+
 kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err) {
     void *field = flag->kind == KL_FLAG_VARIABLE ? NULL : (char *)group->target + flag->offset;
     if (flag->kind == KL_FLAG_SWITCH) {
@@ -162,6 +171,7 @@ kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char 
     if (flag->kind == KL_FLAG_NAMES && *(const char **)field)
         return kl_fail(err, KL_EINVAL, 0, "--%s is given twice; write one list: --%s %s,%s", flag->name,
                        flag->name, *(const char **)field, text);
+    if (takes_path(flag) && kl_path_check(text, err)) return kl_wrap(err, "--%s", flag->name);
     switch (flag->kind) {
     case KL_FLAG_NAMES:
     case KL_FLAG_TEXT: *(const char **)field = text; return KL_OK;

@@ -27,8 +27,9 @@ typedef enum {
 typedef struct {
     const char *name; /* without the dashes; NULL ends a table */
     kl_flag_kind kind;
-    size_t offset;     /* of the field in the group's target, which keeps its value if the flag is absent */
-    const char *value; /* how the help shows the value, such as "N" */
+    size_t offset; /* of the field in the group's target, which keeps its value if the flag is absent */
+    const char
+        *value; /* how the help shows it, such as "N". DIR, FILE, DATA and PREFIX are checked as paths */
     const char *help;
     double min, max; /* of a number; a max of 0 is no limit */
 } kl_flag;

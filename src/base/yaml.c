@@ -7,6 +7,7 @@
 #include <yaml.h>
 
 #include "base/util.h"
+#include "kilter/path.h"
 
 /* Whether `text` is one of `words`, which each have a space on both sides. */
 static bool is_among(const char *text, const char *words) {
@@ -256,6 +257,7 @@ kl_code kl_yaml_parse(kl_span text, const char *name, json_t **documents, kl_err
 
 kl_code kl_yaml_read(const char *path, json_t **documents, kl_error *err) {
     *documents = NULL;
+    if (kl_path_check(path, err)) return err->code;
     bool piped = !strcmp(path, "-");
     FILE *file = piped ? stdin : fopen(path, "re");
     if (!file) return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", path);

@@ -6,6 +6,7 @@
 #include "cli/paddle.h"
 #include "cli/serving.h"
 #include "job/folder.h"
+#include "kilter/path.h"
 #include "master/serve.h"
 
 static const kl_help help = {
@@ -59,6 +60,7 @@ static kl_code open_page(const settings *given, const atomic_bool *ready, kl_sit
 static kl_code serve(settings *given, kl_error *err) {
     static atomic_bool ready;
     kl_site *site = NULL;
+    if (kl_path_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (given->role.policy.max_workers && !kl_this_launch())
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers MIN:MAX needs kilter train or kilter run, which start the workers");

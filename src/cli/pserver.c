@@ -1,6 +1,7 @@
 /* pserver.c: `kilter pserver`. */
 #include "cli/paddle.h"
 #include "cli/role_flags.h"
+#include "kilter/path.h"
 #include "net/http_server.h"
 #include "pserver/serve.h"
 
@@ -41,6 +42,7 @@ static const char *const paddle_flags[] = {
 static kl_code serve(settings *given, kl_error *err) {
     static atomic_bool ready;
     kl_http_server *server = NULL;
+    if (kl_path_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (given->http &&
         kl_http_server_open(&(kl_http_server_config){.listen = given->http, .ready = &ready}, &server, err))
         return kl_wrap(err, "--http");

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
+#include "kilter/path.h"
 #include "models/trainer.h"
 #include "store/presence.h"
 
@@ -38,6 +39,7 @@ static kl_code work_until_drained(kl_trainer *trainer, kl_client *client, kl_err
 static kl_code work(const kl_train_options *options, const kl_client_options *joining, kl_error *err) {
     kl_path folder = kl_path_of("%s", joining->folder ? joining->folder : "");
     kl_trainer *trainer;
+    if (kl_path_check(joining->folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (kl_train_options_check(options, err) ||
         (!joining->folder && kl_presence_find_folder(joining->store, &kl_cli_log, &folder, err)) ||
         kl_trainer_open(options, folder.text, false, &kl_cli_log, &trainer, err))

@@ -6,6 +6,7 @@
 
 #include "data/views.h"
 #include "job/layout.h"
+#include "kilter/path.h"
 
 enum { SAMPLE_RUN = 500, RECORDS_LISTED = 12, LOOK_AHEAD = 8 };
 
@@ -51,6 +52,7 @@ static bool keep_options(kl_data *d, const kl_data_options *options, const char 
 
 kl_code kl_data_open(const kl_data_options *options, const char *cache_folder, kl_data **out, kl_error *err) {
     *out = NULL;
+    if (kl_path_check(cache_folder, err)) return kl_wrap(err, "the cache folder");
     kl_data *d = calloc(1, sizeof *d);
     if (!d) return kl_fail_memory(err);
     d->cache.fd = -1;

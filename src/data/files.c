@@ -8,6 +8,7 @@
 
 #include "base/fs.h"
 #include "base/hash.h"
+#include "kilter/path.h"
 
 enum { DEEPEST_FOLDER = 16 };
 
@@ -69,6 +70,7 @@ static kl_code add_matches(walk *w, const char *pattern, kl_error *err) {
 
 kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
     if (!strcmp(path, "-")) return kl_strings_add(files, path) ? KL_OK : kl_fail_memory(err);
+    if (kl_path_check(path, err)) return err->code;
     walk w = {.files = files};
     struct stat status;
     if (avoid) {
