@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/rlimits.h"
 #include "base/util.h"
 
 /* Of addresses. A server maps one for each worker on its host, and has room for some 4,000. */
@@ -38,16 +39,11 @@ static void in_child(void) {
 
 static void install(void) { pthread_atfork(lock, unlock, in_child); }
 
-static bool is_limited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) || limit.rlim_cur != RLIM_INFINITY;
-}
-
 /* The seal is what keeps a reader from ever getting SIGBUS. */
 void *kl_arena_map(int fd, int protection, size_t *size_bytes) {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
-    if (is_limited(RLIMIT_AS) || seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file)) return NULL;
+    if (kl_rlimit_is_set(RLIMIT_AS) || seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file)) return NULL;
     *size_bytes = (size_t)file.st_size;
     void *memory = mmap(NULL, *size_bytes, protection, MAP_SHARED | MAP_NORESERVE, fd, 0);
     if (memory == MAP_FAILED) return NULL;
@@ -58,7 +54,7 @@ void *kl_arena_map(int fd, int protection, size_t *size_bytes) {
 
 static void make(void) {
     size_t size;
-    int fd = is_limited(RLIMIT_FSIZE) ? -1 : memfd_create("kilter", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = kl_rlimit_is_set(RLIMIT_FSIZE) ? -1 : memfd_create("kilter", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0) return;
     gaps.count = 0;
     if (!ftruncate(fd, ARENA_BYTES) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) &&
