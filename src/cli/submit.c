@@ -5,6 +5,7 @@
 #include "base/yaml.h"
 #include "cli/cluster.h"
 #include "cli/train_flags.h"
+#include "kilter/path.h"
 #include "operator/edl.h"
 #include "operator/manifests.h"
 #include "operator/verdict.h"
@@ -85,6 +86,8 @@ static kl_code check_train_flags(const json_t *words, kl_error *err) {
     kl_code rc = fits ? KL_OK : kl_fail_memory(err);
     if (!rc && literal && kl_flags_parse(groups, KL_COUNT(groups), (int)argv.count, argv.at, &arguments, err))
         rc = kl_wrap(err, "spec.train takes the data and training flags of kilter train");
+    for (size_t at = 0; !rc && at < arguments.operands.count; at++)
+        if (kl_path_check(arguments.operands.at[at], err)) rc = kl_wrap(err, "spec.train");
     if (!rc && options.test_paths.count)
         kl_logf(&kl_cli_log,
                 "warning: --test is measured only by kilter train: run that on the finished job's folder");
