@@ -72,6 +72,13 @@ static kl_code real_sync(kl_disk *disk, kl_file *file, kl_error *err) {
     return fsync(file->fd) ? refused(err, "sync", file->path) : KL_OK;
 }
 
+static kl_code real_finish(kl_disk *disk, kl_file *file, kl_error *err) {
+    (void)disk;
+    kl_code rc = close(file->fd) ? refused(err, "close", file->path) : KL_OK;
+    free(file);
+    return rc;
+}
+
 static kl_code real_rename(kl_disk *disk, const char *from, const char *to, kl_error *err) {
     (void)disk;
     return rename(from, to) ? refused(err, "replace", to) : KL_OK;
@@ -125,7 +132,16 @@ static kl_code real_list(kl_disk *disk, const char *path, kl_strings *names, kl_
 }
 
 kl_disk *kl_disk_real(void) {
-    static kl_disk disk = {real_open,   real_read,   real_append,      real_sync,        real_close,
-                           real_rename, real_remove, real_make_folder, real_sync_folder, real_list};
+    static kl_disk disk = {.open = real_open,
+                           .read = real_read,
+                           .append = real_append,
+                           .sync = real_sync,
+                           .finish = real_finish,
+                           .close = real_close,
+                           .rename = real_rename,
+                           .remove = real_remove,
+                           .make_folder = real_make_folder,
+                           .sync_folder = real_sync_folder,
+                           .list = real_list};
     return &disk;
 }

@@ -26,7 +26,11 @@ struct kl_disk {
     kl_code (*read)(kl_disk *, kl_file *, uint64_t offset, void *bytes, size_t n, kl_error *);
     kl_code (*append)(kl_disk *, kl_file *, const void *bytes, size_t n, kl_error *);
     kl_code (*sync)(kl_disk *, kl_file *, kl_error *);
-    void (*close)(kl_disk *, kl_file *); /* accepts NULL */
+    /* Closes a file whose bytes are wanted, and frees it whatever happens. A network file system may report a
+     * failed write, or a full quota, only here. */
+    kl_code (*finish)(kl_disk *, kl_file *, kl_error *);
+    /* Closes a file that was only read, or that is given up. Accepts NULL. */
+    void (*close)(kl_disk *, kl_file *);
     kl_code (*rename)(kl_disk *, const char *from, const char *to, kl_error *);
     kl_code (*remove)(kl_disk *, const char *path, kl_error *);      /* a file, a link or an empty folder */
     kl_code (*make_folder)(kl_disk *, const char *path, kl_error *); /* it may exist */

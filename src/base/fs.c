@@ -55,7 +55,9 @@ kl_code kl_draft_open(kl_draft *draft, kl_disk *disk, const char *path, kl_error
     draft->disk = disk;
     draft->path = kl_path_of("%s", path);
     draft->temporary = kl_path_of("%s.%016" PRIx64 ".tmp", path, kl_random_id());
-    return disk->open(disk, draft->temporary.text, KL_FILE_CREATE, &draft->file, NULL, err);
+    kl_code rc = disk->open(disk, draft->temporary.text, KL_FILE_CREATE, &draft->file, NULL, err);
+    draft->exists = !rc;
+    return rc;
 }
 
 static kl_path parent_of(const char *path) {
@@ -63,21 +65,31 @@ static kl_path parent_of(const char *path) {
     return slash ? kl_path_of("%.*s", (int)KL_MAX(slash - path, 1), path) : kl_path_of(".");
 }
 
+kl_code kl_draft_finish(kl_draft *draft, bool durable, kl_error *err) {
+    kl_disk *disk = draft->disk;
+    kl_file *file = draft->file;
+    if (!file) return KL_OK;
+    if (durable && disk->sync(disk, file, err)) return err->code;
+    draft->file = NULL;
+    return disk->finish(disk, file, err);
+}
+
 kl_code kl_draft_publish(kl_draft *draft, bool durable, kl_error *err) {
     kl_disk *disk = draft->disk;
-    if (durable && disk->sync(disk, draft->file, err)) return err->code;
-    if (disk->rename(disk, draft->temporary.text, draft->path.text, err)) return err->code;
-    disk->close(disk, draft->file);
-    draft->file = NULL;
+    if (kl_draft_finish(draft, durable, err) ||
+        disk->rename(disk, draft->temporary.text, draft->path.text, err))
+        return err->code;
+    draft->exists = false;
     return durable ? disk->sync_folder(disk, parent_of(draft->path.text).text, err) : KL_OK;
 }
 
 void kl_draft_close(kl_draft *draft) {
-    if (!draft->file) return;
+    if (!draft->exists) return;
     kl_error ignored; /* the caller has the cause already */
     draft->disk->close(draft->disk, draft->file);
     draft->disk->remove(draft->disk, draft->temporary.text, &ignored);
     draft->file = NULL;
+    draft->exists = false;
 }
 
 kl_code kl_fs_write(kl_disk *disk, const char *path, const void *bytes, size_t n, bool durable,

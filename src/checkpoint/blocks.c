@@ -67,7 +67,10 @@ kl_code kl_block_writer_flush(kl_block_writer *writer, kl_disk *disk, kl_error *
         return err->code;
     kl_code rc = disk->append(disk, file, writer->batch.data, writer->batch.size, err);
     if (!rc && kl_block_writer_finished(writer)) rc = disk->sync(disk, file, err);
-    disk->close(disk, file);
+    if (rc)
+        disk->close(disk, file);
+    else
+        rc = disk->finish(disk, file, err);
     writer->size_bytes += writer->batch.size;
     kl_error ignored;
     if (rc) disk->remove(disk, writer->path.text, &ignored); /* the disk may be full */

@@ -51,11 +51,10 @@ static kl_code offer_id(kl_disk *disk, const char *folder, kl_error *err) {
     kl_draft draft = {0};
     kl_code rc = text.failed ? kl_fail_memory(err) : kl_draft_open(&draft, disk, path.text, err);
     if (!rc) rc = disk->append(disk, draft.file, text.data, text.size, err);
-    if (!rc && access(path.text, F_OK)) {
-        rc = disk->sync(disk, draft.file, err);
-        if (!rc && link(draft.temporary.text, path.text) && errno != EEXIST)
-            rc = kl_draft_publish(&draft, true, err); /* a file system with no links */
-    }
+    bool is_new = access(path.text, F_OK);
+    if (!rc) rc = kl_draft_finish(&draft, is_new, err);
+    if (!rc && is_new && link(draft.temporary.text, path.text) && errno != EEXIST)
+        rc = kl_draft_publish(&draft, true, err); /* a file system with no links */
     kl_draft_close(&draft);
     kl_buf_free(&text);
     return rc;

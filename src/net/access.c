@@ -76,10 +76,10 @@ kl_code kl_secret_make(const char *path, kl_error *err) {
     int fd = mkostemp(draft.text, O_CLOEXEC); /* for its owner alone, from the start */
     if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", path);
     errno = ENOSPC; /* of a short write */
-    bool made = write(fd, text, sizeof text) == sizeof text && !fsync(fd) &&
-                (!link(draft.text, path) || errno == EEXIST || !rename(draft.text, path));
+    bool written = write(fd, text, sizeof text) == sizeof text && !fsync(fd);
+    bool made =
+        !close(fd) && written && (!link(draft.text, path) || errno == EEXIST || !rename(draft.text, path));
     kl_code rc = made ? KL_OK : kl_fail(err, KL_EIO, errno, "write %s", path);
-    close(fd);
     unlink(draft.text);
     return rc;
 }

@@ -287,6 +287,7 @@ static kl_code append_line(const kl_history *h, const kl_buf *line, kl_error *er
     kl_file *file;
     kl_code rc = h->disk->open(h->disk, path_in(h->folder).text, KL_FILE_APPEND, &file, NULL, err);
     if (!rc) rc = h->disk->append(h->disk, file, line->data, line->size, err);
+    if (!rc) return h->disk->finish(h->disk, file, err);
     h->disk->close(h->disk, file);
     return rc;
 }

@@ -1,9 +1,10 @@
 /* faulty_io.c: a library to preload, which makes a call fail or hang, or its process die, at an exact point.
  *
- * Each file NAME.fault in the folder $IO_FAULTS holds "ACTION CALL PID PATTERN". CALL is write, fsync, rename
- * or read. PATTERN is for the path (a rename's new one), and "socket:*" is any that the main thread writes
- * to. A PID of 0 is any process. ACTION is ENOSPC, EIO, hang or slow, which last as long as the file is
- * there; or kill, which removes it. A fault that strikes makes NAME.fault.struck. */
+ * Each file NAME.fault in the folder $IO_FAULTS holds "ACTION CALL PID PATTERN". CALL is write, fsync, close,
+ * rename or read. A close that fails loses the end of what was written, as on a network file system. PATTERN
+ * is for the path (a rename's new one), and "socket:*" is any that the main thread writes to. A PID of 0 is
+ * any process. ACTION is ENOSPC, EIO, hang or slow, which last as long as the file is there; or kill, which
+ * removes it. A fault that strikes makes NAME.fault.struck. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -26,7 +27,7 @@ static const char *action_of(int folder, const char *name, const char *call, con
     int fd = fnmatch("*.fault", name, 0) ? -1 : openat(folder, name, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return NULL;
     ssize_t size = read(fd, text, 511);
-    close(fd);
+    syscall(SYS_close, fd);
     text[size > 0 ? size : 0] = '\0';
     char *pattern = text;
     const char *action = strsep(&pattern, " "), *meant = strsep(&pattern, " "), *pid = strsep(&pattern, " ");
@@ -40,7 +41,7 @@ static int strike(int folder, const char *name, const char *action) {
     snprintf(mark, sizeof mark, "%s.struck", name);
     bool kills = !strcmp(action, "kill");
     if (kills && unlinkat(folder, name, 0)) return 0; /* another process was first */
-    close(openat(folder, mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    syscall(SYS_close, openat(folder, mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
     if (kills) kill(getpid(), SIGKILL);
     if (!strcmp(action, "slow")) usleep(2000);
     while (!strcmp(action, "hang") && !faccessat(folder, name, F_OK, 0)) usleep(2000);
@@ -70,6 +71,17 @@ static bool fails_on(const char *call, int fd) {
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's own are reserved */
 EXPORTED int fsync(int fd) { return fails_on("fsync", fd) ? -1 : (int)syscall(SYS_fsync, fd); }
+
+EXPORTED int close(int fd) {
+    int flags = fcntl(fd, F_GETFL);
+    if (flags < 0 || (flags & O_ACCMODE) != O_WRONLY || !fails_on("close", fd))
+        return (int)syscall(SYS_close, fd);
+    int error = errno;
+    if (ftruncate(fd, lseek(fd, 0, SEEK_CUR) / 2)) error = errno;
+    syscall(SYS_close, fd);
+    errno = error;
+    return -1;
+}
 
 EXPORTED ssize_t write(int fd, const void *bytes, size_t n) {
     return fails_on("write", fd) ? -1 : syscall(SYS_write, fd, bytes, n);

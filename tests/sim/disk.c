@@ -110,6 +110,11 @@ static kl_code on_sync(kl_disk *interface, kl_file *file, kl_error *err) {
     return KL_OK;
 }
 
+static kl_code on_finish(kl_disk *interface, kl_file *file, kl_error *err) {
+    (void)interface, (void)file, (void)err;
+    return KL_OK;
+}
+
 static void on_close(kl_disk *interface, kl_file *file) { (void)interface, (void)file; }
 
 static kl_code on_rename(kl_disk *interface, const char *from, const char *to, kl_error *err) {
@@ -162,8 +167,8 @@ static kl_code on_list(kl_disk *interface, const char *path, kl_strings *names, 
 }
 
 void sim_disk_init(sim_disk *disk, const char *folder) {
-    *disk = (sim_disk){{on_open, on_read, on_append, on_sync, on_close, on_rename, on_remove, on_make_folder,
-                        on_sync_folder, on_list},
+    *disk = (sim_disk){{on_open, on_read, on_append, on_sync, on_finish, on_close, on_rename, on_remove,
+                        on_make_folder, on_sync_folder, on_list},
                        .writes_left = -1};
     add(disk, folder, true)->linked = true;
 }
