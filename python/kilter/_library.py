@@ -187,6 +187,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_log": (c_int, _HANDLE, c_char_p, c_double, _ERROR),
     "kl_client_submit": (c_int, _HANDLE, c_void_p, c_double, _ERROR),
     "kl_client_drain": (None, _HANDLE),
+    "kl_path_check": (c_int, c_char_p, _ERROR),
     "kl_model_open": (c_int, c_char_p, _OUT, _ERROR),
     "kl_model_close": (None, _HANDLE),
     "kl_model_find": (c_int, _HANDLE, c_char_p, POINTER(kl_model_tensor), _ERROR),

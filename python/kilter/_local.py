@@ -12,7 +12,7 @@ import weakref
 from typing import IO
 
 from ._errors import JobFailedError
-from ._library import NATIVE, StrPath, in_this_process
+from ._library import NATIVE, StrPath, call, in_this_process, lib, text
 
 _MAX_RESTARTS = 10
 
@@ -26,6 +26,8 @@ class Folder(os.PathLike[str]):
     """A job folder. With no path it is temporary, and goes with the last reference to this object."""
 
     def __init__(self, path: StrPath | None):
+        if path is not None:
+            call(lib.kl_path_check, text(os.fspath(path)))  # An absolute path would no longer show a scheme.
         self._given = path  # may itself be a temporary Folder
         self._path = None if path is None else os.path.abspath(path)
 

@@ -16,6 +16,7 @@
 #include "job/layout.h"
 #include "job/optimizer.h"
 #include "kilter/model.h"
+#include "kilter/path.h"
 #include "library/check.h"
 #include "library/companion.h"
 #include "library/perch.h"
@@ -67,6 +68,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
                   copy_option(&client->folder, options->folder, "KILTER_OUT") &&
                   copy_option(&client->build, options->build, NULL);
     kl_code rc = copied ? kl_spec_new(job, &client->spec, err) : kl_fail_memory(err);
+    if (!rc && kl_path_check(client->folder, err)) rc = kl_wrap(err, "the job's folder");
     if (rc)
         kl_client_close(client);
     else
