@@ -13,6 +13,7 @@ typedef struct {
     struct {
         kl_blob *values; /* in the arena: a server on this host may hold it until the commit */
         bool present;
+        bool is_difference; /* The buffer's values are to be added to it, as in async mode. */
     } * tensors;
     kl_rows *tables;
 } kl_sum;
