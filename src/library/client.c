@@ -13,6 +13,7 @@
 #include "base/system.h"
 #include "client/worker.h"
 #include "job/folder.h"
+#include "job/launch.h"
 #include "job/layout.h"
 #include "job/optimizer.h"
 #include "kilter/model.h"
@@ -77,6 +78,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
 }
 
 static void leave(kl_client *client) {
+    if (client->worker) kl_finish_mark_leave(kl_client_folder(client));
     kl_companion_stop(&client->companion);
     kl_presence_close(client->presence);
     kl_loop_close(client->loop);
@@ -191,6 +193,7 @@ kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
 }
 
 static kl_code join(kl_client *client, kl_error *err) {
+    kl_lifeline_join();
     client->host = kl_this_host();
     kl_hello hello = {.id = kl_random_id(),
                       .launch = kl_this_launch(),
