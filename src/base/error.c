@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/printable.h"
+
 const char *kl_version(void) { return KILTER_VERSION; }
 
 void kl_error_set(kl_error *err, kl_code code, int os_errno, const char *fmt, ...) {
@@ -38,7 +40,6 @@ void kl_logf(const kl_log *log, const char *fmt, ...) {
     va_start(args, fmt);
     vsnprintf(line, sizeof line, fmt, args);
     va_end(args);
-    for (char *c = line; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = *c == '\t' ? ' ' : '?';
+    kl_make_printable(line);
     log->write(log->context, line);
 }

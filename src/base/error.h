@@ -21,7 +21,7 @@ static inline kl_code kl_error_code(const kl_error *err) {
 #define kl_wrap(err, ...) (kl_error_prefix(err, __VA_ARGS__), kl_error_code(err))
 #define kl_fail_memory(err) kl_fail(err, KL_ENOMEM, 0, "out of memory")
 
-/* Control characters, which may come from users' files, are replaced. Accepts a NULL log. */
+/* The line is made printable, since it may hold users' text (base/printable.h). Accepts a NULL log. */
 void kl_logf(const kl_log *log, const char *fmt, ...) KL_PRINTF(2, 3);
 
 #endif

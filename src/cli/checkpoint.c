@@ -34,9 +34,10 @@ static void print_table(const json_t *report) {
     if (json_array_size(checkpoints))
         printf("%-37s %10s %14s %14s  %s\n", "name", "step", "bytes", "own bytes", "state");
     json_array_foreach(checkpoints, index, entry) {
-        printf("%-37s %10lld %14lld %14lld  %s\n", kl_json_get_text(entry, "name"),
-               (long long)kl_json_get_integer(entry, "step"), (long long)kl_json_get_integer(entry, "bytes"),
-               (long long)kl_json_get_integer(entry, "own_bytes"), kl_json_get_text(entry, "state"));
+        kl_cli_print("%-37s %10lld %14lld %14lld  %s", kl_json_get_text(entry, "name"),
+                     (long long)kl_json_get_integer(entry, "step"),
+                     (long long)kl_json_get_integer(entry, "bytes"),
+                     (long long)kl_json_get_integer(entry, "own_bytes"), kl_json_get_text(entry, "state"));
     }
     if (json_is_integer(json_object_get(report, "resume_step")))
         printf("the newest to restore is that of step %lld\n",

@@ -1,8 +1,12 @@
 #include "cli/cli.h"
 
 #include <assert.h>
+#include <stdarg.h>
+#include <stdlib.h>
 
+#include "base/printable.h"
 #include "cli/log.h"
+#include "cli/output.h"
 
 enum { MOST_FLAG_GROUPS = 16 };
 
@@ -33,9 +37,26 @@ int kl_cli_fail(const kl_error *err) {
     return kl_cli_exit_status(err);
 }
 
+void kl_cli_print(const char *fmt, ...) {
+    char *text;
+    va_list args;
+    va_start(args, fmt);
+    bool made = vasprintf(&text, fmt, args) >= 0;
+    va_end(args);
+    kl_buf line = {.failed = !made};
+    if (made) {
+        kl_make_printable(text);
+        kl_buf_printf(&line, "%s\n", text);
+        free(text);
+    }
+    kl_output_write(stdout, &line);
+}
+
 void kl_cli_print_json(json_t *json) {
-    json_dumpf(json, stdout, JSON_REAL_PRECISION(10));
-    putchar('\n');
+    kl_buf line = {0};
+    kl_write_printable_json(&line, json, JSON_REAL_PRECISION(10));
+    kl_write_u8(&line, '\n');
+    kl_output_write(stdout, &line);
     json_decref(json);
 }
 

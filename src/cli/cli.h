@@ -40,6 +40,9 @@ bool kl_cli_parse(const kl_help *help, const kl_flag_group *groups, size_t group
                   kl_arguments *out, int *status);
 /* The same for a command that takes nothing but one group of flags. */
 bool kl_cli_parse_flags(const kl_help *help, const kl_flag_group *group, int argc, char **argv, int *status);
+/* Prints one line for people on standard output, and adds its newline. The line is made printable, so use
+ * this in place of printf for whatever holds a name, a path, or text from a file or a peer. */
+void kl_cli_print(const char *fmt, ...) KL_PRINTF(1, 2);
 /* Prints it on one line of standard output, and releases it. */
 void kl_cli_print_json(json_t *json);
 /* A wrong call for KL_EINVAL and KL_ECONFLICT. */

@@ -237,21 +237,23 @@ static void print_result(const kl_local_job *job, const json_t *result) {
     double seconds = kl_json_get_real(result, "train_seconds");
     size_t recoveries = json_array_size(json_object_get(result, "recoveries"));
     long long skipped = kl_json_get_integer(result, "skipped_steps");
-    printf("done:  %lld steps, %lld samples in %.1f s", (long long)kl_json_get_integer(result, "steps"),
-           (long long)kl_json_get_integer(result, "samples"), seconds);
-    if (recoveries) printf(", %zu recover%s", recoveries, recoveries == 1 ? "y" : "ies");
-    if (skipped) printf(", %lld skipped", skipped);
-    putchar('\n');
+    kl_buf mishaps = {0};
+    if (recoveries) kl_buf_printf(&mishaps, ", %zu recover%s", recoveries, recoveries == 1 ? "y" : "ies");
+    if (skipped) kl_buf_printf(&mishaps, ", %lld skipped", skipped);
+    kl_cli_print(
+        "done:  %lld steps, %lld samples in %.1f s%s", (long long)kl_json_get_integer(result, "steps"),
+        (long long)kl_json_get_integer(result, "samples"), seconds, mishaps.size ? (char *)mishaps.data : "");
+    kl_buf_free(&mishaps);
     static const char *const sets[] = {"train", "test"};
     for (size_t i = 0; i < KL_COUNT(sets); i++) {
         kl_buf figures = {0};
         kl_describe_figures(json_object_get(result, sets[i]), "", &figures);
         if (figures.size && !figures.failed)
-            printf("%s:%*s%s\n", sets[i], (int)i, "", (char *)figures.data + 1);
+            kl_cli_print("%s:%*s%s", sets[i], (int)i, "", (char *)figures.data + 1);
         kl_buf_free(&figures);
     }
-    printf("model: %s/" KL_MODEL_FILE " (sha256 %.16s)\n", job->out,
-           kl_json_get_text(result, "model_sha256"));
+    kl_cli_print("model: %s/" KL_MODEL_FILE " (sha256 %.16s)", job->out,
+                 kl_json_get_text(result, "model_sha256"));
 }
 
 static int report_stop(const kl_local_job *job) {
@@ -290,7 +292,6 @@ int kl_local_job_close(kl_local_job *job, kl_code code, const kl_error *err, con
     if (job->lock >= 0) close(job->lock);
     kl_hosts_free(&job->hosts);
     kl_strategy_free(&job->policy.strategy);
-    fflush(stdout);
     kl_site_close(job->site);
     return status;
 }

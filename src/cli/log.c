@@ -1,13 +1,14 @@
 #include "cli/log.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/printable.h"
 #include "base/system.h"
+#include "cli/output.h"
 
 #define VARIABLE "KILTER_LOG_FORMAT"
 #define WARNING "warning: "
@@ -37,9 +38,10 @@ void kl_log_json(const char *source, const char *level, const char *text, json_t
                              "source", kl_json_text(source ? source : own_source), "pid",
                              source ? NULL : json_integer(getpid()), "message", kl_json_text(text));
     if (fields) json_object_update_new(line, fields);
-    char *json = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(10));
-    if (json) fprintf(stderr, "%s\n", json);
-    free(json);
+    kl_buf json = {0};
+    kl_write_printable_json(&json, line, JSON_COMPACT | JSON_REAL_PRECISION(10));
+    kl_write_u8(&json, '\n');
+    kl_output_write(stderr, &json);
     json_decref(line);
 }
 
@@ -50,14 +52,14 @@ bool kl_log_line_is_json(kl_span line) {
 
 void kl_log_say(const char *level, const char *text) {
     bool warns = !strncmp(text, WARNING, strlen(WARNING));
-    if (kl_log_is_json())
-        kl_log_json(NULL,
-                    level   ? level
-                    : warns ? "warning"
-                            : "info",
-                    text + (warns ? strlen(WARNING) : 0), NULL);
-    else
-        fprintf(stderr, "kilter: %s\n", text);
+    if (kl_log_is_json()) {
+        if (!level) level = warns ? "warning" : "info";
+        kl_log_json(NULL, level, text + (warns ? strlen(WARNING) : 0), NULL);
+        return;
+    }
+    kl_buf line = {0};
+    kl_buf_printf(&line, "kilter: %s\n", text);
+    kl_output_write(stderr, &line);
 }
 
 bool kl_is_terminal(FILE *file) {
@@ -65,6 +67,11 @@ bool kl_is_terminal(FILE *file) {
     return isatty(fileno(file)) && term && strcmp(term, "dumb") != 0;
 }
 
-void kl_paint(FILE *file, kl_colour colour) {
-    if (kl_is_terminal(file) && !kl_environment("NO_COLOR")) fprintf(file, "\033[%dm", (int)colour);
+const char *kl_colour_code(FILE *file, kl_colour colour) {
+    static const char *const codes[] = {[KL_PLAIN] = "\033[0m",
+                                        [KL_RED] = "\033[31m",
+                                        [KL_GREEN] = "\033[32m",
+                                        [KL_YELLOW] = "\033[33m",
+                                        [KL_BLUE] = "\033[34m"};
+    return kl_is_terminal(file) && !kl_environment("NO_COLOR") ? codes[colour] : "";
 }

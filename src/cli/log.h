@@ -20,11 +20,11 @@ void kl_log_json(const char *source, const char *level, const char *text, json_t
 /* Whether another Kilter process wrote it with kl_log_json. */
 bool kl_log_line_is_json(kl_span line);
 
-typedef enum { KL_PLAIN = 0, KL_RED = 31, KL_GREEN = 32, KL_YELLOW = 33, KL_BLUE = 34 } kl_colour;
+typedef enum { KL_PLAIN, KL_RED, KL_GREEN, KL_YELLOW, KL_BLUE } kl_colour;
 
 /* Whether it is a terminal that can move its cursor. */
 bool kl_is_terminal(FILE *file);
-/* Changes the colour of what follows, on a terminal, unless $NO_COLOR is set. */
-void kl_paint(FILE *file, kl_colour colour);
+/* What changes the colour of the text after it: "" unless the file is a terminal and $NO_COLOR is not set. */
+const char *kl_colour_code(FILE *file, kl_colour colour);
 
 #endif

@@ -1,6 +1,7 @@
 /* predict.c: `kilter predict`: one prediction a line, from the model file alone. */
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/cluster.h"
 #include "cli/data_flags.h"
@@ -19,8 +20,12 @@ static const kl_help help = {
                 "  zcat clicks.csv.gz | kilter predict job/model.safetensors -\n",
 };
 
-/* A class that holds a line break is the one thing not printed as spelt: it would shift all later lines. */
-static void print_class(const char *text) {
+/* A program gets a class as it is spelt, but for a line break, which would shift all later lines. */
+static void print_class(const char *text, bool to_terminal) {
+    if (to_terminal) {
+        kl_cli_print("%s", text);
+        return;
+    }
     for (; *text; text++) {
         if (*text == '\n' || *text == '\r')
             fputs(*text == '\n' ? "\\n" : "\\r", stdout);
@@ -30,11 +35,11 @@ static void print_class(const char *text) {
     putchar('\n');
 }
 
-static void print_prediction(const kl_predictor *predictor, size_t record) {
+static void print_prediction(const kl_predictor *predictor, size_t record, bool to_terminal) {
     const kl_target *target = &predictor->target;
     const float *outputs = predictor->network.outputs + record * kl_target_outputs(target);
     if (target->classes > 2)
-        print_class(predictor->columns.label.classes.at[kl_target_class(target, outputs)].text);
+        print_class(predictor->columns.label.classes.at[kl_target_class(target, outputs)].text, to_terminal);
     else
         printf("%.*g\n", kl_target_digits(target), kl_target_value(target, outputs));
 }
@@ -44,6 +49,7 @@ static void print_gaps(const kl_scan *scan, uint32_t before, uint64_t *printed) 
 }
 
 static kl_code print_all(kl_predictor *predictor, kl_scan *scan, kl_error *err) {
+    bool to_terminal = isatty(STDOUT_FILENO);
     uint64_t gaps = 0;
     kl_batch batch;
     do {
@@ -51,7 +57,7 @@ static kl_code print_all(kl_predictor *predictor, kl_scan *scan, kl_error *err) 
         if (batch.count && kl_predictor_run(predictor, &batch, err)) return err->code;
         for (uint32_t r = 0; r < batch.count; r++) {
             print_gaps(scan, r, &gaps);
-            print_prediction(predictor, r);
+            print_prediction(predictor, r, to_terminal);
         }
         print_gaps(scan, batch.count, &gaps);
         if (fflush(stdout)) return kl_fail(err, KL_EIO, errno, "write to standard output");

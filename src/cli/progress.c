@@ -8,7 +8,9 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/printable.h"
 #include "cli/log.h"
+#include "cli/output.h"
 #include "job/folder.h"
 #include "watch/outlook.h"
 
@@ -22,7 +24,10 @@ void kl_progress_begin(kl_progress *progress, const char *folder, bool quiet) {
 }
 
 void kl_progress_end(kl_progress *progress) {
-    if (progress->bar_shown) fputs("\r\033[K", stderr);
+    if (!progress->bar_shown) return;
+    kl_buf erase = {0};
+    kl_buf_printf(&erase, "\r\033[K");
+    kl_output_write(stderr, &erase);
     progress->bar_shown = false;
 }
 
@@ -45,11 +50,11 @@ void kl_progress_output(void *context, const char *label, int stream, kl_span li
         wrap_in_json(label, line);
         return;
     }
-    FILE *to = stream == 1 ? stdout : stderr;
-    if (*label) fprintf(to, "[%s] ", label);
-    fwrite(line.data, 1, line.size, to);
-    fputc('\n', to);
-    fflush(to);
+    kl_buf text = {0};
+    if (*label) kl_buf_printf(&text, "[%s] ", label);
+    kl_write_bytes(&text, line.data, line.size);
+    kl_write_u8(&text, '\n');
+    kl_output_write(stream == 1 ? stdout : stderr, &text);
 }
 
 static void say(kl_progress *progress, const char *level, const char *line) {
@@ -122,15 +127,14 @@ static void draw_bar(kl_progress *progress, const json_t *status, const char *te
     int64_t total = kl_json_get_integer(status, "total_steps");
     int width = KL_MIN(BAR_WIDTH, room - (int)strlen(text) - 3),
         filled = total ? (int)(width * kl_json_get_integer(status, "step") / total) : 0;
-    fputc('\r', stderr);
-    if (width >= 4) {
-        fputc('[', stderr);
-        kl_paint(stderr, json_object_get(status, "stalled_seconds") ? KL_YELLOW : KL_GREEN);
-        fprintf(stderr, "%.*s%*s", filled, "####################", width - filled, "");
-        kl_paint(stderr, KL_PLAIN);
-        fputs("] ", stderr);
-    }
-    fprintf(stderr, "%.*s\033[K", room, text);
+    kl_colour colour = json_object_get(status, "stalled_seconds") ? KL_YELLOW : KL_GREEN;
+    kl_buf bar = {0};
+    kl_buf_printf(&bar, "\r");
+    if (width >= 4)
+        kl_buf_printf(&bar, "[%s%.*s%*s%s] ", kl_colour_code(stderr, colour), filled, "####################",
+                      width - filled, "", kl_colour_code(stderr, KL_PLAIN));
+    kl_buf_printf(&bar, "%.*s\033[K", room, text);
+    kl_output_write(stderr, &bar);
     progress->bar_shown = true;
 }
 
@@ -155,6 +159,7 @@ void kl_progress_update(void *context, const json_t *status) {
     else
         kl_buf_printf(&text, "waiting for %s", kl_json_get_text(status, "waiting_for"));
     if (!text.failed) {
+        kl_make_printable((char *)text.data);
         if (progress->terminal)
             draw_bar(progress, status, (char *)text.data);
         else if (kl_log_is_json())

@@ -49,7 +49,7 @@ static kl_code report(const kl_strings *operands, const char *out, kl_error *err
         rc = kl_fail(err, KL_EIO, 0, "cannot write %s (%s): name another file with --out", path.text,
                      strerror(err->os_errno));
     else if (!rc)
-        puts(path.text);
+        kl_cli_print("%s", path.text);
     kl_buf_free(&page);
     return rc;
 }

@@ -71,12 +71,12 @@ static void print_headline(const json_t *status) {
     if (json_object_get(status, "stalled_seconds") && !strcmp(state, "running")) state = "stalled";
     kl_buf progress = {0};
     kl_describe_progress(status, &progress);
-    kl_paint(stdout, !strcmp(state, "running")  ? KL_GREEN
-                     : !strcmp(state, "done")   ? KL_BLUE
-                     : !strcmp(state, "failed") ? KL_RED
-                                                : KL_YELLOW);
-    printf("%.*s", (int)strspn(state, "abcdefghijklmnopqrstuvwxyz"), state);
-    kl_paint(stdout, KL_PLAIN);
+    kl_colour colour = !strcmp(state, "running")  ? KL_GREEN
+                       : !strcmp(state, "done")   ? KL_BLUE
+                       : !strcmp(state, "failed") ? KL_RED
+                                                  : KL_YELLOW;
+    printf("%s%.*s%s", kl_colour_code(stdout, colour), (int)strspn(state, "abcdefghijklmnopqrstuvwxyz"),
+           state, kl_colour_code(stdout, KL_PLAIN));
     kl_logf(&output, ": %s", progress.failed ? "" : (char *)progress.data);
     kl_buf_free(&progress);
 }

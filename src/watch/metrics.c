@@ -4,9 +4,21 @@
 
 #include "base/fs.h"
 #include "base/json.h"
+#include "base/printable.h"
 
 static void begin(kl_buf *out, const char *name, const char *type, const char *help) {
     kl_buf_printf(out, "# HELP kilter_%s %s\n# TYPE kilter_%s %s\n", name, help, name, type);
+}
+
+/* The format has no escape for other control characters, so the value spells them out, as in \u001B. Names
+ * that differ only in those then stay different series. */
+static void write_label_value(kl_buf *out, const char *value) {
+    kl_buf quoted = {0};
+    for (const char *c = value; *c; c++)
+        kl_buf_printf(&quoted, "%s%c", strchr("\\\"\n", *c) ? "\\" : "", *c == '\n' ? 'n' : *c);
+    if (quoted.size) kl_write_escaped(out, (const char *)quoted.data, "\\\\u");
+    out->failed |= quoted.failed;
+    kl_buf_free(&quoted);
 }
 
 /* `labels` are names and values in turn, up to a NULL. */
@@ -14,10 +26,7 @@ static void sample(kl_buf *out, const char *name, const char *const *labels, dou
     kl_buf_printf(out, "kilter_%s", name);
     for (size_t i = 0; labels[i]; i += 2) {
         kl_buf_printf(out, "%c%s=\"", i ? ',' : '{', labels[i]);
-        for (const char *c = labels[i + 1]; *c; c++) {
-            if (strchr("\\\"\n", *c)) kl_write_u8(out, '\\');
-            kl_write_u8(out, *c == '\n' ? 'n' : (uint8_t)*c);
-        }
+        write_label_value(out, labels[i + 1]);
         kl_buf_printf(out, labels[i + 2] ? "\"" : "\"}");
     }
     kl_buf_printf(out, " %.15g\n", value);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/printable.h"
 #include "job/folder.h"
 
 /* The assembler puts the file into the binary, as a text. */
@@ -79,13 +80,18 @@ json_t *kl_page_data(json_t *job, json_t *status, json_t *history) {
 
 /* Inside a script element, only '<' can begin markup; in JSON it can stand only in a string. */
 static void write_data(const json_t *data, kl_buf *out) {
-    char *text = json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(13));
-    out->failed |= !text;
+    kl_buf text = {0};
+    kl_write_printable_json(&text, data, JSON_COMPACT | JSON_REAL_PRECISION(13));
+    out->failed |= text.failed;
     kl_buf_printf(out, "<script type=\"application/json\" id=\"data\">");
-    for (const char *c = text; c && *c; c++)
-        kl_write_bytes(out, *c == '<' ? "\\u003c" : c, *c == '<' ? 6 : 1);
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] == '<')
+            kl_buf_printf(out, "\\u003c");
+        else
+            kl_write_u8(out, text.data[i]);
+    }
     kl_buf_printf(out, "</script>\n");
-    free(text);
+    kl_buf_free(&text);
 }
 
 /* The policy lets the browser run the page's own script and nothing else, and ask no other server. */

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/printable.h"
 #include "job/folder.h"
 #include "net/access.h"
 #include "net/http_server.h"
@@ -66,11 +67,9 @@ static void serve_data(kl_site *site, const kl_http_request *request, kl_http_re
     json_t *data = kl_page_data(site->job, site->status, known ? NULL : site->history);
     json_object_set_new(data, "version", json_string(site->version));
     if (!site->history) json_object_set_new(data, "history_error", kl_json_text(site->history_err.text));
-    char *text = json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(13));
     reply->type = "application/json";
-    if (text) kl_buf_printf(&reply->body, "%s\n", text);
-    reply->body.failed |= !text;
-    free(text);
+    kl_write_printable_json(&reply->body, data, JSON_COMPACT | JSON_REAL_PRECISION(13));
+    kl_write_u8(&reply->body, '\n');
     json_decref(data);
 }
 
@@ -119,6 +118,7 @@ static void answer(kl_site *site, const kl_http_request *request, kl_http_reply 
         kl_page_write(NULL, &reply->body);
     } else if (refresh(site, &err)) {
         reply->status = UNAVAILABLE;
+        kl_make_printable(err.text);
         kl_buf_printf(&reply->body, "%s\n", err.text);
     } else if (metrics) {
         reply->type = KL_METRICS_TYPE;
