@@ -1,11 +1,13 @@
 #include "base/error.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/printable.h"
+#include "base/rlimits.h"
 
 const char *kl_version(void) { return KILTER_VERSION; }
 
@@ -16,10 +18,13 @@ void kl_error_set(kl_error *err, kl_code code, int os_errno, const char *fmt, ..
     va_start(args, fmt);
     vsnprintf(text, sizeof text, fmt, args);
     va_end(args);
-    char meaning[128];
-    snprintf(err->text, sizeof err->text, "%s%s%s", text, os_errno ? ": " : "",
-             os_errno ? strerror_r(os_errno, meaning, sizeof meaning) : "");
-    err->code = code;
+    char room[128];
+    const char *meaning = os_errno == ENOMEM ? "out of memory"
+                          : os_errno         ? strerror_r(os_errno, room, sizeof room)
+                                             : "";
+    snprintf(err->text, sizeof err->text, "%s%s%s%s", text, *text && os_errno ? ": " : "", meaning,
+             kl_rlimit_remedy(os_errno).text);
+    err->code = os_errno == ENOMEM ? KL_ENOMEM : code;
     err->os_errno = os_errno;
 }
 
