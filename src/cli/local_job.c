@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "cli/serving.h"
+#include "data/pins.h"
 #include "job/folder.h"
 #include "library/perch.h"
 #include "local/status.h"
@@ -115,7 +116,7 @@ kl_code kl_local_job_open(kl_local_job *job, kl_error *err) {
     if (kl_access_from_environment(&access, err) || kl_transport_from_environment(&(bool){false}, err) ||
         (job->store && reach_store(job->store, err)) || kl_folder_create(job->out, &job->id, err))
         return err->code;
-    if (kl_folder_lock(job->out, false, &job->lock, err)) return err->code;
+    if (kl_folder_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
     kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, job->out); /* a later master must read the same */
     if (job->policy.strategy.file && kl_strategy_copy(&job->policy.strategy, copy.text, err))
         return err->code;
@@ -196,7 +197,12 @@ kl_code kl_local_job_run(kl_local_job *job, const kl_strings *worker, bool own, 
         return kl_fail(err, KL_EIO, errno, "find this program and %s", job->out);
     const char *parent = kl_environment("KILTER_PARENT_PID");
     kl_progress_begin(&job->progress, job->out, job->quiet);
-    if (!job->quiet && !kl_folder_is_done(kl_disk_real(), job->out)) kl_announce_page(job->site, job->out);
+    bool done = kl_folder_is_done(kl_disk_real(), job->out);
+    if (done && !parent) /* Under a script, the client library says it. */
+        kl_logf(&kl_cli_log,
+                "the job in %s is already done, so nothing is trained: to train again, choose another --out",
+                job->out);
+    if (!done && !job->quiet) kl_announce_page(job->site, job->out);
     kl_path store = job->store ? store_url(job) : (kl_path){""};
     kl_supervision plan = {.folder = folder.text,
                            .counts = {[KL_WORKER] = job->policy.workers,
