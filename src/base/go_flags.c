@@ -13,7 +13,7 @@ bool kl_go_flag_is(const char *argument, const char *name) {
 }
 
 static kl_code set(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err) {
-    if (flag->kind != KL_FLAG_TEXT || !text) return kl_flag_set(group, flag, text, err);
+    if (flag->kind != KL_FLAG_TEXT || !text || *text) return kl_flag_set(group, flag, text, err);
     *(const char **)((char *)group->target + flag->offset) = text;
     return KL_OK;
 }
