@@ -12,6 +12,7 @@
 #include "base/memo.h"
 #include "client/queue_line.h"
 #include "data/chunks.h"
+#include "store/resume.h"
 
 enum { FAREWELL_MS = 1000, FIRST_REMARK_MS = 30000 };
 
@@ -74,9 +75,7 @@ kl_code kl_queue_open(const kl_queue_options *options, kl_queue **out, kl_error 
     queue->log = options->log;
     queue->patience_ms = options->patience_ms;
     queue->pid = getpid();
-    const char *last_port = options->endpoints ? strrchr(options->endpoints, ':') : NULL;
-    const char *name = last_port ? strchr(last_port, '/') : NULL;
-    queue->name_hash = name ? kl_hash(name, strlen(name), 0) : 0;
+    queue->name_hash = options->endpoints ? kl_resume_name_hash(options->endpoints) : 0;
     if (!kl_queue_line_open(options, &queue->line, err)) return KL_OK;
     free(queue);
     *out = NULL;
@@ -125,7 +124,8 @@ static void recall_pass(kl_queue *queue) {
 
 static void note_pass(kl_queue *queue, uint32_t pass) {
     if (pass != queue->pass && queue->patterns.size)
-        kl_memo_write(json_pack("{so sI}", "job", kl_json_id(memo_key(queue)), "pass", (json_int_t)pass));
+        kl_memo_write(json_pack("{so so sI}", "job", kl_json_id(memo_key(queue)), "name",
+                                kl_json_id(queue->name_hash), "pass", (json_int_t)pass));
     queue->pass = pass;
 }
 

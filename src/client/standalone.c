@@ -7,11 +7,14 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/json.h"
+#include "base/memo.h"
 #include "client/standalone_calls.h"
 #include "kernels/vector.h"
 #include "net/address.h"
 #include "params/paddle_optimizer.h"
 #include "store/keyring.h"
+#include "store/resume.h"
 #include "store/roster.h"
 
 #define LOCK_KEY "init_ps/lock"
@@ -205,11 +208,25 @@ static kl_code ask_status(kl_shards *s, bool *initialised, kl_error *err) {
     return rc;
 }
 
+/* If every server was lost with its checkpoints and with etcd, only the launcher's memo knows of the job. */
+static kl_code check_untrained(const kl_shards *s, kl_error *err) {
+    json_t *memo = kl_memo_read();
+    bool is_ours = kl_json_get_id(memo, "name") == kl_resume_name_hash(s->endpoints);
+    uint32_t pass = is_ours ? (uint32_t)kl_json_get_integer(memo, "pass") : 0;
+    json_decref(memo);
+    if (!pass) return KL_OK;
+    return kl_fail(err, KL_EFAILED, 0,
+                   "the job had reached pass %u, but a pserver has lost its checkpoint: give the servers a "
+                   "-checkpoint-path that outlives them, and start the job again",
+                   pass);
+}
+
 /* The servers say whether they are initialised, not etcd: one of them may have lost its checkpoint. */
 static kl_code stand(kl_shards *s, bool *selected, kl_error *err) {
     bool initialised;
     if (ask_status(s, &initialised, err)) return err->code;
     if (initialised) return KL_OK;
+    if (check_untrained(s, err)) return err->code;
     kl_code rc = kl_store_watch(s->store, LOCK_KEY, 0, 0, err); /* KL_EAGAIN: it is absent */
     if (rc == KL_EAGAIN)
         rc = kl_claim_try(s->lock, LOCK_KEY, "1", 0, err);

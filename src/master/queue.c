@@ -44,7 +44,7 @@ struct kl_queue_master {
     kl_chore indexing;
     kl_buf patterns;
     kl_queue_dataset indexed;
-    uint32_t first_pass;
+    uint32_t first_pass, resume_pass; /* as a trainer and as the pservers remember it */
 
     kl_vault *vault;
     kl_chore storing;
@@ -184,6 +184,16 @@ static void refuse_dataset(kl_queue_master *m, const kl_error *err) {
     }
 }
 
+/* A master that has lost its state goes on from the latest pass that anybody remembers. */
+static void skip_to_pass(kl_queue_master *m, uint32_t pass) {
+    if (!m->tasks.count || pass <= m->tasks.pass) return;
+    kl_logf(&m->options->warning,
+            "the queue's state was lost, and the job had reached pass %u: that pass starts over", pass);
+    m->tasks.pass = m->announced_pass = pass;
+    m->tasks.next = m->tasks.open.count = m->tasks.discarded = m->tasks.discarded_before = 0;
+    m->version++;
+}
+
 static void end_indexing(kl_chore *chore) {
     kl_queue_master *m = chore->context;
     if (chore->code) {
@@ -192,7 +202,7 @@ static void end_indexing(kl_chore *chore) {
         m->dataset = m->indexed;
         m->indexed.chunks = (kl_chunks){0};
         m->tasks.count = (m->dataset.chunks.list.count - 1) / m->dataset.chunks_per_task + 1;
-        m->tasks.pass = m->announced_pass = m->first_pass;
+        skip_to_pass(m, KL_MAX(m->first_pass, m->resume_pass));
         m->version++;
         kl_logf(&m->options->info, "the data set has %zu files, %zu chunks and %" PRIu64 " tasks",
                 m->dataset.chunks.files.count, m->dataset.chunks.list.count, m->tasks.count);
@@ -200,7 +210,6 @@ static void end_indexing(kl_chore *chore) {
     settle(m);
 }
 
-/* A master that lost its state begins at the pass that the trainer has reached. */
 static void start_indexing(kl_queue_master *m, trainer *t) {
     if (m->tasks.count || m->indexing.busy || !t->patterns.size) return;
     if (!kl_buf_assign(&m->patterns, kl_span_of(&t->patterns))) return;
@@ -233,6 +242,8 @@ static void end_storing(kl_chore *chore) {
         m->saved_version = m->saving_version;
     json_decref(m->snapshot);
     m->snapshot = NULL;
+    m->resume_pass = kl_vault_resume_pass(m->vault);
+    skip_to_pass(m, m->resume_pass);
     settle(m);
 }
 
@@ -412,6 +423,7 @@ kl_queue_master *kl_queue_master_open(kl_port *port, const kl_queue_master_optio
                            .return_until_us = port->now_us + RETURN_US,
                            .announced_pass = tasks->pass,
                            .indexing = {.run = run_indexing, .done = end_indexing, .context = m},
+                           .resume_pass = vault ? kl_vault_resume_pass(vault) : 0,
                            .vault = vault,
                            .storing = {.run = run_storing, .done = end_storing, .context = m}};
     *dataset = (kl_queue_dataset){0};

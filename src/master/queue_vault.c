@@ -14,9 +14,10 @@
 #include "store/claim.h"
 #include "store/etcd_gateway.h"
 #include "store/keyring.h"
+#include "store/resume.h"
 
 #define LOCK_KEY "master/lock"
-#define STATE_KEY "master/state"
+#define STATE_KEY KL_QUEUE_STATE_KEY
 #define PIECE_KEY "master/data/%" PRIu64
 
 enum { FORMAT = 1, PIECE_BYTES = 128 << 10, PROBE_MS = 200, WATCH_MS = 100, WRITE_TRIES = 3 };
@@ -31,7 +32,8 @@ struct kl_vault {
     kl_buf packed; /* the list of chunks, as its pieces hold it */
     json_t *about; /* the data set; NULL until there is one */
     char *state;   /* the last that was to be written */
-    bool locked, pieces_stored, address_stored;
+    uint32_t resume_pass;
+    bool began_empty, locked, pieces_stored, address_stored;
 };
 
 kl_code kl_vault_open(const char *endpoints, uint32_t ttl_ms, uint64_t id, const char *address,
@@ -156,8 +158,16 @@ kl_code kl_vault_save(kl_vault *vault, const kl_queue_dataset *dataset, json_t *
     return set_state(vault, tasks, err) ? err->code : flush(vault, err);
 }
 
+/* The pservers may reach a new etcd before the master or after it. */
+static kl_code read_resume_pass(kl_vault *vault, kl_error *err) {
+    kl_code rc = vault->began_empty ? kl_resume_read(vault->store, &vault->resume_pass, err) : KL_OK;
+    return rc == KL_ENOTFOUND ? KL_OK : rc;
+}
+
+uint32_t kl_vault_resume_pass(const kl_vault *vault) { return vault->resume_pass; }
+
 kl_code kl_vault_keep(kl_vault *vault, kl_error *err) {
-    if (check_lock(vault, err)) return err->code;
+    if (check_lock(vault, err) || read_resume_pass(vault, err)) return err->code;
     kl_code rc = vault->address_stored
                      ? kl_store_watch(vault->store, STATE_KEY, vault->state_revision, 0, err)
                      : KL_OK;
@@ -211,6 +221,8 @@ static kl_code load(kl_vault *vault, kl_queue_dataset *dataset, kl_tasks *tasks,
     if (!read || !vault->about != !tasks->count) return fail_damaged(err);
     if (vault->about && (get_pieces(vault, err) || unpack(vault, tasks->count, dataset, err)))
         return err->code;
+    vault->began_empty = !vault->about;
+    if (read_resume_pass(vault, err)) return err->code;
     vault->pieces_stored = true;
     vault->address_stored = false;
     json_t *progress = kl_tasks_to_json(tasks);

@@ -3,7 +3,9 @@
  *     master/lock      who leads, under a lease. Every other write depends on it
  *     master/addr      where trainers find the leader
  *     master/data/<i>  the list of chunks, compressed, in pieces; written once
- *     master/state     the progress, as JSON; written after every change */
+ *     master/state     the progress, as JSON; written after every change
+ *
+ * A master that finds no state also reads master/resume_pass (store/resume.h). */
 #ifndef KL_MASTER_QUEUE_VAULT_H
 #define KL_MASTER_QUEUE_VAULT_H
 
@@ -31,5 +33,7 @@ kl_code kl_vault_lead(kl_vault *vault, kl_queue_dataset *dataset, kl_tasks *task
 kl_code kl_vault_save(kl_vault *vault, const kl_queue_dataset *dataset, json_t *tasks, kl_error *err);
 /* Looks whether this master still leads, and writes again what etcd has lost. */
 kl_code kl_vault_keep(kl_vault *vault, kl_error *err);
+/* The pass that the pservers had reached before etcd lost the queue, as of the last look; else 0. */
+uint32_t kl_vault_resume_pass(const kl_vault *vault);
 
 #endif

@@ -30,7 +30,7 @@ struct kl_standalone {
 
     kl_chore saving;
     kl_shard snapshot;
-    bool unsaved;
+    bool unsaved, save_is_wanted;
     uint64_t save_at_us, retry_us;
 };
 
@@ -61,9 +61,10 @@ static void begin_save(kl_standalone *s) {
 
 static void on_tick(kl_machine *machine) {
     kl_standalone *s = (kl_standalone *)machine;
-    if (s->unsaved && !s->saving.busy && s->port->now_us >= s->save_at_us &&
-        s->config.holds_index(s->config.context))
-        begin_save(s);
+    bool is_due = s->save_is_wanted || (s->unsaved && s->port->now_us >= s->save_at_us);
+    if (!is_due || s->saving.busy || !s->config.holds_index(s->config.context)) return;
+    s->save_is_wanted = false;
+    begin_save(s);
 }
 
 static void free_inbox(inbox *box) {
@@ -235,5 +236,7 @@ void kl_standalone_free(kl_standalone *s) {
 }
 
 kl_machine *kl_standalone_machine(kl_standalone *s) { return &s->machine; }
+
+void kl_standalone_save_soon(kl_standalone *s) { s->save_is_wanted = s->stage != EMPTY; }
 
 const kl_shard *kl_standalone_unsaved(const kl_standalone *s) { return s->unsaved ? &s->shard : NULL; }

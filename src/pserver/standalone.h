@@ -29,6 +29,8 @@ typedef struct {
 kl_standalone *kl_standalone_new(kl_port *port, const kl_standalone_config *config, kl_shard *restored);
 void kl_standalone_free(kl_standalone *server); /* accepts NULL */
 kl_machine *kl_standalone_machine(kl_standalone *server);
+/* Has it save at its next tick, if it is initialised, whether or not anything has changed. */
+void kl_standalone_save_soon(kl_standalone *server);
 /* The shard, if it has changed since the last save that is known to have succeeded; else NULL. */
 const kl_shard *kl_standalone_unsaved(const kl_standalone *server);
 

@@ -8,14 +8,31 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/memo.h"
+#include "store/resume.h"
 
-static kl_path key_of(const kl_archive *a) { return kl_path_of("checkpoints/%u", a->index); }
+static kl_path key_of(uint32_t index) { return kl_path_of("checkpoints/%u", index); }
 static kl_path path_of(const kl_archive *a, const char *name) {
     return kl_path_of("%s/%s", a->folder.text, name);
 }
 
 void kl_archive_free(kl_archive *archive) { json_decref(archive->sound); }
+
+kl_path kl_archive_path(const kl_archive *a, uint32_t index, const char *extension) {
+    if (!a->name_hash) return kl_path_of("%s/server-%u.%s", a->folder.text, index, extension);
+    return kl_path_of("%s/server-%u-%016" PRIx64 ".%s", a->folder.text, index, a->name_hash, extension);
+}
+
+kl_code kl_archive_read_record(const kl_archive *a, kl_disk *disk, uint32_t index, json_t **out,
+                               kl_error *err) {
+    kl_code rc = kl_fs_read_json(disk, kl_archive_path(a, index, "json").text, out, err);
+    return rc == KL_ENOTFOUND ? KL_OK : rc;
+}
+
+kl_code kl_archive_is_known(const kl_archive *a, uint32_t index, bool *known, kl_error *err) {
+    kl_code rc = kl_store_watch(a->store, key_of(index).text, 0, 0, err);
+    *known = !rc;
+    return rc == KL_EAGAIN ? KL_OK : rc;
+}
 
 kl_code kl_archive_check_folder(kl_disk *disk, const char *folder, kl_error *err) {
     kl_draft draft = {0};
@@ -32,14 +49,15 @@ static kl_code restore_file(kl_archive *a, kl_disk *disk, json_t *record, kl_sha
     if (kl_shard_file_read(disk, path.text, (uint32_t)kl_json_get_integer(record, "crc32"), out, err))
         return err->code;
     kl_logf(&a->info, "restored %s, at push %" PRIu64, path.text, out->version);
-    a->sound = json_incref(record);
-    json_object_del(record, "previous");
-    return KL_OK;
+    json_decref(a->sound);
+    a->sound = json_copy(record);
+    json_object_del(a->sound, "previous");
+    return a->sound ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code restore_newest(kl_archive *a, kl_disk *disk, json_t *record, kl_shard *out, kl_error *err) {
     if (!*kl_json_get_text(record, "uuid"))
-        return kl_fail(err, KL_ECORRUPT, 0, "/%s names no checkpoint", key_of(a).text);
+        return kl_fail(err, KL_ECORRUPT, 0, "its record names no checkpoint");
     json_t *previous = json_object_get(record, "previous");
     kl_code rc = restore_file(a, disk, record, out, err);
     if (!rc || rc == KL_ENOMEM || !previous) return rc;
@@ -53,57 +71,86 @@ static kl_path prefix_of(const kl_archive *a, const kl_shard *shard) {
     return kl_path_of("pserver-%u-%016" PRIx64 "-", a->index, shard->lineage);
 }
 
-static kl_code commit(kl_archive *a, json_t *record, kl_revision revision, kl_error *err) {
-    if (!record || (a->sound && json_object_set(record, "previous", a->sound))) return kl_fail_memory(err);
+static kl_code commit(kl_archive *a, const json_t *record, kl_revision revision, kl_error *err) {
     char *text = json_dumps(record, JSON_COMPACT);
-    json_object_del(record, "previous");
     if (!text) return kl_fail_memory(err);
     kl_guard guard = a->claim ? kl_claim_guard(a->claim) : (kl_guard){0};
-    kl_code rc =
-        kl_store_swap_guarded(a->store, a->claim ? &guard : NULL, key_of(a).text, text, 0, &revision, err);
+    kl_code rc = kl_store_swap_guarded(a->store, a->claim ? &guard : NULL, key_of(a->index).text, text, 0,
+                                       &revision, err);
     free(text);
     return rc;
 }
 
-static void remember(const kl_archive *a, json_t *record) {
-    kl_memo_write(json_pack("{si sO*}", "index", (int)a->index, "checkpoint", record));
+static kl_code write_copy(const kl_archive *a, kl_disk *disk, json_t *record, kl_error *err) {
+    if (!a->claim) return KL_OK;
+    json_t *copy = json_pack("{sO so sI sI}", "checkpoint", record, "address", kl_json_text(a->address),
+                             "servers", (json_int_t)a->server_count, "pass", (json_int_t)a->pass);
+    kl_code rc = copy ? kl_fs_write_json(disk, kl_archive_path(a, a->index, "json").text, copy, true, err)
+                      : kl_fail_memory(err);
+    json_decref(copy);
+    return rc;
 }
 
-uint32_t kl_archive_last_index(void) {
-    json_t *memo = kl_memo_read();
-    uint32_t index = (uint32_t)kl_json_get_integer(memo, "index");
-    json_decref(memo);
-    return index;
+/* For a server with etcd of which etcd names no checkpoint: tells the others that the job has trained, or
+ * learns it from them. */
+static kl_code compare_notes(kl_archive *a, const kl_shard *shard, kl_error *err) {
+    if (a->sound) return shard->version ? kl_resume_write(a->store, a->pass, err) : KL_OK;
+    uint32_t pass;
+    kl_code rc = kl_resume_read(a->store, &pass, err);
+    if (rc) return rc == KL_ENOTFOUND ? KL_OK : rc;
+    return kl_fail(err, KL_EFAILED, 0,
+                   "the other servers have trained, but neither etcd nor %s has its checkpoint",
+                   a->folder.text);
 }
 
-/* The memo's record, if the store has none or only the one before it. */
-static json_t *newer_in(const json_t *memo, const kl_archive *a, const json_t *stored, kl_revision revision) {
-    json_t *record = json_object_get(memo, "checkpoint");
-    bool follows = json_equal(json_object_get(json_object_get(record, "previous"), "uuid"),
-                              json_object_get(stored, "uuid"));
-    return kl_json_get_integer(memo, "index") == a->index && (!revision || follows) ? record : NULL;
+/* Whether a server saved `record` while the etcd that has `stored` was away. */
+static bool follows(const json_t *record, const json_t *stored) {
+    return json_equal(json_object_get(json_object_get(record, "previous"), "uuid"),
+                      json_object_get(stored, "uuid"));
 }
 
-static void tell_the_store(kl_archive *a, kl_revision revision) {
-    json_t *record = a->sound;
-    kl_error err;
-    a->sound = NULL;
-    if (commit(a, record, revision, &err))
-        kl_logf(&a->warning, "etcd names no checkpoint until the next is saved: %s", err.text);
-    a->sound = record;
+static kl_code restore_from_copy(kl_archive *a, kl_disk *disk, json_t *copy, kl_revision revision,
+                                 kl_shard *out, kl_error *err) {
+    json_t *record = json_object_get(copy, "checkpoint");
+    if (kl_json_get_integer(copy, "servers") != a->server_count)
+        return kl_fail(err, KL_ECONFLICT, 0, "it was saved with -num-pservers=%" PRId64 ", not %u",
+                       kl_json_get_integer(copy, "servers"), a->server_count);
+    if (!revision)
+        kl_logf(
+            &a->warning,
+            "etcd names no checkpoint, so the job in %s goes on; a new job needs another -checkpoint-path",
+            a->folder.text);
+    if (restore_newest(a, disk, record, out, err) || (!revision && compare_notes(a, out, err)))
+        return err->code;
+    kl_code rc = commit(a, record, revision, err);
+    if (rc == KL_ECONFLICT) return kl_fail(err, KL_EUNAVAILABLE, 0, "the claim of its index is in doubt");
+    return rc ? rc : write_copy(a, disk, record, err);
+}
+
+static kl_code restore_from_store(kl_archive *a, kl_disk *disk, json_t *stored, kl_shard *out,
+                                  kl_error *err) {
+    return restore_newest(a, disk, stored, out, err) ? err->code : write_copy(a, disk, stored, err);
 }
 
 kl_code kl_archive_restore(kl_archive *a, kl_disk *disk, kl_shard *out, kl_error *err) {
     kl_buf text = {0};
-    kl_revision revision;
-    kl_code rc = kl_store_get(a->store, key_of(a).text, &text, &revision, err);
-    json_t *stored = !rc && revision ? json_loads((char *)text.data, 0, NULL) : NULL, *memo = kl_memo_read();
-    json_t *newer = rc ? NULL : newer_in(memo, a, stored, revision);
-    if (!rc && (newer || revision)) rc = restore_newest(a, disk, newer ? newer : stored, out, err);
-    if (!rc && newer) tell_the_store(a, revision);
-    if (!rc) remember(a, a->sound);
+    kl_revision revision = 0;
+    json_t *copy = NULL;
+    kl_code rc = kl_store_get(a->store, key_of(a->index).text, &text, &revision, err);
+    json_t *stored = !rc && revision ? json_loads((char *)text.data, 0, NULL) : NULL;
+    if (!rc && a->claim) rc = kl_archive_read_record(a, disk, a->index, &copy, err);
+    if (rc == KL_ECORRUPT && revision) rc = KL_OK; /* The copy is written again from etcd's record. */
+    a->pass = (uint32_t)kl_json_get_integer(copy, "pass");
+    if (!rc && copy && (!revision || follows(json_object_get(copy, "checkpoint"), stored)))
+        rc = restore_from_copy(a, disk, copy, revision, out, err);
+    else if (!rc && revision)
+        rc = restore_from_store(a, disk, stored, out, err);
+    else if (!rc && a->claim)
+        rc = compare_notes(a, out, err);
+    if (rc) kl_shard_free(out);
+    if (!rc && a->claim && a->sound) kl_claim_set_witness(a->claim, key_of(a->index).text);
     json_decref(stored);
-    json_decref(memo);
+    json_decref(copy);
     kl_buf_free(&text);
     return rc;
 }
@@ -126,21 +173,22 @@ static kl_code write_file(const kl_archive *a, kl_disk *disk, const kl_shard *sh
     *path = path_of(a, name.text);
     uint32_t checksum;
     if (kl_shard_file_write(disk, path->text, shard, &checksum, err)) return kl_error_code(err);
-    *record = json_pack("{ss so sI sI}", "uuid", name.text, "path", kl_json_text(path->text), "crc32",
-                        (json_int_t)checksum, "timestamp", (json_int_t)kl_wall_us() * 1000);
-    return KL_OK;
+    *record =
+        json_pack("{ss so sI sI sO*}", "uuid", name.text, "path", kl_json_text(path->text), "crc32",
+                  (json_int_t)checksum, "timestamp", (json_int_t)kl_wall_us() * 1000, "previous", a->sound);
+    return *record ? KL_OK : kl_fail_memory(err);
 }
 
 kl_code kl_archive_save_aside(kl_archive *a, kl_disk *disk, const kl_shard *shard, kl_error *err) {
     kl_path path;
     json_t *record;
     if (write_file(a, disk, shard, &path, &record, err)) return err->code;
-    if (a->sound) json_object_set(record, "previous", a->sound);
-    remember(a, record);
+    kl_code rc = write_copy(a, disk, record, err);
     json_decref(record);
-    kl_logf(&a->warning, "etcd is away, so only a restart in this pod will find %s, saved at push %" PRIu64,
-            path.text, shard->version);
-    return KL_OK;
+    if (!rc)
+        kl_logf(&a->warning, "etcd is away, so only the folder names %s, saved at push %" PRIu64, path.text,
+                shard->version);
+    return rc;
 }
 
 static kl_code add_file(kl_archive *a, kl_disk *disk, const kl_shard *shard, const kl_strings *older,
@@ -151,11 +199,13 @@ static kl_code add_file(kl_archive *a, kl_disk *disk, const kl_shard *shard, con
     kl_code rc = commit(a, record, revision, err);
     kl_error ignored;
     if (rc == KL_ECONFLICT || rc == KL_EINVAL) disk->remove(disk, path.text, &ignored); /* surely not named */
+    if (!rc) rc = write_copy(a, disk, record, err);
     if (!rc) {
         tidy(a, disk, older, prefix.text);
+        if (a->claim && !a->sound) kl_claim_set_witness(a->claim, key_of(a->index).text);
         json_decref(a->sound);
+        json_object_del(record, "previous");
         a->sound = json_incref(record);
-        remember(a, record);
         kl_logf(&a->info, "saved %s, at push %" PRIu64, path.text, shard->version);
     }
     json_decref(record);
@@ -166,7 +216,9 @@ kl_code kl_archive_save(kl_archive *a, kl_disk *disk, const kl_shard *shard, kl_
     kl_buf text = {0};
     kl_strings older = {0};
     kl_revision revision;
-    kl_code rc = kl_store_get(a->store, key_of(a).text, &text, &revision, err);
+    kl_code rc = kl_store_get(a->store, key_of(a->index).text, &text, &revision, err);
+    if (!rc && a->claim) rc = kl_resume_read_queue(a->store, &a->pass, err);
+    if (!rc && a->claim && !revision) rc = compare_notes(a, shard, err);
     if (!rc) rc = kl_fs_make_folders(disk, a->folder.text, err);
     if (!rc) rc = disk->list(disk, a->folder.text, &older, err);
     if (!rc) rc = add_file(a, disk, shard, &older, revision, err);

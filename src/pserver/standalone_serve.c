@@ -2,17 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/memo.h"
-#include "base/system.h"
 #include "pserver/standalone.h"
 #include "pserver/standalone_archive.h"
+#include "pserver/standalone_index.h"
 #include "store/keyring.h"
+#include "store/resume.h"
 #include "store/roster.h"
 
 enum { RETRY_MS = 100, LOCK_PATIENCE_MS = 1000 };
@@ -23,23 +24,30 @@ typedef struct {
     kl_loop *loop;
     kl_keyring *keyring;
     kl_claim *claim;
-    uint32_t count;
+    kl_index_search *search;
     int lock_fd;
     kl_archive archive;
     kl_shard restored;
     kl_standalone *server;
+    kl_error refusal; /* why it must not start afresh, once `refused` is set */
+    atomic_bool refused;
 } process;
 
 static bool holds_index(void *context) {
     const process *p = context;
-    return !p->claim || kl_claim_is_held(p->claim);
+    return !p->refused && (!p->claim || kl_claim_is_held(p->claim));
 }
 
 static kl_code save(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err) {
     process *p = context;
     uint32_t count; /* written again, should etcd have been wiped */
-    if (p->claim && kl_roster_count(p->archive.store, p->count, &count, err)) return err->code;
-    return kl_archive_save(&p->archive, disk, shard, err);
+    if (p->claim && kl_roster_count(p->archive.store, p->archive.server_count, &count, err)) return err->code;
+    kl_code rc = kl_archive_save(&p->archive, disk, shard, err);
+    if (rc == KL_EFAILED && !p->refused) {
+        p->refusal = *err;
+        p->refused = true;
+    }
+    return rc;
 }
 
 /* Repeats the step until it gets somewhere, or the process is to stop. */
@@ -62,14 +70,20 @@ static kl_code persist(process *p, kl_code (*step)(process *, kl_error *), kl_er
 }
 
 static kl_code join(process *p, kl_error *err) {
-    uint32_t wanted = (uint32_t)p->options->server_count, known = p->count;
-    if (kl_keyring_settle(p->keyring, err) || kl_roster_count(p->archive.store, wanted, &p->count, err))
+    uint32_t wanted = (uint32_t)p->options->server_count, *count = &p->archive.server_count, known = *count;
+    if (kl_keyring_settle(p->keyring, err) || kl_roster_count(p->archive.store, wanted, count, err))
         return err->code;
-    if (p->count != wanted && p->count != known)
+    if (*count != wanted && *count != known)
         kl_logf(&p->options->warning, "-num-pservers is %u, but /ps_desired in etcd is %u, and that counts",
-                wanted, p->count);
-    return kl_roster_join(p->archive.store, p->claim, p->count, p->address, kl_archive_last_index(),
-                          &p->archive.index, err);
+                wanted, *count);
+    return kl_index_search_try(p->search, p->claim, err);
+}
+
+static kl_code fail_to_restore(const process *p, kl_error cause, kl_error *err) {
+    return kl_fail(err, KL_ECORRUPT, 0,
+                   "cannot restore pserver %u: %s; check -checkpoint-path, which all servers must share. To "
+                   "train afresh, end the job's endpoints with /A-NEW-NAME",
+                   p->archive.index, cause.text);
 }
 
 static kl_code restore(process *p, kl_error *err) {
@@ -82,14 +96,12 @@ static kl_code claim_index(process *p, kl_error *err) {
         kl_claim_open(o->endpoints, (uint32_t)o->ttl_s * 1000, &o->warning, &p->claim, err))
         return kl_wrap(err, "-etcd-endpoint");
     p->archive.claim = p->claim;
-    if (kl_keyring_open(o->endpoints, p->loop, &o->warning, &p->keyring, err) || persist(p, join, err))
+    p->archive.name_hash = kl_resume_name_hash(o->endpoints);
+    p->archive.address = p->address;
+    if (kl_index_search_open(&p->archive, (uint32_t)o->server_count, &p->search, err) ||
+        kl_keyring_open(o->endpoints, p->loop, &o->warning, &p->keyring, err) || persist(p, join, err))
         return err->code;
-    if (!persist(p, restore, err)) return KL_OK;
-    kl_error cause = *err;
-    return kl_fail(err, KL_ECORRUPT, 0,
-                   "cannot restore pserver %u: %s; check -checkpoint-path, or delete /checkpoints/%u in etcd "
-                   "to start afresh",
-                   p->archive.index, cause.text, p->archive.index);
+    return persist(p, restore, err) ? fail_to_restore(p, *err, err) : KL_OK;
 }
 
 /* A predecessor that was killed just now may need a moment to let go. */
@@ -111,12 +123,11 @@ static kl_code lock_index(process *p, kl_error *err) {
 }
 
 /* With no etcd, the embedded store in the folder names the checkpoints. */
-static kl_code fix_index(process *p, bool writable, kl_error *err) {
+static kl_code fix_index(process *p, kl_error *err) {
     p->archive.index = (uint32_t)p->options->index;
     if (kl_keyring_open(NULL, p->loop, &p->options->warning, &p->keyring, err) ||
         kl_store_open(NULL, p->archive.folder.text, NULL, &p->archive.store, err))
         return err->code;
-    if (!writable) return KL_OK;
     if (lock_index(p, err)) return err->code;
     if (restore(p, err)) kl_logf(&p->options->warning, "only a new run can use this server: %s", err->text);
     return KL_OK;
@@ -124,12 +135,22 @@ static kl_code fix_index(process *p, bool writable, kl_error *err) {
 
 static kl_code take_index(process *p, kl_error *err) {
     const kl_standalone_options *o = p->options;
-    bool writable = !kl_archive_check_folder(kl_disk_real(), o->folder, err);
-    if (!writable && !o->folder_is_optional) return kl_wrap(err, "-checkpoint-path");
-    if (!writable)
-        kl_logf(&o->warning, "a restart will lose the model until -checkpoint-path is set: %s", err->text);
+    if (kl_archive_check_folder(kl_disk_real(), o->folder, err))
+        return kl_fail(err, KL_EIO, 0, "-checkpoint-path: %s; name a folder that can be written", err->text);
     if (!realpath(o->folder, p->archive.folder.text)) p->archive.folder = kl_path_of("%s", o->folder);
-    return o->index < 0 ? claim_index(p, err) : fix_index(p, writable, err);
+    return o->index < 0 ? claim_index(p, err) : fix_index(p, err);
+}
+
+/* A claim that was taken again may be in an etcd that has lost everything, and a save fills that in. */
+static void serve(process *p) {
+    uint32_t times_taken = 1;
+    while (!*p->options->stop && !p->refused && !(p->claim && kl_claim_is_lost(p->claim))) {
+        kl_loop_turn(p->loop, kl_standalone_machine(p->server));
+        if (!p->claim || kl_claim_times_taken(p->claim) == times_taken) continue;
+        times_taken = kl_claim_times_taken(p->claim);
+        kl_standalone_save_soon(p->server);
+    }
+    kl_loop_stop(p->loop);
 }
 
 static kl_code run(process *p, kl_error *err) {
@@ -145,15 +166,14 @@ static kl_code run(process *p, kl_error *err) {
     p->server = kl_standalone_new(kl_loop_port(p->loop), &config, &p->restored);
     if (!p->server) return kl_fail_memory(err);
     kl_logf(&o->info, "pserver %u is serving at %s", config.index, p->address);
-    while (!*o->stop && !(p->claim && kl_claim_is_lost(p->claim)))
-        kl_loop_turn(p->loop, kl_standalone_machine(p->server));
-    kl_loop_stop(p->loop);
+    serve(p);
+    if (p->refused) return fail_to_restore(p, p->refusal, err);
     if (p->claim && kl_claim_is_lost(p->claim))
         return kl_fail(err, KL_EFAILED, 0, "another pserver has taken index %u, so this one stops",
                        config.index);
     const kl_shard *unsaved = kl_standalone_unsaved(p->server);
     kl_code rc = unsaved ? save(p, kl_disk_real(), unsaved, err) : KL_OK;
-    if (rc == KL_EUNAVAILABLE && kl_environment(KL_MEMO_VARIABLE))
+    if (rc == KL_EUNAVAILABLE && p->claim)
         rc = kl_archive_save_aside(&p->archive, kl_disk_real(), unsaved, err);
     return rc ? kl_wrap(err, "no last checkpoint was saved") : KL_OK;
 }
@@ -173,6 +193,7 @@ kl_code kl_standalone_serve(const kl_standalone_options *options, kl_error *err)
     kl_archive_free(&p.archive);
     kl_store_close(p.archive.store);
     kl_claim_close(p.claim);
+    kl_index_search_close(p.search);
     if (p.lock_fd >= 0) close(p.lock_fd);
     return rc;
 }

@@ -15,13 +15,13 @@ typedef struct {
     int64_t server_count, ttl_s;
     uint64_t dial_timeout_ms; /* how long etcd may be out of reach before that is said */
     const char *folder;       /* of the checkpoints */
-    bool folder_is_optional;  /* it is a default: if it cannot be written, only warn */
     uint64_t checkpoint_interval_ms;
     kl_log info, warning;
     const volatile sig_atomic_t *stop;
 } kl_standalone_options;
 
-/* Serves until *stop is set, and then saves and frees its index; or fails once the index is another's. */
+/* Serves until *stop is set, and then saves and frees its index; or fails once the index is another's, or if
+ * it should restore a checkpoint and cannot. */
 kl_code kl_standalone_serve(const kl_standalone_options *options, kl_error *err);
 
 #endif

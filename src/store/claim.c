@@ -10,18 +10,19 @@
 #include "base/thread.h"
 #include "base/util.h"
 
-enum { RETRY_MS = 100, TEXT_BYTES = 512 };
+enum { RETRY_MS = 100, LONGEST_WATCH_MS = 1500, TEXT_BYTES = 512 };
 
 struct kl_claim {
     kl_store *store, *keeper_store;
     kl_log log;
     uint32_t ttl_ms;
-    char id[17], key[TEXT_BYTES], holder_key[TEXT_BYTES], value[TEXT_BYTES];
+    char id[17], key[TEXT_BYTES], holder_key[TEXT_BYTES], value[TEXT_BYTES], witness[TEXT_BYTES];
     uint64_t lease;
     kl_revision revision;
     _Atomic kl_revision holder_revision;
     _Atomic uint64_t held_until_ms;
-    atomic_bool lost;
+    _Atomic uint32_t times_taken;
+    atomic_bool lost, has_witness;
     kl_thread keeper;
 };
 
@@ -60,6 +61,13 @@ kl_guard kl_claim_guard(const kl_claim *claim) {
     return (kl_guard){claim->holder_key, claim->holder_revision};
 }
 
+uint32_t kl_claim_times_taken(const kl_claim *claim) { return claim->times_taken; }
+
+void kl_claim_set_witness(kl_claim *claim, const char *witness) {
+    snprintf(claim->witness, sizeof claim->witness, "%s", witness);
+    claim->has_witness = true;
+}
+
 /* *same: the key has that value. */
 static kl_code compare(kl_store *store, const char *key, const char *value, kl_revision *revision, bool *same,
                        kl_error *err) {
@@ -83,6 +91,7 @@ static kl_code take(kl_claim *claim, kl_store *store, kl_revision revision, kl_r
     claim->revision = revision;
     claim->holder_revision = holder;
     claim->held_until_ms = start_ms + claim->ttl_ms;
+    claim->times_taken++;
     return KL_OK;
 }
 
@@ -94,7 +103,13 @@ static kl_code take_again(kl_claim *claim, kl_error *err) {
     if (compare(claim->keeper_store, claim->key, claim->value, &revision, &same_value, err) ||
         compare(claim->keeper_store, claim->holder_key, claim->id, &holder, &same_holder, err))
         return err->code;
-    claim->lost = (revision && !same_value) || (holder && !same_holder);
+    bool has_rival = (revision && !same_value) || (holder && !same_holder);
+    if (has_rival && claim->has_witness) {
+        kl_code rc = kl_store_watch(claim->keeper_store, claim->witness, 0, 0, err);
+        if (rc && rc != KL_EAGAIN) return rc;
+        has_rival = !rc; /* KL_EAGAIN means that the key is absent. */
+    }
+    claim->lost = has_rival;
     return claim->lost ? KL_OK : take(claim, claim->keeper_store, revision, holder, err);
 }
 
@@ -106,7 +121,9 @@ static kl_code keep_up(kl_claim *claim, kl_error *err) {
     rc = kl_store_watch(claim->keeper_store, claim->key, claim->revision, 0, err);
     if (rc == KL_EAGAIN) {
         claim->held_until_ms = start_ms + claim->ttl_ms;
-        rc = kl_store_watch(claim->keeper_store, claim->key, claim->revision, claim->ttl_ms / 4, err);
+        /* A wiped store may give a rival's key the same revision, so the watch is short. */
+        rc = kl_store_watch(claim->keeper_store, claim->key, claim->revision,
+                            KL_MIN(claim->ttl_ms / 4, LONGEST_WATCH_MS), err);
     }
     return !rc ? take_again(claim, err) : rc == KL_EAGAIN ? KL_OK : rc;
 }

@@ -21,6 +21,11 @@ kl_code kl_claim_try(kl_claim *claim, const char *key, const char *value, kl_rev
 /* After a success, from any thread. A claim is neither held nor lost while the store is out of reach. */
 bool kl_claim_is_held(const kl_claim *claim);
 bool kl_claim_is_lost(const kl_claim *claim);
+/* How often the key has been written: once, and again whenever the lease ended or the store was wiped. */
+uint32_t kl_claim_times_taken(const kl_claim *claim);
+/* Once only. From now on a rival counts only while the store has `witness`, a key that this holder has
+ * written. A rival that was quicker to reach a wiped store is therefore evicted. */
+void kl_claim_set_witness(kl_claim *claim, const char *witness);
 /* For writes that must not follow a successor's claim. */
 kl_guard kl_claim_guard(const kl_claim *claim);
 

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define COUNT_KEY "ps_desired"
 
@@ -42,8 +41,8 @@ kl_code kl_roster_count(kl_store *store, uint32_t proposed, uint32_t *count, kl_
     return rc && rc != KL_ECONFLICT ? rc : read_count(store, count, err);
 }
 
-static kl_code read_address(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES],
-                            kl_revision *revision, kl_error *err) {
+kl_code kl_roster_read(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES], kl_revision *revision,
+                       kl_error *err) {
     kl_buf text = {0};
     kl_code rc = kl_store_get(store, key_of(index).text, &text, revision, err);
     if (!rc && *revision) snprintf(address, KL_ADDRESS_BYTES, "%s", (char *)text.data);
@@ -53,27 +52,11 @@ static kl_code read_address(kl_store *store, uint32_t index, char address[KL_ADD
 
 kl_code kl_roster_address(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES], kl_error *err) {
     kl_revision revision;
-    if (read_address(store, index, address, &revision, err)) return err->code;
+    if (kl_roster_read(store, index, address, &revision, err)) return err->code;
     return revision ? KL_OK : kl_fail(err, KL_EAGAIN, 0, "no pserver holds /%s in etcd", key_of(index).text);
 }
 
-/* Claims the first index whose key reads `wanted`, which is "" for a free one. */
-static kl_code take_first(kl_store *store, kl_claim *claim, uint32_t count, uint32_t first,
-                          const char *wanted, const char *address, uint32_t *index, kl_error *err) {
-    for (uint32_t i = 0; i < count; i++) {
-        *index = (first + i) % count;
-        char holder[KL_ADDRESS_BYTES] = "";
-        kl_revision revision;
-        if (read_address(store, *index, holder, &revision, err)) return err->code;
-        if (strcmp(holder, wanted) != 0) continue;
-        kl_code rc = kl_claim_try(claim, key_of(*index).text, address, revision, err);
-        if (rc != KL_ECONFLICT) return rc;
-    }
-    return kl_fail(err, KL_EAGAIN, 0, "standing by: every index below %u is held", count);
-}
-
-kl_code kl_roster_join(kl_store *store, kl_claim *claim, uint32_t count, const char *address,
-                       uint32_t preferred, uint32_t *index, kl_error *err) {
-    kl_code rc = take_first(store, claim, count, preferred, address, address, index, err);
-    return rc == KL_EAGAIN ? take_first(store, claim, count, preferred, "", address, index, err) : rc;
+kl_code kl_roster_claim(kl_claim *claim, uint32_t index, const char *address, kl_revision revision,
+                        kl_error *err) {
+    return kl_claim_try(claim, key_of(index).text, address, revision, err);
 }

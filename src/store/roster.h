@@ -11,9 +11,11 @@ enum { KL_MAX_ROSTER = 4096 };
 kl_code kl_roster_count(kl_store *store, uint32_t proposed, uint32_t *count, kl_error *err);
 /* KL_EAGAIN, with `address` unchanged, if no server holds that index. */
 kl_code kl_roster_address(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES], kl_error *err);
-/* Claims the lowest free index for a server that listens at `address`; or the index that is held for that
- * address, since its holder must be dead. KL_EAGAIN if there is none. The search begins at `preferred`. */
-kl_code kl_roster_join(kl_store *store, kl_claim *claim, uint32_t count, const char *address,
-                       uint32_t preferred, uint32_t *index, kl_error *err);
+/* The same, but an index that is free is no error, and has the revision 0. */
+kl_code kl_roster_read(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES], kl_revision *revision,
+                       kl_error *err);
+/* As kl_claim_try, for a server that listens at `address`. */
+kl_code kl_roster_claim(kl_claim *claim, uint32_t index, const char *address, kl_revision revision,
+                        kl_error *err);
 
 #endif

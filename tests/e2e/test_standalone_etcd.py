@@ -117,6 +117,7 @@ def test_a_server_with_no_checkpoint_is_initialised_again(cluster):
     servers = [cluster.server(TWO).says("is serving") for _ in range(2)]
     cluster.client().initialise(a=f32(1), b=f32(1))
     cluster.ask_etcd("kv/deleterange", key="/checkpoints/1")
+    next(cluster.checkpoints.glob("server-1-*.json")).unlink()
     cluster.restart(servers[1], TWO)
     client = cluster.client().initialise(a=f32(2), b=f32(2))
     assert (client.get("a"), client.get("b")) == (1, 2)
