@@ -1,5 +1,4 @@
 /* run.c: `kilter run`: the user's own worker, under a supervisor. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,9 +6,7 @@
 #include "base/system.h"
 #include "cli/local_job.h"
 #include "job/folder.h"
-#include "job/layout.h"
-
-enum { MOST_RECORDS_NAMED = 64 };
+#include "job/naming.h"
 
 static const kl_help help = {
     "kilter run --out DIR [flags] -- COMMAND...",
@@ -32,20 +29,12 @@ static void name_poison(const kl_local_job *job, kl_error *err) {
     kl_spec *spec;
     kl_error ignored;
     kl_folder_read_spec(kl_disk_real(), job->out, &spec, &ignored);
-    uint64_t step = (uint64_t)job->supervised.poison_step;
-    uint32_t slot = job->supervised.poison_slot, stride = job->supervised.poison_stride,
-             count =
-                 spec && slot < spec->job.slots ? kl_layout_place(&spec->job, step, stride, slot).count : 0;
-    uint64_t *indices = count ? malloc(count * sizeof *indices) : NULL;
-    kl_buf list = {0};
-    if (indices) kl_layout_records(&spec->job, step, stride, slot, indices);
-    for (uint32_t i = 0; indices && i < KL_MIN(count, MOST_RECORDS_NAMED); i++)
-        kl_buf_printf(&list, " %" PRIu64, indices[i]);
-    if (list.size && !list.failed)
-        kl_error_set(err, err->code, 0, "%s: of a data set read by index, it holds the records%s%s",
-                     err->text, (char *)list.data, count > MOST_RECORDS_NAMED ? " ..." : "");
-    kl_buf_free(&list);
-    free(indices);
+    const kl_supervised *ended = &job->supervised;
+    if (spec)
+        kl_error_set(err, err->code, 0, "%s%s", err->text,
+                     kl_name_records(&spec->job, (uint64_t)ended->poison_step, ended->poison_stride,
+                                     ended->poison_slot)
+                         .text);
     kl_spec_free(spec);
 }
 

@@ -94,13 +94,13 @@ static bool is_named(const char *variable, const char *name) {
     return !strncmp(variable, name, strlen(name)) && variable[strlen(name)] == '=';
 }
 
-/* Kilter's settings and Python's hash seed travel, but not what only this machine needs. So do the search
- * paths, unless the host has a prelude to set them. */
+/* Kilter's settings and those that decide a gradient's bits travel, but not what only this machine needs. So
+ * do the search paths, unless the host has a prelude to set them. */
 static bool travels(const char *variable, const kl_host *host) {
     static const char *const paths[] = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"};
     for (size_t i = 0; i < KL_COUNT(paths); i++)
         if (is_named(variable, paths[i])) return !host->ssh.prelude;
-    if (is_named(variable, "PYTHONHASHSEED")) return true;
+    if (is_named(variable, "PYTHONHASHSEED") || is_named(variable, "OPENBLAS_CORETYPE")) return true;
     return !strncmp(variable, "KILTER_", 7) && strncmp(variable, "KILTER_ETCD_", 12) != 0 &&
            !is_named(variable, "KILTER_TOKEN") && !is_named(variable, "KILTER_LISTEN");
 }

@@ -41,8 +41,9 @@ static bool lease_a_lane(kl_master *m, size_t worker) {
 /* Only when it keeps another worker idle. Patience doubles, in case all slots have become slower. */
 static bool withdraw_late_lease(kl_master *m) {
     if (!m->step.granted.count || !m->step.granted.at[0].late) return false;
+    m->step.slot_us =
+        m->step.slot_us ? 2 * m->step.slot_us : m->port->now_us - m->step.granted.at[0].start_us;
     kl_list_remove(&m->step.granted, 0);
-    m->step.slot_us *= 2;
     return true;
 }
 

@@ -4,15 +4,8 @@
 
 #include "job/tree.h"
 #include "master/state.h"
-#include "proto/rules.h"
 
-enum {
-    START_WAIT_US = 2000000, /* for the rest of the workers, after the first */
-    LATE_US = 50000,         /* a lease is late after this, plus LATE_TIMES its usual time */
-    LATE_TIMES = 4,
-    POISON_CRASHES = 3,
-    MOST_STRIKES = 64,
-};
+enum { START_WAIT_US = 2000000 }; /* for the rest of the workers, after the first */
 
 void kl_master_lease(kl_master *m, kl_work work, int64_t step) {
     m->phase = KL_LEASING;
@@ -27,7 +20,7 @@ void kl_master_lease(kl_master *m, kl_work work, int64_t step) {
     m->step.verified = work == KL_TRAIN && kl_master_is_to_verify(m);
     m->step.checks.count = 0;
     m->step.since_us = m->port->now_us;
-    for (uint32_t s = 0; s < m->step.slot_count; s++) m->step.slots[s].suspect = false;
+    kl_master_recall_suspects(m);
     for (size_t i = 0; i < m->workers.count; i++) m->workers.at[i]->failed = false;
     kl_master_deal(m);
 }
@@ -40,8 +33,10 @@ typedef struct {
     uint32_t queued;
 } dealing;
 
+/* While a slot is on trial the others wait, so that a step whose slots all kill costs few workers. */
 static void find_open_slots(const kl_master *m, dealing *deal) {
-    for (uint32_t s = 0; s < m->step.slot_count; s++) deal->taken[s] = false;
+    for (uint32_t s = 0; s < m->step.slot_count; s++)
+        deal->taken[s] = m->poison.pause_us && s != m->poison.accused.first;
     for (size_t g = 0; g < m->step.granted.count; g++) {
         const kl_granted *granted = &m->step.granted.at[g];
         if (granted->late && granted->worker) continue;
@@ -116,6 +111,17 @@ static void grant_shares(kl_master *m, dealing *deal) {
     }
 }
 
+static void note_assignment(const kl_master *m, const kl_granted *granted) {
+    kl_assignment *held = &granted->worker->dealt;
+    if (!granted->worker->busy++)
+        *held = (kl_assignment){.work = m->step.work,
+                                .step = granted->step,
+                                .stride = m->step.stride,
+                                .first = granted->attempt.first,
+                                .since_us = m->port->now_us};
+    held->end = granted->attempt.first + granted->attempt.count;
+}
+
 /* A fresh step has no older attempts, so only a later deal need list the live ones. */
 void kl_master_send_leases(kl_master *m, size_t from) {
     kl_buf live = {0};
@@ -132,7 +138,7 @@ void kl_master_send_leases(kl_master *m, size_t from) {
                           m->step.verified ? KL_WITH_DIGEST : KL_NO_DIGEST,
                           m->step.stride,
                           m->step.sampled};
-        granted->worker->busy++;
+        note_assignment(m, granted);
         granted->worker->told_us = m->port->now_us;
         kl_send(m->port, granted->worker->conn, &(kl_message){KL_LEASE, m->generation, .lease = lease}, NULL);
     }
@@ -153,7 +159,8 @@ static bool waits_for_workers(kl_master *m) {
 
 void kl_master_deal(kl_master *m) {
     if (m->phase == KL_VERIFYING) kl_master_deal_checks(m);
-    if (m->phase != KL_LEASING || !m->step.open || waits_for_workers(m)) return;
+    if (m->phase != KL_LEASING || !m->step.open || waits_for_workers(m) || kl_master_pauses_for_trial(m))
+        return;
     if (kl_master_deals_lanes(m)) {
         kl_master_deal_lanes(m);
         return;
@@ -164,7 +171,7 @@ void kl_master_deal(kl_master *m) {
     size_t from = m->step.granted.count;
     grant_suspects(m, &deal);
     grant_shares(m, &deal);
-    m->step.open = deal.open_count != 0;
+    m->step.open = deal.open_count || m->poison.pause_us;
     if (from == m->step.granted.count || m->phase != KL_LEASING) return;
     kl_master_send_leases(m, from);
 }
@@ -214,7 +221,10 @@ static void accept_attempt(kl_master *m, kl_granted *granted) {
     if (m->step.work == KL_TRAIN) {
         uint64_t took_us = (m->port->now_us - granted->start_us) / granted->queued + 1;
         m->step.slot_us = m->step.slot_us ? (7 * m->step.slot_us + took_us) / 8 : took_us;
+    } else if (m->step.work == KL_EVALUATE) {
+        m->step.evaluation_us = KL_MAX(m->step.evaluation_us, m->port->now_us - granted->start_us + 1);
     }
+    kl_master_clear_slots(m, granted->step, won);
     granted->worker->blame = 0;
     granted->worker->failed = false;
     granted->worker = NULL;
@@ -276,65 +286,11 @@ void kl_master_on_failed(kl_master *m, kl_member *worker, const kl_message *fail
     kl_master_deal(m);
 }
 
-static void name_poison(kl_master *m, const kl_strike *strike) {
-    kl_task task = kl_layout_task(&m->spec->job, (uint64_t)strike->step, strike->stride, strike->slot);
-    m->report.poison = json_pack("{sI sI si}", "step", (json_int_t)strike->step, "stride",
-                                 (json_int_t)strike->stride, "slot", (int)strike->slot);
-    kl_master_fail(m, KL_EFAILED, "slot %u of step %lld (epoch %u) crashed %d workers in turn", strike->slot,
-                   (long long)strike->step, task.epoch + 1, POISON_CRASHES);
-}
-
-void kl_master_on_crash(kl_master *m, uint64_t launch) {
-    for (size_t i = m->workers.count; i--;)
-        if (m->workers.at[i]->launch == launch) kl_master_evict(m, m->workers.at[i], "crashed");
-    kl_strike *strike = NULL;
-    for (size_t i = 0; i < m->step.strikes.count; i++)
-        if (m->step.strikes.at[i].launch == launch) strike = &m->step.strikes.at[i];
-    if (!strike) return;
-    strike->crashed = true;
-    int crashes = 0;
-    for (size_t i = 0; i < m->step.strikes.count; i++) {
-        const kl_strike *other = &m->step.strikes.at[i];
-        crashes += (other->crashed || !kl_obeys(m->port, KL_RULE_PREEMPTION)) &&
-                   other->step == strike->step && other->slot == strike->slot;
-    }
-    if (crashes >= POISON_CRASHES && m->phase != KL_OVER) name_poison(m, strike);
-}
-
 void kl_master_take_back(kl_master *m, kl_member *worker) {
+    kl_master_note_lost_worker(m, worker);
     if (m->phase == KL_VERIFYING) kl_master_on_checked(m, worker, NULL);
     if (m->phase != KL_LEASING) return;
-    uint32_t slots = 0;
-    kl_strike strike = {.launch = worker->launch, .stride = m->step.stride};
-    for (size_t g = m->step.granted.count; g--;) {
-        kl_attempt attempt = m->step.granted.at[g].attempt;
-        if (m->step.granted.at[g].worker != worker) continue;
-        for (uint32_t s = 0; s < attempt.count; s++) m->step.slots[attempt.first + s].suspect = true;
-        slots += attempt.count;
-        strike.step = m->step.granted.at[g].step;
-        strike.slot = attempt.first;
-        withdraw(m, g);
-    }
-    if (slots == 1 && worker->launch && m->step.work == KL_TRAIN) {
-        if (m->step.strikes.count == MOST_STRIKES) kl_list_remove(&m->step.strikes, 0);
-        kl_master_need(m, kl_list_push(&m->step.strikes, strike));
-        if (!kl_obeys(m->port, KL_RULE_PREEMPTION)) kl_master_on_crash(m, worker->launch);
-    }
+    for (size_t g = m->step.granted.count; g--;)
+        if (m->step.granted.at[g].worker == worker) withdraw(m, g);
     kl_master_deal(m);
-}
-
-uint64_t kl_master_late_us(const kl_master *m, uint32_t slots) {
-    return LATE_US + LATE_TIMES * m->step.slot_us * slots;
-}
-
-/* An evaluation is never run twice at once: it has no usual time, and may have side effects. */
-void kl_master_find_stragglers(kl_master *m) {
-    if (m->step.work != KL_TRAIN || !m->step.slot_us) return;
-    for (size_t g = 0; g < m->step.granted.count; g++) {
-        kl_granted *granted = &m->step.granted.at[g];
-        if (!granted->worker || granted->late ||
-            m->port->now_us - granted->start_us < kl_master_late_us(m, granted->queued))
-            continue;
-        granted->late = m->step.open = true;
-    }
 }

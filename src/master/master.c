@@ -13,6 +13,8 @@ void kl_master_finish(kl_master *m, kl_master_fate fate) {
     m->phase = KL_OVER;
     m->end.fate = fate;
     if (fate != KL_MASTER_DONE && fate != KL_MASTER_FAILED) return; /* they wait for a successor */
+    for (size_t i = 0; fate == KL_MASTER_DONE && i < m->workers.count; i++)
+        kl_master_name_if_hung(m, m->workers.at[i]);
     kl_message end = {KL_END, .outcome = {fate == KL_MASTER_DONE ? KL_OK : KL_EFAILED, m->end.err.text}};
     for (size_t i = 0; i < m->workers.count; i++) kl_send(m->port, m->workers.at[i]->conn, &end, NULL);
     for (size_t i = 0; i < m->servers.count; i++) kl_send(m->port, m->servers.at[i]->conn, &end, NULL);
@@ -92,6 +94,7 @@ static bool from_stranger(kl_master *m, kl_conn *conn, const kl_message *message
         member->usage = message->usage;
         return true;
     case KL_CRASHED: kl_master_on_crash(m, message->id); break;
+    case KL_PREEMPTED: kl_master_on_preemption(m, message->id); break;
     case KL_STANDBY: kl_master_on_standby(m, &message->hello); break;
     case KL_SCALE: kl_master_scale(m, message->size); break;
     case KL_QUERY: break;
@@ -104,7 +107,7 @@ static bool from_stranger(kl_master *m, kl_conn *conn, const kl_message *message
 
 static bool from_worker(kl_master *m, kl_member *worker, const kl_message *message) {
     if (!worker->busy || (message->type != KL_DONE && message->type != KL_FAILED)) return false;
-    worker->busy--;
+    if (!--worker->busy) worker->dealt = (kl_assignment){0};
     if (message->type == KL_DONE) return kl_master_on_done(m, worker, message);
     kl_master_on_failed(m, worker, message);
     return true;
@@ -144,7 +147,10 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)cause;
-    if (conn->tag) kl_master_lose((kl_master *)machine, conn->tag, "is gone");
+    kl_member *member = conn->tag;
+    if (!member) return;
+    member->hung_up = true;
+    kl_master_lose((kl_master *)machine, member, "is gone");
 }
 
 static void on_tick(kl_machine *machine) {
@@ -215,9 +221,9 @@ void kl_master_close(kl_master *m) {
     if (!m) return;
     for (size_t i = 0; i < m->workers.count; i++) kl_member_free(m->workers.at[i]);
     for (size_t i = 0; i < m->servers.count; i++) kl_member_free(m->servers.at[i]);
-    void *arrays[] = {m->workers.at,        m->servers.at,      m->step.slots,  m->step.granted.at,
-                      m->step.tuned.at,     m->step.strikes.at, m->step.norms,  m->report.stalls.at,
-                      m->report.tallies.at, m->step.checks.at,  m->standbys.at, m->plan.keys.at,
+    void *arrays[] = {m->workers.at,        m->servers.at,        m->step.slots,  m->step.granted.at,
+                      m->step.tuned.at,     m->poison.strikes.at, m->step.norms,  m->report.stalls.at,
+                      m->report.tallies.at, m->step.checks.at,    m->standbys.at, m->plan.keys.at,
                       m->plan.counting.at};
     for (size_t i = 0; i < KL_COUNT(arrays); i++) free(arrays[i]);
     kl_manifest *manifests[] = {&m->recovery.found, &m->recovery.restoring, &m->save.newest,

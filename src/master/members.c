@@ -64,6 +64,7 @@ static kl_member *admit(kl_master *m, kl_conn *conn, const kl_hello *hello) {
                           .launch = hello->launch,
                           .pid = hello->pid,
                           .heard_us = m->port->now_us,
+                          .joined_us = m->port->now_us,
                           .leaving = hello->leaving,
                           .partner = hello->partner,
                           .position = -1};
@@ -83,6 +84,7 @@ static uint64_t build_of(const kl_hello *hello) { return kl_hash(hello->build, s
 
 static void greet_worker(kl_master *m, kl_member *worker, const kl_hello *hello) {
     if (!m->declared_us) m->declared_us = m->port->now_us;
+    kl_master_note_returned_worker(m, worker->id);
     worker->build = build_of(hello);
     worker->tally = kl_master_tally(m, hello);
     if (!m->report.took_over && m->report.tallies.count == m->spec->job.slots + 1 &&
@@ -238,6 +240,7 @@ void kl_master_watch_members(kl_master *m) {
             kl_master_evict(m, member, "has fallen silent");
         } else if (now_us - member->told_us >= kl_master_timeout_us(m) / PULSES_IN_TIMEOUT) {
             member->told_us = now_us;
+            kl_master_name_if_hung(m, member);
             kl_send(m->port, member->conn, &(kl_message){.type = KL_PULSE}, NULL);
         }
     }

@@ -16,6 +16,15 @@ typedef struct {
     uint64_t us[KL_RECENT], count;
 } kl_recent;
 
+/* The slots that a worker was dealt together, from `first` up to `end`. Zeroed is none. */
+typedef struct {
+    kl_work work;
+    int64_t step;
+    uint32_t stride, first, end;
+    uint64_t since_us;
+    bool named; /* The log has said that the worker is stuck in them. */
+} kl_assignment;
+
 typedef struct {
     kl_conn *conn;
     kl_role role;
@@ -24,15 +33,19 @@ typedef struct {
     char host[64];
     uint64_t heard_us, told_us; /* the second is of its last pulse or lease */
     kl_usage usage;             /* as of its last pulse */
+    uint64_t joined_us;
     bool leaving;
+    bool hung_up; /* Its connection was closed from its side, as when a process dies. */
 
     /* A worker. */
     size_t tally;
-    uint64_t build; /* a hash */
-    uint32_t busy;  /* leases not yet answered, void ones too */
-    uint32_t blame; /* failures in a row */
-    bool failed;    /* in this step */
-    bool hosting;   /* it has been asked to run a server */
+    uint64_t build;      /* a hash */
+    uint32_t busy;       /* leases not yet answered, void ones too */
+    uint32_t blame;      /* failures in a row */
+    bool failed;         /* in this step */
+    bool hosting;        /* it has been asked to run a server */
+    bool preempted;      /* Its supervisor is about to kill it. */
+    kl_assignment dealt; /* It stays until every lease is answered, even if those have become void. */
     kl_recent pull, slot, push;
     uint64_t benched_us; /* since when it has been too slow for a share; else 0 */
     uint32_t trials;     /* steps in which it is to get one anyway */
@@ -105,12 +118,12 @@ typedef struct {
     kl_figures figures;
 } kl_slot;
 
-/* A slot that a lost worker had alone. It counts against the slot if the worker turns out to have crashed. */
+/* A worker that was lost with slots. It counts against a slot only if the worker had that one alone. */
 typedef struct {
-    uint64_t launch;
-    int64_t step;
-    uint32_t stride, slot;
-    bool crashed;
+    uint64_t worker, launch, lost_us;
+    kl_assignment held;
+    bool crashed; /* Its supervisor has said so. */
+    bool killed;  /* It died without notice, and nothing has shown that to be a preemption. */
 } kl_strike;
 
 /* A loss, from the last commit before it until the job passes the step that it had reached. */
@@ -220,9 +233,16 @@ struct kl_master {
         double *norms; /* one for each partition */
         uint64_t since_us;
         uint64_t next_attempt,
-            slot_us; /* these two outlast the step; the second is what a slot usually takes */
-        KL_LIST(kl_strike) strikes;
+            slot_us;            /* these two outlast the step; the second is what a slot usually takes */
+        uint64_t evaluation_us; /* The longest that an evaluation has taken under this master, or 0. */
     } step;
+
+    struct {
+        KL_LIST(kl_strike) strikes; /* The oldest come first. */
+        kl_assignment accused;      /* The slot that is on trial, if `pause_us` is not 0. */
+        uint64_t pause_us;          /* How long workers stay idle before each try of it. */
+        uint64_t quiet_us;          /* When a worker was last killed. */
+    } poison;
 
     struct {
         kl_manifest newest;   /* durable, and of this master's */
@@ -393,14 +413,26 @@ void kl_master_deal(kl_master *m);
 bool kl_master_on_done(kl_master *m, kl_member *worker, const kl_message *done);
 void kl_master_on_failed(kl_master *m, kl_member *worker, const kl_message *failed);
 void kl_master_take_back(kl_master *m, kl_member *worker);
-void kl_master_on_crash(kl_master *m, uint64_t launch);
-void kl_master_find_stragglers(kl_master *m);
-uint64_t kl_master_late_us(const kl_master *m, uint32_t slots); /* after which so many slots are late */
 
 /* Adds a lease to the list, and sends those from that index on. */
 bool kl_master_grant(kl_master *m, kl_member *worker, int64_t step, uint32_t first, uint32_t count,
                      uint32_t queued);
 void kl_master_send_leases(kl_master *m, size_t from);
+
+/* stragglers.c */
+void kl_master_find_stragglers(kl_master *m);
+uint64_t kl_master_late_us(const kl_master *m, uint32_t slots); /* after which so many slots are late */
+void kl_master_name_if_hung(kl_master *m, kl_member *worker);
+
+/* poison.c */
+void kl_master_note_lost_worker(kl_master *m, const kl_member *worker);
+void kl_master_note_returned_worker(kl_master *m, uint64_t id); /* It had only lost its connection. */
+void kl_master_on_crash(kl_master *m, uint64_t launch);
+void kl_master_on_preemption(kl_master *m, uint64_t launch);
+void kl_master_recall_suspects(kl_master *m); /* Marks those of the step that is being leased. */
+void kl_master_clear_slots(kl_master *m, int64_t step, kl_attempt done);
+bool kl_master_pauses_for_trial(const kl_master *m);
+void kl_master_describe_poison(const kl_master *m, json_t *status);
 
 /* lanes.c */
 void kl_master_deal_lanes(kl_master *m);

@@ -63,6 +63,7 @@ static void fields_codec(kl_codec *c, kl_message *m) {
         kl_codec_u64(c, &m->usage.memory_bytes);
         kl_codec_u64(c, &m->id);
         break;
+    case KL_PREEMPTED:
     case KL_CRASHED: kl_codec_u64(c, &m->id); break;
     case KL_END:
     case KL_ABORT:

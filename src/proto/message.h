@@ -44,10 +44,14 @@ typedef enum {
     /* Anyone and the master, which answers each with a report. */
     KL_QUERY,
     KL_CRASHED,
+    KL_PREEMPTED, /* A supervisor is about to kill a worker, for no fault of its slots. */
     KL_STANDBY,
     KL_SCALE,
     KL_REPORT,
 } kl_message_type;
+
+/* After so many timeouts, a worker that lives but keeps the job waiting may be taken to hang. */
+enum { KL_HANG_TIMEOUTS = 3 };
 
 typedef enum { KL_WORKER, KL_PSERVER, KL_MASTER } kl_role;
 const char *kl_role_name(kl_role role);
@@ -114,7 +118,7 @@ typedef struct {
             uint64_t master_id;
             uint32_t timeout_ms;
         } welcome;
-        uint64_t id; /* PULSE: the member's. CRASHED: its launch */
+        uint64_t id; /* PULSE: the member's. CRASHED, PREEMPTED: its launch */
         struct {
             kl_generation installed; /* 0: it holds nothing */
             kl_span map, chain;

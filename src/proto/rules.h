@@ -13,7 +13,10 @@ typedef enum {
     KL_RULE_SILENCE = 1 << 5,      /* a silent member is lost */
     KL_RULE_LIVE_LIST = 1 << 6,    /* servers drop the attempts that a lease no longer lists */
     KL_RULE_DURABLE_END = 1 << 7,  /* members are released only once the model is durable */
-    KL_RULE_PREEMPTION = 1 << 8,   /* only a crash counts against a slot */
+    KL_RULE_PREEMPTION = 1 << 8,   /* a lost worker counts as a crash only if its supervisor says so */
+    KL_RULE_PASS_BY = 1 << 9, /* work with no usual time, such as step 0 or an evaluation, can be late too */
+    KL_RULE_KILLER_SLOT = 1 << 10,  /* a slot whose workers are all killed fails the job */
+    KL_RULE_IDLE_CONTROL = 1 << 11, /* kills count against a slot only while idle workers are spared */
 } kl_rule;
 
 static inline bool kl_obeys(const kl_port *port, kl_rule rule) { return !(port->broken_rules & rule); }
