@@ -1,8 +1,10 @@
 #include "client/worker.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/rlimits.h"
 #include "client/exchange.h"
 #include "client/gradient.h"
 #include "client/lookup.h"
@@ -49,7 +51,7 @@ struct kl_worker {
 
 static void run_out_of_memory(kl_worker *w) {
     kl_error err;
-    kl_error_set(&err, KL_ENOMEM, 0, "the worker is out of memory");
+    kl_error_set(&err, KL_ENOMEM, 0, "the worker is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
     kl_link_end(&w->link, &err);
 }
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 
 enum { LONGEST_LINE = 1 << 16, MOST_HELD = 1 << 20, HOLD_MS = 5000, READS_AT_ONCE = 32 };
 enum { LEFTOVER_MS = 2000, DESCRIPTORS = 1 << 15 };
@@ -94,8 +95,8 @@ static kl_code spawn(kl_child *child, char *const *argv, char *const *environmen
     bool refused = pid > 0 && read(pipes[REFUSAL][0], &cause, sizeof cause) > 0;
     sigprocmask(SIG_SETMASK, &before, NULL);
     if (refused) kl_keeper_forget(keeper, pid);
-    if (refused || pid < 0)
-        return kl_fail(err, refused ? KL_EINVAL : KL_EIO, cause, "cannot run %s", argv[0]);
+    if (refused) return kl_fail(err, KL_EINVAL, cause, "cannot run %s", argv[0]);
+    if (pid < 0) return kl_fail_fork(err, cause, argv[0]);
     child->pid = pid;
     child->running = true;
     KL_SWAP(child->input_fd, pipes[INPUT][1]);

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/thread.h"
+
 enum { MOST_GROUPS = 8192 };
 
 /* In a fork of a process that may have threads, so only system calls. */
@@ -40,7 +42,7 @@ kl_code kl_keeper_start(kl_keeper *keeper, kl_error *err) {
     close(ends[0]);
     if (pid < 0) {
         close(ends[1]);
-        return kl_fail(err, KL_EIO, cause, "start a process");
+        return kl_fail_fork(err, cause, "a process");
     }
     *keeper = (kl_keeper){pid, ends[1]};
     return KL_OK;

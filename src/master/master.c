@@ -1,9 +1,11 @@
 /* master.c: the master's life, and where its events go. */
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/rlimits.h"
 #include "checkpoint/shelf.h"
 #include "job/folder.h"
 #include "master/state.h"
@@ -31,7 +33,8 @@ void kl_master_fail(kl_master *m, kl_code code, const char *fmt, ...) {
 }
 
 bool kl_master_need(kl_master *m, bool allocated) {
-    if (!allocated) kl_master_fail(m, KL_ENOMEM, "the master is out of memory");
+    if (!allocated)
+        kl_master_fail(m, KL_ENOMEM, "the master is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
     return allocated;
 }
 
@@ -146,11 +149,12 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 }
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
-    (void)cause;
     kl_member *member = conn->tag;
-    if (!member) return;
-    member->hung_up = true;
-    kl_master_lose((kl_master *)machine, member, "is gone");
+    if (member) {
+        member->hung_up = true;
+        kl_master_lose((kl_master *)machine, member, "is gone");
+    }
+    kl_master_need((kl_master *)machine, cause != ENOMEM);
 }
 
 static void on_tick(kl_machine *machine) {
