@@ -22,7 +22,7 @@ enum { KNOT = 2048 };
 
 typedef struct {
     kl_job job;
-    bool table, knot, wrong_bits, falling;
+    bool table, knot, wrong_bits, falling, crash_by_kill, gate_evaluations, gate_idle;
     const char *gate, *bad_value, *sleep_while;
     uint64_t crash_record, bad_step, quit_step;
     uint32_t quit_status, gate_slot, sleep_ms;
@@ -42,6 +42,8 @@ static const kl_flag flags[] = {
     {"max-batch-size", KL_FLAG_U32, AT(job.max_batch_size), "N", "the counts are then a buffer", 0, 0},
     {"batch-schedule", KL_FLAG_TEXT, AT(job.batch_schedule), "TEXT", "", 0, 0},
     {"gate-slot", KL_FLAG_U32, AT(gate_slot), "N", "hold only this slot", 0, 0},
+    {"gate-evaluations", KL_FLAG_SWITCH, AT(gate_evaluations), NULL, "hold only evaluations", 0, 0},
+    {"gate-idle", KL_FLAG_SWITCH, AT(gate_idle), NULL, "hold it also while it waits for a task", 0, 0},
     {"table", KL_FLAG_SWITCH, AT(table), NULL, "count in an embedding table too", 0, 0},
     {"knot", KL_FLAG_SWITCH, AT(knot), NULL, "also train a tensor that remembers every version pulled", 0, 0},
     {"wrong-bits", KL_FLAG_SWITCH, AT(wrong_bits), NULL, "flip one bit of each gradient of the knot", 0, 0},
@@ -51,6 +53,7 @@ static const kl_flag flags[] = {
     {"gate", KL_FLAG_TEXT, AT(gate), "FILE",
      "hold steps above the number in FILE, and make FILE.PID meanwhile", 0, 0},
     {"crash-record", KL_FLAG_U64, AT(crash_record), "N", "die of SIGBUS on this record", 0, 0},
+    {"crash-by-kill", KL_FLAG_SWITCH, AT(crash_by_kill), NULL, "of SIGKILL, as when out of memory", 0, 0},
     {"bad-value", KL_FLAG_TEXT, AT(bad_value), "X", "put this in slot 0's gradient", 0, 0},
     {"bad-step", KL_FLAG_U64, AT(bad_step), "N", "but only in this step", 0, 0},
     {"quit-step", KL_FLAG_U64, AT(quit_step), "N", "exit at this step", 0, 0},
@@ -75,7 +78,8 @@ static void wait_at_gate(const char *gate, uint64_t step) {
     unlink(mark.text);
 }
 
-static void crash(void) {
+static void crash(const options *o) {
+    if (o->crash_by_kill) raise(SIGKILL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     signal(SIGBUS, SIG_DFL);
     raise(SIGBUS);
@@ -110,7 +114,7 @@ static kl_code train(const options *o, kl_client *client, const kl_task *task, a
     if (o->sleep_ms && (!o->sleep_while || !access(o->sleep_while, F_OK))) kl_sleep_ms(o->sleep_ms);
     for (uint64_t i = 0; i < o->job.records; i++) a->gradient[i] = 0;
     for (uint32_t i = 0; i < task->count; i++) {
-        if (a->records[i] == o->crash_record) crash();
+        if (a->records[i] == o->crash_record) crash(o);
         a->gradient[a->records[i]] = a->rows[i] = -(float)step_records / (float)task->count;
         if (o->job.max_batch_size) a->counts[a->records[i]] -= a->rows[i]; /* which no gain scales */
     }
@@ -127,6 +131,17 @@ static double sum_of_counts(const options *o, const arrays *a) {
     double sum = 0;
     for (uint64_t i = 0; i < o->job.records; i++) sum += a->counts[i] - START;
     return sum;
+}
+
+static kl_code next_task(const options *o, kl_client *client, kl_task *task, kl_error *err) {
+    kl_code rc;
+    while ((rc = kl_client_next(client, task, err)) == KL_EAGAIN) wait_at_gate(o->gate, UINT64_MAX);
+    return rc;
+}
+
+static bool is_gated(const options *o, const kl_task *task) {
+    if (o->gate_evaluations) return task->kind == KL_TASK_EVALUATE;
+    return o->gate_slot == UINT32_MAX || o->gate_slot == task->slot;
 }
 
 static kl_code work(const options *o, kl_client *client, arrays *a, kl_error *err) {
@@ -147,9 +162,9 @@ static kl_code work(const options *o, kl_client *client, arrays *a, kl_error *er
     kl_tensor knot = {.name = "knot", .rank = 1, .shape = {KNOT}, .group = 1, .values = a->knot};
     if (o->knot && (kl_client_add_group(client, &adam, err) || kl_client_add_tensor(client, &knot, err)))
         return err->code;
-    for (kl_task task; !kl_client_next(client, &task, err);) {
+    for (kl_task task; !next_task(o, client, &task, err);) {
         if (task.kind == KL_TASK_END) return printf("sum %.0f\n", sum_of_counts(o, a)) < 0 ? KL_EIO : KL_OK;
-        if (o->gate_slot == UINT32_MAX || o->gate_slot == task.slot) wait_at_gate(o->gate, task.step);
+        if (is_gated(o, &task)) wait_at_gate(o->gate, task.step);
         if (task.step == o->quit_step) _exit((int)o->quit_status);
         if (task.kind == KL_TASK_TRAIN ? train(o, client, &task, a, err)
                                        : kl_client_log(client, "sum", sum_of_counts(o, a), err) ||
@@ -180,7 +195,8 @@ int main(int argc, char **argv) {
                 .rows = calloc(o.job.records, sizeof(float)),
                 .records = calloc(o.job.records, sizeof(uint64_t))};
     if (!rc && !(a.counts && a.gradient && a.rows && a.records)) rc = kl_fail_memory(&err);
-    if (!rc) rc = kl_client_open(&o.job, NULL, &client, &err);
+    kl_client_options impatient = {.patience_ms = 20};
+    if (!rc) rc = kl_client_open(&o.job, o.gate_idle ? &impatient : NULL, &client, &err);
     client_to_drain = client;
     if (!rc) signal(SIGTERM, drain);
     if (!rc) rc = work(&o, client, &a, &err);
