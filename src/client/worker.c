@@ -129,7 +129,7 @@ static bool add_partition(kl_worker *w, const kl_sum *sum, uint32_t p) {
         kl_piece piece = {values + partition->offset_bytes, partition->size_bytes, blob};
         if (is_packing(w) && kl_spec_packs(w->spec, partition))
             piece = packed_piece(&w->packing.tensors[owner], values, piece);
-        return add_padded(w, (kl_section){p, 0}, &piece, 1);
+        return add_padded(w, (kl_section){p, blob && sum->tensors[owner].is_difference}, &piece, 1);
     }
     if (!sum->tables[owner].count) return true;
     uint32_t width = w->spec->tables.at[owner].declared.width;

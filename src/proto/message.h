@@ -186,7 +186,8 @@ void kl_send(kl_port *port, kl_conn *conn, const kl_message *message, const kl_p
 
 /* A section says what the next part of a body is: a dense partition, or `rows` rows of a shard. Partitions
  * rise. A dense part is its bytes. Rows are keys in a LOOKUP, and keys, counts and gradients in a PUSH. Each
- * part of a PUSH is padded to 8 bytes. With compression its gradients are bfloat16 (kl_spec_packs). */
+ * part of a PUSH is padded to 8 bytes. With compression its gradients are bfloat16 (kl_spec_packs). For a
+ * buffer, `rows` is 1 if the part is a difference to add, and 0 if it is the new values. */
 typedef struct {
     uint32_t partition, rows;
 } kl_section;
