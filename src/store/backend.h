@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "store/etcd_gateway.h"
 #include "store/store.h"
 
 /* As in store.h. A guard may be NULL, `get` appends to `value`, and `revoke` may give KL_ENOTFOUND. */
@@ -32,6 +33,9 @@ kl_code kl_etcds_attach(kl_store *store, const char *location, const char *name,
 kl_code kl_etcd_attach_endpoints(kl_store *store, const char *endpoints, kl_error *err);
 kl_code kl_relay_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 kl_code kl_k8s_attach(kl_store *store, const char *location, const char *name, kl_error *err);
+
+/* Borrows the connection of a store that is an etcd. */
+kl_gateway *kl_etcd_gateway(const kl_store *store);
 
 /* Sleeps, but no longer than until `fd` is readable (-1: none). Fails if the store is interrupted. */
 kl_code kl_store_wait(kl_store *store, int fd, uint64_t duration_ms, kl_error *err);

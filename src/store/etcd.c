@@ -17,7 +17,7 @@ typedef struct {
     char *name; /* NULL: the keys lie at the root */
 } etcd;
 
-static kl_gateway *gateway_of(const kl_store *store) { return ((const etcd *)store->state)->gateway; }
+kl_gateway *kl_etcd_gateway(const kl_store *store) { return ((const etcd *)store->state)->gateway; }
 
 static json_t *encode_key(const kl_store *store, const char *key) {
     const etcd *self = store->state;
@@ -33,7 +33,7 @@ static json_t *encode_key(const kl_store *store, const char *key) {
 static kl_code etcd_get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision,
                         kl_error *err) {
     json_t *request = json_pack("{so sb}", "key", encode_key(store, key), "keys_only", !value), *reply;
-    if (kl_gateway_call(gateway_of(store), "kv/range", request, &reply, err)) return kl_error_code(err);
+    if (kl_gateway_call(kl_etcd_gateway(store), "kv/range", request, &reply, err)) return kl_error_code(err);
     const json_t *entry = json_array_get(json_object_get(reply, "kvs"), 0);
     *revision = kl_gateway_read_number(entry, "mod_revision");
     bool read = !value || kl_gateway_read_bytes(entry, "value", value);
@@ -54,12 +54,12 @@ static kl_code etcd_swap(kl_store *store, const kl_guard *guard, const char *key
     json_t *put = json_pack("{so so so}", "key", encode_key(store, key), "value",
                             kl_gateway_bytes(value, strlen(value)), "lease", kl_gateway_number(lease));
     json_t *request = json_pack("{so s[{so}]}", "compare", unchanged, "success", "request_put", put), *reply;
-    if (kl_gateway_call(gateway_of(store), "kv/txn", request, &reply, err)) return kl_error_code(err);
+    if (kl_gateway_call(kl_etcd_gateway(store), "kv/txn", request, &reply, err)) return kl_error_code(err);
     bool written = json_is_true(json_object_get(reply, "succeeded"));
     if (written) *revision = kl_gateway_read_number(json_object_get(reply, "header"), "revision");
     json_decref(reply);
     if (written) return KL_OK;
-    if (kl_gateway_repeated(gateway_of(store))) /* the change may be this very write */
+    if (kl_gateway_repeated(kl_etcd_gateway(store))) /* the change may be this very write */
         return kl_fail(err, KL_EUNAVAILABLE, 0, "a member of etcd failed while '%s' was written", key);
     if (guard) return kl_fail(err, KL_ECONFLICT, 0, "'%s' or '%s' has changed in the store", key, guard->key);
     return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", key);
@@ -70,11 +70,11 @@ static kl_code etcd_swap(kl_store *store, const kl_guard *guard, const char *key
  */
 static kl_code await_news(kl_store *store, const char *key, uint64_t until_ms, kl_error *err) {
     json_t *request = json_pack("{s{so}}", "create_request", "key", encode_key(store, key)), *message;
-    kl_code rc = kl_gateway_listen(gateway_of(store), "watch", request, until_ms, &message, err);
+    kl_code rc = kl_gateway_listen(kl_etcd_gateway(store), "watch", request, until_ms, &message, err);
     bool ended = rc ? rc != KL_EAGAIN : json_is_true(json_object_get(message, "canceled"));
     json_decref(message);
     if (!ended) return KL_OK;
-    kl_gateway_hang_up(gateway_of(store)); /* etcd keeps the connection of a cancelled watch open */
+    kl_gateway_hang_up(kl_etcd_gateway(store)); /* etcd keeps the connection of a cancelled watch open */
     return kl_store_wait(store, -1, REOPEN_MS, err);
 }
 
@@ -94,7 +94,7 @@ static kl_code etcd_watch(kl_store *store, const char *key, kl_revision revision
 static kl_code call_lease(kl_store *store, const char *path, const char *field, uint64_t number,
                           const char *wanted, uint64_t *out, kl_error *err) {
     json_t *request = json_pack("{so}", field, kl_gateway_number(number)), *reply;
-    if (kl_gateway_call(gateway_of(store), path, request, &reply, err)) return kl_error_code(err);
+    if (kl_gateway_call(kl_etcd_gateway(store), path, request, &reply, err)) return kl_error_code(err);
     *out = kl_gateway_read_number(reply, wanted);
     json_decref(reply);
     return KL_OK;
@@ -114,7 +114,7 @@ static kl_code etcd_renew(kl_store *store, uint64_t lease, kl_error *err) {
 
 static kl_code etcd_revoke(kl_store *store, uint64_t lease, kl_error *err) {
     json_t *request = json_pack("{so}", "ID", kl_gateway_number(lease)), *reply;
-    kl_code rc = kl_gateway_call(gateway_of(store), "lease/revoke", request, &reply, err);
+    kl_code rc = kl_gateway_call(kl_etcd_gateway(store), "lease/revoke", request, &reply, err);
     json_decref(reply);
     return rc;
 }

@@ -230,6 +230,7 @@ kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, 
 }
 
 bool kl_gateway_repeated(const kl_gateway *gateway) { return gateway->repeated; }
+bool kl_gateway_has_token(const kl_gateway *gateway) { return gateway->authorization.size; }
 
 kl_code kl_gateway_listen(kl_gateway *gateway, const char *path, json_t *request, uint64_t deadline_ms,
                           json_t **message, kl_error *err) {

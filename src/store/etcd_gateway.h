@@ -22,6 +22,8 @@ kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, 
                         kl_error *err);
 /* Whether the last call also went to a member that did not answer, and may have carried it out. */
 bool kl_gateway_repeated(const kl_gateway *gateway);
+/* Whether the last login gave a token, which etcd does only while its authentication is on. */
+bool kl_gateway_has_token(const kl_gateway *gateway);
 
 /* Opens a stream as a call would, on the member that answered last, unless the same is open there already.
  * Then waits for its next message: KL_EAGAIN at the deadline, and after any other failure the stream is

@@ -1,0 +1,86 @@
+#include "store/etcd_auth.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "store/backend.h"
+#include "store/etcd_credentials.h"
+
+#define ROOT "root" /* etcd requires this user, with the role of the same name */
+
+enum { RETRY_MS = 100, COMPLAINT_MS = 10000 };
+
+typedef struct {
+    kl_gateway *gateway;
+    json_t *login; /* root's name and password */
+    bool was_open; /* This stays set through retries, so that a late failure does not skip the clean-up. */
+} setup;
+
+/* Takes `request`. */
+static kl_code call(const setup *s, const char *path, json_t *request, kl_error *err) {
+    json_t *reply;
+    kl_code rc = kl_gateway_call(s->gateway, path, request, &reply, err);
+    json_decref(reply);
+    return rc;
+}
+
+/* Deletes every user but the one named `kept`, if any. */
+static kl_code delete_users(const setup *s, const char *kept, kl_error *err) {
+    json_t *reply, *user;
+    size_t i;
+    kl_code rc = kl_gateway_call(s->gateway, "auth/user/list", json_object(), &reply, err);
+    json_array_foreach(json_object_get(reply, "users"), i, user) {
+        const char *name = json_string_value(user);
+        if (rc || !name || (kept && !strcmp(name, kept))) continue;
+        rc = call(s, "auth/user/delete", json_pack("{ss}", "name", name), err);
+    }
+    json_decref(reply);
+    return rc;
+}
+
+static kl_code try_to_enable(setup *s, kl_error *err) {
+    /* Any call logs in first, and gets a token only if authentication is on. */
+    if (call(s, "auth/user/list", json_object(), err)) return err->code;
+    if (!kl_gateway_has_token(s->gateway)) {
+        s->was_open = true;
+        if (delete_users(s, NULL, err) || call(s, "auth/user/add", json_incref(s->login), err) ||
+            call(s, "auth/user/grant", json_pack("{ss ss}", "user", ROOT, "role", ROOT), err) ||
+            call(s, "auth/enable", json_object(), err))
+            return err->code;
+    }
+    if (!s->was_open) return KL_OK;
+    if (delete_users(s, ROOT, err)) return err->code;
+    /* To etcd, the range from the byte 0 to the byte 0 is every key. */
+    return call(s, "kv/deleterange",
+                json_pack("{so so}", "key", kl_gateway_bytes("", 1), "range_end", kl_gateway_bytes("", 1)),
+                err);
+}
+
+static kl_code keep_trying(setup *s, const volatile sig_atomic_t *stop, const kl_log *log, kl_error *err) {
+    for (uint64_t said_ms = kl_now_ms(); !*stop; kl_sleep_ms(RETRY_MS)) {
+        kl_code rc = try_to_enable(s, err);
+        if (rc != KL_EUNAVAILABLE) return rc;
+        if (kl_now_ms() - said_ms < COMPLAINT_MS) continue;
+        kl_logf(log, "%s; still trying", err->text);
+        said_ms = kl_now_ms();
+    }
+    return KL_OK;
+}
+
+kl_code kl_etcd_enable_auth(const char *endpoints, const volatile sig_atomic_t *stop, const kl_log *log,
+                            kl_error *err) {
+    setup s = {0};
+    kl_store *store = NULL;
+    kl_code rc = kl_etcd_read_login(&s.login, err);
+    if (!rc && strcmp(kl_json_get_text(s.login, "name"), ROOT) != 0)
+        rc = kl_fail(err, KL_EINVAL, 0, "set KILTER_ETCD_USER to " ROOT ", and KILTER_ETCD_PASSWORD_FILE");
+    if (!rc) rc = kl_store_open_endpoints(endpoints, &store, err);
+    if (!rc) {
+        s.gateway = kl_etcd_gateway(store);
+        rc = keep_trying(&s, stop, log, err);
+    }
+    kl_store_close(store);
+    json_decref(s.login);
+    return rc;
+}
