@@ -127,6 +127,7 @@ static kl_code place_self(pod_finder *f, kl_membership *out, kl_error *err) {
     if (!self) return report_unseen(f, err);
     const group *g = &f->groups[f->search.team];
     out->team = f->search.team;
+    snprintf(out->owner_uid, sizeof out->owner_uid, "%s", kl_json_get_text(self->owner, "uid"));
     out->rank = kl_seats_rank_of(&g->ranks.seats, f->uid);
     if (out->rank >= 0) return KL_OK;
     if (kl_pod_is(self, "Terminating") || kl_pod_is(self, "Failed"))

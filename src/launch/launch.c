@@ -13,6 +13,7 @@
 enum { COMMAND = 0 }; /* among the children */
 enum { WAITING_TICK_MS = 100, RUNNING_TICK_MS = 1000, REMARK_MS = 1000, REMINDER_MS = 30000 };
 enum { MOST_REPLACEMENTS = 200, HELPERS_END_MS = 10000 };
+enum { LEAST_SHELL_STATUS = 126 }; /* From here on, a command could not be run, or died of a signal. */
 
 typedef struct {
     kl_recipe *recipe;
@@ -48,6 +49,8 @@ static kl_code compose(launch *l, kl_error *err) {
     free_plan(&l->plan);
     l->probed = 0;
     if (!l->members.spare && l->recipe->compose(l->recipe, &l->members, &l->plan, err)) return err->code;
+    /* Otherwise each Python process orders a set of strings in its own way, and members disagree. */
+    kl_program_default(&l->plan.programs[COMMAND], "PYTHONHASHSEED", "0");
     uint64_t digest = l->plan.peers_digest + 1;
     for (size_t i = 0; i < KL_MAX_CHILDREN; i++) digest = kl_program_digest(&l->plan.programs[i], digest);
     l->outdated |= digest != l->plan_digest;
@@ -255,9 +258,11 @@ static kl_code run(launch *l, kl_ending *ending, kl_error *err) {
         l->family.overdue = false;
         if (run_once(l, err)) return err->code;
         if (l->outdated) continue;
-        *ending = kl_ending_of_command(
-            l->family.children[COMMAND].status,
-            (kl_circumstances){l->family.stop_signal, l->family.overdue, kl_memory_kills() > memory_kills});
+        int status = l->family.children[COMMAND].status;
+        *ending = (kl_ending){.status = status};
+        if (l->plan.explains_failure && status < LEAST_SHELL_STATUS) return KL_OK;
+        *ending = kl_ending_of_command(status, (kl_circumstances){l->family.stop_signal, l->family.overdue,
+                                                                  kl_memory_kills() > memory_kills});
         return KL_OK;
     }
     *ending = ending_without_command(l);

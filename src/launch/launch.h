@@ -28,6 +28,9 @@ typedef struct {
     kl_program programs[KL_MAX_CHILDREN];
     KL_LIST(kl_address) awaited; /* must listen before the start */
     uint64_t peers_digest;       /* of whatever else, if it changes, calls for a new start */
+    /* The command says why it fails, on its last line. The launcher then adds no report to an ordinary exit,
+     * so that Kubernetes can show that line in the pod's status. */
+    bool explains_failure;
 } kl_plan;
 
 typedef struct kl_recipe kl_recipe;

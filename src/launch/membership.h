@@ -16,6 +16,7 @@ typedef struct {
     kl_team team; /* this process's, unless `rank` is negative */
     int rank;
     uint32_t generation; /* grows when a member is replaced, where that is recorded */
+    char owner_uid[48];  /* of this pod's controller, such as its Job; "" if it has none */
     bool in_pods;        /* members with one address then still have devices of their own */
     bool spare;          /* every rank is another's, and the teams are not filled in */
     bool done;           /* for a spare: those others have succeeded */

@@ -17,7 +17,7 @@
 
 #define REQUIRE(err, ...) kl_variables_require((const char *const[]){__VA_ARGS__, NULL}, err)
 
-enum { ETCD_PORT = 2379 };
+enum { ETCD_PORT = 2379, MASTER_PORT = 8080 };
 
 typedef struct script script;
 
@@ -112,7 +112,9 @@ static void enter_package(const script *s, kl_program *p) {
 }
 
 /* The image's own, else this binary under that name. */
-static void run_role(const char *name, kl_program *p) {
+static void run_role(const char *name, kl_plan *plan) {
+    kl_program *p = plan->programs;
+    plan->explains_failure = true;
     kl_path path = kl_path_of("/usr/bin/%s", name);
     p->is_kilter = !kl_is_runnable(path.text);
     kl_program_add(p, "%s", p->is_kilter ? name : path.text);
@@ -141,7 +143,10 @@ static void await_team(const kl_membership *m, kl_team team, uint32_t port, kl_p
     }
 }
 
-static void use_master(const script *s, const kl_membership *m, kl_program *p) {
+static void use_master(const script *s, const kl_membership *m, kl_plan *plan) {
+    kl_program *p = plan->programs;
+    /* Such a master empties its etcd while it sets the password, and listens only after that. */
+    if (!strcmp(value_of("SECURE_ETCD"), "on")) await_team(m, KL_TEAM_MASTER, MASTER_PORT, plan);
     kl_membership_export(m, KL_TEAM_MASTER, KL_NO_PORT, "MASTER_IP", p);
     kl_program_change(p, KL_MEMO_VARIABLE "=%s", s->memo.path);
 }
@@ -157,7 +162,7 @@ static void compose_master(const script *s, const kl_membership *m, kl_plan *pla
     static const char *const flags[] = {"-port=8080", "-chunk-per-task=1", "-task-timout-dur=16s",
                                         "-endpoints=http://127.0.0.1:2379"};
     (void)s, (void)m;
-    run_role("master", plan->programs);
+    run_role("master", plan);
     for (size_t i = 0; i < KL_COUNT(flags); i++) kl_program_add(plan->programs, "%s", flags[i]);
 }
 
@@ -176,8 +181,8 @@ static void compose_new_pserver(const script *s, const kl_membership *m, kl_plan
     char text[sizeof etcd + 8];
     etcd.port = ETCD_PORT;
     kl_address_format(&etcd, text, sizeof text);
-    use_master(s, m, p);
-    run_role("pserver", p);
+    use_master(s, m, plan);
+    run_role("pserver", plan);
     kl_program_add(p, "-port=%u", s->port);
     kl_program_add(p, "-num-pservers=%s", value_of("PSERVERS"));
     kl_program_add(p, "-log-level=debug");
@@ -200,7 +205,9 @@ static void compose_new_trainer(const script *s, const kl_membership *m, kl_plan
     kl_program *p = plan->programs;
     await_team(m, KL_TEAM_MASTER, ETCD_PORT, plan);
     await_team(m, KL_TEAM_SERVERS, s->port, plan);
-    use_master(s, m, p);
+    use_master(s, m, plan);
+    /* By this the master tells a trainer that is late for the last pass from one of a later run. */
+    if (*m->owner_uid) kl_program_default(p, "KILTER_RUN_ID", m->owner_uid);
     kl_membership_export(m, KL_TEAM_MASTER, KL_NO_PORT, "ETCD_IP", p);
     kl_program_change(p, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
     enter_package(s, p);

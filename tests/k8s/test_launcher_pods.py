@@ -134,6 +134,8 @@ def test_with_the_chief_started_last_pods_get_its_file_and_form_a_kilter_job(nam
     grant(namespace, PODS, LEASES)
     source = volume / "source"
     source.write_bytes(np.random.default_rng(1).bytes(1_500_000))
+    secret = volume / "secret"
+    secret.write_text("0123456789abcdef" * 2)
     outer = f"kilter launch --framework adaptdl --selector app=a --workers 3 --out {volume}/job"
     script = f"cmp {source} /tmp/plan && kilter launch -- {COUNTING} --sleep-ms 5"
     command = (
@@ -146,7 +148,7 @@ def test_with_the_chief_started_last_pods_get_its_file_and_form_a_kilter_job(nam
         script,
     )
     for rank in 2, 1, 0:
-        template = pod_template("app=a", [command], volume)
+        template = pod_template("app=a", [command], volume, {"KILTER_SECRET_FILE": secret})
         template["metadata"]["annotations"] = {"kilter.dev/rank": str(rank)}
         if not rank:
             eventually(lambda: "2 of 3 pods" in namespace.logs("p1"), "the others to wait")
