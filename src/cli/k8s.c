@@ -118,7 +118,7 @@ static kl_code print_count(query *q, kl_error *err) {
 /* The lines are the old script's, and come as often as its did, though nothing sleeps. */
 static kl_code keep_waiting(query *q, const char *line, const char *lack, bool must_be_ready, kl_error *err) {
     if (!q->remarked_ms || kl_now_ms() - q->remarked_ms >= REMARK_MS) {
-        printf("%s sleep for 5 seconds...\n", line);
+        kl_cli_print("%s sleep for 5 seconds...", line);
         fflush(stdout);
         q->remarked_ms = kl_now_ms();
     }
@@ -244,8 +244,10 @@ static int ask(const settings *given, const kl_strings *words) {
     kl_error err;
     if (choose(words->count ? words->at[0] : "", &does, &err) || read_words(does, words, &selector, &q, &err))
         return kl_cli_fail(&err);
-    if (does->answer == check_running) printf("label selector: %s, desired: %u\n", selector.text, q.number);
-    if (does->answer == check_ready) printf("label selector: %s, wait all containers ready\n", selector.text);
+    if (does->answer == check_running)
+        kl_cli_print("label selector: %s, desired: %u", selector.text, q.number);
+    if (does->answer == check_ready)
+        kl_cli_print("label selector: %s, wait all containers ready", selector.text);
     fflush(stdout);
     uint64_t timeout_ms = given->timeout_ms != UINT64_MAX  ? given->timeout_ms
                           : strncmp(does->name, "wait", 4) ? ASK_MS

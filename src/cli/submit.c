@@ -69,22 +69,19 @@ static kl_code find_resource(const json_t *documents, json_t **resource, kl_erro
     return *resource ? KL_OK : kl_fail_memory(err);
 }
 
-/* A misspelt flag should not take a cluster to find. Kubernetes may have variables to expand in them. */
+/* A misspelt flag should not take a cluster to find. */
 static kl_code check_train_flags(const json_t *words, kl_error *err) {
     kl_strings argv = {0};
-    bool fits = true, literal = true;
+    bool fits = true;
     size_t i;
     const json_t *word;
-    json_array_foreach(words, i, word) {
-        fits &= kl_strings_add(&argv, json_string_value(word));
-        literal &= !strstr(json_string_value(word), "$(");
-    }
+    json_array_foreach(words, i, word) fits &= kl_strings_add(&argv, json_string_value(word));
     kl_train_options options = kl_train_options_empty();
     kl_flag_group groups[KL_TRAIN_FLAG_GROUPS];
     kl_train_flag_groups(&options, NULL, groups);
     kl_arguments arguments = {0};
     kl_code rc = fits ? KL_OK : kl_fail_memory(err);
-    if (!rc && literal && kl_flags_parse(groups, KL_COUNT(groups), (int)argv.count, argv.at, &arguments, err))
+    if (!rc && kl_flags_parse(groups, KL_COUNT(groups), (int)argv.count, argv.at, &arguments, err))
         rc = kl_wrap(err, "spec.train takes the data and training flags of kilter train");
     for (size_t at = 0; !rc && at < arguments.operands.count; at++)
         if (kl_path_check(arguments.operands.at[at], err)) rc = kl_wrap(err, "spec.train");
@@ -113,7 +110,8 @@ static kl_code read_job(const char *path, const char *namespace, json_t **resour
     return rc ? kl_wrap(err, "%s", path) : KL_OK;
 }
 
-static kl_code print_manifests(const kl_training_job *job, kl_error *err) {
+static kl_code print_manifests(kl_training_job *job, kl_error *err) {
+    kl_training_job_make_unique(job);
     json_t *manifests = kl_manifests(job, job->most_workers);
     kl_buf text = {0};
     kl_code rc = manifests ? KL_OK : kl_fail_memory(err);
@@ -138,9 +136,10 @@ static kl_code follow(const kl_remote *remote, kl_error *err) {
         bool ended = kl_has_ended(verdict), failed = kl_is_at(verdict, "phase", "Failed");
         json_decref(status);
         if (failed) return kl_fail(err, KL_EFAILED, 0, "%s", line.text);
-        if (ended)
-            return puts(line.text) < 0 ? kl_fail(err, KL_EIO, 0, "could not write to standard output")
-                                       : KL_OK;
+        if (ended) {
+            kl_cli_print("%s", line.text);
+            return KL_OK;
+        }
         if (!strcmp(gist.text, said.text) && kl_now_ms() - said_ms < PROGRESS_MS) continue;
         kl_logf(&kl_cli_log, "%s", line.text);
         said = gist;
@@ -155,7 +154,7 @@ static kl_code send_job(const settings *given, const json_t *resource, const kl_
     if (kl_kube_open(&given->kube, -1, &remote.kube, err)) return kl_error_code(err);
     remote.namespace = *job->namespace ? job->namespace : kl_kube_namespace(remote.kube);
     kl_code rc = kl_remote_submit(&remote, resource, &outcome, err);
-    if (!rc) printf("k8s://%s/%s %s\n", remote.namespace, remote.name, outcome);
+    if (!rc) kl_cli_print("k8s://%s/%s %s", remote.namespace, remote.name, outcome);
     fflush(stdout);
     if (!rc && given->wait) rc = follow(&remote, err);
     kl_kube_close(remote.kube);

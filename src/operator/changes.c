@@ -10,6 +10,7 @@ static const struct {
     const char *kind, *api, *resource;
 } kinds[] = {
     {"ConfigMap", "v1", "configmaps"},
+    {"Secret", "v1", "secrets"},
     {"ServiceAccount", "v1", "serviceaccounts"},
     {"Role", "rbac.authorization.k8s.io/v1", "roles"},
     {"RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings"},
@@ -178,6 +179,8 @@ static kl_code ensure(kl_kube *kube, const kl_training_job *job, const kl_kube_t
     if (rc == KL_EINVAL && (kl_kube_status(kube) == 400 || kl_kube_status(kube) == 422))
         return err->code = KL_EDATA;
     if (rc != KL_ECONFLICT) return rc;
+    /* The operator may not read Secrets. This one's name comes from the job's uid, so it is the job's own. */
+    if (kl_is_at(manifest, "kind", "Secret")) return KL_OK;
     json_t *present;
     if (kl_kube_call(kube, KL_KUBE_GET, target, NULL, &present, err)) return err->code;
     if (!is_own(job, present))

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/printable.h"
 #include "operator/changes.h"
 #include "operator/share.h"
 #include "operator/verdict.h"
@@ -110,6 +111,7 @@ static json_t *change(controller *c, kl_entrant *entrant, bool *outdated) {
         entrant->status = kl_verdict_of(job, "Failed", "InvalidSpec", err.text, kl_wall_s());
     }
     if (!rc || rc == KL_EDATA || *outdated) return NULL;
+    kl_make_printable(err.text);
     return json_pack("{ss so ss sI}", "reason", rc == KL_ECONFLICT ? "NameTaken" : "Refused", "message",
                      kl_json_text(err.text), "revision", job->revision, "retry_ms",
                      (json_int_t)kl_now_ms() + RETRY_MS);

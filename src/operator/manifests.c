@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "net/access.h"
 #include "operator/pods.h"
 
 #define RBAC "rbac.authorization.k8s.io"
@@ -92,6 +93,20 @@ static void add_account(builder *b, kl_pod_role role, const char *name, json_t *
                   "subjects", "kind", "ServiceAccount", "name", account));
 }
 
+/* The password crosses the network as it is, so it is not the secret. The Secret is immutable because pods
+ * that read it at different times must agree. */
+static void add_secret(builder *b) {
+    char secret[KL_SECRET_TEXT_BYTES], password[KL_SECRET_TEXT_BYTES];
+    kl_error err;
+    if (kl_secret_draw(secret, &err) || kl_secret_draw(password, &err)) {
+        b->failed = true;
+        return;
+    }
+    add(b, "v1", "Secret", kl_unique_name(b->job).text, NULL,
+        json_pack("{sb s{ss ss}}", "immutable", true, "stringData", KL_SECRET_KEY, secret, KL_PASSWORD_KEY,
+                  password));
+}
+
 /* A ReplicaSet replaces a pod at once, where a Job waits ten seconds and then ever longer. */
 static void add_replica_set(builder *b, kl_pod_role role, uint32_t workers) {
     add(b, "apps/v1", "ReplicaSet", kl_workload_name(b->job, role).text, kl_pod_role_name(role),
@@ -105,8 +120,7 @@ static void add_replica_set(builder *b, kl_pod_role role, uint32_t workers) {
  * Job would wait for a pod that never finishes terminating. */
 static json_t *job_policy(const kl_training_job *job, kl_pod_role role, uint32_t workers) {
     if (role == KL_POD_MONITOR) return json_pack("{si}", "backoffLimit", INT32_MAX);
-    if (json_is_true(kl_at(job->paddle, "faultTolerant")))
-        return json_pack("{si si}", "parallelism", workers, "backoffLimit", INT32_MAX);
+    if (job->fault_tolerant) return json_pack("{si si}", "parallelism", workers, "backoffLimit", INT32_MAX);
     return json_pack("{ss si si si}", "completionMode", "Indexed", "completions", workers, "parallelism",
                      workers, job->paddle ? "backoffLimit" : "backoffLimitPerIndex",
                      job->paddle ? 0 : INT32_MAX);
@@ -124,6 +138,7 @@ json_t *kl_manifests(const kl_training_job *job, uint32_t workers) {
     kl_object_name record = kl_record_name(job->name);
     add(&b, "v1", "ConfigMap", record.text, NULL, json_pack("{s{so}}", "data", "spec", kl_record_spec(job)));
     add_account(&b, KL_POD_WORKER, record.text, member_rules(job));
+    if (job->fault_tolerant) add_secret(&b);
     if (!job->paddle) {
         add_account(&b, KL_POD_MONITOR, kl_workload_name(job, KL_POD_MONITOR).text, monitor_rules(job));
         add(&b, "coordination.k8s.io/v1", "Lease", store_name(job).text, NULL, json_object());

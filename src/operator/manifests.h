@@ -1,4 +1,5 @@
-/* manifests.h: the ordinary Kubernetes objects that run a job. No I/O. */
+/* manifests.h: the ordinary Kubernetes objects that run a job. No I/O, but a Secret is drawn
+ * at random each time. */
 #ifndef KL_OPERATOR_MANIFESTS_H
 #define KL_OPERATOR_MANIFESTS_H
 

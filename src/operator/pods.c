@@ -4,6 +4,9 @@
 
 #include "base/util.h"
 
+#define ETCD_MOUNT "/var/lib/kilter-etcd"
+#define SECRET_MOUNT "/var/run/secrets/kilter.dev"
+
 enum { USER = 65532, HTTP_PORT = 8080, LOST_NODE_SECONDS = 30 };
 
 static json_t *copy_or_array(const json_t *array) { return array ? json_deep_copy(array) : json_array(); }
@@ -14,7 +17,38 @@ static void copy_field(json_t *to, const char *key, const json_t *from) {
 
 static json_t *number_text(int64_t number) { return json_sprintf("%lld", (long long)number); }
 
-/* The user's variables come last, so that they can refer to these, and take their place. */
+/* Takes `value`. In a container's command and variables Kubernetes expands $(NAME), and turns $$ into $. This
+ * doubles each $ of a text, so that the program gets it as it was. Any other value comes back unchanged. */
+static json_t *literal(json_t *value) {
+    const char *text = json_string_value(value);
+    if (!text || !strchr(text, '$')) return value;
+    kl_buf escaped = {0};
+    for (; *text; text++) kl_buf_printf(&escaped, *text == '$' ? "%c$" : "%c", *text);
+    json_decref(value);
+    value = escaped.failed ? NULL : json_string((char *)escaped.data);
+    kl_buf_free(&escaped);
+    return value;
+}
+
+/* Appends the user's words to a command, and gives the command. */
+static json_t *add_words(json_t *command, const json_t *words) {
+    size_t i;
+    json_t *word;
+    json_array_foreach(words, i, word) json_array_append_new(command, literal(json_incref(word)));
+    return command;
+}
+
+static void add_users_variables(const kl_training_job *job, json_t *container) {
+    size_t i;
+    const json_t *given;
+    json_array_foreach(kl_at(job->spec, "env"), i, given) {
+        json_t *variable = json_deep_copy(given), *value = kl_at(variable, "value");
+        if (value) json_object_set_new(variable, "value", literal(json_incref(value)));
+        json_array_append_new(kl_at(container, "env"), variable);
+    }
+}
+
+/* Takes `value`, which is a text or a source. A variable of the user's with that name takes its place. */
 static void add_variable(const kl_training_job *job, json_t *container, const char *name, json_t *value) {
     size_t i;
     const json_t *given;
@@ -23,9 +57,8 @@ static void add_variable(const kl_training_job *job, json_t *container, const ch
         json_decref(value);
         return;
     }
-    json_array_append_new(
-        kl_at(container, "env"),
-        json_pack("{ss so}", "name", name, json_is_string(value) ? "value" : "valueFrom", value));
+    const char *key = json_is_string(value) ? "value" : "valueFrom";
+    json_array_append_new(kl_at(container, "env"), json_pack("{ss so}", "name", name, key, literal(value)));
 }
 
 static json_t *pod_field(const char *path) { return json_pack("{s{ss}}", "fieldRef", "fieldPath", path); }
@@ -41,7 +74,7 @@ static void serve(const kl_training_job *job, kl_pod_role role, json_t *containe
     add_variable(job, container, "POD_IP", pod_field("status.podIP"));
     json_array_append_new(command, json_string("--listen=$(POD_IP)"));
     json_array_append_new(command, json_sprintf("--http=[::]:%d", HTTP_PORT));
-    json_array_extend(command, kl_at(kl_role_spec(job, role), "args"));
+    add_words(command, kl_at(kl_role_spec(job, role), "args"));
     json_object_update_new(container,
                            json_pack("{s[{ss si}] so so}", "ports", "name", "http", "containerPort",
                                      HTTP_PORT, "livenessProbe", probe("/healthz", 10, 6), "readinessProbe",
@@ -66,11 +99,8 @@ static json_t *worker_command(const kl_training_job *job, json_t *container) {
     static const char *const thread_counts[] = {"KILTER_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS",
                                                 "OPENBLAS_NUM_THREADS"};
     copy_field(container, "workingDir", job->spec);
-    if (kl_at(job->spec, "train")) {
-        json_t *command = json_pack("[ss]", "kilter", "worker");
-        json_array_extend(command, kl_at(job->spec, "train"));
-        return command;
-    }
+    if (kl_at(job->spec, "train"))
+        return add_words(json_pack("[ss]", "kilter", "worker"), kl_at(job->spec, "train"));
     for (size_t i = 0; i < KL_COUNT(thread_counts); i++)
         add_variable(job, container, thread_counts[i],
                      number_text(KL_MAX(kl_integer_at(job->spec, "threads"), 1)));
@@ -79,7 +109,7 @@ static json_t *worker_command(const kl_training_job *job, json_t *container) {
         add_variable(job, container, "USER", json_string("kilter"));
         add_variable(job, container, "HOME", json_string("/tmp"));
     }
-    return json_deep_copy(kl_at(job->spec, "command"));
+    return add_words(json_array(), kl_at(job->spec, "command"));
 }
 
 static json_t *monitor_command(const kl_training_job *job, json_t *container) {
@@ -157,16 +187,60 @@ static void add_paddle_variables(const kl_training_job *job, json_t *container) 
         add_variable(job, container, variables[i].name, variables[i].value);
 }
 
-static json_t *etcd_sidecar(const kl_training_job *job) {
+/* A URL needs brackets around an IPv6 address and must have none around an IPv4 address, and only the pod
+ * knows which it has. The job's image has a shell to choose with. One that has only etcd may not, so there
+ * etcd advertises the name that holds in both families; the job's own clients never ask for it. */
+static json_t *etcd_command(bool has_shell) {
+    static const char script[] = "case $POD_IP in *:*) host=[$POD_IP] ;; *) host=$POD_IP ;; esac; "
+                                 "exec etcd \"$@\" \"--advertise-client-urls=http://$host:2379\"";
+    static const char *const flags[] = {
+        "--data-dir=" ETCD_MOUNT "/data",
+        "--listen-client-urls=http://0.0.0.0:2379", /* Go listens on both families for this address. */
+        /* Each change to the task queue is a write, and etcd would keep them all until it is full. */
+        "--auto-compaction-mode=periodic", "--auto-compaction-retention=5m",
+        "--bcrypt-cost=4", /* The password is random, so a slow hash would only delay each login. */
+    };
+    json_t *command = has_shell ? json_pack("[ssss]", "sh", "-c", script, "etcd")
+                                : json_pack("[ss]", "etcd", "--advertise-client-urls=http://localhost:2379");
+    for (size_t i = 0; i < KL_COUNT(flags); i++) json_array_append_new(command, json_string(flags[i]));
+    return command;
+}
+
+/* Its data outlasts its container, but not its pod: the pservers' checkpoints have what a successor needs. So
+ * no master waits for a lost node to release a lock, and etcd never waits for a network file system. */
+static void add_etcd(const kl_training_job *job, json_t *pod) {
     const json_t *image = kl_at(job->paddle, "etcdImage");
-    json_t *etcd =
-        json_pack("{ss ss s[ssss] s[{ss so}] ss}", "name", "etcd", "image",
-                  json_string_value(image ? image : kl_at(job->spec, "image")), "command", "etcd",
-                  "--data-dir=/tmp/etcd", "--listen-client-urls=http://0.0.0.0:2379",
-                  "--advertise-client-urls=http://[$(POD_IP)]:2379", "env", "name", "POD_IP", "valueFrom",
-                  pod_field("status.podIP"), "terminationMessagePolicy", "FallbackToLogsOnError");
+    json_t *etcd = json_pack("{ss ss so s[{ss so}] s[{ss ss}] ss}", "name", "etcd", "image",
+                             json_string_value(image ? image : kl_at(job->spec, "image")), "command",
+                             etcd_command(!image), "env", "name", "POD_IP", "valueFrom",
+                             pod_field("status.podIP"), "volumeMounts", "name", "kilter-etcd", "mountPath",
+                             ETCD_MOUNT, "terminationMessagePolicy", "FallbackToLogsOnError");
     copy_field(etcd, "imagePullPolicy", job->spec);
-    return etcd;
+    json_array_append_new(kl_at(pod, "containers"), etcd);
+    json_array_append_new(kl_at(pod, "volumes"), json_pack("{ss s{}}", "name", "kilter-etcd", "emptyDir"));
+}
+
+/* Only the job's own pods can then talk to its master, its pservers and its etcd. */
+static void add_credentials(const kl_training_job *job, json_t *pod, json_t *container) {
+    json_array_append_new(kl_at(pod, "volumes"), json_pack("{ss s{ss}}", "name", "kilter-secret", "secret",
+                                                           "secretName", kl_unique_name(job).text));
+    json_array_append_new(kl_at(container, "volumeMounts"),
+                          json_pack("{ss ss}", "name", "kilter-secret", "mountPath", SECRET_MOUNT));
+    add_variable(job, container, "KILTER_SECRET_FILE", json_string(SECRET_MOUNT "/" KL_SECRET_KEY));
+    add_variable(job, container, "KILTER_ETCD_USER", json_string("root"));
+    add_variable(job, container, "KILTER_ETCD_PASSWORD_FILE", json_string(SECRET_MOUNT "/" KL_PASSWORD_KEY));
+    add_variable(job, container, "SECURE_ETCD", json_string("on"));
+}
+
+static void add_fault_tolerance(const kl_training_job *job, kl_pod_role role, json_t *pod,
+                                json_t *container) {
+    add_credentials(job, pod, container);
+    if (role == KL_POD_MASTER) add_etcd(job, pod);
+    if (role != KL_POD_SERVER) return;
+    add_variable(job, container, "CHECKPOINT_PATH", json_string(kl_training_job_out(job).text));
+    /* The queue does not go back with a pserver, so the training since its last checkpoint is lost for good.
+     */
+    add_variable(job, container, "CHECKPOINT_INTERVAL", json_string("30s"));
 }
 
 static void fill_paddle(const kl_training_job *job, kl_pod_role role, json_t *labels, json_t *pod,
@@ -178,12 +252,12 @@ static void fill_paddle(const kl_training_job *job, kl_pod_role role, json_t *la
                  [KL_POD_WORKER] = {"paddle-job", "start_new_trainer", "start_trainer", "v2"}};
     json_object_set_new(labels, roles[role].label, json_string(job->name));
     json_object_set_new(container, "command",
-                        json_is_true(kl_at(job->paddle, "faultTolerant"))
+                        job->fault_tolerant
                             ? json_pack("[ss]", "paddle_k8s", roles[role].fault_tolerant)
                             : json_pack("[sss*]", "paddle_k8s", roles[role].plain, roles[role].version));
     add_paddle_variables(job, container);
     if (role == KL_POD_WORKER) copy_field(container, "workingDir", job->spec);
-    if (role == KL_POD_MASTER) json_array_append_new(kl_at(pod, "containers"), etcd_sidecar(job));
+    if (job->fault_tolerant) add_fault_tolerance(job, role, pod, container);
     if (json_is_true(kl_at(job->paddle, "hostNetwork")))
         json_object_update_new(
             pod, json_pack("{sb ss}", "hostNetwork", true, "dnsPolicy", "ClusterFirstWithHostNet"));
@@ -250,7 +324,9 @@ json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t w
         fill_paddle(job, role, labels, pod, container);
     else
         fill_own(job, role, workers, pod, container);
-    json_array_extend(kl_at(container, "env"), kl_at(job->spec, "env"));
+    /* Otherwise each Python worker orders a set of strings in its own way, and they disagree. */
+    if (role == KL_POD_WORKER) add_variable(job, container, "PYTHONHASHSEED", json_string("0"));
+    add_users_variables(job, container);
     place(job, role, pod);
     json_object_update_missing(labels, kl_at(job->spec, "podLabels"));
     return json_pack("{s{so sO*} so}", "metadata", "labels", labels, "annotations",

@@ -4,6 +4,10 @@
 
 #include "operator/spec.h"
 
+/* The keys of a fault-tolerant Paddle job's Secret, whose name is kl_unique_name. */
+#define KL_SECRET_KEY "secret"
+#define KL_PASSWORD_KEY "etcd-password"
+
 /* The caller owns what these return. */
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers);
 json_t *kl_job_labels(const kl_training_job *job, const char *role); /* `role` may be NULL */

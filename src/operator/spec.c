@@ -87,22 +87,66 @@ static kl_code check_own(const kl_training_job *job, kl_error *err) {
     return check_folder(job, err);
 }
 
+/* The volume that a mount shows, if pods can write to it and it outlives them. */
+static const json_t *lasting_volume(const kl_training_job *job, const json_t *mount) {
+    static const char *const unfit[] = {"emptyDir",  "ephemeral",   "configMap", "secret",
+                                        "projected", "downwardAPI", "image",     "gitRepo"};
+    size_t i;
+    const json_t *volume;
+    if (json_is_true(kl_at(mount, "readOnly")) || kl_at(mount, "subPathExpr")) return NULL;
+    json_array_foreach(kl_at(job->spec, "volumes"), i, volume) {
+        if (!kl_is_at(volume, "name", kl_text_at(mount, "name"))) continue;
+        bool fit = json_object_size(volume) > 1; /* With only a name, it is an emptyDir. */
+        for (size_t k = 0; k < KL_COUNT(unfit); k++) fit &= !json_object_get(volume, unfit[k]);
+        const char *kind;
+        const json_t *source;
+        json_object_foreach((json_t *)volume, kind, source) fit &= !json_is_true(kl_at(source, "readOnly"));
+        return fit ? volume : NULL;
+    }
+    return NULL;
+}
+
+/* Where a Paddle job's checkpoints can go, or NULL. All pods must see the workspace, so its volume is the
+ * best. A hostPath is the last choice, since EDL's files also use one for a node's GPU drivers. */
+static const char *checkpoint_mount(const kl_training_job *job) {
+    const char *best = NULL;
+    int best_rank = 0;
+    size_t i;
+    const json_t *mount;
+    json_array_foreach(kl_at(job->spec, "volumeMounts"), i, mount) {
+        const json_t *volume = lasting_volume(job, mount);
+        const char *path = kl_text_at(mount, "mountPath");
+        if (!volume || *path != '/') continue;
+        int rank = kl_at(volume, "hostPath") ? 1 : 2;
+        if (is_within(kl_text_at(job->paddle, "workspace"), path)) rank = 3;
+        if (rank <= best_rank) continue;
+        best = path;
+        best_rank = rank;
+    }
+    return best;
+}
+
 static kl_code check_paddle(const kl_training_job *job, kl_error *err) {
     static const char *const own[] = {"threads", "volume",   "out",         "replicas",
                                       "retries", "strategy", "master.args", "servers.args"};
     for (size_t i = 0; i < KL_COUNT(own); i++)
         if (kl_at(job->spec, own[i]))
             return kl_fail(err, KL_EINVAL, 0, "spec.%s does not go with spec.paddle", own[i]);
-    if (job->most_workers > job->min_workers && !json_is_true(kl_at(job->paddle, "faultTolerant")))
+    if (job->most_workers > job->min_workers && !job->fault_tolerant)
         return kl_fail(err, KL_EINVAL, 0,
                        "only a fault-tolerant Paddle job can have more trainers than its min");
+    if (job->fault_tolerant && !checkpoint_mount(job))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "a fault-tolerant job needs a volume for its checkpoints, or a lost pserver pod takes "
+                       "the model with it: add to spec.volumes and spec.volumeMounts one that all pods share "
+                       "and can write to, such as a persistentVolumeClaim");
     return KL_OK;
 }
 
 static kl_code read_sizes(kl_training_job *job, kl_error *err) {
     uint32_t count = number_or(job->spec, "workers.count", 0);
     /* Paddle's trainers are told their number, which is the minimum. */
-    bool rigid = job->paddle && !json_is_true(kl_at(job->paddle, "faultTolerant"));
+    bool rigid = job->paddle && !job->fault_tolerant;
     job->min_workers = number_or(job->spec, "workers.min", rigid && count ? count : 1);
     uint32_t max = number_or(job->spec, "workers.max", job->min_workers);
     job->fewest_workers = count ? count : job->min_workers;
@@ -122,7 +166,8 @@ kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_er
                              .namespace = kl_text_at(resource, "metadata.namespace"),
                              .uid = kl_text_at(resource, "metadata.uid"),
                              .spec = spec,
-                             .paddle = kl_at(spec, "paddle")};
+                             .paddle = kl_at(spec, "paddle"),
+                             .fault_tolerant = json_is_true(kl_at(spec, "paddle.faultTolerant"))};
     if (set_revision(resource, job, err) || check_name(job->name, err) || kl_schema_check(spec, err) ||
         read_sizes(job, err))
         return err->code;
@@ -144,6 +189,17 @@ kl_code kl_training_job_recall(const json_t *record, json_t **resource, kl_train
     return KL_OK;
 }
 
+void kl_training_job_make_unique(kl_training_job *job) {
+    if (job->fault_tolerant) snprintf(job->revision, sizeof job->revision, "%016" PRIx64, kl_random_id());
+}
+
+kl_object_name kl_unique_name(const kl_training_job *job) {
+    const char *id = *job->uid ? job->uid : job->revision;
+    kl_object_name name;
+    snprintf(name.text, sizeof name.text, "%s-%012" PRIx64, job->name, kl_hash(id, strlen(id), 0) >> 16);
+    return name;
+}
+
 const char *kl_pod_role_name(kl_pod_role role) {
     return (const char *[]){"master", "pserver", "worker", "monitor"}[role];
 }
@@ -157,8 +213,7 @@ kl_object_name kl_workload_name(const kl_training_job *job, kl_pod_role role) {
 
 uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t workers) {
     switch (role) {
-    case KL_POD_MASTER:
-        return job->paddle ? json_is_true(kl_at(job->paddle, "faultTolerant")) : KL_MIN(job->replicas, 2);
+    case KL_POD_MASTER: return job->paddle ? job->fault_tolerant : KL_MIN(job->replicas, 2);
     case KL_POD_SERVER: return job->servers;
     case KL_POD_WORKER: return workers;
     default: return !job->paddle;
@@ -171,6 +226,9 @@ const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role) {
 }
 
 kl_path kl_training_job_out(const kl_training_job *job) {
+    /* The dot keeps the folder out of a pattern by which the trainers name their data. */
+    if (job->fault_tolerant)
+        return kl_path_of("%s/.kilter-%s", checkpoint_mount(job), kl_unique_name(job).text);
     const char *out = kl_text_at(job->spec, "out");
     return *out ? kl_path_of("%s", out) : kl_path_of(KL_DATA_MOUNT "/%s", job->name);
 }

@@ -25,7 +25,8 @@ typedef struct {
     uint32_t fewest_workers, most_workers; /* what the operator may ask for; equal unless it is elastic */
     uint32_t servers;                      /* 0 for all-reduce */
     uint32_t replicas, retries;
-    char revision[17]; /* a hash of all that cannot change while its pods run */
+    bool fault_tolerant; /* It is a Paddle job with a master, an etcd and Kilter's pservers. */
+    char revision[17];   /* a hash of all that cannot change while its pods run */
 } kl_training_job;
 
 /* KL_EINVAL, naming the field, for an invalid one; the name, namespace, uid and revision are set even then.
@@ -34,9 +35,16 @@ kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_er
 /* The job that a record describes. The caller owns *resource, from which the job borrows, even on failure. */
 kl_code kl_training_job_recall(const json_t *record, json_t **resource, kl_training_job *job, kl_error *err);
 
+/* For a job with no uid, before its manifests are made. Paddle's processes cannot tell whether a checkpoint
+ * is of their own job, so each set of manifests gets a revision, and with it a folder, of its own. */
+void kl_training_job_make_unique(kl_training_job *job);
+
 typedef struct {
     char text[64];
 } kl_object_name;
+
+/* "NAME-ID". It stays the same when the job is submitted again, but a later job of that name has another. */
+kl_object_name kl_unique_name(const kl_training_job *job);
 
 const char *kl_pod_role_name(kl_pod_role role);
 kl_object_name kl_workload_name(const kl_training_job *job, kl_pod_role role);
@@ -46,6 +54,7 @@ uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t w
 const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role);
 
 #define KL_DATA_MOUNT "/data"
+/* The job's folder. For a fault-tolerant Paddle job, that is where the checkpoints go. */
 kl_path kl_training_job_out(const kl_training_job *job);
 
 #endif

@@ -14,8 +14,7 @@ void kl_trouble_note(kl_trouble *trouble, const char *reason, const char *fmt, .
     va_start(args, fmt);
     vsnprintf(trouble->message, sizeof trouble->message, fmt, args);
     va_end(args);
-    for (char *c = trouble->message; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 127) *c = ' ';
+    for (char *c = trouble->message; (c = strchr(c, '\n'));) *c = ' ';
 }
 
 bool kl_pod_is_working(const json_t *pod) {
@@ -34,7 +33,10 @@ kl_crash kl_pod_crash(const json_t *pod) {
         const json_t *end = kl_at(container, "state.terminated");
         if (!end) end = kl_at(container, "lastState.terminated");
         int64_t status = kl_integer_at(end, "exitCode"), ended_s = kl_seconds_at(end, "finishedAt");
-        if (!status || status == 128 + SIGTERM || (newest.pod && ended_s < newest.ended_s)) continue;
+        /* The kubelet makes up a status for a container that went with a restart of its node. */
+        bool vanished =
+            kl_is_at(end, "reason", "Unknown") || kl_is_at(end, "reason", "ContainerStatusUnknown");
+        if (!status || vanished || (newest.pod && ended_s < newest.ended_s)) continue;
         bool restarted = kl_at(container, "state.running");
         /* A command that cannot be started has no time of starting. */
         int64_t began_s = kl_seconds_at(end, "startedAt");
@@ -43,7 +45,8 @@ kl_crash kl_pod_crash(const json_t *pod) {
                             began_s > 0 ? began_s : ended_s,
                             ended_s,
                             (uint32_t)kl_integer_at(container, "restartCount") + !restarted,
-                            restarted};
+                            restarted,
+                            status == 128 + SIGTERM && !kl_is_at(end, "reason", "OOMKilled")};
     }
     return newest;
 }
@@ -72,6 +75,9 @@ void kl_trouble_note_crash(kl_trouble *trouble, const kl_crash *crash) {
         kl_trouble_note(trouble, "OOMKilled", "%s ran out of memory", name);
     else if (kl_is_at(crash->end, "reason", "StartError"))
         kl_trouble_note(trouble, "StartError", "%s could not start its command%s", name, said.text);
+    else if (crash->stopped)
+        kl_trouble_note(trouble, "Crashed", "%s exited with status 143, though Kubernetes did not stop it%s",
+                        name, said.text);
     else if (status > 128 && status < 128 + 32)
         kl_trouble_note(trouble, "Crashed", "%s died of signal %d (%s)%s", name, status - 128,
                         strsignal(status - 128), said.text);

@@ -21,9 +21,12 @@ typedef struct {
     int64_t began_s, ended_s;
     uint32_t count; /* of the container's runs that have ended, this one included */
     bool restarted; /* it runs again */
+    /* It exited with 143, as on SIGTERM, though Kubernetes was not stopping it. Somebody may have meant to.
+     */
+    bool stopped;
 } kl_crash;
 
-/* The pod's last crash. To be deleted, evicted or preempted is none. */
+/* The pod's last crash. To be deleted, evicted or preempted, or to lose its node, is none. */
 kl_crash kl_pod_crash(const json_t *pod);
 void kl_trouble_note_crash(kl_trouble *trouble, const kl_crash *crash);
 /* Why a pod has not started, if that is known and more than a matter of time. */

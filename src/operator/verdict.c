@@ -1,5 +1,6 @@
 #include "operator/verdict.h"
 
+#include "base/printable.h"
 #include "base/util.h"
 #include "operator/trouble.h"
 
@@ -11,12 +12,14 @@ enum {
      * may hide the end of a real one for a minute. */
     UNDECLARED_S = 3,
     UNFINISHED_S = 90,
+    LEAST_STOP_RETRIES = 2, /* for a worker that exits with 143, however few `retries` the job has */
+    HEALTHY_RUN_S = 600,    /* After a run of this length, Kubernetes too forgets a container's crashes. */
 };
 
 /* One index of the workers' Job. */
 typedef struct {
-    kl_crash last;
-    uint32_t crashes; /* since the job last advanced */
+    kl_crash last, last_stop;
+    uint32_t crashes, stops; /* since the job last advanced; a stop is an exit with 143 */
     bool live, succeeded;
 } seat;
 
@@ -35,8 +38,11 @@ typedef struct {
 static void fail_by(survey *s, const kl_crash *crash, uint32_t times) {
     kl_trouble last = {0};
     kl_trouble_note_crash(&last, crash);
-    kl_trouble_note(&s->failure, last.reason, "%s%s", last.message,
-                    times > 1 ? kl_path_of(" (%u times)", times).text : "");
+    /* The master knows which records a lost worker had, but not why it was lost. */
+    const char *suspect = kl_role_of(crash->pod) == KL_POD_WORKER ? kl_text_at(s->report, "suspect") : "";
+    kl_trouble_note(&s->failure, last.reason, "%s%s%s%s", last.message,
+                    times > 1 ? kl_path_of(" (%u times)", times).text : "",
+                    *suspect ? "; it was computing " : "", suspect);
 }
 
 static void see_worker(survey *s, const json_t *pod, int64_t now_s) {
@@ -58,7 +64,12 @@ static void see_worker(survey *s, const json_t *pod, int64_t now_s) {
     /* A pod ends a moment after its container. To stop the Job before then would delete it, and its output.
      */
     if (!kl_pod_has_ended(pod) && now_s < crash.ended_s + STALL_S) {
-        s->retrying = true;
+        s->retrying |= !crash.stopped;
+        return;
+    }
+    if (crash.stopped) {
+        at->stops += crash.ended_s >= s->advanced_s;
+        if (crash.ended_s >= at->last_stop.ended_s) at->last_stop = crash;
         return;
     }
     s->crashed++;
@@ -69,16 +80,18 @@ static void see_worker(survey *s, const json_t *pod, int64_t now_s) {
 /* These start again in the same pod, which keeps only their last run and the number of all. */
 static void see_server(survey *s, const json_t *pod) {
     kl_crash crash = kl_pod_crash(pod);
-    if (!crash.pod || (crash.restarted && (s->job->paddle || crash.ended_s < s->advanced_s))) return;
+    if (!crash.pod || crash.stopped) return;
+    if (crash.restarted && (s->job->paddle || crash.ended_s < s->advanced_s)) return;
     kl_trouble_note_crash(&s->crash, &crash);
-    if (!s->job->paddle && !crash.restarted && crash.count > s->job->retries &&
-        (s->job->retries ? crash.began_s : crash.ended_s) >= s->advanced_s)
-        fail_by(s, &crash, crash.count);
+    /* A Paddle job reports no steps, so there a run was in vain if it was short. */
+    bool in_vain = s->job->paddle ? crash.ended_s - crash.began_s < HEALTHY_RUN_S
+                                  : (s->job->retries ? crash.began_s : crash.ended_s) >= s->advanced_s;
+    if (!crash.restarted && crash.count > s->job->retries && in_vain) fail_by(s, &crash, crash.count);
 }
 
 static void see_monitor(survey *s, const json_t *pod) {
     kl_crash crash = kl_pod_crash(pod);
-    if (!crash.pod || crash.ended_s < kl_integer_at(s->report, "reported_at")) return;
+    if (!crash.pod || crash.stopped || crash.ended_s < kl_integer_at(s->report, "reported_at")) return;
     kl_trouble_note_crash(&s->crash, &crash);
 }
 
@@ -100,10 +113,21 @@ static void see_pod(survey *s, const json_t *pod, int64_t now_s) {
                         "%s should have ended, and no longer counts: its node may be lost", kl_name_of(pod));
 }
 
+/* One stop may be somebody's doing, but a worker that is stopped whenever it starts will never train. */
+static void judge_stops(survey *s, const seat *at) {
+    uint32_t allowed = KL_MAX(s->job->retries, LEAST_STOP_RETRIES);
+    if (s->job->fault_tolerant)
+        allowed *= s->wanted; /* Its trainers have no index, so all count as the first. */
+    if (at->stops > 1 && !at->live) kl_trouble_note_crash(&s->crash, &at->last_stop);
+    if (at->stops > allowed) fail_by(s, &at->last_stop, at->stops);
+}
+
 static void judge_seats(survey *s) {
     for (uint32_t i = 0; i < KL_MIN(s->wanted, MOST_WORKERS); i++) {
         const seat *at = &s->seats[i];
-        if (!at->last.pod || at->succeeded) continue;
+        if (at->succeeded) continue;
+        judge_stops(s, at);
+        if (!at->last.pod) continue;
         s->retrying |= at->crashes > 0;
         if (at->crashes || !at->live) kl_trouble_note_crash(&s->crash, &at->last);
         if (!s->job->paddle && at->crashes > s->job->retries) fail_by(s, &at->last, at->crashes);
@@ -130,7 +154,7 @@ static void see_workloads(survey *s) {
 
 /* EDL's rules. */
 static bool paddle_has_succeeded(survey *s) {
-    bool tolerant = json_is_true(kl_at(s->job->paddle, "faultTolerant"));
+    bool tolerant = s->job->fault_tolerant;
     if (s->succeeded >= (tolerant ? 1 : s->wanted) && !s->live) return true;
     if (!s->succeeded || !tolerant)
         if (s->crashed >= (tolerant ? s->wanted : 1))
@@ -169,6 +193,10 @@ static kl_trouble worst_trouble(const survey *s, int64_t now_s) {
 
 json_t *kl_verdict_of(const kl_training_job *job, const char *phase, const char *reason, const char *message,
                       int64_t now_s) {
+    /* It may quote a pod's output or the job's file, and kubectl prints it as it is. */
+    kl_path printable = kl_path_of("%s", message);
+    kl_make_printable(printable.text);
+    message = printable.text;
     json_t *status =
         json_pack("{ss ss* so* si ss}", "phase", phase, "reason", *reason ? reason : NULL, "message",
                   *message ? kl_json_text(message) : NULL, "runningWorkers", 0, "revision", job->revision);

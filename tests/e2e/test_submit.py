@@ -1,6 +1,8 @@
 """What `kilter submit` does before it needs a cluster."""
 
 import json
+import os
+import re
 import subprocess
 
 import pytest
@@ -148,7 +150,10 @@ def test_an_edl_file_gets_edls_workloads_and_variables():
     trainer = made["line-trainer"]
     assert trainer["spec"]["template"]["metadata"]["labels"]["paddle-job"] == "line"
     assert container(trainer)["resources"] == {"limits": {"nvidia.com/gpu": 4, "cpu": "200m"}}
-    assert container(trainer)["volumeMounts"] == [{"name": "v", "mountPath": "/v"}]
+    assert container(trainer)["volumeMounts"] == [
+        {"name": "v", "mountPath": "/v"},
+        {"name": "kilter-secret", "mountPath": "/var/run/secrets/kilter.dev"},
+    ]
     wanted = {"hostNetwork": True, "imagePullSecrets": [{"name": "key"}], "nodeSelector": {"pool": "gpu"}}
     assert wanted.items() <= pod(trainer).items()
     told = {
@@ -174,3 +179,99 @@ def test_an_edl_file_without_fault_tolerance_has_no_master():
         "line-pserver": ["start_pserver"],
         "line-trainer": ["start_trainer", "v2"],
     }
+
+
+def tolerant_edl(*volumes):
+    """Each volume is its mount's path, its source, and more fields of its mount."""
+    document = yaml.safe_load(EDL % ("true", 2))
+    document["spec"]["volumes"] = [{"name": f"v{i}", **v[1]} for i, v in enumerate(volumes)]
+    document["spec"]["volumeMounts"] = [
+        {"name": f"v{i}", "mountPath": path, **more} for i, (path, _, more) in enumerate(volumes)
+    ]
+    return json.dumps(document)
+
+
+CLAIM, HOST = {"persistentVolumeClaim": {"claimName": "c"}}, {"hostPath": {"path": "/h"}}
+
+
+@pytest.mark.parametrize(
+    "volumes",
+    [
+        [],
+        [("/v", {"emptyDir": {}}, {}), ("/w", {}, {}), ("/x", {"configMap": {"name": "c"}}, {})],
+        [("/v", CLAIM, {"readOnly": True}), ("/w", {"nfs": {"server": "s", "readOnly": True}}, {})],
+        [("/v", CLAIM, {"subPathExpr": "$(POD_NAME)"})],
+    ],
+    ids=["none", "lost with the pod", "read-only", "one for each pod"],
+)
+def test_a_fault_tolerant_job_with_nowhere_for_its_checkpoints_is_refused(volumes):
+    done = submit(tolerant_edl(*volumes))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "needs a volume for its checkpoints" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("volumes", "chosen"),
+    [
+        ([("/claim", CLAIM, {}), ("/v", HOST, {})], "/v"),
+        ([("/usr/local/nvidia", HOST, {}), ("/claim", CLAIM, {})], "/claim"),
+        ([("/v", CLAIM, {"readOnly": True}), ("/host", HOST, {})], "/host"),
+    ],
+)
+def test_checkpoints_go_to_the_volume_that_is_surest_to_be_shared(volumes, chosen):
+    server = workloads(submit(tolerant_edl(*volumes)))["line-pserver"]
+    assert re.fullmatch(chosen + r"/\.kilter-line-[0-9a-f]{12}", variables(server)["CHECKPOINT_PATH"])
+
+
+def test_each_set_of_manifests_has_a_folder_and_a_secret_of_its_own():
+    seen = []
+    for _ in range(2):
+        done = submit(EDL % ("true", 2))
+        (secret,) = (o for o in yaml.safe_load_all(done.stdout) if o["kind"] == "Secret")
+        for workload in workloads(done).values():
+            assert {"secretName": secret["metadata"]["name"]} in [
+                v.get("secret") for v in pod(workload)["volumes"]
+            ]
+            assert variables(workload)["KILTER_SECRET_FILE"] == "/var/run/secrets/kilter.dev/secret"
+        assert all(done.stdout.count(value) == 1 for value in secret["stringData"].values())
+        seen += [
+            *secret["stringData"].values(),
+            variables(workloads(done)["line-pserver"])["CHECKPOINT_PATH"],
+        ]
+    assert len(set(seen)) == 6
+
+
+@pytest.mark.parametrize(("ip", "url"), [("10.1.2.3", "10.1.2.3:2379"), ("fd00::7", "[fd00::7]:2379")])
+def test_the_etcd_sidecar_advertises_either_family_and_compacts(tmp_path, ip, url):
+    command = pod(workloads(submit(EDL % ("true", 2)))["line-master"])["containers"][1]["command"]
+    (tmp_path / "etcd").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    (tmp_path / "etcd").chmod(0o755)
+    environment = {"POD_IP": ip, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    flags = subprocess.check_output(
+        [word.replace("$(POD_IP)", ip) for word in command], env=environment, text=True
+    )
+    assert {f"--advertise-client-urls=http://{url}", "--auto-compaction-retention=5m"} <= set(flags.split())
+
+
+def test_kubernetes_finds_nothing_to_expand_in_a_users_text():
+    text, escaped = "$(A) $$ $B", "$$(A) $$$$ $$B"
+    shared = {"env": [{"name": "TEXT", "value": text}], "out": f"/data/{text}", "master": {"args": [text]}}
+    made = workloads(submit(described(command=[text], **shared)))
+    assert container(made["a-worker"])["command"] == [escaped]
+    assert container(made["a-master"])["command"][-1] == escaped
+    assert "--listen=$(POD_IP)" in container(made["a-master"])["command"]
+    assert {"TEXT": escaped, "KILTER_OUT": f"/data/{escaped}"}.items() <= variables(made["a-worker"]).items()
+    assert (
+        container(workloads(submit(described(command=None, train=[text])))["a-worker"])["command"][2]
+        == escaped
+    )
+    edl = (EDL % ("true", 2)).replace("python train.py", text)
+    assert variables(workloads(submit(edl))["line-trainer"])["ENTRY"] == escaped
+
+
+def test_workers_share_a_hash_seed_unless_the_file_gives_one():
+    assert variables(workloads(submit(described()))["a-worker"])["PYTHONHASHSEED"] == "0"
+    assert variables(workloads(submit(EDL % ("false", 2)))["line-trainer"])["PYTHONHASHSEED"] == "0"
+    own = [{"name": "PYTHONHASHSEED", "value": "7"}]
+    given = container(workloads(submit(described(env=own)))["a-worker"])["env"]
+    assert [variable for variable in given if variable["name"] == "PYTHONHASHSEED"] == own

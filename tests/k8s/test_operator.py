@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -56,6 +57,28 @@ def test_the_example_fails_for_want_of_its_data_and_then_runs_under_the_strictes
     assert model_of(job.folder) == calm("train", CONCRETE, *example["train"][1:])
     assert job.submit() == f"{job.url} unchanged\n"
     namespace.kubectl("wait", "--for=condition=Succeeded", "tj/job", "--timeout=120s")
+
+
+def test_a_jobs_text_reaches_its_program_as_typed(job, volume):
+    text = "$(KILTER_STORE) $$(HOME) $$ 5$"
+    script = (
+        'printf "%s\\n" "$0" "$TEXT" "$KILTER_OUT" "$PYTHONHASHSEED"; printf "\\033[2J\\302\\233" ; exit 3'
+    )
+    job = job(
+        command=["sh", "-c", script, text],
+        env=[{"name": "TEXT", "value": text}],
+        out=f"/data/{text}",
+        retries=0,
+    )
+    job.submit()
+    message = job.until(phase="Failed", reason="Crashed")["message"]
+    assert job.namespace.logs(name_of(job.pods("worker")[0])).split("\n")[:4] == [
+        text,
+        text,
+        f"/data/{text}",
+        "0",
+    ]
+    assert "[2J" in message and message.isprintable()
 
 
 def test_manifests_run_with_no_operator_and_can_be_scaled(namespace, image, volume, calm):
@@ -168,16 +191,22 @@ def test_an_edl_file_runs_through_paddle_k8s(job, cluster):
         shutil.which("etcd"), *(f"/usr/bin/{name}={KILTER}" for name in ("paddle_k8s", "master", "pserver"))
     )
     trainer = {
-        "entrypoint": 'echo "told $MASTER_IP" && wget -O- $ETCD_IP:2379/version',
+        "entrypoint": 'echo "told $MASTER_IP" && wget -O- $ETCD_IP:2379/version'
+        ' && echo "run $KILTER_RUN_ID, seed $PYTHONHASHSEED"'
+        " && wget -O- --post-data={} $ETCD_IP:2379/v3/cluster/member/list",
         "workspace": "/tmp",
         "min-instance": 1,
     }
     spec = {"image": shim, "fault_tolerant": True, "trainer": trainer, "pserver": {"min-instance": 1}}
+    spec["volumes"] = [{"name": "shared", **job.spec["volume"]}]
+    spec["VolumeMounts"] = [{"name": "shared", "mountPath": "/shared"}]
     edl = {**job.resource(), "apiVersion": "paddlepaddle.org/v1", "spec": spec}
     output_of(KILTER, "submit", "-", stdin=json.dumps(edl))
     job.until(phase="Succeeded")
     said = job.namespace.kubectl("logs", "job/line-trainer")
     assert "told 10." in said and "etcdserver" in said
+    assert f"run {job.namespace.get('jobs', 'line-trainer')['metadata']['uid']}, seed 0" in said
+    assert f'"clientURLs":["http://{re.search("told (.+)", said)[1]}:2379"]' in said
     eventually(lambda: not job.pods("master") and not job.pods("pserver"), "the servers' end")
 
 

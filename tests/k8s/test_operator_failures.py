@@ -83,9 +83,14 @@ def test_neither_the_operator_nor_a_job_has_rights_to_spare(job, cluster):
             "OOMKilled",
             "ran out of its 48Mi of memory: raise spec.workers.resources.limits.memory",
         ),
+        (
+            {"command": ["sh", "-c", "exit 143"]},
+            "Crashed",
+            "exited with status 143, though Kubernetes did not stop it (3 times)",
+        ),
         ({"command": ["true"]}, "ExitedEarly", "the job is not done"),
     ],
-    ids=["crash", "memory", "idle"],
+    ids=["crash", "memory", "143", "idle"],
 )
 def test_a_job_that_cannot_work_fails_and_stops_its_pods(job, spec, reason, said):
     job = job(**spec)

@@ -15,6 +15,9 @@ enum { NOW = 1000 };
 
 #define OWN "image: i, command: [c], volume: {nfs: {}}, "
 #define PADDLE(more) "image: i, paddle: {entrypoint: e, " more "}, "
+#define TOLERANT                                                                                             \
+    PADDLE("faultTolerant: true") "volumes: [{name: v, nfs: {}}], volumeMounts: [{name: v, mountPath: "      \
+                                  "/v}], "
 
 /* A pod is its role and index, and then any of its fields. Times are given in seconds. */
 #define POD(role, index, fields) "{role: " role ", index: '" #index "', " fields "}, "
@@ -30,6 +33,7 @@ enum { NOW = 1000 };
 #define LOOPS(restarts, from, to)                                                                            \
     "status: {phase: Running, containerStatuses: [{restartCount: " #restarts                                 \
     ", lastState: " EXIT(1, from, to, "message: 'kilter: diverged'") "}]}"
+#define STOPPED POD("worker", 0, DIED(143, 990, ""))
 #define GOING(at) "metadata: {deletionTimestamp: " #at "}, "
 #define NO_NODE                                                                                              \
     "status: {phase: Pending, conditions: [{type: PodScheduled, status: 'False', message: '1 Insufficient "  \
@@ -177,6 +181,25 @@ static void test_pods_give_a_status(void **state) {
                      "status: {conditions: [{type: DisruptionTarget, status: 'True'}], containerStatuses: "
                      "[{state: " EXIT(137, 1, 999, "") "}]}"),
          OLD_REPORT, "Running, 0/2 workers, step 5/9"},
+        {"however many, and whatever their status", OWN "retries: 0",
+         POD("worker", 0, GOING(999) DIED(143, 999, "")) POD("worker", 0, GOING(999) DIED(143, 999, ""))
+             POD("worker", 0, GOING(999) DIED(143, 999, "")),
+         OLD_REPORT, "Running, 0/2 workers, step 5/9"},
+        {"nor a restart of the node", OWN "retries: 0",
+         POD("worker", 0, DIED(255, 999, "reason: Unknown"))
+             POD("worker", 1, DIED(137, 999, "reason: ContainerStatusUnknown")),
+         OLD_REPORT, "Running, 0/2 workers, step 5/9"},
+        {"a worker that keeps exiting with 143 shows", OWN "retries: 0", STOPPED STOPPED, OLD_REPORT,
+         "Running, 0/2 workers, step 5/9: Crashed: worker-1 exited with status 143, though Kubernetes did "
+         "not stop it"},
+        {"and then fails the job", OWN, STOPPED STOPPED STOPPED, OLD_REPORT,
+         "Failed, step 5/9: Crashed: worker-2 exited with status 143, though Kubernetes did not stop it (3 "
+         "times)"},
+        {"unless the job advances", OWN, STOPPED STOPPED STOPPED, REPORT(""),
+         "Running, 0/2 workers, step 5/9"},
+        {"a failure names the records that the worker had", OWN "retries: 0",
+         POD("worker", 0, DIED(137, 999, "reason: OOMKilled")), REPORT("suspect: slot 2 of step 6"),
+         "Failed, step 5/9: OOMKilled: worker-0 ran out of memory; it was computing slot 2 of step 6"},
         {"too little memory names the field", OWN "retries: 0",
          POD("worker", 0,
              "spec: {containers: [{resources: {limits: {memory: 1Gi}}}]}, " DIED(137, 999,
@@ -210,11 +233,22 @@ static void test_pods_give_a_status(void **state) {
          "Failed: Crashed: worker-0 exited with status 1"},
         {"all of whose trainers must succeed", PADDLE("") "workers: {min: 2}", POD("worker", 0, ENDED(9)),
          NULL, "Running, 0/2 workers"},
-        {"one is enough with fault tolerance", PADDLE("faultTolerant: true"),
+        {"one is enough with fault tolerance", TOLERANT,
          POD("worker", 0, DIED(1, 9, "")) POD("worker", 0, ENDED(9)), NULL, "Succeeded"},
-        {"which ends at as many failures as trainers", PADDLE("faultTolerant: true"),
+        {"which ends at as many failures as trainers", TOLERANT,
          POD("worker", 0, DIED(1, 8, "")) POD("worker", 0, DIED(2, 9, "")), NULL,
          "Failed: Crashed: worker-1 exited with status 2"},
+        {"or when a pserver keeps failing", TOLERANT,
+         POD("worker", 0, RUNS) POD("pserver", 0, LOOPS(2, 989, 990)), NULL,
+         "Failed: Crashed: pserver-1 exited with status 1: kilter: diverged (3 times)"},
+        {"but not at its second try", TOLERANT, POD("pserver", 0, LOOPS(1, 989, 990)), NULL,
+         "Pending, 0/2 workers: Crashed: pserver-0 exited with status 1: kilter: diverged"},
+        {"nor after it has served for long", TOLERANT, POD("pserver", 0, LOOPS(7, 100, 990)), NULL,
+         "Pending, 0/2 workers: Crashed: pserver-0 exited with status 1: kilter: diverged"},
+        {"each of its trainers may be stopped twice", TOLERANT,
+         STOPPED STOPPED STOPPED STOPPED POD("worker", 0, RUNS), NULL, "Running, 1/2 workers"},
+        {"but not for ever", TOLERANT, STOPPED STOPPED STOPPED STOPPED STOPPED, NULL,
+         "Failed: Crashed: worker-4 exited with status 143, though Kubernetes did not stop it (5 times)"},
     };
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_training_job job = job_of(cases[i].spec);
@@ -286,6 +320,16 @@ static void test_sizes_change_in_place_and_all_else_restarts(void **state) {
 
     other.uid = "of a later job with the same name";
     assert_null(strstr(plan(&other, &scene, 1).text, "-j-"));
+}
+
+static void test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another(void **state) {
+    (void)state;
+    kl_training_job job = job_of(TOLERANT), changed = job_of(TOLERANT "workers: {min: 2}"), namesake = job;
+    namesake.uid = "another";
+    assert_string_not_equal(job.revision, changed.revision);
+    assert_contains(kl_training_job_out(&job).text, "/v/.kilter-j-");
+    assert_string_equal(kl_training_job_out(&job).text, kl_training_job_out(&changed).text);
+    assert_string_not_equal(kl_training_job_out(&job).text, kl_training_job_out(&namesake).text);
 }
 
 static void test_an_end_stops_the_pods_and_stands(void **state) {
@@ -408,6 +452,7 @@ int main(void) {
         cmocka_unit_test(test_events_explain_what_pods_do_not),
         cmocka_unit_test(test_only_a_new_step_is_an_advance),
         cmocka_unit_test(test_sizes_change_in_place_and_all_else_restarts),
+        cmocka_unit_test(test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another),
         cmocka_unit_test(test_an_end_stops_the_pods_and_stands),
         cmocka_unit_test(test_which_nodes_admit_a_pod),
         cmocka_unit_test(test_a_pod_requests_as_the_scheduler_counts),

@@ -168,14 +168,14 @@ spec:
                   properties:
                     entrypoint: {type: string, minLength: 1}
                     workspace: {type: string}
-                    faultTolerant: {type: boolean}
+                    faultTolerant: {type: boolean, description: It needs a shared volume in volumeMounts for its checkpoints.}
                     port: {type: integer, minimum: 1, maximum: 65535, description: Default 7164.}
                     portsNum: {type: integer, minimum: 0, maximum: 1024, description: Default 1.}
                     portsNumForSparse: {type: integer, minimum: 0, maximum: 1024, description: Default 1.}
                     passes: {type: integer, minimum: 1, description: Default 1.}
                     hostNetwork: {type: boolean}
                     etcdImage: {type: string, description: Of the master's etcd sidecar. Default the job's image.}
-                # These go into every pod or container as they are.
+                # These go into every pod or container as they are, and a $(NAME) in env is not expanded.
                 env: *objects
                 envFrom: *objects
                 volumes: *objects

@@ -24,6 +24,7 @@ rules:
   - {apiGroups: [apps], resources: [replicasets/scale], verbs: [patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, patch]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
