@@ -1,6 +1,6 @@
 # make          builds build/kilter, the library and the tests
 # make demo     trains, kills a process of each role, and shows that the model is unchanged
-# make test     runs the unit, end-to-end, Python and Kubernetes tests; the last two are test-python, test-k8s
+# make test     runs test-core (the unit and end-to-end tests), test-python and test-k8s
 # make test-frameworks
 #               runs PyTorch, TensorFlow, PaddlePaddle and JAX under the launcher; it installs 4 GB
 # make bench    measures, beside PyTorch; BENCH="recovery --quick" chooses (BENCH=--help lists)
@@ -21,6 +21,10 @@ JOBS ?= $(shell nproc)
 export PYTHON
 export KILTER_BIN = $(abspath $(BUILD))/kilter
 
+has_sanitizers = grep -q '^KILTER_SANITIZE:STRING=.' $(BUILD)/CMakeCache.txt
+# usage: $(call skip,REASON). In CI it fails, unless .ci/may-skip allows it.
+skip = { "$${KILTER_SKIP_CHECK:-true}" "make $@" "$1" && echo "make $@ skips tests: $1"; }
+
 all: $(BUILD)/build.ninja
 	@cmake --build $(BUILD)
 
@@ -35,24 +39,27 @@ demo: needs-demo $(BUILD)/build.ninja
 	@cmake --build $(BUILD) --target kilter
 	@$(PYTHON) scripts/demo
 
-test: needs-test all
-	@scripts/watch-tools || echo "The tests that need Chromium, promtool or TensorBoard may be skipped"
-	cd $(BUILD) && ctest --output-on-failure --parallel $(JOBS)
-	$(PYTHON) -m pytest --numprocesses 4 --timeout 600 $(PYTEST_FLAGS) tests/scripts tests/e2e
-	@$(MAKE) --no-print-directory test-python test-k8s
+test: test-core test-python test-k8s
 
-# Without PyTorch, the tests that need it say that they were skipped.
+test-core: needs-test all
+	@scripts/watch-tools || $(call skip,scripts/watch-tools could not install its tools)
+	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+	@sed -n 's/^\[  SKIPPED \] test_/Skipped unit test: test_/p' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
+	$(PYTHON) -m pytest --numprocesses 4 --timeout 600 $(PYTEST_FLAGS) tests/scripts tests/e2e
+
+# scripts/torch-env exits with 3 if it has no way to get PyTorch. The tests that do without it then still run.
 test-python: needs-test needs-wheel $(if $(wildcard /etc/debian_version),needs-deb) all
-	@if grep -q '^KILTER_SANITIZE:STRING=.' $(BUILD)/CMakeCache.txt; then \
-		echo "The Python tests are skipped: Python cannot load a library built with sanitizers"; \
+	@if $(has_sanitizers); then \
+		$(call skip,Python cannot load a library built with sanitizers); \
 	else \
-		"$$(scripts/torch-env || echo $(PYTHON))" -m pytest $(PYTEST_FLAGS) tests/python; \
+		python=$$(scripts/torch-env) || { [ $$? = 3 ] && $(call skip,there is no PyTorch) && python=$(PYTHON); } && \
+		"$$python" -m pytest $(PYTEST_FLAGS) tests/python; \
 	fi
 
 # These tests mostly wait, so more of them run at once than there are cores.
 test-k8s: needs-test all
-	@if grep -q '^KILTER_SANITIZE:STRING=.' $(BUILD)/CMakeCache.txt; then \
-		echo "The Kubernetes tests are skipped: they run on the build without sanitizers"; \
+	@if $(has_sanitizers); then \
+		$(call skip,the Kubernetes tests run on the build without sanitizers); \
 	else \
 		$(PYTHON) -m pytest --numprocesses 6 --timeout 600 $(PYTEST_FLAGS) tests/k8s; \
 	fi
@@ -92,5 +99,5 @@ wheel: needs-wheel
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all demo test test-python test-k8s test-frameworks bench soak lint format install deb wheel clean FORCE
+.PHONY: all demo test test-core test-python test-k8s test-frameworks bench soak lint format install deb wheel clean FORCE
 .NOTPARALLEL: # the packages come first; Ninja builds in parallel anyway

@@ -9,8 +9,6 @@
 
 #include "job/folder.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
-
 kl_path fuzz_write_file(int slot, kl_text bytes) {
     static int fds[2];
     if (!fds[slot]) fds[slot] = memfd_create("input", 0);
@@ -31,11 +29,17 @@ const kl_shelf *fuzz_shelf(void) {
     return &shelf;
 }
 
-static const fuzz_target *find_target(const char *name) {
+const fuzz_target *fuzz_target_at(size_t index) {
     const fuzz_target *tables[] = {fuzz_data_targets, fuzz_wire_targets, fuzz_stored_targets};
-    for (size_t i = 0; name && i < KL_COUNT(tables); i++)
+    for (size_t i = 0; i < KL_COUNT(tables); i++)
         for (const fuzz_target *target = tables[i]; target->name; target++)
-            if (!strcmp(name, target->name)) return target;
+            if (!index--) return target;
+    return NULL;
+}
+
+static const fuzz_target *find_target(const char *name) {
+    for (size_t i = 0; name && fuzz_target_at(i); i++)
+        if (!strcmp(name, fuzz_target_at(i)->name)) return fuzz_target_at(i);
     return NULL;
 }
 

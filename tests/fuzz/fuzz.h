@@ -13,6 +13,11 @@ typedef struct {
 
 extern const fuzz_target fuzz_data_targets[], fuzz_wire_targets[], fuzz_stored_targets[];
 
+/* Counts through the targets of all the tables. NULL after the last. */
+const fuzz_target *fuzz_target_at(size_t index);
+/* Runs the target that $FUZZ_TARGET names. */
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+
 /* Replaces one of two files in memory. */
 kl_path fuzz_write_file(int slot, kl_text bytes);
 /* Of the small finished job in $FUZZ_JOB. */

@@ -1,9 +1,13 @@
-"""Writes a few valid inputs for each fuzz target into FOLDER/TARGET. Usage: seeds.py FOLDER JOB"""
+"""Usage: seeds.py KILTER FOLDER
+
+Trains a small job in FOLDER/job, and writes a few valid inputs for each target into FOLDER/corpus/TARGET.
+"""
 
 import gzip
 import json
 import pickle
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -103,9 +107,18 @@ def job_seeds(job: Path) -> dict[str, list[bytes]]:
     }
 
 
+def train(kilter: str, folder: Path) -> Path:
+    table, job = folder / "job.csv", folder / "job"
+    table.write_text("a,b,label\n1,x,0\n2,y,1\n3,z,1\n")
+    flags = ["--model", "deepfm", "--dim", "2", "--hidden", "2", "--epochs", "2"]
+    subprocess.run([kilter, "train", table, *flags, "--out", job], check=True)
+    return job
+
+
 if __name__ == "__main__":
-    for target, inputs in (seeds() | job_seeds(Path(sys.argv[2]))).items():
-        folder = Path(sys.argv[1], target)
+    out = Path(sys.argv[2])
+    for target, inputs in (seeds() | job_seeds(train(sys.argv[1], out))).items():
+        folder = out / "corpus" / target
         folder.mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(inputs):
             (folder / f"seed-{number}").write_bytes(content)

@@ -7,6 +7,8 @@ import hashlib
 import http.client
 import json
 import os
+import platform
+import shutil
 import ssl
 import subprocess
 import time
@@ -26,12 +28,25 @@ GROUPS = {
 }
 
 
-class CannotStart(Exception):
-    pass
-
-
 class ApiError(Exception):
     pass
+
+
+def missing_prerequisite():
+    """What this machine lacks for a cluster, or None. It never runs k8s-up, whose faults must not skip."""
+    if os.geteuid():
+        return "it needs root"
+    system = platform.freedesktop_os_release()
+    if (system["ID"], system.get("VERSION_ID")) != ("debian", "12"):
+        return "it needs Debian 12"
+    if not shutil.which("micromamba"):
+        return "it needs micromamba"
+    namespaces = ["unshare", "--net", "--mount", "--pid", "--fork", "--uts", "--ipc", "--cgroup", "true"]
+    if subprocess.run(namespaces, capture_output=True, check=False).returncode:
+        return "it needs the right to make namespaces, which a container may lack"
+    if not any(os.access(f"/sys/fs/cgroup/{top}cgroup.procs", os.W_OK) for top in ("", "memory/")):
+        return "it needs the right to make cgroups, which a container may lack"
+    return None
 
 
 def eventually(condition, what="the condition"):
@@ -79,9 +94,9 @@ class Cluster:
                 done = self._call("up")
                 if done.returncode:
                     failure.write_text(done.stderr[-2000:].strip())
-        if failure.exists():
-            raise CannotStart(failure.read_text())
+        assert not failure.exists(), f"k8s-up could not start the cluster:\n{failure.read_text()}"
         inside = dict(pair.split("=", 1) for pair in self.control("exec", "env", "-0").split("\0") if pair)
+        assert "KUBECONFIG" in inside, "k8s-up reported no error, but gave no cluster"
         self.environment = {name: inside[name] for name in ("KUBECONFIG", "KUBECACHEDIR", "PATH")}
         self.url, self.node_ip = inside["K8S_UP_API"], inside["K8S_UP_NODE_IP"]
         self.ca = Path(inside["K8S_UP_CA"])

@@ -10,16 +10,19 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from cluster import CannotStart, Cluster, Namespace
+from cluster import Cluster, Namespace, missing_prerequisite
 from jobs import COUNTING, KILTER, KNOT, is_alive, model_of
 from training import Job, install_operator, output_of
 
 RUN_PREFIX = "pytest-"
 
 
-def pytest_sessionfinish(session):
-    """Stops this run's cluster, and those of runs that were killed."""
-    if hasattr(session.config, "workerinput") or os.geteuid():
+def pytest_unconfigure(config):
+    """Stops this run's cluster, and those of runs that were killed.
+
+    This comes after the run's report, so that an error here does not hide it.
+    """
+    if hasattr(config, "workerinput") or missing_prerequisite():
         return
     for name in Cluster("any").control("list").split():
         pid = name.removeprefix(RUN_PREFIX)
@@ -37,15 +40,14 @@ def pytest_runtest_makereport(item, call):
 
 @pytest.fixture(scope="session")
 def started_cluster(request, tmp_path_factory):
+    if reason := missing_prerequisite():
+        pytest.skip(f"no Kubernetes cluster can start here: {reason}")
     is_worker = hasattr(request.config, "workerinput")
     folder = tmp_path_factory.getbasetemp()
     cluster = Cluster(
         os.environ.get("K8S_UP_NAME") or f"{RUN_PREFIX}{os.getppid() if is_worker else os.getpid()}"
     )
-    try:
-        cluster.start(folder.parent if is_worker else folder)
-    except CannotStart as reason:
-        pytest.skip(f"no Kubernetes cluster can start here: {reason}")
+    cluster.start(folder.parent if is_worker else folder)
     return cluster
 
 

@@ -20,6 +20,11 @@
 
 void assert_contains(const char *text, const char *part);
 
+/* As cmocka's skip(), but in CI the test fails unless $KILTER_SKIP_CHECK allows it (see .ci/may-skip). */
+#undef skip
+#define skip() skip_if_allowed(__FILE__, __LINE__, __func__)
+void skip_if_allowed(const char *file, int line, const char *function);
+
 /* A cmocka setup and teardown: *state is the path of a new, empty folder. */
 int scratch_setup(void **state);
 int scratch_teardown(void **state);
