@@ -8,11 +8,13 @@
 
 enum { JOB_ID = 7, TIMEOUT_MS = 1000, STORE_US = 3000, COMPUTE_US = 3000, SUPERVISE_US = 15000 };
 
-void sim_cluster_fail(sim_cluster *cluster, const char *fmt, ...) {
-    if (*cluster->problem) return;
+void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt, ...) {
+    if (cluster->failure || !failure) return;
+    cluster->failure = failure;
+    int length = snprintf(cluster->problem, sizeof cluster->problem, "%s: ", sim_failure_text(failure));
     va_list args;
     va_start(args, fmt);
-    vsnprintf(cluster->problem, sizeof cluster->problem, fmt, args);
+    vsnprintf(cluster->problem + length, sizeof cluster->problem - (size_t)length, fmt, args);
     va_end(args);
 }
 
@@ -38,6 +40,7 @@ static void hear_of(sim_world *world, sim_node *node, void *subject) {
     (void)world;
     const sim_process *member = node->owner;
     const kl_leader *leader = subject;
+    if (member->cut_off_from_store) return;
     if (leader->id && member->server) kl_pserver_follow(member->server, leader, SIM_FOLDER);
     if (leader->id && member->worker) kl_worker_follow(member->worker, leader);
 }
@@ -77,9 +80,10 @@ static bool leave_if_ended(sim_process *member) {
     expected |= outcome->code == KL_EDRAINED && member->link->hello.leaving;
     expected |= outcome->code == KL_EFAILED && member->model.is_faulty;
     if (!outcome->code && !is_done(member->cluster))
-        sim_cluster_fail(member->cluster, "a member was released before the model was durable");
+        sim_cluster_fail(member->cluster, SIM_RELEASED_EARLY, "a %s has left", kl_role_name(member->role));
     if (outcome->code && !expected)
-        sim_cluster_fail(member->cluster, "a %s failed: %s", kl_role_name(member->role), outcome->text);
+        sim_cluster_fail(member->cluster, SIM_PROCESS_FAILED, "a %s: %s", kl_role_name(member->role),
+                         outcome->text);
     sim_process *partner = member->partner;
     if (partner && member->server && outcome->code == KL_EUNAVAILABLE)
         partner->partner = NULL; /* another starts */
@@ -111,9 +115,8 @@ static void after_worker_event(sim_node *node) {
     sim_world *world = node->world;
     if (kl_worker_is_to_host(p->worker) && !p->partner) start_server(p->cluster, p);
     if (p->doing == SIM_WAITING && kl_worker_poll(p->worker, &p->task)) {
-        const char *problem = sim_model_begin(&p->model, p->worker, &p->task);
-        if (problem)
-            sim_cluster_fail(p->cluster, "%s, for step %llu", problem, (unsigned long long)p->task.step);
+        sim_cluster_fail(p->cluster, sim_model_begin(&p->model, p->worker, &p->task), "at step %llu",
+                         (unsigned long long)p->task.step);
         p->doing = SIM_LOOKING_UP;
         if (is_hunted(p->cluster, &p->task)) {
             sim_kill(p);
@@ -128,15 +131,25 @@ static void after_worker_event(sim_node *node) {
     sim_schedule(world, took_us, node, finish_task, NULL);
 }
 
+static bool blames_a_slot(const kl_master *master) {
+    json_t *status = kl_master_status(master);
+    bool blames = json_is_object(json_object_get(status, "poison"));
+    json_decref(status);
+    return blames;
+}
+
 /* What master/serve.c does. */
 static void after_master_event(sim_node *node) {
     sim_process *p = node->owner;
     kl_master_end end = *kl_master_ending(p->master);
     if (end.fate == KL_MASTER_WORKING) return;
-    if (end.fate == KL_MASTER_FAILED) sim_cluster_fail(p->cluster, "the job failed: %s", end.err.text);
+    p->fate = end.fate;
+    if (end.fate == KL_MASTER_FAILED)
+        sim_cluster_fail(p->cluster, blames_a_slot(p->master) ? SIM_SLOT_BLAMED : SIM_JOB_FAILED, "%s",
+                         end.err.text);
     sim_trace(node->world, "%s: ends with fate %d", node->address, end.fate);
     if (end.fate == KL_MASTER_DONE && !is_done(p->cluster))
-        sim_cluster_fail(p->cluster, "the members were released before the model was durable");
+        sim_cluster_fail(p->cluster, SIM_RELEASED_EARLY, "the master has ended");
     sim_kill(p);
     if (end.fate == KL_MASTER_SUPERSEDED && p->cluster->leading == p && !is_done(p->cluster))
         sim_start_master(p->cluster, end.term_seen);
@@ -178,7 +191,7 @@ void sim_start_master(sim_cluster *cluster, uint32_t least_term) {
                                 .timeout_ms = TIMEOUT_MS,
                                 .checkpoint_ms = cluster->checkpoint_ms}};
     if (kl_master_open(&p->node->port, &world->disk.disk, &config, &p->master, &err)) {
-        sim_cluster_fail(cluster, "a master could not start: %s", err.text);
+        sim_cluster_fail(cluster, SIM_PROCESS_FAILED, "a master could not start: %s", err.text);
         return;
     }
     p->node->machine = kl_master_machine(p->master);
@@ -296,7 +309,7 @@ void sim_cluster_free(sim_cluster *cluster) {
 }
 
 bool sim_cluster_is_over(sim_cluster *cluster) {
-    if (*cluster->problem) return true;
+    if (cluster->failure) return true;
     for (size_t i = cluster->processes.count; i--;)
         if (cluster->processes.at[i]->link && cluster->processes.at[i]->node->machine) return false;
     return is_done(cluster);

@@ -20,7 +20,9 @@ struct sim_process {
     kl_pserver *server;
     kl_worker *worker;
     kl_link *link;
+    kl_master_fate fate; /* how a master ended, unless it was killed */
     uint64_t frozen_until_us;
+    bool cut_off_from_store; /* it hears of no new leader */
     char host[8];
     uint32_t slowness; /* a worker's: how many times as long it takes */
 
@@ -53,14 +55,17 @@ struct sim_cluster {
     } hunt;
     bool has_faulty_worker; /* one is all that two others are sure to outvote */
     bool has_damage;        /* one is all that a job is sure to survive */
-    char problem[1200];     /* the first thing found wrong */
+
+    sim_failure failure; /* the first thing found wrong, */
+    char problem[1200];  /* and the same in words */
 };
 
 /* The caller sets the recipe and the numbers, after this and before the first event. */
 void sim_cluster_init(sim_cluster *cluster, uint64_t seed);
 void sim_cluster_free(sim_cluster *cluster);
 bool sim_cluster_is_over(sim_cluster *cluster); /* done with every member released, or found wrong */
-void sim_cluster_fail(sim_cluster *cluster, const char *fmt, ...) KL_PRINTF(2, 3);
+/* Keeps the first failure, and ignores SIM_NO_FAILURE. The text gives the details. */
+void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt, ...) KL_PRINTF(3, 4);
 
 /* A new master wins the election, whether or not the last is alive. */
 void sim_start_master(sim_cluster *cluster, uint32_t least_term);

@@ -29,9 +29,9 @@ static int simulate(const options *o) {
         sim_verdict verdict = o->harmless ? sim_run_without_replay(seed, trace)
                                           : sim_run(seed, o->rule < 0 ? 0 : 1U << o->rule, trace);
         for (int kind = 0; kind < SIM_FAULT_KINDS; kind++) struck[kind] += verdict.struck[kind];
-        if (*verdict.problem) printf("seed %" PRIu64 ": %s\n", seed, verdict.problem);
+        if (verdict.failure) printf("seed %" PRIu64 ": %s\n", seed, verdict.problem);
         grew += verdict.grew;
-        failed += *verdict.problem != 0;
+        failed += verdict.failure != SIM_NO_FAILURE;
     }
     for (int kind = 0; kind < SIM_FAULT_KINDS; kind++)
         printf("%s%s %" PRIu64, kind ? ", " : "faults: ", sim_fault_name(kind), struck[kind]);

@@ -97,17 +97,17 @@ static bool is_uniform(const float *marks) {
     return true;
 }
 
-const char *sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *task) {
+sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *task) {
     if (task->kind == KL_TASK_TRAIN)
         kl_layout_records(&model->spec->job, task->step, task->stride, task->slot, model->records);
     for (uint32_t i = 0; i < task->count; i++) model->keys[i] = model->records[i] % 23;
     if (model->recipe.has_table) kl_worker_lookup(worker, 0, model->keys, task->count);
     bool in_step = !model->spec->job.async || task->kind == KL_TASK_EVALUATE;
-    if (!in_step && task->slot) return NULL; /* only slot 0 counts batches */
-    if (in_step && !is_uniform(model->marks)) return "a worker pulled partitions of different histories";
+    if (!in_step && task->slot) return SIM_NO_FAILURE; /* only slot 0 counts batches */
+    if (in_step && !is_uniform(model->marks)) return SIM_FORKED;
     int64_t ahead = model->batches - ((int64_t)task->step - (task->kind == KL_TASK_TRAIN));
-    return ahead < 0 || (ahead && in_step) ? "a worker pulled the wrong version"
-                                           : NULL; /* a withdrawn lease may be behind */
+    return ahead < 0 || (ahead && in_step) ? SIM_WRONG_VERSION
+                                           : SIM_NO_FAILURE; /* a withdrawn lease may be behind */
 }
 
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces) {
@@ -185,20 +185,17 @@ static bool is_within_bound(const kl_job *job, const kl_buf *file) {
     return true;
 }
 
-const char *sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char *folder) {
+sim_failure sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char *folder) {
     const kl_job *job = &recipe->job;
     const sim_entry *file = sim_disk_find(disk, kl_path_of("%s/" KL_MODEL_FILE, folder).text);
     float counts[SIM_MOST_RECORDS], marks[SIM_MARKS];
     if (!file || !read_tensor(&file->bytes, "counts", counts, job->records) ||
         !read_tensor(&file->bytes, "marks", marks, SIM_MARKS))
-        return "the model cannot be read";
-    if (!is_uniform(marks)) return "the model's partitions have different histories";
+        return SIM_UNREADABLE_MODEL;
+    if (!is_uniform(marks)) return SIM_FORKED;
     bool clipped = job->clip_norm > 0 && job->clip_norm < 1e9 && !job->max_batch_size;
     for (size_t i = 0; !clipped && i < job->records; i++)
-        if (fabsf(counts[i] - (float)job->epochs) > 1e-3F) return "a record was lost or repeated";
-    if (job->async && !clipped && !is_within_bound(job, &file->bytes))
-        return "a gradient was older than the bound";
-    return job->evaluate && !has_every_evaluation(job, disk, folder)
-               ? "an epoch's evaluation is missing or wrong"
-               : NULL;
+        if (fabsf(counts[i] - (float)job->epochs) > 1e-3F) return SIM_MISCOUNTED;
+    if (job->async && !clipped && !is_within_bound(job, &file->bytes)) return SIM_TOO_STALE;
+    return job->evaluate && !has_every_evaluation(job, disk, folder) ? SIM_WRONG_EVALUATION : SIM_NO_FAILURE;
 }

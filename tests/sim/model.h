@@ -13,6 +13,7 @@
 #define KL_SIM_MODEL_H
 
 #include "client/worker.h"
+#include "sim/failure.h"
 #include "sim/world.h"
 
 enum {
@@ -44,11 +45,11 @@ sim_recipe sim_recipe_draw(kl_rng *rng);
 void sim_model_init(sim_model *model, const sim_recipe *recipe, kl_rng *nonces);
 
 /* A task in two halves, with the wait for its lookup between them. The first gives what is wrong with the
- * weights that were pulled, or NULL. */
-const char *sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *task);
+ * weights that were pulled. */
+sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *task);
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces);
 
-/* What is wrong with a finished job's folder, or NULL. */
-const char *sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char *folder);
+/* What is wrong with a finished job's folder. */
+sim_failure sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char *folder);
 
 #endif

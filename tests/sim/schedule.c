@@ -7,7 +7,6 @@
 #include "checkpoint/shelf.h"
 #include "job/folder.h"
 #include "job/layout.h"
-#include "sim/cluster.h"
 
 enum { MOST_WORKERS = 5, MOST_SERVERS = 5, MOST_REPLICAS = 3, MOST_FAULTS = 14, WEDGED_US = 120000000 };
 
@@ -239,16 +238,20 @@ static const struct {
 
 const char *sim_fault_name(int kind) { return faults[kind].name; }
 
-static bool has_spare_copies(const sim_cluster *cluster) {
-    json_t *status = is_alive(cluster->leading) ? kl_master_status(cluster->leading->master) : NULL;
-    bool spare =
-        kl_json_get_integer(status, "replicas") > 1 && json_is_false(json_object_get(status, "moving"));
+/* Whether the master has yet to hear of a death. */
+static bool lists_a_dead_process(const sim_cluster *cluster, const json_t *status) {
     const json_t *process;
     size_t i;
     json_array_foreach(json_object_get(status, "processes"), i, process) {
-        const sim_node *node = cluster->world.nodes.at[kl_json_get_integer(process, "pid")];
-        spare &= node->machine != NULL; /* or the master has yet to hear of it */
+        if (!cluster->world.nodes.at[kl_json_get_integer(process, "pid")]->machine) return true;
     }
+    return false;
+}
+
+static bool has_spare_copies(const sim_cluster *cluster) {
+    json_t *status = is_alive(cluster->leading) ? kl_master_status(cluster->leading->master) : NULL;
+    bool spare = kl_json_get_integer(status, "replicas") > 1 &&
+                 json_is_false(json_object_get(status, "moving")) && !lists_a_dead_process(cluster, status);
     json_decref(status);
     return spare;
 }
@@ -271,6 +274,19 @@ static void cause_fault(sim_cluster *cluster, bool only_harmless, sim_verdict *v
     verdict->struck[kind]++;
 }
 
+static void fail_as_wedged(sim_cluster *cluster) {
+    const sim_world *world = &cluster->world;
+    json_t *status = is_alive(cluster->leading) ? kl_master_status(cluster->leading->master) : NULL;
+    const char *awaited = json_string_value(json_object_get(status, "waiting_for"));
+    sim_failure failure = SIM_WEDGED;
+    if (lists_a_dead_process(cluster, status))
+        failure = SIM_WAITS_FOR_THE_DEAD;
+    else if (world->now_us - world->staging_full_us < WEDGED_US / 2)
+        failure = SIM_STAGING_FULL;
+    sim_cluster_fail(cluster, failure, "it waits for %s", awaited ? awaited : "a master");
+    json_decref(status);
+}
+
 /* Faults are spaced by messages, not by time, so that they land where something is going on, and often on the
  * recovery from the one before. */
 static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only_harmless,
@@ -291,10 +307,10 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
             next = world->deliveries + sim_below(world, sim_below(world, 3) ? usual_gap : 12);
             last_fault_us = world->now_us;
         }
-        if (world->now_us - last_fault_us > WEDGED_US) sim_cluster_fail(cluster, "the job is wedged");
+        if (world->now_us - last_fault_us > WEDGED_US) fail_as_wedged(cluster);
     }
-    const char *problem = sim_model_check(&cluster->recipe, &world->disk, SIM_FOLDER);
-    if (problem) sim_cluster_fail(cluster, "%s", problem);
+    sim_cluster_fail(cluster, sim_model_check(&cluster->recipe, &world->disk, SIM_FOLDER),
+                     "at the job's end");
 }
 
 static void compare_with_calm_run(sim_cluster *cluster, const char *batch_schedule) {
@@ -305,12 +321,32 @@ static void compare_with_calm_run(sim_cluster *cluster, const char *batch_schedu
     run_to_the_end(&calm, 0, false, &(sim_verdict){0});
     const sim_entry *want = sim_disk_find(&calm.world.disk, SIM_FOLDER "/" KL_MODEL_FILE),
                     *got = sim_disk_find(&cluster->world.disk, SIM_FOLDER "/" KL_MODEL_FILE);
-    if (*calm.problem)
-        sim_cluster_fail(cluster, "with no faults, %s", calm.problem);
+    if (calm.failure)
+        sim_cluster_fail(cluster, calm.failure, "with no faults, %s", calm.problem);
     else if (want->bytes.size != got->bytes.size ||
              memcmp(want->bytes.data, got->bytes.data, want->bytes.size) != 0)
-        sim_cluster_fail(cluster, "the model differs from that of one worker and one server with no faults");
+        sim_cluster_fail(cluster, SIM_DIFFERENT_MODEL, "that has one worker and one server");
     sim_cluster_free(&calm);
+}
+
+static void judge(sim_cluster *cluster, sim_verdict *verdict) {
+    json_t *result;
+    kl_error err;
+    kl_fs_read_json(&cluster->world.disk.disk, SIM_FOLDER "/" KL_RESULT_FILE, &result, &err);
+    const char *batch_schedule = json_string_value(json_object_get(result, "batch_schedule"));
+    verdict->grew = batch_schedule && strchr(batch_schedule, ',');
+    if (!cluster->failure && !cluster->recipe.has_nonces) compare_with_calm_run(cluster, batch_schedule);
+    json_decref(result);
+    verdict->convictions = cluster->world.convictions;
+    verdict->failure = cluster->failure;
+    memcpy(verdict->problem, cluster->problem, sizeof verdict->problem);
+}
+
+sim_verdict sim_run_rest(sim_cluster *cluster) {
+    sim_verdict verdict = {0};
+    run_to_the_end(cluster, 0, false, &verdict);
+    judge(cluster, &verdict);
+    return verdict;
 }
 
 static sim_verdict run(uint64_t seed, uint32_t broken_rules, bool only_harmless, FILE *trace) {
@@ -330,16 +366,8 @@ static sim_verdict run(uint64_t seed, uint32_t broken_rules, bool only_harmless,
     if (sim_below(world, 2)) cluster.staging_bytes = 0;
     run_to_the_end(&cluster, only_harmless ? 3 * MOST_FAULTS : 1 + (uint32_t)sim_below(world, MOST_FAULTS),
                    only_harmless, &verdict);
-    if (only_harmless && world->rollbacks) sim_cluster_fail(&cluster, "steps were replayed");
-    verdict.convictions = world->convictions;
-    json_t *result;
-    kl_error err;
-    kl_fs_read_json(&world->disk.disk, SIM_FOLDER "/" KL_RESULT_FILE, &result, &err);
-    const char *batch_schedule = json_string_value(json_object_get(result, "batch_schedule"));
-    verdict.grew = batch_schedule && strchr(batch_schedule, ',');
-    if (!*cluster.problem && !cluster.recipe.has_nonces) compare_with_calm_run(&cluster, batch_schedule);
-    json_decref(result);
-    memcpy(verdict.problem, cluster.problem, sizeof verdict.problem);
+    if (only_harmless && world->rollbacks) sim_cluster_fail(&cluster, SIM_REPLAYED, "after harmless faults");
+    judge(&cluster, &verdict);
     sim_cluster_free(&cluster);
     return verdict;
 }

@@ -1,10 +1,12 @@
-/* schedule.h: one job under one random schedule of faults, all decided by a seed. */
+/* schedule.h: one job under one schedule of faults, which a seed decides or a test scripts. */
 #ifndef KL_SIM_SCHEDULE_H
 #define KL_SIM_SCHEDULE_H
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+
+#include "sim/cluster.h"
 
 enum { SIM_FAULT_KINDS = 19, SIM_RULES = 9 };
 
@@ -14,7 +16,8 @@ enum { SIM_FAULT_KINDS = 19, SIM_RULES = 9 };
 const char *sim_fault_name(int kind);
 
 typedef struct {
-    char problem[1200]; /* empty if all was well */
+    sim_failure failure;
+    char problem[1200]; /* the failure in words; empty if all was well */
     uint64_t struck[SIM_FAULT_KINDS];
     uint64_t convictions; /* of faulty workers */
     bool grew;            /* the batch */
@@ -25,5 +28,8 @@ typedef struct {
 sim_verdict sim_run(uint64_t seed, uint32_t broken_rules, FILE *trace);
 /* Only faults that must cost no step: a kill while every partition has two copies, a drain, a resize. */
 sim_verdict sim_run_without_replay(uint64_t seed, FILE *trace);
+/* Runs a job to its end with no more faults, after a test has caused its own, and judges it as sim_run does.
+ * The caller still frees the cluster. */
+sim_verdict sim_run_rest(sim_cluster *cluster);
 
 #endif

@@ -61,6 +61,7 @@ struct sim_world {
     KL_LIST(sim_end *) ends;
     KL_LIST(sim_cut) cuts;
     uint64_t deliveries;
+    uint64_t staging_full_us;        /* when a server last refused a push for lack of room, or 0 */
     uint64_t rollbacks, convictions; /* as the logs tell */
 };
 

@@ -2,14 +2,19 @@
 
 #include <inttypes.h>
 
+#include "job/folder.h"
+#include "master/state.h"
+#include "proto/rules.h"
 #include "sim/schedule.h"
+
+enum { SCRIPT_LIMIT_US = 60000000, MOST_SEEDS = 3000 };
 
 static void test_fault_schedules_end_with_the_right_model(void **state) {
     (void)state;
     uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, grew = 0;
     for (uint64_t seed = 1; seed <= 400; seed++) {
         sim_verdict verdict = sim_run(seed, 0, NULL);
-        if (*verdict.problem)
+        if (verdict.failure)
             fail_msg("%s; see it with: build/tests/simulate --trace --seed %" PRIu64, verdict.problem, seed);
         for (int kind = 0; kind < SIM_FAULT_KINDS; kind++) struck[kind] += verdict.struck[kind];
         convictions += verdict.convictions;
@@ -26,7 +31,7 @@ static void test_replicas_drains_and_resizes_replay_nothing(void **state) {
     uint64_t kills = 0;
     for (uint64_t seed = 1; seed <= 100; seed++) {
         sim_verdict verdict = sim_run_without_replay(seed, NULL);
-        if (*verdict.problem)
+        if (verdict.failure)
             fail_msg("%s; see it with: build/tests/simulate --harmless --trace --seed %" PRIu64,
                      verdict.problem, seed);
         kills += verdict.struck[0];
@@ -34,9 +39,56 @@ static void test_replicas_drains_and_resizes_replay_nothing(void **state) {
     assert_true(kills > 100);
 }
 
+static void advance(sim_cluster *cluster) {
+    sim_advance(&cluster->world);
+    assert_string_equal(cluster->problem, "");
+    assert_true(cluster->world.now_us < SCRIPT_LIMIT_US);
+}
+
+/* The process's own events wait meanwhile. */
+static void advance_without(sim_process *held) {
+    held->node->held_until_us = held->cluster->world.events.at[0].at_us + KL_TICK_US;
+    advance(held->cluster);
+}
+
+static sim_process *first_of(const sim_cluster *cluster, kl_role role) {
+    size_t i = 0;
+    while (cluster->processes.at[i]->role != role) i++;
+    return cluster->processes.at[i];
+}
+
+/* After step 1 a second master is elected, but the first one and its members never hear of it. A new server
+ * follows the second, which then waits for a worker. Meanwhile the first finishes the job, so no worker will
+ * ever come. The seed only varies the delays. */
+static void leave_a_master_without_workers(sim_cluster *cluster) {
+    while (!cluster->leading || cluster->leading->master->commit.step < 1) advance(cluster);
+    sim_process *first = cluster->leading, *worker = first_of(cluster, KL_WORKER);
+    worker->cut_off_from_store = first_of(cluster, KL_PSERVER)->cut_off_from_store = true;
+    sim_start_master(cluster, 0);
+    sim_process *second = cluster->leading;
+    cluster->servers++;
+    while (second->master->phase != KL_LEASING) advance_without(worker);
+    assert_false(kl_folder_is_done(&cluster->world.disk.disk, SIM_FOLDER));
+
+    while (first->node->machine) advance_without(second);
+    assert_int_equal(first->fate, KL_MASTER_DONE);
+    assert_non_null(second->node->machine);
+    assert_int_equal(second->master->servers.count, 1);
+    assert_int_equal(second->master->workers.count, 0);
+}
+
 static void test_a_master_ends_when_the_one_before_it_has_finished_the_job(void **state) {
     (void)state;
-    assert_string_equal(sim_run(17388, 0, NULL).problem, "");
+    for (uint64_t seed = 1; seed <= 10; seed++) {
+        sim_cluster cluster;
+        sim_cluster_init(&cluster, seed);
+        cluster.recipe.job = (kl_job){.records = 20, .batch_size = 10, .epochs = 2, .slots = 2};
+        cluster.checkpoint_ms = SCRIPT_LIMIT_US / 1000;
+        leave_a_master_without_workers(&cluster);
+        assert_string_equal(sim_run_rest(&cluster).problem, "");
+        assert_int_equal(cluster.leading->fate, KL_MASTER_SUPERSEDED);
+        sim_cluster_free(&cluster);
+    }
 }
 
 static void test_a_seed_decides_everything(void **state) {
@@ -48,15 +100,33 @@ static void test_a_seed_decides_everything(void **state) {
     }
 }
 
-static void test_every_rule_is_needed(void **state) {
+/* One missing rule can show in several ways, so this looks for a schedule that fails in the way that the rule
+ * is there to prevent, and that passes with the rule. */
+static void test_each_rule_prevents_its_failure(void **state) {
     (void)state;
-#ifdef __SANITIZE_ADDRESS__
-    skip(); /* thousands of schedules, of a protocol that is broken on purpose */
-#endif
-    for (int bit = 0; bit < SIM_RULES; bit++) {
+    static const struct {
+        const char *name;
+        kl_rule rule;
+        sim_failure failure;
+    } cases[] = {
+        {"schema", KL_RULE_SCHEMA, SIM_MISCOUNTED},
+        {"wait", KL_RULE_WAIT, SIM_WRONG_VERSION},
+        {"term", KL_RULE_TERM, SIM_FORKED},
+        {"staleness", KL_RULE_STALENESS, SIM_TOO_STALE},
+        {"roll-forward", KL_RULE_ROLL_FORWARD, SIM_FORKED},
+        {"silence", KL_RULE_SILENCE, SIM_WAITS_FOR_THE_DEAD},
+        {"live-list", KL_RULE_LIVE_LIST, SIM_STAGING_FULL},
+        {"durable-end", KL_RULE_DURABLE_END, SIM_RELEASED_EARLY},
+        {"preemption", KL_RULE_PREEMPTION, SIM_SLOT_BLAMED},
+    };
+    assert_int_equal(KL_COUNT(cases), SIM_RULES);
+    for (size_t i = 0; i < KL_COUNT(cases); i++) {
+        assert_int_equal(cases[i].rule, 1U << i);
         uint64_t seed = 1;
-        while (seed <= 3000 && !*sim_run(seed, 1U << bit, NULL).problem) seed++;
-        if (seed > 3000) fail_msg("nothing fails without rule %d of " SIM_RULE_NAMES, bit + 1);
+        while (seed <= MOST_SEEDS && sim_run(seed, cases[i].rule, NULL).failure != cases[i].failure) seed++;
+        if (seed > MOST_SEEDS)
+            fail_msg("without the rule '%s', no schedule shows that %s", cases[i].name,
+                     sim_failure_text(cases[i].failure));
         assert_string_equal(sim_run(seed, 0, NULL).problem, "");
     }
 }
@@ -67,7 +137,7 @@ int main(void) {
         cmocka_unit_test(test_replicas_drains_and_resizes_replay_nothing),
         cmocka_unit_test(test_a_master_ends_when_the_one_before_it_has_finished_the_job),
         cmocka_unit_test(test_a_seed_decides_everything),
-        cmocka_unit_test(test_every_rule_is_needed),
+        cmocka_unit_test(test_each_rule_prevents_its_failure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

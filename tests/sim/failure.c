@@ -1,0 +1,23 @@
+#include "sim/failure.h"
+
+const char *sim_failure_text(sim_failure failure) {
+    static const char *const texts[] = {
+        [SIM_NO_FAILURE] = "nothing failed",
+        [SIM_WAITS_FOR_THE_DEAD] = "the job is wedged on a dead process",
+        [SIM_STAGING_FULL] = "the job is wedged on a server that has no room for gradients",
+        [SIM_WEDGED] = "the job is wedged",
+        [SIM_SLOT_BLAMED] = "the job failed and blamed a slot",
+        [SIM_JOB_FAILED] = "the job failed",
+        [SIM_PROCESS_FAILED] = "a process failed",
+        [SIM_RELEASED_EARLY] = "a member was released before the model was durable",
+        [SIM_WRONG_VERSION] = "a worker pulled the wrong version",
+        [SIM_FORKED] = "the partitions have different histories",
+        [SIM_MISCOUNTED] = "a record was lost or repeated",
+        [SIM_TOO_STALE] = "a gradient was older than the bound",
+        [SIM_WRONG_EVALUATION] = "an epoch's evaluation is missing or wrong",
+        [SIM_UNREADABLE_MODEL] = "the model cannot be read",
+        [SIM_DIFFERENT_MODEL] = "the model differs from that of an undisturbed job",
+        [SIM_REPLAYED] = "steps were replayed",
+    };
+    return texts[failure];
+}
