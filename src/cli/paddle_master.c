@@ -1,6 +1,7 @@
 /* paddle_master.c: the master in Paddle's mode. */
 #include "cli/paddle.h"
 #include "master/queue.h"
+#include "store/etcd_auth.h"
 
 enum { LEAST_TIMEOUT_MS = 500 }; /* a few heartbeats */
 
@@ -18,6 +19,7 @@ typedef struct {
     const char *endpoints;
     int64_t ttl_s, failure_limit, chunks_per_task;
     uint64_t timeout_ms;
+    int secure_etcd;
 } settings;
 
 #define AT(field) offsetof(settings, field)
@@ -34,6 +36,10 @@ static const kl_flag flags[] = {
     {"task-timeout-max", KL_FLAG_INTEGER, AT(failure_limit), "N",
      "failures that a task may have in a pass; the next discards it (default 3)", -1e19, 0},
     {"chunk-per-task", KL_FLAG_INTEGER, AT(chunks_per_task), "N", "chunks in a task (default 10)", -1e19, 0},
+    {"secure-etcd", KL_FLAG_CHOICE, AT(secure_etcd), "off|on",
+     "for an etcd that is this job's alone: if it is open, empty it and make it ask for "
+     "KILTER_ETCD_PASSWORD_FILE's password (default off)",
+     0, 0},
     KL_PADDLE_COMMON_FLAGS(AT(common)),
     {0},
 };
@@ -64,6 +70,10 @@ int kl_command_paddle_master(int argc, char **argv, bool legacy) {
         .info = s.common.info,
         .warning = s.common.warning};
     kl_error err;
+    if (s.secure_etcd && kl_etcd_enable_auth(s.endpoints, options.stop, &options.warning, &err)) {
+        kl_wrap(&err, "-secure-etcd");
+        return kl_cli_fail(&err);
+    }
     if (kl_queue_master_serve(&options, &err)) return kl_cli_fail(&err);
     return *options.stop ? 128 + *options.stop : KL_EXIT_DONE;
 }
