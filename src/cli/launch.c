@@ -59,7 +59,9 @@ static const kl_flag member_flags[] = {
     {"out", KL_FLAG_TEXT, AT(framework.folder), "DIR", "kilter, adaptdl: the job's folder, which all share",
      0, 0},
     {"handoff", KL_FLAG_TEXT, AT(launch.handoff), "FILE",
-     "worker 0 publishes this once it has written it; the others start when they have it", 0, 0},
+     "worker 0 publishes this once it has written it; the others start when they have it. Between machines "
+     "it needs KILTER_SECRET_FILE",
+     0, 0},
     {"prepare", KL_FLAG_TEXT, AT(launch.prepare), "SHELL",
      "worker 0 runs this first, and then publishes the file", 0, 0},
     {"handoff-port", KL_FLAG_U32, AT(launch.handoff_port), "PORT", "where (default: one below its port)", 1,
@@ -118,7 +120,7 @@ static kl_ending ending_of_failure(const kl_error *err, bool as_script, uint32_t
     kl_logf(&kl_cli_log, "%s", err->text);
     snprintf(ending.text, sizeof ending.text, "%s", err->text);
     if (over_limit && as_script) {
-        printf("Failed trainer count beyond the threadhold: %u\n", max_failed);
+        kl_cli_print("Failed trainer count beyond the threadhold: %u", max_failed);
         snprintf(ending.text, sizeof ending.text, "Failed trainer count beyond the threshold:  %u",
                  max_failed);
     }
@@ -129,11 +131,11 @@ static int report(kl_ending *ending, const char *termination_log, bool as_script
     kl_error err;
     ending->overwrites &= as_script;
     if (kl_ending_write(ending, termination_log, &err)) kl_logf(&kl_cli_log, "%s", err.text);
-    if (as_script && ending->of_command)
-        printf("job returned %d...setting pod return message...\n"
-               "===============================\n"
-               "termination log wroted...\n",
-               ending->status);
+    if (as_script && ending->of_command) {
+        kl_cli_print("job returned %d...setting pod return message...", ending->status);
+        kl_cli_print("===============================");
+        kl_cli_print("termination log wroted...");
+    }
     return ending->status;
 }
 

@@ -175,7 +175,7 @@ kl_code kl_queue_line_open(const kl_queue_options *options, kl_queue_line **out,
     pthread_cond_init(&line->replied, NULL);
     kl_access access;
     kl_code rc = aim(line, options, err);
-    if (!rc) rc = kl_access_from_environment(&access, err);
+    if (!rc) rc = line->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
     if (!rc) rc = kl_loop_open(&line->log, &line->loop, err);
     if (!rc) kl_loop_set_access(line->loop, &access);
     if (!rc) line->heard_us = kl_loop_port(line->loop)->now_us;

@@ -80,7 +80,8 @@ void kl_shards_close(kl_shards *s) {
 
 static kl_code open_calls(kl_shards *s, uint32_t count, kl_error *err) {
     kl_access access;
-    if (kl_access_from_environment(&access, err) || kl_loop_open(&s->log, &s->loop, err)) return err->code;
+    kl_code rc = s->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
+    if (rc || kl_loop_open(&s->log, &s->loop, err)) return err->code;
     kl_loop_set_access(s->loop, &access);
     if (!kl_calls_init(&s->calls, kl_loop_port(s->loop), kl_random_id(), count)) return kl_fail_memory(err);
     s->calls.addresses_change = s->store;

@@ -1,37 +1,37 @@
-/* The requests, which all carry ?members=DIGEST:
- *   /file            its size and CRC-32C, as u64 and u32; 404 until it is published
- *   /piece?offset=N  its bytes from there, PIECE_BYTES at most
- *   /done?member=N   that member has it */
+/* A request is a verb (u8), the members' digest (u64) and a number (u64). A reply is an outcome (u8), and
+ * then what was asked for. */
 #include "launch/handoff.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fs.h"
 #include "base/hash.h"
-#include "net/http.h"
-#include "net/http_server.h"
+#include "launch/handoff_link.h"
 #include "net/probe.h"
 
-enum {
-    PIECE_BYTES = 1 << 20,
-    ASK_MS = 2000,
-    PIECE_MS = 60000,
-    HTTP_OK = 200,
-    HTTP_MISSING = 404,
-    HTTP_CONFLICT = 409
-};
+enum { PIECE_BYTES = 1 << 20, ASK_MS = 2000, PIECE_MS = 60000 };
+
+typedef enum {
+    DESCRIBE, /* gives the file's size (u64), CRC-32C (u32) and mode (u32) */
+    READ,     /* gives its bytes from the offset in the number, PIECE_BYTES at most */
+    CONFIRM,  /* the member with that number has it */
+} verb;
+
+enum { GRANTED, UNPUBLISHED, OTHER_MEMBERS };
 
 typedef struct {
     uint64_t size;
-    uint32_t crc;
+    uint32_t crc, mode;
 } fingerprint;
 
 struct kl_handoff {
@@ -41,9 +41,9 @@ struct kl_handoff {
     char address[sizeof(kl_address) + 8];
     _Atomic uint64_t digest;
     size_t member, member_count; /* workers first, and then servers */
-    kl_http *http;
+    kl_handoff_link *link;
+    int cancel_fd;
 
-    kl_http_server *server;
     int inotify_fd;
     kl_file *file; /* this and `print` are fixed once `published` */
     fingerprint print;
@@ -55,6 +55,9 @@ static kl_code measure(kl_handoff *h, kl_file **file, fingerprint *out, kl_error
     uint8_t bytes[1 << 16];
     *out = (fingerprint){0};
     kl_code rc = h->disk->open(h->disk, h->path, KL_FILE_READ, file, &out->size, err);
+    struct stat status = {0};
+    if (!rc && stat(h->path, &status)) rc = kl_fail(err, KL_EIO, errno, "open %s", h->path);
+    out->mode = status.st_mode & ACCESSPERMS;
     for (uint64_t at = 0; !rc && at < out->size; at += sizeof bytes) {
         size_t n = KL_MIN(sizeof bytes, out->size - at);
         rc = h->disk->read(h->disk, *file, at, bytes, n, err);
@@ -65,32 +68,30 @@ static kl_code measure(kl_handoff *h, kl_file **file, fingerprint *out, kl_error
 
 /* ---- The chief ---- */
 
-static uint64_t parameter(const kl_http_request *request, const char *name) {
-    return strtoull(kl_http_request_parameter(request, name), NULL, 10);
-}
-
-static bool read_piece(kl_handoff *h, uint64_t offset, kl_buf *out) {
+static void read_piece(kl_handoff *h, uint64_t offset, kl_buf *out) {
     size_t n = offset < h->print.size ? KL_MIN(PIECE_BYTES, h->print.size - offset) : 0;
     uint8_t *bytes = n ? kl_buf_extend(out, n) : NULL;
-    if (bytes && !h->disk->read(h->disk, h->file, offset, bytes, n, &(kl_error){0})) return true;
-    out->size = 0;
-    return false;
+    /* An empty piece tells the member that the file has changed. */
+    if (bytes && h->disk->read(h->disk, h->file, offset, bytes, n, &(kl_error){0})) out->size -= n;
 }
 
-static void answer(void *context, const kl_http_request *request, kl_http_reply *reply) {
+static void answer(void *context, kl_reader request, kl_buf *reply) {
     kl_handoff *h = context;
-    if (parameter(request, "members") != h->digest) reply->status = HTTP_CONFLICT;
-    if (reply->status == HTTP_CONFLICT || !h->published) return;
-    reply->type = "application/octet-stream";
-    if (!strcmp(request->path, "/file")) {
-        kl_write_u64(&reply->body, h->print.size);
-        kl_write_u32(&reply->body, h->print.crc);
-        reply->status = HTTP_OK;
-    } else if (!strcmp(request->path, "/piece")) {
-        if (read_piece(h, parameter(request, "offset"), &reply->body)) reply->status = HTTP_OK;
-    } else if (!strcmp(request->path, "/done") && parameter(request, "member") < h->member_count) {
-        h->delivered[parameter(request, "member")] = true;
-        reply->status = HTTP_OK;
+    uint8_t asked = kl_read_u8(&request);
+    uint64_t digest = kl_read_u64(&request), number = kl_read_u64(&request);
+    uint8_t outcome = request.failed || digest != h->digest ? OTHER_MEMBERS
+                      : h->published                        ? GRANTED
+                                                            : UNPUBLISHED;
+    kl_write_u8(reply, outcome);
+    if (outcome != GRANTED) return;
+    if (asked == DESCRIBE) {
+        kl_write_u64(reply, h->print.size);
+        kl_write_u32(reply, h->print.crc);
+        kl_write_u32(reply, h->print.mode);
+    } else if (asked == READ) {
+        read_piece(h, number, reply);
+    } else if (asked == CONFIRM && number < h->member_count) {
+        h->delivered[number] = true;
     }
 }
 
@@ -102,8 +103,7 @@ static kl_code become_chief(kl_handoff *h, const char *folder, const kl_address 
         return kl_fail(err, KL_EIO, errno, "watch %s", folder);
     kl_address listening = kl_listening_address(address);
     kl_address_format(&listening, h->address, sizeof h->address);
-    kl_http_server_config config = {.listen = h->address, .handle = answer, .context = h};
-    return kl_http_server_open(&config, &h->server, err);
+    return KL_OK;
 }
 
 int kl_handoff_fd(const kl_handoff *handoff) { return handoff->inotify_fd; }
@@ -144,34 +144,50 @@ kl_code kl_handoff_check_delivered(const kl_handoff *h, kl_error *err) {
 
 /* ---- The others ---- */
 
-static kl_code ask(kl_handoff *h, const char *what, uint64_t offset, kl_reader *body, kl_error *err) {
-    kl_path url = kl_path_of("http://%s/%s?members=%" PRIu64 "&member=%zu&offset=%" PRIu64, h->address, what,
-                             (uint64_t)h->digest, h->member, offset);
-    uint64_t deadline_ms = kl_now_ms() + (strcmp(what, "piece") ? ASK_MS : PIECE_MS);
-    if (kl_http_begin(h->http, "GET", url.text, (const char *[]){NULL}, NULL, err) ||
-        kl_http_read_all(h->http, deadline_ms, body, err))
-        return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, does not answer", h->address);
-    int status = kl_http_status(h->http);
-    if (status == HTTP_OK) return KL_OK;
+static kl_code ask(kl_handoff *h, verb asked, uint64_t number, kl_reader *body, kl_error *err) {
+    kl_buf request = {0};
+    kl_write_u8(&request, (uint8_t)asked);
+    kl_write_u64(&request, h->digest);
+    kl_write_u64(&request, number);
+    kl_code rc = request.failed
+                     ? kl_fail_memory(err)
+                     : kl_handoff_link_ask(h->link, kl_span_of(&request), asked == READ ? PIECE_MS : ASK_MS,
+                                           h->cancel_fd, body, err);
+    kl_buf_free(&request);
+    if (rc) return rc;
+    uint8_t outcome = kl_read_u8(body);
+    if (outcome == GRANTED) return KL_OK;
     return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, %s %s", h->address,
-                   status == HTTP_CONFLICT ? "has other members, and keeps back" : "has not published",
+                   outcome == OTHER_MEMBERS ? "has other members, and keeps back" : "has not published",
                    h->path);
 }
 
-static kl_code download(kl_handoff *h, fingerprint wanted, kl_error *err) {
-    kl_draft draft = {0};
+static kl_code copy_into(kl_handoff *h, FILE *file, fingerprint wanted, kl_error *err) {
     fingerprint got = {0};
-    kl_code rc = kl_draft_open(&draft, h->disk, h->path, err);
-    for (kl_reader piece = {.left = 1}; !rc && piece.left && got.size < wanted.size; got.size += piece.left) {
-        rc = ask(h, "piece", got.size, &piece, err);
-        if (!rc) rc = h->disk->append(h->disk, draft.file, piece.at, piece.left, err);
-        if (!rc) got.crc = kl_crc32c(got.crc, piece.at, piece.left);
+    for (kl_reader piece = {.left = 1}; piece.left && got.size < wanted.size; got.size += piece.left) {
+        if (ask(h, READ, got.size, &piece, err)) return err->code;
+        if (fwrite(piece.at, 1, piece.left, file) != piece.left)
+            return kl_fail(err, KL_EIO, errno, "write %s", h->path);
+        got.crc = kl_crc32c(got.crc, piece.at, piece.left);
     }
-    if (!rc && (got.size != wanted.size || got.crc != wanted.crc))
-        rc = kl_fail(err, KL_ECORRUPT, 0, "the chief changed %s after it was published: write it only once",
-                     h->path);
-    if (!rc) rc = kl_draft_publish(&draft, false, err);
-    kl_draft_close(&draft);
+    if (got.size != wanted.size || got.crc != wanted.crc)
+        return kl_fail(err, KL_ECORRUPT, 0, "the chief changed %s after it was published: write it only once",
+                       h->path);
+    return fchmod(fileno(file), wanted.mode) ? kl_fail(err, KL_EIO, errno, "set the mode of %s", h->path)
+                                             : KL_OK;
+}
+
+/* The temporary file is its owner's alone from the start, since whoever has opened a file can go on reading
+ * it whatever its mode becomes. */
+static kl_code download(kl_handoff *h, fingerprint wanted, kl_error *err) {
+    kl_path temporary = kl_path_of("%s.XXXXXX", h->path);
+    int fd = mkostemp(temporary.text, O_CLOEXEC);
+    if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", h->path);
+    FILE *file = fdopen(fd, "w");
+    kl_code rc = file ? copy_into(h, file, wanted, err) : kl_fail_memory(err);
+    if ((file ? fclose(file) : close(fd)) && !rc) rc = kl_fail(err, KL_EIO, errno, "write %s", h->path);
+    if (!rc) rc = h->disk->rename(h->disk, temporary.text, h->path, err);
+    if (rc) unlink(temporary.text);
     return rc;
 }
 
@@ -179,22 +195,23 @@ static kl_code download(kl_handoff *h, fingerprint wanted, kl_error *err) {
 static bool is_here_already(kl_handoff *h, fingerprint wanted) {
     kl_file *file = NULL;
     fingerprint found;
-    bool same =
-        !measure(h, &file, &found, &(kl_error){0}) && found.size == wanted.size && found.crc == wanted.crc;
+    bool same = !measure(h, &file, &found, &(kl_error){0}) && found.size == wanted.size &&
+                found.crc == wanted.crc && found.mode == wanted.mode;
     h->disk->close(h->disk, file);
     return same;
 }
 
 kl_code kl_handoff_fetch(kl_handoff *h, kl_error *err) {
     kl_reader body;
-    if (ask(h, "file", 0, &body, err)) return err->code;
+    if (ask(h, DESCRIBE, 0, &body, err)) return err->code;
     fingerprint wanted = {.size = kl_read_u64(&body)};
     wanted.crc = kl_read_u32(&body);
+    wanted.mode = kl_read_u32(&body) & ACCESSPERMS;
     if (body.failed || body.left)
-        return kl_fail(err, KL_EINVAL, 0, "another program listens at %s: change --handoff-port", h->address);
+        return kl_fail(err, KL_EINVAL, 0, "the chief, at %s, runs another version of Kilter", h->address);
     if (!is_here_already(h, wanted) && download(h, wanted, err)) return err->code;
     /* With no answer the chief has probably ended, because we were the last. */
-    for (int tries = 3; tries-- && ask(h, "done", 0, &body, err);) continue;
+    for (int tries = 3; tries-- && ask(h, CONFIRM, h->member, &body, err);) continue;
     kl_logf(h->log, "fetched %s, of %" PRIu64 " bytes", h->path, wanted.size);
     return KL_OK;
 }
@@ -203,6 +220,23 @@ kl_code kl_handoff_fetch(kl_handoff *h, kl_error *err) {
 
 void kl_handoff_set_members(kl_handoff *handoff, const kl_membership *members) {
     handoff->digest = kl_membership_digest(members);
+}
+
+static bool is_on_one_machine(const kl_membership *members) {
+    for (kl_team team = 0; team < KL_TEAMS; team++)
+        for (size_t i = 0; i < members->teams[team].count; i++)
+            if (!kl_is_this_machine(&members->teams[team].at[i])) return false;
+    return true;
+}
+
+static kl_code find_secret(const kl_membership *members, kl_access *out, kl_error *err) {
+    if (kl_access_from_environment(out, err)) return err->code;
+    if (out->has_secret) return KL_OK;
+    if (is_on_one_machine(members)) return kl_access_of_user(out, err);
+    return kl_fail(
+        err, KL_EINVAL, 0,
+        "members on several machines need a secret: make a file with `openssl rand -hex 32`, and name "
+        "it in KILTER_SECRET_FILE for each of them");
 }
 
 kl_code kl_handoff_open(const char *path, const kl_membership *members, int port, int cancel_fd,
@@ -215,6 +249,7 @@ kl_code kl_handoff_open(const char *path, const kl_membership *members, int port
                       .disk = kl_disk_real(),
                       .member = (size_t)members->rank + (members->team == KL_TEAM_WORKERS ? 0 : workers),
                       .member_count = workers + members->teams[KL_TEAM_SERVERS].count,
+                      .cancel_fd = cancel_fd,
                       .inotify_fd = -1};
     kl_handoff_set_members(h, members);
     kl_address chief = members->teams[KL_TEAM_WORKERS].at[0];
@@ -222,8 +257,10 @@ kl_code kl_handoff_open(const char *path, const kl_membership *members, int port
     kl_address_format(&chief, h->address, sizeof h->address);
     kl_path copy = kl_path_of("%s", path);
     const char *folder = dirname(copy.text);
-    if (!kl_fs_make_folders(h->disk, folder, err) &&
-        !(h->member ? kl_http_open(cancel_fd, &h->http, err) : become_chief(h, folder, &chief, err)))
+    kl_access access;
+    if (!find_secret(members, &access, err) && !kl_fs_make_folders(h->disk, folder, err) &&
+        (h->member || !become_chief(h, folder, &chief, err)) &&
+        !kl_handoff_link_open(h->address, &access, h->member ? NULL : answer, h, log, &h->link, err))
         return KL_OK;
     kl_handoff_close(h);
     *out = NULL;
@@ -232,8 +269,7 @@ kl_code kl_handoff_open(const char *path, const kl_membership *members, int port
 
 void kl_handoff_close(kl_handoff *h) {
     if (!h) return;
-    kl_http_server_close(h->server);
-    kl_http_close(h->http);
+    kl_handoff_link_close(h->link);
     if (h->inotify_fd >= 0) close(h->inotify_fd);
     h->disk->close(h->disk, h->file);
     free(h->delivered);

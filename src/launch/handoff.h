@@ -1,4 +1,4 @@
-/* handoff.h: the chief publishes one file over HTTP, and every other member fetches it. */
+/* handoff.h: the chief publishes one file, and every other member fetches it, with its mode. */
 #ifndef KL_LAUNCH_HANDOFF_H
 #define KL_LAUNCH_HANDOFF_H
 
@@ -7,7 +7,8 @@
 typedef struct kl_handoff kl_handoff;
 
 /* The chief is worker 0, which from now on listens at `port` and watches for the file to be written. `path`
- * and `log` are borrowed. The caller owns *out, which is NULL on failure. */
+ * and `log` are borrowed. Members on several machines need $KILTER_SECRET_FILE. The caller owns *out, which
+ * is NULL on failure. */
 kl_code kl_handoff_open(const char *path, const kl_membership *members, int port, int cancel_fd,
                         const kl_log *log, kl_handoff **out, kl_error *err);
 void kl_handoff_close(kl_handoff *handoff); /* accepts NULL */

@@ -50,6 +50,13 @@ static kl_code win(serving *s, kl_error *err) {
     return KL_OK;
 }
 
+static kl_code admit_own_user(serving *s, kl_error *err) {
+    kl_access access;
+    if (kl_access_of_user(&access, err)) return err->code;
+    kl_loop_set_access(s->loop, &access);
+    return KL_OK;
+}
+
 static void announce(const serving *s) {
     const kl_queue_master_options *options = s->options;
     const kl_tasks *tasks = &s->tasks;
@@ -80,9 +87,7 @@ kl_code kl_queue_master_serve(const kl_queue_master_options *options, kl_error *
     kl_code rc = kl_loop_open(&options->warning, &s.loop, err);
     if (!rc)
         rc = kl_loop_listen(s.loop, options->listen, options->advertise, s.address, sizeof s.address, err);
-    if (!rc)
-        rc = *options->endpoints ? win(&s, err)
-                                 : kl_keyring_open(NULL, s.loop, &options->warning, &s.keyring, err);
+    if (!rc) rc = *options->endpoints ? win(&s, err) : admit_own_user(&s, err);
     if (!rc && !*options->stop) rc = lead(&s, err);
     kl_keyring_close(s.keyring);
     kl_loop_close(s.loop);

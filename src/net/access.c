@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fs.h"
@@ -96,6 +97,29 @@ kl_code kl_access_of_job(const char *folder, uint64_t job_id, bool make, kl_acce
         "this process lacks the job's secret (%s): run it as the job's owner, or name a copy of the "
         "secret in KILTER_SECRET_FILE",
         err->text);
+}
+
+/* Anybody could have made the folder first, with a secret that they know. */
+static kl_code make_private_folder(const char *path, kl_error *err) {
+    struct stat status;
+    if ((mkdir(path, S_IRWXU) && errno != EEXIST) || lstat(path, &status))
+        return kl_fail(err, KL_EIO, errno, "create folder %s", path);
+    if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & (S_IRWXG | S_IRWXO)))
+        return KL_OK;
+    return kl_fail(err, KL_EIO, 0, "%s is not a folder of this user's alone", path);
+}
+
+/* The place depends on no variable, so that a server and its clients agree however each was started. */
+kl_code kl_access_of_user(kl_access *out, kl_error *err) {
+    kl_code rc = kl_access_from_environment(out, err);
+    if (rc || out->has_secret) return rc;
+    kl_path folder = kl_path_of("/tmp/kilter-%u", (unsigned)geteuid()),
+            path = kl_path_of("%s/secret", folder.text);
+    if (make_private_folder(folder.text, err) || kl_secret_make(path.text, err) ||
+        read_secret(path.text, out, err))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "no secret can be kept for this user (%s): name one in KILTER_SECRET_FILE", err->text);
+    return KL_OK;
 }
 
 bool kl_access_is_refusal(int cause, kl_error *err) {

@@ -24,6 +24,9 @@ typedef struct {
 kl_code kl_access_from_environment(kl_access *out, kl_error *err);
 /* The same, but the secret defaults to the one in the job's folder, which `make` makes if it is not there. */
 kl_code kl_access_of_job(const char *folder, uint64_t job_id, bool make, kl_access *out, kl_error *err);
+/* The same, but the secret defaults to this user's on this machine, for processes that share no folder and no
+ * etcd. Whichever of them comes first makes it. */
+kl_code kl_access_of_user(kl_access *out, kl_error *err);
 
 kl_code kl_secret_draw(char text[KL_SECRET_TEXT_BYTES], kl_error *err);
 /* Draws one into a file that only its owner can read, unless that file is there. */

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -125,9 +126,11 @@ static kl_code lock_index(process *p, kl_error *err) {
 /* With no etcd, the embedded store in the folder names the checkpoints. */
 static kl_code fix_index(process *p, kl_error *err) {
     p->archive.index = (uint32_t)p->options->index;
-    if (kl_keyring_open(NULL, p->loop, &p->options->warning, &p->keyring, err) ||
+    kl_access access;
+    if (kl_access_of_user(&access, err) ||
         kl_store_open(NULL, p->archive.folder.text, NULL, &p->archive.store, err))
         return err->code;
+    kl_loop_set_access(p->loop, &access);
     if (lock_index(p, err)) return err->code;
     if (restore(p, err)) kl_logf(&p->options->warning, "only a new run can use this server: %s", err->text);
     return KL_OK;
@@ -135,6 +138,7 @@ static kl_code fix_index(process *p, kl_error *err) {
 
 static kl_code take_index(process *p, kl_error *err) {
     const kl_standalone_options *o = p->options;
+    if (o->folder_is_private) mkdir(o->folder, S_IRWXU); /* The check below reports a failure. */
     if (kl_archive_check_folder(kl_disk_real(), o->folder, err))
         return kl_fail(err, KL_EIO, 0, "-checkpoint-path: %s; name a folder that can be written", err->text);
     if (!realpath(o->folder, p->archive.folder.text)) p->archive.folder = kl_path_of("%s", o->folder);

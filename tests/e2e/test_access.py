@@ -323,12 +323,6 @@ def test_the_task_queue_takes_its_secret_from_a_file_or_else_from_etcd(queue, tm
     assert not any(b"ours" in value for value in queue.keys("/").values())
 
 
-def test_the_task_queue_with_neither_is_open_and_says_so(queue):
-    address = queue.free_address()
-    queue.start_master("-endpoints=", f"-port={address}").says("whoever can connect is trusted")
-    assert len(Trainer(queue, queue.pattern, address=address).rest()) == 3
-
-
 @pytest.mark.parametrize("source", ["file", "etcd"])
 def test_a_standalone_server_refuses_a_client_without_its_secret(request, tmp_path, monkeypatch, source):
     etcd = request.getfixturevalue("etcd") if source == "etcd" else None

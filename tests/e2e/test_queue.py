@@ -137,7 +137,8 @@ def test_by_default_the_old_name_listens_on_port_8080_of_all_interfaces(bare):
     alone = "unshare", "--user", "--map-root-user", "--net"
     if bare.start(*alone, "true").wait():
         pytest.skip("no network namespace can be made here")
-    master = serving(bare.start(*alone, MASTER, "-endpoints="))
+    (secret := bare.folder / "secret").write_text("not root's, for whom this user passes here")
+    master = serving(bare.start(*alone, MASTER, "-endpoints=", env={"KILTER_SECRET_FILE": str(secret)}))
     with open(f"/proc/{master.popen.pid}/net/tcp") as sockets:
         assert "00000000:1F90" in sockets.read()
 

@@ -305,9 +305,8 @@ def test_the_log_level_silences_what_is_below_it(cluster):
     server = cluster.server("-index=0", "-log-level=warning", f"-etcd-endpoint=http://{new_address()}")
     cluster.client(server).initialise(a=f32(0))
     assert server.terminate() == 143
-    unused, open_to_all = server.log.splitlines()
+    (unused,) = server.log.splitlines()
     assert "is not used with -index" in unused
-    assert "whoever can connect is trusted" in open_to_all
 
 
 def test_by_default_it_takes_a_free_port_on_all_interfaces(cluster):
@@ -315,6 +314,8 @@ def test_by_default_it_takes_a_free_port_on_all_interfaces(cluster):
     if not shutil.which("unshare") or subprocess.run([*isolated, "true"], check=False).returncode:
         pytest.skip("there are no network namespaces here")
     flags = ["-index=0", f"-checkpoint-path={cluster.checkpoints}"]
-    server = cluster.run(*isolated, BUILD / "paddle/pserver", *flags, env={}).says("is serving")
+    (secret := cluster.folder / "secret").write_text("not root's, for whom this user passes here")
+    env = {"KILTER_SECRET_FILE": str(secret)}
+    server = cluster.run(*isolated, BUILD / "paddle/pserver", *flags, env=env).says("is serving")
     port = int(server.log.rsplit(":", 1)[1])
     assert f" 00000000:{port:04X} " in Path(f"/proc/{server.popen.pid}/net/tcp").read_text()

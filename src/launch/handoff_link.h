@@ -1,0 +1,22 @@
+/* handoff_link.h: the connection that carries a hand-off. Both ends prove the job's secret, and off loopback
+ * it is encrypted, as for a job's own processes. Each request gets one reply. */
+#ifndef KL_LAUNCH_HANDOFF_LINK_H
+#define KL_LAUNCH_HANDOFF_LINK_H
+
+#include "net/access.h"
+
+typedef struct kl_handoff_link kl_handoff_link;
+
+/* Appends the reply to a request. It is called on the link's own thread. */
+typedef void kl_handoff_answer(void *context, kl_reader request, kl_buf *reply);
+
+/* With `answer`, listens at `address`; without, calls it. The caller owns *out, which is NULL on failure. */
+kl_code kl_handoff_link_open(const char *address, const kl_access *access, kl_handoff_answer *answer,
+                             void *context, const kl_log *log, kl_handoff_link **out, kl_error *err);
+void kl_handoff_link_close(kl_handoff_link *link); /* accepts NULL */
+
+/* Lends the reply until the next call. KL_EAGAIN if there is none in time, or cancel_fd is readable. */
+kl_code kl_handoff_link_ask(kl_handoff_link *link, kl_span request, uint32_t timeout_ms, int cancel_fd,
+                            kl_reader *reply, kl_error *err);
+
+#endif
