@@ -18,7 +18,8 @@ typedef struct {
     size_t size_bytes;
 } kl_model_tensor;
 
-/* `path` is the file, or the job folder that holds it. On success the caller owns *out. */
+/* `path` is the file, or the job folder that holds it. A file in its job's folder is read whole first, and
+ * gives KL_ECORRUPT unless it has the SHA-256 of the job's result. On success the caller owns *out. */
 KL_API kl_code kl_model_open(const char *path, kl_model **out, kl_error *err);
 KL_API void kl_model_close(kl_model *model); /* accepts NULL */
 

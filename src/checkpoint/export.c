@@ -217,6 +217,13 @@ static kl_code put_entry(exporter *x, const entry *item, kl_error *err) {
     return KL_OK;
 }
 
+kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
+    unsigned char sum[32];
+    if (!EVP_DigestFinal_ex(digest, sum, NULL)) return kl_fail_memory(err);
+    for (size_t i = 0; i < sizeof sum; i++) snprintf(sha256 + 2 * i, 3, "%02x", sum[i]);
+    return KL_OK;
+}
+
 static kl_code write_file(exporter *x, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
     if (!x->tables || !x->digest || !EVP_DigestInit_ex(x->digest, EVP_sha256(), NULL))
         return kl_fail_memory(err);
@@ -226,10 +233,7 @@ static kl_code write_file(exporter *x, char sha256[KL_SHA256_HEX_BYTES], kl_erro
         return err->code;
     for (size_t e = 0; e < x->entries.count; e++)
         if (put_entry(x, &x->entries.at[e], err)) return err->code;
-    if (flush(x, err)) return err->code;
-    unsigned char sum[32];
-    if (!EVP_DigestFinal_ex(x->digest, sum, NULL)) return kl_fail_memory(err);
-    for (size_t i = 0; i < sizeof sum; i++) snprintf(sha256 + 2 * i, 3, "%02x", sum[i]);
+    if (flush(x, err) || kl_sha256_finish(x->digest, sha256, err)) return err->code;
     return kl_draft_publish(&x->draft, true, err);
 }
 

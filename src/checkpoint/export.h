@@ -2,10 +2,15 @@
 #ifndef KL_CHECKPOINT_EXPORT_H
 #define KL_CHECKPOINT_EXPORT_H
 
+#include <openssl/types.h>
+
 #include "base/hands.h"
 #include "checkpoint/manifest.h"
 
 enum { KL_SHA256_HEX_BYTES = 65 };
+
+/* Ends a SHA-256 digest, and writes it in hexadecimal as a result gives it. */
+kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], kl_error *err);
 
 /* Writes the file durably and gives its SHA-256. It holds the keys and weights of all tables in memory
  * meanwhile, but beside them only one partition for each of the `hands`, which may be NULL. */

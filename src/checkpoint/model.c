@@ -1,5 +1,5 @@
 /* model.c: kilter/model.h, on a mapping of the file. */
-#include "kilter/model.h"
+#include "checkpoint/model.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "checkpoint/model_integrity.h"
 #include "job/dtype.h"
 #include "job/folder.h"
 #include "params/row.h"
@@ -62,7 +63,7 @@ static kl_code read_header(kl_model *model, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_model_open(const char *path, kl_model **out, kl_error *err) {
+kl_code kl_model_open_unverified(const char *path, kl_model **out, kl_error *err) {
     *out = NULL;
     kl_model *model = calloc(1, sizeof *model);
     if (!model) return kl_fail_memory(err);
@@ -72,6 +73,24 @@ kl_code kl_model_open(const char *path, kl_model **out, kl_error *err) {
     }
     *out = model;
     return KL_OK;
+}
+
+/* A model is verified in its job's folder, also when it is named by its own path or through a link. */
+static kl_code verify(const char *path, kl_error *err) {
+    struct stat info;
+    kl_path real;
+    if (!realpath(path, real.text) || stat(real.text, &info)) return KL_OK; /* Opening it tells why. */
+    if (S_ISDIR(info.st_mode))
+        return access(kl_path_of("%s/" KL_MODEL_FILE, path).text, F_OK) ? KL_OK : kl_model_verify(path, err);
+    char *name = strrchr(real.text, '/');
+    if (strcmp(name, "/" KL_MODEL_FILE) != 0) return KL_OK;
+    *name = '\0';
+    return kl_model_verify(real.text, err);
+}
+
+kl_code kl_model_open(const char *path, kl_model **out, kl_error *err) {
+    *out = NULL;
+    return verify(path, err) ? kl_error_code(err) : kl_model_open_unverified(path, out, err);
 }
 
 void kl_model_close(kl_model *model) {

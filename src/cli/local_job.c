@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/system.h"
+#include "checkpoint/model_integrity.h"
 #include "cli/serving.h"
 #include "data/pins.h"
 #include "job/folder.h"
@@ -136,12 +137,9 @@ KL_PRINTF(2, 3) static bool add(kl_strings *strings, const char *fmt, ...) {
 
 /* Unless the URL names the job, its id does, so that any number of jobs can share one etcd. */
 static kl_path store_url(const kl_local_job *job) {
-    if (!strncmp(job->store, "k8s://", 6)) /* which has no host, and so may have a name without a '/' */
-        return strrchr(job->store, '/')[1] ? kl_path_of("%s", job->store)
-                                           : kl_path_of("%s%016" PRIx64, job->store, job->id);
-    const char *slash = strchr(strstr(job->store, "://") + 3, '/');
-    return slash && slash[1] ? kl_path_of("%s", job->store)
-                             : kl_path_of("%s%s%016" PRIx64, job->store, slash ? "" : "/", job->id);
+    if (*kl_store_url_name(job->store)) return kl_path_of("%s", job->store);
+    return kl_path_of("%s%s%016" PRIx64, job->store, job->store[strlen(job->store) - 1] == '/' ? "" : "/",
+                      job->id);
 }
 
 static bool plan_environment(const kl_local_job *job, const char *folder, bool own, uint32_t threads,
@@ -195,6 +193,7 @@ kl_code kl_local_job_run(kl_local_job *job, const kl_strings *worker, bool own, 
     kl_path program, folder;
     if (!realpath("/proc/self/exe", program.text) || !realpath(job->out, folder.text))
         return kl_fail(err, KL_EIO, errno, "find this program and %s", job->out);
+    if (kl_model_repair(job->out, &kl_cli_log, err)) return err->code;
     const char *parent = kl_environment("KILTER_PARENT_PID");
     kl_progress_begin(&job->progress, job->out, job->quiet);
     bool done = kl_folder_is_done(kl_disk_real(), job->out);
@@ -205,6 +204,7 @@ kl_code kl_local_job_run(kl_local_job *job, const kl_strings *worker, bool own, 
     if (!done && !job->quiet) kl_announce_page(job->site, job->out);
     kl_path store = job->store ? store_url(job) : (kl_path){""};
     kl_supervision plan = {.folder = folder.text,
+                           .job_id = job->id,
                            .counts = {[KL_WORKER] = job->policy.workers,
                                       [KL_PSERVER] = job->policy.servers,
                                       [KL_MASTER] = job->policy.replicas > 1 ? 2 : 1},

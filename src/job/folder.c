@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/hash.h"
@@ -27,6 +28,24 @@ kl_code kl_folder_id(kl_disk *disk, const char *folder, uint64_t *job_id, kl_err
     if (format < 1 || !*job_id)
         return kl_fail(err, KL_ECORRUPT, 0, "%s is not Kilter's: choose another --out", path.text);
     return KL_OK;
+}
+
+kl_code kl_folder_check_id(const char *folder, uint64_t job_id, kl_error *err) {
+    uint64_t found;
+    kl_code rc = kl_folder_id(kl_disk_real(), folder, &found, err);
+    if (rc == KL_EIO || rc == KL_ENOMEM || (!rc && found == job_id)) return rc;
+    return kl_fail(err, KL_EFAILED, 0, "%s %s, so the job that was running in it has ended", folder,
+                   rc ? "has been deleted or moved" : "now holds another job");
+}
+
+/* Devices are not compared, since two mounts of one share have different numbers. */
+bool kl_folder_is_copy(const char *folder, const char *original) {
+    struct stat here, there;
+    uint64_t job_id;
+    kl_error ignored;
+    return !stat(folder, &here) && !stat(original, &there) && here.st_ino != there.st_ino &&
+           !kl_folder_id(kl_disk_real(), folder, &job_id, &ignored) &&
+           !kl_folder_check_id(original, job_id, &ignored);
 }
 
 /* A job writes these, and deletes from them. Without a job.json they are somebody else's. */
@@ -113,11 +132,38 @@ void kl_folder_sweep_reports(const char *folder) {
     for (size_t i = 0; i < KL_COUNT(reports); i++) remove_drafts(folder, reports[i]);
 }
 
+static bool exists(kl_disk *disk, const char *folder, const char *name) {
+    kl_file *file;
+    kl_error ignored;
+    if (disk->open(disk, kl_path_of("%s/%s", folder, name).text, KL_FILE_READ, &file, NULL, &ignored))
+        return false;
+    disk->close(disk, file);
+    return true;
+}
+
+static bool has_trained(kl_disk *disk, const char *folder) {
+    kl_strings names = {0};
+    kl_error ignored;
+    bool found = false;
+    disk->list(disk, folder, &names, &ignored);
+    for (size_t n = 0; n < names.count; n++)
+        found |= !strcmp(names.at[n], "checkpoints") || !strcmp(names.at[n], "epochs") ||
+                 !strcmp(names.at[n], KL_MODEL_FILE) || !strcmp(names.at[n], KL_RESULT_FILE);
+    kl_strings_free(&names);
+    return found;
+}
+
 kl_code kl_folder_read_spec(kl_disk *disk, const char *folder, kl_spec **out, kl_error *err) {
     kl_path path = kl_path_of("%s/spec.json", folder);
     kl_buf text = {0};
     *out = NULL;
+    bool trained = has_trained(disk, folder); /* This is asked first, since the spec is written first. */
     kl_code rc = kl_fs_read(disk, path.text, (size_t)64 << 20, &text, err);
+    if (rc == KL_ENOTFOUND && trained)
+        rc = kl_fail(err, KL_ECORRUPT, 0,
+                     "%s is missing, so nothing says what the job in that folder was trained on: put it "
+                     "back, or choose another --out",
+                     path.text);
     kl_write_u8(&text, 0);
     if (!rc && text.failed) rc = kl_fail_memory(err);
     if (!rc && kl_spec_parse((char *)text.data, out, err)) rc = kl_wrap(err, "%s", path.text);
@@ -142,15 +188,6 @@ kl_code kl_folder_check_spec(kl_disk *disk, const char *folder, const kl_spec *s
     if (stored && kl_spec_match(stored, spec->text, err)) rc = kl_folder_explain_conflict(folder, err);
     kl_spec_free(stored);
     return rc;
-}
-
-static bool exists(kl_disk *disk, const char *folder, const char *name) {
-    kl_file *file;
-    kl_error ignored;
-    if (disk->open(disk, kl_path_of("%s/%s", folder, name).text, KL_FILE_READ, &file, NULL, &ignored))
-        return false;
-    disk->close(disk, file);
-    return true;
 }
 
 bool kl_status_is_live(const json_t *status) {

@@ -18,6 +18,11 @@
 kl_code kl_folder_create(const char *folder, uint64_t *job_id, kl_error *err);
 /* KL_ENOTFOUND if the folder holds no job. */
 kl_code kl_folder_id(kl_disk *disk, const char *folder, uint64_t *job_id, kl_error *err);
+/* KL_EFAILED if the folder no longer holds that job, as when it was deleted and made again. */
+kl_code kl_folder_check_id(const char *folder, uint64_t job_id, kl_error *err);
+/* Whether this machine has both folders, and they are two with the same job in them. A copy has the job's id
+ * and secret, and the address of its master, so nothing else tells it from the original. */
+bool kl_folder_is_copy(const char *folder, const char *original);
 /* Keeps other jobs out until the caller closes *fd. Roles started one by one share the lock. */
 kl_code kl_folder_lock(const char *folder, bool shared, int *fd, kl_error *err);
 
@@ -28,7 +33,8 @@ void kl_folder_sweep(const char *folder);
  * alive, and can lose one of these without harm. */
 void kl_folder_sweep_reports(const char *folder);
 
-/* The caller owns *out, which is NULL if no worker has declared the job yet. */
+/* The caller owns *out, which is NULL if no worker has declared the job yet. KL_ECORRUPT if the job has
+ * trained, and its spec is gone: nothing then says what it was trained on. */
 kl_code kl_folder_read_spec(kl_disk *disk, const char *folder, kl_spec **out, kl_error *err);
 kl_code kl_folder_write_spec(kl_disk *disk, const char *folder, const kl_spec *spec, kl_error *err);
 /* KL_ECONFLICT, with the differences and the remedy, if the folder's job is another than `spec`. */

@@ -11,12 +11,12 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/system.h"
+#include "checkpoint/model.h"
 #include "client/worker.h"
 #include "job/folder.h"
 #include "job/launch.h"
 #include "job/layout.h"
 #include "job/optimizer.h"
-#include "kilter/model.h"
 #include "kilter/path.h"
 #include "library/check.h"
 #include "library/companion.h"
@@ -248,7 +248,8 @@ static kl_code finish(kl_client *client, kl_error *err) {
     const char *folder = kl_client_folder(client);
     kl_model *model = NULL;
     if (kl_folder_check_spec(kl_disk_real(), folder, client->spec, err) ||
-        kl_model_open(folder, &model, err) || copy_final_weights(client, model, err)) {
+        (client->news.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
+        copy_final_weights(client, model, err)) {
         kl_model_close(model);
         return kl_error_code(err);
     }

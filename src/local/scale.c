@@ -45,14 +45,20 @@ static kl_code try_once(const char *folder, const json_t *recorded, kl_size size
     return taken ? KL_OK : KL_EAGAIN;
 }
 
+/* The order goes only to a master that has been seen to report to this folder. The report in a copy names the
+ * original's master, but never changes. */
 kl_code kl_scale_job(const char *folder, kl_size size, kl_error *err) {
-    for (uint64_t end_ms = kl_now_ms() + PATIENCE_MS; kl_now_ms() < end_ms; kl_sleep_ms(RETRY_MS)) {
-        if (check_running(folder, err)) return err->code;
+    json_t *first = kl_status_recorded(folder);
+    kl_code rc = KL_EAGAIN;
+    for (uint64_t end_ms = kl_now_ms() + PATIENCE_MS; rc == KL_EAGAIN && kl_now_ms() < end_ms;
+         kl_sleep_ms(RETRY_MS)) {
         json_t *recorded = kl_status_recorded(folder);
-        kl_code rc = try_once(folder, recorded, size, err);
+        rc = check_running(folder, err);
+        if (!rc) rc = json_equal(recorded, first) ? KL_EAGAIN : try_once(folder, recorded, size, err);
         json_decref(recorded);
-        if (rc != KL_EAGAIN) return rc;
     }
+    json_decref(first);
+    if (rc != KL_EAGAIN) return rc;
     return kl_fail(err, KL_EUNAVAILABLE, 0,
                    "no master of the job in %s has taken the request in %d s: see kilter status %s", folder,
                    PATIENCE_MS / 1000, folder);

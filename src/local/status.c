@@ -47,16 +47,22 @@ static json_t *blank_status(void) {
                      "processes");
 }
 
-void kl_status_record(const char *folder, const char *state, const char *error) {
-    json_t *status = kl_status_recorded(folder);
-    if (!status) status = blank_status();
+/* Leaves the job's history, and takes out what was true only while that master ran. */
+static void forget_master(json_t *status, const char *state) {
     json_object_del(status, "error");
     json_object_del(status, "poison");
     json_object_set_new(status, "url", json_null());
     json_object_del(status, "size");
     json_object_del(json_object_get(status, "master"), "id");
+    json_object_del(json_object_get(status, "master"), "folder");
     json_object_update_new(status,
                            json_pack("{ss s[] ss}", "state", state, "processes", "waiting_for", "a master"));
+}
+
+void kl_status_record(const char *folder, const char *state, const char *error) {
+    json_t *status = kl_status_recorded(folder);
+    if (!status) status = blank_status();
+    forget_master(status, state);
     if (error) json_object_set_new(status, "error", kl_json_text(error));
     kl_error ignored; /* it is only a report */
     if (status)
@@ -92,6 +98,9 @@ kl_code kl_status_now(const char *folder, json_t **out, kl_error *err) {
         return kl_fail(err, rc, 0, "%s holds no job: name the folder that was given as --out", folder);
     if (rc) return rc;
     json_t *recorded = kl_status_recorded(folder);
+    if (kl_status_is_live(recorded) &&
+        kl_folder_is_copy(folder, kl_json_get_text(json_object_get(recorded, "master"), "folder")))
+        forget_master(recorded, "stopped");
     bool running = kl_status_is_live(recorded);
     json_t *answer = NULL;
     if (running) rc = ask(folder, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS, &answer, err);

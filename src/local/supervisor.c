@@ -39,6 +39,7 @@ typedef struct {
     KL_LIST(struct pollfd) polled;
 
     bool done, stopping; /* the model is there; the master is to stop */
+    bool lost_folder;    /* It was deleted, or holds another job: nothing more is read or written there. */
     uint64_t stopping_ms;
     kl_error failure;
     kl_child *culprit;
@@ -116,6 +117,17 @@ static void fail(supervisor *s, kl_child *culprit, const kl_error *cause) {
     s->failure = *cause;
     s->culprit = culprit;
     stop(s);
+}
+
+static void check_folder(supervisor *s) {
+    kl_error err;
+    if (s->lost_folder || s->done) return;
+    bool done = kl_folder_is_done(kl_disk_real(), s->plan->folder);
+    s->lost_folder = kl_folder_check_id(s->plan->folder, s->plan->job_id, &err) == KL_EFAILED;
+    s->done = done && !s->lost_folder;
+    if (!s->lost_folder) return;
+    stop(s);
+    s->failure = err;
 }
 
 /* Once the job is done, only a user's worker has something left to do, and it is enough that one does it. */
@@ -211,7 +223,8 @@ static void on_exit_of(supervisor *s, kl_post *p, int status) {
         kl_child_release_held(&p->child);
         return;
     }
-    s->done = s->done || kl_folder_is_done(kl_disk_real(), s->plan->folder);
+    check_folder(s);
+    if (s->lost_folder) return;
     if (!number && WEXITSTATUS(status) && p->role != KL_PSERVER && !was_found_faulty(s, p)) {
         describe_exit(p, status, s->done ? " after the job was done" : "", &cause);
         fail(s, &p->child, &cause);
@@ -288,7 +301,8 @@ static void note_silence(const supervisor *s) {
 }
 
 static void look(supervisor *s, uint64_t now_ms) {
-    s->done = s->done || kl_folder_is_done(kl_disk_real(), s->plan->folder);
+    check_folder(s);
+    if (s->lost_folder) return;
     json_t *status = kl_status_recorded(s->plan->folder);
     if (!json_equal(status, s->status)) s->heard_ms = now_ms;
     if (s->done) signal_the_frozen(s, SIGKILL); /* or they would be waited for for ever */
@@ -331,7 +345,7 @@ static void wait_for_events(supervisor *s) {
 }
 
 static bool is_over(const supervisor *s) {
-    if (stop_at_once) return true;
+    if (stop_at_once || s->lost_folder) return true;
     if (kl_crew_count_alive(&s->crew, KL_MASTER)) return false;
     return s->stopping || (s->done && (s->plan->own_workers || !kl_crew_count_alive(&s->crew, KL_WORKER)));
 }
@@ -365,12 +379,14 @@ static void clear_out(supervisor *s) {
         if (s->crew.posts.at[i]->child.running) kl_child_ended(&s->crew.posts.at[i]->child, &s->crew.keeper);
     kl_keeper_dismiss(&s->crew.keeper);
     kl_child_await_all();
-    kl_folder_sweep(s->plan->folder);
+    check_folder(s);
+    if (!s->lost_folder) kl_folder_sweep(s->plan->folder);
 }
 
 /* A worker that is told of a failure exits with one too, so the master's word comes first. */
 static kl_code conclude(supervisor *s, kl_error *err) {
     look(s, kl_now_ms());
+    if (s->lost_folder) return (*err = s->failure).code;
     const json_t *poison = json_object_get(s->status, "poison");
     s->out->poison_step = kl_json_get_integer(poison, "step");
     s->out->poison_stride = (uint32_t)kl_json_get_integer(poison, "stride");

@@ -11,6 +11,7 @@
 
 typedef struct {
     const char *folder;     /* made and locked by the caller */
+    uint64_t job_id;        /* If the folder stops holding this job, every process is killed. */
     kl_strings argv[3];     /* by role */
     uint32_t counts[3];     /* likewise */
     kl_strings environment; /* as in kl_child_start */

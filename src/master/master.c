@@ -167,6 +167,7 @@ static void on_tick(kl_machine *machine) {
     if (m->phase == KL_LEASING) kl_master_find_stragglers(m);
     kl_master_deal(m);
     consider_handing_over(m);
+    kl_master_retry_record(m);
     kl_master_consider_saving(m);
     kl_master_plan(m);
     kl_master_consider_moving(m);

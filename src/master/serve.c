@@ -7,7 +7,9 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/system.h"
+#include "checkpoint/model_integrity.h"
 #include "job/folder.h"
+#include "job/folder_guard.h"
 #include "net/loop.h"
 #include "store/election.h"
 
@@ -17,6 +19,7 @@ enum { RETRY_MS = 200, COMPLAINT_MS = 10000 };
 typedef struct {
     const kl_master_options *options;
     kl_master_config config;
+    kl_folder_guard guard;
     uint32_t least_term;
     bool over; /* no other try is needed */
     kl_loop *loop;
@@ -30,6 +33,7 @@ static kl_code win(tenure *t, kl_error *err) {
     kl_code said = KL_OK;
     for (uint64_t said_ms = 0;;) {
         uint32_t last_term;
+        if (kl_folder_check_id(t->config.folder, t->config.self.job_id, err)) return err->code;
         t->over = *t->options->stop || kl_folder_is_done(kl_disk_real(), t->config.folder);
         if (t->over) return KL_OK;
         if (kl_master_last_term(kl_disk_real(), t->config.folder, &last_term, err)) return err->code;
@@ -57,7 +61,7 @@ static void write_last_status(tenure *t) {
     json_t *status = kl_master_status(t->master);
     kl_error ignored; /* the outcome is returned as well */
     if (status)
-        kl_fs_write_json(kl_disk_real(), kl_path_of("%s/" KL_STATUS_FILE, t->config.folder).text, status,
+        kl_fs_write_json(&t->guard.disk, kl_path_of("%s/" KL_STATUS_FILE, t->config.folder).text, status,
                          false, &ignored);
     kl_recorder_finish(t->recorder, glance(t), status);
     json_decref(status);
@@ -66,7 +70,8 @@ static void write_last_status(tenure *t) {
 static kl_code lead(tenure *t, kl_error *err) {
     kl_folder_sweep_reports(t->config.folder);
     if (kl_master_open(kl_loop_port(t->loop), kl_disk_real(), &t->config, &t->master, err)) return err->code;
-    if (kl_recorder_open(t->config.folder, t->config.self.term, &t->options->log, &t->recorder, err))
+    if (kl_recorder_open(&t->guard.disk, t->config.folder, t->config.self.term, &t->options->log,
+                         &t->recorder, err))
         return err->code;
     const kl_master_end *end = kl_master_ending(t->master);
     while (end->fate == KL_MASTER_WORKING && !kl_election_is_lost(t->election)) {
@@ -97,9 +102,12 @@ static kl_code try_once(tenure *t, kl_error *err) {
     t->master = NULL;
     t->recorder = NULL;
     kl_access access;
-    if (kl_access_of_job(t->config.folder, self->job_id, true, &access, err)) return err->code;
+    if (kl_folder_check_id(t->config.folder, self->job_id, err) ||
+        kl_access_of_job(t->config.folder, self->job_id, true, &access, err))
+        return err->code;
     kl_code rc = kl_loop_open(&options->log, &t->loop, err);
     if (!rc) kl_loop_set_access(t->loop, &access);
+    if (!rc) kl_loop_set_disk(t->loop, &t->guard.disk);
     if (!rc)
         rc = kl_loop_listen(t->loop, options->listen, options->advertise, self->address, sizeof self->address,
                             err);
@@ -127,6 +135,8 @@ kl_code kl_master_serve(const kl_master_options *options, kl_error *err) {
         return kl_fail(err, KL_EIO, errno, "resolve %s", options->folder);
     int lock = -1; /* a supervisor holds it for its own master */
     kl_code rc = kl_this_launch() ? KL_OK : kl_folder_lock(options->folder, true, &lock, err);
+    if (!rc && !t.config.supervised) rc = kl_model_repair(folder.text, &options->log, err);
+    kl_folder_guard_init(&t.guard, folder.text, t.config.self.job_id);
     while (!rc && !t.over) rc = try_once(&t, err);
     if (lock >= 0) close(lock);
     return rc;

@@ -260,6 +260,8 @@ struct kl_master {
         kl_chore chore;
         uint32_t last, writing; /* epochs, from 1 */
         json_t *record;
+        uint64_t retry_us; /* When a write that failed is to be tried again; else 0. */
+        kl_error fault;
     } epochs;
 
     struct {
@@ -439,6 +441,7 @@ void kl_master_deal_lanes(kl_master *m);
 
 /* steps.c */
 void kl_master_next(kl_master *m); /* between two steps: decides what comes */
+void kl_master_retry_record(kl_master *m);
 void kl_master_on_covered(kl_master *m);
 void kl_master_on_verified(kl_master *m);
 bool kl_master_on_norms(kl_master *m, kl_member *server, const kl_message *norms);

@@ -79,6 +79,9 @@ static kl_path waiting_for(const kl_master *m) {
                        : kl_path_of("a worker to declare the job");
     case KL_LEASING: return describe_leases(m);
     case KL_VERIFYING: return describe_checks(m);
+    case KL_RECORDING:
+        return kl_path_of("the disk, for the figures of epoch %u%s%s", m->epochs.writing,
+                          m->epochs.retry_us ? ": " : "", m->epochs.retry_us ? m->epochs.fault.text : "");
     case KL_EXPORTING: return kl_path_of("the model file to be written");
     case KL_OVER: return kl_path_of("nothing");
     default: return kl_path_of("the disk%s%s", *m->save.fault ? ": " : "", m->save.fault);
@@ -90,6 +93,7 @@ static json_t *describe_member(const kl_master *m, const kl_member *member) {
                              "host", kl_json_text(member->host));
     kl_master_add_usage(json, member->usage);
     if (member->leaving) json_object_set_new(json, "leaving", json_true());
+    if (member->launch) json_object_set_new(json, "launch", kl_json_id(member->launch));
     if (member->benched_us) json_object_set_new(json, "too_slow", json_true());
     if (member->role == KL_WORKER) {
         json_object_set_new(json, "slots",
@@ -144,13 +148,14 @@ static json_t *describe_master(const kl_master *m) {
                                         (json_int_t)stall->reached, "replayed", (json_int_t)stall->replayed,
                                         "since_us", (json_int_t)stall->since_wall_us));
     }
-    return json_pack(
-        "{so so sI sI sI sI sI so so sb}", "id", kl_json_id(m->config.self.id), "address",
-        kl_json_text(m->config.self.address), "term", (json_int_t)m->config.self.term, "reported_us",
-        (json_int_t)m->port->wall_us, "origin_us", (json_int_t)m->report.origin_wall_us, "committed_us",
-        (json_int_t)m->report.committed_wall_us, "saved_us", (json_int_t)m->report.saved_wall_us, "stalls",
-        stalls, "given", describe_size((kl_size){m->config.policy.workers, m->config.policy.servers}),
-        "supervised", m->config.supervised);
+    return json_pack("{so so so sI sI sI sI sI so so sb}", "id", kl_json_id(m->config.self.id), "folder",
+                     kl_json_text(m->config.folder), "address", kl_json_text(m->config.self.address), "term",
+                     (json_int_t)m->config.self.term, "reported_us", (json_int_t)m->port->wall_us,
+                     "origin_us", (json_int_t)m->report.origin_wall_us, "committed_us",
+                     (json_int_t)m->report.committed_wall_us, "saved_us", (json_int_t)m->report.saved_wall_us,
+                     "stalls", stalls, "given",
+                     describe_size((kl_size){m->config.policy.workers, m->config.policy.servers}),
+                     "supervised", m->config.supervised);
 }
 
 /* Adds what the status and the result share. Takes `json`. */
@@ -231,10 +236,12 @@ static void run_publish(kl_chore *chore, kl_disk *disk) {
     m->report.found_done = m->report.deserted && kl_folder_is_done(disk, m->config.folder);
 }
 
-/* A disk that fails is reported by the next checkpoint. An earlier master that had not heard of this one may
- * have finished the job, and released the workers. */
+/* A disk that fails is reported by the next checkpoint, but KL_EFAILED means that the folder is no longer
+ * this job's. An earlier master that had not heard of this one may have finished the job, and released the
+ * workers. */
 static void end_publish(kl_chore *chore) {
     kl_master *m = chore->context;
+    if (chore->code == KL_EFAILED) kl_master_fail(m, chore->code, "%s", chore->err.text);
     if (m->report.found_done && m->phase < KL_HOLDING) kl_master_finish(m, KL_MASTER_SUPERSEDED);
 }
 

@@ -6,7 +6,7 @@
 #include "job/folder.h"
 #include "master/state.h"
 
-enum { MOST_SKIPPED_IN_ROW = 5 };
+enum { MOST_SKIPPED_IN_ROW = 5, RECORD_RETRY_US = 1000000 };
 
 static void run_record(kl_chore *chore, kl_disk *disk) {
     const kl_master *m = chore->context;
@@ -14,12 +14,33 @@ static void run_record(kl_chore *chore, kl_disk *disk) {
         kl_folder_write_epoch(disk, m->config.folder, m->epochs.writing, m->epochs.record, &chore->err);
 }
 
+/* The figures exist nowhere else, so the job waits until they can be written. A job that is stopping need
+ * not: it ends at this step, and makes them again when it resumes. */
 static void end_record(kl_chore *chore) {
     kl_master *m = chore->context;
-    if (chore->code)
-        kl_logf(&m->port->log, "the figures of epoch %u are lost: %s", m->epochs.writing, chore->err.text);
-    m->epochs.last = KL_MAX(m->epochs.last, m->epochs.writing);
-    if (m->phase == KL_RECORDING) kl_master_next(m);
+    if (chore->code) {
+        if (!m->epochs.retry_us)
+            kl_logf(&m->port->log, "the job waits until the figures of epoch %u can be written: %s",
+                    m->epochs.writing, chore->err.text);
+        m->epochs.fault = chore->err;
+        m->epochs.retry_us = m->port->now_us + RECORD_RETRY_US;
+        m->report.due_us = 0;
+    } else {
+        m->epochs.retry_us = 0;
+        m->epochs.last = KL_MAX(m->epochs.last, m->epochs.writing);
+    }
+    bool waits = chore->code && !m->stopping && !m->move.evacuating;
+    if (m->phase == KL_RECORDING && !waits) kl_master_next(m);
+}
+
+static void write_record(kl_master *m) {
+    m->epochs.chore = (kl_chore){.run = run_record, .done = end_record, .context = m};
+    m->port->start(m->port, &m->epochs.chore);
+}
+
+void kl_master_retry_record(kl_master *m) {
+    if (m->phase == KL_RECORDING && !m->epochs.chore.busy && m->port->now_us >= m->epochs.retry_us)
+        write_record(m);
 }
 
 static uint32_t epochs_done(const kl_master *m) {
@@ -40,9 +61,7 @@ static void record_epoch(kl_master *m, const kl_figures *evaluation) {
         "{sI sI so so so}", "epoch", (json_int_t)m->epochs.writing, "step", (json_int_t)m->commit.step,
         "loss", kl_json_real(ledger->epoch_loss_sum / (double)ledger->epoch_records), "train",
         kl_figures_to_json(&ledger->epoch_figures), "test", kl_figures_to_json(evaluation));
-    if (!kl_master_need(m, m->epochs.record)) return;
-    m->epochs.chore = (kl_chore){.run = run_record, .done = end_record, .context = m};
-    m->port->start(m->port, &m->epochs.chore);
+    if (kl_master_need(m, m->epochs.record)) write_record(m);
 }
 
 static bool epoch_needs_record(const kl_master *m) {

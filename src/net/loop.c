@@ -52,7 +52,7 @@ static void port_close(kl_port *port, kl_conn *conn) {
 
 static void run_chore(uv_work_t *work) {
     kl_chore *chore = work->data;
-    chore->run(chore, kl_disk_real());
+    chore->run(chore, ((kl_loop *)work->loop->data)->disk);
 }
 
 static void end_chore(uv_work_t *work, int status) {
@@ -135,6 +135,7 @@ kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err) {
     kl_loop *loop = calloc(1, sizeof *loop);
     if (!loop) return kl_fail_memory(err);
     loop->only_tcp = only_tcp;
+    loop->disk = kl_disk_real();
     int status = uv_loop_init(&loop->uv);
     if (!status && (status = uv_async_init(&loop->uv, &loop->wake, on_wake))) uv_loop_close(&loop->uv);
     if (status) {
@@ -190,6 +191,8 @@ void kl_loop_close(kl_loop *loop) {
 }
 
 kl_port *kl_loop_port(kl_loop *loop) { return &loop->port; }
+
+void kl_loop_set_disk(kl_loop *loop, kl_disk *disk) { loop->disk = disk; }
 
 void kl_loop_work_alone(kl_loop *loop) {
     kl_hands_free(loop->port.hands);

@@ -20,6 +20,9 @@ void kl_loop_stop(kl_loop *loop);
 /* Stops it first, so close the loop before the machine is freed. Accepts NULL. */
 void kl_loop_close(kl_loop *loop);
 kl_port *kl_loop_port(kl_loop *loop);
+/* Gives chores this disk in place of the real one. Call it before the first starts. It must outlive the loop.
+ */
+void kl_loop_set_disk(kl_loop *loop, kl_disk *disk);
 /* Takes away the port's hands, one for each core, before a machine has seen them. */
 void kl_loop_work_alone(kl_loop *loop);
 

@@ -5,12 +5,13 @@
 #include "base/flags.h"
 #include "base/hash.h"
 #include "base/system.h"
+#include "job/folder_guard.h"
 #include "pserver/pserver.h"
 #include "store/presence.h"
 
 enum { BATCH_BYTES = 4 << 20 };
 
-static kl_code run(kl_pserver *server, kl_loop *loop, kl_presence *presence,
+static kl_code run(kl_pserver *server, kl_loop *loop, kl_presence *presence, kl_folder_guard *guard,
                    const kl_pserver_options *options, kl_error *err) {
     kl_link *link = kl_pserver_link(server);
     kl_news news;
@@ -19,10 +20,13 @@ static kl_code run(kl_pserver *server, kl_loop *loop, kl_presence *presence,
         *options->ready = link->welcomed;
         if (*options->stop || (options->drain && *options->drain)) kl_pserver_drain(server);
         if (!kl_presence_poll(presence, &news)) continue;
-        if (news.done || news.err.code)
+        if (news.done || news.err.code) {
             kl_link_end(link, news.done ? NULL : &news.err);
-        else
-            kl_pserver_follow(server, &news.leader, news.folder.text);
+            continue;
+        }
+        /* Once a master has welcomed it, the server belongs to that job for good. */
+        if (!link->hello.term) kl_folder_guard_init(guard, news.folder.text, news.leader.job_id);
+        kl_pserver_follow(server, &news.leader, news.folder.text);
     }
     *err = link->outcome;
     return err->code == KL_EDRAINED ? KL_OK : err->code;
@@ -58,13 +62,15 @@ kl_code kl_pserver_serve(const kl_pserver_options *options, kl_error *err) {
     kl_loop *loop;
     kl_presence *presence = NULL;
     kl_pserver *server = NULL;
+    kl_folder_guard guard;
     kl_code rc = kl_loop_open(&options->log, &loop, err);
+    if (!rc) kl_loop_set_disk(loop, &guard.disk);
     if (!rc) rc = kl_loop_listen(loop, options->listen, options->advertise, address, sizeof address, err);
     if (!rc)
         rc = kl_presence_open(options->store, options->folder, config.hello.id, loop, &options->log,
                               &presence, err);
     if (!rc) server = kl_pserver_new(kl_loop_port(loop), &config);
-    if (!rc) rc = server ? run(server, loop, presence, options, err) : kl_fail_memory(err);
+    if (!rc) rc = server ? run(server, loop, presence, &guard, options, err) : kl_fail_memory(err);
     kl_presence_close(presence);
     kl_loop_close(loop);
     kl_pserver_free(server);

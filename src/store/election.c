@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "job/folder.h"
 #include "proto/ask.h"
 #include "store/records.h"
 
@@ -13,6 +14,8 @@ enum { TTL_MS = KL_DEFAULT_TIMEOUT_MS, RETRY_MS = 250, PROBE_MS = 200, WATCH_MS 
 struct kl_election {
     kl_store *store;
     kl_log log;
+    bool is_embedded;
+    bool claims_name; /* Members that have no folder will take the name for this job's identity. */
     kl_record own;
     kl_record followed; /* a standby's leader, unless its revision is 0: the store has told of no other */
     uint64_t lease;
@@ -30,6 +33,8 @@ kl_code kl_election_open(const char *url, const char *folder, const kl_log *log,
         return kl_error_code(err);
     }
     election->log = *log;
+    election->is_embedded = !url;
+    election->claims_name = kl_url_identifies_job(url) && !kl_this_launch();
     election->own.folder = kl_path_of("%s", folder);
     *out = election;
     return KL_OK;
@@ -72,7 +77,9 @@ static kl_code keep_up(kl_election *election, kl_error *err) {
     if (kl_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
     election->lost = last.revision && last.leader.id != election->own.leader.id;
     if (election->lost) return KL_OK;
-    if (claim(election, 0, err)) return err->code;
+    if (kl_folder_check_id(election->own.folder.text, election->own.leader.job_id, err) ||
+        claim(election, 0, err))
+        return err->code;
     return last.revision ? KL_OK : write_last(election, 0, err);
 }
 
@@ -93,16 +100,33 @@ static void *keep(void *context) {
 
 /* KL_ENOTFOUND if the leader is certainly gone. One of another job shows that it lives by refusing us. */
 static kl_code probe(const kl_election *election, const kl_leader *leader, const kl_leader *self,
-                     kl_error *err) {
+                     bool stands_by, kl_error *err) {
     if (!leader->id || !strcmp(leader->address, self->address)) return KL_ENOTFOUND;
     kl_access access;
     json_t *status;
     if (kl_access_of_job(election->own.folder.text, leader->job_id, false, &access, err)) return err->code;
     kl_host_name host = kl_this_host();
-    kl_message question = {KL_STANDBY, .hello = {.pid = (uint32_t)getpid(), .host = host.text}};
+    kl_message question = {stands_by ? KL_STANDBY : KL_QUERY,
+                           .hello = {.pid = (uint32_t)getpid(), .host = host.text}};
     kl_code rc = kl_ask(&access, leader->address, leader->id, &question, PROBE_MS, &status, err);
     json_decref(status);
     return rc == KL_EUNAVAILABLE ? KL_OK : rc;
+}
+
+/* A member that has only the name, and finds no master, takes the finished job of that name for its own. So
+ * while that job is there, no other may have the name. */
+static kl_code check_name(const kl_election *election, uint64_t job_id, kl_error *err) {
+    kl_record last;
+    if (!election->claims_name) return KL_OK;
+    if (kl_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
+    if (!last.revision || last.leader.job_id == job_id ||
+        !kl_job_is_done_in(last.folder.text, last.leader.job_id))
+        return KL_OK;
+    return kl_fail(
+        err, KL_EINVAL, 0,
+        "this name in the store belongs to the finished job in %s, whose model new workers would be "
+        "given: end --store with /ANOTHER-NAME",
+        last.folder.text);
 }
 
 /* The key is held before the term is drawn, so that terms rise in the order of leading. */
@@ -119,9 +143,12 @@ kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_t
     kl_record current = election->followed;
     election->followed.revision = 0;
     if (!current.revision && kl_record_get(election->store, KL_LEADER_KEY, &current, err)) return err->code;
-    kl_code rc = probe(election, &current.leader, self, err);
+    /* The embedded store was copied with the folder, so its record is of a master that leads the original. */
+    bool is_copy = kl_folder_is_copy(election->own.folder.text, current.folder.text);
+    kl_code rc = is_copy && election->is_embedded ? KL_ENOTFOUND
+                                                  : probe(election, &current.leader, self, !is_copy, err);
     if (rc != KL_ENOTFOUND) {
-        if (current.leader.job_id != self->job_id)
+        if (current.leader.job_id != self->job_id || is_copy)
             return kl_fail(err, KL_ECONFLICT, 0,
                            "the job in %s runs under this name in the store: end --store with /ANOTHER-NAME",
                            current.folder.text);
@@ -130,6 +157,7 @@ kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_t
             election->followed = current;
         return kl_fail(err, KL_EAGAIN, 0, "standing by: the master at %s leads", current.leader.address);
     }
+    if (check_name(election, self->job_id, err)) return err->code;
     election->own.leader = *self;
     election->own.leader.term = 0;
     rc = take_office(election, current.revision, least_term, err);

@@ -11,17 +11,21 @@
 #include "store/records.h"
 
 enum { WATCH_MS = 2500, RETRY_MS = 200, FIRST_COMPLAINT_MS = 5000 };
+enum { ABSENCE_CACHE_MS = 65000 }; /* NFS remembers that a file is absent for up to a minute by default. */
 enum { FIRST_COMPLAINT_CALLS = 25, CALLS_PER_COMPLAINT = 300 }; /* one a pulse, to the same master */
 
 struct kl_presence {
     kl_machine pulser; /* first, so that the machine is its presence */
     kl_loop *pulse_loop, *member_loop;
     kl_conn *conn;
-    uint64_t opened_ms, member_id, pulsed_master, pulse_us, failed_calls;
+    uint64_t member_id, pulsed_master, pulse_us, failed_calls;
     kl_usage_meter meter;
     kl_store *store;
     kl_log log;
-    bool own_folder;
+    bool own_folder, own_name; /* With neither, nothing says that a finished job is this member's. */
+    bool is_embedded;
+    uint64_t unseen_ms;  /* Since when a live master's folder has seemed to be absent; else 0. */
+    uint64_t passed_job; /* The finished job that this member has said it will not take. */
     kl_thread finding, pulsing;
 
     pthread_mutex_t mutex; /* over `news` */
@@ -52,17 +56,20 @@ bool kl_presence_poll(kl_presence *p, kl_news *news) {
     return true;
 }
 
-static kl_code check_folder(const char *folder, const kl_record *master, kl_error *err) {
+/* KL_ENOTFOUND if the folder seems to hold no job. */
+static kl_code check_folder(const char *folder, const kl_record *master, kl_access *access, kl_error *err) {
     uint64_t id;
-    if (kl_folder_id(kl_disk_real(), folder, &id, err))
-        return kl_fail(err, KL_EINVAL, 0,
+    kl_code rc = kl_folder_id(kl_disk_real(), folder, &id, err);
+    if (rc)
+        return kl_fail(err, rc == KL_ENOTFOUND ? rc : KL_EINVAL, 0,
                        "the master's job folder, %s, must be shared with this machine (%s): mount it, and "
                        "name it with --out",
                        master->folder.text, err->text);
-    if (id == master->leader.job_id) return KL_OK;
-    return kl_fail(err, KL_ECONFLICT, 0,
-                   "%s is not the folder of the job that the store names (%s): check --out and --store",
-                   folder, master->folder.text);
+    if (id != master->leader.job_id || kl_folder_is_copy(folder, master->folder.text))
+        return kl_fail(err, KL_ECONFLICT, 0,
+                       "%s is not the folder of the job that the store names (%s): check --out and --store",
+                       folder, master->folder.text);
+    return kl_access_of_job(folder, id, false, access, err);
 }
 
 /* A record that a dead master left behind must not turn anyone away. */
@@ -81,15 +88,43 @@ static void give_up(kl_presence *p, const kl_error *cause) {
     end_update(p);
 }
 
+/* A member that looked before the master wrote may be told for a while that the folder is still empty. */
+static bool may_yet_appear(kl_presence *p, const kl_error *cause) {
+    if (!p->unseen_ms) {
+        p->unseen_ms = kl_now_ms();
+        kl_logf(&p->log, "%s; waiting %d s, in case the file system is behind", cause->text,
+                ABSENCE_CACHE_MS / 1000);
+    }
+    return kl_now_ms() - p->unseen_ms < ABSENCE_CACHE_MS;
+}
+
+static bool is_strangers_end(kl_presence *p, const kl_record *job) {
+    if (p->own_folder || p->own_name || job->leader.job_id == p->news.leader.job_id ||
+        !kl_job_is_done_in(job->folder.text, job->leader.job_id))
+        return false;
+    if (p->passed_job != job->leader.job_id)
+        kl_logf(&p->log,
+                "the last job in this store, in %s, is done: waiting for a new one's master. If that job is "
+                "this process's own, name its folder with --out or KILTER_OUT",
+                job->folder.text);
+    p->passed_job = job->leader.job_id;
+    return true;
+}
+
 static void announce(kl_presence *p, const kl_record *master) {
     kl_path folder = p->own_folder ? p->news.folder : master->folder;
     kl_access access;
     kl_error err;
-    if (check_folder(folder.text, master, &err) ||
-        kl_access_of_job(folder.text, master->leader.job_id, false, &access, &err)) {
-        if (is_alive(&master->leader)) give_up(p, &err);
+    bool record_was_copied = p->is_embedded && kl_folder_is_copy(folder.text, master->folder.text);
+    if (record_was_copied || is_strangers_end(p, master)) return;
+    kl_code rc = check_folder(folder.text, master, &access, &err);
+    if (rc) {
+        if (!is_alive(&master->leader) || (rc == KL_ENOTFOUND && may_yet_appear(p, &err))) return;
+        if (err.code == KL_ENOTFOUND) err.code = KL_EINVAL;
+        give_up(p, &err);
         return;
     }
+    p->unseen_ms = 0;
     begin_update(p);
     p->news.leader = master->leader;
     p->news.access = access;
@@ -98,18 +133,15 @@ static void announce(kl_presence *p, const kl_record *master) {
 }
 
 /* With no folder of its own, a member that starts after the end learns of it from the last master's record.
- * It lets one watch pass first, in case the name is being used again and that job's master is about to start.
  */
 static kl_code look_for_the_end(kl_presence *p, kl_error *err) {
     kl_record last;
-    if (p->own_folder || p->news.leader.id || kl_now_ms() - p->opened_ms < WATCH_MS / 2) return KL_OK;
+    if (p->own_folder || p->news.leader.id) return KL_OK;
     if (kl_record_get(p->store, KL_LAST_KEY, &last, err)) return err->code;
-    if (!last.revision || check_folder(last.folder.text, &last, err) ||
-        !kl_folder_is_done(kl_disk_real(), last.folder.text))
+    if (!last.revision || is_strangers_end(p, &last) || !p->own_name ||
+        !kl_job_is_done_in(last.folder.text, last.leader.job_id))
         return KL_OK;
-    kl_logf(&p->log,
-            "the job of this name, in %s, is done; for a new one, start its master first or give --out",
-            last.folder.text);
+    kl_logf(&p->log, "the job of this name, in %s, is done already", last.folder.text);
     begin_update(p);
     p->news.folder = last.folder;
     p->news.done = true;
@@ -171,6 +203,12 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     }
 }
 
+/* Once a master is known, another job that has since finished in its folder does not count. */
+static bool has_ended(const kl_news *news) {
+    if (news->leader.id) return kl_job_is_done_in(news->folder.text, news->leader.job_id);
+    return *news->folder.text && kl_folder_is_done(kl_disk_real(), news->folder.text);
+}
+
 static void on_tick(kl_machine *machine) {
     kl_presence *p = (kl_presence *)machine;
     kl_port *port = kl_loop_port(p->pulse_loop);
@@ -184,7 +222,7 @@ static void on_tick(kl_machine *machine) {
         port->close(port, p->conn);
         p->conn = NULL;
     }
-    if (!p->conn && !news.done && *news.folder.text && kl_folder_is_done(kl_disk_real(), news.folder.text)) {
+    if (!p->conn && !news.done && has_ended(&news)) {
         begin_update(p);
         p->news.done = true;
         end_update(p);
@@ -216,10 +254,11 @@ kl_code kl_presence_open(const char *url, const char *folder, uint64_t member_id
     if (!p) return kl_fail_memory(err);
     p->pulser = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
     p->member_id = member_id;
-    p->opened_ms = kl_now_ms();
     p->member_loop = loop;
     p->log = *log;
     p->own_folder = folder;
+    p->own_name = kl_url_identifies_job(url);
+    p->is_embedded = !url;
     if (folder) p->news.folder = kl_path_of("%s", folder);
     pthread_mutex_init(&p->mutex, NULL);
     if (kl_access_from_environment(&p->news.access, err) ||

@@ -2,8 +2,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
+#include "job/folder.h"
 
 kl_code kl_record_get(kl_store *store, const char *key, kl_record *out, kl_error *err) {
     kl_buf value = {0};
@@ -29,4 +31,14 @@ kl_code kl_record_swap(kl_store *store, const char *key, kl_record *record, uint
     kl_code rc = text ? kl_store_swap(store, key, text, lease, &record->revision, err) : kl_fail_memory(err);
     free(text);
     return rc;
+}
+
+bool kl_url_identifies_job(const char *url) {
+    const char *name = kl_store_url_name(url);
+    return *name && strcmp(name, KL_DEFAULT_JOB_NAME) != 0;
+}
+
+bool kl_job_is_done_in(const char *folder, uint64_t job_id) {
+    kl_error ignored;
+    return kl_folder_is_done(kl_disk_real(), folder) && !kl_folder_check_id(folder, job_id, &ignored);
 }

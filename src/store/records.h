@@ -21,4 +21,9 @@ kl_code kl_record_get(kl_store *store, const char *key, kl_record *out, kl_error
 /* As kl_store_swap, at record->revision. */
 kl_code kl_record_swap(kl_store *store, const char *key, kl_record *record, uint64_t lease, kl_error *err);
 
+/* Whether the URL gives its job a name of its own. The default name is anybody's, so it identifies no job. */
+bool kl_url_identifies_job(const char *url);
+/* Whether the folder, as this machine sees it, holds that job with its finished model. */
+bool kl_job_is_done_in(const char *folder, uint64_t job_id);
+
 #endif

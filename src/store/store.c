@@ -58,6 +58,15 @@ kl_code kl_store_open(const char *url, const char *folder, const char *name, kl_
     return rc ? abandon(out, err) : KL_OK;
 }
 
+const char *kl_store_url_name(const char *url) {
+    const char *location = url ? strstr(url, "://") : NULL;
+    if (!location) return "";
+    if (!strncmp(url, "k8s://", 6))
+        return strrchr(url, '/') + 1; /* It has no host, so a lone word is the name. */
+    const char *slash = strchr(location + 3, '/');
+    return slash ? slash + 1 : "";
+}
+
 kl_code kl_store_open_endpoints(const char *endpoints, kl_store **out, kl_error *err) {
     kl_code rc = create(out, err);
     if (!rc) rc = refuse_secrets(endpoints, err);

@@ -25,6 +25,8 @@ typedef struct {
  * apart and defaults to `name`; or NULL, for the embedded store in `folder`. A malformed URL is KL_EINVAL.
  * Nothing is contacted yet. */
 kl_code kl_store_open(const char *url, const char *folder, const char *name, kl_store **out, kl_error *err);
+/* Borrows the NAME of such a URL, which is "" if it has none, or if `url` is NULL. */
+const char *kl_store_url_name(const char *url);
 /* An etcd as Paddle's programs name it: "http[s]://HOST:PORT[,...][/NAME]", where "http://" may
  * be left out. Without NAME the key "a/b" is etcd's "/a/b"; with it, "/kilter/NAME/a/b". */
 kl_code kl_store_open_endpoints(const char *endpoints, kl_store **out, kl_error *err);

@@ -12,6 +12,7 @@
 enum { OFFER_US = 200000, MANY_LOSSES = 512, REST_MS = 60000 };
 
 struct kl_recorder {
+    kl_disk *disk;
     const char *folder;
     uint32_t term;
     const kl_log *log;
@@ -37,9 +38,9 @@ static void complain(kl_recorder *r, const kl_error *err) {
 
 static void take_over(kl_recorder *r) {
     kl_error err;
-    if (kl_history_open(&r->history, kl_disk_real(), r->folder, r->term, &err)) complain(r, &err);
+    if (kl_history_open(&r->history, r->disk, r->folder, r->term, &err)) complain(r, &err);
     if (r->history.json && kl_history_save(&r->history, &err)) complain(r, &err);
-    if (kl_tensorboard_open(&r->board, kl_disk_real(), r->folder, &err)) complain(r, &err);
+    if (kl_tensorboard_open(&r->board, r->disk, r->folder, &err)) complain(r, &err);
 }
 
 /* The job never passes an epoch before its record is written, so one that is missing behind it stays so. */
@@ -49,8 +50,7 @@ static void add_epochs(kl_recorder *r, double time_s) {
          epoch <= current; epoch++) {
         json_t *record;
         kl_error absent;
-        if (kl_fs_read_json(kl_disk_real(), kl_folder_epoch_path(r->folder, (uint32_t)epoch).text, &record,
-                            &absent))
+        if (kl_fs_read_json(r->disk, kl_folder_epoch_path(r->folder, (uint32_t)epoch).text, &record, &absent))
             continue;
         kl_tensorboard_add_epoch(&r->board, time_s, record);
         kl_history_add_epoch(&r->history, record);
@@ -86,10 +86,11 @@ static void *run(void *context) {
     return NULL;
 }
 
-kl_code kl_recorder_open(const char *folder, uint32_t term, const kl_log *log, kl_recorder **out,
-                         kl_error *err) {
+kl_code kl_recorder_open(kl_disk *disk, const char *folder, uint32_t term, const kl_log *log,
+                         kl_recorder **out, kl_error *err) {
     kl_recorder *r = *out = calloc(1, sizeof *r);
     if (!r) return kl_fail_memory(err);
+    r->disk = disk;
     r->folder = folder;
     r->term = term;
     r->log = log;

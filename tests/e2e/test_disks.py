@@ -196,6 +196,7 @@ def test_a_checkpoint_that_cannot_be_read_is_named_and_the_one_before_is_used(
     ("call", "name"),
     [
         ("write", "model.safetensors.*"),
+        ("close", "model.safetensors*"),
         ("rename", "model.safetensors"),
         ("fsync", "result.json.*"),
         ("read", "server-0.bin"),
@@ -249,3 +250,40 @@ def test_a_really_full_disk_holds_the_job_until_there_is_room(small_disk, spawn,
     (out / "ballast").unlink()
     job.result()
     assert model_of(out) == calm(*worker)
+    assert recorded_epochs(out) == ([1, 2, 3] if "--evaluate" in worker else [])
+
+
+def recorded_epochs(out):
+    return [json.loads(path.read_text())["epoch"] for path in sorted(out.glob("epochs/*.json"))]
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_job_waits_until_an_epochs_record_can_be_written(count, out, gate, io_faults, is_stopped):
+    fault = io_faults.arm("EIO", "write", "*/epochs/*")
+    job = count(worker=["--evaluate"], **io_faults.environment)
+    wait_for(lambda: "Input/output error" in status(out).get("waiting_for", "") or not job.running)
+    now = status(out)
+    assert (now["state"], now["step"]) == ("running", 63)
+    assert "figures of epoch 1" in now["waiting_for"]
+    if is_stopped:
+        assert job.end(signal.SIGTERM) == 143
+        job = count(worker=["--evaluate"])
+    fault.clear()
+    assert job.result()["test"] == {"sum": 3009}
+    assert recorded_epochs(out) == [1, 2, 3]
+
+
+def test_a_checkpoint_whose_close_fails_does_not_replace_the_good_ones(count, out, gate, calm, io_faults):
+    gate.hold_after(20)
+    job = count("--checkpoint-interval", "10ms", worker=KNOT, **io_faults.environment)
+    wait_for(lambda: status(out).get("checkpoint_step") == 20)
+    fault = io_faults.arm("ENOSPC", "close", "*/server-0.bin")
+    gate.advance(out, 21)
+    fault.wait()
+    wait_for(lambda: (now := status(out)).get("checkpoint_error") or now["checkpoint_step"] != 20)
+    assert "close" in status(out)["checkpoint_error"]
+    assert audit("verify", out)["resume_step"] == 20
+    fault.clear()
+    gate.open()
+    job.result()
+    assert model_of(out) == calm(*KNOT)

@@ -1,16 +1,17 @@
 /* faulty_io.c: a library to preload, which makes a call fail or hang, or its process die, at an exact point.
  *
- * Each file NAME.fault in the folder $IO_FAULTS holds "ACTION CALL PID PATTERN". CALL is write, fsync, close,
- * rename or read. A close that fails loses the end of what was written, as on a network file system. PATTERN
- * is for the path (a rename's new one), and "socket:*" is any that the main thread writes to. A PID of 0 is
- * any process. ACTION is ENOSPC, EIO, hang or slow, which last as long as the file is there; or kill, which
- * removes it. A fault that strikes makes NAME.fault.struck. */
+ * Each file NAME.fault in the folder $IO_FAULTS holds "ACTION CALL PID PATTERN". CALL is open, write, fsync,
+ * close, rename or read. A close that fails loses the end of what was written, as on a network file system.
+ * PATTERN is for the path (a rename's new one), and "socket:*" is any that the main thread writes to. A PID
+ * of 0 is any process. ACTION is ENOSPC, EIO, ENOENT, hang or slow, which last as long as the file is there;
+ * or kill, which removes it. A fault that strikes makes NAME.fault.struck. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,6 +46,7 @@ static int strike(int folder, const char *name, const char *action) {
     if (kills) kill(getpid(), SIGKILL);
     if (!strcmp(action, "slow")) usleep(2000);
     while (!strcmp(action, "hang") && !faccessat(folder, name, F_OK, 0)) usleep(2000);
+    if (!strcmp(action, "ENOENT")) return ENOENT;
     return !strcmp(action, "ENOSPC") ? ENOSPC : !strcmp(action, "EIO") ? EIO : 0;
 }
 
@@ -71,6 +73,14 @@ static bool fails_on(const char *call, int fd) {
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's own are reserved */
 EXPORTED int fsync(int fd) { return fails_on("fsync", fd) ? -1 : (int)syscall(SYS_fsync, fd); }
+
+EXPORTED int open(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    return fails("open", path) ? -1 : openat(AT_FDCWD, path, flags, mode);
+}
 
 EXPORTED int close(int fd) {
     int flags = fcntl(fd, F_GETFL);

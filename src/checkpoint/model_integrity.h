@@ -1,0 +1,15 @@
+/* model_integrity.h: whether a finished job's model file is still the one that its result names. */
+#ifndef KL_CHECKPOINT_MODEL_INTEGRITY_H
+#define KL_CHECKPOINT_MODEL_INTEGRITY_H
+
+#include "base/error.h"
+
+/* Reads the folder's whole model. KL_ECORRUPT unless it has the SHA-256 that the result gives. A folder that
+ * holds a model but no job has nothing to compare with, and passes. */
+kl_code kl_model_verify(const char *folder, kl_error *err);
+
+/* For a command that is about to call a job done: writes a damaged model again from the final checkpoint. It
+ * does nothing if the job is unfinished. */
+kl_code kl_model_repair(const char *folder, const kl_log *log, kl_error *err);
+
+#endif
