@@ -223,10 +223,10 @@ static kl_code turn(kl_client *client, uint64_t since_ms, kl_error *err) {
             return err->code;
     }
     if (!kl_presence_poll(client->presence, &client->news)) return KL_OK;
+    /* The leader comes first: if it is of another job, so is the end that follows. */
+    kl_worker_follow(client->worker, &client->news.leader);
     if (client->news.done || client->news.err.code)
         kl_link_end(kl_worker_link(client->worker), client->news.done ? NULL : &client->news.err);
-    else
-        kl_worker_follow(client->worker, &client->news.leader);
     return KL_OK;
 }
 

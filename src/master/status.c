@@ -217,7 +217,7 @@ json_t *kl_master_status(const kl_master *m) {
         json_object_set_new(status, "checkpoint_step", json_integer(m->report.saved_step));
     if (*m->save.fault) json_object_set_new(status, "checkpoint_error", kl_json_text(m->save.fault));
     if (m->end.fate == KL_MASTER_FAILED) json_object_set_new(status, "error", kl_json_text(m->end.err.text));
-    if (m->report.poison) json_object_set_new(status, "poison", json_deep_copy(m->report.poison));
+    kl_master_describe_poison(m, status);
     return status;
 }
 

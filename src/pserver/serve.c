@@ -20,13 +20,10 @@ static kl_code run(kl_pserver *server, kl_loop *loop, kl_presence *presence, kl_
         *options->ready = link->welcomed;
         if (*options->stop || (options->drain && *options->drain)) kl_pserver_drain(server);
         if (!kl_presence_poll(presence, &news)) continue;
-        if (news.done || news.err.code) {
-            kl_link_end(link, news.done ? NULL : &news.err);
-            continue;
-        }
         /* Once a master has welcomed it, the server belongs to that job for good. */
         if (!link->hello.term) kl_folder_guard_init(guard, news.folder.text, news.leader.job_id);
         kl_pserver_follow(server, &news.leader, news.folder.text);
+        if (news.done || news.err.code) kl_link_end(link, news.done ? NULL : &news.err);
     }
     *err = link->outcome;
     return err->code == KL_EDRAINED ? KL_OK : err->code;

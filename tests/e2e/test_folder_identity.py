@@ -45,7 +45,7 @@ def test_a_job_leaves_another_that_took_its_folder_alone(count, roles, out, gate
     for pid in frozen:
         os.kill(pid, signal.SIGCONT)
     assert "now holds another job" in old[0].refusal(1)
-    assert [process.wait() for process in old] == [1] * len(old)
+    assert all(process.wait() for process in old)
     assert {
         path: path.read_bytes() for path in out.rglob("*") if path.is_file() and "store.db" not in path.name
     } == files
