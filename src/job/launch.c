@@ -1,5 +1,6 @@
 #include "job/launch.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -10,11 +11,33 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "base/thread.h"
+#include "base/util.h"
 
 #define LIFELINE_VARIABLE "KILTER_LIFELINE"
 
-bool kl_lifeline_tie(int fd, pid_t group) {
-    return !fcntl(fd, F_SETOWN, -group) && !fcntl(fd, F_SETSIG, SIGKILL) && !fcntl(fd, F_SETFL, O_ASYNC);
+kl_code kl_lifeline_open(kl_lifeline *line, kl_error *err) {
+    int ends[2];
+    *line = KL_NO_LIFELINE;
+    if (pipe2(line->group, O_CLOEXEC) || pipe2(ends, O_CLOEXEC))
+        return kl_fail(err, KL_EIO, errno, "make a pipe");
+    close(ends[0]);
+    line->descendants = ends[1];
+    return KL_OK;
+}
+
+void kl_lifeline_cut(kl_lifeline *line) {
+    const int ends[] = {line->group[0], line->group[1], line->descendants};
+    for (size_t i = 0; i < KL_COUNT(ends); i++)
+        if (ends[i] >= 0) close(ends[i]);
+    *line = KL_NO_LIFELINE;
+}
+
+/* Whichever end closes first gives the signal through the other. */
+void kl_lifeline_tie(const kl_lifeline *line) {
+    for (int i = 0; i < 2; i++)
+        if (!fcntl(line->group[i], F_SETOWN, -getpid()) && !fcntl(line->group[i], F_SETSIG, SIGKILL))
+            fcntl(line->group[i], F_SETFL, O_ASYNC);
 }
 
 /* A wrapper may take the environment to another machine or container, where a pid means something else. */
@@ -24,17 +47,30 @@ static kl_path pid_space(void) {
     return kl_path_of(" %ju %s", (uintmax_t)space.st_ino, kl_this_host().text);
 }
 
-kl_path kl_lifeline_variable(int fd) {
-    struct stat line = {0};
-    (void)fstat(fd, &line);
-    return kl_path_of(LIFELINE_VARIABLE "=%d %d %ju%s", getpid(), fd, (uintmax_t)line.st_ino,
+kl_path kl_lifeline_variable(const kl_lifeline *line) {
+    struct stat facts = {0};
+    (void)fstat(line->descendants, &facts);
+    return kl_path_of(LIFELINE_VARIABLE "=%d %d %ju%s", getpid(), line->descendants, (uintmax_t)facts.st_ino,
                       pid_space().text);
 }
 
-/* The pipe is opened through /proc, because many wrappers close the descriptors that they inherit. It stays
- * open for as long as the process lives. */
+static void *await_cut(void *context) {
+    const int *fd = context;
+    char byte;
+    ssize_t got;
+    do got = read(*fd, &byte, 1);
+    while (got < 0 && errno == EINTR);
+    if (!got) kill(0, SIGKILL);
+    return NULL;
+}
+
+/* The pipe is opened through /proc, because many wrappers close the descriptors that they inherit. It is
+ * watched for as long as the process lives. If that cannot be done, the worker still ends with the child's
+ * group. */
 void kl_lifeline_join(void) {
     static atomic_flag joined = ATOMIC_FLAG_INIT;
+    static kl_thread watcher;
+    static int fd;
     const char *text = kl_environment(LIFELINE_VARIABLE);
     if (!text || atomic_flag_test_and_set(&joined)) return;
     char *rest;
@@ -45,8 +81,9 @@ void kl_lifeline_join(void) {
     struct stat line;
     if (!kl_process_is_alive((uint32_t)holder)) kill(0, SIGKILL);
     if (stat(path.text, &line) || !S_ISFIFO(line.st_mode) || line.st_ino != inode) return;
-    int fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd >= 0 && !kl_lifeline_tie(fd, getpgrp())) close(fd);
+    fd = open(path.text, O_RDONLY | O_CLOEXEC);
+    kl_error ignored;
+    if (fd >= 0 && !kl_thread_start(&watcher, await_cut, &fd, &ignored)) pthread_detach(watcher.handle);
 }
 
 kl_path kl_finish_mark_path(const char *folder, uint64_t launch) {

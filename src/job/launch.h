@@ -3,19 +3,27 @@
 #ifndef KL_JOB_LAUNCH_H
 #define KL_JOB_LAUNCH_H
 
-#include <sys/types.h>
-
 #include "base/fs.h"
 
-/* A lifeline is a pipe of which a supervisor holds both ends. When it closes, even because the supervisor was
- * killed, the kernel itself kills the process groups that are tied to it. */
+/* Pipes that only a supervisor holds. When they close, even because it was killed, its child ends with all
+ * that the child has started. They are two, since before Linux 5.6 any process that let go of the first would
+ * set off its signal. */
+typedef struct {
+    int group[2];    /* The kernel kills the child's process group when either end closes. */
+    int descendants; /* A write end, which workers watch. */
+} kl_lifeline;
 
-/* Ties a group to one end. Safe between fork and exec. */
-bool kl_lifeline_tie(int fd, pid_t group);
-/* The NAME=VALUE by which a child's descendants find this read end of the caller's. */
-kl_path kl_lifeline_variable(int fd);
-/* For a worker: ties its own group too, since a wrapper such as `timeout` or `setsid` may have made a new
- * one. If the supervisor has gone already, the group is killed at once. */
+#define KL_NO_LIFELINE ((kl_lifeline){{-1, -1}, -1})
+
+/* The caller cuts it, also after a failure. */
+kl_code kl_lifeline_open(kl_lifeline *line, kl_error *err);
+void kl_lifeline_cut(kl_lifeline *line);
+/* For the child, between fork and exec, once it leads a group. */
+void kl_lifeline_tie(const kl_lifeline *line);
+/* The NAME=VALUE by which the child's descendants find it. */
+kl_path kl_lifeline_variable(const kl_lifeline *line);
+/* For a worker, which a wrapper such as `timeout` or `setsid` may have put in another group: that group is
+ * killed too when the line is cut, or at once if the supervisor has gone. */
 void kl_lifeline_join(void);
 
 /* A worker leaves this file when it is through with the job. It tells the script's own work after training,

@@ -33,8 +33,8 @@ typedef struct agent agent;
 typedef struct {
     agent *agent;
     kl_child child;
-    bool frozen;
-    int gpu; /* its place in the list, or -1 */
+    int stop_signal; /* As the supervisor was last told. */
+    int gpu;         /* its place in the list, or -1 */
 } process;
 
 struct agent {
@@ -43,7 +43,7 @@ struct agent {
     int deaths; /* a signalfd */
     KL_LIST(struct pollfd) polled;
 
-    kl_path program, mark;
+    kl_path program, folder, mark;
     kl_strings argv[KL_MASTER];
     KL_LIST(uint32_t) gpus;
     kl_error flaw; /* the first in the brief */
@@ -85,6 +85,7 @@ static kl_code reach(const char *text, kl_error *err) {
 }
 
 static kl_code join(agent *a, const char *folder, uint64_t mark, kl_error *err) {
+    a->folder = kl_path_of("%s", folder);
     a->mark = kl_path_of(KL_MARK_PATH, folder, (unsigned long long)mark);
     int fd = open(a->mark.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (fd < 0)
@@ -182,6 +183,8 @@ static void bury(agent *a, size_t index) {
     process *p = a->processes.at[index];
     kl_child_ended(&p->child, &a->keeper);
     kl_child_release_held(&p->child);
+    if (kl_child_collect_mark(&p->child, a->folder.text))
+        tell(a, (kl_note){.kind = KL_NOTE_FINISHED, .launch = p->child.launch});
     kl_child_free(&p->child);
     free(p);
     kl_list_remove(&a->processes, index);
@@ -212,25 +215,35 @@ static void beat(agent *a, uint64_t now_ms) {
     if (!a->outbox.size) tell(a, (kl_note){.kind = KL_NOTE_BEAT});
     for (size_t i = 0; i < a->processes.count; i++) {
         process *p = a->processes.at[i];
-        if (kl_process_is_frozen((uint32_t)p->child.pid) == p->frozen) continue;
-        p->frozen = !p->frozen;
-        tell(a, (kl_note){KL_NOTE_FROZEN, p->child.launch, .number = p->frozen});
+        int number = kl_child_stop_signal(&p->child);
+        if (number == p->stop_signal) continue;
+        p->stop_signal = number;
+        tell(a, (kl_note){KL_NOTE_FROZEN, p->child.launch, .number = (uint32_t)number});
     }
 }
 
 /* ---- The supervisor ---- */
+
+/* The finish mark is looked for here, since another host's cache of the folder may not show it yet. */
+static void pass_signal(agent *a, kl_child *child, const kl_note *note) {
+    if (note->kind != KL_NOTE_SIGNAL_UNFINISHED) {
+        kill(note->kind == KL_NOTE_SIGNAL ? child->pid : -child->pid, (int)note->number);
+        return;
+    }
+    kl_child_signal_unless_finished(child, a->folder.text, (int)note->number);
+    if (child->finished) tell(a, (kl_note){.kind = KL_NOTE_FINISHED, .launch = child->launch});
+}
 
 static void obey(agent *a, const kl_note *note) {
     kl_error err;
     if (note->kind == KL_NOTE_START) {
         if (start(a, note, &err))
             tell(a, (kl_note){KL_NOTE_REFUSAL, note->launch, .text = kl_note_text(err.text)});
-    } else if (note->kind == KL_NOTE_SIGNAL || note->kind == KL_NOTE_SIGNAL_GROUP) {
-        for (size_t i = 0; i < a->processes.count; i++) {
-            const kl_child *child = &a->processes.at[i]->child;
-            if (child->launch == note->launch)
-                kill(note->kind == KL_NOTE_SIGNAL ? child->pid : -child->pid, (int)note->number);
-        }
+    } else if (note->kind == KL_NOTE_SIGNAL || note->kind == KL_NOTE_SIGNAL_GROUP ||
+               note->kind == KL_NOTE_SIGNAL_UNFINISHED) {
+        for (size_t i = 0; i < a->processes.count; i++)
+            if (a->processes.at[i]->child.launch == note->launch)
+                pass_signal(a, &a->processes.at[i]->child, note);
     } else if (!a->flaw.code && take_brief(a, note, (const char *)note->text.data, &err)) {
         a->flaw = err;
     }

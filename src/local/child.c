@@ -21,8 +21,12 @@ enum { OUTPUT, ERRORS, REFUSAL, INPUT, PIPES }; /* the third carries the errno o
 
 kl_code kl_child_init(kl_child *child, const char *label, const char *log_path, kl_line_sink *sink,
                       void *context, kl_error *err) {
-    *child = (kl_child){
-        .sink = sink, .context = context, .log_fd = -1, .input_fd = -1, .pipes = {{.fd = -1}, {.fd = -1}}};
+    *child = (kl_child){.sink = sink,
+                        .context = context,
+                        .log_fd = -1,
+                        .input_fd = -1,
+                        .lifeline = KL_NO_LIFELINE,
+                        .pipes = {{.fd = -1}, {.fd = -1}}};
     snprintf(child->label, sizeof child->label, "%s", label);
     if (log_path) child->log_fd = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     return log_path && child->log_fd < 0 ? kl_fail(err, KL_EIO, errno, "create %s", log_path) : KL_OK;
@@ -34,6 +38,7 @@ static void close_fd(int *fd) {
 }
 
 void kl_child_free(kl_child *child) {
+    kl_lifeline_cut(&child->lifeline);
     for (int i = 0; i < 2; i++) {
         close_fd(&child->pipes[i].fd);
         kl_buf_free(&child->pipes[i].partial);
@@ -50,12 +55,11 @@ static bool is_changed(const char *variable, const kl_strings *changes) {
     return false;
 }
 
-static bool make_environment(const kl_strings *changes, uint64_t launch, kl_strings *out) {
-    char own[48];
-    snprintf(own, sizeof own, "KILTER_LAUNCH=%016" PRIx64, launch);
-    bool fits = kl_strings_add(out, own);
+static bool make_environment(const kl_child *child, const kl_strings *changes, kl_strings *out) {
+    bool fits = kl_strings_add(out, kl_path_of("KILTER_LAUNCH=%016" PRIx64, child->launch).text) &&
+                kl_strings_add(out, kl_lifeline_variable(&child->lifeline).text);
     for (char **variable = environ; *variable; variable++)
-        if (!is_changed(*variable, changes) && strncmp(*variable, own, strlen("KILTER_LAUNCH=")) != 0)
+        if (!is_changed(*variable, changes) && !is_changed(*variable, out))
             fits &= kl_strings_add(out, *variable);
     for (size_t i = 0; i < changes->count; i++)
         if (strchr(changes->at[i], '=')) fits &= kl_strings_add(out, changes->at[i]);
@@ -63,13 +67,14 @@ static bool make_environment(const kl_strings *changes, uint64_t launch, kl_stri
 }
 
 /* Between fork and exec. */
-static void become(char *const *argv, char *const *environment, int pipes[PIPES][2], pid_t parent,
-                   const kl_keeper *keeper) {
+static void become(const kl_child *child, char *const *argv, char *const *environment, int pipes[PIPES][2],
+                   pid_t parent, const kl_keeper *keeper) {
     static const int handled[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGPIPE};
     sigset_t none;
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     kl_keeper_watch(keeper, getpid());
+    kl_lifeline_tie(&child->lifeline);
     for (size_t i = 0; i < KL_COUNT(handled); i++) signal(handled[i], SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -89,7 +94,7 @@ static kl_code spawn(kl_child *child, char *const *argv, char *const *environmen
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before); /* or the child might run the parent's handlers */
     pid_t parent = getpid(), pid = fork();
-    if (!pid) become(argv, environment, pipes, parent, keeper);
+    if (!pid) become(child, argv, environment, pipes, parent, keeper);
     int cause = pid < 0 ? errno : 0;
     close_fd(&pipes[REFUSAL][1]);
     bool refused = pid > 0 && read(pipes[REFUSAL][0], &cause, sizeof cause) > 0;
@@ -113,10 +118,11 @@ kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *cha
                        kl_error *err) {
     kl_strings environment = {0};
     int pipes[PIPES][2] = {{-1, -1}, {-1, -1}, {-1, -1}, {-1, -1}};
-    kl_code rc = make_environment(changes, child->launch, &environment)
-                     ? spawn(child, argv, environment.at, pipes, keeper, err)
-                     : kl_fail_memory(err);
+    kl_code rc = kl_lifeline_open(&child->lifeline, err);
+    if (!rc && !make_environment(child, changes, &environment)) rc = kl_fail_memory(err);
+    if (!rc) rc = spawn(child, argv, environment.at, pipes, keeper, err);
     for (int i = 0; i < 2 * PIPES; i++) close_fd(&pipes[i / 2][i % 2]);
+    if (rc) kl_lifeline_cut(&child->lifeline);
     kl_strings_free(&environment);
     return rc;
 }
@@ -192,6 +198,7 @@ void kl_child_ended(kl_child *child, const kl_keeper *keeper) {
         kill(-child->pid, SIGKILL);
         kl_keeper_forget(keeper, child->pid);
     }
+    kl_lifeline_cut(&child->lifeline);
     child->pid = 0;
     child->running = false;
     close_fd(&child->input_fd);
@@ -202,7 +209,22 @@ void kl_child_ended(kl_child *child, const kl_keeper *keeper) {
     }
 }
 
-/* Each worker, server and host takes three here, and each worker a few in the master and every server. */
+int kl_child_stop_signal(const kl_child *child) {
+    siginfo_t info = {0};
+    if (!child->pid || waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT)) return 0;
+    return info.si_pid ? info.si_status : 0;
+}
+
+bool kl_child_collect_mark(kl_child *child, const char *folder) {
+    child->finished |= !unlink(kl_finish_mark_path(folder, child->launch).text);
+    return child->finished;
+}
+
+void kl_child_signal_unless_finished(kl_child *child, const char *folder, int number) {
+    if (!kl_child_collect_mark(child, folder) && child->pid) kill(-child->pid, number);
+}
+
+/* Each worker, server and host takes six here, and each worker a few in the master and every server. */
 void kl_child_allow_descriptors(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= DESCRIPTORS) return;

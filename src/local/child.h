@@ -5,6 +5,7 @@
 
 #include "base/codec.h"
 #include "base/util.h"
+#include "job/launch.h"
 #include "local/keeper.h"
 
 /* Takes a line, without its newline. `stream` is 1 or 2. */
@@ -27,6 +28,8 @@ typedef struct {
     pid_t pid;       /* 0 unless it is running here */
     uint64_t launch; /* for the caller to set before each start: its $KILTER_LAUNCH */
     int input_fd;
+    kl_lifeline lifeline;   /* It is cut when the child ends. */
+    bool finished;          /* A worker has been seen to leave its finish mark. */
     kl_child_pipe pipes[2]; /* its standard output and error */
     /* A Python traceback is held back for a moment: if the process dies of it, so will its peers, and one is
      * enough. */
@@ -51,6 +54,12 @@ void kl_child_close_input(kl_child *child);
 /* For one that is not yet reaped: ends its group, and reads the rest. */
 void kl_child_ended(kl_child *child, const kl_keeper *keeper);
 void kl_child_release_held(kl_child *child);
+/* The signal that holds it stopped, or 0. */
+int kl_child_stop_signal(const kl_child *child);
+/* Takes a worker's finish mark from the job's folder, if it has left one, and returns `finished`. */
+bool kl_child_collect_mark(kl_child *child, const char *folder);
+/* The signal, which may be 0, is for its group. */
+void kl_child_signal_unless_finished(kl_child *child, const char *folder, int number);
 
 /* Raises this process's limit on descriptors to what the children of the largest job take. */
 void kl_child_allow_descriptors(void);

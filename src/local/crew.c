@@ -1,17 +1,20 @@
 #include "local/crew.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/system.h"
 
 enum {
-    INSPECT_MS = 500, /* one that is frozen twice running gets a stand-in */
-    GRACE_MS = 30000, /* for one that is too many to leave by itself */
+    INSPECT_MS = 500,    /* one that is frozen twice running gets a stand-in */
+    GRACE_MS = 30000,    /* for one that is too many to leave by itself */
+    SPARE_STAND_INS = 2, /* for frozen processes of a role, beyond one for each that is wanted */
     LEAST_SILENCE_MS = 5 * KL_NOTE_BEAT_MS,
 };
 
@@ -21,7 +24,8 @@ static void take_note(void *context, const kl_remote *from, const kl_note *note)
         kl_post *post = crew->posts.at[i];
         if (post->host != from || !post->child.running || post->child.launch != note->launch) continue;
         if (note->kind == KL_NOTE_STARTED) post->pid = note->number;
-        if (note->kind == KL_NOTE_FROZEN) post->is_frozen = note->number;
+        if (note->kind == KL_NOTE_FROZEN) post->stop_signal = (int)note->number;
+        if (note->kind == KL_NOTE_FINISHED) post->child.finished = true;
         if (note->kind == KL_NOTE_OUTPUT) kl_child_feed(&post->child, (int)note->number, note->text);
         if (note->kind == KL_NOTE_REFUSAL)
             kl_error_set(&crew->refusal, KL_EINVAL, 0, "on %s: %.*s", from->host->address.host,
@@ -77,8 +81,35 @@ void kl_post_signal(const kl_post *post, int number, bool with_its_group) {
                                              post->child.launch, .number = (uint32_t)number});
 }
 
-bool kl_post_is_frozen(const kl_post *post) {
-    return post->child.running && (post->host ? post->is_frozen : kl_process_is_frozen(post->pid));
+void kl_post_signal_unless_finished(const kl_crew *crew, kl_post *post, int number) {
+    if (post->host)
+        kl_remote_tell(post->host,
+                       (kl_note){KL_NOTE_SIGNAL_UNFINISHED, post->child.launch, .number = (uint32_t)number});
+    else
+        kl_child_signal_unless_finished(&post->child, crew->plan->folder, number);
+}
+
+int kl_post_stop_signal(const kl_post *post) {
+    if (!post->child.running) return 0;
+    return post->host ? post->stop_signal : kl_child_stop_signal(&post->child);
+}
+
+/* The kernel's count covers the limits of control groups too. */
+static uint64_t count_oom_kills(void) {
+    static const char key[] = "oom_kill ";
+    FILE *file = fopen("/proc/vmstat", "re");
+    uint64_t count = 0;
+    for (char line[128]; file && fgets(line, sizeof line, file);)
+        if (!strncmp(line, key, strlen(key))) count = strtoull(line + strlen(key), NULL, 10);
+    if (file) fclose(file);
+    return count;
+}
+
+bool kl_post_saw_oom_kill(const kl_post *post) { return !post->host && count_oom_kills() > post->oom_kills; }
+
+kl_path kl_post_name(const kl_post *post) {
+    return kl_path_of("%s%s", *post->child.label ? post->child.label : kl_role_name(post->role),
+                      kl_post_place(post).text);
 }
 
 kl_path kl_post_place(const kl_post *post) {
@@ -105,9 +136,30 @@ static bool is_active(const kl_crew *crew, const kl_post *post, kl_role role) {
 }
 
 static size_t count_filled(const kl_crew *crew, kl_role role) {
-    size_t count = kl_crew_count_released(crew, role);
-    for (size_t i = 0; i < crew->posts.count; i++) count += is_active(crew, crew->posts.at[i], role);
+    size_t count = 0;
+    for (size_t i = 0; i < crew->posts.count; i++) {
+        const kl_post *post = crew->posts.at[i];
+        count += is_active(crew, post, role) || (post->role == role && (post->released || post->abandoned));
+    }
     return count;
+}
+
+/* What freezes one process may freeze each of its stand-ins, and they all keep their memory. */
+static bool may_start_another(kl_crew *crew, kl_role role) {
+    size_t staying = 0;
+    for (size_t i = 0; i < crew->posts.count; i++) {
+        const kl_post *post = crew->posts.at[i];
+        staying += post->role == role && post->child.running && !post->parting;
+    }
+    bool is_full = staying >= 2 * (size_t)crew->wanted[role] + SPARE_STAND_INS;
+    if (is_full && !crew->lacks_stand_ins[role])
+        kl_logf(
+            &crew->plan->log,
+            "%ss and their stand-ins keep being stopped by a signal, so no more are started: continue them "
+            "(kill -CONT), or kill them",
+            kl_role_name(role));
+    crew->lacks_stand_ins[role] = is_full;
+    return !is_full;
 }
 
 void kl_crew_want(kl_crew *crew, kl_role role, uint32_t count) {
@@ -121,7 +173,8 @@ static kl_code find_vacancy(kl_crew *crew, kl_role role, kl_post **out, kl_error
     uint32_t number = 1;
     for (size_t i = 0; i < crew->posts.count; i++) {
         *out = crew->posts.at[i];
-        if ((*out)->role == role && !(*out)->child.running && !(*out)->released) return KL_OK;
+        if ((*out)->role == role && !(*out)->child.running && !(*out)->released && !(*out)->abandoned)
+            return KL_OK;
         number += (*out)->role == role;
     }
     *out = calloc(1, sizeof **out);
@@ -180,7 +233,13 @@ kl_code kl_crew_start(kl_crew *crew, kl_role role, kl_error *err) {
         if (!host) return KL_OK;
     }
     if (find_vacancy(crew, role, &post, err)) return kl_error_code(err);
-    *post = (kl_post){.child = post->child, .role = role, .host = host};
+    *post = (kl_post){.child = post->child,
+                      .role = role,
+                      .host = host,
+                      .is_last_worker = crew->job_is_done,
+                      .started_ms = kl_now_ms(),
+                      .oom_kills = count_oom_kills()};
+    post->child.finished = false;
     if (crew->unfilled[role])
         crew->unfilled[role]--;
     else
@@ -195,7 +254,8 @@ kl_code kl_crew_start(kl_crew *crew, kl_role role, kl_error *err) {
 kl_code kl_crew_fill(kl_crew *crew, kl_error *err) {
     static const kl_role order[] = {KL_MASTER, KL_PSERVER, KL_WORKER};
     for (size_t r = 0; r < KL_COUNT(order); r++)
-        for (size_t filled = count_filled(crew, order[r]); filled < crew->wanted[order[r]]; filled++)
+        for (size_t filled = count_filled(crew, order[r]);
+             filled < crew->wanted[order[r]] && may_start_another(crew, order[r]); filled++)
             if (kl_crew_start(crew, order[r], err)) return err->code;
     return KL_OK;
 }
@@ -205,7 +265,7 @@ static void inspect(kl_crew *crew, uint64_t now_ms) {
     crew->inspected_ms = now_ms;
     for (size_t i = 0; i < crew->posts.count; i++) {
         kl_post *post = crew->posts.at[i];
-        if (!kl_post_is_frozen(post))
+        if (!kl_post_stop_signal(post))
             post->frozen_ms = 0;
         else if (!post->frozen_ms)
             post->frozen_ms = now_ms;
@@ -220,11 +280,12 @@ static void drain(kl_post *post, uint64_t now_ms) {
     kl_post_signal(post, SIGTERM, false);
 }
 
-/* A pid alone may repeat between hosts. */
+/* A pid alone may repeat between hosts, and under a wrapper it is not that of our child. */
 static kl_post *find_process(const kl_crew *crew, const json_t *process) {
     int64_t pid = kl_json_get_integer(process, "pid");
     for (size_t i = 0; i < crew->posts.count; i++) {
         kl_post *post = crew->posts.at[i];
+        if (post->child.running && post->child.launch == kl_json_get_id(process, "launch")) return post;
         if (!post->child.running || post->pid != pid) continue;
         kl_host_name host = post->host ? post->host->name : kl_this_host();
         if (!strcmp(kl_json_get_text(process, "host"), host.text)) return post;
@@ -236,6 +297,7 @@ static kl_post *find_process(const kl_crew *crew, const json_t *process) {
 static void follow_process(kl_crew *crew, const json_t *process, bool moving, uint64_t now_ms) {
     kl_post *post = find_process(crew, process);
     if (!post) return;
+    post->joined = true;
     post->parting |= json_is_true(json_object_get(process, "leaving"));
     bool spare = post->role == KL_PSERVER ? !moving && !kl_json_get_integer(process, "partitions")
                                           : !strcmp(kl_json_get_text(process, "role"), "standby");

@@ -11,12 +11,19 @@ typedef struct {
     kl_role role;
     kl_remote *host; /* NULL: it is, or was, our own child */
     uint32_t pid;    /* on its host; 0 until that has said */
-    bool is_frozen;  /* as its host last said */
+    int stop_signal; /* as its host last said */
     bool has_exited; /* on its host, with exit_status, and the supervisor has yet to act on that */
     int exit_status;
 
     bool released;       /* it exited by itself, content */
     bool parting;        /* it is on its way out, and no longer counts */
+    bool abandoned;      /* It is not to be replaced, since others before it came to the same end. */
+    bool joined;         /* A status has listed it. */
+    bool named_absent;   /* The log has said that it has not joined. */
+    bool is_last_worker; /* It was started after the job was done, to run the rest of the script. */
+    bool overdue;        /* It is killed unless it has finished, since the job was done long ago. */
+    uint64_t started_ms;
+    uint64_t oom_kills;  /* This machine's count of them when it was started. */
     bool told;           /* a master: to stop */
     uint64_t drained_ms; /* when we asked it to leave, or 0 */
     uint64_t frozen_ms;  /* when it was first seen frozen, or 0 */
@@ -26,11 +33,13 @@ typedef struct {
     const kl_supervision *plan;
     kl_keeper keeper;
     kl_fleet fleet;
+    bool job_is_done; /* The supervisor sets it. */
     kl_error refusal; /* why a host could not start a process */
     KL_LIST(kl_post *) posts;
     uint32_t wanted[3], unfilled[3]; /* by role; the second are the places that nobody has had yet */
     uint32_t restarts[3];
     uint64_t inspected_ms;
+    bool lacks_stand_ins[3]; /* By role: the log has said that no more are started. */
 } kl_crew;
 
 /* For a zeroed crew, which must not move. It starts no process. The caller frees it, also after a failure. */
@@ -39,14 +48,20 @@ void kl_crew_free(kl_crew *crew);
 kl_post *kl_crew_find(const kl_crew *crew, int64_t pid); /* among our own children, or NULL */
 /* Wherever it runs. */
 void kl_post_signal(const kl_post *post, int number, bool with_its_group);
-bool kl_post_is_frozen(const kl_post *post);
+/* As kl_child_signal_unless_finished. From another host, `finished` is set a moment later. */
+void kl_post_signal_unless_finished(const kl_crew *crew, kl_post *post, int number);
+int kl_post_stop_signal(const kl_post *post); /* 0 unless it is frozen */
+/* Whether the kernel has killed some process of this machine for memory while this one ran here. */
+bool kl_post_saw_oom_kill(const kl_post *post);
+kl_path kl_post_name(const kl_post *post);  /* as in its output's label, with its place */
 kl_path kl_post_place(const kl_post *post); /* " on HOST", or "" */
 size_t kl_crew_count_alive(const kl_crew *crew, kl_role role);
 size_t kl_crew_count_released(const kl_crew *crew, kl_role role);
 
 void kl_crew_want(kl_crew *crew, kl_role role, uint32_t count);
 kl_code kl_crew_start(kl_crew *crew, kl_role role, kl_error *err); /* one more, unless no host is up */
-/* Starts what is missing. A process that is frozen or leaving counts as missing. */
+/* Starts what is missing. A process that is leaving counts as missing, and so do frozen ones, up to a limit.
+ */
 kl_code kl_crew_fill(kl_crew *crew, kl_error *err);
 /* Takes the job's size from a status, notes who is frozen or leaving, and drains those that are too many or
  * on the wrong host. */

@@ -1,5 +1,6 @@
 /* keeper.h: a tiny process that outlives a killed supervisor just long enough to kill its children's process
- * groups. The kernel can end a child with its parent, but not that child's own children. */
+ * groups. Their lifelines (job/launch.h) do that even if it is killed too, but a sandbox's
+ * kernel may send no signals for a pipe. */
 #ifndef KL_LOCAL_KEEPER_H
 #define KL_LOCAL_KEEPER_H
 

@@ -18,18 +18,20 @@ typedef enum {
     KL_NOTE_REACH = 'r',    /* text: an address that must answer */
     KL_NOTE_JOIN = 'j',     /* launch: the mark to leave; text: the job's folder. Ends the brief */
     /* Then, about the process with that launch: */
-    KL_NOTE_START = 's',        /* number: its role */
-    KL_NOTE_SIGNAL = 'k',       /* number: the signal */
-    KL_NOTE_SIGNAL_GROUP = 'p', /* likewise */
+    KL_NOTE_START = 's',             /* number: its role */
+    KL_NOTE_SIGNAL = 'k',            /* number: the signal */
+    KL_NOTE_SIGNAL_GROUP = 'p',      /* likewise */
+    KL_NOTE_SIGNAL_UNFINISHED = 'u', /* likewise, or 0; a worker that has finished is reported instead */
 
     /* From the agent. */
-    KL_NOTE_HELLO = 'H',   /* text: "VERSION ADDRESS NAME"; the address is "-" without ssh */
-    KL_NOTE_READY = 'R',   /* the brief can be met */
-    KL_NOTE_REFUSAL = 'N', /* text: why it cannot; or with a launch, why that process cannot start */
-    KL_NOTE_STARTED = 'S', /* number: its pid */
-    KL_NOTE_FROZEN = 'F',  /* number: whether it now is */
-    KL_NOTE_OUTPUT = 'O',  /* number: the stream; text: a line */
-    KL_NOTE_EXITED = 'X',  /* number: as waitpid gives it */
+    KL_NOTE_HELLO = 'H',    /* text: "VERSION ADDRESS NAME"; the address is "-" without ssh */
+    KL_NOTE_READY = 'R',    /* the brief can be met */
+    KL_NOTE_REFUSAL = 'N',  /* text: why it cannot; or with a launch, why that process cannot start */
+    KL_NOTE_STARTED = 'S',  /* number: its pid */
+    KL_NOTE_FROZEN = 'F',   /* number: the signal that has stopped it, or 0 once it goes on */
+    KL_NOTE_FINISHED = 'D', /* it has left its finish mark */
+    KL_NOTE_OUTPUT = 'O',   /* number: the stream; text: a line */
+    KL_NOTE_EXITED = 'X',   /* number: as waitpid gives it */
 } kl_note_kind;
 
 enum { KL_NOTE_BEAT_MS = 200, KL_NOTE_MOST_OUTPUT = 1 << 15 };

@@ -16,6 +16,7 @@
 #include "base/system.h"
 #include "job/folder.h"
 #include "local/crew.h"
+#include "local/hangs.h"
 #include "local/status.h"
 
 enum {
@@ -24,11 +25,12 @@ enum {
     REST_AFTER_MS = 2000,
     ANSWER_MS = 500,
     SILENCE_MS = 10000,
-    SPARE_CRASHES = 10,    /* with no new step, beyond two for each worker, before the job fails */
-    FRUITLESS_KILLS = 12,  /* with no new step, before chaos holds off */
-    REMARKABLE_KILLS = 24, /* by others, with no new step, before that is remarked on, */
-    HOPELESS_KILLS = 200,  /* and before the job fails */
-    REPEAT_MS = 250,       /* a signal within this of the first is the same one, passed on twice */
+    SPARE_CRASHES = 10,     /* with no new step, beyond two for each worker, before the job fails */
+    SPARE_FALSE_STARTS = 8, /* likewise, with no worker joining either */
+    FRUITLESS_KILLS = 12,   /* with no new step, before chaos holds off */
+    REMARKABLE_KILLS = 24,  /* by others, with no new step, before that is remarked on, */
+    HOPELESS_KILLS = 200,   /* and before the job fails */
+    REPEAT_MS = 250,        /* a signal within this of the first is the same one, passed on twice */
     MASTER_START_MS = 3000,
 };
 
@@ -36,6 +38,7 @@ typedef struct {
     const kl_supervision *plan;
     kl_supervised *out;
     kl_crew crew;
+    kl_hangs hangs;
     KL_LIST(struct pollfd) polled;
 
     bool done, stopping; /* the model is there; the master is to stop */
@@ -47,6 +50,8 @@ typedef struct {
     json_t *status;
     int64_t best_step;
     uint32_t crashes, kills, chaos_kills; /* since it passed best_step */
+    uint32_t false_starts;                /* since then, and since the master last counted another worker */
+    size_t workers_joined;
     uint64_t look_ms, chaos_ms, heard_ms, stepped_ms;
     bool silence_noted;
     kl_rng rng;
@@ -81,9 +86,9 @@ static kl_code take_signals(kl_error *err) {
     return KL_OK;
 }
 
-static void signal_the_frozen(const supervisor *s, int number) {
+static void wake_the_frozen(const supervisor *s) {
     for (size_t i = 0; i < s->crew.posts.count; i++)
-        if (kl_post_is_frozen(s->crew.posts.at[i])) kl_post_signal(s->crew.posts.at[i], number, true);
+        if (kl_post_stop_signal(s->crew.posts.at[i])) kl_post_signal(s->crew.posts.at[i], SIGCONT, true);
 }
 
 /* The master writes a checkpoint and exits; the rest are killed after that. */
@@ -92,7 +97,7 @@ static void stop(supervisor *s) {
     s->stopping = true;
     s->stopping_ms = kl_now_ms();
     s->look_ms = 0;
-    signal_the_frozen(s, SIGCONT);
+    wake_the_frozen(s);
 }
 
 /* A master that has only just replaced another must first be leading, or it would have nothing to save. A
@@ -133,9 +138,9 @@ static void check_folder(supervisor *s) {
 /* Once the job is done, only a user's worker has something left to do, and it is enough that one does it. */
 static void fill_posts(supervisor *s) {
     kl_error err;
+    s->crew.job_is_done = s->done;
     bool needs_last_worker = !s->plan->own_workers && s->plan->counts[KL_WORKER] &&
-                             !kl_crew_count_alive(&s->crew, KL_WORKER) &&
-                             !kl_crew_count_released(&s->crew, KL_WORKER);
+                             kl_hangs_needs_last_worker(&s->hangs, &s->crew, kl_now_ms());
     if (s->stopping || (s->done && !needs_last_worker)) return;
     if (s->plan->hosts && !s->crew.fleet.is_assembled) return;
     if (s->done ? kl_crew_start(&s->crew, KL_WORKER, &err) : kl_crew_fill(&s->crew, &err))
@@ -162,31 +167,58 @@ static bool is_preemption(int number) {
 
 static void describe_exit(const kl_post *p, int status, const char *more, kl_error *err) {
     int number = killing_signal(status);
-    kl_path name =
-        kl_path_of("%s%s", *p->child.label ? p->child.label : kl_role_name(p->role), kl_post_place(p).text);
-    if (number)
+    kl_path name = kl_post_name(p);
+    if (number && (WIFSIGNALED(status) || !is_preemption(number)))
         kl_error_set(err, KL_EFAILED, 0, "%s died of signal %d (%s)%s", name.text, number, strsignal(number),
                      more);
     else
         kl_error_set(err, KL_EFAILED, 0, "%s exited with status %d%s", name.text, WEXITSTATUS(status), more);
 }
 
+/* Of a worker's crash or preemption, which the master cannot tell apart by itself. */
+static void tell_master(const supervisor *s, kl_message_type news, const kl_post *p) {
+    if (p->role != KL_WORKER) return;
+    json_t *recorded = kl_status_recorded(s->plan->folder);
+    json_decref(
+        kl_status_ask(s->plan->folder, recorded, &(kl_message){news, .id = p->child.launch}, ANSWER_MS));
+    json_decref(recorded);
+}
+
 static void note_crash(supervisor *s, kl_post *p, int status) {
     kl_error cause;
     describe_exit(p, status, "", &cause);
     if (killing_signal(status)) kl_logf(&s->plan->log, "%s", cause.text);
-    if (p->role == KL_WORKER) {
-        json_t *recorded = kl_status_recorded(s->plan->folder);
-        json_decref(kl_status_ask(s->plan->folder, recorded, &(kl_message){KL_CRASHED, .id = p->child.launch},
-                                  ANSWER_MS));
-        json_decref(recorded);
-    }
+    tell_master(s, KL_CRASHED, p);
     describe_exit(p, status, ", as have others before it, and the job gets no further", &cause);
     if (++s->crashes > SPARE_CRASHES + 2 * s->crew.wanted[KL_WORKER]) fail(s, NULL, &cause);
 }
 
+/* The master judges the workers that join. Before that, a death counts only with some sign that it was no
+ * preemption: the program chose its own exit status, or the kernel ran out of memory. */
+static void note_false_start(supervisor *s, kl_post *p, int status) {
+    bool by_kill = killing_signal(status) == SIGKILL;
+    if (by_kill ? !kl_post_saw_oom_kill(p) : WIFSIGNALED(status)) return;
+    json_t *recorded = kl_status_recorded(s->plan->folder);
+    size_t joined = json_array_size(json_object_get(recorded, "workers"));
+    json_decref(recorded);
+    s->false_starts = joined == s->workers_joined ? s->false_starts + 1 : 0;
+    s->workers_joined = joined;
+    if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->crew.wanted[KL_WORKER]) return;
+    kl_error cause;
+    describe_exit(
+        p, status,
+        kl_path_of(
+            " %s, as have others before it: %s", s->done ? "after the job was done" : "before it joined",
+            by_kill ? "the kernel reports running out of memory, so use fewer workers or give them more"
+                    : "read their output, in the job's logs folder")
+            .text,
+        &cause);
+    fail(s, NULL, &cause);
+}
+
 static void note_kill(supervisor *s, kl_post *p, int status) {
     kl_error cause;
+    if (p->role == KL_WORKER) note_false_start(s, p, status);
     describe_exit(p, status,
                   ", as have many before it, and the job gets no further: is the machine out of memory?",
                   &cause);
@@ -214,6 +246,14 @@ static bool was_found_faulty(const supervisor *s, const kl_post *p) {
 static void on_exit_of(supervisor *s, kl_post *p, int status) {
     int number = killing_signal(status);
     kl_error cause;
+    if (p->role == KL_WORKER && !p->host) kl_child_collect_mark(&p->child, s->plan->folder);
+    if (p->overdue && !p->child.finished && number == SIGKILL) {
+        p->parting = true;
+        kl_logf(&s->plan->log,
+                "%s %s, so it was ended: the job is done, and another worker has run the rest of the script",
+                kl_post_name(p).text,
+                p->joined ? "was still stuck in its work" : "had not got through its start");
+    }
     bool save_is_lost = p->role == KL_MASTER && !p->parting && number == SIGKILL &&
                         kl_now_ms() - s->stopping_ms < MASTER_START_MS;
     if (s->stopping && save_is_lost)
@@ -287,14 +327,20 @@ static void cause_chaos(supervisor *s, uint64_t now_ms) {
     if (s->chaos_kills == FRUITLESS_KILLS || !victim) return;
     kl_logf(&s->plan->log, "chaos: killing %s %u%s", kl_role_name(victim->role), victim->pid,
             kl_post_place(victim).text);
+    tell_master(s, KL_PREEMPTED, victim);
     kl_post_signal(victim, SIGKILL, true);
     if (++s->chaos_kills == FRUITLESS_KILLS)
         kl_logf(&s->plan->log, "chaos: holding off until the job gets further");
 }
 
 static void note_silence(const supervisor *s) {
+    kl_path names = {""};
+    for (size_t i = 0; i < s->crew.posts.count; i++)
+        if (s->crew.posts.at[i]->child.running && s->crew.posts.at[i]->role != KL_PSERVER)
+            names = kl_path_of("%s%s %s", names.text, *names.text ? "," : "",
+                               kl_post_name(s->crew.posts.at[i]).text);
     if (s->done)
-        kl_logf(&s->plan->log, "the job is done: waiting for its workers to exit");
+        kl_logf(&s->plan->log, "the job is done: waiting for its workers to exit:%s", names.text);
     else
         kl_logf(&s->plan->log, "no master has reported for %d s: see whether the job's folder can be written",
                 SILENCE_MS / 1000);
@@ -305,7 +351,9 @@ static void look(supervisor *s, uint64_t now_ms) {
     if (s->lost_folder) return;
     json_t *status = kl_status_recorded(s->plan->folder);
     if (!json_equal(status, s->status)) s->heard_ms = now_ms;
-    if (s->done) signal_the_frozen(s, SIGKILL); /* or they would be waited for for ever */
+    kl_error cause;
+    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->crew, &cause)) fail(s, NULL, &cause);
+    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->crew, now_ms);
     if (now_ms - s->heard_ms > SILENCE_MS && !s->silence_noted) note_silence(s);
     s->silence_noted = now_ms - s->heard_ms > SILENCE_MS;
     json_decref(s->status);
@@ -314,10 +362,13 @@ static void look(supervisor *s, uint64_t now_ms) {
     if (step > s->best_step) {
         s->best_step = step;
         s->stepped_ms = now_ms;
-        s->crashes = s->kills = s->chaos_kills = 0;
+        s->crashes = s->kills = s->chaos_kills = s->false_starts = 0;
     }
     s->look_ms = now_ms + (now_ms - s->stepped_ms > REST_AFTER_MS ? RESTING_LOOK_MS : LOOK_MS);
-    if (!s->done && !s->stopping) kl_crew_follow(&s->crew, status, now_ms);
+    if (!s->done && !s->stopping) {
+        kl_crew_follow(&s->crew, status, now_ms);
+        kl_hangs_name_absent(&s->crew, status, now_ms);
+    }
     if (status) s->plan->progress(s->plan->context, status);
 }
 
@@ -379,6 +430,8 @@ static void clear_out(supervisor *s) {
         if (s->crew.posts.at[i]->child.running) kl_child_ended(&s->crew.posts.at[i]->child, &s->crew.keeper);
     kl_keeper_dismiss(&s->crew.keeper);
     kl_child_await_all();
+    for (size_t i = 0; i < s->crew.posts.count; i++)
+        kl_child_collect_mark(&s->crew.posts.at[i]->child, s->plan->folder);
     check_folder(s);
     if (!s->lost_folder) kl_folder_sweep(s->plan->folder);
 }

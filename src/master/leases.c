@@ -280,7 +280,8 @@ void kl_master_on_failed(kl_master *m, kl_member *worker, const kl_message *fail
         worker->blame++;
         worker->failed = true;
         bool all_failed = true;
-        for (size_t i = 0; i < m->workers.count; i++) all_failed &= m->workers.at[i]->failed;
+        for (size_t i = 0; i < m->workers.count; i++) /* One that hangs will never try. */
+            all_failed &= m->workers.at[i]->failed || m->workers.at[i]->dealt.named;
         if (all_failed) dismiss(m, server);
     }
     kl_master_deal(m);

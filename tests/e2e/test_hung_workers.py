@@ -1,8 +1,11 @@
 """Workers that hang while their heartbeats go on, and workers that only take long."""
 
 import json
+import os
+import signal
 
-from jobs import COUNTING, counts, pids, reported_at, status, wait_for
+import pytest
+from jobs import COUNTING, KILTER, counts, is_alive, pids, reported_at, status, wait_for
 
 
 def start_master(roles, *flags):
@@ -51,3 +54,61 @@ def test_a_lone_slow_evaluation_is_no_fault(count, out, gate):
     gate.open()
     assert job.result()["restarts"]["worker"] == 0
     assert "passed by" not in job.stderr
+
+
+@pytest.fixture(params=[[], ["--hosts", "localhost"]], ids=["here", "under an agent"])
+def run_script(request, spawn, out, tmp_path):
+    """Runs a shell script as the workers. In it, $0 is the counting worker and $1 is a folder for files."""
+
+    def start(script, workers=2):
+        flags = ["--out", out, "--json", "--workers", workers, "--timeout", "1s", *request.param]
+        return spawn(KILTER, "run", *flags, "--", "sh", "-c", script, COUNTING, tmp_path)
+
+    return start
+
+
+def pid_in(path):
+    return int(wait_for(lambda: path.exists() and path.read_text()))
+
+
+def test_a_finished_job_ends_the_worker_that_hangs_at_its_start_and_waits_for_one_that_saves(
+    run_script, out, tmp_path
+):
+    os.mkfifo(tmp_path / "saved")
+    job = run_script(
+        'if mkdir "$1/first"; then echo $$ > "$1/hung"; exec sleep 3600; fi; "$0";'
+        'if mkdir "$1/second"; then read line < "$1/saved"; echo "$line"; fi',
+        workers=3,
+    )
+    hung = pid_in(tmp_path / "hung")
+    wait_for(lambda: "had not got through its start, so it was ended" in job.stderr)
+    assert not is_alive(hung)
+    (tmp_path / "saved").write_text("the upload is complete\n")
+    assert job.result()["restarts"]["worker"] == 0
+    assert "the upload is complete" in job.stdout
+    assert job.stderr.count("so it was ended") == 1
+    assert not list((out / "logs").glob("finished-*"))
+
+
+def test_a_finished_job_exits_though_a_worker_is_stuck_in_a_step(spawn, out, gate, tmp_path):
+    gate.hold_after(0)
+    script = 'if mkdir "$1/first"; then "$0" --gate "$2"; else "$0"; fi'
+    flags = ["--out", out, "--json", "--workers", 2, "--timeout", "1s"]
+    job = spawn(KILTER, "run", *flags, "--", "sh", "-c", script, COUNTING, tmp_path, gate.path)
+    (hung,) = wait_for(gate.held)
+    job.result()
+    assert "so it was ended" in job.stderr
+    assert not is_alive(hung)
+    assert (counts(out) == 3).all()
+
+
+def test_the_rest_of_the_script_is_run_though_one_worker_hangs_and_the_other_is_killed(spawn, out, tmp_path):
+    script = (
+        'if mkdir "$1/first"; then exec sleep 3600; fi; "$0";'
+        'if mkdir "$1/second"; then echo $$ > "$1/saving"; exec sleep 3600; fi; echo saved'
+    )
+    flags = ["--out", out, "--json", "--workers", 2, "--timeout", "1s"]
+    job = spawn(KILTER, "run", *flags, "--", "sh", "-c", script, COUNTING, tmp_path)
+    os.kill(pid_in(tmp_path / "saving"), signal.SIGKILL)
+    assert job.result()["restarts"]["worker"] == 1
+    assert "saved" in job.stdout

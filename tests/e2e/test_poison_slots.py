@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from jobs import counts, pids, status, wait_for
+from jobs import KILTER, counts, pids, status, wait_for
 
 KILLER = ["--crash-record", 777, "--crash-by-kill"]
 
@@ -62,3 +62,9 @@ def test_preemptions_that_also_take_idle_workers_never_convict_a_slow_slot(roles
     gate.open()
     assert [roles.worker("--slots", 1).wait(), master.wait()] == [0, 0]
     assert (counts(out) == 3).all()
+
+
+def test_a_command_that_exits_with_143_before_it_joins_gets_a_few_tries(spawn, out):
+    job = spawn(KILTER, "run", "--out", out, "--", "sh", "-c", "echo started; exit 143")
+    assert "exited with status 143 before it joined" in job.refusal(1)
+    assert job.stdout.count("started") == 10
