@@ -92,7 +92,9 @@ kl_path kl_finish_mark_path(const char *folder, uint64_t launch) {
 
 /* A failure is safe to ignore: a supervisor ends no worker unless another has left its mark. */
 void kl_finish_mark_leave(const char *folder) {
-    if (!kl_this_launch()) return;
-    int fd = open(kl_finish_mark_path(folder, kl_this_launch()).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    kl_path supervised = kl_finish_mark_path(folder, kl_this_launch());
+    const char *path = kl_this_launch() ? supervised.text : kl_environment("KILTER_FINISH_MARK");
+    if (!path) return;
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (fd >= 0) close(fd);
 }

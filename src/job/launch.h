@@ -27,7 +27,8 @@ kl_path kl_lifeline_variable(const kl_lifeline *line);
 void kl_lifeline_join(void);
 
 /* A worker leaves this file when it is through with the job. It tells the script's own work after training,
- * which may take any time, from a worker that hangs. The supervisor removes it. */
+ * which may take any time, from a worker that hangs. The supervisor removes it. A pod has no supervisor, so
+ * there $KILTER_FINISH_MARK names the file, and the job's monitor looks for it. */
 kl_path kl_finish_mark_path(const char *folder, uint64_t launch);
 void kl_finish_mark_leave(const char *folder);
 
