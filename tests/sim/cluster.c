@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "job/folder.h"
 #include "proto/rules.h"
 
@@ -102,10 +103,11 @@ static void finish_task(sim_world *world, sim_node *node, void *subject) {
 }
 
 static bool is_hunted(sim_cluster *cluster, const kl_task *task) {
-    if (!cluster->hunt.kills) return false;
+    if (task->kind != KL_TASK_TRAIN || (!cluster->hunt.kills && !cluster->hunt.is_poison)) return false;
     if (!cluster->hunt.step) cluster->hunt.step = task->step, cluster->hunt.slot = task->slot;
     bool hunted = task->step == cluster->hunt.step && task->slot == cluster->hunt.slot;
-    cluster->hunt.kills -= hunted;
+    if (hunted) cluster->hunt.last_kill_us = cluster->world.now_us;
+    if (hunted && !cluster->hunt.is_poison) cluster->hunt.kills--;
     return hunted;
 }
 
@@ -126,16 +128,35 @@ static void after_worker_event(sim_node *node) {
     if (leave_if_ended(p) || p->doing != SIM_LOOKING_UP || !kl_worker_looked_up(p->worker, p->model.rows))
         return;
     uint64_t took_us = sim_delay(world, COMPUTE_US) + (uint64_t)p->slowness * COMPUTE_US;
+    if (p->cluster->storm.kills) took_us += p->cluster->storm.period_us;
     p->doing = SIM_COMPUTING;
     node->held_until_us = world->now_us + took_us;
     sim_schedule(world, took_us, node, finish_task, NULL);
 }
 
-static bool blames_a_slot(const kl_master *master) {
-    json_t *status = kl_master_status(master);
-    bool blames = json_is_object(json_object_get(status, "poison"));
+static void on_sent_to_worker(sim_node *node, const kl_message *message) {
+    sim_process *p = node->owner;
+    sim_cluster *cluster = p->cluster;
+    if (message->type == KL_REPLY && message->reply.verdict == KL_FULL)
+        cluster->staging_full_us = cluster->world.now_us;
+    if (message->type != KL_LEASE || p->hangs || !(cluster->hangs_on & 1U << message->lease.work)) return;
+    cluster->hangs_on &= ~(1U << message->lease.work);
+    p->hangs = true;
+    node->held_until_us = UINT64_MAX / 2;
+    sim_trace(node->world, "%s hangs", node->address);
+}
+
+static void judge_failed_job(const sim_process *p, const kl_error *err) {
+    sim_cluster *cluster = p->cluster;
+    json_t *status = kl_master_status(p->master);
+    const json_t *named = json_object_get(status, "poison");
+    if (named && cluster->hunt.is_poison &&
+        (uint64_t)kl_json_get_integer(named, "step") == cluster->hunt.step &&
+        kl_json_get_integer(named, "slot") == cluster->hunt.slot)
+        cluster->poison_named = true;
+    else
+        sim_cluster_fail(cluster, named ? SIM_SLOT_BLAMED : SIM_JOB_FAILED, "%s", err->text);
     json_decref(status);
-    return blames;
 }
 
 /* What master/serve.c does. */
@@ -144,9 +165,7 @@ static void after_master_event(sim_node *node) {
     kl_master_end end = *kl_master_ending(p->master);
     if (end.fate == KL_MASTER_WORKING) return;
     p->fate = end.fate;
-    if (end.fate == KL_MASTER_FAILED)
-        sim_cluster_fail(p->cluster, blames_a_slot(p->master) ? SIM_SLOT_BLAMED : SIM_JOB_FAILED, "%s",
-                         end.err.text);
+    if (end.fate == KL_MASTER_FAILED) judge_failed_job(p, &end.err);
     sim_trace(node->world, "%s: ends with fate %d", node->address, end.fate);
     if (end.fate == KL_MASTER_DONE && !is_done(p->cluster))
         sim_cluster_fail(p->cluster, SIM_RELEASED_EARLY, "the master has ended");
@@ -228,6 +247,7 @@ static void start_server(sim_cluster *cluster, sim_process *partner) {
 
 void sim_start_worker(sim_cluster *cluster, bool is_impostor) {
     sim_process *p = new_process(cluster, KL_WORKER, after_worker_event);
+    p->node->on_sent_to = on_sent_to_worker;
     sim_recipe recipe = cluster->recipe;
     recipe.is_impostor = is_impostor;
     sim_model_init(&p->model, &recipe, &cluster->world.rng);
@@ -253,8 +273,10 @@ void sim_drain(sim_process *process) {
     sim_schedule(&process->cluster->world, 0, process->node, drain, process);
 }
 
+/* A worker that hangs is not counted, so that a job always has another to pass it by with. */
 static bool is_staying(const sim_process *p, kl_role role) {
-    return p->role == role && p->node->machine && !p->link->hello.leaving && !p->link->hello.partner;
+    return p->role == role && p->node->machine && !p->hangs && !p->link->hello.leaving &&
+           !p->link->hello.partner;
 }
 
 static uint32_t count_alive(const sim_cluster *cluster, kl_role role) {
@@ -309,8 +331,10 @@ void sim_cluster_free(sim_cluster *cluster) {
 }
 
 bool sim_cluster_is_over(sim_cluster *cluster) {
-    if (cluster->failure) return true;
-    for (size_t i = cluster->processes.count; i--;)
-        if (cluster->processes.at[i]->link && cluster->processes.at[i]->node->machine) return false;
+    if (cluster->failure || cluster->poison_named) return true;
+    for (size_t i = cluster->processes.count; i--;) {
+        const sim_process *p = cluster->processes.at[i];
+        if (p->link && p->node->machine && !p->hangs) return false;
+    }
     return is_done(cluster);
 }

@@ -23,6 +23,7 @@ struct sim_process {
     kl_master_fate fate; /* how a master ended, unless it was killed */
     uint64_t frozen_until_us;
     bool cut_off_from_store; /* it hears of no new leader */
+    bool hangs;              /* a worker that goes on pulsing, and does nothing else ever again */
     char host[8];
     uint32_t slowness; /* a worker's: how many times as long it takes */
 
@@ -47,14 +48,24 @@ struct sim_cluster {
     uint32_t last_term;
     sim_process *leading;
 
-    /* The next workers to take this slot are preempted. */
+    /* The next workers to take this slot are killed: a few by preemption, or all because it is poison. */
     struct {
         uint32_t kills;
-        uint64_t step;
+        bool is_poison;
+        uint64_t step, last_kill_us;
         uint32_t slot;
     } hunt;
-    bool has_faulty_worker; /* one is all that two others are sure to outvote */
-    bool has_damage;        /* one is all that a job is sure to survive */
+    bool poison_named; /* the job has failed, rightly, and named that slot */
+    /* Workers are preempted on a timer, and meanwhile no slot can be finished between two kills. */
+    struct {
+        uint32_t kills;
+        uint64_t period_us;
+        bool takes_all;
+    } storm;
+    uint32_t hangs_on;        /* a bit for each kl_work: the next worker to be leased that work hangs */
+    uint64_t staging_full_us; /* when a server last refused a push for lack of room, or 0 */
+    bool has_faulty_worker;   /* one is all that two others are sure to outvote */
+    bool has_damage;          /* one is all that a job is sure to survive */
 
     sim_failure failure; /* the first thing found wrong, */
     char problem[1200];  /* and the same in words */
@@ -63,7 +74,8 @@ struct sim_cluster {
 /* The caller sets the recipe and the numbers, after this and before the first event. */
 void sim_cluster_init(sim_cluster *cluster, uint64_t seed);
 void sim_cluster_free(sim_cluster *cluster);
-bool sim_cluster_is_over(sim_cluster *cluster); /* done with every member released, or found wrong */
+/* Done with every member released, rightly failed on a poison slot, or found wrong. */
+bool sim_cluster_is_over(sim_cluster *cluster);
 /* Keeps the first failure, and ignores SIM_NO_FAILURE. The text gives the details. */
 void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt, ...) KL_PRINTF(3, 4);
 

@@ -4,9 +4,11 @@ const char *sim_failure_text(sim_failure failure) {
     static const char *const texts[] = {
         [SIM_NO_FAILURE] = "nothing failed",
         [SIM_WAITS_FOR_THE_DEAD] = "the job is wedged on a dead process",
+        [SIM_WAITS_FOR_THE_HUNG] = "the job is wedged on a worker that hangs",
+        [SIM_ENDLESS_KILLS] = "the job is wedged on a slot that kills every worker",
         [SIM_STAGING_FULL] = "the job is wedged on a server that has no room for gradients",
         [SIM_WEDGED] = "the job is wedged",
-        [SIM_SLOT_BLAMED] = "the job failed and blamed a slot",
+        [SIM_SLOT_BLAMED] = "the job failed and blamed an innocent slot",
         [SIM_JOB_FAILED] = "the job failed",
         [SIM_PROCESS_FAILED] = "a process failed",
         [SIM_RELEASED_EARLY] = "a member was released before the model was durable",

@@ -5,9 +5,11 @@
 typedef enum {
     SIM_NO_FAILURE,
     SIM_WAITS_FOR_THE_DEAD, /* wedged, and the master still counts on a process that has died */
+    SIM_WAITS_FOR_THE_HUNG, /* wedged, with a worker that pulses but never answers */
+    SIM_ENDLESS_KILLS,      /* wedged, and one slot keeps getting its workers killed */
     SIM_STAGING_FULL,       /* wedged, and servers keep refusing gradients for lack of room */
     SIM_WEDGED,             /* for any other cause */
-    SIM_SLOT_BLAMED,        /* the job failed, and the master names a slot as the cause */
+    SIM_SLOT_BLAMED,        /* the job failed, and the master names an innocent slot as the cause */
     SIM_JOB_FAILED,         /* for any other cause */
     SIM_PROCESS_FAILED,
     SIM_RELEASED_EARLY,

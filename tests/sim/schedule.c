@@ -197,10 +197,57 @@ static bool send_impostor(sim_cluster *cluster, sim_process *p) {
     return spec && spec->linked;
 }
 
+/* Twice as many kills that all follow one slot could not be told from poison, so a job has one such fault. */
+static bool has_hunt(const sim_cluster *cluster) {
+    return cluster->hunt.kills || cluster->hunt.is_poison || cluster->hunt.step;
+}
+
 static bool preempt_a_slot(sim_cluster *cluster, sim_process *p) {
     (void)p;
+    if (has_hunt(cluster)) return false;
     cluster->hunt.kills = 5;
-    cluster->hunt.step = 0;
+    return true;
+}
+
+/* This is kept rare, because it leaves no model to check. */
+static bool poison_a_slot(sim_cluster *cluster, sim_process *p) {
+    if (!p->worker || has_hunt(cluster)) return false;
+    cluster->hunt.is_poison = true;
+    return true;
+}
+
+/* Kills every worker, or just one. That is one that computes if there is one, which looks most like poison.
+ */
+static void strike_in_storm(sim_world *world, sim_node *unused, void *subject) {
+    sim_cluster *cluster = subject;
+    sim_process *victim = NULL;
+    for (size_t i = 0; i < cluster->processes.count; i++) {
+        sim_process *p = cluster->processes.at[i];
+        if (!is_alive(p) || !p->worker) continue;
+        if (cluster->storm.takes_all)
+            sim_kill(p);
+        else if (!victim || (victim->doing == SIM_WAITING && p->doing != SIM_WAITING))
+            victim = p;
+    }
+    if (victim) sim_kill(victim);
+    if (--cluster->storm.kills)
+        sim_schedule(world, cluster->storm.period_us, unused, strike_in_storm, cluster);
+}
+
+static bool start_storm(sim_cluster *cluster, sim_process *p) {
+    sim_world *world = &cluster->world;
+    if (!p->worker || cluster->storm.kills) return false;
+    cluster->storm.kills = 12 + (uint32_t)sim_below(world, 20);
+    cluster->storm.period_us = 50000 + sim_below(world, 500000);
+    cluster->storm.takes_all = sim_below(world, 2);
+    sim_schedule(world, 0, NULL, strike_in_storm, cluster);
+    return true;
+}
+
+static bool hang_a_worker(sim_cluster *cluster, sim_process *p) {
+    (void)p;
+    cluster->hangs_on |=
+        1U << (kl_work[]){KL_INITIALISE, KL_TRAIN, KL_EVALUATE}[sim_below(&cluster->world, 3)];
     return true;
 }
 
@@ -234,16 +281,22 @@ static const struct {
     {"drain", 6, drain},
     {"slow worker", 2, slow_down},
     {"faulty worker", 8, break_hardware},
+    {"hung worker", 3, hang_a_worker},
+    {"poison slot", 1, poison_a_slot},
+    {"preemption storm", 2, start_storm},
 };
 
 const char *sim_fault_name(int kind) { return faults[kind].name; }
 
-/* Whether the master has yet to hear of a death. */
-static bool lists_a_dead_process(const sim_cluster *cluster, const json_t *status) {
+static bool is_dead(const sim_process *p) { return !is_alive(p); }
+static bool is_hung(const sim_process *p) { return p->hangs; }
+
+/* Whether a master's status lists a process for which `test` holds. */
+static bool lists(const sim_cluster *cluster, const json_t *status, bool (*test)(const sim_process *)) {
     const json_t *process;
     size_t i;
     json_array_foreach(json_object_get(status, "processes"), i, process) {
-        if (!cluster->world.nodes.at[kl_json_get_integer(process, "pid")]->machine) return true;
+        if (test(cluster->world.nodes.at[kl_json_get_integer(process, "pid")]->owner)) return true;
     }
     return false;
 }
@@ -251,7 +304,7 @@ static bool lists_a_dead_process(const sim_cluster *cluster, const json_t *statu
 static bool has_spare_copies(const sim_cluster *cluster) {
     json_t *status = is_alive(cluster->leading) ? kl_master_status(cluster->leading->master) : NULL;
     bool spare = kl_json_get_integer(status, "replicas") > 1 &&
-                 json_is_false(json_object_get(status, "moving")) && !lists_a_dead_process(cluster, status);
+                 json_is_false(json_object_get(status, "moving")) && !lists(cluster, status, is_dead);
     json_decref(status);
     return spare;
 }
@@ -279,10 +332,14 @@ static void fail_as_wedged(sim_cluster *cluster) {
     json_t *status = is_alive(cluster->leading) ? kl_master_status(cluster->leading->master) : NULL;
     const char *awaited = json_string_value(json_object_get(status, "waiting_for"));
     sim_failure failure = SIM_WEDGED;
-    if (lists_a_dead_process(cluster, status))
+    if (world->now_us - cluster->hunt.last_kill_us < WEDGED_US / 2)
+        failure = SIM_ENDLESS_KILLS;
+    else if (lists(cluster, status, is_dead))
         failure = SIM_WAITS_FOR_THE_DEAD;
-    else if (world->now_us - world->staging_full_us < WEDGED_US / 2)
+    else if (world->now_us - cluster->staging_full_us < WEDGED_US / 2)
         failure = SIM_STAGING_FULL;
+    else if (lists(cluster, status, is_hung))
+        failure = SIM_WAITS_FOR_THE_HUNG;
     sim_cluster_fail(cluster, failure, "it waits for %s", awaited ? awaited : "a master");
     json_decref(status);
 }
@@ -309,6 +366,7 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
         }
         if (world->now_us - last_fault_us > WEDGED_US) fail_as_wedged(cluster);
     }
+    if (cluster->poison_named) return;
     sim_cluster_fail(cluster, sim_model_check(&cluster->recipe, &world->disk, SIM_FOLDER),
                      "at the job's end");
 }
@@ -335,9 +393,11 @@ static void judge(sim_cluster *cluster, sim_verdict *verdict) {
     kl_fs_read_json(&cluster->world.disk.disk, SIM_FOLDER "/" KL_RESULT_FILE, &result, &err);
     const char *batch_schedule = json_string_value(json_object_get(result, "batch_schedule"));
     verdict->grew = batch_schedule && strchr(batch_schedule, ',');
-    if (!cluster->failure && !cluster->recipe.has_nonces) compare_with_calm_run(cluster, batch_schedule);
+    if (!cluster->failure && !cluster->poison_named && !cluster->recipe.has_nonces)
+        compare_with_calm_run(cluster, batch_schedule);
     json_decref(result);
     verdict->convictions = cluster->world.convictions;
+    verdict->poison_named = cluster->poison_named;
     verdict->failure = cluster->failure;
     memcpy(verdict->problem, cluster->problem, sizeof verdict->problem);
 }

@@ -8,10 +8,12 @@
 
 #include "sim/cluster.h"
 
-enum { SIM_FAULT_KINDS = 19, SIM_RULES = 9 };
+enum { SIM_FAULT_KINDS = 22, SIM_RULES = 12 };
 
 /* In the order of the bits of proto/rules.h. */
-#define SIM_RULE_NAMES "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption"
+#define SIM_RULE_NAMES                                                                                       \
+    "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
+    "idle-control"
 
 const char *sim_fault_name(int kind);
 
@@ -20,6 +22,7 @@ typedef struct {
     char problem[1200]; /* the failure in words; empty if all was well */
     uint64_t struck[SIM_FAULT_KINDS];
     uint64_t convictions; /* of faulty workers */
+    bool poison_named;    /* the job failed, rightly */
     bool grew;            /* the batch */
     uint64_t events;      /* equal seeds give equal numbers */
 } sim_verdict;

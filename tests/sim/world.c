@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/message.h"
-
 enum { NETWORK_US = 200, DISK_US = 1500, LONGEST_GAP_US = 5 * KL_TICK_US };
 
 void sim_world_init(sim_world *world, uint64_t seed, const char *folder) {
@@ -159,8 +157,8 @@ static void port_send(kl_port *port, kl_conn *conn, kl_span head, const kl_piece
     sim_end *end = (sim_end *)conn;
     if (!end->open) abort();
     kl_message message;
-    if (kl_message_read(head, &message) && message.type == KL_REPLY && message.reply.verdict == KL_FULL)
-        world->staging_full_us = world->now_us;
+    sim_node *to = end->peer ? end->peer->node : NULL;
+    if (to && to->machine && to->on_sent_to && kl_message_read(head, &message)) to->on_sent_to(to, &message);
     kl_buf bytes = {0}, rest = {0};
     kl_frame_prefix(kl_buf_extend(&bytes, KL_FRAME_PREFIX_BYTES), head.size, kl_pieces_size(body), false);
     kl_write_bytes(&bytes, head.data, head.size);

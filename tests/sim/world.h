@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "net/framing.h"
+#include "proto/message.h"
 #include "sim/disk.h"
 
 typedef struct sim_world sim_world;
@@ -23,6 +24,7 @@ struct sim_node {
     bool vanished;          /* its machine is gone: once it is dead, nobody is told, and nothing answers */
     uint64_t woke_us;
     void (*after_event)(sim_node *);
+    void (*on_sent_to)(sim_node *, const kl_message *); /* sees what is sent to it; may be NULL */
     void *owner;
     KL_LIST(kl_chore *) unrun_chores;
 };
@@ -61,7 +63,6 @@ struct sim_world {
     KL_LIST(sim_end *) ends;
     KL_LIST(sim_cut) cuts;
     uint64_t deliveries;
-    uint64_t staging_full_us;        /* when a server last refused a push for lack of room, or 0 */
     uint64_t rollbacks, convictions; /* as the logs tell */
 };
 

@@ -11,7 +11,7 @@ enum { SCRIPT_LIMIT_US = 60000000, MOST_SEEDS = 3000 };
 
 static void test_fault_schedules_end_with_the_right_model(void **state) {
     (void)state;
-    uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, grew = 0;
+    uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, grew = 0, poisoned = 0;
     for (uint64_t seed = 1; seed <= 400; seed++) {
         sim_verdict verdict = sim_run(seed, 0, NULL);
         if (verdict.failure)
@@ -19,8 +19,10 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
         for (int kind = 0; kind < SIM_FAULT_KINDS; kind++) struck[kind] += verdict.struck[kind];
         convictions += verdict.convictions;
         grew += verdict.grew;
+        poisoned += verdict.poison_named;
     }
     assert_true(convictions);
+    assert_in_range(poisoned, 1, 40);
     assert_true(grew >= 20);
     for (int kind = 0; kind < SIM_FAULT_KINDS; kind++)
         if (!struck[kind]) fail_msg("no schedule had a fault of the kind '%s'", sim_fault_name(kind));
@@ -91,6 +93,26 @@ static void test_a_master_ends_when_the_one_before_it_has_finished_the_job(void 
     }
 }
 
+static sim_verdict run_with_a_hang(kl_work work, uint32_t broken_rules) {
+    sim_cluster cluster;
+    sim_cluster_init(&cluster, 1);
+    cluster.world.broken_rules = broken_rules;
+    cluster.recipe.job = (kl_job){.records = 20, .batch_size = 10, .epochs = 2, .slots = 1, .evaluate = true};
+    cluster.hangs_on = 1U << work;
+    sim_verdict verdict = sim_run_rest(&cluster);
+    assert_int_equal(cluster.hangs_on, 0); /* a worker took that work, and hung */
+    sim_cluster_free(&cluster);
+    return verdict;
+}
+
+static void test_a_worker_that_hangs_in_work_with_no_usual_time_is_passed_by(void **state) {
+    (void)state;
+    for (kl_work work = KL_INITIALISE; work <= KL_EVALUATE; work++) {
+        assert_string_equal(run_with_a_hang(work, 0).problem, "");
+        assert_int_equal(run_with_a_hang(work, KL_RULE_PASS_BY).failure, SIM_WAITS_FOR_THE_HUNG);
+    }
+}
+
 static void test_a_seed_decides_everything(void **state) {
     (void)state;
     for (uint64_t seed = 1; seed <= 10; seed++) {
@@ -118,6 +140,9 @@ static void test_each_rule_prevents_its_failure(void **state) {
         {"live-list", KL_RULE_LIVE_LIST, SIM_STAGING_FULL},
         {"durable-end", KL_RULE_DURABLE_END, SIM_RELEASED_EARLY},
         {"preemption", KL_RULE_PREEMPTION, SIM_SLOT_BLAMED},
+        {"pass-by", KL_RULE_PASS_BY, SIM_WAITS_FOR_THE_HUNG},
+        {"killer-slot", KL_RULE_KILLER_SLOT, SIM_ENDLESS_KILLS},
+        {"idle-control", KL_RULE_IDLE_CONTROL, SIM_SLOT_BLAMED},
     };
     assert_int_equal(KL_COUNT(cases), SIM_RULES);
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
@@ -136,6 +161,7 @@ int main(void) {
         cmocka_unit_test(test_fault_schedules_end_with_the_right_model),
         cmocka_unit_test(test_replicas_drains_and_resizes_replay_nothing),
         cmocka_unit_test(test_a_master_ends_when_the_one_before_it_has_finished_the_job),
+        cmocka_unit_test(test_a_worker_that_hangs_in_work_with_no_usual_time_is_passed_by),
         cmocka_unit_test(test_a_seed_decides_everything),
         cmocka_unit_test(test_each_rule_prevents_its_failure),
     };
