@@ -27,7 +27,7 @@ KL_API int paddle_current_pass(paddle_master_client client);
 KL_API void paddle_start_get_records(paddle_master_client client, int pass);
 /* The record's length, -1 for an error, or -2 at the end of the pass. Release *record with mem_free; it is
  * NULL unless the length is above 0. A task is finished by the call after the one that gave its last record.
- */
+ * A task that keeps failing is an error, and so is a first pass that an earlier run has made. */
 KL_API int paddle_next_record(paddle_master_client client, unsigned char **record);
 KL_API void mem_free(void *memory);
 

@@ -33,9 +33,14 @@ KL_API kl_code kl_queue_set_dataset(kl_queue *queue, const char *const *patterns
                                     kl_error *err);
 /* The pass that the job has reached, from 0. */
 KL_API kl_code kl_queue_pass(kl_queue *queue, uint32_t *pass, kl_error *err);
+/* For a trainer that finds its first pass made already: KL_ECONFLICT if an earlier run made it, and KL_OK if
+ * this trainer only joins its own run late. `has_finished` says that this process has been through its passes
+ * before, and so is running the job again. */
+KL_API kl_code kl_queue_check_run(kl_queue *queue, bool has_finished, kl_error *err);
 
 /* Finishes the last task, and takes another of that pass. *got is false once all of its tasks, whoever holds
- * them, are finished or discarded. A task that cannot be read is logged, reported and passed over. */
+ * them, are finished. A task that cannot be read is logged and reported; beyond the master's limit of
+ * failures that gives KL_EDATA, unless the master discards such tasks. */
 KL_API kl_code kl_queue_next_task(kl_queue *queue, uint32_t pass, bool *got, kl_error *err);
 /* The task's next chunk; *size is 0 after the last. A failure counts against the task. */
 KL_API kl_code kl_queue_read(kl_queue *queue, const void **records, size_t *size, kl_error *err);

@@ -19,7 +19,7 @@ typedef struct {
     const char *endpoints;
     int64_t ttl_s, failure_limit, chunks_per_task;
     uint64_t timeout_ms;
-    int secure_etcd;
+    int secure_etcd, discards;
 } settings;
 
 #define AT(field) offsetof(settings, field)
@@ -34,7 +34,9 @@ static const kl_flag flags[] = {
     {"task-timout-dur", KL_FLAG_DURATION, AT(timeout_ms), "20m",
      "silence after which a trainer loses its task; a dead one does at once (default 20m)", 0, 0},
     {"task-timeout-max", KL_FLAG_INTEGER, AT(failure_limit), "N",
-     "failures that a task may have in a pass; the next discards it (default 3)", -1e19, 0},
+     "how often in a pass a task may prove unreadable; a lost trainer does not count (default 3)", -1e19, 0},
+    {"failed-task", KL_FLAG_CHOICE, AT(discards), "stop|discard",
+     "beyond that: stop the trainers with an error, or leave the task out of the pass (default stop)", 0, 0},
     {"chunk-per-task", KL_FLAG_INTEGER, AT(chunks_per_task), "N", "chunks in a task (default 10)", -1e19, 0},
     {"secure-etcd", KL_FLAG_CHOICE, AT(secure_etcd), "off|on",
      "for an etcd that is this job's alone: if it is open, empty it and make it ask for "
@@ -65,6 +67,7 @@ int kl_command_paddle_master(int argc, char **argv, bool legacy) {
         .ttl_ms = (uint32_t)(s.ttl_s ? s.ttl_s : 60) * 1000,
         .timeout_ms = KL_MAX(s.timeout_ms, LEAST_TIMEOUT_MS),
         .failure_limit = (uint32_t)KL_MIN(KL_MAX(s.failure_limit, 0), INT32_MAX),
+        .discards = s.discards,
         .chunks_per_task = (uint64_t)KL_MIN(KL_MAX(s.chunks_per_task, 1), INT32_MAX),
         .stop = kl_cli_catch_stop(),
         .info = s.common.info,

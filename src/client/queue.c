@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/memo.h"
 #include "client/queue_line.h"
+#include "client/queue_process.h"
 #include "data/chunks.h"
 #include "store/resume.h"
 
@@ -91,6 +92,7 @@ static bool is_repeated(const kl_queue *queue, const kl_queue_request *request) 
 static bool post(kl_queue *queue, kl_queue_request request) {
     if (is_repeated(queue, &request)) return true;
     request.number = queue->asked.number + 1;
+    request.process = kl_queue_this_process();
     request.ticket = queue->ticket;
     request.outcome = queue->outcome;
     request.cause = queue->cause.text;
@@ -182,6 +184,21 @@ kl_code kl_queue_pass(kl_queue *queue, uint32_t *pass, kl_error *err) {
     kl_code rc = ask(queue, (kl_queue_request){KL_QUEUE_PASS, .pass = queue->pass}, &reply, err);
     *pass = queue->pass;
     return rc;
+}
+
+kl_code kl_queue_check_run(kl_queue *queue, bool has_finished, kl_error *err) {
+    kl_queue_reply reply;
+    if (ask(queue, (kl_queue_request){KL_QUEUE_PASS, .pass = queue->pass}, &reply, err))
+        return kl_error_code(err);
+    if (reply.yes || has_finished)
+        return kl_fail(
+            err, KL_ECONFLICT, 0,
+            "the queue is finished: an earlier run made its first %u passes. To train afresh, end the "
+            "etcd endpoints of all the job's processes with /A-NEW-NAME, or restart a master that has "
+            "no etcd. To train on, start at pass %u",
+            reply.pass, reply.pass);
+    kl_logf(&queue->log, "this trainer joins late: the job has made %u passes", reply.pass);
+    return KL_OK;
 }
 
 static void end_task(kl_queue *queue, kl_task_outcome outcome, const char *cause) {

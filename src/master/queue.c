@@ -20,7 +20,7 @@ enum {
 typedef struct {
     kl_conn *conn;
     uint64_t heard_us, given_us;
-    bool called_slow;
+    bool called_slow, has_worked;
     kl_queue_request request; /* the last, without its texts */
     bool waiting;             /* for the answer to that */
     kl_buf patterns;          /* that it asked for, until there is a data set */
@@ -55,6 +55,8 @@ struct kl_queue_master {
 
 static void settle(kl_queue_master *m);
 
+static uint64_t wall_ms(const kl_queue_master *m) { return m->port->wall_us / 1000; }
+
 static void reply(kl_queue_master *m, trainer *t, kl_queue_reply answer) {
     answer.number = t->request.number;
     answer.pass = m->tasks.pass;
@@ -77,15 +79,38 @@ static void log_task(const kl_queue_master *m, uint64_t task, const char *news, 
             count, count == 1 ? "" : "s", m->dataset.chunks.files.at[chunk.file], chunk.offset, news, cause);
 }
 
-static void fail_task(kl_queue_master *m, kl_open_task *task, const char *cause) {
+/* A task that keeps failing stays in the queue, so that no trainer can end well without its records. */
+static void fail_task(kl_queue_master *m, trainer *t, kl_open_task *task, const char *cause) {
+    const kl_queue_master_options *options = m->options;
     uint64_t number = task->task;
-    bool again = kl_tasks_fail(&m->tasks, task, m->options->failure_limit);
-    log_task(m, number, again ? "returns to the queue" : "is discarded for this pass", cause);
+    uint32_t failures = task->failures + 1;
+    bool again = kl_tasks_fail(&m->tasks, task, options->discards ? options->failure_limit : UINT32_MAX);
+    if (!again || failures <= options->failure_limit) {
+        log_task(m, number, again ? "returns to the queue" : "is discarded for this pass", cause);
+        return;
+    }
+    log_task(m, number, "keeps failing, and the pass cannot end without it", cause);
+    if (t->request.question != KL_QUEUE_TASK) return;
+    kl_error err;
+    kl_error_set(
+        &err, KL_EDATA, 0,
+        "a task has failed %u time%s: %.700s; mend the file and start the trainers again, or give the "
+        "master -failed-task=discard to train without it",
+        failures, failures == 1 ? "" : "s", cause);
+    reply(m, t, (kl_queue_reply){.code = err.code, .cause = err.text});
+}
+
+/* The master cannot tell a kill from a crash, so neither counts against the task. */
+static void take_back(kl_queue_master *m, kl_open_task *task, const char *cause) {
+    log_task(m, task->task, "returns to the queue", cause);
+    kl_tasks_return(&m->tasks, task);
+    kl_queue_run_note_loss(&m->tasks.run, wall_ms(m));
     m->version++;
 }
 
 /* A report counts only for the very attempt that it names. */
-static void take_report(kl_queue_master *m, const kl_queue_request *request) {
+static void take_report(kl_queue_master *m, trainer *t) {
+    const kl_queue_request *request = &t->request;
     kl_open_task *task = kl_tasks_held_by(&m->tasks, request->trainer);
     if (!task || task->ticket == request->number) return; /* the latter is a repeated request */
     uint32_t outcome = task->ticket == request->ticket ? request->outcome : KL_TASK_RETURNED;
@@ -96,7 +121,7 @@ static void take_report(kl_queue_master *m, const kl_queue_request *request) {
     else if (outcome == KL_TASK_RETURNED)
         kl_tasks_return(&m->tasks, task);
     else
-        fail_task(m, task, request->cause);
+        fail_task(m, t, task, request->cause);
 }
 
 static void give_task(kl_queue_master *m, trainer *t, uint64_t task) {
@@ -105,6 +130,8 @@ static void give_task(kl_queue_master *m, trainer *t, uint64_t task) {
     kl_chunks_encode(&m->dataset.chunks, first, count, &chunks);
     t->given_us = m->port->now_us;
     t->called_slow = false;
+    t->has_worked = true;
+    m->tasks.run.id = t->request.process.run;
     if (chunks.failed || chunks.size > KL_MAX_HEAD_BYTES / 2)
         reply(m, t,
               (kl_queue_reply){.code = KL_ENOMEM, .cause = "the task is too large: lower -chunk-per-task"});
@@ -146,12 +173,31 @@ static bool elect_saver(kl_queue_master *m, const kl_queue_request *request) {
     return true;
 }
 
+static bool is_between_passes(const kl_tasks *tasks) { return tasks->pass && !tasks->next; }
+
+static bool comes_after_the_run(const kl_queue_master *m, const trainer *t) {
+    bool has_trainers = false;
+    for (size_t i = 0; i < m->trainers.count; i++) has_trainers |= m->trainers.at[i]->has_worked;
+    return is_between_passes(&m->tasks) &&
+           !kl_queue_run_includes(&m->tasks.run, &t->request.process, has_trainers, wall_ms(m));
+}
+
+/* A trainer that remembers a pass shows that the run goes on, if the master has lost its state. A lost
+ * trainer's place is kept for -task-timout-dur after the last pass. */
+static void note_process(kl_queue_master *m, const kl_queue_request *request) {
+    kl_queue_run *run = &m->tasks.run;
+    if (request->pass && request->patterns.size && !run->pass_began_ms) run->pass_began_ms = wall_ms(m);
+    uint64_t kept_until_ms = KL_MAX(run->pass_began_ms, run->vacant_since_ms) + m->options->timeout_ms;
+    if (is_between_passes(&m->tasks) && wall_ms(m) > kept_until_ms) run->vacancies = 0;
+    if (kl_queue_run_fill_vacancy(run, &request->process, wall_ms(m))) m->version++;
+}
+
 static void answer(kl_queue_master *m, trainer *t) {
     uint32_t question = t->request.question;
     if (question == KL_QUEUE_SAVE)
         reply(m, t, (kl_queue_reply){.yes = elect_saver(m, &t->request)});
     else if (question == KL_QUEUE_PASS)
-        reply(m, t, (kl_queue_reply){0});
+        reply(m, t, (kl_queue_reply){.yes = comes_after_the_run(m, t)});
     else if (question == KL_QUEUE_DATASET && m->tasks.count)
         reply(m, t, (kl_queue_reply){.yes = t->patterns_hash == m->dataset.patterns_hash});
     else if (m->tasks.count)
@@ -268,6 +314,7 @@ static void settle(kl_queue_master *m) {
                 "pass %u is over: %" PRIu64 " tasks done, %" PRIu64 " discarded", m->tasks.pass - 1,
                 m->tasks.count - discarded, discarded);
         m->announced_pass = m->tasks.pass;
+        m->tasks.run.pass_began_ms = wall_ms(m);
     }
     for (size_t i = 0; i < m->trainers.count; i++) {
         start_indexing(m, m->trainers.at[i]);
@@ -295,7 +342,12 @@ static void free_trainer(trainer *t) {
 /* `cause` is NULL if it keeps its task. */
 static void forget(kl_queue_master *m, trainer *t, const char *cause) {
     kl_open_task *task = cause ? kl_tasks_held_by(&m->tasks, t->request.trainer) : NULL;
-    if (task) fail_task(m, task, cause);
+    if (task) {
+        take_back(m, task, cause);
+    } else if (cause && t->waiting && t->request.question == KL_QUEUE_TASK) {
+        kl_queue_run_note_loss(&m->tasks.run, wall_ms(m));
+        m->version++;
+    }
     for (size_t i = 0; i < m->trainers.count; i++)
         if (m->trainers.at[i] == t) kl_list_remove(&m->trainers, i);
     free_trainer(t);
@@ -359,13 +411,14 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
                  &(kl_queue_reply){request.number, KL_ENOMEM,
                                    .cause = "the master has its limit of 4096 trainers"});
     } else {
-        take_report(m, &request);
         if (request.patterns.size)
             t->patterns_hash = kl_hash(request.patterns.data, request.patterns.size, 0);
         if (request.patterns.size && !m->tasks.count) kl_buf_assign(&t->patterns, request.patterns);
         t->request = request;
         t->waiting = true;
         t->reply.size = 0;
+        note_process(m, &request);
+        take_report(m, t);
         settle(m);
     }
 }
@@ -399,7 +452,7 @@ static void on_tick(kl_machine *machine) {
         for (size_t i = m->tasks.open.count; i--;) {
             kl_open_task *task = &m->tasks.open.at[i];
             if (task->holder && !find_trainer(m, task->holder))
-                fail_task(m, task, "its trainer did not come back");
+                take_back(m, task, "its trainer did not come back");
         }
     }
     if (m->tasks.saver && now_us >= m->saver_until_us) {
@@ -435,7 +488,7 @@ void kl_queue_master_close(kl_queue_master *m) {
     if (!m) return;
     for (size_t i = 0; i < m->trainers.count; i++) free_trainer(m->trainers.at[i]);
     free(m->trainers.at);
-    free(m->tasks.open.at);
+    kl_tasks_free(&m->tasks);
     kl_chunks_free(&m->dataset.chunks);
     kl_chunks_free(&m->indexed.chunks);
     kl_buf_free(&m->patterns);

@@ -13,6 +13,7 @@ typedef struct {
     uint32_t ttl_ms;
     uint64_t timeout_ms; /* of silence, after which a trainer loses its task */
     uint32_t failure_limit;
+    bool discards; /* a task beyond that limit; otherwise the trainer that reports it fails */
     uint64_t chunks_per_task;
     const volatile sig_atomic_t *stop;
     kl_log info, warning;

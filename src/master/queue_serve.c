@@ -24,8 +24,7 @@ typedef struct {
 
 static void drop_state(serving *s) {
     kl_chunks_free(&s->dataset.chunks);
-    free(s->tasks.open.at);
-    s->tasks = (kl_tasks){0};
+    kl_tasks_free(&s->tasks);
 }
 
 static kl_code win(serving *s, kl_error *err) {

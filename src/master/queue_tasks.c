@@ -4,6 +4,12 @@
 
 #include "base/json.h"
 
+void kl_tasks_free(kl_tasks *tasks) {
+    free(tasks->open.at);
+    free(tasks->run.replacements.at);
+    *tasks = (kl_tasks){0};
+}
+
 kl_open_task *kl_tasks_held_by(const kl_tasks *tasks, uint64_t holder) {
     for (size_t i = 0; i < tasks->open.count; i++)
         if (tasks->open.at[i].holder == holder) return &tasks->open.at[i];
@@ -59,10 +65,11 @@ json_t *kl_tasks_to_json(const kl_tasks *tasks) {
         json_decref(open);
         return NULL;
     }
-    return json_pack("{sI sI sI so sI sI so sI}", "pass", (json_int_t)tasks->pass, "tasks",
+    return json_pack("{sI sI sI so sI sI so sI so}", "pass", (json_int_t)tasks->pass, "tasks",
                      (json_int_t)tasks->count, "next", (json_int_t)tasks->next, "open", open, "discarded",
                      (json_int_t)tasks->discarded, "discarded_before", (json_int_t)tasks->discarded_before,
-                     "saver", kl_json_id(tasks->saver), "saver_ms", (json_int_t)tasks->saver_ms);
+                     "saver", kl_json_id(tasks->saver), "saver_ms", (json_int_t)tasks->saver_ms, "run",
+                     kl_queue_run_to_json(&tasks->run));
 }
 
 bool kl_tasks_from_json(json_t *json, kl_tasks *out) {
@@ -72,7 +79,8 @@ bool kl_tasks_from_json(json_t *json, kl_tasks *out) {
                       .discarded = (uint64_t)kl_json_get_integer(json, "discarded"),
                       .discarded_before = (uint64_t)kl_json_get_integer(json, "discarded_before"),
                       .saver = kl_json_get_id(json, "saver"),
-                      .saver_ms = (uint32_t)kl_json_get_integer(json, "saver_ms")};
+                      .saver_ms = (uint32_t)kl_json_get_integer(json, "saver_ms"),
+                      .run = kl_queue_run_from_json(json_object_get(json, "run"))};
     json_t *open = json_object_get(json, "open");
     for (size_t i = 0; i < json_array_size(open); i++) {
         json_int_t task, failures, ticket;

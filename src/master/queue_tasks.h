@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/util.h"
+#include "master/queue_run.h"
 
 enum { KL_MAX_RETURNED_TASKS = 256 }; /* they wait behind the fresh ones, unless there are this many */
 
@@ -18,7 +19,7 @@ typedef struct {
     uint64_t holder, ticket; /* no holder: it has returned, and is to do again */
 } kl_open_task;
 
-/* Zeroed has no tasks; the owner frees open.at. */
+/* Zeroed has no tasks. */
 typedef struct {
     uint64_t count, next;
     uint32_t pass;
@@ -26,7 +27,10 @@ typedef struct {
     uint64_t discarded, discarded_before; /* in this pass, and in the last */
     uint64_t saver;                       /* who may save the model, or 0, */
     uint32_t saver_ms;                    /* and for how long that was granted */
+    kl_queue_run run;
 } kl_tasks;
+
+void kl_tasks_free(kl_tasks *tasks); /* leaves it zeroed */
 
 /* Both borrow the task until the next change. NULL if there is none, or no memory. */
 kl_open_task *kl_tasks_held_by(const kl_tasks *tasks, uint64_t holder);

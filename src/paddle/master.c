@@ -12,6 +12,7 @@ typedef struct {
     kl_queue *queue;
     int pass; /* -1 until one is started */
     bool over;
+    bool is_in_run;    /* It has had a task, or is known to have joined its own run late. */
     kl_reader records; /* what is left of a chunk */
 } master_client;
 
@@ -80,7 +81,7 @@ void paddle_start_get_records(paddle_master_client client, int pass) {
     master_client *c = kl_handle_get(&clients, client);
     if (!c) return;
     kl_queue_give_back(c->queue, NULL);
-    *c = (master_client){.queue = c->queue, .pass = pass};
+    *c = (master_client){.queue = c->queue, .pass = pass, .is_in_run = c->is_in_run};
 }
 
 static kl_code fill(master_client *c, kl_error *err) {
@@ -91,6 +92,8 @@ static kl_code fill(master_client *c, kl_error *err) {
         if (kl_queue_read(c->queue, &bytes, &size, err)) return err->code;
         c->records = (kl_reader){.at = bytes, .left = size};
         if (!size && kl_queue_next_task(c->queue, (uint32_t)c->pass, &got, err)) return err->code;
+        if (!got && !c->is_in_run && kl_queue_check_run(c->queue, false, err)) return err->code;
+        c->is_in_run = true;
         c->over = !got;
     }
     return KL_OK;

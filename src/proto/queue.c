@@ -8,6 +8,9 @@ static void request_codec(kl_codec *codec, kl_queue_request *request) {
     kl_codec_u64(codec, &request->group);
     if (request->question == KL_QUEUE_PULSE) return;
     kl_codec_u64(codec, &request->number);
+    kl_codec_u64(codec, &request->process.id);
+    kl_codec_u64(codec, &request->process.age_ms);
+    kl_codec_u64(codec, &request->process.run);
     kl_codec_u64(codec, &request->ticket);
     kl_codec_up_to(codec, &request->outcome, KL_TASK_UNREADABLE);
     kl_codec_text(codec, &request->cause);

@@ -14,7 +14,7 @@ enum { KL_QUEUE_PULSE_US = 100000 };
 typedef enum {
     KL_QUEUE_PULSE,
     KL_QUEUE_DATASET, /* answered once there is one; `yes` if it came from these patterns */
-    KL_QUEUE_PASS,    /* asks for nothing but the pass */
+    KL_QUEUE_PASS,    /* asks for the pass; `yes` if an earlier run made the passes before it, and ended */
     KL_QUEUE_TASK,    /* answered with a task of that pass (`yes`), or once the pass is over */
     KL_QUEUE_SAVE,    /* `yes` if the trainer is to save the model */
 } kl_queue_question;
@@ -22,9 +22,15 @@ typedef enum {
 typedef enum { KL_TASK_KEPT, KL_TASK_CONSUMED, KL_TASK_RETURNED, KL_TASK_UNREADABLE } kl_task_outcome;
 
 typedef struct {
+    uint64_t id, age_ms;
+    uint64_t run; /* a hash of $KILTER_RUN_ID, or 0 */
+} kl_queue_process;
+
+typedef struct {
     uint32_t question;
     uint64_t trainer, group;
     uint64_t number; /* rises with each request; 0 in a pulse */
+    kl_queue_process process;
 
     uint64_t ticket;  /* the number of the request that brought the trainer's last task */
     uint32_t outcome; /* of that task */

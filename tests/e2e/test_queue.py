@@ -177,16 +177,13 @@ def test_only_the_first_good_data_set_counts(cluster):
 
 
 def test_the_pass_advances_when_its_last_task_is_discarded_and_failures_start_afresh(cluster):
-    master = cluster.start_master("-task-timeout-max=1")
-    data = write(cluster, "data", "a")
+    master = cluster.start_master("-task-timeout-max=1", "-failed-task=discard")
+    trainer = Trainer(cluster, data := write(cluster, "data", "a"))
+    data.unlink()
     for number in range(2):
-        for _ in range(2):
-            doomed = Trainer(cluster, data)
-            assert doomed.call("pass") == number
-            doomed.call("start", number)
-            assert doomed.next() == b"a"
-            doomed.process.kill()
+        assert trainer.read_pass(number) == []
         master.says(f"pass {number} is over: 0 tasks done, 1 discarded")
+    assert master.log.count(f"{data}, offset 0) returns to the queue") == 2
     assert master.log.count(f"{data}, offset 0) is discarded") == 2
 
 
@@ -209,7 +206,7 @@ def test_a_released_task_returns_and_is_no_failure(cluster):
 
 
 def test_unreadable_tasks_are_failed_and_reported_and_give_no_records(cluster):
-    master = cluster.start_master("-chunk-per-task=2")
+    master = cluster.start_master("-chunk-per-task=2", "-failed-task=discard")
     names = "flipped", "gone", "good", "short"
     flipped, gone, _, short = paths = [write(cluster, name, name[:2], name[2:]) for name in names]
     flipped.write_bytes(flipped.read_bytes()[:-1] + b"?")
@@ -228,7 +225,7 @@ def test_a_length_in_a_header_is_not_trusted(cluster):
     (huge := cluster.folder / "huge").write_bytes(struct.pack("<5I", 0x01020304, 0, 0, 0xFFFFFFF0, 1))
     (long := cluster.folder / "long").write_bytes(struct.pack("<5I", 0x01020304, 0, 0, 30 << 20, 1))
     assert Trainer(cluster).call("dataset", huge) == ERROR
-    assert Trainer(cluster, long).rest() == []
+    assert Trainer(cluster, long).next() == ERROR
     assert "over the limit" in master.log
     assert "cut short" in master.log
 
