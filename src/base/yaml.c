@@ -282,6 +282,8 @@ static bool emit_scalar(yaml_emitter_t *emitter, const char *text, yaml_scalar_s
 
 /* Quotes whatever some reader might take for a number, a date, a boolean or a merge. */
 static bool emit_text(yaml_emitter_t *emitter, const char *text) {
+    /* NEL is the one control character that libyaml writes raw in the other styles. */
+    if (strstr(text, "\xc2\x85")) return emit_scalar(emitter, text, YAML_DOUBLE_QUOTED_SCALAR_STYLE);
     if (strchr(text, '\n')) return emit_scalar(emitter, text, YAML_LITERAL_SCALAR_STYLE);
     const char *unsigned_text = text + (*text == '+' || *text == '-');
     bool doubtful = strchr(".0123456789", *unsigned_text) || is_among(text, " y Y n N << = ");
