@@ -58,8 +58,8 @@ static kl_code run_convert(request *r, const kl_input *input, kl_error *err) {
     if (!rc && r->json)
         printf("{\"records\": %llu, \"skipped\": %llu, \"shards\": %u}\n", records, skipped, done.shards);
     else if (!rc)
-        printf("wrote %llu records to %s-%s (%u shard%s)\n", records, done.prefix.text,
-               done.shards == 1 ? "00000" : "*", done.shards, done.shards == 1 ? "" : "s");
+        kl_cli_print("wrote %llu records to %s-%s (%u shard%s)", records, done.prefix.text,
+                     done.shards == 1 ? "00000" : "*", done.shards, done.shards == 1 ? "" : "s");
     kl_survey_free(&done.survey);
     return rc;
 }

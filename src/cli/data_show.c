@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/printable.h"
+#include "cli/cli.h"
 #include "data/infer.h"
 #include "data/replay.h"
 #include "data/survey.h"
@@ -96,12 +98,13 @@ static kl_code print_columns(const kl_columns *columns, kl_error *err) {
 
 /* Takes the reference. */
 static kl_code print_json(json_t *json, size_t flags, kl_error *err) {
-    char *text = json ? json_dumps(json, flags) : NULL;
+    kl_buf text = {0};
+    kl_write_printable_json(&text, json, flags);
     json_decref(json);
-    if (!text) return kl_fail_memory(err);
-    puts(text);
-    free(text);
-    return KL_OK;
+    bool failed = text.failed;
+    if (!failed) printf("%.*s\n", (int)text.size, (const char *)text.data);
+    kl_buf_free(&text);
+    return failed ? kl_fail_memory(err) : KL_OK;
 }
 
 static kl_code print_survey_json(const kl_survey *survey, const kl_input *input, kl_error *err) {
@@ -124,7 +127,8 @@ kl_code kl_show_stats(const kl_input *input, const kl_data_options *options, boo
     if (!rc) kl_log_lines(&options->log, &survey.remarks);
     if (!rc && !json) {
         kl_survey_describe_files(&survey, input, &files);
-        if (!files.failed) puts((const char *)files.data);
+        if (!files.failed) kl_cli_print("%.*s", (int)files.size - 1, (const char *)files.data);
+        putchar('\n');
     }
     if (!rc) rc = json ? print_survey_json(&survey, input, err) : print_columns(&survey.columns, err);
     kl_buf_free(&files);

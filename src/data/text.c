@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "base/printable.h"
 #include "base/util.h"
 
 /* Composing takes quadratic time in a run of accents, and no name or category is this long. */
@@ -96,7 +97,7 @@ kl_excerpt kl_excerpt_of(kl_text text) {
     while (at < text.size && size + 8 <= sizeof out.text) {
         int32_t code_point;
         ptrdiff_t length = decode(text, at, &code_point);
-        if (length <= 0 || code_point < ' ' || (code_point >= 0x7f && code_point < 0xa0)) {
+        if (length <= 0 || code_point < ' ') {
             out.text[size++] = '?';
         } else {
             memcpy(out.text + size, text.at + at, (size_t)length);
@@ -106,6 +107,7 @@ kl_excerpt kl_excerpt_of(kl_text text) {
     }
     for (int dot = 0; at < text.size && dot < 3; dot++) out.text[size++] = '.';
     out.text[size] = '\0';
+    kl_make_printable(out.text);
     return out;
 }
 
