@@ -64,7 +64,9 @@ class Files:
     """A data set in the formats that `kilter train` reads; the options are its flags of the same names.
 
     Every record is checked and kept, parsed, in the folder `cache`: by default in the job's folder under
-    `kilter run`, else in a temporary file. `columns` says how they were understood.
+    `kilter run`, else in a temporary file. A running job keeps the records that it began with: a worker
+    that starts later and gives the same arguments gets those, whatever has happened to the files. `columns`
+    says how they were understood.
     """
 
     def __init__(
@@ -89,8 +91,6 @@ class Files:
             "decimal": decimal,
         }
         options = _options(paths, label=label, ignore=ignore, categorical=categorical, **self._form)
-        if cache is None and os.environ.get("KILTER_OUT"):
-            cache = os.path.join(os.environ["KILTER_OUT"], "data")
         folder = None if cache is None else text(os.fspath(cache))
         self._handle = Handle(lib.kl_data_open, lib.kl_data_close, options, folder)
         self._fingerprint = f"{lib.kl_data_fingerprint(self._handle):016x}"

@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 #include "cli/paddle.h"
 #include "cli/serving.h"
+#include "data/pins.h"
 #include "job/folder.h"
 #include "kilter/path.h"
 #include "master/serve.h"
@@ -64,6 +65,7 @@ static kl_code serve(settings *given, kl_error *err) {
     if (given->role.policy.max_workers && !kl_this_launch())
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers MIN:MAX needs kilter train or kilter run, which start the workers");
+    if (!kl_this_launch() && kl_pins_clear_if_ended(given->role.folder, err)) return err->code;
     bool has_page = given->http || !kl_this_launch(); /* a supervisor serves one for all its masters */
     if (has_page && open_page(given, &ready, &site, err)) return err->code;
     kl_announce_page(site, given->role.folder);

@@ -1,5 +1,6 @@
 /* train.c: `kilter train`: a built-in model, under a supervisor. */
 #include <string.h>
+#include <unistd.h>
 
 #include "base/system.h"
 #include "cli/local_job.h"
@@ -29,7 +30,7 @@ static kl_code check_job(kl_local_job *job, kl_trainer *trainer, kl_error *err) 
     kl_client_close(client);
     if (rc != KL_ECONFLICT || !strstr(err->text, "(data is ")) return rc;
     return kl_fail(err, rc, 0,
-                   "%s. The checksum is of the records as they are read, so --label, --ignore and "
+                   "%s. The checksum changes when the data files have changed, and --label, --ignore and "
                    "--categorical change it too",
                    err->text);
 }
@@ -49,14 +50,30 @@ static kl_code run_job(kl_local_job *job, kl_trainer *trainer, const kl_train_op
     return rc;
 }
 
+/* The spec, the model and the logs hold names and figures from the data, so a new folder is closed to those
+ * who cannot read that, before anything is put in it. */
+static kl_code open_job(kl_local_job *job, const kl_train_options *options, kl_error *err) {
+    kl_permissions permissions = KL_UNRESTRICTED;
+    bool is_new = job->out && access(job->out, F_OK);
+    if (is_new && kl_train_permissions(options, job->out, &permissions, err)) return err->code;
+    if (permissions.readers == KL_READERS_EVERYONE) return kl_local_job_open(job, err);
+    if (kl_fs_make_folders(kl_disk_real(), job->out, err))
+        return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", job->out,
+                       strerror(err->os_errno));
+    if (!kl_permissions_apply(permissions, job->out, err) && !kl_local_job_open(job, err)) return KL_OK;
+    rmdir(job->out); /* A command that is refused for its flags leaves no folder. */
+    return err->code;
+}
+
 static kl_code train(kl_local_job *job, const kl_train_options *options, kl_strings *arguments,
                      json_t **result, kl_error *err) {
     kl_trainer *trainer;
     if (!job->policy.workers) return kl_fail(err, KL_EINVAL, 0, "--workers must be at least 1");
-    if (kl_train_options_check(options, err) || kl_local_job_open(job, err) ||
+    if (kl_train_options_check(options, err) || open_job(job, options, err) ||
         kl_trainer_open(options, job->out, true, &kl_cli_log, &trainer, err))
         return kl_error_code(err);
     kl_code rc = check_job(job, trainer, err);
+    if (!rc) rc = kl_trainer_pin_data(trainer, err);
     if (!rc) rc = run_job(job, trainer, options, arguments, err);
     bool done = !rc && !job->supervised.signal;
     if (done) rc = kl_local_job_result(job, result, err);

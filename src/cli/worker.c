@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
+#include "data/pins.h"
 #include "kilter/path.h"
 #include "models/trainer.h"
 #include "store/presence.h"
@@ -36,12 +37,27 @@ static kl_code work_until_drained(kl_trainer *trainer, kl_client *client, kl_err
     return rc;
 }
 
+/* Missing files are an error unless the job is running, for then it has the records already. */
+static kl_code find_folder(const kl_train_options *options, const kl_client_options *joining, kl_path *folder,
+                           kl_error *err) {
+    kl_error problem;
+    bool unreadable = kl_train_options_check(options, &problem);
+    if (unreadable && !joining->folder && joining->store)
+        kl_logf(&kl_cli_log, "%s; asking the master whether its job has these records", problem.text);
+    if (joining->folder)
+        *folder = kl_path_of("%s", joining->folder);
+    else if (kl_presence_find_folder(joining->store, &kl_cli_log, folder, err))
+        return kl_error_code(err);
+    if (!unreadable || kl_pins_are_binding(folder->text)) return KL_OK;
+    *err = problem;
+    return kl_error_code(err);
+}
+
 static kl_code work(const kl_train_options *options, const kl_client_options *joining, kl_error *err) {
-    kl_path folder = kl_path_of("%s", joining->folder ? joining->folder : "");
+    kl_path folder;
     kl_trainer *trainer;
     if (kl_path_check(joining->folder, err)) return kl_wrap(err, "KILTER_OUT");
-    if (kl_train_options_check(options, err) ||
-        (!joining->folder && kl_presence_find_folder(joining->store, &kl_cli_log, &folder, err)) ||
+    if (kl_train_flags_check(options, err) || find_folder(options, joining, &folder, err) ||
         kl_trainer_open(options, folder.text, false, &kl_cli_log, &trainer, err))
         return kl_error_code(err);
     kl_client *client = NULL;

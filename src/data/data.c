@@ -4,16 +4,20 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/system.h"
+#include "data/pins.h"
 #include "data/views.h"
 #include "job/layout.h"
 #include "kilter/path.h"
 
-enum { SAMPLE_RUN = 500, RECORDS_LISTED = 12, LOOK_AHEAD = 8 };
+enum { SAMPLE_RUN = 500, RECORDS_LISTED = 12, LOOK_AHEAD = 8, MOST_REPAIRS = 2 };
 
 struct kl_data {
     kl_data_options options; /* kept, with their strings in `texts`, to build a damaged cache again */
-    const char *folder;
+    kl_cache_request request;
     kl_strings texts;
+    kl_path pin;      /* Empty unless the data is a job's. */
+    bool pin_settled; /* The pin is known to lead to these records. */
     kl_input input;
     kl_cache cache;
     kl_encoding encoding;
@@ -36,12 +40,12 @@ kl_code kl_data_check(const kl_data_options *options, kl_error *err) {
     return rc;
 }
 
-static bool keep_options(kl_data *d, const kl_data_options *options, const char *folder) {
+static bool keep_options(kl_data *d, const kl_data_options *options) {
     kl_data_options *o = &d->options;
     *o = *options;
-    d->folder = folder;
-    const char **texts[] = {&d->folder, &o->label,     &o->ignore,  &o->categorical,
-                            &o->format, &o->separator, &o->decimal, &o->header};
+    d->request.options = o;
+    const char **texts[] = {&d->request.folder, &o->label,     &o->ignore,  &o->categorical,
+                            &o->format,         &o->separator, &o->decimal, &o->header};
     for (size_t i = 0; i < KL_COUNT(texts); i++) {
         if (!*texts[i]) continue;
         if (!kl_strings_add(&d->texts, *texts[i])) return false;
@@ -50,18 +54,59 @@ static bool keep_options(kl_data *d, const kl_data_options *options, const char 
     return true;
 }
 
-kl_code kl_data_open(const kl_data_options *options, const char *cache_folder, kl_data **out, kl_error *err) {
+kl_code kl_data_pin(kl_data *d, kl_error *err) {
+    if (!*d->pin.text || d->pin_settled) return KL_OK;
+    if (kl_cache_pin(&d->cache, &d->input, d->pin.text, err)) return err->code;
+    d->pin_settled = true;
+    return KL_OK;
+}
+
+/* KL_ENOTFOUND if the run has not pinned this data. */
+static kl_code open_pinned(kl_data *d, kl_error *err) {
+    if (kl_cache_open_pinned(&d->request, d->pin.text, &d->input, &d->cache, err)) return err->code;
+    d->pin_settled = true;
+    if (kl_this_launch())
+        return KL_OK; /* Whoever starts a process by hand may expect it to read the files. */
+    kl_input now;
+    kl_error ignored;
+    if (kl_input_resolve(&d->options, d->request.folder, &now, &ignored) ||
+        !kl_cache_is_current(&d->request, &now, &d->cache))
+        kl_logf(&d->options.log, "%s has changed, or is a copy: the job keeps the records that it began with",
+                d->options.paths[0]);
+    kl_input_free(&now);
+    return KL_OK;
+}
+
+static kl_code open_cache(kl_data *d, const char *job_folder, kl_error *err) {
+    if (job_folder) d->pin = kl_pin_path(job_folder, kl_cache_key(&d->request));
+    if (job_folder && kl_pins_are_binding(job_folder)) {
+        kl_code rc = open_pinned(d, err);
+        if (rc != KL_ENOTFOUND) return rc;
+        kl_input_free(&d->input);
+        kl_cache_close(&d->cache);
+    }
+    if (kl_input_resolve(&d->options, d->request.folder, &d->input, err) ||
+        kl_cache_open(&d->request, &d->input, &d->cache, err))
+        return err->code;
+    /* This pin is not settled: a worker with other data may replace it before the job accepts either. */
+    return job_folder && kl_pins_are_free(job_folder) ? kl_cache_pin(&d->cache, &d->input, d->pin.text, err)
+                                                      : KL_OK;
+}
+
+static kl_code open_data(kl_cache_request request, const char *job_folder, kl_data **out, kl_error *err) {
     *out = NULL;
-    if (kl_path_check(cache_folder, err)) return kl_wrap(err, "the cache folder");
+    if (kl_path_check(job_folder, err)) return kl_wrap(err, "the job's folder");
+    if (kl_path_check(request.folder, err)) return kl_wrap(err, "the cache folder");
+    kl_path own_folder = kl_job_data_folder(job_folder ? job_folder : "");
+    if (job_folder && !request.folder) request.folder = own_folder.text;
     kl_data *d = calloc(1, sizeof *d);
     if (!d) return kl_fail_memory(err);
     d->cache.fd = -1;
-    kl_code rc = keep_options(d, options, cache_folder) ? KL_OK : kl_fail_memory(err);
-    if (!rc) rc = kl_input_resolve(&d->options, d->folder, &d->input, err);
-    if (!rc) rc = kl_cache_open(&d->input, &d->options, d->folder, &d->cache, err);
+    d->request = request;
+    kl_code rc = keep_options(d, request.options) ? open_cache(d, job_folder, err) : kl_fail_memory(err);
     if (!rc)
-        rc = kl_encoding_make(&d->cache.survey.columns, KL_PURPOSE_TRAIN, KL_LABELS_OPTIONAL, &d->encoding,
-                              err);
+        rc = kl_encoding_make(&d->cache.survey.columns, request.training ? KL_PURPOSE_SCAN : KL_PURPOSE_TRAIN,
+                              request.labels, &d->encoding, err);
     if (!rc && !(kl_order_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES, &d->order) &&
                  kl_views_make(&d->cache, d->encoding.blank.size, &d->views)))
         rc = kl_fail_memory(err);
@@ -72,6 +117,23 @@ kl_code kl_data_open(const kl_data_options *options, const char *cache_folder, k
     else
         *out = d;
     return rc;
+}
+
+kl_code kl_data_open(const kl_data_options *options, const char *cache_folder, kl_data **out, kl_error *err) {
+    kl_cache_request request = {.options = options, .folder = cache_folder, .labels = KL_LABELS_OPTIONAL};
+    return open_data(request, kl_environment("KILTER_OUT"), out, err);
+}
+
+kl_code kl_data_open_training(const kl_data_options *options, const char *job_folder, kl_data **out,
+                              kl_error *err) {
+    return open_data((kl_cache_request){.options = options, .labels = KL_LABELS_OPTIONAL}, job_folder, out,
+                     err);
+}
+
+kl_code kl_data_open_test(const kl_data_options *options, const char *job_folder, const kl_data *training,
+                          kl_label_use labels, kl_data **out, kl_error *err) {
+    kl_cache_request request = {.options = options, .training = &training->cache, .labels = labels};
+    return open_data(request, job_folder, out, err);
 }
 
 void kl_data_close(kl_data *d) {
@@ -87,7 +149,7 @@ void kl_data_close(kl_data *d) {
     free(d);
 }
 
-uint64_t kl_data_records(const kl_data *d) { return d->cache.survey.columns.records; }
+uint64_t kl_data_records(const kl_data *d) { return d->order.starts[d->order.count]; }
 uint64_t kl_data_fingerprint(const kl_data *d) { return d->cache.fingerprint; }
 uint64_t kl_data_skipped(const kl_data *d) { return d->cache.survey.skipped; }
 const char *kl_data_columns(const kl_data *d) { return (const char *)d->cache.columns_json.data; }
@@ -96,27 +158,23 @@ const kl_columns *kl_data_understood(const kl_data *d) { return &d->cache.survey
 void kl_data_report(const kl_data *d, const kl_log *log) {
     const kl_survey *survey = &d->cache.survey;
     kl_buf lines = {0};
-    kl_survey_describe_files(survey, &d->input, &lines);
-    kl_columns_describe(&survey->columns, &lines);
+    if (!d->request.training) {
+        kl_survey_describe_files(survey, &d->input, &lines);
+        kl_columns_describe(&survey->columns, &lines);
+    }
     kl_write_bytes(&lines, survey->remarks.data, survey->remarks.size);
     kl_log_lines(log, &lines);
     kl_buf_free(&lines);
 }
 
-/* Equal records make an equal file, so only the descriptor changes, and the chunks that are mapped stay. */
-static kl_code repair(kl_data *d, kl_error *err) {
-    kl_cache fresh;
-    kl_cache_discard(&d->cache);
-    kl_code rc = kl_cache_open(&d->input, &d->options, d->folder, &fresh, err);
-    if (!rc && fresh.fingerprint != d->cache.fingerprint)
-        rc = kl_fail(err, KL_ECONFLICT, 0, "the data has changed since it was opened");
-    if (!rc) {
-        int damaged = d->cache.fd;
-        d->cache.fd = fresh.fd;
-        fresh.fd = damaged;
+/* The first repair may only find another process's file, which is damaged in another place. */
+static kl_code get_record(kl_data *d, kl_spot spot, kl_text *record, kl_error *err) {
+    kl_code rc = kl_views_get(&d->views, spot, record, err);
+    for (int repairs = 0; rc == KL_ECORRUPT && repairs < MOST_REPAIRS; repairs++) {
+        if (kl_cache_repair(&d->request, &d->input, &d->cache, err)) return err->code;
+        rc = kl_views_get(&d->views, spot, record, err);
     }
-    kl_cache_close(&fresh);
-    return rc ? kl_wrap(err, "build the damaged %s again", d->cache.path.text) : KL_OK;
+    return rc;
 }
 
 static kl_code gather(kl_data *d, kl_batch *out, kl_error *err) {
@@ -130,9 +188,7 @@ static kl_code gather(kl_data *d, kl_batch *out, kl_error *err) {
         }
         if (i < LOOK_AHEAD) continue;
         kl_text record;
-        kl_code rc = kl_views_get(&d->views, spot, &record, err);
-        if (rc == KL_ECORRUPT && !(rc = repair(d, err))) rc = kl_views_get(&d->views, spot, &record, err);
-        if (rc) return rc;
+        if (get_record(d, spot, &record, err)) return err->code;
         kl_batcher_add(&d->batcher, &d->encoding, record);
     }
     return kl_batcher_finish(&d->batcher, &d->encoding, out, err);
@@ -160,7 +216,16 @@ static kl_code choose(kl_data *d, const kl_job *given, uint64_t step, uint32_t s
 }
 
 kl_code kl_data_batch(kl_data *d, const kl_job *job, const kl_task *task, kl_batch *out, kl_error *err) {
-    return choose(d, job, task->step, task->stride, task->slot, err) ? err->code : gather(d, out, err);
+    if (choose(d, job, task->step, task->stride, task->slot, err) || kl_data_pin(d, err)) return err->code;
+    return gather(d, out, err);
+}
+
+kl_code kl_data_read(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
+    size_t count = offset < kl_data_records(d) ? KL_MIN(kl_data_records(d) - offset, limit) : 0;
+    if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
+    d->indices.count = count;
+    for (size_t i = 0; i < count; i++) d->indices.at[i] = offset + i;
+    return gather(d, out, err);
 }
 
 /* Runs of neighbours, each from its own stretch of the data, so that few chunks are read. */

@@ -99,13 +99,37 @@ static uint32_t count_threads(uint32_t wanted) {
                                                       : (uint32_t)KL_MIN(CPU_COUNT(&cores), USUAL_THREADS);
 }
 
+kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_error *err) {
+    input->threads = count_threads(options->threads);
+    if (read_settings(options, &input->settings, err)) return kl_error_code(err);
+    if (input->label_files.count) input->settings.label = NULL;
+    return KL_OK;
+}
+
 kl_code kl_input_resolve(const kl_data_options *options, const char *avoid, kl_input *out, kl_error *err) {
-    *out = (kl_input){.threads = count_threads(options->threads)};
+    *out = (kl_input){0};
     if (!options->path_count) return kl_fail(err, KL_EINVAL, 0, "no data files were given");
-    if (read_settings(options, &out->settings, err)) return kl_error_code(err);
+    if (kl_input_configure(options, out, err)) return kl_error_code(err);
     for (size_t i = 0; i < options->path_count; i++)
         if (kl_files_expand(options->paths[i], avoid, &out->files, err)) return kl_error_code(err);
     return options->label ? find_label_files(out, err) : KL_OK;
+}
+
+kl_code kl_input_stamp(const kl_input *input, uint64_t *stamp, uint64_t *changed_us, kl_error *err) {
+    if (kl_files_stamp(&input->files, stamp, changed_us, err)) return kl_error_code(err);
+    return kl_files_stamp(&input->label_files, stamp, changed_us, err);
+}
+
+kl_code kl_input_check_unchanged(const kl_input *input, uint64_t seed, uint64_t stamp, kl_error *err) {
+    if (kl_input_stamp(input, &seed, &(uint64_t){0}, err)) return kl_error_code(err);
+    if (seed == stamp) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0, "%s%s changed while it was read; wait until it is written",
+                   input->files.at[0], input->files.count > 1 ? " or another file" : "");
+}
+
+void kl_input_narrow(const kl_input *input, const char *destination, kl_permissions *permissions) {
+    kl_permissions_narrow(permissions, &input->files, destination);
+    kl_permissions_narrow(permissions, &input->label_files, destination);
 }
 
 void kl_input_free(kl_input *input) {

@@ -2,6 +2,7 @@
 #ifndef KL_DATA_INPUT_H
 #define KL_DATA_INPUT_H
 
+#include "data/permissions.h"
 #include "data/source.h"
 #include "kilter/data.h"
 
@@ -15,6 +16,14 @@ typedef struct {
 /* `avoid` is as for kl_files_expand. It borrows options->label. The caller frees *out, also after a failure.
  */
 kl_code kl_input_resolve(const kl_data_options *options, const char *avoid, kl_input *out, kl_error *err);
+/* Completes an input whose files are known already, without looking at them. */
+kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_error *err);
+/* Mixes into *stamp what changes when one of the files does, as kl_files_stamp. */
+kl_code kl_input_stamp(const kl_input *input, uint64_t *stamp, uint64_t *changed_us, kl_error *err);
+/* KL_EDATA unless the files' stamp, from the same `seed`, is still `stamp`. */
+kl_code kl_input_check_unchanged(const kl_input *input, uint64_t seed, uint64_t stamp, kl_error *err);
+/* As kl_permissions_narrow, for all its files. */
+void kl_input_narrow(const kl_input *input, const char *destination, kl_permissions *permissions);
 void kl_input_free(kl_input *input);
 /* Says that the files hold no records. */
 kl_code kl_input_fail_empty(const kl_input *input, kl_error *err);

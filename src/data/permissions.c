@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/posix_acl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -64,12 +65,10 @@ static void narrow_by_file(kl_permissions *p, const char *file, const kl_path *d
     }
 }
 
-void kl_permissions_narrow(kl_permissions *p, const kl_input *input, const char *destination) {
+void kl_permissions_narrow(kl_permissions *p, const kl_strings *files, const char *destination) {
     kl_path folder = nearest_existing(destination);
-    const kl_strings *lists[] = {&input->files, &input->label_files};
-    for (size_t l = 0; l < KL_COUNT(lists); l++)
-        for (size_t i = 0; i < lists[l]->count && p->readers != KL_READERS_OWNER; i++)
-            narrow_by_file(p, lists[l]->at[i], &folder);
+    for (size_t i = 0; i < files->count && p->readers != KL_READERS_OWNER; i++)
+        narrow_by_file(p, files->at[i], &folder);
 }
 
 /* An ACL that was inherited from the folder would let in users who are not in the group. Where the owner may

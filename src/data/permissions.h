@@ -5,7 +5,6 @@
 #include <sys/types.h>
 
 #include "base/fs.h"
-#include "data/input.h"
 
 /* Who beside its owner may read a copy. */
 typedef struct {
@@ -16,10 +15,10 @@ typedef struct {
 
 #define KL_UNRESTRICTED ((kl_permissions){.readers = KL_READERS_EVERYONE})
 
-/* Narrows *permissions to those who can read all of the input's files, for a copy at or under `destination`,
+/* Narrows *permissions to those who can read all of the files, for a copy at or under `destination`,
  * which need not exist yet. It goes by the modes, groups and ACLs of the files and of the folders above them,
  * except folders that are above the destination too. A file that cannot be examined counts as private. */
-void kl_permissions_narrow(kl_permissions *permissions, const kl_input *input, const char *destination);
+void kl_permissions_narrow(kl_permissions *permissions, const kl_strings *files, const char *destination);
 
 /* Takes from a new file or folder whatever exceeds the permissions, and never adds to what the umask gave it.
  * Make a file in a private folder until this is done: whoever has opened it can go on reading it. */

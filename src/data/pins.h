@@ -21,7 +21,7 @@ bool kl_pins_are_binding(const char *job_folder);
  * worker that is refused would leave a pin that has the right data refused too. */
 bool kl_pins_are_free(const char *job_folder);
 
-/* For a supervisor, which holds the folder's lock, at the start and the end of its run. */
+/* For a supervisor, which holds the folder's lock, at the start of its run. */
 kl_code kl_pins_clear(const char *job_folder, kl_error *err);
 /* For a master with no supervisor: clears them unless it takes over a run that is going on. */
 kl_code kl_pins_clear_if_ended(const char *job_folder, kl_error *err);

@@ -7,17 +7,33 @@
 
 enum { SECOND_OPINION_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
 
+/* `tally` may be NULL. */
 static kl_code read_all(kl_pipeline *pipeline, kl_tally *tally, const kl_record_sink *sink,
                         kl_progress *progress, kl_survey *out, kl_error *err) {
     if (sink && sink->start(sink->context, err)) return err->code;
     for (kl_record record;;) {
         if (kl_pipeline_next(pipeline, &record, err)) return err->code;
-        if (!record.bytes.at) return kl_tally_finish(tally) ? KL_OK : kl_fail_memory(err);
+        if (!record.bytes.at) return !tally || kl_tally_finish(tally) ? KL_OK : kl_fail_memory(err);
         out->file_records.at[record.file]++;
         kl_progress_add(progress, "read");
-        if (!kl_tally_add(tally, &record)) return kl_fail_memory(err);
+        if (tally && !kl_tally_add(tally, &record)) return kl_fail_memory(err);
         if (sink && sink->add(sink->context, record.bytes, err)) return err->code;
     }
+}
+
+static bool start_counts(const kl_input *input, kl_survey *out) {
+    out->file_records.at = calloc(input->files.count, sizeof *out->file_records.at);
+    out->file_records.count = out->file_records.capacity = input->files.count;
+    return out->file_records.at;
+}
+
+/* Frees the findings. */
+static void take_findings(kl_findings *findings, kl_survey *out) {
+    out->skipped = findings->skips.count;
+    kl_write_bytes(&out->how, findings->how.data, findings->how.size);
+    kl_write_bytes(&out->remarks, findings->remarks.data, findings->remarks.size);
+    kl_skips_describe(&findings->skips, &out->remarks);
+    kl_findings_free(findings);
 }
 
 static kl_code run_pass(const kl_input *input, const kl_log *log, kl_purpose purpose,
@@ -26,9 +42,7 @@ static kl_code run_pass(const kl_input *input, const kl_log *log, kl_purpose pur
     kl_pipeline *pipeline = NULL;
     kl_tally *tally = NULL;
     kl_code rc = kl_encoding_make(&out->columns, purpose, KL_LABELS_OPTIONAL, &encoding, err);
-    out->file_records.at = calloc(input->files.count, sizeof *out->file_records.at);
-    out->file_records.count = out->file_records.capacity = input->files.count;
-    if (!rc && (!out->file_records.at || !(tally = kl_tally_open(&encoding, &out->columns))))
+    if (!rc && (!start_counts(input, out) || !(tally = kl_tally_open(&encoding, &out->columns))))
         rc = kl_fail_memory(err);
     if (!rc) rc = kl_pipeline_open(input, &encoding, findings, &pipeline, err);
     if (!rc) rc = read_all(pipeline, tally, sink, &(kl_progress){.log = log}, out, err);
@@ -66,11 +80,7 @@ kl_code kl_survey_run(const kl_input *input, const kl_data_options *options, kl_
         kl_code rc = kl_infer(input, options, least_rows, &inference, err);
         *out = (kl_survey){.columns = inference.columns, .remarks = inference.remarks};
         if (!rc) rc = run_pass(input, &options->log, purpose, sink, &findings, out, err);
-        out->skipped = findings.skips.count;
-        kl_write_bytes(&out->how, findings.how.data, findings.how.size);
-        kl_write_bytes(&out->remarks, findings.remarks.data, findings.remarks.size);
-        kl_skips_describe(&findings.skips, &out->remarks);
-        kl_findings_free(&findings);
+        take_findings(&findings, out);
         const kl_column *label = kl_columns_label(&out->columns);
         if (!rc && label && label->missing)
             kl_buf_printf(&out->remarks,
@@ -84,6 +94,25 @@ kl_code kl_survey_run(const kl_input *input, const kl_data_options *options, kl_
         least_rows = more_rows;
         kl_survey_free(out);
     }
+}
+
+kl_code kl_survey_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
+                       kl_label_use labels, const kl_record_sink *sink, kl_survey *out, kl_error *err) {
+    kl_input unlabelled = *input; /* The columns say which is the label. */
+    unlabelled.settings.label = NULL;
+    kl_encoding encoding;
+    kl_pipeline *pipeline = NULL;
+    kl_findings findings = {.skips.limit = options->skip_bad};
+    *out = (kl_survey){0};
+    kl_code rc = kl_encoding_make(columns, KL_PURPOSE_SCAN, labels, &encoding, err);
+    if (!rc && !start_counts(input, out)) rc = kl_fail_memory(err);
+    if (!rc) rc = kl_pipeline_open(&unlabelled, &encoding, &findings, &pipeline, err);
+    if (!rc) rc = read_all(pipeline, NULL, sink, &(kl_progress){.log = &options->log}, out, err);
+    kl_pipeline_close(pipeline);
+    kl_encoding_free(&encoding);
+    if (!rc && !findings.rows) rc = kl_input_fail_empty(input, err);
+    take_findings(&findings, out);
+    return !rc && (out->how.failed || out->remarks.failed) ? kl_fail_memory(err) : rc;
 }
 
 void kl_survey_free(kl_survey *survey) {

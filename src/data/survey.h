@@ -23,6 +23,9 @@ typedef struct {
 /* `sink` may be NULL. The caller frees *out, also after a failure. */
 kl_code kl_survey_run(const kl_input *input, const kl_data_options *options, kl_purpose purpose,
                       const kl_record_sink *sink, kl_survey *out, kl_error *err);
+/* The same pass over test data, which is read by the columns of other data. It leaves out->columns empty. */
+kl_code kl_survey_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
+                       kl_label_use labels, const kl_record_sink *sink, kl_survey *out, kl_error *err);
 void kl_survey_free(kl_survey *survey);
 /* Appends one line: the files, their format and the number of records. */
 void kl_survey_describe_files(const kl_survey *survey, const kl_input *input, kl_buf *out);

@@ -2,52 +2,51 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-/* How far into its first page a chunk starts. */
-static size_t lead_of(const kl_chunk *chunk) { return chunk->offset % (uint64_t)sysconf(_SC_PAGESIZE); }
-
-static void unmap(kl_views *v, size_t place) {
-    size_t index = v->mapped.at[place];
-    const kl_chunk *chunk = &v->cache->chunks.at[index];
-    munmap((void *)(v->views[index].bytes - lead_of(chunk)), chunk->size + lead_of(chunk));
+static void drop(kl_views *v, size_t place) {
+    size_t index = v->loaded.at[place];
+    free(v->views[index].bytes);
     v->views[index].bytes = NULL;
-    v->bytes -= chunk->size;
-    v->mapped.at[place] = v->mapped.at[--v->mapped.count];
+    v->bytes -= v->cache->chunks.at[index].size;
+    v->loaded.at[place] = v->loaded.at[--v->loaded.count];
 }
 
 static void make_room(kl_views *v, size_t size) {
-    while (v->mapped.count && v->bytes + size > v->budget_bytes) {
+    while (v->loaded.count && v->bytes + size > v->budget_bytes) {
         size_t oldest = 0;
-        for (size_t i = 1; i < v->mapped.count; i++)
-            if (v->views[v->mapped.at[i]].used < v->views[v->mapped.at[oldest]].used) oldest = i;
-        unmap(v, oldest);
+        for (size_t i = 1; i < v->loaded.count; i++)
+            if (v->views[v->loaded.at[i]].used < v->views[v->loaded.at[oldest]].used) oldest = i;
+        drop(v, oldest);
     }
 }
 
-static kl_code map(kl_views *v, size_t index, kl_error *err) {
-    const kl_cache *cache = v->cache;
-    const kl_chunk *chunk = &cache->chunks.at[index];
-    kl_view *view = &v->views[index];
-    size_t lead = lead_of(chunk);
-    struct stat status;
-    if (fstat(cache->fd, &status) || (uint64_t)status.st_size < chunk->offset + chunk->size)
-        return kl_fail(err, KL_ECORRUPT, 0, "%s is cut short", cache->path.text);
-    make_room(v, chunk->size);
-    if (!kl_list_reserve(&v->mapped, v->mapped.count + 1)) return kl_fail_memory(err);
-    uint8_t *pages = mmap(NULL, chunk->size + lead, PROT_READ, MAP_SHARED | MAP_POPULATE, cache->fd,
-                          (off_t)(chunk->offset - lead));
-    if (pages == MAP_FAILED) return kl_fail(err, KL_EIO, errno, "map %s", cache->path.text);
-    view->bytes = pages + lead;
-    v->bytes += chunk->size;
-    v->mapped.at[v->mapped.count++] = index;
-    view->verified = view->verified || kl_hash(view->bytes, chunk->size, 0) == chunk->hash;
-    if (view->verified) return KL_OK;
-    unmap(v, v->mapped.count - 1);
+/* A file that cannot be read, as after another host has replaced it, is mended like a damaged one. */
+static kl_code read_chunk(const kl_cache *cache, const kl_chunk *chunk, uint8_t *bytes, kl_error *err) {
+    for (size_t done = 0; done < chunk->size;) {
+        ssize_t got = pread(cache->fd, bytes + done, chunk->size - done, (off_t)(chunk->offset + done));
+        if (got == 0) return kl_fail(err, KL_ECORRUPT, 0, "%s is cut short", cache->path.text);
+        if (got < 0 && errno != EINTR) return kl_fail(err, KL_ECORRUPT, errno, "read %s", cache->path.text);
+        if (got > 0) done += (size_t)got;
+    }
+    if (kl_hash(bytes, chunk->size, 0) == chunk->hash) return KL_OK;
     return kl_fail(err, KL_ECORRUPT, 0, "%s is damaged at offset %llu", cache->path.text,
                    (unsigned long long)chunk->offset);
+}
+
+static kl_code load(kl_views *v, size_t index, kl_error *err) {
+    const kl_chunk *chunk = &v->cache->chunks.at[index];
+    make_room(v, chunk->size);
+    uint8_t *bytes = kl_list_reserve(&v->loaded, v->loaded.count + 1) ? malloc(chunk->size) : NULL;
+    if (!bytes) return kl_fail_memory(err);
+    if (read_chunk(v->cache, chunk, bytes, err)) {
+        free(bytes);
+        return err->code;
+    }
+    v->views[index].bytes = bytes;
+    v->bytes += chunk->size;
+    v->loaded.at[v->loaded.count++] = index;
+    return KL_OK;
 }
 
 static kl_text record_at(const kl_views *v, kl_spot spot) {
@@ -71,21 +70,22 @@ void kl_views_prefetch(const kl_views *v, kl_spot spot) {
 
 kl_code kl_views_get(kl_views *v, kl_spot spot, kl_text *record, kl_error *err) {
     kl_view *view = &v->views[spot.chunk];
-    if (!view->bytes && map(v, spot.chunk, err)) return err->code;
+    if (!view->bytes && load(v, spot.chunk, err)) return err->code;
     view->used = ++v->clock;
     *record = record_at(v, spot);
     return KL_OK;
 }
 
 bool kl_views_make(const kl_cache *cache, size_t fixed_bytes, kl_views *out) {
-    *out = (kl_views){
-        .cache = cache, .fixed_bytes = fixed_bytes, .views = calloc(cache->chunks.count, sizeof *out->views)};
+    *out = (kl_views){.cache = cache,
+                      .fixed_bytes = fixed_bytes,
+                      .views = calloc(cache->chunks.count + 1, sizeof *out->views)};
     return out->views;
 }
 
 void kl_views_free(kl_views *v) {
-    while (v->mapped.count) unmap(v, 0);
-    free(v->mapped.at);
+    while (v->loaded.count) drop(v, 0);
+    free(v->loaded.at);
     free(v->views);
     *v = (kl_views){0};
 }

@@ -1,20 +1,20 @@
-/* views.h: a cache's chunks, mapped while they are in use. Processes on one machine share the pages. */
+/* views.h: a cache's chunks, in memory while they are in use. Each is copied from the file and then checked.
+ * A mapping would show later damage to the file, after the check. */
 #ifndef KL_DATA_VIEWS_H
 #define KL_DATA_VIEWS_H
 
 #include "data/order.h"
 
 typedef struct {
-    const uint8_t *bytes; /* NULL unless it is mapped */
-    uint64_t used;        /* when it last was */
-    bool verified;
+    uint8_t *bytes; /* NULL unless it is loaded */
+    uint64_t used;  /* when it was last read */
 } kl_view;
 
 typedef struct {
     const kl_cache *cache;
     size_t fixed_bytes; /* of a record with no entries */
     kl_view *views;     /* for each chunk */
-    KL_LIST(size_t) mapped;
+    KL_LIST(size_t) loaded;
     uint64_t clock, bytes;
     uint64_t budget_bytes; /* beyond it, the chunks that were used longest ago are let go */
 } kl_views;

@@ -2,26 +2,6 @@
 
 #include "models/predictor.h"
 
-enum { CHECK_RECORDS = 256 };
-
-static kl_code open_test(const kl_train_options *options, const kl_columns *columns, const kl_target *target,
-                         const kl_log *log, kl_scan **out, kl_error *err) {
-    kl_data_options test = kl_test_data(options);
-    test.log = log ? *log : (kl_log){0};
-    return kl_scan_start(&test, columns, target->classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS, out, err);
-}
-
-kl_code kl_measure_check_test(const kl_train_options *options, const kl_columns *columns,
-                              const kl_target *target, const kl_log *log, kl_error *err) {
-    if (!options->test_paths.count) return KL_OK;
-    kl_scan *scan = NULL;
-    kl_batch batch = {.count = 1};
-    kl_code rc = open_test(options, columns, target, log, &scan, err);
-    while (!rc && batch.count) rc = kl_scan_next(scan, CHECK_RECORDS, &batch, err);
-    kl_scan_close(scan);
-    return rc ? kl_wrap(err, "--test") : KL_OK;
-}
-
 static uint32_t batch_size(const kl_measured *model) {
     return kl_prediction_batch_size(&model->network->arch, model->columns);
 }
@@ -32,27 +12,20 @@ static kl_code add_batch(const kl_measured *model, const kl_batch *batch, kl_met
     return kl_metrics_add(metrics, batch, model->network->outputs, model->network->output_gradients, err);
 }
 
-static kl_code measure_train(const kl_measured *model, kl_data *data, kl_metrics *metrics, kl_error *err) {
-    for (;;) {
-        kl_batch batch;
-        if (kl_data_sample(data, metrics->records, batch_size(model), &batch, err)) return err->code;
+typedef kl_code batch_reader(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
+
+static kl_code add_batches(const kl_measured *model, batch_reader *next, kl_data *data, kl_metrics *metrics,
+                           kl_error *err) {
+    kl_batch batch;
+    for (uint64_t offset = 0;; offset += batch.count) {
+        if (next(data, offset, batch_size(model), &batch, err)) return err->code;
         if (!batch.count) return KL_OK;
         if (add_batch(model, &batch, metrics, err)) return err->code;
     }
 }
 
-kl_code kl_measure_test(const kl_measured *model, const kl_train_options *options, kl_metrics *metrics,
-                        kl_error *err) {
-    kl_scan *scan = NULL;
-    kl_code rc = open_test(options, model->columns, &metrics->target, NULL, &scan, err);
-    while (!rc) {
-        kl_batch batch;
-        rc = kl_scan_next(scan, batch_size(model), &batch, err);
-        if (rc || !batch.count) break;
-        rc = add_batch(model, &batch, metrics, err);
-    }
-    kl_scan_close(scan);
-    return rc ? kl_wrap(err, "--test") : KL_OK;
+kl_code kl_measure_test(const kl_measured *model, kl_data *test, kl_metrics *metrics, kl_error *err) {
+    return add_batches(model, kl_data_read, test, metrics, err) ? kl_wrap(err, "--test") : KL_OK;
 }
 
 /* A model that is merely undertrained is still near the constant that it started from. The margin covers a
@@ -82,17 +55,17 @@ static kl_code predict(void *predictor, const kl_batch *batch, kl_error *err) {
     return kl_predictor_run(predictor, batch, err);
 }
 
-kl_code kl_measure(const kl_train_options *options, kl_data *data, const char *model_path, const kl_log *log,
+kl_code kl_measure(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
                    json_t *result, kl_error *err) {
     kl_predictor predictor;
     bool failed = kl_predictor_open(&predictor, model_path, err);
     kl_measured model = {&predictor.columns, &predictor.network, predict, &predictor};
     kl_metrics train = {.target = predictor.target}, test = train;
-    failed = failed || measure_train(&model, data, &train, err) || publish(result, "train", &train, err) ||
-             judge(&train, kl_data_understood(data), log, err);
-    if (options->test_paths.count)
+    failed = failed || add_batches(&model, kl_data_sample, data, &train, err) ||
+             publish(result, "train", &train, err) || judge(&train, kl_data_understood(data), log, err);
+    if (test_data)
         failed =
-            failed || kl_measure_test(&model, options, &test, err) || publish(result, "test", &test, err);
+            failed || kl_measure_test(&model, test_data, &test, err) || publish(result, "test", &test, err);
     if (!failed &&
         json_object_set_new(result, "skipped_records", json_integer((json_int_t)kl_data_skipped(data))))
         failed = kl_fail_memory(err);

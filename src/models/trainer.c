@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/fs.h"
 #include "data/data.h"
 #include "data/input.h"
 #include "job/optimizer.h"
+#include "kilter/path.h"
 #include "models/blas.h"
 #include "models/measure.h"
 #include "models/predictor.h"
@@ -18,6 +18,7 @@ struct kl_trainer {
     const kl_train_options *options;
     kl_log log;
     kl_data *data;
+    kl_data *test; /* NULL unless this process measures it. */
     kl_recipe recipe;
     kl_scaler scaler;
     kl_units units;
@@ -39,28 +40,54 @@ static kl_code check_test_files(const kl_data_options *test, kl_error *err) {
     return rc;
 }
 
-kl_code kl_train_options_check(const kl_train_options *options, kl_error *err) {
+kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err) {
     if (!options->paths.count)
         return kl_fail(err, KL_EINVAL, 0, "name the training data: one or more files or folders");
     if (options->test_label && !options->test_paths.count)
         return kl_fail(err, KL_EINVAL, 0, "--test-label needs --test, which names the images");
     if (options->test_each_epoch && !options->test_paths.count)
         return kl_fail(err, KL_EINVAL, 0, "--test-each-epoch needs --test, which names the data");
-    kl_data_options train = kl_train_data(options), test = kl_test_data(options);
-    if (kl_recipe_check(options, err) || kl_blas_use_threads(KL_MAX(options->threads, 1), err) ||
-        kl_data_check(&train, err))
+    for (size_t i = 0; i < options->paths.count; i++)
+        if (kl_path_check(options->paths.at[i], err)) return err->code;
+    if (kl_input_configure(&options->data, &(kl_input){0}, err) || kl_recipe_check(options, err))
         return err->code;
+    return kl_blas_use_threads(KL_MAX(options->threads, 1), err);
+}
+
+kl_code kl_train_options_check(const kl_train_options *options, kl_error *err) {
+    kl_data_options train = kl_train_data(options), test = kl_test_data(options);
+    if (kl_train_flags_check(options, err) || kl_data_check(&train, err)) return err->code;
     return test.path_count ? check_test_files(&test, err) : KL_OK;
+}
+
+kl_code kl_train_permissions(const kl_train_options *options, const char *folder, kl_permissions *out,
+                             kl_error *err) {
+    const kl_data_options sets[] = {kl_train_data(options), kl_test_data(options)};
+    *out = KL_UNRESTRICTED;
+    kl_code rc = KL_OK;
+    for (size_t i = 0; !rc && i < KL_COUNT(sets) && sets[i].path_count; i++) {
+        kl_input input;
+        rc = kl_input_resolve(&sets[i], NULL, &input, err);
+        if (!rc) kl_input_narrow(&input, folder, out);
+        kl_input_free(&input);
+    }
+    return rc;
+}
+
+static kl_code open_test(kl_trainer *trainer, const char *folder, kl_error *err) {
+    kl_data_options files = kl_test_data(trainer->options);
+    files.log = trainer->log;
+    kl_label_use labels = trainer->recipe.target.classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS;
+    if (!kl_data_open_test(&files, folder, trainer->data, labels, &trainer->test, err)) return KL_OK;
+    return kl_wrap(err, "--test");
 }
 
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
     const kl_train_options *options = trainer->options;
     kl_recipe *recipe = &trainer->recipe;
     kl_data_options files = kl_train_data(options);
-    kl_path cache = kl_path_of("%s/data", folder ? folder : "");
     files.log = trainer->log;
-    if (kl_recipe_check(options, err) ||
-        kl_data_open(&files, folder ? cache.text : NULL, &trainer->data, err))
+    if (kl_recipe_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
     if (verify) kl_data_report(trainer->data, &trainer->log);
@@ -70,8 +97,10 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
         return err->code;
     kl_network_randomise(&trainer->network, recipe->job.seed, recipe->factor_scale);
     kl_target_constant(&recipe->target, columns, trainer->network.bias->values);
+    bool measures = options->test_paths.count && (verify || (options->test_each_epoch && folder));
+    if (measures && open_test(trainer, folder, err)) return err->code;
     if (!verify) return KL_OK;
-    if (kl_measure_check_test(options, columns, &recipe->target, &trainer->log, err)) return err->code;
+    if (trainer->test) kl_data_report(trainer->test, &trainer->log);
     kl_recipe_report(recipe, options, columns, &trainer->log);
     return KL_OK;
 }
@@ -96,8 +125,14 @@ void kl_trainer_close(kl_trainer *trainer) {
     kl_network_close(&trainer->network);
     kl_units_free(&trainer->units);
     kl_scaler_close(&trainer->scaler);
+    kl_data_close(trainer->test);
     kl_data_close(trainer->data);
     free(trainer);
+}
+
+kl_code kl_trainer_pin_data(kl_trainer *trainer, kl_error *err) {
+    if (kl_data_pin(trainer->data, err)) return err->code;
+    return trainer->test ? kl_data_pin(trainer->test, err) : KL_OK;
 }
 
 typedef struct {
@@ -217,7 +252,7 @@ static kl_code evaluate(kl_trainer *trainer, kl_client *client, kl_error *err) {
     kl_measured model = {kl_data_understood(trainer->data), &trainer->network, forward,
                          &(working){trainer, client}};
     kl_metrics metrics = {.target = trainer->recipe.target};
-    kl_code rc = kl_measure_test(&model, trainer->options, &metrics, err);
+    kl_code rc = kl_measure_test(&model, trainer->test, &metrics, err);
     json_t *figures = rc ? NULL : kl_metrics_to_json(&metrics), *value;
     const char *name;
     if (!rc && !figures) rc = kl_fail_memory(err);
@@ -251,6 +286,7 @@ kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
         kl_task task;
         if (kl_client_next(client, &task, err)) return err->code;
         if (task.kind == KL_TASK_END) return KL_OK;
+        if (kl_trainer_pin_data(trainer, err)) return err->code;
         if (task.kind == KL_TASK_EVALUATE ? evaluate(trainer, client, err)
                                           : train_slot(trainer, client, &task, err))
             return err->code;
@@ -258,7 +294,7 @@ kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
 }
 
 kl_code kl_trainer_measure(kl_trainer *trainer, const char *model_path, json_t *result, kl_error *err) {
-    return kl_measure(trainer->options, trainer->data, model_path, &trainer->log, result, err);
+    return kl_measure(trainer->data, trainer->test, model_path, &trainer->log, result, err);
 }
 
 void kl_trainer_describe_slot(kl_trainer *trainer, uint64_t step, uint32_t stride, uint32_t slot,

@@ -5,14 +5,19 @@
 #include <jansson.h>
 
 #include "base/bytes.h"
+#include "data/permissions.h"
 #include "kilter/client.h"
 #include "models/options.h"
 
 typedef struct kl_trainer kl_trainer;
 
-/* Refuses what can be refused before anything is written: missing files, and flags that do not go together.
- */
+/* Refuses flags that are wrong or do not go together. It looks at no file. */
+kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err);
+/* Refuses what can be refused before anything is written: those flags, and missing files. */
 kl_code kl_train_options_check(const kl_train_options *options, kl_error *err);
+/* Who may read all the training and test data, and so a job's `folder`. */
+kl_code kl_train_permissions(const kl_train_options *options, const char *folder, kl_permissions *out,
+                             kl_error *err);
 
 /* Indexes the data, or finds its index in the job's `folder`, and settles the defaults. `options` must
  * outlive the trainer. With `verify`, as in the command that starts a job, it also checks the test data and
@@ -20,6 +25,10 @@ kl_code kl_train_options_check(const kl_train_options *options, kl_error *err);
 kl_code kl_trainer_open(const kl_train_options *options, const char *folder, bool verify, const kl_log *log,
                         kl_trainer **out, kl_error *err);
 void kl_trainer_close(kl_trainer *trainer); /* accepts NULL */
+
+/* Has the rest of the run keep this trainer's records, whatever happens to the files. Call it once the job
+ * has accepted them, as kl_trainer_work does. */
+kl_code kl_trainer_pin_data(kl_trainer *trainer, kl_error *err);
 
 /* Opens a client and declares the job on it. The caller closes *out before the trainer. */
 kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options, kl_client **out,

@@ -266,21 +266,21 @@ static void test_the_sample_is_spread_and_has_no_repeats(void **state) {
     kl_data_close(data);
 }
 
-static void test_mapped_chunks_keep_to_their_budget(void **state) {
+static void test_loaded_chunks_keep_to_their_budget(void **state) {
     fixture f;
     write_counting(&f, state, 100000);
     kl_input input;
     kl_cache cache;
     kl_views views;
     assert_ok(kl_input_resolve(&f.options, NULL, &input, &err));
-    assert_ok(kl_cache_open(&input, &f.options, NULL, &cache, &err));
+    assert_ok(kl_cache_open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
     assert_true(kl_views_make(&cache, 20, &views) && cache.chunks.count > 6);
     views.budget_bytes = (uint64_t)cache.chunks.at[0].size * 2;
     for (size_t chunk = 1; chunk < cache.chunks.count; chunk++) {
         kl_text record;
         assert_ok(kl_views_get(&views, (kl_spot){0, 0}, &record, &err));
         assert_ok(kl_views_get(&views, (kl_spot){chunk, 0}, &record, &err));
-        assert_true(views.mapped.count == 2 && views.views[0].bytes);
+        assert_true(views.loaded.count == 2 && views.views[0].bytes);
     }
     kl_views_free(&views);
     kl_cache_close(&cache);
@@ -291,7 +291,7 @@ static void test_mapped_chunks_keep_to_their_budget(void **state) {
 static kl_path cache_file(const fixture *f, struct stat *status) {
     kl_strings names = {0};
     assert_ok(kl_disk_real()->list(kl_disk_real(), f->cache.text, &names, &err));
-    assert_int_equal(names.count, 2); /* after the lock */
+    assert_int_equal(names.count, 3); /* between the lock and the source note */
     kl_path path = kl_path_of("%s/%s", f->cache.text, names.at[1]);
     assert_int_equal(stat(path.text, status), 0);
     kl_strings_free(&names);
@@ -334,6 +334,41 @@ static void test_a_damaged_cache_is_built_again(void **state) {
         kl_data_close(data);
         close(fd);
     }
+}
+
+/* The checksum is made right again after each mutation, so that the reader behind it is reached. */
+static void test_mutated_source_notes_are_read_safely(void **state) {
+    fixture f;
+    write_counting(&f, state, 10);
+    kl_input input;
+    kl_cache cache;
+    kl_buf note = {0};
+    kl_path path = kl_path_of("%s.note", f.path.text);
+    assert_ok(kl_input_resolve(&f.options, NULL, &input, &err));
+    assert_ok(kl_cache_open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
+    kl_rng rng = {1};
+    int refused = 0;
+    for (int round = 0; round < 400; round++) {
+        note.size = 0;
+        assert_ok(kl_cache_write_note(path.text, &cache, &input, &err));
+        assert_ok(kl_fs_read(kl_disk_real(), path.text, 1 << 20, &note, &err));
+        size_t body = note.size - 24;
+        for (int i = 0; i < round % 4; i++) note.data[kl_rng_below(&rng, body)] = (uint8_t)kl_rng_next(&rng);
+        memcpy(note.data + body + 8, &(uint64_t){kl_hash(note.data, body, 0)}, 8);
+        assert_ok(kl_fs_write(kl_disk_real(), path.text, note.data, note.size, false, &err));
+        kl_input files = {0};
+        kl_cache loaded = {.fd = -1};
+        kl_code rc = kl_cache_load_note(path.text, &loaded, &files, &err);
+        if (round % 4 == 0) assert_true(!rc && loaded.content == cache.content);
+        if (!rc) assert_int_equal(loaded.survey.file_records.count, files.files.count);
+        refused += rc == KL_ENOTFOUND;
+        kl_cache_close(&loaded);
+        kl_input_free(&files);
+    }
+    assert_in_range(refused, 20, 300);
+    kl_buf_free(&note);
+    kl_cache_close(&cache);
+    kl_input_free(&input);
 }
 
 static pid_t start_opener(const fixture *f) {
@@ -475,9 +510,10 @@ int main(void) {
         cmocka_unit_test(test_a_lane_is_shuffled_within_few_chunks),
         scratch_test(test_batches_and_figures),
         scratch_test(test_the_sample_is_spread_and_has_no_repeats),
-        scratch_test(test_mapped_chunks_keep_to_their_budget),
+        scratch_test(test_loaded_chunks_keep_to_their_budget),
         scratch_test(test_the_cache_is_reused_until_the_file_changes),
         scratch_test(test_a_damaged_cache_is_built_again),
+        scratch_test(test_mutated_source_notes_are_read_safely),
         scratch_test(test_builders_may_race_and_be_killed),
         scratch_test(test_short_numbers_read_as_any_other),
         scratch_test(test_scans_read_by_the_training_columns),
