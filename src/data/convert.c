@@ -1,9 +1,10 @@
 #include "data/convert.h"
 
+#include <signal.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "data/replay.h"
+#include "data/shards.h"
 
 enum { SHARD_RECORDS = 1000000, CHUNK_BYTES = 4 << 20 };
 
@@ -12,16 +13,8 @@ typedef struct {
     kl_replay replay;
     bool copy; /* records of RecordIO */
     kl_buf payload, chunk;
+    sigset_t held;
 } converter;
-
-static kl_path shard_path(const kl_converted *out, uint32_t shard) {
-    return kl_path_of("%s-%05u", out->prefix.text, shard);
-}
-
-static kl_path folder_of(const kl_path *prefix) {
-    const char *slash = strrchr(prefix->text, '/');
-    return slash ? kl_path_of("%.*s", (int)KL_MAX(slash - prefix->text, 1), prefix->text) : kl_path_of(".");
-}
 
 static kl_path prefix_of(const char *out) {
     struct stat status;
@@ -30,22 +23,25 @@ static kl_path prefix_of(const char *out) {
                                                           : kl_path_of("%s", out);
 }
 
-/* Any shard of that name, as one left from a larger set would be read with the new ones. */
-static kl_code refuse_existing(const kl_path *prefix, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
-    kl_strings names = {0};
-    const char *slash = strrchr(prefix->text, '/'), *stem = slash ? slash + 1 : prefix->text;
-    kl_code rc = disk->list(disk, folder_of(prefix).text, &names, err);
-    for (size_t i = 0; !rc && i < names.count; i++) {
-        if (!kl_text_starts(kl_text_of(names.at[i]), stem)) continue;
-        const char *rest = names.at[i] + strlen(stem);
-        if (rest[0] == '-' && strlen(rest) == 6 && strspn(rest + 1, "0123456789") == 5)
-            rc = kl_fail(err, KL_ECONFLICT, 0,
-                         "%s%s exists already; remove the old shards, or choose another --out", prefix->text,
-                         rest);
+/* Holds back the signals that would end the process, so that it first removes what it has half written. */
+static void hold_signals(converter *c, sigset_t *before) {
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    pthread_sigmask(SIG_BLOCK, NULL, before);
+    sigemptyset(&c->held);
+    for (size_t i = 0; i < KL_COUNT(numbers); i++) {
+        struct sigaction action;
+        if (!sigaction(numbers[i], NULL, &action) && action.sa_handler == SIG_DFL &&
+            !sigismember(before, numbers[i]))
+            sigaddset(&c->held, numbers[i]);
     }
-    kl_strings_free(&names);
-    return rc == KL_ENOTFOUND ? KL_OK : rc;
+    pthread_sigmask(SIG_BLOCK, &c->held, NULL);
+}
+
+static kl_code check_signals(const converter *c, kl_error *err) {
+    sigset_t pending;
+    sigpending(&pending);
+    sigandset(&pending, &pending, &c->held);
+    return sigisemptyset(&pending) ? KL_OK : kl_fail(err, KL_EFAILED, 0, "the conversion was interrupted");
 }
 
 static kl_code add_record(converter *c, kl_error *err) {
@@ -69,6 +65,7 @@ static kl_code add_record(converter *c, kl_error *err) {
 
 static kl_code write_chunks(converter *c, kl_draft *draft, uint64_t records, kl_error *err) {
     for (uint32_t count; records; records -= count) {
+        if (check_signals(c, err)) return err->code;
         c->payload.size = c->chunk.size = 0;
         for (count = 0; count < KL_MIN(records, c->to->chunk_records) && c->payload.size < CHUNK_BYTES;
              count++)
@@ -82,25 +79,41 @@ static kl_code write_chunks(converter *c, kl_draft *draft, uint64_t records, kl_
     return KL_OK;
 }
 
-static kl_code write_shards(converter *c, const kl_converted *out, kl_error *err) {
+static kl_code write_shards(converter *c, const kl_shard_set *set, const kl_converted *out, kl_error *err) {
     uint64_t records = out->survey.columns.records;
-    kl_code rc = kl_fs_make_folders(kl_disk_real(), folder_of(&out->prefix).text, err);
-    uint32_t shard = 0;
-    for (; !rc && shard < out->shards; shard++) {
+    kl_code rc = KL_OK;
+    for (uint32_t shard = 0; !rc && shard < out->shards; shard++) {
         kl_draft draft = {0};
-        rc = kl_draft_open(&draft, kl_disk_real(), shard_path(out, shard).text, err);
+        rc = kl_draft_open(&draft, kl_disk_real(), kl_shard_set_draft(set, shard).text, err);
         if (!rc) rc = write_chunks(c, &draft, records / out->shards + (shard < records % out->shards), err);
         if (!rc) rc = kl_draft_publish(&draft, true, err);
         kl_draft_close(&draft);
     }
-    while (rc && shard--) unlink(shard_path(out, shard).text);
+    return rc;
+}
+
+static kl_code write_set(converter *c, const kl_input *input, uint64_t stamp, const kl_converted *out,
+                         kl_error *err) {
+    kl_shard_set set;
+    kl_permissions permissions = KL_UNRESTRICTED;
+    sigset_t before;
+    hold_signals(c, &before);
+    kl_code rc = kl_shard_set_open(out->prefix.text, &set, err);
+    kl_input_narrow(input, set.folder.text, &permissions);
+    if (!rc) rc = write_shards(c, &set, out, err);
+    if (!rc) rc = kl_input_check_unchanged(input, 0, stamp, err);
+    if (!rc) rc = check_signals(c, err);
+    if (!rc) rc = kl_shard_set_publish(&set, out->shards, permissions, err);
+    kl_shard_set_close(&set);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return rc;
 }
 
 kl_code kl_convert(const kl_input *input, const kl_data_options *options, const kl_convert_options *to,
                    kl_converted *out, kl_error *err) {
     *out = (kl_converted){.prefix = prefix_of(to->out)};
-    if (refuse_existing(&out->prefix, err) ||
+    uint64_t stamp = 0;
+    if (kl_shard_set_check(out->prefix.text, err) || kl_input_stamp(input, &stamp, &(uint64_t){0}, err) ||
         kl_survey_run(input, options, KL_PURPOSE_INSPECT, NULL, &out->survey, err))
         return kl_error_code(err);
     uint64_t records = out->survey.columns.records;
@@ -112,7 +125,7 @@ kl_code kl_convert(const kl_input *input, const kl_data_options *options, const 
                        (unsigned long long)records);
     converter c = {.to = to, .copy = !options->label && !options->ignore && !options->categorical};
     kl_code rc = kl_replay_open(input, &out->survey.columns, options->skip_bad, &c.replay, err);
-    if (!rc) rc = write_shards(&c, out, err);
+    if (!rc) rc = write_set(&c, input, stamp, out, err);
     kl_replay_close(&c.replay);
     kl_buf_free(&c.payload);
     kl_buf_free(&c.chunk);

@@ -21,9 +21,9 @@ typedef struct {
     uint32_t shards;
 } kl_converted;
 
-/* Checks every record first, overwrites nothing, and leaves no shard after a failure. RecordIO's own records
- * are copied as they are, unless the options name columns. The caller frees out->survey, also after a
- * failure. */
+/* Checks every record first, overwrites nothing, and writes all the shards or none (data/shards.h). They are
+ * no more open than the input. RecordIO's own records are copied as they are, unless the options name
+ * columns. The caller frees out->survey, also after a failure. */
 kl_code kl_convert(const kl_input *input, const kl_data_options *options, const kl_convert_options *to,
                    kl_converted *out, kl_error *err);
 

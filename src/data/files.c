@@ -8,6 +8,7 @@
 
 #include "base/fs.h"
 #include "base/hash.h"
+#include "data/shards.h"
 #include "kilter/path.h"
 
 enum { DEEPEST_FOLDER = 16 };
@@ -37,7 +38,10 @@ static kl_code add(walk *w, const char *path, int depth, kl_error *err) {
     struct stat status;
     if (stat(path, &status))
         return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", path);
-    if (!S_ISDIR(status.st_mode)) return kl_strings_add(w->files, path) ? KL_OK : kl_fail_memory(err);
+    if (!S_ISDIR(status.st_mode)) {
+        if (kl_shard_check_complete(path, err)) return err->code;
+        return kl_strings_add(w->files, path) ? KL_OK : kl_fail_memory(err);
+    }
     if (depth && (is_avoided(w, &status) || is_job_folder(path))) return KL_OK;
     if (depth == DEEPEST_FOLDER)
         return kl_fail(err, KL_EDATA, 0, "%s is over %d folders deep: is there a loop of links?", path,
