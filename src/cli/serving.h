@@ -6,8 +6,8 @@
 #include "watch/site.h"
 
 #define KL_PAGE_FLAG(at)                                                                                     \
-    KL_HTTP_FLAG(at,                                                                                         \
-                 "the live page, /metrics, /healthz and /readyz, or off (default: loopback, any free port)")
+    KL_HTTP_FLAG(at, "the live page, /metrics, /healthz and /readyz, or off (default: loopback, any free "   \
+                     "port, for you alone)")
 
 /* `http` is that flag's value, or NULL. The caller owns *out, which is NULL if it is off. `ready` may be
  * NULL. */

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "net/peer_user.h"
+
 /* One peer cannot take every connection, and each has a thread: a slow handler never holds up a probe. */
 enum { MOST_CONNECTIONS = 256, MOST_OF_ONE_PEER = 64, IDLE_S = 10, MOST_REQUEST_BYTES = 64 << 10 };
 
@@ -29,6 +31,13 @@ const char *kl_http_request_header(const kl_http_request *request, const char *n
 
 const char *kl_http_request_parameter(const kl_http_request *request, const char *name) {
     return look_up(request, MHD_GET_ARGUMENT_KIND, name);
+}
+
+bool kl_http_request_is_from_owner(const kl_http_request *request) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    uid_t user;
+    return info && kl_tcp_peer_user(info->connect_fd, &user) && (user == geteuid() || user == 0);
 }
 
 static void route(const kl_http_server *server, const char *method, const kl_http_request *request,

@@ -20,6 +20,8 @@ typedef struct {
 
 const char *kl_http_request_header(const kl_http_request *request, const char *name); /* "" if absent */
 const char *kl_http_request_parameter(const kl_http_request *request, const char *name);
+/* Whether it was sent on this machine by this process's user, or by root. */
+bool kl_http_request_is_from_owner(const kl_http_request *request);
 
 /* A handler gets it as 404, in plain text, and empty. */
 typedef struct {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/printable.h"
 #include "net/http_server.h"
 #include "net/probe.h"
 #include "store/records.h"
@@ -26,6 +27,17 @@ struct kl_relay {
     char listen[sizeof(kl_address) + 8];
 };
 
+/* Anyone may ask, so the folder's path is left out. Those who start members tell them the folder. */
+static kl_code read_without_folder(kl_store *store, const char *key, reading *out) {
+    kl_code rc = kl_store_get(store, key, &out->value, &out->revision, &(kl_error){0});
+    json_t *record = json_loadb((const char *)out->value.data, out->value.size, 0, NULL);
+    json_object_del(record, "folder");
+    kl_buf_free(&out->value);
+    if (record) kl_write_printable_json(&out->value, record, JSON_COMPACT);
+    json_decref(record);
+    return out->value.failed ? KL_ENOMEM : rc;
+}
+
 static void answer(void *context, const kl_http_request *request, kl_http_reply *reply) {
     kl_relay *relay = context;
     const char *key = kl_http_request_parameter(request, "key");
@@ -35,7 +47,7 @@ static void answer(void *context, const kl_http_request *request, kl_http_reply 
     if (!r) return;
     pthread_mutex_lock(&relay->mutex);
     if (kl_now_ms() >= r->stale_ms) {
-        r->outcome = kl_store_get(relay->store, key, &r->value, &r->revision, &(kl_error){0});
+        r->outcome = read_without_folder(relay->store, key, r);
         r->stale_ms = kl_now_ms() + FRESH_MS;
     }
     reply->status = r->outcome ? 503 : 200;

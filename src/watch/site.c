@@ -16,6 +16,7 @@
 #include "watch/history.h"
 #include "watch/metrics.h"
 #include "watch/page.h"
+#include "watch/readers.h"
 
 enum { FRESH_MS = 200, LINGER_MS = 3000, REPLY_MS = 100, SHORTEST_TOKEN = 16, LONGEST_TOKEN = 4096 };
 enum { OK = 200, UNAUTHORIZED = 401, FORBIDDEN = 403, UNAVAILABLE = 503 };
@@ -96,6 +97,12 @@ static bool is_called_by_own_name(const kl_site *site, const kl_http_request *re
             !strcasecmp(called.host, kl_http_server_address(site->server)->host));
 }
 
+/* Prometheus runs as a user of its own, and needs no token for figures that it could read from the folder. */
+static bool is_from_allowed_user(const kl_site *site, const kl_http_request *request, bool for_metrics) {
+    return kl_http_request_is_from_owner(request) ||
+           (for_metrics && kl_everyone_may_read_job(site->config.folder));
+}
+
 /* The page itself holds nothing of the job, and asks for the token, so it is the body of a refusal too. */
 static void answer(kl_site *site, const kl_http_request *request, kl_http_reply *reply) {
     bool page = !strcmp(request->path, "/"), metrics = !strcmp(request->path, "/metrics");
@@ -111,6 +118,11 @@ static void answer(kl_site *site, const kl_http_request *request, kl_http_reply 
         reply->status = FORBIDDEN;
         kl_buf_printf(&reply->body, "Open this page at %s, or set KILTER_TOKEN to serve it by other names\n",
                       site->url);
+        return;
+    } else if (!site->guarded && !is_from_allowed_user(site, request, metrics)) {
+        reply->status = FORBIDDEN;
+        kl_buf_printf(&reply->body, "This job is shown only to the user who runs it. To let others in, or if "
+                                    "you are that user and still see this, start it with KILTER_TOKEN set\n");
         return;
     }
     if (page) {

@@ -15,7 +15,8 @@ typedef struct kl_site kl_site;
 typedef struct {
     const char *folder; /* it must exist */
     const char *listen; /* HOST[:PORT] */
-    /* What readers must show. NULL: nothing on loopback, and elsewhere one that is kept in the folder. */
+    /* What readers must show. If it is NULL, a reader on loopback must be this user or root, and elsewhere
+     * must show a token that is kept in the folder. */
     const char *token;
     const atomic_bool *ready;
     kl_code (*status)(const char *folder, json_t **out, kl_error *err); /* called on the site's threads */
