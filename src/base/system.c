@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "base/cgroup.h"
 #include "base/fs.h"
 
 kl_host_name kl_this_host(void) {
@@ -42,9 +44,21 @@ bool kl_process_is_alive(uint32_t pid) {
 
 bool kl_process_is_frozen(uint32_t pid) { return state_of(pid) == 'T'; }
 
+static kl_cgroup_limits cgroup_limits;
+
+static void read_cgroup_limits(void) { cgroup_limits = kl_cgroup_read_limits("/proc/self"); }
+
+/* They are read once, since a host may have thousands of mounts to look through. */
+static kl_cgroup_limits own_cgroup_limits(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_cgroup_limits);
+    return cgroup_limits;
+}
+
 uint32_t kl_usable_cores(void) {
     cpu_set_t set;
-    return sched_getaffinity(0, sizeof set, &set) ? 1 : (uint32_t)CPU_COUNT(&set);
+    uint32_t allowed = sched_getaffinity(0, sizeof set, &set) ? 1 : (uint32_t)CPU_COUNT(&set);
+    return KL_MIN(allowed, own_cgroup_limits().cores);
 }
 
 static uint64_t available_memory(void) {
@@ -52,13 +66,7 @@ static uint64_t available_memory(void) {
     uint64_t bytes = find_line("/proc/meminfo", "MemAvailable:", kib, sizeof kib)
                          ? strtoull(kib, NULL, 10) << 10
                          : uv_get_total_memory();
-    uint64_t limit = uv_get_constrained_memory();
-    char group[256], text[64]; /* older libuv knows only version 1 of control groups */
-    if (find_line("/proc/self/cgroup", "0::", group, sizeof group) &&
-        find_line(kl_path_of("/sys/fs/cgroup%.*s/memory.max", (int)strcspn(group, "\n"), group).text, "",
-                  text, sizeof text))
-        limit = strtoull(text, NULL, 10);
-    return limit ? KL_MIN(limit, bytes) : bytes;
+    return KL_MIN(bytes, own_cgroup_limits().memory_bytes);
 }
 
 const char *kl_environment(const char *name) {

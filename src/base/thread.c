@@ -17,8 +17,8 @@ static bool has_room_for_a_stack(void) {
 }
 
 /* pthread_create gives EAGAIN both when there are too many threads and when it cannot map a stack. */
-static kl_code fail_to_start(kl_error *err, int problem) {
-    if (problem != EAGAIN) return kl_fail(err, KL_EIO, problem, "start a thread");
+kl_code kl_fail_thread(kl_error *err, int os_errno) {
+    if (os_errno != EAGAIN) return kl_fail(err, KL_EIO, os_errno, "start a thread");
     if (!has_room_for_a_stack()) return kl_fail(err, KL_ENOMEM, ENOMEM, "start a thread");
     return kl_fail(err, KL_EIO, 0, "start a thread: too many processes and threads%s",
                    kl_rlimit_process_remedy().text);
@@ -38,7 +38,7 @@ kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, 
     int problem = pthread_create(&thread->handle, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     thread->started = !problem;
-    return problem ? fail_to_start(err, problem) : KL_OK;
+    return problem ? kl_fail_thread(err, problem) : KL_OK;
 }
 
 bool kl_thread_rest(kl_thread *thread, uint32_t ms) {

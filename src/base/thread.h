@@ -18,14 +18,14 @@ typedef struct {
     atomic_bool stopping;
 } kl_thread;
 
-/* The error names the limit that kept the thread from starting. */
 kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, kl_error *err);
 /* For the thread itself: waits that long, or until it is told to stop. False if so. */
 bool kl_thread_rest(kl_thread *thread, uint32_t ms);
 void kl_thread_tell_to_stop(kl_thread *thread);
 void kl_thread_join(kl_thread *thread); /* tells it first */
 
-/* The error for a fork() of `program` that failed with `os_errno`. It names the limit likewise. */
+/* The errors for a pthread_create, and for a fork to run `program`, that failed. They name the limit. */
+kl_code kl_fail_thread(kl_error *err, int os_errno);
 kl_code kl_fail_fork(kl_error *err, int os_errno, const char *program);
 
 #endif

@@ -118,6 +118,10 @@ void kl_exchange_receive(kl_exchange *exchange, kl_call *call, const kl_frame *f
 void kl_exchange_closed(kl_exchange *exchange, kl_call *call) {
     call->conn = NULL;
     if (!call->waiting) return;
+    if (exchange->link->port->shortage) { /* The link ends at its next tick. */
+        kl_exchange_cancel(exchange, KL_NOBODY);
+        return;
+    }
     if (call->retried) {
         kl_exchange_blame(exchange, call);
         return;

@@ -1,15 +1,49 @@
 #include "models/blas.h"
 
 #include <cblas.h>
+#include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/rlimits.h"
 #include "base/util.h"
 
+enum {
+    /* What OpenBLAS maps for each thread on x86-64, with room for the thread's stack. Other CPUs take less.
+     */
+    BUFFER_BYTES = (128 + 3) << 20,
+    WARM_UP_SIZE = 128, /* A product of up to 100 x 100 x 100 may do without the buffer. */
+};
+
+static uint32_t buffers; /* OpenBLAS has this many, and keeps them. */
+
+static kl_code check_room(uint32_t threads, kl_error *err) {
+    if (threads <= buffers || kl_rlimit_has_room((size_t)(threads - buffers) * BUFFER_BYTES)) return KL_OK;
+    return kl_fail(err, KL_ENOMEM, ENOMEM, "OpenBLAS needs 128 MiB of address space for each thread");
+}
+
+/* Makes OpenBLAS map its buffers now, while there is known to be room. */
+static kl_code warm_up(uint32_t threads, kl_error *err) {
+    if (threads <= buffers) return KL_OK;
+    size_t count = (size_t)WARM_UP_SIZE * WARM_UP_SIZE;
+    float *zeros = calloc(2 * count, sizeof *zeros);
+    if (!zeros) return kl_fail_memory(err);
+    kl_layer_apply(zeros + count, zeros, zeros, WARM_UP_SIZE, WARM_UP_SIZE, WARM_UP_SIZE);
+    free(zeros);
+    buffers = threads;
+    return KL_OK;
+}
+
+kl_code kl_blas_reserve(kl_error *err) { return check_room(1, err) ? err->code : warm_up(1, err); }
+
+/* A new thread of OpenBLAS maps its buffer as it starts. */
 kl_code kl_blas_use_threads(uint32_t threads, kl_error *err) {
+    bool adds_threads = threads > 1 && openblas_get_parallel();
+    if (adds_threads && check_room(threads, err)) return err->code;
     openblas_set_num_threads((int)KL_MIN(threads, INT_MAX));
     int granted = openblas_get_num_threads();
-    if ((uint32_t)granted == threads) return KL_OK;
+    if ((uint32_t)granted == threads) return adds_threads ? warm_up(threads, err) : KL_OK;
     return kl_fail(err, KL_EINVAL, 0,
                    "--threads %u: the installed OpenBLAS %s at most %d; use more --workers instead", threads,
                    openblas_get_parallel() ? "runs" : "is built without threads, and runs", granted);

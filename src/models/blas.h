@@ -9,6 +9,9 @@
 
 /* For the whole process. KL_EINVAL, naming --threads, if this OpenBLAS cannot use that many. */
 kl_code kl_blas_use_threads(uint32_t threads, kl_error *err);
+/* Call it before the first product. OpenBLAS maps a large buffer then, and retries for ever if it cannot;
+ * this gives KL_ENOMEM instead. */
+kl_code kl_blas_reserve(kl_error *err);
 /* Names the kernels that OpenBLAS chose for this CPU, which decide the last bits of a product. */
 const char *kl_blas_name(void);
 

@@ -66,7 +66,9 @@ kl_code kl_network_open(kl_network *net, const kl_architecture *arch, kl_error *
     if (kl_has_pairs(arch->kind) && arch->outputs > 1)
         net->mix = add_weights(net, "pairs.mix", arch->outputs, arch->dim);
     if (kl_has_deep(arch->kind)) add_layers(net);
-    return allocate_weights(net, err);
+    if (allocate_weights(net, err)) return err->code;
+    bool multiplies = net->linear || net->mix || kl_has_deep(arch->kind);
+    return multiplies ? kl_blas_reserve(err) : KL_OK;
 }
 
 void kl_network_close(kl_network *net) {

@@ -46,7 +46,10 @@ void kl_connection_close_socket(kl_connection *c, uv_close_cb closed) {
 
 kl_connection *kl_connection_new(kl_loop *loop, bool accepted) {
     kl_connection *c = malloc(sizeof *c);
-    if (!c) return NULL;
+    if (!c) {
+        loop->port.shortage = ENOMEM;
+        return NULL;
+    }
     *c = (kl_connection){.conn.moved_us = loop->port.now_us,
                          .loop = loop,
                          .stage = KL_ENDED,
@@ -77,6 +80,7 @@ static void on_ended(uv_handle_t *handle) { kl_connection_free(handle->data); }
 void kl_connection_end(kl_connection *c, int cause) {
     if (c->stage == KL_ENDED) return;
     c->cause = c->stage == KL_STRANGER ? 0 : cause;
+    if (c->cause == ENOMEM || c->cause == EMFILE) c->loop->port.shortage = c->cause;
     kl_lookup_close(c->lookup);
     c->lookup = NULL;
     set_stage(c, KL_ENDED);
@@ -139,7 +143,7 @@ static void deliver(kl_connection *c, kl_span input) {
         else if (event == KL_DEFRAME_LENT && machine->place)
             deliver_lent(c);
         else
-            kl_connection_end(c, EPROTO);
+            kl_connection_end(c, c->deframer.bytes.failed ? ENOMEM : EPROTO);
     }
 }
 

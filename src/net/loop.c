@@ -1,6 +1,5 @@
 #include "net/loop.h"
 
-#include <assert.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -50,31 +49,6 @@ static void port_close(kl_port *port, kl_conn *conn) {
     c->cause = 0;
 }
 
-static void run_chore(uv_work_t *work) {
-    kl_chore *chore = work->data;
-    chore->run(chore, ((kl_loop *)work->loop->data)->disk);
-}
-
-static void end_chore(uv_work_t *work, int status) {
-    (void)status;
-    kl_loop *loop = work->loop->data;
-    kl_chore *chore = work->data;
-    free(work);
-    chore->busy = false;
-    kl_loop_read_clock(loop);
-    if (loop->machine) chore->done(chore);
-}
-
-static void port_start(kl_port *port, kl_chore *chore) {
-    assert(!chore->busy);
-    uv_work_t *work = malloc(sizeof *work);
-    if (!work) abort(); /* the job survives the loss of a process, but not one that waits for ever */
-    work->data = chore;
-    chore->busy = true;
-    kl_loop_note_activity((kl_loop *)port);
-    uv_queue_work(&((kl_loop *)port)->uv, work, run_chore, end_chore);
-}
-
 static void note_writing(kl_connection *c) {
     if (!c->queued_bytes) return;
     size_t queued = uv_stream_get_write_queue_size((uv_stream_t *)&c->tcp);
@@ -84,6 +58,7 @@ static void note_writing(kl_connection *c) {
 
 static void on_wake(uv_async_t *wake) {
     kl_loop_read_clock(wake->loop->data);
+    kl_chores_collect(wake->loop->data);
     kl_dialer_advance(wake->loop->data);
 }
 
@@ -146,7 +121,7 @@ kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err) {
     loop->port = (kl_port){.connect = kl_dialer_connect,
                            .send = kl_connection_send,
                            .close = port_close,
-                           .start = port_start,
+                           .start = kl_chores_start,
                            .stopwatch = port_stopwatch,
                            .hands = kl_hands_new(kl_usable_cores())};
     pthread_mutex_init(&loop->mutex, NULL);
@@ -163,15 +138,17 @@ kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err) {
     return KL_OK;
 }
 
-static void close_handle(uv_handle_t *handle, void *context) {
-    (void)context;
-    if (!uv_is_closing(handle)) uv_close(handle, NULL);
+static void close_handle(uv_handle_t *handle, void *spared) {
+    if (handle != spared && !uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
+/* Peers see the sockets close at once, however long a chore takes. A chore wakes the loop as it ends. */
 void kl_loop_stop(kl_loop *loop) {
     loop->machine = NULL;
     for (size_t stage = 0; stage < KL_ENDED; stage++)
         for (kl_connection *c; (c = TAILQ_FIRST(&loop->connections[stage]));) kl_connection_end(c, 0);
+    uv_walk(&loop->uv, close_handle, &loop->wake);
+    kl_chores_await(loop);
     uv_walk(&loop->uv, close_handle, NULL);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
 }

@@ -1,5 +1,6 @@
-/* loop_state.h: what the files of the loop share. loop.c has the time and the chores; listener.c and dialer.c
- * open connections; connection.c takes them through the handshake and reads them; sending.c writes them.
+/* loop_state.h: what the files of the loop share. loop.c has the time, and chores.c the disk work; listener.c
+ * and dialer.c open connections; connection.c takes them through the handshake and reads them; sending.c
+ * writes them.
  * Between processes of one host, the socket is that of nearby.h, and large bodies go by loans.h. */
 #ifndef KL_NET_LOOP_STATE_H
 #define KL_NET_LOOP_STATE_H
@@ -8,6 +9,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
+#include "base/thread.h"
 #include "kernels/bulk.h"
 #include "net/framing.h"
 #include "net/handshake.h"
@@ -61,6 +63,15 @@ struct kl_connection {
     bool flushing;       /* libuv has encrypted bytes of ours */
 };
 
+enum { KL_MOST_CHORES = 16 }; /* A machine has a fixed few, and runs each at most once at a time. */
+
+typedef struct {
+    kl_loop *loop;
+    kl_chore *chore; /* It is NULL while the runner is vacant. */
+    kl_thread thread;
+    atomic_bool finished;
+} kl_chore_runner;
+
 struct kl_loop {
     kl_port port; /* first, likewise */
     uv_loop_t uv;
@@ -74,6 +85,8 @@ struct kl_loop {
     bool ticking, resting;
     bool stirred;    /* this turn has had an event */
     int short_waits; /* in a row */
+
+    kl_chore_runner runners[KL_MOST_CHORES];
 
     pthread_mutex_t mutex; /* over these two */
     kl_access access;
@@ -96,6 +109,10 @@ void kl_loop_read_clock(kl_loop *loop);    /* at each event */
 void kl_loop_note_activity(kl_loop *loop); /* as port.h has it, for the pace of the ticks */
 /* Logs it, unless another complaint was logged a moment ago. */
 void kl_loop_complain(kl_loop *loop, const kl_error *trouble);
+
+void kl_chores_start(kl_port *port, kl_chore *chore);
+void kl_chores_collect(kl_loop *loop); /* Tells the machine of those that have finished. */
+void kl_chores_await(kl_loop *loop);   /* Waits for all, and tells the machine nothing. */
 
 kl_connection *kl_connection_new(kl_loop *loop, bool accepted); /* NULL if out of memory */
 void kl_connection_open_socket(kl_connection *c);

@@ -66,7 +66,7 @@ struct kl_port {
                          silent */
     uint64_t wall_us; /* only for reports */
     kl_log log;
-    kl_hands *hands;       /* for its events, or else for one chore at a time; may be NULL */
+    kl_hands *hands; /* for its events, or else for one chore at a time; may be NULL */
     uint32_t broken_rules; /* of proto/rules.h; 0 but in the simulator */
 
     /* Frames may be sent at once. A failure comes as `closed`; NULL only if out of memory. */
@@ -78,6 +78,10 @@ struct kl_port {
     void (*start)(kl_port *, kl_chore *);
     /* Microseconds that never stand still, to time work with. */
     uint64_t (*stopwatch)(kl_port *);
+
+    /* ENOMEM or EMFILE once a connection has failed for this process's own lack of memory or descriptors,
+     * for which no peer is to blame. Until then it is 0. */
+    int shortage;
 };
 
 typedef struct kl_machine kl_machine;

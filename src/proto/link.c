@@ -8,6 +8,13 @@ void kl_link_init(kl_link *link, kl_port *port, const kl_hello *hello) {
     *link = (kl_link){.port = port, .hello = *hello, .timeout_us = (uint64_t)KL_DEFAULT_TIMEOUT_MS * 1000};
 }
 
+static void end_for_shortage(kl_link *link) {
+    kl_error cause;
+    kl_error_set(&cause, KL_EIO, link->port->shortage, "a connection of this %s failed",
+                 kl_role_name((kl_role)link->hello.role));
+    kl_link_end(link, &cause);
+}
+
 static void dial(kl_link *link) {
     if (link->conn || link->ended || !link->leader.id || link->port->now_us < link->retry_us) return;
     link->conn = link->port->connect(link->port, link->leader.address);
@@ -80,6 +87,7 @@ void kl_link_leave(kl_link *link, uint64_t patience_us) {
 }
 
 kl_link_news kl_link_tick(kl_link *link) {
+    if (link->port->shortage) end_for_shortage(link);
     if (link->welcomed) {
         link->welcomed_us = link->port->now_us;
     } else if (link->hello.leaving && link->port->now_us - link->welcomed_us >= link->parting_us) {

@@ -1,8 +1,10 @@
 /* holding.c: how a server comes to hold partitions, and applies commits to them. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/rlimits.h"
 #include "kernels/vector.h"
 #include "proto/rules.h"
 #include "pserver/state.h"
@@ -20,14 +22,24 @@ void kl_pserver_wipe(kl_pserver *s) {
     s->installed = s->chain.size = 0;
 }
 
-/* Another server would run out as well, so this ends the job. */
-static void fail_for_memory(kl_pserver *s, kl_error *err) {
-    kl_error_set(
-        err, KL_ENOMEM, 0,
-        "a server is out of memory (%s): raise --server-memory, add servers on other machines, or keep "
-        "fewer rows by admission or eviction",
-        err->text);
+/* An error with no errno is the budget's. */
+void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err) {
+    if (err->os_errno)
+        kl_error_set(err, KL_ENOMEM, 0, "a server is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
+    else
+        kl_error_set(
+            err, KL_ENOMEM, 0,
+            "a server is out of memory (%s): raise --server-memory, add servers on other machines, or keep "
+            "fewer rows by admission or eviction",
+            err->text);
     kl_link_abort(&s->link, err);
+}
+
+void kl_pserver_check_memory(kl_pserver *s) {
+    if (errno != ENOMEM) return;
+    kl_error err;
+    (void)kl_fail_memory(&err);
+    kl_pserver_fail_for_memory(s, &err);
 }
 
 static bool fits_the_job(const kl_pserver *s, const kl_commit *commit) {
@@ -81,9 +93,10 @@ bool kl_pserver_commit(kl_pserver *s, kl_span bytes) {
                  kl_stage_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts);
     kl_chain_extend(&s->chain, bytes, (size_t)s->spec->job.staleness + 1);
     valid &= !s->chain.failed;
+    if (!valid) kl_pserver_check_memory(s);
     kl_error err;
     if (valid && apply(s, &err)) {
-        fail_for_memory(s, &err);
+        kl_pserver_fail_for_memory(s, &err);
         valid = false;
     }
     if (valid)
@@ -115,10 +128,12 @@ void kl_pserver_measure(kl_pserver *s, const kl_message *measure) {
         if (valid) kl_write_f64(&norms, sum_of_squares(s->spec, s->parts[p].partition, &sum));
         valid &= !norms.failed;
     }
-    if (valid)
+    if (valid) {
         kl_link_send(&s->link, &(kl_message){KL_NORMS, measure->generation, .bytes = kl_span_of(&norms)});
-    else
+    } else {
+        kl_pserver_check_memory(s);
         kl_link_drop(&s->link);
+    }
     free(attempts.at);
     kl_buf_free(&norms);
 }
@@ -130,7 +145,7 @@ static void report(kl_pserver *s, kl_code code, kl_error *err) {
         s->installed = s->fenced;
     kl_stage_clear(&s->stage);
     if (code == KL_ENOMEM)
-        fail_for_memory(s, err);
+        kl_pserver_fail_for_memory(s, err);
     else
         kl_link_send(&s->link,
                      &(kl_message){KL_INSTALLED, s->fenced, .outcome = {code, code ? err->text : ""}});

@@ -1,4 +1,5 @@
 /* pserver.c: the server's events, and its orders from the master. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "pserver/state.h"
@@ -53,6 +54,7 @@ static bool obey(kl_pserver *s, const kl_frame *frame, const kl_message *order) 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     kl_pserver *s = (kl_pserver *)machine;
     kl_message order;
+    errno = 0; /* See kl_pserver_check_memory. */
     kl_lender *lender = kl_pserver_lender(s, conn);
     if (lender)
         kl_pserver_on_fetched(s, lender, frame);
@@ -64,6 +66,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_pserver *s = (kl_pserver *)machine;
+    errno = 0;
     if (conn == s->link.conn)
         kl_link_drop(&s->link);
     else if (!kl_pserver_lender(s, conn))

@@ -23,7 +23,9 @@ void kl_pserver_abandon_snapshots(kl_pserver *s) {
     s->lending = 0;
 }
 
-static void report_failure(kl_pserver *s, const kl_error *err) {
+/* The master tries again until a disk has room, but no more memory will come. */
+static void report_failure(kl_pserver *s, kl_error *err) {
+    if (err->code == KL_ENOMEM) kl_pserver_fail_for_memory(s, err);
     kl_link_send(&s->link,
                  &(kl_message){KL_SAVED, s->fenced, {err->code, err->text}, .saved.name = s->save.name.text});
     kl_pserver_abandon_snapshots(s);

@@ -26,6 +26,7 @@ void kl_pserver_forget_visitor(kl_pserver *s, kl_visitor *visitor) {
 }
 
 static void hang_up(kl_pserver *s, kl_conn *conn) {
+    kl_pserver_check_memory(s);
     if (conn->tag) kl_pserver_forget_visitor(s, conn->tag);
     s->port->close(s->port, conn);
 }

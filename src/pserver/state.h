@@ -99,6 +99,11 @@ void kl_pserver_install(kl_pserver *s, const kl_frame *frame, const kl_message *
 void kl_pserver_measure(kl_pserver *s, const kl_message *measure);
 bool kl_pserver_commit(kl_pserver *s, kl_span commit); /* false: refused, and nothing is held any more */
 void kl_pserver_wipe(kl_pserver *s);
+/* Ends the job, since another server would run out as well. It rewrites `err`. */
+void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err);
+/* Call it at once when a frame could not be carried out. The frame may have been invalid, or an allocation
+ * may have failed, which ends the job. errno, which is cleared as each frame arrives, tells the two apart. */
+void kl_pserver_check_memory(kl_pserver *s);
 kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *spec, kl_error *err);
 
 /* copying.c: getting partitions from other servers. */
