@@ -1,6 +1,7 @@
 #include "operator/monitor.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "job/folder.h"
@@ -48,6 +49,28 @@ void kl_monitor_stamp(json_t *status, const json_t *last, int64_t now_s) {
     json_object_del(status, "processes");
 }
 
+static kl_path finish_mark(const kl_training_job *job, const json_t *pod) {
+    return kl_path_of("%s" KL_FINISH_MARK "%s", kl_training_job_out(job).text, kl_name_of(pod));
+}
+
+/* The names of the pods whose workers have left their marks, as the keys of an object. */
+static json_t *finished_pods(const kl_training_job *job, const kl_scene *scene) {
+    json_t *finished = json_object(), *pod;
+    size_t i;
+    json_array_foreach(scene->pods, i, pod) {
+        if (kl_role_of(pod) == KL_POD_WORKER && !access(finish_mark(job, pod).text, F_OK))
+            json_object_set_new(finished, kl_name_of(pod), json_true());
+    }
+    return finished;
+}
+
+/* Once the job has ended. A mark that stays does no harm, since no later pod has that name. */
+static void remove_finish_marks(const kl_training_job *job, const kl_scene *scene) {
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(scene->pods, i, pod) unlink(finish_mark(job, pod).text);
+}
+
 static void look_at_folder(monitor *m, const kl_training_job *job, const kl_scene *scene, int64_t now_s) {
     kl_path folder = kl_training_job_out(job);
     json_t *status;
@@ -60,6 +83,8 @@ static void look_at_folder(monitor *m, const kl_training_job *job, const kl_scen
     if (kl_status_is_live(status) && servers && job->servers && servers != job->servers &&
         m->options->ask_for_servers(folder.text, job->servers, &err))
         kl_logf(m->options->log, "%s", err.text);
+    if (kl_is_at(status, "state", "done"))
+        json_object_set_new(status, "finished_pods", finished_pods(job, scene));
     if (!m->report) m->report = kl_scene_recorded(job, scene, "report");
     kl_monitor_stamp(status, m->report, now_s);
     json_decref(m->report);
@@ -107,6 +132,7 @@ static kl_code do_round(monitor *m, const kl_training_job *job, kl_scene *scene,
     kl_code rc = act(m, job, scene, now_s, &status, err);
     if (rc && rc != KL_EAGAIN) kl_logf(m->options->log, "%s; still trying", err->text);
     m->over = !rc && kl_has_ended(status);
+    if (m->over) remove_finish_marks(job, scene);
     if (m->over && kl_is_at(status, "phase", "Failed"))
         rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_verdict_line(status).text);
     else if (!rc)

@@ -94,11 +94,23 @@ static json_t *master_command(const kl_training_job *job, uint32_t workers) {
     return command;
 }
 
+static void add_finish_mark(const kl_training_job *job, json_t *container) {
+    json_t *folder = literal(json_string(kl_training_job_out(job).text));
+    add_variable(job, container, "KILTER_POD_NAME", pod_field("metadata.name"));
+    if (folder)
+        json_array_append_new(
+            kl_at(container, "env"),
+            json_pack("{ss so}", "name", "KILTER_FINISH_MARK", "value",
+                      json_sprintf("%s" KL_FINISH_MARK "$(KILTER_POD_NAME)", json_string_value(folder))));
+    json_decref(folder);
+}
+
 /* With the variables of `kilter run`, since they decide the model's last bits. */
 static json_t *worker_command(const kl_training_job *job, json_t *container) {
     static const char *const thread_counts[] = {"KILTER_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS",
                                                 "OPENBLAS_NUM_THREADS"};
     copy_field(container, "workingDir", job->spec);
+    add_finish_mark(job, container);
     if (kl_at(job->spec, "train"))
         return add_words(json_pack("[ss]", "kilter", "worker"), kl_at(job->spec, "train"));
     for (size_t i = 0; i < KL_COUNT(thread_counts); i++)

@@ -56,5 +56,8 @@ const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role);
 #define KL_DATA_MOUNT "/data"
 /* The job's folder. For a fault-tolerant Paddle job, that is where the checkpoints go. */
 kl_path kl_training_job_out(const kl_training_job *job);
+/* In the job's folder, and followed by a pod's name: the file that its worker leaves when its training loop
+ * has ended (job/launch.h). */
+#define KL_FINISH_MARK "/.finished-"
 
 #endif

@@ -30,7 +30,11 @@ typedef struct {
     int64_t advanced_s, last_exit_s;
     uint32_t wanted, live, succeeded, crashed; /* workers */
     uint32_t present[KL_POD_ROLES];            /* pods that have not ended and are not being deleted */
-    bool retrying; /* a worker crashed after the last step, and has yet to end well */
+    /* Of the workers, those that are live and have yet to reach the end of their training loop, and those
+     * that reached it and then succeeded. */
+    uint32_t unfinished, finished;
+    const json_t *unfinished_pod; /* one of the former */
+    bool retrying;                /* a worker crashed after the last step, and has yet to end well */
     kl_trouble failure, crash, delay, leftover;
     seat seats[MOST_WORKERS];
 } survey;
@@ -54,6 +58,10 @@ static void see_worker(survey *s, const json_t *pod, int64_t now_s) {
          succeeded = kl_is_at(pod, "status.phase", "Succeeded") && !kl_is_terminating(pod);
     s->live += live;
     s->succeeded += succeeded;
+    bool marked = json_object_get(kl_at(s->report, "finished_pods"), kl_name_of(pod));
+    s->finished += succeeded && marked;
+    s->unfinished += live && !marked;
+    if (live && !marked) s->unfinished_pod = pod;
     at->live |= live;
     at->succeeded |= succeeded;
     if (succeeded) {
@@ -162,9 +170,17 @@ static bool paddle_has_succeeded(survey *s) {
     return false;
 }
 
+/* A worker that is still before the end of its loop, long after another has been through the whole script,
+ * hangs or came too late. The job has no more use for it. */
+static bool only_hung_workers_remain(const survey *s) {
+    return s->finished && s->unfinished == s->live &&
+           kl_integer_at(s->report, "reported_at") > s->last_exit_s + UNFINISHED_S;
+}
+
 /* The model must be there, and a script may have work of its own to do after that. */
 static bool own_has_succeeded(survey *s) {
-    if (kl_is_at(s->report, "state", "done")) return s->succeeded && !s->live && !s->retrying;
+    if (kl_is_at(s->report, "state", "done"))
+        return s->succeeded && (!s->live || only_hung_workers_remain(s)) && !s->retrying;
     int64_t patience_s = kl_integer_at(s->report, "total_steps") ? UNFINISHED_S : UNDECLARED_S;
     if (s->succeeded >= s->wanted && kl_integer_at(s->report, "reported_at") > s->last_exit_s + patience_s)
         kl_trouble_note(
@@ -229,6 +245,9 @@ static json_t *conclude(survey *s, int64_t now_s) {
         return kl_verdict_of(s->job, "Failed", s->failure.reason, s->failure.message, now_s);
     if (succeeded) {
         kl_path message = kl_path_of("the model is %s/model.safetensors", kl_training_job_out(s->job).text);
+        if (!s->job->paddle && s->unfinished_pod)
+            message = kl_path_of("%s; %s never reached the end of training, and was stopped", message.text,
+                                 kl_name_of(s->unfinished_pod));
         return kl_verdict_of(s->job, "Succeeded", "", s->job->paddle ? "" : message.text, now_s);
     }
     kl_trouble trouble = worst_trouble(s, now_s);

@@ -1,7 +1,8 @@
 /* verdict.h: a job's status, from its pods and its master's report. No I/O.
  *
  * The report is that of `kilter status --json`, with four more fields: reported_at, watched_since,
- * furthest_step, and advanced_at, when that step was reached. Times are seconds since 1970. */
+ * furthest_step, and advanced_at, when that step was reached. Times are seconds since 1970. Once the job is
+ * done, the keys of finished_pods name the workers whose training loop has ended. */
 #ifndef KL_OPERATOR_VERDICT_H
 #define KL_OPERATOR_VERDICT_H
 

@@ -81,6 +81,18 @@ def test_a_jobs_text_reaches_its_program_as_typed(job, volume):
     assert "[2J" in message and message.isprintable()
 
 
+def test_the_monitor_tells_a_scripts_last_work_from_a_worker_that_hangs(job, volume):
+    script = "[ $JOB_COMPLETION_INDEX = 1 ] || counting; until [ -e /data/go ]; do sleep 0.1; done"
+    job = job(command=["sh", "-c", script], workers={"count": 2})
+    job.submit()
+    job.until(reason="Finishing", workers="2/2")
+    (finished,) = eventually(lambda: job.report().get("finished_pods"), "a worker's mark")
+    assert finished.startswith("job-worker-0-")
+    (volume / "go").touch()
+    job.until(phase="Succeeded")
+    eventually(lambda: not list(job.folder.glob(".finished-*")), "the mark's removal")
+
+
 def test_manifests_run_with_no_operator_and_can_be_scaled(namespace, image, volume, calm):
     job = Job(namespace, image, volume, workers={"count": 1})
     job.gate.hold_after(20)

@@ -88,9 +88,24 @@ def test_neither_the_operator_nor_a_job_has_rights_to_spare(job, cluster):
             "Crashed",
             "exited with status 143, though Kubernetes did not stop it (3 times)",
         ),
+        (
+            {
+                "command": [
+                    "counting",
+                    "--records=4",
+                    "--batch-size=4",
+                    "--slots=1",
+                    "--crash-record=2",
+                    "--crash-by-kill",
+                ],
+                "retries": 1,
+            },
+            "Crashed",
+            "died of signal 9 (Killed) (2 times); it was computing slot 0 of step 1",
+        ),
         ({"command": ["true"]}, "ExitedEarly", "the job is not done"),
     ],
-    ids=["crash", "memory", "143", "idle"],
+    ids=["crash", "memory", "143", "record", "idle"],
 )
 def test_a_job_that_cannot_work_fails_and_stops_its_pods(job, spec, reason, said):
     job = job(**spec)

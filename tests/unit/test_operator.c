@@ -16,8 +16,9 @@ enum { NOW = 1000 };
 #define OWN "image: i, command: [c], volume: {nfs: {}}, "
 #define PADDLE(more) "image: i, paddle: {entrypoint: e, " more "}, "
 #define TOLERANT                                                                                             \
-    PADDLE("faultTolerant: true") "volumes: [{name: v, nfs: {}}], volumeMounts: [{name: v, mountPath: "      \
-                                  "/v}], "
+    PADDLE("faultTolerant: true")                                                                            \
+    "volumes: [{name: v, nfs: {}}], volumeMounts: [{name: v, mountPath: "                                    \
+    "/v}], "
 
 /* A pod is its role and index, and then any of its fields. Times are given in seconds. */
 #define POD(role, index, fields) "{role: " role ", index: '" #index "', " fields "}, "
@@ -40,6 +41,7 @@ enum { NOW = 1000 };
     "cpu. preemption: 0/1'}]}"
 #define REPORT(fields)                                                                                       \
     "{state: running, step: 5, total_steps: 9, reported_at: 999, advanced_at: 995, " fields "}"
+#define FINISHED(pods) "{state: done, reported_at: 999, finished_pods: {" pods "}}"
 #define OLD_REPORT "{state: running, step: 5, total_steps: 9, reported_at: 999, advanced_at: 500}"
 #define DONE "{state: done, step: 9, total_steps: 9, reported_at: 999, advanced_at: 900, model_sha256: abc}"
 
@@ -216,7 +218,21 @@ static void test_pods_give_a_status(void **state) {
          "Succeeded, step 9/9: the model is /data/j/model.safetensors"},
         {"waits for a script's own last work", OWN, POD("worker", 0, ENDED(990)) POD("worker", 1, RUNS), DONE,
          "Running, 1/2 workers, step 9/9: Finishing: the model is written; waiting for the workers to exit"},
-        {"in which it may crash", OWN, POD("worker", 0, ENDED(990)) POD("worker", 1, DIED(1, 990, "")), DONE,
+        {"however long that takes", OWN, POD("worker", 0, ENDED(100)) POD("worker", 1, RUNS),
+         FINISHED("worker-0: true, worker-1: true"),
+         "Running, 1/2 workers: Finishing: the model is written; waiting for the workers to exit"},
+        {"but not for a worker that hangs before it", OWN,
+         POD("worker", 0, ENDED(900)) POD("worker", 1, RUNS), FINISHED("worker-0: true"),
+         "Succeeded: the model is /data/j/model.safetensors; worker-1 never reached the end of training, and "
+         "was stopped"},
+        {"once its mark has had time to show", OWN, POD("worker", 0, ENDED(930)) POD("worker", 1, RUNS),
+         FINISHED("worker-0: true"),
+         "Running, 1/2 workers: Finishing: the model is written; waiting for the workers to exit"},
+        {"and only if workers leave marks", OWN, POD("worker", 0, ENDED(100)) POD("worker", 1, RUNS),
+         FINISHED(""),
+         "Running, 1/2 workers: Finishing: the model is written; waiting for the workers to exit"},
+        {"a crash in a script's last work counts", OWN,
+         POD("worker", 0, ENDED(990)) POD("worker", 1, DIED(1, 990, "")), DONE,
          "Running, 0/2 workers, step 9/9: Crashed: worker-1 exited with status 1"},
         {"a folder that was done before is no success", OWN, "", DONE,
          "Running, 0/2 workers, step 9/9: Finishing: the model is written; waiting for the workers to exit"},
