@@ -34,10 +34,27 @@ static void add_texts(json_t *metadata, const char *key, json_t *texts) {
     json_object_update(kl_at(metadata, key), texts);
 }
 
+/* A change must not stop a fault-tolerant Paddle job only for it to find no checkpoints that it can use. */
+static kl_code check_resumable(const json_t *present, const json_t *resource, kl_error *err) {
+    kl_training_job before, after;
+    if (kl_training_job_read(present, &before, err) || !before.fault_tolerant) return KL_OK;
+    if (kl_training_job_read(resource, &after, err)) return err->code;
+    after.uid = before.uid;
+    kl_path folder = kl_training_job_out(&before);
+    if (!after.fault_tolerant ||
+        (after.servers == before.servers && !strcmp(kl_training_job_out(&after).text, folder.text)))
+        return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0,
+                   "the job's checkpoints are those of %u pservers, in %s: keep that number and that volume, "
+                   "or start afresh after kubectl delete tj %s",
+                   before.servers, folder.text, before.name);
+}
+
 static kl_code update(const kl_remote *remote, const json_t *resource, json_t *present, const char **outcome,
                       kl_error *err) {
     if (kl_is_terminating(present))
         return kl_fail(err, KL_EUNAVAILABLE, 0, "the job %s is still being deleted: try again", remote->name);
+    if (check_resumable(present, resource, err)) return err->code;
     json_t *metadata = kl_at(present, "metadata"), *stored;
     kl_training_job before, after;
     kl_training_job_read(present, &before, err);
