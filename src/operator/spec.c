@@ -6,7 +6,6 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "kilter/path.h"
 #include "operator/schema.h"
 
 enum { LONGEST_NAME = 48, DEFAULT_RETRIES = 2 }; /* a pod's host name is NAME-worker-1023 */
@@ -67,7 +66,6 @@ static kl_code check_folder(const kl_training_job *job, kl_error *err) {
             "spec.volume must name one volume that all pods share, such as {persistentVolumeClaim: "
             "{claimName: NAME}}");
     kl_path out = kl_training_job_out(job);
-    if (kl_path_check(out.text, err)) return kl_wrap(err, "spec.out");
     bool mounted = is_within(out.text, KL_DATA_MOUNT);
     size_t i;
     json_array_foreach(kl_at(job->spec, "volumeMounts"), i, mount) {
