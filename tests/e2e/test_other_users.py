@@ -14,6 +14,7 @@ from jobs import PATIENCE_S, descendants, last_report, wait_for
 from users import OWNER, STRANGER, new_machine
 
 MODEL = ["data.csv", "--model", "linear", "--epochs", 100000]
+TWO_MEMBERS = ["--hosts", "127.0.0.1 slots=2", "--termination-log=log"]
 TOKEN = "a-token-that-the-owner-chose"
 
 
@@ -113,6 +114,9 @@ JOBS = {
     "train": lambda _: [["train", *MODEL, "--workers", 1]],
     "run": lambda kilter: [["run", "--", kilter, "worker", *MODEL]],
     "hosts": lambda _: [["train", *MODEL, "--hosts", "localhost"]],
+    "launch": lambda kilter: (
+        [["launch", *TWO_MEMBERS, "--framework", "kilter", "--", kilter, "worker", *MODEL]] * 2
+    ),
     "roles": lambda _: [["master"], ["pserver", "--http", "127.0.0.1"], ["worker", *MODEL]],
 }
 
@@ -121,6 +125,8 @@ JOBS = {
 def test_a_second_user_gets_nothing_from_a_job_and_changes_nothing(machine, owner, stranger, way):
     folder = job_folder(machine, owner)
     processes = [owner.start(name, "--out", folder, *rest) for name, *rest in JOBS[way](machine.kilter)]
+    workers = 2 if way == "launch" else 1
+    wait_for(lambda: [role for role, _ in members(folder)].count("worker") == workers, "the workers")
     wait_for(lambda: last_report(folder).get("step"), "the first step")
     before, secret = members(folder), (folder / "job.secret").read_text().strip()
 
@@ -135,7 +141,7 @@ def test_a_second_user_gets_nothing_from_a_job_and_changes_nothing(machine, owne
     assert own_visits[master]["let_in"]
     assert own_visits["@kilter/" + master.replace(":", "/")]["let_in"]
     assert "cement" in own_visits[urlsplit(page_of(folder)).netloc]["replies"]["/page.json"][1]
-    if way == "hosts":
+    if way in ("hosts", "launch"):
         assert any(master in visit["replies"]["/?key=leader"][1] for visit in visits.values())
 
     step = last_report(folder)["step"]
@@ -220,11 +226,9 @@ PADDLE = {
     "pserver": ["pserver", "-index=0"],
     "handoff": [
         "launch",
-        "--hosts",
-        "127.0.0.1 slots=2",
+        *TWO_MEMBERS,
         "--handoff",
         "plan",
-        "--termination-log=log",
         "--",
         "sh",
         "-c",
