@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "net/peer_user.h"
 
 /* One peer cannot take every connection, and each has a thread: a slow handler never holds up a probe. */
@@ -143,7 +144,8 @@ kl_code kl_http_server_open(const kl_http_server_config *config, kl_http_server 
         *out = server;
         return KL_OK;
     } else {
-        kl_error_set(err, KL_EIO, errno, "start serving on %s", config->listen);
+        (void)kl_fail_thread(err, errno);
+        kl_error_prefix(err, "start serving on %s", config->listen);
     }
     free(server);
     return kl_error_code(err);
