@@ -249,6 +249,7 @@ static void end_indexing(kl_chore *chore) {
         m->indexed.chunks = (kl_chunks){0};
         m->tasks.count = (m->dataset.chunks.list.count - 1) / m->dataset.chunks_per_task + 1;
         skip_to_pass(m, KL_MAX(m->first_pass, m->resume_pass));
+        m->keep_us = 0; /* No trainer is answered before a fresh look at the pservers' pass. */
         m->version++;
         kl_logf(&m->options->info, "the data set has %zu files, %zu chunks and %" PRIu64 " tasks",
                 m->dataset.chunks.files.count, m->dataset.chunks.list.count, m->tasks.count);

@@ -1,6 +1,5 @@
 """Paddle's pservers and queue when etcd comes back empty, as it does if it lived in the master's pod."""
 
-import json
 import os
 import re
 import shutil
@@ -9,7 +8,7 @@ import subprocess
 import pytest
 from jobs import wait_for
 from standalone_support import BUILD, Client, f32
-from test_queue import Trainer, letters, write
+from test_queue import ERROR, Trainer, letters, write
 
 from bench.paddle import Cluster
 
@@ -149,8 +148,8 @@ def test_a_job_with_another_name_starts_afresh_in_the_same_folder(job):
     assert job.client().initialise(a=f32(1)).get("a") == 1
 
 
-@pytest.mark.parametrize("master_first", [False, True])
-def test_the_queue_goes_on_from_the_pass_of_the_servers_checkpoints(job, master_first):
+@pytest.mark.parametrize("server_is", ["first", "second", "last"])
+def test_the_queue_goes_on_from_the_pass_of_the_servers_checkpoints(job, server_is):
     servers = job.train()
     master, data = job.start_master(), write(job, "data", "a", "b")
     trainer = Trainer(job, data)
@@ -158,14 +157,18 @@ def test_the_queue_goes_on_from_the_pass_of_the_servers_checkpoints(job, master_
     trainer.release()
     assert [process.terminate() for process in (*servers, master)] == [143] * 3
     job.replace_etcd()
-    if not master_first:
+    if server_is == "first":
         job.server(address=servers[0].address).says("is serving")
-    master, trainer = job.start_master(), Trainer(job, data)
-    if master_first:
+    master = job.start_master().says("the task queue is at")
+    if server_is == "second":
+        job.server(address=servers[0].address).says("is serving")
+    trainer = Trainer(job, data)
+    if server_is == "last":
         job.server(address=servers[0].address)
-    master.says("the job had reached pass 3")
+        master.says("the job had reached pass 3")
     assert trainer.call("pass") == 3
-    assert json.loads(job.keys("/master/state")["/master/state"])["progress"]["pass"] == 3
+    assert "the job had reached pass 3" in master.log
+    assert (trainer.next(), trainer.read_pass(3)) == (ERROR, letters("ab"))
 
 
 def test_a_launched_trainer_does_not_initialise_servers_that_lost_its_job(job, monkeypatch):
