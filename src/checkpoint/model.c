@@ -13,6 +13,7 @@
 #include "checkpoint/model_integrity.h"
 #include "job/dtype.h"
 #include "job/folder.h"
+#include "kilter/path.h"
 #include "params/row.h"
 #include "params/rows.h"
 #include "params/search.h"
@@ -65,6 +66,7 @@ static kl_code read_header(kl_model *model, kl_error *err) {
 
 kl_code kl_model_open_unverified(const char *path, kl_model **out, kl_error *err) {
     *out = NULL;
+    if (kl_path_check(path, err)) return err->code;
     kl_model *model = calloc(1, sizeof *model);
     if (!model) return kl_fail_memory(err);
     if (map_file(model, path, err) || read_header(model, err)) {

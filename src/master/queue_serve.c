@@ -31,7 +31,7 @@ static kl_code win(serving *s, kl_error *err) {
     const kl_queue_master_options *options = s->options;
     if (kl_vault_open(options->endpoints, options->ttl_ms, s->id, s->address, &options->warning, &s->vault,
                       err) ||
-        kl_keyring_open(options->endpoints, s->loop, &options->warning, &s->keyring, err))
+        kl_keyring_open(options->endpoints, s->loop, &s->keyring, err))
         return err->code;
     kl_code said = KL_OK;
     for (uint64_t said_ms = 0; !*options->stop;) {

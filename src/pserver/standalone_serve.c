@@ -100,7 +100,7 @@ static kl_code claim_index(process *p, kl_error *err) {
     p->archive.name_hash = kl_resume_name_hash(o->endpoints);
     p->archive.address = p->address;
     if (kl_index_search_open(&p->archive, (uint32_t)o->server_count, &p->search, err) ||
-        kl_keyring_open(o->endpoints, p->loop, &o->warning, &p->keyring, err) || persist(p, join, err))
+        kl_keyring_open(o->endpoints, p->loop, &p->keyring, err) || persist(p, join, err))
         return err->code;
     return persist(p, restore, err) ? fail_to_restore(p, *err, err) : KL_OK;
 }

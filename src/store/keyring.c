@@ -11,8 +11,8 @@ enum { WATCH_MS = 2000, RETRY_MS = 200 };
 
 struct kl_keyring {
     kl_loop *loop;
-    kl_store *store; /* NULL without etcd */
-    kl_buf text;     /* the last that etcd had, or the one to offer */
+    kl_store *store;
+    kl_buf text; /* the last that etcd had, or the one to offer */
     kl_revision revision;
     kl_thread keeper;
 };
@@ -38,28 +38,21 @@ kl_code kl_keyring_look_up(kl_store *store, kl_access *out, kl_error *err) {
     return rc;
 }
 
-static kl_code prepare(kl_keyring *keyring, const char *endpoints, const kl_log *log, kl_error *err) {
+static kl_code prepare(kl_keyring *keyring, const char *endpoints, kl_error *err) {
     kl_access access;
     char drawn[KL_SECRET_TEXT_BYTES];
-    if (kl_access_from_environment(&access, err)) return err->code;
-    if (endpoints) {
-        if (kl_store_open_endpoints(endpoints, &keyring->store, err) || kl_secret_draw(drawn, err))
-            return err->code;
-        kl_buf_printf(&keyring->text, "%s", drawn);
-        return keyring->text.failed ? kl_fail_memory(err) : KL_OK;
-    }
-    if (!access.has_secret)
-        kl_logf(log, "warning: with no etcd and no KILTER_SECRET_FILE, whoever can connect is trusted");
-    kl_loop_set_access(keyring->loop, &access);
-    return KL_OK;
+    if (kl_access_from_environment(&access, err) ||
+        kl_store_open_endpoints(endpoints, &keyring->store, err) || kl_secret_draw(drawn, err))
+        return err->code;
+    kl_buf_printf(&keyring->text, "%s", drawn);
+    return keyring->text.failed ? kl_fail_memory(err) : KL_OK;
 }
 
-kl_code kl_keyring_open(const char *endpoints, kl_loop *loop, const kl_log *log, kl_keyring **out,
-                        kl_error *err) {
+kl_code kl_keyring_open(const char *endpoints, kl_loop *loop, kl_keyring **out, kl_error *err) {
     kl_keyring *keyring = *out = calloc(1, sizeof *keyring);
     if (!keyring) return kl_fail_memory(err);
     keyring->loop = loop;
-    if (!prepare(keyring, endpoints, log, err)) return KL_OK;
+    if (!prepare(keyring, endpoints, err)) return KL_OK;
     kl_keyring_close(keyring);
     *out = NULL;
     return kl_error_code(err);
@@ -108,6 +101,6 @@ static void *keep(void *context) {
 }
 
 kl_code kl_keyring_settle(kl_keyring *keyring, kl_error *err) {
-    if (!keyring->store || keyring->keeper.started) return KL_OK;
+    if (keyring->keeper.started) return KL_OK;
     return agree(keyring, err) ? err->code : kl_thread_start(&keyring->keeper, keep, keyring, err);
 }

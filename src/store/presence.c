@@ -152,6 +152,7 @@ static kl_code look_for_the_end(kl_presence *p, kl_error *err) {
 static kl_code find_once(kl_presence *p, bool *has_master, kl_error *err) {
     kl_record master;
     if (kl_record_get(p->store, KL_LEADER_KEY, &master, err)) return err->code;
+    if (!*master.folder.text) master.folder = p->news.folder; /* A relay does not give the path. */
     *has_master = master.leader.term;
     if (*has_master && master.leader.id != p->news.leader.id)
         announce(p, &master);
@@ -169,6 +170,7 @@ static void *find(void *context) {
         bool has_master = false;
         kl_code rc = find_once(p, &has_master, &err);
         if (rc == KL_EINVAL && !p->news.leader.id) give_up(p, &err); /* a wrong password, or the like */
+        if (rc == KL_ENOMEM || (rc && err.os_errno == EMFILE)) give_up(p, &err);
         if (rc && !kl_thread_rest(&p->finding, RETRY_MS)) break;
         /* If the store is down but a master is known, that master says so for all. */
         if (rc ? p->news.leader.id : has_master || current_news(p).done) {
