@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "store/etcd_auth.h"
 
 #define ETCD_MOUNT "/var/lib/kilter-etcd"
 #define SECRET_MOUNT "/var/run/secrets/kilter.dev"
@@ -206,7 +207,7 @@ static json_t *etcd_command(bool has_shell) {
     static const char script[] = "case $POD_IP in *:*) host=[$POD_IP] ;; *) host=$POD_IP ;; esac; "
                                  "exec etcd \"$@\" \"--advertise-client-urls=http://$host:2379\"";
     static const char *const flags[] = {
-        ("--data-dir=" ETCD_MOUNT "/data"),
+        ("--name=" KL_SIDECAR_ETCD_NAME), ("--data-dir=" ETCD_MOUNT "/data"),
         "--listen-client-urls=http://0.0.0.0:2379", /* Go listens on both families for this address. */
         /* Each change to the task queue is a write, and etcd would keep them all until it is full. */
         "--auto-compaction-mode=periodic", "--auto-compaction-retention=5m",

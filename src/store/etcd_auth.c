@@ -39,10 +39,27 @@ static kl_code delete_users(const setup *s, const char *kept, kl_error *err) {
     return rc;
 }
 
+/* On a host's network, somebody else's etcd may have the port that the sidecar was to have. */
+static kl_code check_is_sidecar(const setup *s, kl_error *err) {
+    json_t *reply;
+    if (kl_gateway_call(s->gateway, "cluster/member/list", json_object(), &reply, err)) return err->code;
+    const char *name = kl_json_get_text(json_array_get(json_object_get(reply, "members"), 0), "name");
+    kl_code rc = KL_OK;
+    if (strcmp(name, KL_SIDECAR_ETCD_NAME) != 0)
+        rc = kl_fail(
+            err, KL_EINVAL, 0,
+            "this etcd is named '%.80s' and may be in other use, so it is left as it is: give the job an "
+            "etcd of its own, with --name=" KL_SIDECAR_ETCD_NAME ", where the port is free",
+            name);
+    json_decref(reply);
+    return rc;
+}
+
 static kl_code try_to_enable(setup *s, kl_error *err) {
     /* Any call logs in first, and gets a token only if authentication is on. */
     if (call(s, "auth/user/list", json_object(), err)) return err->code;
     if (!kl_gateway_has_token(s->gateway)) {
+        if (check_is_sidecar(s, err)) return err->code;
         s->was_open = true;
         if (delete_users(s, NULL, err) || call(s, "auth/user/add", json_incref(s->login), err) ||
             call(s, "auth/user/grant", json_pack("{ss ss}", "user", ROOT, "role", ROOT), err) ||
