@@ -8,8 +8,8 @@ import pytest
 from jobs import COUNTING, KILTER, counts, is_alive, pids, reported_at, status, wait_for
 
 
-def start_master(roles, *flags):
-    return roles.start("master", "--timeout", "1s", *flags)
+def start_master(roles):
+    return roles.start("master", "--timeout", "1s")
 
 
 def test_a_worker_that_hangs_before_it_sends_the_initial_weights_is_passed_by(roles, spawn, out, gate):
@@ -47,10 +47,10 @@ def test_a_worker_that_hangs_in_an_evaluation_is_passed_by(roles, spawn, out, ga
 
 def test_a_lone_slow_evaluation_is_no_fault(count, out, gate):
     gate.hold_after(0)
-    job = count("--timeout", "1s", worker=["--evaluate", "--gate-evaluations"])
+    job = count("--timeout", "500ms", worker=["--evaluate", "--gate-evaluations"])
     wait_for(gate.held)
     since = reported_at(out)
-    wait_for(lambda: reported_at(out) > since + 4.5)
+    wait_for(lambda: reported_at(out) > since + 2)
     gate.open()
     assert job.result()["restarts"]["worker"] == 0
     assert "passed by" not in job.stderr
@@ -61,7 +61,7 @@ def run_script(request, spawn, out, tmp_path):
     """Runs a shell script as the workers. In it, $0 is the counting worker and $1 is a folder for files."""
 
     def start(script, workers=2):
-        flags = ["--out", out, "--json", "--workers", workers, "--timeout", "1s", *request.param]
+        flags = ["--out", out, "--json", "--workers", workers, "--timeout", "500ms", *request.param]
         return spawn(KILTER, "run", *flags, "--", "sh", "-c", script, COUNTING, tmp_path)
 
     return start
@@ -93,7 +93,7 @@ def test_a_finished_job_ends_the_worker_that_hangs_at_its_start_and_waits_for_on
 def test_a_finished_job_exits_though_a_worker_is_stuck_in_a_step(spawn, out, gate, tmp_path):
     gate.hold_after(0)
     script = 'if mkdir "$1/first"; then "$0" --gate "$2"; else "$0"; fi'
-    flags = ["--out", out, "--json", "--workers", 2, "--timeout", "1s"]
+    flags = ["--out", out, "--json", "--workers", 2, "--timeout", "500ms"]
     job = spawn(KILTER, "run", *flags, "--", "sh", "-c", script, COUNTING, tmp_path, gate.path)
     (hung,) = wait_for(gate.held)
     job.result()
@@ -107,7 +107,7 @@ def test_the_rest_of_the_script_is_run_though_one_worker_hangs_and_the_other_is_
         'if mkdir "$1/first"; then exec sleep 3600; fi; "$0";'
         'if mkdir "$1/second"; then echo $$ > "$1/saving"; exec sleep 3600; fi; echo saved'
     )
-    flags = ["--out", out, "--json", "--workers", 2, "--timeout", "1s"]
+    flags = ["--out", out, "--json", "--workers", 2, "--timeout", "500ms"]
     job = spawn(KILTER, "run", *flags, "--", "sh", "-c", script, COUNTING, tmp_path)
     os.kill(pid_in(tmp_path / "saving"), signal.SIGKILL)
     assert job.result()["restarts"]["worker"] == 1

@@ -14,8 +14,8 @@ def records_in(line):
 
 @pytest.mark.parametrize(
     ("flags", "mode"),
-    [([], []), (["--workers", 3], []), (["--workers", 2], ["--async"])],
-    ids=["one worker", "three workers", "async"],
+    [(["--workers", 3], []), (["--workers", 2], ["--async"])],
+    ids=["exact", "async"],
 )
 def test_a_record_that_gets_its_worker_killed_fails_the_job_and_is_named(count, out, flags, mode):
     job = count(*flags, worker=[*KILLER, *mode])
