@@ -79,7 +79,7 @@ static void become(const kl_child *child, char *const *argv, char *const *enviro
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     int input = pipes[INPUT][0] >= 0 ? pipes[INPUT][0] : open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (getppid() == parent && dup2(input, 0) >= 0 && dup2(pipes[OUTPUT][1], 1) >= 0 &&
+    if (getppid() == parent && input >= 0 && dup2(input, 0) >= 0 && dup2(pipes[OUTPUT][1], 1) >= 0 &&
         dup2(pipes[ERRORS][1], 2) >= 0)
         execvpe(argv[0], argv, environment);
     int cause = errno;
@@ -100,7 +100,7 @@ static kl_code spawn(kl_child *child, char *const *argv, char *const *environmen
     bool refused = pid > 0 && read(pipes[REFUSAL][0], &cause, sizeof cause) > 0;
     sigprocmask(SIG_SETMASK, &before, NULL);
     if (refused) kl_keeper_forget(keeper, pid);
-    if (refused) return kl_fail(err, KL_EINVAL, cause, "cannot run %s", argv[0]);
+    if (refused) return kl_fail(err, cause == EMFILE ? KL_EIO : KL_EINVAL, cause, "cannot run %s", argv[0]);
     if (pid < 0) return kl_fail_fork(err, cause, argv[0]);
     child->pid = pid;
     child->running = true;
