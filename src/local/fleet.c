@@ -121,14 +121,15 @@ static void tell_environment(const kl_fleet *f, kl_remote *r) {
         tell_text(r, KL_NOTE_CHANGE, 0, f->plan->environment.at[i]);
 }
 
-/* A built-in model's words that name files here are its data. A user's might name anything. */
-static void tell_commands(const kl_supervision *plan, kl_remote *r) {
+/* A built-in model's words that name files here are its data. A user's might name anything. A host that comes
+ * back later needs no files, since the job keeps its records. */
+static void tell_commands(const kl_supervision *plan, bool needs_data, kl_remote *r) {
     for (kl_role role = KL_WORKER; role < KL_MASTER; role++)
         for (size_t i = 0; i < plan->argv[role].count; i++) {
             const char *word = plan->argv[role].at[i], *equals = strchr(word, '=');
             tell_text(r, KL_NOTE_WORD, role, i || strcmp(word, plan->program) != 0 ? word : "");
             const char *path = !strncmp(word, "--", 2) && equals ? equals + 1 : word;
-            if (role == KL_WORKER && plan->own_workers && i > 1 && !access(path, R_OK))
+            if (needs_data && role == KL_WORKER && plan->own_workers && i > 1 && !access(path, R_OK))
                 tell_text(r, KL_NOTE_NEED, 0, path);
         }
 }
@@ -149,7 +150,7 @@ static void brief(const kl_fleet *f, kl_remote *r) {
     tell_environment(f, r);
     tell_text(r, KL_NOTE_CHANGE, 0, kl_path_of("KILTER_STORE=relay://%s", relay.text).text);
     tell_text(r, KL_NOTE_CHANGE, 0, kl_path_of("KILTER_LISTEN=%s", own).text);
-    tell_commands(f->plan, r);
+    tell_commands(f->plan, !f->is_assembled, r);
     tell_text(r, KL_NOTE_WORD, KL_PSERVER, kl_path_of("--listen=%s", own).text);
     for (size_t i = 0; i < json_array_size(r->host->gpu_indices); i++)
         kl_remote_tell(r, (kl_note){KL_NOTE_GPU, .number = (uint32_t)json_integer_value(
