@@ -183,7 +183,8 @@ def test_copies_of_the_data_share_one_cache(start_roles, hold, spawn, out, tmp_p
         workers.append(spawn(KILTER, "worker", *write_data(tmp_path / host), "--out", out))
         wait_for(lambda: len(last_report(out).get("workers", [])) == len(workers), "the worker to join")
         inodes.append({path: path.stat().st_ino for path in caches(out)})
-    assert len(inodes[0]) == 2 and inodes[0] == inodes[1] == inodes[2]  # the training and the test data
+    assert inodes[0] == inodes[1] == inodes[2]
+    assert len(inodes[0]) == 2  # the training and the test data
     hold.clear()
     assert [process.wait() for process in (master, *workers)] == [0] * 4
     assert outcome(out) == undisturbed[1]
