@@ -78,7 +78,6 @@ static kl_code open_pinned(kl_data *d, kl_error *err) {
 }
 
 static kl_code open_cache(kl_data *d, const char *job_folder, kl_error *err) {
-    if (job_folder) d->pin = kl_pin_path(job_folder, kl_cache_key(&d->request));
     if (job_folder && kl_pins_are_binding(job_folder)) {
         kl_code rc = open_pinned(d, err);
         if (rc != KL_ENOTFOUND) return rc;
@@ -103,7 +102,10 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
     if (!d) return kl_fail_memory(err);
     d->cache.fd = -1;
     d->request = request;
+    uint64_t key = kl_pin_next_key(kl_cache_key(&request));
+    if (job_folder) d->pin = kl_pin_path(job_folder, key);
     kl_code rc = keep_options(d, request.options) ? open_cache(d, job_folder, err) : kl_fail_memory(err);
+    if (!rc && job_folder) rc = kl_pin_use_key(key, err);
     if (!rc)
         rc = kl_encoding_make(&d->cache.survey.columns, request.training ? KL_PURPOSE_SCAN : KL_PURPOSE_TRAIN,
                               request.labels, &d->encoding, err);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -12,6 +13,24 @@ kl_path kl_job_data_folder(const char *job_folder) { return kl_path_of("%s/data"
 
 kl_path kl_pin_path(const char *job_folder, uint64_t key) {
     return kl_path_of("%s/" KL_PIN_PREFIX "%016" PRIx64, kl_job_data_folder(job_folder).text, key);
+}
+
+static pthread_mutex_t used_keys_lock = PTHREAD_MUTEX_INITIALIZER;
+static kl_ids used_keys;
+
+uint64_t kl_pin_next_key(uint64_t request_key) {
+    uint64_t key = request_key;
+    pthread_mutex_lock(&used_keys_lock);
+    while (kl_ids_find(&used_keys, key) >= 0) key = kl_derive(key, 0);
+    pthread_mutex_unlock(&used_keys_lock);
+    return key;
+}
+
+kl_code kl_pin_use_key(uint64_t key, kl_error *err) {
+    pthread_mutex_lock(&used_keys_lock);
+    bool added = kl_ids_add(&used_keys, key, 0);
+    pthread_mutex_unlock(&used_keys_lock);
+    return added ? KL_OK : kl_fail_memory(err);
 }
 
 static bool is_declared(const char *job_folder) {

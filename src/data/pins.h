@@ -15,6 +15,12 @@
 kl_path kl_job_data_folder(const char *job_folder);
 kl_path kl_pin_path(const char *job_folder, uint64_t key);
 
+/* A program may rewrite a file and open it again, so each time that a process opens the same data has a pin
+ * of its own. The first function gives the key of the next, and the second counts one that has been opened.
+ * Any thread may call them. */
+uint64_t kl_pin_next_key(uint64_t request_key);
+kl_code kl_pin_use_key(uint64_t key, kl_error *err);
+
 /* Whether this process joins a run that has begun, and so must follow its pins. */
 bool kl_pins_are_binding(const char *job_folder);
 /* Whether data may be pinned as soon as it is opened. Otherwise the job must first have accepted it, or a
