@@ -1,0 +1,84 @@
+"""Paths and files given to the package: URLs are refused, and a running job keeps its records."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from running import CONCRETE, KILTER, run, run_job
+
+import kilter
+import kilter.torch
+
+URL = "s3://bucket/job"
+
+# With a second argument, the first worker to reach step 3 puts a file in the data's folder, and is killed.
+SCRIPT = """
+import os, shutil, signal, sys, kilter, numpy as np
+folder = sys.argv[1]
+with kilter.Client(kilter.Files(folder), batch_size=103, slots=1, epochs=1) as client:
+    client.add_parameter("w", np.zeros(1, np.float32), kilter.Optimizer("sgd", lr=0.1))
+    for task in client.tasks():
+        if sys.argv[2:] and task.step == 3 and not os.path.exists(f"{folder}/b.csv"):
+            shutil.copy(f"{folder}/a.csv", f"{folder}/b.csv")
+            os.kill(os.getpid(), signal.SIGKILL)
+        client.submit(0.0, {"w": client.records(task).labels.mean(keepdims=True)})
+"""
+
+
+def torch_job(out):
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    return kilter.torch.Job(model, optimizer, [torch.zeros(1)] * 4, batch_size=2, epochs=1, out=out)
+
+
+@pytest.mark.parametrize("path", [URL, Path(URL)], ids=["text", "pathlib"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        pytest.param(lambda path: kilter.Client(4, batch_size=2, epochs=1, out=path), id="Client"),
+        pytest.param(torch_job, id="Job"),
+        pytest.param(kilter.Files, id="Files"),
+        pytest.param(lambda path: kilter.Files(CONCRETE, cache=path), id="cache"),
+        pytest.param(lambda path: next(kilter.Files(CONCRETE).scan(path)), id="scan"),
+        pytest.param(lambda path: kilter.torch.load(torch.nn.Linear(1, 1), path), id="load"),
+    ],
+)
+def test_a_url_is_refused(tmp_path, monkeypatch, use, path):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(kilter.UsageError, match="unknown scheme 's3'"):
+        use(path)
+    assert os.listdir() == []
+
+
+def test_a_running_job_keeps_the_records_of_its_files(tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    shutil.copyfile(CONCRETE, folder / "a.csv")
+    worker = ["--", sys.executable, "-c", SCRIPT, folder]
+    calm = run_job(tmp_path / "calm", *worker)
+    result = run_job(tmp_path / "job", *worker, "disturb")
+    assert result["restarts"]["worker"] == 1
+    assert result["model_sha256"] == calm["model_sha256"]
+    assert "data is" in run(KILTER, "run", "--out", tmp_path / "job", *worker, status=1).stderr
+
+
+REWRITING = """
+import sys, kilter, numpy as np
+sizes = []
+for rows in 3, 5:
+    with open(sys.argv[1], "w") as file:
+        file.write("x,y\\n" + "1,2\\n" * rows)
+    sizes.append(len(files := kilter.Files(sys.argv[1])))
+assert sizes == [3, 5]
+with kilter.Client(files, batch_size=5, slots=1, epochs=1) as client:
+    client.add_parameter("w", np.zeros(1, np.float32), kilter.Optimizer("sgd", lr=0.1))
+    for task in client.tasks():
+        client.submit()
+"""
+
+
+def test_a_script_that_rewrites_a_file_and_opens_it_again_gets_the_new_records(tmp_path):
+    result = run_job(tmp_path / "job", "--", sys.executable, "-c", REWRITING, tmp_path / "rows.csv")
+    assert result["samples"] == 5
