@@ -6,8 +6,11 @@ import signal
 
 import numpy as np
 import pytest
+import ssh_hosts
 from jobs import KILTER, last_report, model_of, pids_below, wait_for
 from models_support import kilter, refusal, train, write_table
+
+from bench import network
 
 MODEL = ["--model", "linear", "--epochs", 4, "--batch-size", 50]
 
@@ -187,6 +190,28 @@ def test_copies_of_the_data_share_one_cache(start_roles, hold, spawn, out, tmp_p
     assert len(inodes[0]) == 2  # the training and the test data
     hold.clear()
     assert [process.wait() for process in (master, *workers)] == [0] * 4
+    assert outcome(out) == undisturbed[1]
+
+
+@pytest.mark.slow
+def test_a_host_that_comes_back_without_its_copy_goes_on(
+    spawn, io_faults, hold, files, out, tmp_path, undisturbed
+):
+    if reason := ssh_hosts.why_not():
+        pytest.skip(reason)
+    arguments = write_data(files)
+    write_data(tmp_path / "original")
+    hide = f"mount -t tmpfs none {files}"
+    with network.Network() as net, net.switch.entered():
+        farm = ssh_hosts.Farm(net, spawn, tmp_path / "ssh")
+        host = farm.host("b", f"{hide} && cp -r {tmp_path}/original/* {files}")
+        flags = ["--hosts", f"{host.address},", "--out", out, "--json"]
+        job = farm.start(KILTER, "train", *arguments, *flags, **io_faults.environment)
+        hold.wait()
+        host.cut_power()
+        host.boot(hide)
+        hold.clear()
+        assert job.result()["test"] == undisturbed[0]["test"]
     assert outcome(out) == undisturbed[1]
 
 
