@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "kernels/bfloat.h"
 #include "kernels/vector.h"
+#include "params/buffer.h"
 
 kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_hands *hands, kl_error *err) {
     *gradient = (kl_gradient){
@@ -104,20 +105,29 @@ static void round_sum(const kl_gradient *gradient, kl_sum *sum) {
         kl_bfloat_round(sum->tables[t].gradients, sum->tables[t].count * width_of(gradient, t));
 }
 
+static kl_buffer_node buffer_node(const kl_sum *sum, size_t t) {
+    return (kl_buffer_node){sum->tensors[t].present ? floats_of(sum, t) : NULL, sum->weight};
+}
+
+/* Leaves the result in `left`. Of a buffer that is not float32, the first value counts. */
+static void merge_tensor(const kl_gradient *gradient, size_t t, kl_sum *left, kl_sum *right) {
+    const kl_spec_tensor *tensor = &gradient->spec->tensors.at[t];
+    size_t n = tensor->size_bytes / sizeof(float);
+    bool has_left = left->tensors[t].present, has_right = right->tensors[t].present;
+    if (!has_left && !has_right) return;
+    if (tensor->declared.role == KL_BUFFER && tensor->declared.dtype == KL_F32)
+        kl_buffer_mean(floats_of(has_left ? left : right, t), gradient->bases[t], buffer_node(left, t),
+                       buffer_node(right, t), n);
+    else if (tensor->declared.role == KL_PARAMETER && has_left && has_right)
+        kl_vector_add(floats_of(left, t), floats_of(right, t), n);
+    if (!has_left) KL_SWAP(left->tensors[t], right->tensors[t]);
+}
+
 static kl_code merge_top(kl_gradient *gradient, kl_error *err) {
     kl_sum *right = &gradient->stack[--gradient->depth], *left = right - 1;
+    for (size_t t = 0; t < gradient->spec->tensors.count; t++) merge_tensor(gradient, t, left, right);
     left->slots += right->slots;
-    for (size_t t = 0; t < gradient->spec->tensors.count; t++) {
-        if (!right->tensors[t].present) continue;
-        if (left->tensors[t].present) {
-            kl_vector_add(floats_of(left, t), floats_of(right, t),
-                          gradient->spec->tensors.at[t].size_bytes / sizeof(float));
-        } else {
-            kl_blob *unused = left->tensors[t].values;
-            left->tensors[t] = right->tensors[t];
-            right->tensors[t].values = unused;
-        }
-    }
+    left->weight += right->weight;
     for (size_t t = 0; t < gradient->spec->tables.count; t++)
         if (merge_rows(gradient, t, &left->tables[t], &right->tables[t], err)) return err->code;
     round_sum(gradient, left);
@@ -128,54 +138,49 @@ static kl_sum *push_empty(kl_gradient *gradient) {
     assert(gradient->depth < KL_COUNT(gradient->stack));
     kl_sum *sum = &gradient->stack[gradient->depth++];
     sum->slots = 0;
+    sum->weight = 0;
     for (size_t t = 0; t < gradient->spec->tensors.count; t++) sum->tensors[t].present = false;
     for (size_t t = 0; t < gradient->spec->tables.count; t++) sum->tables[t].count = 0;
     return sum;
 }
 
-/* Turns a buffer into its change, which the next reset undoes. What did not change is 0, even if it is
- * infinite. */
-static void subtract_base(float *values, const float *base, size_t n) {
-    for (size_t i = 0; i < n; i++) {
-        uint32_t after, before;
-        memcpy(&after, &values[i], sizeof after);
-        memcpy(&before, &base[i], sizeof before);
-        values[i] = after == before ? 0 : values[i] - base[i];
-    }
+/* Gives the tensor memory that no server still reads. */
+static kl_code make_writable(const kl_gradient *gradient, kl_sum *sum, size_t t, kl_error *err) {
+    kl_blob **blob = &sum->tensors[t].values;
+    if (*blob && (*blob)->references == 1) return KL_OK;
+    kl_blob_release(*blob);
+    *blob = kl_arena_blob(gradient->spec->tensors.at[t].size_bytes);
+    return *blob ? KL_OK : kl_fail_memory(err);
 }
 
-/* `change` must stay until finish_tensors. */
-static kl_code add_tensor(kl_gradient *gradient, kl_sum *sum, size_t t, const void *change, float weight,
-                          kl_error *err) {
-    const kl_spec_tensor *tensor = &gradient->spec->tensors.at[t];
-    kl_blob **blob = &sum->tensors[t].values;
-    if (!*blob || (*blob)->references > 1) {
-        kl_blob_release(*blob);
-        *blob = kl_arena_blob(tensor->size_bytes);
-        if (!*blob) return kl_fail_memory(err);
-    }
-    kl_bulk_kind kind = tensor->declared.dtype != KL_F32 ? KL_BULK_COPY
-                        : sum->tensors[t].present        ? KL_BULK_SCALE_ADD
-                                                         : KL_BULK_SCALE;
-    kl_bulk_add(&gradient->bulk, (kl_stretch){kind, weight, floats_of(sum, t), change, tensor->size_bytes});
+/* `values` must stay until kl_bulk_finish. */
+static kl_code add_parameter(kl_gradient *gradient, kl_sum *sum, size_t t, const float *values, float weight,
+                             kl_error *err) {
+    if (make_writable(gradient, sum, t, err)) return err->code;
+    kl_bulk_kind kind = sum->tensors[t].present ? KL_BULK_SCALE_ADD : KL_BULK_SCALE;
+    size_t size_bytes = gradient->spec->tensors.at[t].size_bytes;
+    kl_bulk_add(&gradient->bulk, (kl_stretch){kind, weight, floats_of(sum, t), values, size_bytes});
     sum->tensors[t].present = true;
     return KL_OK;
 }
 
-static void finish_tensors(kl_gradient *gradient) {
-    gradient->tame &= kl_bulk_finish(&gradient->bulk, gradient->hands);
-}
-
-static kl_code add_buffer(kl_gradient *gradient, kl_sum *sum, size_t t, const void *base, float weight,
-                          kl_error *err) {
+/* Takes the slot's value into a node that is empty or has one slot, and resets the caller's buffer. */
+static kl_code add_buffer(kl_gradient *gradient, kl_sum *sum, size_t t, float weight, kl_error *err) {
     const kl_spec_tensor *tensor = &gradient->spec->tensors.at[t];
-    void *values = tensor->declared.values;
-    if (!memcmp(values, base, tensor->size_bytes)) return KL_OK;
-    if (tensor->declared.dtype == KL_F32) subtract_base(values, base, tensor->size_bytes / sizeof(float));
-    kl_code rc = add_tensor(gradient, sum, t, values, weight, err);
-    finish_tensors(gradient);
+    void *values = tensor->declared.values, *base = gradient->bases[t];
+    size_t n = tensor->size_bytes / sizeof(float);
+    bool changed = memcmp(values, base, tensor->size_bytes) != 0, is_float = tensor->declared.dtype == KL_F32;
+    if (!changed && !sum->tensors[t].present) return KL_OK;
+    if (make_writable(gradient, sum, t, err)) return err->code;
+    if (is_float)
+        kl_buffer_mean(floats_of(sum, t), base, buffer_node(sum, t), (kl_buffer_node){values, weight}, n);
+    else if (!sum->tensors[t].present)
+        memcpy(sum->tensors[t].values->data, values, tensor->size_bytes);
+    sum->tensors[t].present = true;
+    sum->tensors[t].is_difference = is_float && kl_spec_has_stale_buffers(gradient->spec) &&
+                                    kl_buffer_to_difference(floats_of(sum, t), base, weight, n);
     memcpy(values, base, tensor->size_bytes);
-    return rc;
+    return KL_OK;
 }
 
 static kl_code sum_list(kl_gradient *gradient, kl_loose_rows *loose, uint32_t width, kl_error *err) {
@@ -225,13 +230,16 @@ kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *paramete
     for (size_t t = 0; !rc && parameters && t < spec->tensors.count; t++)
         if (spec->tensors.at[t].size_bytes && spec->tensors.at[t].declared.role == KL_PARAMETER &&
             parameters[t])
-            rc = add_tensor(gradient, sum, t, parameters[t], weight, err);
-    finish_tensors(gradient);
+            rc = add_parameter(gradient, sum, t, parameters[t], weight, err);
+    gradient->tame &= kl_bulk_finish(&gradient->bulk, gradient->hands);
+    if (bases) gradient->bases = bases;
     for (size_t t = 0; !rc && bases && t < spec->tensors.count; t++) {
         const kl_tensor *tensor = &spec->tensors.at[t].declared;
-        if (spec->tensors.at[t].size_bytes && tensor->role == KL_BUFFER && (first || tensor->dtype == KL_F32))
-            rc = add_buffer(gradient, sum, t, bases[t], weight, err);
+        bool counts = first || !spec->job.async || tensor->dtype == KL_F32;
+        if (spec->tensors.at[t].size_bytes && tensor->role == KL_BUFFER && counts)
+            rc = add_buffer(gradient, sum, t, weight, err);
     }
+    sum->weight += weight;
     if (rc) return rc;
     for (size_t t = 0; t < spec->tables.count; t++)
         if (add_loose_rows(gradient, sum, t, weight, err)) return err->code;

@@ -10,6 +10,7 @@
 /* The sum of a node of the tree. Memory is taken when first needed, and kept. */
 typedef struct {
     uint32_t slots;
+    double weight; /* The slots' share of the step's records. */
     struct {
         kl_blob *values; /* in the arena: a server on this host may hold it until the commit */
         bool present;
@@ -30,6 +31,7 @@ typedef struct {
     const kl_spec *spec;
     kl_sum stack[11]; /* whole nodes, largest first: enough for KL_MAX_SLOTS */
     uint32_t depth;
+    void *const *bases; /* The buffers before the step, as kl_gradient_add_slot was given them. */
     bool tame;
     bool sampled;         /* set by the caller, for: */
     double slot_squares;  /* of the last slot's weighted parameters and rows */
@@ -49,8 +51,8 @@ void kl_gradient_reset(kl_gradient *gradient);
 kl_code kl_gradient_add_rows(kl_gradient *gradient, uint32_t table, const uint64_t *keys, size_t count,
                              const float *rows, const kl_distinct *known, kl_error *err);
 /* Adds the lease's next slot: `parameters` as in kl_client_submit, the rows given since the last slot, and
- * how the buffers differ from `bases` (one for each tensor; NULL for an empty slot). Those that are not
- * float32 count only if `first`, in slot 0. */
+ * the buffers that differ from `bases` (one for each tensor, valid until the next reset; NULL for an empty
+ * slot). In async mode, those that are not float32 count only if `first`, in slot 0. */
 kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *parameters, void *const *bases,
                              float weight, bool first, kl_error *err);
 /* Borrows the sum of all the slots added, until the next reset. */

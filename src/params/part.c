@@ -80,7 +80,7 @@ kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_change *c
     const kl_tensor *tensor = tensor_of(part);
     float *values = (float *)part->values->data;
     size_t n = part->partition->size_bytes / sizeof(float);
-    if (!commit->step || tensor->dtype != KL_F32) {
+    if (!commit->step || (tensor->role != KL_PARAMETER && !change->is_difference)) {
         memcpy(values, change->dense, part->partition->size_bytes);
         if (tensor->role == KL_PARAMETER) kl_update_reset(&part->spec->groups.at[tensor->group], values, n);
     } else if (tensor->role == KL_PARAMETER) {

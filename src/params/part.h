@@ -7,11 +7,12 @@
 #include "job/spec.h"
 #include "params/table.h"
 
-/* What a step does to a partition: a gradient, a buffer's change, or in step 0 the values. Zeroed is absent.
- */
+/* What a step does to a partition: a gradient, a buffer's new values, or in step 0 the values. Zeroed is
+ * absent. */
 typedef struct {
     void *dense;
     kl_rows rows;
+    bool is_difference; /* The buffer's values are to be added to it, as in async mode. */
 } kl_change;
 
 /* Zeroed is a partition that is not held. */

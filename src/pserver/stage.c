@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
+#include "job/layout.h"
 #include "job/tree.h"
 #include "kernels/bfloat.h"
 #include "kernels/vector.h"
+#include "params/buffer.h"
 
 kl_blob *kl_stage_allocate(kl_stage *stage, uint64_t size_bytes) {
     for (size_t i = stage->spares.count; i--;) {
@@ -86,6 +88,7 @@ static bool view_section(const kl_spec *spec, kl_section section, kl_body_reader
         size = count * (sizeof(uint32_t) + row_bytes);
     } else {
         change->dense = kl_body_take(body, size);
+        change->is_difference = count && spec->tensors.at[partition->owner].declared.dtype == KL_F32;
     }
     kl_body_take(body, kl_padding(size));
     return !body->piece.failed &&
@@ -114,6 +117,8 @@ bool kl_stage_add(kl_stage *stage, const kl_spec *spec, const kl_part *parts, co
     if (!staged) return false;
     *staged = (kl_staged){.generation = push->generation,
                           .step = lease->step,
+                          .stride = lease->stride,
+                          .held = parts,
                           .attempt = lease->attempt,
                           .body_bytes = kl_pieces_size(body)};
     if (!view_body(staged, spec, parts, push->request.sections, (kl_body_reader){.body = body}) ||
@@ -170,6 +175,40 @@ static kl_change add_dense(summing *sum, size_t level, kl_change left, kl_change
     return (kl_change){.dense = sum->room->dense[level].at};
 }
 
+/* The slots' share of the step's records, rounded slot by slot as the workers round it. */
+static double weight_of(const summing *sum, uint32_t first, uint32_t count) {
+    const kl_staged *staged = sum->stage->choice.at[0];
+    double weight = 0;
+    for (uint32_t slot = first; slot < first + count; slot++) {
+        kl_place place = kl_layout_place(&sum->spec->job, (uint64_t)staged->step, staged->stride, slot);
+        weight += (float)((double)place.count / place.step_records);
+    }
+    return weight;
+}
+
+/* The two children of the node of `count` slots that starts at the slot `first`. One may be absent. */
+static kl_change average_buffers(summing *sum, size_t level, uint32_t first, uint32_t count, kl_change left,
+                                 kl_change right) {
+    const kl_part *part = &sum->stage->choice.at[0]->held[sum->partition];
+    size_t n = part->partition->size_bytes / sizeof(float);
+    if (!kl_list_reserve(&sum->room->dense[level], n)) {
+        sum->failed = true;
+        return left;
+    }
+    uint32_t split = kl_tree_left(count);
+    kl_buffer_mean(sum->room->dense[level].at, (const float *)part->values->data,
+                   (kl_buffer_node){left.dense, weight_of(sum, first, split)},
+                   (kl_buffer_node){right.dense, weight_of(sum, first + split, count - split)}, n);
+    return (kl_change){.dense = sum->room->dense[level].at};
+}
+
+static bool is_float_buffer(const summing *sum) {
+    const kl_partition *partition = &sum->spec->partitions.at[sum->partition];
+    if (partition->is_table) return false;
+    const kl_tensor *tensor = &sum->spec->tensors.at[partition->owner].declared;
+    return tensor->role == KL_BUFFER && tensor->dtype == KL_F32;
+}
+
 static kl_change add_rows(summing *sum, size_t level, kl_change left, kl_change right) {
     uint32_t width = sum->spec->tables.at[sum->spec->partitions.at[sum->partition].owner].declared.width;
     kl_rows *spare = &sum->room->rows[KL_SUM_LEVELS];
@@ -188,12 +227,14 @@ static int by_partition(const void *partition, const void *part) {
 }
 
 /* The sum of the node of `count` slots that starts at the next attempt. It lies in an attempt, or in the room
- * at `level`; lower levels are left alone. Absent + x is x. */
+ * at `level`; lower levels are left alone. Absent + x is x, but for a float32 buffer, which is averaged. */
 static kl_change sum_node(summing *sum, uint32_t count, size_t level) {
     const kl_staged *staged = sum->stage->choice.at[sum->next];
     if (staged->attempt.count < count) {
         kl_change left = sum_node(sum, kl_tree_left(count), level);
         kl_change right = sum_node(sum, count - kl_tree_left(count), level + !is_absent(&left));
+        if ((left.dense || right.dense) && is_float_buffer(sum))
+            return average_buffers(sum, level, staged->attempt.first, count, left, right);
         if (is_absent(&left) || is_absent(&right)) return is_absent(&left) ? right : left;
         return (left.dense ? add_dense : add_rows)(sum, level, left, right);
     }

@@ -15,6 +15,8 @@ typedef struct {
 typedef struct {
     kl_generation generation;
     int64_t step;
+    uint32_t stride;
+    const kl_part *held; /* The server's parts, which have the buffers as they were before the step. */
     kl_attempt attempt;
     kl_blob *owner;
     uint64_t body_bytes;
@@ -44,7 +46,8 @@ kl_blob *kl_stage_allocate(kl_stage *stage, uint64_t size_bytes);
 void kl_stage_prune(kl_stage *stage, kl_generation generation, const kl_lease *lease);
 bool kl_stage_overlaps(const kl_stage *stage, kl_generation generation, const kl_lease *lease);
 /* Keeps a reference to the pieces' one owner, and never writes to them. No section may be split between two.
- * A repeat changes nothing. False if the push does not fit the parts held, or there is no memory. */
+ * `parts` must outlive the attempt. A repeat changes nothing. False if the push does not fit the parts held,
+ * or there is no memory. */
 bool kl_stage_add(kl_stage *stage, const kl_spec *spec, const kl_part *parts, const kl_message *push,
                   const kl_pieces *body);
 
