@@ -64,7 +64,7 @@ typedef struct {
 typedef enum {
     KL_PARAMETER, /* float32, trained by its group's optimizer */
     KL_BUFFER,    /* changed by the worker in place, and reset before every slot. A step keeps the mean of the
-                     slots' changes if it is float32, else slot 0's value */
+                     slots' values if it is float32, else the value of the first slot that changed it */
     KL_FROZEN,    /* never changes after step 0 */
 } kl_tensor_role;
 
@@ -132,6 +132,13 @@ KL_API kl_code kl_client_add_alias(kl_client *client, const char *alias, const c
 KL_API kl_code kl_client_add_setting(kl_client *client, const char *name, const char *value, kl_error *err);
 /* The same, and also saved in the model file. */
 KL_API kl_code kl_client_add_metadata(kl_client *client, const char *name, const char *value, kl_error *err);
+/* Shows values that every worker can reproduce, such as a few of the records. The job keeps a short summary
+ * of its first worker's, and refuses a worker, or a resumed run, whose values of that name differ. A name
+ * that only one of the two has is not compared. With a `tolerance` of 0 the values must be equal. Otherwise
+ * their distance may be about that fraction of their Euclidean norm, which allows for other CPUs' rounding.
+ */
+KL_API kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const double *values,
+                                         size_t count, double tolerance, kl_error *err);
 
 /* Waits for the next task, through any failure of the job's other processes. KL_ECONFLICT: the job was
  * declared otherwise. KL_EFAILED: it has failed. KL_EDRAINED: see kl_client_drain. */
@@ -156,7 +163,7 @@ KL_API kl_code kl_client_lookup(kl_client *client, uint32_t table, const uint64_
 KL_API kl_code kl_client_add_rows(kl_client *client, uint32_t table, const uint64_t *keys, size_t count,
                                   const float *gradients, kl_error *err);
 /* Replaces a group's settings for the task's step, in place of kl_job.schedule. They must be a function of
- * the step alone, and need the same optimizer state as those declared. */
+ * the step alone, and need no optimizer state that those declared lack. */
 KL_API kl_code kl_client_tune(kl_client *client, uint32_t group, const kl_optimizer *optimizer,
                               kl_error *err);
 /* Adds a figure to the epoch's record, which counts each slot once: the mean over the slots' records, or an

@@ -180,8 +180,8 @@ class Client:
     def add_buffer(self, name: str, values: Array, *, dtype: str | None = None) -> None:
         """Declares an array that tasks change in place, and that is reset before each.
 
-        A step keeps the mean of the slots' changes if it is float32, else slot 0's value. `dtype="bfloat16"`
-        says that an array of 16-bit integers holds that type.
+        A step keeps the mean of the slots' values if it is float32, else the value of the first slot that
+        changed it. `dtype="bfloat16"` says that an array of 16-bit integers holds that type.
         """
         self._add_tensor(name, values, c.Role.BUFFER, dtype)
 
@@ -243,6 +243,18 @@ class Client:
     def add_setting(self, name: str, value: object) -> None:
         """Declares anything else that workers, and a resumed job, must agree on. It is compared as text."""
         self._call(lib.kl_client_add_setting, text(name), text(str(value)))
+
+    def add_fingerprint(self, name: str, values: ArrayLike, *, tolerance: float = 0.0) -> None:
+        """Shows numbers that every worker can reproduce, such as a few of the records.
+
+        A worker, or a resumed job, whose numbers differ from the first worker's is refused. They may be apart
+        by about `tolerance` times their Euclidean norm. A name that only one side has is not compared.
+        """
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise UsageError(f"the fingerprint '{name}' must be made of real numbers, not {array.dtype}")
+        array = np.asarray(array, np.float64, order="C")
+        self._call(lib.kl_client_add_fingerprint, text(name), array.ctypes.data, array.size, float(tolerance))
 
     def _group(self, optimizer: Optimizer) -> int:
         if not isinstance(optimizer, Optimizer):

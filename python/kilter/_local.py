@@ -22,6 +22,11 @@ def is_supervised() -> bool:
     return bool(os.environ.get("KILTER_OUT") or os.environ.get("KILTER_STORE"))
 
 
+def supervised_folder() -> str | None:
+    """The folder of the job to join. It is None if only the job's store knows it."""
+    return os.environ.get("KILTER_OUT") or None
+
+
 class Folder(os.PathLike[str]):
     """A job folder. With no path it is temporary, and goes with the last reference to this object."""
 

@@ -4,12 +4,16 @@ import os
 
 import numpy as np
 
-from ._library import DTYPES, Array, Handle, StrPath, borrow, call, kl_model_tensor, lib, text
+from ._library import DTYPES, Array, Code, Handle, StrPath, borrow, call, kl_error, kl_model_tensor, lib, text
 
 
 class ModelFile:
     def __init__(self, path: StrPath):
         self._handle = Handle(lib.kl_model_open, lib.kl_model_close, text(os.fspath(path)))
+
+    def has(self, name: str) -> bool:
+        code: int = lib.kl_model_find(self._handle, text(name), kl_model_tensor(), kl_error())
+        return code == Code.OK
 
     def find(self, name: str) -> tuple[Array, str]:
         """A read-only view of a tensor, and its type. NumPy has no bfloat16, so that comes as int16."""

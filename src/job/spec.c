@@ -140,7 +140,7 @@ kl_code kl_spec_add_group(kl_spec *spec, const kl_optimizer *optimizer, kl_error
 bool kl_spec_suits_group(const kl_spec *spec, uint32_t group, const kl_optimizer *optimizer) {
     const kl_optimizer *declared = &spec->groups.at[group];
     return optimizer->kind == declared->kind && optimizer->centered == declared->centered &&
-           kl_optimizer_state_count(optimizer) == kl_optimizer_state_count(declared);
+           optimizer->amsgrad == declared->amsgrad && (optimizer->momentum == 0 || declared->momentum != 0);
 }
 
 bool kl_spec_scheduled(const kl_spec *spec, uint64_t step, kl_optimizers *out) {
@@ -232,6 +232,19 @@ kl_code kl_spec_add_text(kl_spec *spec, const char *section, const char *name, c
     json_t *text = value ? json_string(value) : NULL;
     if (!text) return kl_fail(err, KL_EINVAL, 0, "the value of '%s' must be UTF-8 text", name);
     return put(spec, section, name, text) ? KL_OK : kl_fail_memory(err);
+}
+
+/* The section is left out until it is needed, since stored specs without it must keep their text. */
+kl_code kl_spec_add_fingerprint(kl_spec *spec, const char *name, json_t *fingerprint, kl_error *err) {
+    kl_code rc = check_name(spec, name, err);
+    if (!rc && find(spec, "fingerprints", name))
+        rc = kl_fail(err, KL_EINVAL, 0, "the name '%s' is taken in the job's fingerprints", name);
+    if (!rc && !json_object_get(spec->json, "fingerprints") &&
+        json_object_set_new(spec->json, "fingerprints", json_object()))
+        rc = kl_fail_memory(err);
+    if (!rc && !put(spec, "fingerprints", name, json_incref(fingerprint))) rc = kl_fail_memory(err);
+    json_decref(fingerprint);
+    return rc;
 }
 
 static kl_code add_partition(kl_spec *spec, kl_partition partition, kl_error *err) {

@@ -1,7 +1,8 @@
 /* spec.h: everything that decides a job's result: its settings, its schema, and the cut into partitions.
  *
  * A worker builds one by declaration and seals it; the other roles parse the sealed text. Two specs are the
- * same job if their texts are equal. */
+ * same job if their texts are equal but for their fingerprints, which need only match where both have them.
+ */
 #ifndef KL_JOB_SPEC_H
 #define KL_JOB_SPEC_H
 
@@ -45,7 +46,8 @@ typedef struct {
     kl_optimizers groups;
     KL_LIST(kl_spec_tensor) tensors;
     KL_LIST(kl_spec_table) tables;
-    json_t *json; /* also holds "aliases", "settings" and "metadata", each an object of texts */
+    json_t *json; /* also holds "aliases", "settings" and "metadata", each an object of texts, and
+                     "fingerprints" if there are any */
     /* Once sealed: */
     char *text;
     KL_LIST(kl_partition) partitions;
@@ -61,13 +63,16 @@ kl_code kl_spec_add_alias(kl_spec *spec, const char *alias, const char *name, kl
 /* `section` is "settings" or "metadata". */
 kl_code kl_spec_add_text(kl_spec *spec, const char *section, const char *name, const char *value,
                          kl_error *err);
+/* Takes `fingerprint`, also on failure. NULL stands for one that did not fit in memory. */
+kl_code kl_spec_add_fingerprint(kl_spec *spec, const char *name, json_t *fingerprint, kl_error *err);
 kl_code kl_spec_seal(kl_spec *spec, kl_error *err); /* may be repeated */
 void kl_spec_free(kl_spec *spec);                   /* accepts NULL */
 
-/* Whether a step may use these settings for the group: they keep the state that it was declared with. */
+/* Whether a step may use these settings for the group: they need no state that it was declared without.
+ * A step with a momentum of 0 leaves the velocity as it is, as in PyTorch. */
 bool kl_spec_suits_group(const kl_spec *spec, uint32_t group, const kl_optimizer *optimizer);
 
-/* Whether the partition's gradients travel in 16 bits, after step 0. The changes of buffers never do. */
+/* Whether the partition's gradients travel in 16 bits, after step 0. Buffers never do. */
 static inline bool kl_spec_packs(const kl_spec *spec, const kl_partition *partition) {
     return spec->job.compression &&
            (partition->is_table || spec->tensors.at[partition->owner].declared.role == KL_PARAMETER);
@@ -77,12 +82,18 @@ static inline bool kl_spec_packs(const kl_spec *spec, const kl_partition *partit
  */
 static inline bool kl_spec_rounds_sums(const kl_spec *spec) { return spec->job.compression == KL_BFLOAT16; }
 
+/* Whether a slot's buffers may be stale by the time of its commit, so that their changes travel in place of
+ * their values. */
+static inline bool kl_spec_has_stale_buffers(const kl_spec *spec) {
+    return spec->job.async && spec->job.slots > 1;
+}
+
 /* Replaces `out` with the groups' settings for a step, by the job's schedule. False if out of memory. */
 bool kl_spec_scheduled(const kl_spec *spec, uint64_t step, kl_optimizers *out);
 
 /* Gives a sealed spec, or KL_ECORRUPT. */
 kl_code kl_spec_parse(const char *text, kl_spec **out, kl_error *err);
-/* KL_ECONFLICT, naming the differences, unless `newcomer` is the text of the sealed `job`. */
+/* KL_ECONFLICT, naming the differences, unless the text `newcomer` declares the sealed `job`. */
 kl_code kl_spec_match(const kl_spec *job, const char *newcomer, kl_error *err);
 
 #endif

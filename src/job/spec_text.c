@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "job/dtype.h"
+#include "job/fingerprint.h"
 #include "job/optimizer.h"
 #include "job/spec.h"
 
@@ -84,6 +85,9 @@ static kl_code declare(kl_spec *spec, const json_t *json, kl_error *err) {
         json_object_foreach(json_object_get(json, sections[i]), name, value) {
             if (kl_spec_add_text(spec, sections[i], name, json_string_value(value), err)) return err->code;
         }
+    }
+    json_object_foreach(json_object_get(json, "fingerprints"), name, value) {
+        if (kl_spec_add_fingerprint(spec, name, json_incref(value), err)) return err->code;
     }
     if (!json_equal(spec->json, json))
         return kl_fail(err, KL_ECORRUPT, 0, "they hold something that this version does not know");
@@ -169,15 +173,55 @@ static void compare_specs(differences *found, const json_t *job, const json_t *n
                 1);
 }
 
+/* One that only one side has says nothing: a worker leaves out what it cannot reproduce. */
+static void compare_fingerprints(differences *found, const json_t *job, const json_t *newcomer) {
+    const char *name;
+    json_t *kept;
+    json_object_foreach(json_object_get(job, "fingerprints"), name, kept) {
+        const json_t *shown = json_object_get(json_object_get(newcomer, "fingerprints"), name);
+        if (shown && !kl_fingerprint_matches(kept, shown) && ++found->count <= MOST_NAMED)
+            kl_buf_printf(&found->text, "%s%.200s differs from the job's", found->count > 1 ? "; " : "",
+                          name);
+    }
+}
+
+/* The caller frees the result, which is NULL if out of memory. */
+static char *text_without_fingerprints(json_t *json) {
+    json_t *rest = json_copy(json);
+    json_object_del(rest, "fingerprints");
+    char *text = json_dumps(rest, JSON_COMPACT | JSON_REAL_PRECISION(17));
+    json_decref(rest);
+    return text;
+}
+
+/* Texts are compared, since json_equal ignores the order that numbers the tensors and tables. */
+static bool declare_the_same(json_t *job, json_t *newcomer) {
+    char *ours = text_without_fingerprints(job), *theirs = text_without_fingerprints(newcomer);
+    bool same = ours && theirs && !strcmp(ours, theirs);
+    free(ours);
+    free(theirs);
+    return same;
+}
+
 kl_code kl_spec_match(const kl_spec *job, const char *newcomer, kl_error *err) {
     if (!strcmp(job->text, newcomer)) return KL_OK;
     json_t *json = json_loads(newcomer, 0, NULL);
     differences found = {0};
-    compare_specs(&found, job->json, json);
+    bool same = declare_the_same(job->json, json);
+    if (same)
+        compare_fingerprints(&found, job->json, json);
+    else
+        compare_specs(&found, job->json, json);
     json_decref(json);
+    if (same && !found.count) return KL_OK;
     if (!found.count)
         kl_buf_printf(&found.text, "its tensors, tables or settings are declared in another order");
     if (found.count > MOST_NAMED) kl_buf_printf(&found.text, "; and %zu more", found.count - MOST_NAMED);
+    if (same)
+        kl_buf_printf(&found.text,
+                      ". Either the data or the code has changed, or it depends on random numbers "
+                      "with no seed, or on the order of a Python set: for that, start every "
+                      "worker with PYTHONHASHSEED=0, and without -E or -I");
     kl_code rc = kl_fail(err, KL_ECONFLICT, 0, "%s",
                          found.text.failed ? "the settings differ" : (char *)found.text.data);
     kl_buf_free(&found.text);

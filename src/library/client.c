@@ -13,6 +13,7 @@
 #include "base/system.h"
 #include "checkpoint/model.h"
 #include "client/worker.h"
+#include "job/fingerprint.h"
 #include "job/folder.h"
 #include "job/launch.h"
 #include "job/layout.h"
@@ -126,6 +127,14 @@ kl_code kl_client_add_setting(kl_client *client, const char *name, const char *v
 
 kl_code kl_client_add_metadata(kl_client *client, const char *name, const char *value, kl_error *err) {
     return kl_spec_add_text(client->spec, "metadata", name, value, err);
+}
+
+kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const double *values, size_t count,
+                                  double tolerance, kl_error *err) {
+    if (!(tolerance >= 0 && tolerance < 1))
+        return kl_fail(err, KL_EINVAL, 0, "a tolerance must be at least 0 and below 1, not %g", tolerance);
+    if (count && !values) return kl_fail(err, KL_EINVAL, 0, "a fingerprint needs its values");
+    return kl_spec_add_fingerprint(client->spec, name, kl_fingerprint_new(values, count, tolerance), err);
 }
 
 const kl_job *kl_client_job(const kl_client *client) { return &client->spec->job; }
@@ -253,6 +262,10 @@ static kl_code finish(kl_client *client, kl_error *err) {
         kl_model_close(model);
         return kl_error_code(err);
     }
+    if (!client->task.step && !kl_this_launch()) /* It never had a task, and no supervisor has said why. */
+        kl_logf(&client->log,
+                "the job in %s is already done, so nothing is trained: to train again, choose another folder",
+                folder);
     client->model = model;
     leave(client);
     return KL_OK;
@@ -346,7 +359,8 @@ kl_code kl_client_tune(kl_client *client, uint32_t group, const kl_optimizer *op
     if (group >= client->spec->groups.count) return kl_fail(err, KL_EINVAL, 0, "there is no group %u", group);
     if (!kl_spec_suits_group(client->spec, group, optimizer))
         return kl_fail(err, KL_EINVAL, 0,
-                       "group %u cannot change its kind, or turn momentum, amsgrad or centering on or off",
+                       "group %u cannot change its kind, turn amsgrad or centering on or off, or have a "
+                       "momentum unless it was declared with one",
                        group);
     kl_worker_tune(client->worker, group, optimizer);
     return KL_OK;

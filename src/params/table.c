@@ -178,8 +178,8 @@ kl_code kl_table_apply(kl_table *table, uint64_t step, const kl_rows *rows, cons
     if (rows && rows->count) {
         assert(step > table->step);
         const kl_optimizer *declared = &table->shape.optimizer;
-        if (kl_optimizer_state_count(optimizer) != kl_optimizer_state_count(declared))
-            return kl_fail(err, KL_EINVAL, 0, "the step's optimizer needs other state than the table keeps");
+        if (kl_optimizer_state_count(optimizer) > kl_optimizer_state_count(declared))
+            return kl_fail(err, KL_EINVAL, 0, "the step's optimizer needs more state than the table keeps");
         kl_rule rule = kl_update_rule(optimizer, count, scale);
         table->step = step - 1;
         if (update_rows(table, rows, &rule, err)) return err->code;

@@ -1,6 +1,5 @@
 """Turns a slot's records into the batch that the loop sees."""
 
-import random
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +11,9 @@ from torch.utils import data
 from .._errors import UnsupportedError, UsageError
 from .._files import Batch, Files
 from .._library import Array
+from ._generators import seed_generators
 
 _SAMPLED_RECORDS = 64
-
-
-def seed_generators(seed: int) -> None:
-    """Seeds the global generators of PyTorch, NumPy and Python with 32 bits: all that PyTorch's uses."""
-    torch.default_generator.manual_seed(seed)  # torch.manual_seed takes a hundred times as long
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
-    np.random.seed(seed)
-    random.seed(seed)
 
 
 def _check(dataset: Any) -> None:
@@ -65,6 +56,18 @@ class Loader:
             _check(dataset)
         self._tensors = _unwrap(dataset)
         self.size: int | Files = dataset if isinstance(dataset, Files) else len(dataset)
+
+    @property
+    def parts(self) -> list[Any]:
+        """The user's objects that make a batch."""
+        return [self._dataset, self._collate_fn]
+
+    @property
+    def record_bytes(self) -> int | None:
+        """The size of a record, if loading one only copies it from tensors and runs no code of the user's."""
+        if self._tensors is None or self._collate_fn is not None:
+            return None
+        return sum(tensor[0].nbytes for tensor in self._tensors[0])
 
     def describe(self) -> str:
         """Enough to tell most data sets apart, and too little to notice another CPU's rounding."""

@@ -11,6 +11,7 @@ from .._errors import UnsupportedError, UsageError
 from .._library import Array, StrPath, kl_table_config, lib, text, whole
 from .._model import ModelFile
 from .._optimizer import Optimizer
+from ._names import plain_name
 
 _PARTS = ("keys", "rows", "seed")  # of a table, in a state_dict and in the model file
 
@@ -46,6 +47,11 @@ class Table(nn.Module):
         return f"{self.name!r}, dim={self.dim}"
 
     def _lookup(self, keys: torch.Tensor) -> torch.Tensor:
+        # As a decorator, `disable` would make every program that reads a model import the compiler.
+        find = torch.compiler.disable(self._find_rows) if torch.compiler.is_compiling() else self._find_rows
+        return find(keys)
+
+    def _find_rows(self, keys: torch.Tensor) -> torch.Tensor:
         array = as_keys(keys.numpy(force=True))
         if self._client is not None:
             return _Lookup.apply(self.weight, self._client, self.name, array)
@@ -175,7 +181,7 @@ def load(model: nn.Module, path: StrPath) -> None:
     """Fills a model, its tables included, from a finished job's folder or model.safetensors."""
     file = ModelFile(path)
     tables, state = find_tables(model)
-    found = {name: file.find(name) for name in state}
+    found = {name: file.find(name if file.has(name) else plain_name(name)) for name in state}
     for name, (values, _) in found.items():
         if values.shape != state[name].shape:
             raise UsageError(f"'{name}' is {values.shape} in {path}, but {tuple(state[name].shape)} here")

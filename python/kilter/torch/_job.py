@@ -1,6 +1,8 @@
 """The training loop."""
 
 import contextlib
+import os
+import traceback
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
@@ -10,8 +12,11 @@ from torch import nn
 from .._client import Client, Task
 from .._errors import UsageError
 from .._library import StrPath, whole
-from .._local import Folder
-from ._data import Loader, seed_generators
+from .._local import Folder, is_supervised, supervised_folder
+from ._data import Loader
+from ._fingerprints import add_gradient_fingerprint, add_record_fingerprints
+from ._generators import find_generators, seed_generators, temporarily_seeded
+from ._names import has_wrapped_names
 from ._optimizers import Optimizers
 from ._prefetch import Prefetcher
 from ._weights import Weights
@@ -91,6 +96,8 @@ class Job:
         }
         self._task: Task | None = None
         self._loss: float | None = None
+        self._folder = supervised_folder() if is_supervised() else out
+        self._is_trial = False  # The current slot only shows its gradient, and is not part of the job.
         self._state = "new"
         self._declare()
 
@@ -98,7 +105,8 @@ class Job:
         self._client = Client(self._loader.size, build=_describe_build(self._model), **self._settings)
         self._client.add_setting("dataset", self._loader.describe())
         self._optimizers.declare(self._client, self._settings["mode"] == "async")
-        self._weights = Weights(self._model, self._optimizers.groups, self._client, self._settings["seed"])
+        groups, plain_names = self._optimizers.groups, not has_wrapped_names(self._folder)
+        self._weights = Weights(self._model, groups, self._client, self._settings["seed"], plain_names)
 
     def _current(self, caller: str) -> Task:
         if self._task is None:
@@ -148,6 +156,10 @@ class Job:
                 stack.enter_context(hook)
             self._weights.attach()
             stack.callback(self._weights.detach)
+            # The prefetchers have been forked, so they share no file that the data set opens for this.
+            add_record_fingerprints(client, self._loader)
+            if self._should_compare_gradients():
+                yield from self._try_first_slot()
             for task in client.tasks():
                 self._task, self._loss = task, None
                 self._weights.begin()
@@ -160,6 +172,32 @@ class Job:
                     yield batch
                     self._submit(task)
             self._weights.finish()
+
+    def _should_compare_gradients(self) -> bool:
+        """A job that runs alone has nobody to differ from, and a table has no gradient outside a task."""
+        is_done = self._folder is not None and os.path.exists(os.path.join(self._folder, "result.json"))
+        return is_supervised() and not is_done and not self._weights.has_tables
+
+    def _try_first_slot(self) -> Iterator[Any]:
+        """Runs the loop on the job's first slot before joining: twice, to see if its gradient repeats."""
+        task, samples = self._client.peek(1, 0), []
+        checksum = self._weights.checksum()
+        callers = [dict(frame.f_locals) for frame, _ in traceback.walk_stack(None)]
+        generators = find_generators([*callers, *self._loader.parts, self._model])
+        self._task, self._is_trial = task, True
+        try:
+            for _ in range(2):
+                with temporarily_seeded(generators), self._weights.keeping_buffers():
+                    self._loss = None
+                    self._weights.begin()
+                    self._optimizers.begin(task)
+                    batch = self._loader.load(self._client.records(task), task.seed)
+                    seed_generators(task.seed & 0xFFFFFFFF)
+                    yield batch
+                    samples.append(self._weights.sample_gradients())
+        finally:
+            self._task, self._is_trial = None, False
+        add_gradient_fingerprint(self._client, samples, f"{_describe_build(self._model)}, {checksum}")
 
     def backward(self, loss: torch.Tensor) -> None:
         """Takes the gradient of the slot's mean loss, in place of zero_grad, backward and step.
@@ -183,7 +221,8 @@ class Job:
                 figures[name] = float(value.detach() if isinstance(value, torch.Tensor) else value)
             except (TypeError, ValueError, RuntimeError):
                 raise UsageError(f"the figure '{name}' must be one number, not {value!r}") from None
-        self._client.log(**figures)
+        if not self._is_trial:
+            self._client.log(**figures)
 
     def fit(self, loss_fn: Callable[[nn.Module, Any], torch.Tensor]) -> None:
         """The whole loop in one call: `loss_fn(model, batch)` gives a slot's mean loss."""

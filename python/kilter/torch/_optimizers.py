@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import inspect
 import math
 import zlib
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ _KINDS = {
 _RENAMED = {"alpha": "rho", "initial_accumulator_value": "initial_accumulator"}
 
 _SNAPSHOT_TICKS = 1024  # a rollback replays at most this many steps of a scheduler
+_ROUNDING_ERROR = 1e-12  # A schedule that ends at 0 may miss it by this much.
 _COMPARED_TICKS = 256  # workers compare this much of their schedules
 
 
@@ -66,6 +68,13 @@ def _check_scheduler(scheduler: Any, optimizers: list[Any]) -> None:
             )
     if getattr(scheduler, "optimizer", None) not in optimizers:
         raise UsageError(f"the scheduler ({type(scheduler).__name__}) is not one of the job's optimizer")
+    try:
+        inspect.signature(scheduler.step).bind()
+    except (AttributeError, TypeError):
+        raise UnsupportedError(
+            f"the scheduler {type(scheduler).__name__} is not supported, since the job calls step() with no "
+            "arguments: use one of torch.optim.lr_scheduler, such as LambdaLR or CosineAnnealingLR"
+        ) from None
 
 
 def _refuse_step(*_: object) -> NoReturn:
@@ -83,11 +92,24 @@ class Group:
         self.is_sparse_adam = type(optimizer) is optim.SparseAdam
         if kind in ("adam", "adamw") and "decoupled_weight_decay" in self.options:
             kind = "adamw" if self.options["decoupled_weight_decay"] else "adam"
-        # torch moves every row by its momentum at every step, which a table does not.
-        self.moves_absent_rows = kind == "sgd" and self.options["momentum"] != 0
-        self.first = self.settings()
-        self.declared = Optimizer(kind, **self.first)
+        self._kind = kind
+        self._declare(self.settings())
         self.used = False
+
+    def _declare(self, settings: Settings) -> None:
+        self.declared_settings = settings
+        self.declared = Optimizer(self._kind, **settings)
+        # torch moves every row by its momentum at every step, which a table does not.
+        self.moves_absent_rows = self._kind == "sgd" and settings["momentum"] != 0
+
+    def allow_for_momentum(self) -> None:
+        """Has the servers keep a velocity if the schedule has just raised the momentum from 0.
+
+        With dampening, torch's first step with a momentum is unlike the servers', so that stays refused.
+        """
+        momentum = self.settings().get("momentum")
+        if momentum and not self.declared_settings["momentum"] and not self.options.get("dampening"):
+            self._declare({**self.declared_settings, "momentum": momentum})
 
     @property
     def options(self) -> dict[str, Any]:
@@ -101,8 +123,11 @@ class Group:
                 settings["beta1"], settings["beta2"] = map(float, options[key])
             else:
                 settings[_RENAMED.get(key, key)] = float(options[key])
+        if "initial_accumulator" in settings:  # torch ignores a group's own
+            settings["initial_accumulator"] = float(self._optimizer.defaults["initial_accumulator_value"])
+        settings = {key: 0.0 if -_ROUNDING_ERROR < value < 0 else value for key, value in settings.items()}
         if "dampening" in settings and not settings["momentum"]:
-            settings["dampening"] = 0.0  # torch ignores it
+            settings["dampening"] = settings["nesterov"] = 0.0  # torch ignores them
         return settings
 
 
@@ -180,6 +205,7 @@ class Optimizers:
             for tick in range(_COMPARED_TICKS):
                 self._wind(tick)
                 for group in self.groups:
+                    group.allow_for_momentum()
                     factor = float(group.options["lr"]) / (float(group.options.get("initial_lr", 1)) or 1)
                     checksum = zlib.crc32(f"{factor:.5g} ".encode(), checksum)
         self._restore(0, self._snapshots[0])
@@ -207,7 +233,7 @@ class Optimizers:
                     **settings,
                     "eps": settings["eps"] / math.sqrt(1 - settings["beta2"] ** task.step),
                 }
-            if group.used and settings != group.first:
+            if group.used and settings != group.declared_settings:
                 client.tune(group.declared, **settings)
 
 

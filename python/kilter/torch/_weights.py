@@ -1,6 +1,9 @@
 """Binds a model's tensors to a client: weights in before each task, gradients out after it."""
 
+import contextlib
 import itertools
+import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,22 +15,38 @@ from .._errors import UnsupportedError, UsageError
 from .._library import Array, dtype_code
 from .._model import ModelFile
 from ._embedding import Table, find_tables
+from ._names import is_compiled_wrapper, plain_name
 from ._optimizers import Group
 
 _LOOKUPS = (nn.Embedding, nn.EmbeddingBag)
 _ROWS_AT_ONCE = 1 << 16
+_SAMPLED_ELEMENTS = 256  # of each parameter's gradient
 
 
 def _dtype(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address of a tensor's first element, and the number of bytes up to the end of its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), (last + 1) * tensor.element_size()
+
+
 class _Dense:
     """A tensor that the library writes: in place if it is contiguous on the CPU, else through a copy."""
 
-    def __init__(self, name: str, tensor: torch.Tensor):
-        self.name, self.tensor, self.address = name, tensor, tensor.data_ptr()
-        self.staged = tensor.device.type != "cpu" or not tensor.is_contiguous()
+    def __init__(self, name: str, tensor: torch.Tensor, *, may_be_resized: bool = False):
+        self.name, self.tensor = name, tensor
+        # A tensor that is mapped from a file may be misaligned, and one from expand() cannot be written.
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        is_expanded = any(size > 1 and not stride for size, stride in axes)
+        in_place = tensor.device.type == "cpu" and (is_expanded or tensor.is_contiguous())
+        self.original_span = _span(tensor) if in_place and tensor.numel() else None
+        if is_expanded or tensor.data_ptr() % tensor.element_size():
+            tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+        self.address = tensor.data_ptr()
+        self.staged = may_be_resized or not in_place
         self.host = tensor.data
         if self.staged:
             self.host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
@@ -44,17 +63,21 @@ class _Dense:
 
 class _Buffer(_Dense):
     def __init__(self, name: str, tensor: torch.Tensor, owners: list[tuple[nn.Module, str]]):
-        super().__init__(name, tensor)
+        # Per-channel observers resize placeholders of these shapes, which fails once NumPy shares them.
+        super().__init__(name, tensor, may_be_resized=tensor.shape in ((0,), (1,)))
         self._owners, self._data = owners, tensor.data
 
     def upload(self) -> None:
         """Gets the slot's changes to the library, also where a module assigned a new tensor."""
         for module, key in self._owners:
             now = module._buffers[key]
-            if now is self.tensor and now.data_ptr() == self.address:
+            if now is self.tensor and now.data_ptr() == self.address and now.shape == self.host.shape:
                 continue
-            if now is None or (now.shape, now.dtype) != (self._data.shape, self._data.dtype):
-                raise UnsupportedError(f"the buffer '{self.name}' changed its shape or type")
+            if now is None or (now.shape, now.dtype) != (self.host.shape, self.host.dtype):
+                raise UnsupportedError(
+                    f"the buffer '{self.name}' changed its shape or type: if it takes them from its first "
+                    "input, call the model once before making the job"
+                )
             self._data.copy_(now.detach())
             self.tensor.data = self._data
             module._buffers[key] = self.tensor
@@ -71,6 +94,7 @@ class _Sparse:
         self._fetched = 0  # keys in this slot
 
     def attach(self, client: Client) -> list[Any]:
+        @torch.compiler.disable  # A compiled graph would count the fetch as a change to the weight.
         def before_forward(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             keys = args[0] if args else kwargs["input"]
             self._fetch(client, keys.numpy(force=True).reshape(-1))
@@ -128,7 +152,7 @@ def _check_module(path: str, module: nn.Module) -> None:
 
 
 def _check_apart(tensors: list[_Dense]) -> None:
-    spans = sorted((each.address, each.tensor.nbytes, each.name) for each in tensors if each.tensor.numel())
+    spans = sorted((*each.original_span, each.name) for each in tensors if each.original_span)
     for (start, size, name), (following, _, other) in itertools.pairwise(spans):
         if start + size > following:
             raise UnsupportedError(
@@ -143,10 +167,13 @@ def _describe(module: nn.Module) -> str:
 
 
 class Weights:
-    """Declares a model to a client, and keeps the two in step."""
+    """Declares a model to a client, and keeps the two in step.
 
-    def __init__(self, model: nn.Module, groups: list[Group], client: Client, seed: int):
-        self._client = client
+    With `plain_names`, the wrappers of torch.compile leave no trace in the job or its model file.
+    """
+
+    def __init__(self, model: nn.Module, groups: list[Group], client: Client, seed: int, plain_names: bool):
+        self._client, self._plain_names = client, plain_names
         self._parameters: list[_Dense] = []
         self._buffers: list[_Buffer] = []
         self._frozen: list[_Dense] = []
@@ -162,9 +189,11 @@ class Weights:
                 "such as an nn.ModuleDict"
             )
         self._tables, state = find_tables(model)
+        if plain_names:
+            state = {plain_name(name): tensor for name, tensor in state.items()}
         self._declare_state(state, self._declare_modules(model))
         self._declare_tables(seed)
-        _check_apart([each for each in (*self._parameters, *self._buffers, *self._frozen) if not each.staged])
+        _check_apart([*self._parameters, *self._buffers, *self._frozen])
         if not (self._parameters or self._sparse or self._tables):
             raise UsageError("the optimizer has no parameter that requires a gradient")
         self._staged = [each for each in (*self._parameters, *self._buffers) if each.staged]
@@ -178,8 +207,11 @@ class Weights:
         """Returns, by the id of each parameter and buffer, the modules that hold it and their keys for it."""
         owners: dict[int, list[tuple[nn.Module, str]]] = {}
         for path, module in model.named_modules():
-            _check_module(path, module)
-            self._client.add_setting(f"module {path}".strip(), _describe(module))
+            if self._plain_names and is_compiled_wrapper(module):
+                continue
+            name = plain_name(path) if self._plain_names else path
+            _check_module(name, module)
+            self._client.add_setting(f"module {name}".strip(), _describe(module))
             for key, tensor in (*module._parameters.items(), *module._buffers.items()):
                 if tensor is not None:
                     owners.setdefault(id(tensor), []).append((module, key))
@@ -232,18 +264,54 @@ class Weights:
             elif twin_group is not group or twin._declaration() != table._declaration():
                 raise UsageError(f"two tables called '{table.name}' differ in their settings or their group")
 
+    @property
+    def has_tables(self) -> bool:
+        return bool(self._sparse or self._tables)
+
+    def checksum(self) -> int:
+        """Of the dense tensors, as they were declared."""
+        checksum = 0
+        for each in (*self._parameters, *self._buffers, *self._frozen):
+            checksum = zlib.crc32(each.array().reshape(-1).view(np.uint8).data, checksum)
+        return checksum
+
+    @contextlib.contextmanager
+    def keeping_buffers(self) -> Iterator[None]:
+        """For a slot that the library does not know of, and so does not reset the buffers after."""
+        saved = [each.host.clone() for each in self._buffers]
+        yield
+        self._collect_changes()
+        for each, values in zip(self._buffers, saved, strict=True):
+            each.host.copy_(values)
+
+    def sample_gradients(self) -> Array:
+        """Evenly spaced elements of each dense gradient."""
+        samples = [np.empty(0, np.float32)]
+        for each in self._parameters:
+            if (gradient := each.tensor.grad) is not None and not gradient.is_sparse:
+                stride = gradient.numel() // _SAMPLED_ELEMENTS | 1  # An odd one does not stay in one column.
+                samples.append(gradient.reshape(-1)[::stride].numpy(force=True))
+        return np.concatenate(samples)
+
     def attach(self) -> None:
         """Sends the model's lookups to the servers, until detach."""
         self._check_unchanged()
         self._hooks = [hook for each in self._sparse for hook in each.attach(self._client)]
+        self._discard_compiled_graphs()
         for table in self._tables:
             table._client = self._client
 
     def detach(self) -> None:
         for hook in self._hooks:
             hook.remove()
+        self._discard_compiled_graphs()
         for table in self._tables:
             table._client = None
+
+    def _discard_compiled_graphs(self) -> None:
+        """torch.compile does not notice that a module's hooks have changed."""
+        if self._hooks:
+            torch.compiler.reset()
 
     def begin(self) -> None:
         """Makes the model hold what the library has written, and no gradients."""
