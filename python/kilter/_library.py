@@ -205,6 +205,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_queue_close": (None, _HANDLE),
     "kl_queue_set_dataset": (c_int, _HANDLE, c_void_p, c_size_t, _ERROR),
     "kl_queue_pass": (c_int, _HANDLE, c_void_p, _ERROR),
+    "kl_queue_check_run": (c_int, _HANDLE, c_bool, _ERROR),
     "kl_queue_next_task": (c_int, _HANDLE, c_uint32, c_void_p, _ERROR),
     "kl_queue_read": (c_int, _HANDLE, c_void_p, c_void_p, _ERROR),
     "kl_queue_give_back": (None, _HANDLE, c_char_p),
