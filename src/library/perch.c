@@ -1,5 +1,7 @@
 #include "library/perch.h"
 
+#include "base/system.h"
+
 static int nth_core(const cpu_set_t *set, uint64_t n) {
     int core = 0;
     while (!CPU_ISSET(core, set) || n--) core++;
@@ -10,6 +12,8 @@ static int nth_core(const cpu_set_t *set, uint64_t n) {
 void kl_perch_take(kl_perch *perch, uint32_t index, uint32_t count) {
     if (sched_getscheduler(0) != SCHED_OTHER || sched_getaffinity(0, sizeof perch->allowed, &perch->allowed))
         return;
+    /* Under a CPU quota other jobs share these cores, and all of them would choose the same ones. */
+    if (kl_usable_cores() < (uint32_t)CPU_COUNT(&perch->allowed)) return;
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(nth_core(&perch->allowed, (uint64_t)index * (uint64_t)CPU_COUNT(&perch->allowed) / count), &one);
