@@ -42,8 +42,6 @@ bool kl_process_is_alive(uint32_t pid) {
            !strchr("ZX", state_of(pid));
 }
 
-bool kl_process_is_frozen(uint32_t pid) { return state_of(pid) == 'T'; }
-
 static kl_cgroup_limits cgroup_limits;
 
 static void read_cgroup_limits(void) { cgroup_limits = kl_cgroup_read_limits("/proc/self"); }

@@ -10,8 +10,7 @@ typedef struct {
 } kl_host_name;
 
 kl_host_name kl_this_host(void);
-bool kl_process_is_alive(uint32_t pid);  /* a zombie is not */
-bool kl_process_is_frozen(uint32_t pid); /* by SIGSTOP */
+bool kl_process_is_alive(uint32_t pid); /* a zombie is not */
 /* The cores that this process may run on, but no more than the CPU quota of its control groups. */
 uint32_t kl_usable_cores(void);
 /* What a job's servers on this machine may take together: 70% of what is free, or can be freed, within the
