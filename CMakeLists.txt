@@ -81,6 +81,8 @@ set_source_files_properties(${model_sources} PROPERTIES COMPILE_OPTIONS -ftree-v
 kilter_sources(cli_sources cli)
 add_executable(kilter ${cli_sources})
 target_link_libraries(kilter PRIVATE kilter_all)
+# src/cli/allocation.c ends the command when a small allocation fails.
+target_link_options(kilter PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strdup)
 # Under these names the binary is Paddle's two programs, and its pod scripts.
 set(paddle_names master pserver paddle_k8s tf_k8s k8s_tools)
 configure_file(packaging/k8s_tools.py paddle/k8s_tools.py COPYONLY)
