@@ -126,6 +126,9 @@ static void test_a_seed_decides_everything(void **state) {
  * is there to prevent, and that passes with the rule. */
 static void test_each_rule_prevents_its_failure(void **state) {
     (void)state;
+#ifdef __SANITIZE_ADDRESS__
+    skip(); /* A protocol that is broken on purpose may leak. */
+#endif
     static const struct {
         const char *name;
         kl_rule rule;
