@@ -20,6 +20,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "pickle": partial(pickle.loads, encoding="latin1"),
 }
 _PATIENCE_MS = 100  # between looks at Ctrl-C
+_finished: set[tuple[bytes, ...]] = set()  # the jobs whose passes this process has been through
 
 
 def _patterns(paths: Paths) -> list[bytes]:
@@ -145,12 +146,20 @@ class CloudReader:
             yield list(task)
 
     def passes(self, count: int) -> Iterator[int]:
-        """Gives the job's pass until it has done `count`, for loops that a replacement trainer joins."""
+        """Gives the job's pass until it has done `count`, for loops that a replacement trainer joins.
+
+        Raises ConflictError if an earlier run has made them all.
+        """
+        job, is_first = (self._endpoints, *self._patterns), True
         while True:
             with self._connect() as queue:
                 self._next_pass = self._choose_pass(queue, None)
+                if is_first and self._next_pass >= count > 0:
+                    _wait(lib.kl_queue_check_run, queue, job in _finished)
             if self._next_pass >= count:
+                _finished.add(job)
                 return
+            is_first = False
             yield self._next_pass
 
     def request_save_model(self, trainer_id: str, block_ms: int) -> bool:

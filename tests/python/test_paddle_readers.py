@@ -144,6 +144,25 @@ def test_a_record_that_cannot_be_unpickled_raises_and_fails_its_task(cluster):
     cluster.master.says("returns to the queue: record 0 of a task cannot be unpickled")
 
 
+def test_the_passes_of_a_finished_job_raise_in_a_new_process_and_in_the_same(cluster):
+    data = numbers(cluster.folder, 2, 1)
+    reader = kilter.cloud_reader(data, cluster.endpoints)
+    assert [list(reader()) for _ in reader.passes(2)] == [[0, 1]] * 2
+    script = f"import kilter; list(kilter.cloud_reader({str(data)!r}, {cluster.endpoints!r}).passes(2))"
+    again = cluster.start(sys.executable, "-c", script)
+    assert again.wait() == 1
+    assert "ConflictError: the queue is finished" in again.log
+    with pytest.raises(kilter.ConflictError, match="/A-NEW-NAME"):
+        list(kilter.cloud_reader(data, cluster.endpoints).passes(2))
+
+
+def test_a_process_that_was_running_during_the_last_pass_finds_no_passes_and_no_error(cluster):
+    data = numbers(cluster.folder, 2, 1)
+    script = f"import kilter; list(kilter.cloud_reader({str(data)!r}, {cluster.endpoints!r})())"
+    assert cluster.start(sys.executable, "-c", script).wait() == 0
+    assert list(kilter.cloud_reader(data, cluster.endpoints).passes(1)) == []
+
+
 def test_a_replacement_trainer_joins_the_current_pass(cluster):
     data = numbers(cluster.folder, 2, 2)
     first = kilter.cloud_reader(data, cluster.endpoints)
