@@ -39,7 +39,8 @@ static const kl_flag flags[] = {
      "beyond that: stop the trainers with an error, or leave the task out of the pass (default stop)", 0, 0},
     {"chunk-per-task", KL_FLAG_INTEGER, AT(chunks_per_task), "N", "chunks in a task (default 10)", -1e19, 0},
     {"secure-etcd", KL_FLAG_CHOICE, AT(secure_etcd), "off|on",
-     "for an etcd that is this job's alone: if it is open, empty it and make it ask for "
+     "for an etcd that is this job's alone, started with --name=kilter-sidecar: if it is open, empty it and "
+     "make it ask for "
      "KILTER_ETCD_PASSWORD_FILE's password (default off)",
      0, 0},
     KL_PADDLE_COMMON_FLAGS(AT(common)),
