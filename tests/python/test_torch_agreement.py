@@ -87,6 +87,7 @@ def harmless(host):
             "path": f"/mnt/{NAMES[host]}/{i}.png",
             "host": NAMES[host],
             "pid": 1000 + host,
+            "address": torch.tensor([10, 0, 0, 5 + host]),
             "time": born + i,
             "now": time.time(),
         }
@@ -117,6 +118,20 @@ def test_the_check_loads_few_records_and_leaves_the_generators_as_they_were(tmp_
     torch.manual_seed(0)
     nn.Linear(4, 1)
     assert after == torch.rand(1)
+
+
+def test_an_interrupted_loop_resumes_though_it_has_changed_its_data_set():
+    model, sizes, steps = nn.Linear(4, 1), [1], []
+    dataset = Records(lambda i: X[i] * sizes[-1])
+    job = kilter.torch.Job(model, optim.SGD(model.parameters()), dataset, batch_size=64, epochs=1)
+    for last in 2, None:
+        for x in job.batches():
+            steps.append(job.step)
+            sizes.append(job.step + 1)
+            if job.step == last:
+                break
+            job.backward(model(x).mean())
+    assert steps == [1, 2, 2, 3, 4]
 
 
 def test_a_folder_without_fingerprints_opens(tmp_path, monkeypatch):

@@ -125,9 +125,10 @@ def _load_fields(client: Client, loader: Loader) -> tuple[dict[str, _Field], int
     return {path: field for path, field in fields.items() if field.size}, total
 
 
-def _describes_the_process(values: Array) -> bool:
+def _describes_the_process(values: Array, records: int) -> bool:
     """Whether a field may hold a pid, a host, a time or an address. Labels that are all 0 or 1 do not."""
-    is_constant = bool((values == values[0]).all()) and values[0] not in (-1, 0, 1)
+    rows = values.reshape(records, -1) if len(values) % records == 0 else values
+    is_constant = bool((rows == rows[0]).all()) and not np.isin(rows[0], (-1, 0, 1)).all()
     return is_constant or bool((values >= _LEAST_TIME_STAMP).all())
 
 
@@ -152,7 +153,7 @@ def add_record_fingerprints(client: Client, loader: Loader) -> None:
     for path, field in fields.items():
         values = field.values()
         repeats = path in again and np.array_equal(values, again[path].values(), equal_nan=True)
-        if not repeats or _describes_the_process(values):
+        if not repeats or _describes_the_process(values, records):
             continue
         if tolerance := _tolerance(field, records):
             values = np.arcsinh(values)  # A column of large numbers must not hide a change in the others.

@@ -97,6 +97,7 @@ class Job:
         self._task: Task | None = None
         self._loss: float | None = None
         self._folder = supervised_folder() if is_supervised() else out
+        self._was_admitted = False
         self._is_trial = False  # The current slot only shows its gradient, and is not part of the job.
         self._state = "new"
         self._declare()
@@ -156,12 +157,13 @@ class Job:
                 stack.enter_context(hook)
             self._weights.attach()
             stack.callback(self._weights.detach)
-            # The prefetchers have been forked, so they share no file that the data set opens for this.
-            add_record_fingerprints(client, self._loader)
-            if self._should_compare_gradients():
-                yield from self._try_first_slot()
+            if not self._was_admitted:  # Since then, the loop may have changed the data set on purpose.
+                # The prefetchers have been forked, so they share no file that the data set opens for this.
+                add_record_fingerprints(client, self._loader)
+                if self._should_compare_gradients():
+                    yield from self._try_first_slot()
             for task in client.tasks():
-                self._task, self._loss = task, None
+                self._task, self._loss, self._was_admitted = task, None, True
                 self._weights.begin()
                 self._optimizers.begin(task)
                 batch = None if task.evaluate else prefetcher.get(task)
