@@ -6,37 +6,38 @@
 
 #include "base/rlimits.h"
 
-static bool has_room_for_a_stack(void) {
-    pthread_attr_t defaults;
-    size_t stack_bytes = 0, guard_bytes = 0;
-    if (pthread_getattr_default_np(&defaults)) return false;
-    pthread_attr_getstacksize(&defaults, &stack_bytes);
-    pthread_attr_getguardsize(&defaults, &guard_bytes);
-    pthread_attr_destroy(&defaults);
-    return kl_rlimit_has_room(stack_bytes + guard_bytes);
+enum { GUARD_BYTES = 64 << 10 }; /* The largest page that glibc may put below a stack. */
+
+static kl_code fail_for_count(kl_error *err, const char *what) {
+    kl_error_set(err, KL_EIO, 0, "start %s: too many processes and threads%s", what,
+                 kl_rlimit_process_remedy().text);
+    err->os_errno = EAGAIN;
+    return KL_EIO;
 }
 
 /* pthread_create gives EAGAIN both when there are too many threads and when it cannot map a stack. */
 kl_code kl_fail_thread(kl_error *err, int os_errno) {
     if (os_errno != EAGAIN) return kl_fail(err, KL_EIO, os_errno, "start a thread");
-    if (!has_room_for_a_stack()) return kl_fail(err, KL_ENOMEM, ENOMEM, "start a thread");
-    return kl_fail(err, KL_EIO, 0, "start a thread: too many processes and threads%s",
-                   kl_rlimit_process_remedy().text);
+    if (kl_rlimit_has_room(KL_THREAD_STACK_BYTES + GUARD_BYTES)) return fail_for_count(err, "a thread");
+    return kl_fail(err, KL_ENOMEM, ENOMEM, "start a thread");
 }
 
 kl_code kl_fail_fork(kl_error *err, int os_errno, const char *program) {
-    if (os_errno != EAGAIN) return kl_fail(err, KL_EIO, os_errno, "start %s", program);
-    return kl_fail(err, KL_EIO, 0, "start %s: too many processes and threads%s", program,
-                   kl_rlimit_process_remedy().text);
+    if (os_errno == EAGAIN) return fail_for_count(err, program);
+    return kl_fail(err, KL_EIO, os_errno, "start %s", program);
 }
 
 kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, kl_error *err) {
     sigset_t all, before;
     sigfillset(&all);
     sem_init(&thread->wake, 0, 0);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, KL_THREAD_STACK_BYTES);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&thread->handle, NULL, run, context);
+    int problem = pthread_create(&thread->handle, &attributes, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     thread->started = !problem;
     return problem ? kl_fail_thread(err, problem) : KL_OK;
 }

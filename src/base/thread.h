@@ -10,6 +10,10 @@
 
 #include "base/error.h"
 
+/* A stack would otherwise be as large as `ulimit -s`, which is often gigabytes on a cluster. This much is
+ * what glibc gives a thread under `ulimit -s unlimited`. */
+enum { KL_THREAD_STACK_BYTES = 2 << 20 };
+
 /* Zeroed is not started. */
 typedef struct {
     pthread_t handle;
@@ -24,7 +28,8 @@ bool kl_thread_rest(kl_thread *thread, uint32_t ms);
 void kl_thread_tell_to_stop(kl_thread *thread);
 void kl_thread_join(kl_thread *thread); /* tells it first */
 
-/* The errors for a pthread_create, and for a fork to run `program`, that failed. They name the limit. */
+/* The errors for a pthread_create, and for a fork to run `program`, that failed. They name the limit.
+ * If there are too many processes and threads, `err` has EAGAIN. */
 kl_code kl_fail_thread(kl_error *err, int os_errno);
 kl_code kl_fail_fork(kl_error *err, int os_errno, const char *program);
 

@@ -1,37 +1,25 @@
 /* startup.c: fits the process to its limits before main() runs. Some of that must come even before the
  * constructors of the shared libraries, which handle a shortage badly. */
-#include <errno.h>
-#include <jansson.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "base/rlimits.h"
-#include "cli/cli.h"
+#include "base/thread.h"
+#include "cli/allocation.h"
 
-enum {
-    STARTUP_BYTES = 8 << 20, /* The constructors and the first threads need less than this. */
-    STACK_BYTES = 2 << 20,   /* glibc gives a thread as much under `ulimit -s unlimited`. */
-};
+enum { STARTUP_BYTES = 8 << 20 }; /* The constructors and the first threads need less than this. */
 
 static cpu_set_t allowed_cores;
 static bool narrowed;
-
-/* The log would need memory itself. Other threads may be using what exit() would tear down. */
-static void exit_for_memory(void) {
-    fprintf(stderr, "kilter: out of memory%s\n", kl_rlimit_remedy(ENOMEM).text);
-    _Exit(KL_EXIT_FAILED);
-}
 
 /* As it loads, an OpenBLAS with threads starts one for each core that it may run on. Each maps 128 MiB and
  * retries for ever if it cannot, and a thread that cannot be started ends the process with SIGINT. So it is
  * shown one core, and models/blas.c adds the threads that a job asks for. $OPENBLAS_NUM_THREADS cannot serve:
  * libc sets up the environment after this, and would drop a variable that was set here. */
 static void before_libraries(void) {
-    if (!kl_rlimit_has_room(STARTUP_BYTES)) exit_for_memory();
+    if (!kl_rlimit_has_room(STARTUP_BYTES)) kl_cli_exit_for_memory();
     int core = sched_getcpu();
     if (core < 0 || sched_getaffinity(0, sizeof allowed_cores, &allowed_cores)) return;
     cpu_set_t one;
@@ -42,26 +30,17 @@ static void before_libraries(void) {
 
 __attribute__((used, section(".preinit_array"))) static void (*const first)(void) = before_libraries;
 
-/* Jansson reports a failed allocation as a syntax error or as a missing field, so that a sound file would
- * pass for damaged, or an incomplete one be written. A job survives the loss of a process. */
-static void *allocate_json(size_t size_bytes) {
-    void *memory = malloc(size_bytes);
-    if (!memory) exit_for_memory();
-    return memory;
-}
-
-/* A stack is otherwise as large as `ulimit -s`, which is often gigabytes on a cluster. */
+/* This is for the threads that libraries start. */
 static void set_thread_stacks(void) {
     pthread_attr_t defaults;
     if (pthread_getattr_default_np(&defaults)) return;
-    pthread_attr_setstacksize(&defaults, STACK_BYTES);
+    pthread_attr_setstacksize(&defaults, KL_THREAD_STACK_BYTES);
     pthread_setattr_default_np(&defaults);
     pthread_attr_destroy(&defaults);
 }
 
 __attribute__((constructor)) static void after_libraries(void) {
     if (narrowed) sched_setaffinity(0, sizeof allowed_cores, &allowed_cores);
-    json_set_alloc_funcs(allocate_json, free);
     set_thread_stacks();
     /* Each further arena, of which a thread gets its own, would reserve 64 MiB of addresses. */
     if (kl_rlimit_is_set(RLIMIT_AS)) mallopt(M_ARENA_MAX, 1);
