@@ -1,5 +1,6 @@
 /* saving.c: a server's share of a checkpoint. Batches are copied between steps, and written in the
  * background. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,9 +24,9 @@ void kl_pserver_abandon_snapshots(kl_pserver *s) {
     s->lending = 0;
 }
 
-/* The master tries again until a disk has room, but no more memory will come. */
+/* The master tries again until a disk has room, but the system will give no more memory. */
 static void report_failure(kl_pserver *s, kl_error *err) {
-    if (err->code == KL_ENOMEM) kl_pserver_fail_for_memory(s, err);
+    if (err->os_errno == ENOMEM) kl_pserver_fail_for_memory(s, err);
     kl_link_send(&s->link,
                  &(kl_message){KL_SAVED, s->fenced, {err->code, err->text}, .saved.name = s->save.name.text});
     kl_pserver_abandon_snapshots(s);
