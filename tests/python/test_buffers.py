@@ -80,7 +80,7 @@ with kilter.Client(1012, batch_size=23, slots=7, epochs=2) as client:
     client.add_buffer("whole", whole)
     for task in client.tasks():
         (client.folder / f"worker-{os.getpid()}").touch()
-        while task.step == 1 and len(list(client.folder.glob("worker-*"))) < int(sys.argv[1]):
+        while task.step == 5 and len(list(client.folder.glob("worker-*"))) < int(sys.argv[1]):
             time.sleep(0.01)
         random = np.random.default_rng(task.seed)
         if random.random() < 0.5:

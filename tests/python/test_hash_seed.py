@@ -24,7 +24,7 @@ with kilter.Client(8, batch_size=2, slots=2, epochs=10, out="job") as client:
         if task.step == 5 and "stop" in sys.argv:
             sys.exit()
         (client.folder / f"worker-{os.getpid()}").touch()
-        while "pair" in sys.argv and len(list(client.folder.glob("worker-*"))) < 2:
+        while "pair" in sys.argv and task.step == 5 and len(list(client.folder.glob("worker-*"))) < 2:
             time.sleep(0.01)
         client.submit(0, {"learnt": learnt - numbers})
 print("right" if np.allclose(learnt, numbers, atol=1e-4) else "wrong")
