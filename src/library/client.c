@@ -231,6 +231,8 @@ static kl_code turn(kl_client *client, uint64_t since_ms, kl_error *err) {
                                kl_worker_link(client->worker), err))
             return err->code;
     }
+    if (client->companion.ended && client->companion.failure.code)
+        kl_link_end(kl_worker_link(client->worker), &client->companion.failure);
     if (!kl_presence_poll(client->presence, &client->news)) return KL_OK;
     /* The leader comes first: if it is of another job, so is the end that follows. */
     kl_worker_follow(client->worker, &client->news.leader);

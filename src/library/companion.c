@@ -1,5 +1,6 @@
 #include "library/companion.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,12 +9,18 @@
 
 enum { RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };
 
-/* The worker trains on without it. Another may do better where one was sent away or could not listen. */
+/* The worker trains on without it. Another may do better where one was sent away or could not listen, but
+ * not where this process has reached one of its limits. */
 static void *serve(void *context) {
     kl_companion *companion = context;
     kl_error err;
     for (uint32_t wait_ms = RETRY_MS; kl_pserver_serve(&companion->options, &err) && err.code != KL_EFAILED;
          wait_ms = KL_MIN(2 * wait_ms, LONGEST_RETRY_MS)) {
+        if (err.os_errno == ENOMEM || err.os_errno == EMFILE || err.os_errno == EAGAIN) {
+            companion->failure = err;
+            kl_error_prefix(&companion->failure, "this worker's server");
+            break;
+        }
         kl_logf(&companion->options.log, "this worker's server has ended: %s", err.text);
         if (companion->draining || !kl_thread_rest(&companion->thread, wait_ms)) break;
     }

@@ -14,6 +14,7 @@ typedef struct {
     kl_pserver_options options;
     kl_path folder;
     atomic_bool draining, ready, ended;
+    kl_error failure; /* Once it has ended: the limit of the process that it reached, if any. */
 } kl_companion;
 
 /* `store` must outlive it. `worker` is the link of a worker that has a master. */
