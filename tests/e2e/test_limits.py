@@ -148,6 +148,13 @@ def test_the_cpu_quota_of_a_parent_group_changes_the_workers_and_not_the_model(c
     assert limited["model_sha256"] == free["model_sha256"]
 
 
+def test_a_worker_with_no_threads_for_its_server_fails(cgroup, spawn, roles):
+    roles.start("master", "--strategy", "allreduce")
+    inside = cgroup("pids", {"pids.max": 4})  # its own three, and the first of the server's three
+    worker = spawn(*inside, COUNTING, **roles.environment)
+    assert "this worker's server: start a thread: too many processes and threads" in worker.refusal(1)
+
+
 def test_run_gives_the_same_or_runs_out_of_processes(cgroup, spawn, tmp_path, calm):
     worked = []
     for count in 1, 2, 3, 5, 8, 11, 13, 14, 15, 64:
