@@ -18,7 +18,7 @@ static kl_resources resources_of(const json_t *amounts) {
                           json_integer_value(json_array_get(amounts, 2))};
 }
 
-static kl_tenant tenant_of(const json_t *job) {
+static kl_job_request job_request_of(const json_t *job) {
     const json_t *curve = json_object_get(job, "speedup"), *nodes = json_object_get(job, "placed");
     double *speedup = zeroed(json_array_size(curve), sizeof *speedup);
     uint32_t *placed = zeroed(json_array_size(nodes), sizeof *placed);
@@ -26,36 +26,37 @@ static kl_tenant tenant_of(const json_t *job) {
         speedup[i] = json_number_value(json_array_get(curve, i));
     for (size_t i = 0; i < json_array_size(nodes); i++)
         placed[i] = (uint32_t)json_integer_value(json_array_get(nodes, i));
-    return (kl_tenant){.worker = resources_of(json_object_get(job, "worker")),
-                       .min_workers = (uint32_t)kl_json_get_integer(job, "min"),
-                       .max_workers = (uint32_t)kl_json_get_integer(job, "max"),
-                       .speedup = speedup,
-                       .speedup_count = json_array_size(curve),
-                       .placed = placed,
-                       .placed_count = json_array_size(nodes)};
+    return (kl_job_request){.worker = resources_of(json_object_get(job, "worker")),
+                            .min_workers = (uint32_t)kl_json_get_integer(job, "min"),
+                            .max_workers = (uint32_t)kl_json_get_integer(job, "max"),
+                            .speedup = speedup,
+                            .speedup_count = json_array_size(curve),
+                            .placed = placed,
+                            .placed_count = json_array_size(nodes)};
 }
 
 static kl_code answer(const json_t *question, kl_error *err) {
     const json_t *capacities = json_object_get(question, "nodes"), *jobs = json_object_get(question, "jobs");
     size_t node_count = json_array_size(capacities), count = json_array_size(jobs);
-    kl_node *nodes = zeroed(node_count, sizeof *nodes);
-    kl_tenant *tenants = zeroed(count, sizeof *tenants);
-    kl_share *shares = zeroed(count, sizeof *shares);
+    kl_cluster_node *nodes = zeroed(node_count, sizeof *nodes);
+    kl_job_request *job_requests = zeroed(count, sizeof *job_requests);
+    kl_job_allocation *shares = zeroed(count, sizeof *shares);
     for (size_t i = 0; i < node_count; i++) nodes[i].capacity = resources_of(json_array_get(capacities, i));
-    for (size_t i = 0; i < count; i++) tenants[i] = tenant_of(json_array_get(jobs, i));
-    kl_cluster cluster = {nodes, node_count, tenants, count, kl_json_get_real(question, "load")};
+    for (size_t i = 0; i < count; i++) job_requests[i] = job_request_of(json_array_get(jobs, i));
+    kl_allocation_problem cluster = {nodes, node_count, job_requests, count,
+                                     kl_json_get_real(question, "load")};
     uint64_t began_us = kl_now_us();
     kl_code rc = kl_allocate(&cluster, shares, err);
     printf("%f", (double)(kl_now_us() - began_us) / 1e6);
     for (size_t i = 0; i < count; i++) {
         printf(" %u", shares[i].waits ? 0 : shares[i].workers);
-        free((void *)tenants[i].speedup);
-        free((void *)tenants[i].placed);
+        free((void *)job_requests[i].speedup);
+        free((void *)job_requests[i].placed);
     }
     puts("");
     fflush(stdout);
     free(shares);
-    free(tenants);
+    free(job_requests);
     free(nodes);
     return rc;
 }

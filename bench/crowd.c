@@ -15,9 +15,9 @@
 enum { FLOATS = 16, WARM_STEPS = 5 };
 
 typedef struct {
-    kl_port port; /* first, so that a port is its member */
+    kl_io io; /* first, so that a port is its member */
     kl_worker *worker;
-    kl_conn *pulses; /* as in store/presence.h; it has no tag */
+    kl_conn *heartbeats; /* as in store/presence.h; it has no tag */
     uint64_t slots;
 } member;
 
@@ -28,40 +28,40 @@ typedef struct {
     member *owner;
 } line;
 
-static kl_port *real;
+static kl_io *real;
 static member *members;
 static uint32_t count;
-static uint64_t step, pulse_us;
+static uint64_t step, heartbeat_us;
 
-static kl_conn *open_line(kl_port *port, const char *address) {
+static kl_conn *open_line(kl_io *io, const char *address) {
     line *l = malloc(sizeof *l);
     if (!l) abort();
-    *l = (line){{.moved_us = real->now_us}, real->connect(real, address), (member *)port};
+    *l = (line){{.moved_us = real->now_us}, real->connect(real, address), (member *)io};
     if (!l->real) abort();
     l->real->tag = l;
     return &l->conn;
 }
 
-static void send_on_line(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *body) {
-    (void)port;
+static void send_on_line(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body) {
+    (void)io;
     real->send(real, ((line *)conn)->real, head, body);
 }
 
-static void close_line(kl_port *port, kl_conn *conn) {
-    (void)port;
+static void close_line(kl_io *io, kl_conn *conn) {
+    (void)io;
     real->close(real, ((line *)conn)->real);
     free(conn);
 }
 
 /* By the real one, those that come late on the one thread would seem slow, and the master would spare them.
  */
-static uint64_t stand_still(kl_port *port) {
-    (void)port;
+static uint64_t stand_still(kl_io *io) {
+    (void)io;
     return 0;
 }
 
 static kl_machine *wake(member *m) {
-    m->port.now_us = real->now_us;
+    m->io.now_us = real->now_us;
     return kl_worker_machine(m->worker);
 }
 
@@ -93,7 +93,7 @@ static void on_closed(kl_machine *all, kl_conn *conn, int cause) {
     (void)all;
     line *l = conn->tag;
     for (member *m = members; !l && m < members + count; m++)
-        if (m->pulses == conn) m->pulses = NULL;
+        if (m->heartbeats == conn) m->heartbeats = NULL;
     if (!l) return;
     kl_machine *one = wake(l->owner);
     one->closed(one, &l->conn, cause);
@@ -102,15 +102,15 @@ static void on_closed(kl_machine *all, kl_conn *conn, int cause) {
 
 static void on_tick(kl_machine *all) {
     (void)all;
-    bool pulsing = real->now_us >= pulse_us;
-    if (pulsing) pulse_us = real->now_us + KL_PULSE_US;
+    bool heartbeat_thread = real->now_us >= heartbeat_us;
+    if (heartbeat_thread) heartbeat_us = real->now_us + KL_HEARTBEAT_US;
     for (member *m = members; m < members + count; m++) {
         kl_machine *one = wake(m);
         one->tick(one);
         const kl_link *link = kl_worker_link(m->worker);
-        if (!m->pulses && link->welcomed) m->pulses = real->connect(real, link->leader.address);
-        if (m->pulses && pulsing)
-            kl_send(real, m->pulses, &(kl_message){KL_PULSE, .id = link->hello.id}, NULL);
+        if (!m->heartbeats && link->welcomed) m->heartbeats = real->connect(real, link->leader.address);
+        if (m->heartbeats && heartbeat_thread)
+            kl_send(real, m->heartbeats, &(kl_message){KL_HEARTBEAT, .id = link->hello.id}, NULL);
         work(m);
     }
 }
@@ -130,13 +130,13 @@ static kl_code join(const kl_spec *spec, const kl_leader *leader, kl_error *err)
     members = calloc(count, sizeof *members);
     if (!members) return kl_fail_memory(err);
     for (member *m = members; m < members + count; m++) {
-        m->port = (kl_port){.now_us = real->now_us,
-                            .connect = open_line,
-                            .send = send_on_line,
-                            .close = close_line,
-                            .stopwatch = stand_still};
+        m->io = (kl_io){.now_us = real->now_us,
+                        .connect = open_line,
+                        .send = send_on_line,
+                        .close = close_line,
+                        .stopwatch = stand_still};
         kl_hello hello = {.id = kl_random_id(), .host = "crowd"};
-        if (kl_worker_open(&m->port, spec, &hello, &m->worker, err)) return err->code;
+        if (kl_worker_open(&m->io, spec, &hello, &m->worker, err)) return err->code;
         kl_worker_follow(m->worker, leader);
     }
     return KL_OK;
@@ -160,14 +160,14 @@ static kl_code measure(char **argv, kl_error *err) {
     uint64_t steps = strtoull(argv[3], NULL, 10);
     kl_spec *spec;
     kl_loop *loop;
-    kl_presence *presence;
-    kl_news news = {0};
+    kl_leader_watch *leader_watch;
+    kl_leader_state news = {0};
     if (declare(2 * (WARM_STEPS + steps), &spec, err) || kl_loop_open(NULL, &loop, err) ||
-        kl_presence_open(NULL, argv[1], 0, loop, &(kl_log){0}, &presence, err))
+        kl_leader_watch_open(NULL, argv[1], 0, loop, &(kl_log){0}, &leader_watch, err))
         return err->code;
-    while (!kl_presence_poll(presence, &news)) kl_sleep_ms(10);
+    while (!kl_leader_watch_poll(leader_watch, &news)) kl_sleep_ms(10);
     if ((*err = news.err).code) return err->code;
-    real = kl_loop_port(loop);
+    real = kl_loop_io(loop);
     if (join(spec, &news.leader, err) || run_to(loop, WARM_STEPS, err)) return err->code;
     double master_us = cpu_us(argv[4]), server_us = cpu_us(argv[5]);
     uint64_t first_step = step;

@@ -13,7 +13,7 @@
 #include "base/util.h"
 
 /* Of addresses. A server maps one for each worker on its host, and has room for some 4,000. */
-#define ARENA_BYTES ((size_t)32 << 30)
+#define SHM_BYTES ((size_t)32 << 30)
 
 typedef struct {
     size_t start, end;
@@ -40,7 +40,7 @@ static void in_child(void) {
 static void install(void) { pthread_atfork(lock, unlock, in_child); }
 
 /* The seal is what keeps a reader from ever getting SIGBUS. */
-void *kl_arena_map(int fd, int protection, size_t *size_bytes) {
+void *kl_shm_map(int fd, int protection, size_t *size_bytes) {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
     if (kl_rlimit_is_set(RLIMIT_AS) || seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file)) return NULL;
@@ -57,16 +57,16 @@ static void make(void) {
     int fd = kl_rlimit_is_set(RLIMIT_FSIZE) ? -1 : memfd_create("kilter", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0) return;
     gaps.count = 0;
-    if (!ftruncate(fd, ARENA_BYTES) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) &&
-        kl_list_push(&gaps, (gap){.end = ARENA_BYTES}))
-        base = kl_arena_map(fd, PROT_READ | PROT_WRITE, &size);
+    if (!ftruncate(fd, SHM_BYTES) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) &&
+        kl_list_push(&gaps, (gap){.end = SHM_BYTES}))
+        base = kl_shm_map(fd, PROT_READ | PROT_WRITE, &size);
     if (base)
         descriptor = fd;
     else
         close(fd);
 }
 
-int kl_arena_open(void) {
+int kl_shm_open(void) {
     pthread_once(&once, install);
     lock();
     if (!base) make();
@@ -98,8 +98,8 @@ static void dispose(kl_blob *blob) {
     unlock();
 }
 
-kl_blob *kl_arena_blob(size_t size) {
-    if (!base || size > ARENA_BYTES) return kl_blob_new(size);
+kl_blob *kl_shm_blob(size_t size) {
+    if (!base || size > SHM_BYTES) return kl_blob_new(size);
     kl_blob *blob = NULL;
     size_t room = room_for(size);
     lock();
@@ -116,12 +116,12 @@ kl_blob *kl_arena_blob(size_t size) {
     return blob;
 }
 
-bool kl_arena_locate(const void *data, uint64_t *offset) {
+bool kl_shm_locate(const void *data, uint64_t *offset) {
     *offset = (uintptr_t)data - (uintptr_t)base;
-    return base && *offset < ARENA_BYTES;
+    return base && *offset < SHM_BYTES;
 }
 
-void kl_arena_trim(void) {
+void kl_shm_trim(void) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     lock();
     for (size_t i = 0; i < gaps.count; i++) {

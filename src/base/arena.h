@@ -9,15 +9,15 @@
 
 /* Makes it, unless it is there, and lends its descriptor. -1 if the system or its limits allow none. It lasts
  * as long as the process, and a forked child starts without it. */
-int kl_arena_open(void);
-/* As kl_blob_new, but in the arena if that is open and has room. */
-kl_blob *kl_arena_blob(size_t size);
-/* Whether that memory is in the arena, and where in its file. */
-bool kl_arena_locate(const void *data, uint64_t *offset);
+int kl_shm_open(void);
+/* As kl_blob_new, but in the shared memory if that is open and has room. */
+kl_blob *kl_shm_blob(size_t size);
+/* Whether that memory is in the shared memory, and where in its file. */
+bool kl_shm_locate(const void *data, uint64_t *offset);
 /* Gives the system back what has been freed. Until then it is used again with no page faults. */
-void kl_arena_trim(void);
+void kl_shm_trim(void);
 
-/* Maps all of an arena, ours or another's, with mmap's `protection`. NULL if it cannot be. */
-void *kl_arena_map(int fd, int protection, size_t *size_bytes);
+/* Maps all of a shared memory, ours or another's, with mmap's `protection`. NULL if it cannot be. */
+void *kl_shm_map(int fd, int protection, size_t *size_bytes);
 
 #endif

@@ -51,7 +51,7 @@ kl_code kl_fs_read_json(kl_disk *disk, const char *path, json_t **out, kl_error 
     return rc;
 }
 
-kl_code kl_draft_open(kl_draft *draft, kl_disk *disk, const char *path, kl_error *err) {
+kl_code kl_atomic_file_open(kl_atomic_file *draft, kl_disk *disk, const char *path, kl_error *err) {
     draft->disk = disk;
     draft->path = kl_path_of("%s", path);
     draft->temporary = kl_path_of("%s.%016" PRIx64 ".tmp", path, kl_random_id());
@@ -65,7 +65,7 @@ static kl_path parent_of(const char *path) {
     return slash ? kl_path_of("%.*s", (int)KL_MAX(slash - path, 1), path) : kl_path_of(".");
 }
 
-kl_code kl_draft_finish(kl_draft *draft, bool durable, kl_error *err) {
+kl_code kl_atomic_file_finish(kl_atomic_file *draft, bool durable, kl_error *err) {
     kl_disk *disk = draft->disk;
     kl_file *file = draft->file;
     if (!file) return KL_OK;
@@ -74,16 +74,16 @@ kl_code kl_draft_finish(kl_draft *draft, bool durable, kl_error *err) {
     return disk->finish(disk, file, err);
 }
 
-kl_code kl_draft_publish(kl_draft *draft, bool durable, kl_error *err) {
+kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *err) {
     kl_disk *disk = draft->disk;
-    if (kl_draft_finish(draft, durable, err) ||
+    if (kl_atomic_file_finish(draft, durable, err) ||
         disk->rename(disk, draft->temporary.text, draft->path.text, err))
         return err->code;
     draft->exists = false;
     return durable ? disk->sync_folder(disk, parent_of(draft->path.text).text, err) : KL_OK;
 }
 
-void kl_draft_close(kl_draft *draft) {
+void kl_atomic_file_close(kl_atomic_file *draft) {
     if (!draft->exists) return;
     kl_error ignored; /* the caller has the cause already */
     draft->disk->close(draft->disk, draft->file);
@@ -94,11 +94,11 @@ void kl_draft_close(kl_draft *draft) {
 
 kl_code kl_fs_write(kl_disk *disk, const char *path, const void *bytes, size_t n, bool durable,
                     kl_error *err) {
-    kl_draft draft;
-    kl_code rc = kl_draft_open(&draft, disk, path, err);
+    kl_atomic_file draft;
+    kl_code rc = kl_atomic_file_open(&draft, disk, path, err);
     if (!rc) rc = disk->append(disk, draft.file, bytes, n, err);
-    if (!rc) rc = kl_draft_publish(&draft, durable, err);
-    kl_draft_close(&draft);
+    if (!rc) rc = kl_atomic_file_publish(&draft, durable, err);
+    kl_atomic_file_close(&draft);
     return rc;
 }
 

@@ -26,16 +26,16 @@ typedef struct {
     kl_file *file; /* append to this */
     kl_path path, temporary;
     bool exists; /* The temporary file has been made, and not yet published or removed. */
-} kl_draft;
+} kl_atomic_file;
 
-kl_code kl_draft_open(kl_draft *draft, kl_disk *disk, const char *path, kl_error *err);
+kl_code kl_atomic_file_open(kl_atomic_file *draft, kl_disk *disk, const char *path, kl_error *err);
 /* Closes the temporary file, after syncing it if `durable`. After a failure the draft can only be closed. */
-kl_code kl_draft_finish(kl_draft *draft, bool durable, kl_error *err);
+kl_code kl_atomic_file_finish(kl_atomic_file *draft, bool durable, kl_error *err);
 /* Finishes it, unless that has been done, and puts it in place. If `durable`, it then survives a loss of
  * power. */
-kl_code kl_draft_publish(kl_draft *draft, bool durable, kl_error *err);
+kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *err);
 /* Always last; removes what was not published. Accepts a zeroed draft. */
-void kl_draft_close(kl_draft *draft);
+void kl_atomic_file_close(kl_atomic_file *draft);
 
 /* Through a draft. */
 kl_code kl_fs_write(kl_disk *disk, const char *path, const void *bytes, size_t n, bool durable,

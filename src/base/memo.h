@@ -7,20 +7,20 @@
 
 #include "base/error.h"
 
-#define KL_MEMO_VARIABLE "KILTER_MEMO" /* has the path */
+#define KL_RESTART_STATE_VARIABLE "KILTER_MEMO" /* has the path */
 
 /* For the launcher. Zeroed is closed. */
 typedef struct {
     int fd;
     char path[64];
-} kl_memo;
+} kl_restart_state;
 
-kl_code kl_memo_open(kl_memo *memo, kl_error *err);
-void kl_memo_close(kl_memo *memo);
+kl_code kl_restart_state_open(kl_restart_state *restart_state, kl_error *err);
+void kl_restart_state_close(kl_restart_state *restart_state);
 
 /* For the command. The caller owns the note, which is NULL if there is none or no launcher. */
-json_t *kl_memo_read(void);
+json_t *kl_restart_state_read(void);
 /* Replaces the note, and releases `note`. Does nothing without a launcher. */
-void kl_memo_write(json_t *note);
+void kl_restart_state_write(json_t *note);
 
 #endif

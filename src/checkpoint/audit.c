@@ -11,18 +11,18 @@ enum { MOST_ROUNDS = 20 };
 
 typedef struct {
     kl_disk *disk;
-    kl_shelf shelf;
+    kl_catalog catalog;
     bool thorough;
     json_t *entries; /* oldest first */
     json_t *needed;  /* its keys are the folders that later checkpoints have files in */
     int64_t resume_step;
     bool overtaken; /* the job deleted a checkpoint while it was being read */
-} audit;
+} verification;
 
 static bool is_damage(kl_code code) { return code == KL_ECORRUPT || code == KL_EIO || code == KL_ENOTFOUND; }
 
-static bool has_manifest(const audit *a, const char *name) {
-    kl_path path = kl_path_of("%s/" KL_MANIFEST_FILE, kl_checkpoint_path(a->shelf.folder, name).text);
+static bool has_manifest(const verification *a, const char *name) {
+    kl_path path = kl_path_of("%s/" KL_MANIFEST_FILE, kl_checkpoint_path(a->catalog.folder, name).text);
     kl_file *file;
     kl_error ignored;
     kl_code rc = a->disk->open(a->disk, path.text, KL_FILE_READ, &file, NULL, &ignored);
@@ -35,21 +35,21 @@ static kl_code note_problem(json_t *problems, kl_error *err) {
     return json_array_append_new(problems, kl_json_text(err->text)) ? kl_fail_memory(err) : KL_OK;
 }
 
-static kl_code check_files(audit *a, const kl_manifest *manifest, json_t *entry, kl_error *err) {
+static kl_code check_files(verification *a, const kl_manifest *manifest, json_t *entry, kl_error *err) {
     json_t *files = json_object_get(entry, "files");
     for (uint32_t f = 0; f < manifest->files.count; f++) {
         const char *name = manifest->files.at[f].name.text;
         if (json_array_append_new(files, kl_json_text(name)) ||
             json_object_setn_new_nocheck(a->needed, name, strcspn(name, "/"), json_true()))
             return kl_fail_memory(err);
-        if (kl_blocks_check(a->disk, &a->shelf, manifest, f, a->thorough, err) &&
+        if (kl_blocks_check(a->disk, &a->catalog, manifest, f, a->thorough, err) &&
             note_problem(json_object_get(entry, "problems"), err))
             return err->code;
     }
     return KL_OK;
 }
 
-static kl_code conclude(audit *a, const char *name, json_t *entry, bool finished, kl_error *err) {
+static kl_code conclude(verification *a, const char *name, json_t *entry, bool finished, kl_error *err) {
     bool damaged = json_array_size(json_object_get(entry, "problems"));
     if (damaged && !has_manifest(a, name)) { /* the manifest is the first thing to be deleted */
         a->overtaken = true;
@@ -63,9 +63,9 @@ static kl_code conclude(audit *a, const char *name, json_t *entry, bool finished
     return KL_OK;
 }
 
-static kl_code examine(audit *a, const char *name, kl_error *err) {
+static kl_code examine(verification *a, const char *name, kl_error *err) {
     kl_manifest manifest;
-    kl_code rc = kl_manifest_read(a->disk, &a->shelf, name, &manifest, err);
+    kl_code rc = kl_manifest_read(a->disk, &a->catalog, name, &manifest, err);
     if (rc) kl_manifest_free(&manifest);
     bool finished = rc != KL_ENOTFOUND;
     json_t *entry =
@@ -84,19 +84,19 @@ static kl_code examine(audit *a, const char *name, kl_error *err) {
     return rc;
 }
 
-static kl_code examine_all(audit *a, kl_error *err) {
+static kl_code examine_all(verification *a, kl_error *err) {
     kl_strings names = {0};
     json_array_clear(a->entries);
     a->overtaken = false;
-    kl_code rc = kl_shelf_list(a->disk, a->shelf.folder, &names, err);
-    if (!rc && names.count && !a->shelf.spec)
+    kl_code rc = kl_catalog_list(a->disk, a->catalog.folder, &names, err);
+    if (!rc && names.count && !a->catalog.spec)
         rc = kl_fail(err, KL_ENOTFOUND, 0,
                      "%s/spec.json is missing: put it back, or run the job's command again, which writes it",
-                     a->shelf.folder);
+                     a->catalog.folder);
     for (size_t i = names.count; !rc && i--;) rc = examine(a, names.at[i], err);
     if (!rc && names.count && a->resume_step < 0) { /* they may all have gone before they were opened */
         kl_strings now = {0};
-        rc = kl_shelf_list(a->disk, a->shelf.folder, &now, err);
+        rc = kl_catalog_list(a->disk, a->catalog.folder, &now, err);
         a->overtaken |= now.count && strcmp(now.at[now.count - 1], names.at[names.count - 1]) != 0;
         kl_strings_free(&now);
     }
@@ -104,15 +104,15 @@ static kl_code examine_all(audit *a, kl_error *err) {
     return rc;
 }
 
-kl_code kl_audit_checkpoints(kl_disk *disk, const char *folder, bool thorough, json_t **out, kl_error *err) {
-    audit a = {.disk = disk, .shelf.folder = folder, .thorough = thorough, .resume_step = -1};
+kl_code kl_checkpoints_verify(kl_disk *disk, const char *folder, bool thorough, json_t **out, kl_error *err) {
+    verification a = {.disk = disk, .catalog.folder = folder, .thorough = thorough, .resume_step = -1};
     kl_spec *spec;
     *out = NULL;
-    kl_code rc = kl_folder_id(disk, folder, &a.shelf.job_id, err);
+    kl_code rc = kl_job_dir_id(disk, folder, &a.catalog.job_id, err);
     if (rc == KL_ENOTFOUND)
         return kl_fail(err, rc, 0, "%s holds no job: name the folder that was given as --out", folder);
-    if (rc || kl_folder_read_spec(disk, folder, &spec, err)) return err->code;
-    a.shelf.spec = spec;
+    if (rc || kl_job_dir_read_spec(disk, folder, &spec, err)) return err->code;
+    a.catalog.spec = spec;
     a.entries = json_array();
     a.needed = json_object();
     rc = a.entries && a.needed ? examine_all(&a, err) : kl_fail_memory(err);

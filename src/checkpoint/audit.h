@@ -6,6 +6,6 @@
 
 /* The caller owns *out, whose fields docs/jobs.md lists. Damage is reported there, and is no failure. Unless
  * `thorough`, only manifests and the sizes of files are checked. The job may be running. */
-kl_code kl_audit_checkpoints(kl_disk *disk, const char *folder, bool thorough, json_t **out, kl_error *err);
+kl_code kl_checkpoints_verify(kl_disk *disk, const char *folder, bool thorough, json_t **out, kl_error *err);
 
 #endif

@@ -41,13 +41,14 @@ void kl_block_writer_fill(kl_block_writer *writer, kl_part *parts, size_t batch_
         if (batch->size == at) {
             batch->size -= BLOCK_HEAD_BYTES;
             writer->reading++;
-        } else if (!kl_list_push(&writer->blocks, (kl_block){at, batch->size - at, writer->reading})) {
+        } else if (!kl_list_push(&writer->blocks,
+                                 (kl_checkpoint_block){at, batch->size - at, writer->reading})) {
             batch->failed = true;
         }
     }
 }
 
-static void seal_block(kl_block_writer *writer, const kl_block *block) {
+static void seal_block(kl_block_writer *writer, const kl_checkpoint_block *block) {
     uint8_t *bytes = writer->batch.data + block->at;
     uint32_t head[2] = {(uint32_t)block->size, kl_crc32c(0, bytes, block->size)};
     memcpy(bytes - BLOCK_HEAD_BYTES, head, sizeof head);
@@ -119,11 +120,12 @@ static kl_code load_blocks(source *from, const kl_extent *extent, kl_part *part,
 }
 
 /* The caller closes from->file, also after a failure. */
-static kl_code open_source(source *from, const kl_shelf *shelf, const kl_manifest_file *file, kl_error *err) {
+static kl_code open_source(source *from, const kl_catalog *catalog, const kl_manifest_file *file,
+                           kl_error *err) {
     kl_disk *disk = from->disk;
     uint64_t size;
     uint8_t head[sizeof file_head];
-    from->path = kl_checkpoint_path(shelf->folder, file->name.text);
+    from->path = kl_checkpoint_path(catalog->folder, file->name.text);
     if (disk->open(disk, from->path.text, KL_FILE_READ, &from->file, &size, err)) return err->code;
     if (size != file->size_bytes)
         return kl_fail(err, KL_ECORRUPT, 0, "%s has %llu bytes instead of %llu", from->path.text,
@@ -132,13 +134,13 @@ static kl_code open_source(source *from, const kl_shelf *shelf, const kl_manifes
     return memcmp(head, file_head, sizeof head) ? damaged(from, 0, err) : KL_OK;
 }
 
-kl_code kl_blocks_check(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest, uint32_t file,
+kl_code kl_blocks_check(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest, uint32_t file,
                         bool thorough, kl_error *err) {
     source from = {.disk = disk};
     kl_code rc = KL_OK;
     for (size_t e = 0; !rc && e < manifest->extents.count; e++) {
         if (manifest->extents.at[e].file != file) continue;
-        if (!from.file) rc = open_source(&from, shelf, &manifest->files.at[file], err);
+        if (!from.file) rc = open_source(&from, catalog, &manifest->files.at[file], err);
         if (!rc && thorough) rc = load_blocks(&from, &manifest->extents.at[e], NULL, err);
     }
     disk->close(disk, from.file);
@@ -158,14 +160,14 @@ static size_t first_extent(const kl_manifest *manifest, uint32_t partition) {
     return low;
 }
 
-kl_code kl_blocks_restore(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest,
+kl_code kl_blocks_restore(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
                           uint32_t partition, kl_budget *budget, kl_part *part, kl_error *err) {
     source from = {.disk = disk};
-    kl_code rc = kl_part_open(part, shelf->spec, partition, budget, err);
+    kl_code rc = kl_part_open(part, catalog->spec, partition, budget, err);
     for (size_t e = first_extent(manifest, partition); !rc && e < manifest->extents.count; e++) {
         const kl_extent *extent = &manifest->extents.at[e];
         if (extent->partition != partition) break;
-        rc = open_source(&from, shelf, &manifest->files.at[extent->file], err);
+        rc = open_source(&from, catalog, &manifest->files.at[extent->file], err);
         if (!rc) rc = load_blocks(&from, extent, part, err);
         disk->close(disk, from.file);
     }

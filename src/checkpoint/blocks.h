@@ -10,7 +10,7 @@
 typedef struct {
     size_t at, size; /* in the batch */
     size_t extent;
-} kl_block;
+} kl_checkpoint_block;
 
 /* Takes turns: the thread that owns the partitions fills a batch, then any thread writes it. Zeroed is free.
  */
@@ -20,7 +20,7 @@ typedef struct {
     uint64_t size_bytes; /* written so far */
     size_t reading;      /* the extent that the next batch starts with */
     kl_buf batch;
-    KL_LIST(kl_block) blocks;
+    KL_LIST(kl_checkpoint_block) blocks;
 } kl_block_writer;
 
 /* Begins a snapshot of every part of which that server is the primary: what changed after step `since`. */
@@ -35,11 +35,11 @@ void kl_block_writer_free(kl_block_writer *writer);
 
 /* Opens a partition and restores it. Errors name the file. The caller closes the part, also after a failure.
  */
-kl_code kl_blocks_restore(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest,
+kl_code kl_blocks_restore(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
                           uint32_t partition, kl_budget *budget, kl_part *part, kl_error *err);
 /* Whether one of the manifest's files is there at its size, and if `thorough`, whether every block that a
  * restore would read of it is sound. */
-kl_code kl_blocks_check(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest, uint32_t file,
+kl_code kl_blocks_check(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest, uint32_t file,
                         bool thorough, kl_error *err);
 
 #endif

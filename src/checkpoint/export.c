@@ -31,13 +31,13 @@ typedef struct {
 
 typedef struct {
     kl_disk *disk;
-    const kl_shelf *shelf;
+    const kl_catalog *catalog;
     const kl_manifest *manifest;
-    kl_hands *hands;
+    kl_thread_pool *thread_pool;
     kl_budget budget;
     sorted_table *tables;
     KL_LIST(entry) entries;
-    kl_draft draft;
+    kl_atomic_file draft;
     kl_buf buffer;
     EVP_MD_CTX *digest;
 } exporter;
@@ -61,14 +61,14 @@ typedef struct {
     uint32_t failed_shard; /* the least, or KL_SHARDS */
 } loading;
 
-static void load_shard(void *context, uint32_t shard, uint32_t hand) {
-    (void)hand;
+static void load_shard(void *context, uint32_t shard, uint32_t thread_index) {
+    (void)thread_index;
     loading *job = context;
     exporter *x = job->exporter;
-    const kl_spec_table *declared = &x->shelf->spec->tables.at[job->table];
+    const kl_spec_table *declared = &x->catalog->spec->tables.at[job->table];
     kl_part part;
     kl_error err;
-    kl_code rc = kl_blocks_restore(x->disk, x->shelf, x->manifest, declared->first_partition + shard,
+    kl_code rc = kl_blocks_restore(x->disk, x->catalog, x->manifest, declared->first_partition + shard,
                                    &x->budget, &part, &err);
     pthread_mutex_lock(&job->mutex);
     if (!rc) rc = take_rows(part.table, declared->declared.width, &x->tables[job->table], &err);
@@ -81,7 +81,7 @@ static kl_code load_table(exporter *x, uint32_t t, kl_error *err) {
     loading job = {x, t, PTHREAD_MUTEX_INITIALIZER, .failed_shard = KL_SHARDS};
     uint64_t size_bytes = 0;
     for (size_t f = 0; f < x->manifest->files.count; f++) size_bytes += x->manifest->files.at[f].size_bytes;
-    kl_hands_share(x->hands, KL_SHARDS, size_bytes, load_shard, &job);
+    kl_thread_pool_for(x->thread_pool, KL_SHARDS, size_bytes, load_shard, &job);
     pthread_mutex_destroy(&job.mutex);
     if (job.failed_shard < KL_SHARDS) return (*err = job.err).code;
     return kl_sort(&x->tables[t].order, x->tables[t].keys.at, x->tables[t].keys.count, err);
@@ -91,7 +91,7 @@ static bool list_aliases(exporter *x) {
     size_t originals = x->entries.count;
     const char *alias;
     json_t *name;
-    json_object_foreach(json_object_get(x->shelf->spec->json, "aliases"), alias, name) {
+    json_object_foreach(json_object_get(x->catalog->spec->json, "aliases"), alias, name) {
         for (size_t e = 0; e < originals; e++) {
             entry copy = x->entries.at[e];
             if (strcmp(copy.name, json_string_value(name)) != 0) continue;
@@ -110,7 +110,7 @@ static int in_file_order(const void *left, const void *right) {
 }
 
 static kl_code list_entries(exporter *x, kl_error *err) {
-    const kl_spec *spec = x->shelf->spec;
+    const kl_spec *spec = x->catalog->spec;
     bool fits = true;
     for (uint32_t t = 0; t < spec->tensors.count; t++) {
         const kl_tensor *tensor = &spec->tensors.at[t].declared;
@@ -170,7 +170,7 @@ static inline kl_code put(exporter *x, const void *bytes, size_t n, kl_error *er
 
 static kl_code put_header(exporter *x, kl_error *err) {
     json_t *header = json_object();
-    int failed = json_object_set_new(header, "__metadata__", metadata_of(x->shelf->spec));
+    int failed = json_object_set_new(header, "__metadata__", metadata_of(x->catalog->spec));
     uint64_t offset = 0, size;
     for (size_t e = 0; e < x->entries.count; e++, offset += size) {
         const entry *item = &x->entries.at[e];
@@ -195,8 +195,8 @@ static kl_code put_dense(exporter *x, const kl_spec_tensor *tensor, kl_error *er
     kl_code rc = KL_OK;
     for (uint32_t p = 0; !rc && p < tensor->partition_count; p++) {
         kl_part part;
-        rc = kl_blocks_restore(x->disk, x->shelf, x->manifest, tensor->first_partition + p, &x->budget, &part,
-                               err);
+        rc = kl_blocks_restore(x->disk, x->catalog, x->manifest, tensor->first_partition + p, &x->budget,
+                               &part, err);
         if (!rc) rc = put(x, part.values->data, part.partition->size_bytes, err);
         kl_part_close(&part);
     }
@@ -204,7 +204,7 @@ static kl_code put_dense(exporter *x, const kl_spec_tensor *tensor, kl_error *er
 }
 
 static kl_code put_entry(exporter *x, const entry *item, kl_error *err) {
-    if (item->source == DENSE) return put_dense(x, &x->shelf->spec->tensors.at[item->owner], err);
+    if (item->source == DENSE) return put_dense(x, &x->catalog->spec->tensors.at[item->owner], err);
     const sorted_table *table = &x->tables[item->owner];
     const uint8_t *from =
         item->source == KEYS ? (const void *)table->keys.at : (const void *)table->weights.at;
@@ -228,19 +228,20 @@ static kl_code write_file(exporter *x, char sha256[KL_SHA256_HEX_BYTES], kl_erro
     if (!x->tables || !x->digest || !EVP_DigestInit_ex(x->digest, EVP_sha256(), NULL))
         return kl_fail_memory(err);
     if (list_entries(x, err) ||
-        kl_draft_open(&x->draft, x->disk, kl_path_of("%s/" KL_MODEL_FILE, x->shelf->folder).text, err) ||
+        kl_atomic_file_open(&x->draft, x->disk, kl_path_of("%s/" KL_MODEL_FILE, x->catalog->folder).text,
+                            err) ||
         put_header(x, err))
         return err->code;
     for (size_t e = 0; e < x->entries.count; e++)
         if (put_entry(x, &x->entries.at[e], err)) return err->code;
     if (flush(x, err) || kl_sha256_finish(x->digest, sha256, err)) return err->code;
-    return kl_draft_publish(&x->draft, true, err);
+    return kl_atomic_file_publish(&x->draft, true, err);
 }
 
-kl_code kl_export_model(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest, kl_hands *hands,
-                        char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
-    size_t table_count = shelf->spec->tables.count;
-    exporter x = {.disk = disk, .shelf = shelf, .manifest = manifest, .hands = hands};
+kl_code kl_export_model(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+                        kl_thread_pool *thread_pool, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
+    size_t table_count = catalog->spec->tables.count;
+    exporter x = {.disk = disk, .catalog = catalog, .manifest = manifest, .thread_pool = thread_pool};
     x.tables = calloc(table_count + 1, sizeof *x.tables);
     x.digest = EVP_MD_CTX_new();
     kl_code rc = write_file(&x, sha256, err);
@@ -251,7 +252,7 @@ kl_code kl_export_model(kl_disk *disk, const kl_shelf *shelf, const kl_manifest 
     }
     free(x.tables);
     free(x.entries.at);
-    kl_draft_close(&x.draft);
+    kl_atomic_file_close(&x.draft);
     kl_buf_free(&x.buffer);
     EVP_MD_CTX_free(x.digest);
     return rc;

@@ -139,7 +139,7 @@ static json_t *hex_of(const kl_buf *bytes) {
     return json;
 }
 
-static char *dump(const kl_shelf *shelf, const kl_manifest *manifest) {
+static char *dump(const kl_catalog *catalog, const kl_manifest *manifest) {
     json_t *files = json_array(), *extents = json_array();
     int failed = 0;
     for (size_t f = 0; f < manifest->files.count; f++) {
@@ -154,18 +154,19 @@ static char *dump(const kl_shelf *shelf, const kl_manifest *manifest) {
                                (json_int_t)x->size_bytes, (json_int_t)x->checksum));
     }
     json_t *json =
-        json_pack("{si so sI sI si so so so ss}", "format", FORMAT, "job", kl_json_id(shelf->job_id), "term",
-                  (json_int_t)kl_checkpoint_term(manifest->name.text), "step", (json_int_t)manifest->step,
-                  "depth", (int)manifest->depth, "files", files, "extents", extents, "commit",
-                  hex_of(&manifest->commit), "spec", shelf->spec->text);
+        json_pack("{si so sI sI si so so so ss}", "format", FORMAT, "job", kl_json_id(catalog->job_id),
+                  "term", (json_int_t)kl_checkpoint_term(manifest->name.text), "step",
+                  (json_int_t)manifest->step, "depth", (int)manifest->depth, "files", files, "extents",
+                  extents, "commit", hex_of(&manifest->commit), "spec", catalog->spec->text);
     char *text = failed ? NULL : json_dumps(json, JSON_COMPACT);
     json_decref(json);
     return text;
 }
 
-static kl_code check_files(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest, kl_error *err) {
+static kl_code check_files(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+                           kl_error *err) {
     for (size_t f = 0; f < manifest->files.count; f++) {
-        kl_path path = kl_checkpoint_path(shelf->folder, manifest->files.at[f].name.text);
+        kl_path path = kl_checkpoint_path(catalog->folder, manifest->files.at[f].name.text);
         kl_file *file;
         uint64_t size;
         if (disk->open(disk, path.text, KL_FILE_READ, &file, &size, err))
@@ -177,13 +178,14 @@ static kl_code check_files(kl_disk *disk, const kl_shelf *shelf, const kl_manife
     return KL_OK;
 }
 
-kl_code kl_manifest_write(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest, kl_error *err) {
-    kl_path folder = kl_checkpoint_path(shelf->folder, manifest->name.text);
-    if (check_files(disk, shelf, manifest, err) || disk->sync_folder(disk, folder.text, err) ||
-        disk->sync_folder(disk, kl_checkpoint_path(shelf->folder, ".").text, err) ||
-        disk->sync_folder(disk, shelf->folder, err))
+kl_code kl_manifest_write(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+                          kl_error *err) {
+    kl_path folder = kl_checkpoint_path(catalog->folder, manifest->name.text);
+    if (check_files(disk, catalog, manifest, err) || disk->sync_folder(disk, folder.text, err) ||
+        disk->sync_folder(disk, kl_checkpoint_path(catalog->folder, ".").text, err) ||
+        disk->sync_folder(disk, catalog->folder, err))
         return err->code;
-    char *body = dump(shelf, manifest);
+    char *body = dump(catalog, manifest);
     if (!body) return kl_fail_memory(err);
     kl_buf text = {0};
     kl_buf_printf(&text, OPENING "%s", kl_crc32c(0, body + 1, strlen(body + 1)), body + 1);
@@ -232,7 +234,7 @@ static bool parse_commit(const char *hex, kl_manifest *out) {
     return valid;
 }
 
-static kl_code parse(const kl_shelf *shelf, const kl_buf *text, const char *path, kl_manifest *out,
+static kl_code parse(const kl_catalog *catalog, const kl_buf *text, const char *path, kl_manifest *out,
                      kl_error *err) {
     char opening[OPENING_BYTES + 1] = "";
     if (text->size > OPENING_BYTES)
@@ -245,26 +247,26 @@ static kl_code parse(const kl_shelf *shelf, const kl_buf *text, const char *path
     out->depth = (uint32_t)kl_json_get_integer(json, "depth");
     if (kl_json_get_integer(json, "format") > FORMAT)
         rc = kl_fail(err, KL_EINVAL, 0, "%s was written by a newer Kilter: upgrade this one", path);
-    else if (kl_json_get_id(json, "job") != shelf->job_id ||
-             strcmp(kl_json_get_text(json, "spec"), shelf->spec->text) != 0)
+    else if (kl_json_get_id(json, "job") != catalog->job_id ||
+             strcmp(kl_json_get_text(json, "spec"), catalog->spec->text) != 0)
         rc = kl_fail(err, KL_ECORRUPT, 0, "%s belongs to another job, or job.json or spec.json has changed",
                      path);
     else if (!parse_files(json_object_get(json, "files"), out) ||
              !parse_extents(json_object_get(json, "extents"), out) ||
-             !parse_commit(kl_json_get_text(json, "commit"), out) || !is_complete(out, shelf->spec))
+             !parse_commit(kl_json_get_text(json, "commit"), out) || !is_complete(out, catalog->spec))
         rc = kl_fail(err, KL_ECORRUPT, 0, "%s makes no sense", path);
     json_decref(json);
     return rc;
 }
 
-kl_code kl_manifest_read(kl_disk *disk, const kl_shelf *shelf, const char *name, kl_manifest *out,
+kl_code kl_manifest_read(kl_disk *disk, const kl_catalog *catalog, const char *name, kl_manifest *out,
                          kl_error *err) {
-    kl_path path = kl_path_of("%s/" KL_MANIFEST_FILE, kl_checkpoint_path(shelf->folder, name).text);
+    kl_path path = kl_path_of("%s/" KL_MANIFEST_FILE, kl_checkpoint_path(catalog->folder, name).text);
     kl_buf text = {0};
     *out = (kl_manifest){0};
     snprintf(out->name.text, sizeof out->name.text, "%s", name);
     kl_code rc = kl_fs_read(disk, path.text, (size_t)1 << 30, &text, err);
-    if (!rc) rc = parse(shelf, &text, path.text, out, err);
+    if (!rc) rc = parse(catalog, &text, path.text, out, err);
     kl_buf_free(&text);
     return rc;
 }

@@ -64,12 +64,13 @@ typedef struct {
     const char *folder;
     uint64_t job_id;
     const kl_spec *spec;
-} kl_shelf;
+} kl_catalog;
 
 /* Durably, once it has seen that all the files are there. */
-kl_code kl_manifest_write(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *manifest, kl_error *err);
+kl_code kl_manifest_write(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+                          kl_error *err);
 /* The caller frees *out, also after a failure. KL_ENOTFOUND: the checkpoint was never finished. */
-kl_code kl_manifest_read(kl_disk *disk, const kl_shelf *shelf, const char *name, kl_manifest *out,
+kl_code kl_manifest_read(kl_disk *disk, const kl_catalog *catalog, const char *name, kl_manifest *out,
                          kl_error *err);
 
 #endif

@@ -55,7 +55,7 @@ static kl_code compare(const char *folder, const json_t *result, kl_error *err) 
 kl_code kl_model_verify(const char *folder, kl_error *err) {
     uint64_t job_id;
     json_t *result;
-    kl_code rc = kl_folder_id(kl_disk_real(), folder, &job_id, err);
+    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &job_id, err);
     if (rc == KL_ENOTFOUND || rc == KL_ECORRUPT) return KL_OK;
     if (rc || read_result(folder, &result, err)) return err->code;
     rc = compare(folder, result, err);
@@ -65,15 +65,15 @@ kl_code kl_model_verify(const char *folder, kl_error *err) {
                    err->text);
 }
 
-static kl_code write_again(const kl_shelf *shelf, const json_t *result, kl_error *err) {
+static kl_code write_again(const kl_catalog *catalog, const json_t *result, kl_error *err) {
     kl_manifest manifest;
     kl_strings damaged = {0};
     char sha256[KL_SHA256_HEX_BYTES];
-    kl_code rc = kl_shelf_newest(kl_disk_real(), shelf, "", &manifest, &damaged, err);
+    kl_code rc = kl_catalog_newest(kl_disk_real(), catalog, "", &manifest, &damaged, err);
     if (!rc && (!*manifest.name.text || manifest.step != kl_json_get_integer(result, "steps")))
         rc =
             kl_fail(err, KL_ECORRUPT, 0, "%s", damaged.count ? damaged.at[0] : "the last checkpoint is gone");
-    if (!rc) rc = kl_export_model(kl_disk_real(), shelf, &manifest, NULL, sha256, err);
+    if (!rc) rc = kl_export_model(kl_disk_real(), catalog, &manifest, NULL, sha256, err);
     if (!rc && strcmp(sha256, kl_json_get_text(result, "model_sha256")) != 0)
         rc = kl_fail(err, KL_ECORRUPT, 0,
                      "the last checkpoint gives another model than " KL_RESULT_FILE " names");
@@ -84,21 +84,21 @@ static kl_code write_again(const kl_shelf *shelf, const json_t *result, kl_error
                    "%s/" KL_MODEL_FILE
                    " is damaged, and cannot be written again (%s): put a copy back, or delete " KL_RESULT_FILE
                    " to train again from what is left",
-                   shelf->folder, err->text);
+                   catalog->folder, err->text);
 }
 
 kl_code kl_model_repair(const char *folder, const kl_log *log, kl_error *err) {
-    if (!kl_folder_is_done(kl_disk_real(), folder)) return KL_OK;
-    kl_shelf shelf = {.folder = folder};
+    if (!kl_job_dir_is_done(kl_disk_real(), folder)) return KL_OK;
+    kl_catalog catalog = {.folder = folder};
     kl_spec *spec = NULL;
     json_t *result = NULL;
-    kl_code rc = kl_folder_id(kl_disk_real(), folder, &shelf.job_id, err);
-    if (!rc) rc = kl_folder_read_spec(kl_disk_real(), folder, &spec, err);
+    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &catalog.job_id, err);
+    if (!rc) rc = kl_job_dir_read_spec(kl_disk_real(), folder, &spec, err);
     if (!rc) rc = read_result(folder, &result, err);
     if (!rc && (rc = compare(folder, result, err)) == KL_ECORRUPT) {
         kl_logf(log, "warning: %s; writing it again from the checkpoint", err->text);
-        shelf.spec = spec;
-        rc = write_again(&shelf, result, err);
+        catalog.spec = spec;
+        rc = write_again(&catalog, result, err);
     }
     json_decref(result);
     kl_spec_free(spec);

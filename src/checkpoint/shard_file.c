@@ -27,7 +27,7 @@ static kl_code read_directory(kl_reader in, uint64_t left_bytes, kl_shard *shard
     kl_span entries;
     kl_codec_span(&(kl_codec){.in = &in}, &entries);
     kl_reader list = kl_reader_of(entries);
-    for (kl_entry entry; kl_entry_read(&list, &entry); left_bytes -= entry.size_bytes)
+    for (kl_array_header entry; kl_array_header_read(&list, &entry); left_bytes -= entry.size_bytes)
         if (entry.size_bytes > left_bytes) return kl_fail(err, KL_ECORRUPT, 0, "it lists more than it holds");
     if (kl_shard_define(shard, entries, err)) return err->code;
     shard->lineage = kl_read_u64(&in);
@@ -43,7 +43,7 @@ static kl_code read_directory(kl_reader in, uint64_t left_bytes, kl_shard *shard
     return in.failed ? kl_fail(err, KL_ECORRUPT, 0, "its directory is cut short") : KL_OK;
 }
 
-static kl_code append(kl_draft *draft, kl_span bytes, uint32_t *checksum, kl_error *err) {
+static kl_code append(kl_atomic_file *draft, kl_span bytes, uint32_t *checksum, kl_error *err) {
     *checksum = add_to_checksum(*checksum, bytes);
     return draft->disk->append(draft->disk, draft->file, bytes.data, bytes.size, err);
 }
@@ -55,18 +55,18 @@ kl_code kl_shard_file_write(kl_disk *disk, const char *path, const kl_shard *sha
     kl_write_bytes(&head, magic, sizeof magic);
     kl_write_u32(&head, FORMAT);
     kl_write_u64(&head, directory.size);
-    kl_draft draft = {0};
+    kl_atomic_file draft = {0};
     *checksum = 0;
     kl_code rc =
-        head.failed || directory.failed ? kl_fail_memory(err) : kl_draft_open(&draft, disk, path, err);
+        head.failed || directory.failed ? kl_fail_memory(err) : kl_atomic_file_open(&draft, disk, path, err);
     if (!rc) rc = append(&draft, kl_span_of(&head), checksum, err);
     if (!rc) rc = append(&draft, kl_span_of(&directory), checksum, err);
     for (size_t i = 0; !rc && i < shard->parameters.count; i++) {
         const kl_blob *values = shard->parameters.at[i].values;
         rc = append(&draft, (kl_span){values->data, values->size}, checksum, err);
     }
-    if (!rc) rc = kl_draft_publish(&draft, true, err);
-    kl_draft_close(&draft);
+    if (!rc) rc = kl_atomic_file_publish(&draft, true, err);
+    kl_atomic_file_close(&draft);
     kl_buf_free(&head);
     kl_buf_free(&directory);
     return rc;
@@ -77,10 +77,10 @@ typedef struct {
     kl_file *file;
     uint64_t at, size_bytes;
     kl_buf bytes;
-} source;
+} file_reader;
 
 /* Replaces from->bytes with the next n of the file. */
-static kl_code take(source *from, uint64_t n, kl_error *err) {
+static kl_code take(file_reader *from, uint64_t n, kl_error *err) {
     if (n > from->size_bytes - from->at) return kl_fail(err, KL_ECORRUPT, 0, "it is cut short");
     from->bytes.size = 0;
     kl_buf_extend(&from->bytes, n);
@@ -90,7 +90,7 @@ static kl_code take(source *from, uint64_t n, kl_error *err) {
 }
 
 /* A pass of its own, so that no damaged size is ever allocated. */
-static kl_code verify(source *from, uint32_t wanted, kl_error *err) {
+static kl_code verify(file_reader *from, uint32_t wanted, kl_error *err) {
     uint32_t checksum = 0;
     while (from->at < from->size_bytes) {
         if (take(from, KL_MIN(from->size_bytes - from->at, CHECKED_BYTES), err)) return err->code;
@@ -101,7 +101,7 @@ static kl_code verify(source *from, uint32_t wanted, kl_error *err) {
                               : kl_fail(err, KL_ECORRUPT, 0, "checkpoint file checksum validation failed");
 }
 
-static kl_code load(source *from, kl_shard *shard, kl_error *err) {
+static kl_code load(file_reader *from, kl_shard *shard, kl_error *err) {
     if (take(from, HEAD_BYTES, err)) return err->code;
     kl_reader head = kl_reader_of(kl_span_of(&from->bytes));
     if (memcmp(kl_read_bytes(&head, sizeof magic), magic, sizeof magic) != 0)
@@ -120,7 +120,7 @@ static kl_code load(source *from, kl_shard *shard, kl_error *err) {
 }
 
 kl_code kl_shard_file_read(kl_disk *disk, const char *path, uint32_t checksum, kl_shard *out, kl_error *err) {
-    source from = {.disk = disk};
+    file_reader from = {.disk = disk};
     kl_code rc = disk->open(disk, path, KL_FILE_READ, &from.file, &from.size_bytes, err);
     if (!rc && (verify(&from, checksum, err) || load(&from, out, err))) rc = kl_wrap(err, "%s", path);
     if (rc) kl_shard_free(out);

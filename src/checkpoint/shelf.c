@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-kl_code kl_shelf_list(kl_disk *disk, const char *folder, kl_strings *names, kl_error *err) {
+kl_code kl_catalog_list(kl_disk *disk, const char *folder, kl_strings *names, kl_error *err) {
     kl_code rc = disk->list(disk, kl_checkpoint_path(folder, ".").text, names, err);
     for (size_t i = names->count; i--;) {
         if (kl_checkpoint_term(names->at[i])) continue;
@@ -13,22 +13,22 @@ kl_code kl_shelf_list(kl_disk *disk, const char *folder, kl_strings *names, kl_e
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }
 
-kl_code kl_shelf_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err) {
+kl_code kl_catalog_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err) {
     kl_strings names = {0};
-    kl_code rc = kl_shelf_list(disk, folder, &names, err);
+    kl_code rc = kl_catalog_list(disk, folder, &names, err);
     *term = names.count ? kl_checkpoint_term(names.at[names.count - 1]) : 0;
     kl_strings_free(&names);
     return rc;
 }
 
-kl_code kl_shelf_newest(kl_disk *disk, const kl_shelf *shelf, const char *below, kl_manifest *out,
-                        kl_strings *damaged, kl_error *err) {
+kl_code kl_catalog_newest(kl_disk *disk, const kl_catalog *catalog, const char *below, kl_manifest *out,
+                          kl_strings *damaged, kl_error *err) {
     kl_strings names = {0};
     *out = (kl_manifest){0};
-    kl_code rc = kl_shelf_list(disk, shelf->folder, &names, err);
+    kl_code rc = kl_catalog_list(disk, catalog->folder, &names, err);
     for (size_t i = names.count; !rc && i--;) {
         if (*below && strcmp(names.at[i], below) >= 0) continue;
-        rc = kl_manifest_read(disk, shelf, names.at[i], out, err);
+        rc = kl_manifest_read(disk, catalog, names.at[i], out, err);
         if (!rc) break;
         kl_manifest_free(out);
         if (rc == KL_ECORRUPT || rc == KL_EIO)
@@ -66,23 +66,23 @@ static kl_code remove_unused(kl_disk *disk, const char *folder, const char *name
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }
 
-kl_code kl_shelf_tidy(kl_disk *disk, const kl_shelf *shelf, const kl_manifest *newer,
-                      const kl_manifest *older, kl_error *err) {
+kl_code kl_catalog_tidy(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *newer,
+                        const kl_manifest *older, kl_error *err) {
     kl_strings names = {0};
     kl_manifest apart = {0};
     bool have_apart = !share_a_file(newer, older);
-    kl_code rc = kl_shelf_list(disk, shelf->folder, &names, err);
+    kl_code rc = kl_catalog_list(disk, catalog->folder, &names, err);
     bool succeeded =
         names.count && kl_checkpoint_term(names.at[names.count - 1]) > kl_checkpoint_term(newer->name.text);
     for (size_t i = names.count; !rc && !succeeded && i--;) {
         if (strcmp(names.at[i], older->name.text) >= 0) continue;
         if (!have_apart) {
             have_apart =
-                !kl_manifest_read(disk, shelf, names.at[i], &apart, err) && !share_a_file(newer, &apart);
+                !kl_manifest_read(disk, catalog, names.at[i], &apart, err) && !share_a_file(newer, &apart);
             if (have_apart) continue;
             kl_manifest_free(&apart);
         }
-        rc = remove_unused(disk, shelf->folder, names.at[i], (const kl_manifest *[]){newer, older, &apart},
+        rc = remove_unused(disk, catalog->folder, names.at[i], (const kl_manifest *[]){newer, older, &apart},
                            err);
     }
     kl_manifest_free(&apart);

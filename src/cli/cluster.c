@@ -18,9 +18,9 @@ kl_code kl_cli_need_folder(const char *job, kl_error *err) {
         job);
 }
 
-kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_remote *remote,
+kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_job_client *remote,
                      kl_error *err) {
-    *remote = (kl_remote){0};
+    *remote = (kl_job_client){0};
     if (!is_on_cluster(job))
         return options->kubeconfig || options->context
                    ? kl_fail(err, KL_EINVAL, 0,
@@ -28,7 +28,7 @@ kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *r
                    : kl_path_check(job, err);
     *room = kl_path_of("%s", job + strlen(SCHEME));
     char *slash = strchr(room->text, '/');
-    *remote = (kl_remote){.name = slash ? slash + 1 : room->text};
+    *remote = (kl_job_client){.name = slash ? slash + 1 : room->text};
     if (!*remote->name || slash == room->text || strchr(remote->name, '/'))
         return kl_fail(err, KL_EINVAL, 0, "%s names no job: write k8s://NAME or k8s://NAMESPACE/NAME", job);
     if (kl_kube_open(options, -1, &remote->kube, err)) return err->code;

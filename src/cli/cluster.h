@@ -16,7 +16,7 @@
 
 /* Reaches the cluster of `job`, whose names are kept in `room`. For a folder, remote->kube is NULL. The
  * caller closes that, also after a failure. */
-kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_remote *remote,
+kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_job_client *remote,
                      kl_error *err);
 /* For a command that reads a job's files, and so cannot take such a name. */
 kl_code kl_cli_need_folder(const char *job, kl_error *err);

@@ -13,9 +13,9 @@ typedef struct {
     uint32_t rows;
     kl_convert_options to;
     int compressor;
-} request;
+} data_request;
 
-#define AT(field) offsetof(request, field)
+#define AT(field) offsetof(data_request, field)
 
 static const kl_flag stats_flags[] = {
     {"json", KL_FLAG_SWITCH, AT(json), NULL, "print it as one line of JSON", 0, 0},
@@ -41,37 +41,37 @@ static const kl_flag convert_flags[] = {
     {0},
 };
 
-static kl_code run_stats(request *r, const kl_input *input, kl_error *err) {
+static kl_code run_stats(data_request *r, const kl_input *input, kl_error *err) {
     return kl_show_stats(input, &r->data, r->json, err);
 }
-static kl_code run_head(request *r, const kl_input *input, kl_error *err) {
+static kl_code run_head(data_request *r, const kl_input *input, kl_error *err) {
     return kl_show_head(input, &r->data, r->rows, r->json, err);
 }
 
-static kl_code run_convert(request *r, const kl_input *input, kl_error *err) {
+static kl_code run_convert(data_request *r, const kl_input *input, kl_error *err) {
     if (!r->to.out) return kl_fail(err, KL_EINVAL, 0, "say where the shards go, with --out PREFIX");
     r->to.compressor = (kl_recordio_compressor)r->compressor;
     kl_converted done;
     kl_code rc = kl_convert(input, &r->data, &r->to, &done, err);
-    unsigned long long records = done.survey.columns.records, skipped = done.survey.skipped;
-    if (!rc) kl_log_lines(&kl_cli_log, &done.survey.remarks);
+    unsigned long long records = done.index_build.columns.records, skipped = done.index_build.skipped;
+    if (!rc) kl_log_lines(&kl_cli_log, &done.index_build.remarks);
     if (!rc && r->json)
         printf("{\"records\": %llu, \"skipped\": %llu, \"shards\": %u}\n", records, skipped, done.shards);
     else if (!rc)
         kl_cli_print("wrote %llu records to %s-%s (%u shard%s)", records, done.prefix.text,
                      done.shards == 1 ? "00000" : "*", done.shards, done.shards == 1 ? "" : "s");
-    kl_survey_free(&done.survey);
+    kl_index_build_free(&done.index_build);
     return rc;
 }
 
 typedef struct {
     const char *name;
     const kl_flag *flags;
-    kl_code (*run)(request *, const kl_input *, kl_error *);
+    kl_code (*run)(data_request *, const kl_input *, kl_error *);
     kl_help help;
-} action;
+} data_action;
 
-static const action actions[] = {
+static const data_action actions[] = {
     {"stats",
      stats_flags,
      run_stats,
@@ -92,7 +92,7 @@ static const action actions[] = {
       "  kilter data convert houses.csv --out shards/houses --shards 12\n"}},
 };
 
-static kl_code perform(const action *a, request *r, const kl_strings *paths, kl_error *err) {
+static kl_code perform(const data_action *a, data_request *r, const kl_strings *paths, kl_error *err) {
     if (!paths->count) return kl_fail(err, KL_EINVAL, 0, "no files were given; usage: %s", a->help.usage);
     r->data.paths = (const char *const *)paths->at;
     r->data.path_count = paths->count;
@@ -105,8 +105,8 @@ static kl_code perform(const action *a, request *r, const kl_strings *paths, kl_
     return rc;
 }
 
-static int run_action(const action *a, int argc, char **argv) {
-    request r = {
+static int run_action(const data_action *a, int argc, char **argv) {
+    data_request r = {
         .data.log = kl_cli_log, .rows = 10, .to.chunk_records = 1000, .compressor = KL_RECORDIO_SNAPPY};
     const kl_flag_group groups[] = {{"Flags", a->flags, &r, NULL},
                                     {"Columns", kl_column_flags, &r.data, NULL},

@@ -36,18 +36,18 @@ static const kl_help help = {
 typedef struct {
     kl_kube_options kube;
     uint64_t timeout_ms;
-} settings;
+} k8s_settings;
 
 static const kl_flag flags[] = {
-    {"timeout", KL_FLAG_DURATION, offsetof(settings, timeout_ms), "30m",
+    {"timeout", KL_FLAG_DURATION, offsetof(k8s_settings, timeout_ms), "30m",
      "how long to keep trying; 0 is for ever (default 30m for a wait, else 1m)", 0, 0},
-    KL_KUBE_FLAGS(offsetof(settings, kube)),
+    KL_KUBE_FLAGS(offsetof(k8s_settings, kube)),
     {0},
 };
 
 typedef struct {
     kl_pod_watch watch;
-    kl_ranks ranks;
+    kl_rank_store ranks;
     const char *phase;
     uint32_t number; /* the port, or the count to wait for */
     uint64_t remarked_ms;
@@ -65,7 +65,7 @@ static void print_entry(const query *q, const char *ip, size_t *printed) {
 
 static kl_code print_by_rank(query *q, kl_error *err) {
     q->ranks.only_looks = true;
-    if (kl_ranks_settle(&q->ranks, &q->watch.pods, err)) return err->code;
+    if (kl_rank_store_settle(&q->ranks, &q->watch.pods, err)) return err->code;
     size_t printed = 0;
     for (size_t i = 0; i < q->ranks.seats.count; i++) {
         const kl_pod *pod = kl_pods_find(&q->watch.pods, q->ranks.seats.at[i].uid);
@@ -93,8 +93,8 @@ static kl_code print_addresses(query *q, kl_error *err) {
 static kl_code print_rank(query *q, kl_error *err) {
     const kl_pod *self = kl_pods_find_self(&q->watch.pods);
     bool runs = self && kl_pod_is_live(self);
-    if (runs && kl_ranks_settle(&q->ranks, &q->watch.pods, err)) return err->code;
-    int rank = runs ? kl_seats_rank_of(&q->ranks.seats, self->uid) : -1;
+    if (runs && kl_rank_store_settle(&q->ranks, &q->watch.pods, err)) return err->code;
+    int rank = runs ? kl_rank_assignment_rank_of(&q->ranks.seats, self->uid) : -1;
     if (rank < 0)
         return kl_fail(err, KL_EAGAIN, 0,
                        "this pod is not among the running pods with %s: check its labels, or set POD_NAME",
@@ -104,7 +104,7 @@ static kl_code print_rank(query *q, kl_error *err) {
 }
 
 static kl_code print_master(query *q, kl_error *err) {
-    if (!kl_seats_choose_oldest(&q->watch.pods, 1, &q->ranks.seats)) return kl_fail_memory(err);
+    if (!kl_rank_assignment_choose_oldest(&q->watch.pods, 1, &q->ranks.seats)) return kl_fail_memory(err);
     puts(q->ranks.seats.at[0].ip);
     return KL_OK;
 }
@@ -228,7 +228,7 @@ static kl_code answer(const subcommand *does, query *q, uint64_t timeout_ms, kl_
                            (double)timeout_ms / 1000, err->text);
         if (rc == KL_EUNAVAILABLE && !warned) kl_logf(&kl_cli_log, "%s; still trying", err->text);
         warned |= rc == KL_EUNAVAILABLE;
-        if (watch->mirror || watch->poll_ms)
+        if (watch->informer || watch->poll_ms)
             poll(&(struct pollfd){.fd = kl_pod_watch_fd(watch), .events = POLLIN}, 1, TICK_MS);
         kl_error cause;
         rc = kl_pod_watch_update(watch, &cause);
@@ -236,7 +236,7 @@ static kl_code answer(const subcommand *does, query *q, uint64_t timeout_ms, kl_
     }
 }
 
-static int ask(const settings *given, const kl_strings *words) {
+static int ask(const k8s_settings *given, const kl_strings *words) {
     const subcommand *does;
     kl_path selector;
     query q = {.phase = "Running"};
@@ -256,17 +256,17 @@ static int ask(const settings *given, const kl_strings *words) {
     options.patience_ms = (uint32_t)KL_MIN(timeout_ms, REMARK_MS);
     kl_code rc = kl_kube_open(&options, -1, &kube, &err);
     q.watch = (kl_pod_watch){kube, selector.text, .log = &kl_cli_log};
-    q.ranks = (kl_ranks){kube, selector.text, .log = &kl_cli_log};
+    q.ranks = (kl_rank_store){kube, selector.text, .log = &kl_cli_log};
     if (!rc) rc = answer(does, &q, timeout_ms, &err);
     if (rc) kl_logf(&kl_cli_log, "%s", err.text);
     kl_pod_watch_close(&q.watch);
-    kl_ranks_free(&q.ranks);
+    kl_rank_store_free(&q.ranks);
     kl_kube_close(kube);
     return rc ? KL_EXIT_FAILED : KL_EXIT_DONE;
 }
 
 int kl_command_k8s(int argc, char **argv) {
-    settings given = {.timeout_ms = UINT64_MAX};
+    k8s_settings given = {.timeout_ms = UINT64_MAX};
     kl_arguments arguments;
     int status;
     if (kl_cli_parse(&help, &(kl_flag_group){"Flags", flags, &given, NULL}, 1, argc, argv, &arguments,

@@ -29,9 +29,9 @@ typedef struct {
     kl_launch_options launch;
     kl_framework_options framework;
     const char *termination_log;
-} settings;
+} launch_settings;
 
-#define AT(field) offsetof(settings, field)
+#define AT(field) offsetof(launch_settings, field)
 
 static const kl_flag member_flags[] = {
     {"framework", KL_FLAG_CHOICE, AT(framework.framework), KL_FRAMEWORK_NAMES, "whose variables to set", 0,
@@ -46,7 +46,7 @@ static const kl_flag member_flags[] = {
      "without Kubernetes, the workers: a,b:PORT, or a file with such entries, or AutoDist's resource file", 0,
      0},
     {"server-hosts", KL_FLAG_TEXT, AT(framework.lists[1]), "LIST", "and the servers", 0, 0},
-    {"role", KL_FLAG_CHOICE, AT(framework.team), "worker|server",
+    {"role", KL_FLAG_CHOICE, AT(framework.task_type), "worker|server",
      "which this is (default: where it is listed)", 0, 0},
     {"rank", KL_FLAG_INTEGER, AT(framework.rank), "N",
      "its place in the list (default: this machine's first that is free)", 0, 0},
@@ -58,13 +58,13 @@ static const kl_flag member_flags[] = {
      0},
     {"out", KL_FLAG_TEXT, AT(framework.folder), "DIR", "kilter, adaptdl: the job's folder, which all share",
      0, 0},
-    {"handoff", KL_FLAG_TEXT, AT(launch.handoff), "FILE",
+    {"handoff", KL_FLAG_TEXT, AT(launch.broadcast), "FILE",
      "worker 0 publishes this once it has written it; the others start when they have it. Between machines "
      "it needs KILTER_SECRET_FILE",
      0, 0},
     {"prepare", KL_FLAG_TEXT, AT(launch.prepare), "SHELL",
      "worker 0 runs this first, and then publishes the file", 0, 0},
-    {"handoff-port", KL_FLAG_U32, AT(launch.handoff_port), "PORT", "where (default: one below its port)", 1,
+    {"handoff-port", KL_FLAG_U32, AT(launch.broadcast_port), "PORT", "where (default: one below its port)", 1,
      UINT16_MAX},
     {0},
 };
@@ -102,8 +102,9 @@ static kl_code read_variables(const kl_flag_group *group, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code choose_recipe(settings *s, const kl_arguments *arguments, const kl_strings *member_flags_given,
-                             uint32_t *max_failed, kl_recipe **out, kl_error *err) {
+static kl_code choose_recipe(launch_settings *s, const kl_arguments *arguments,
+                             const kl_strings *member_flags_given, uint32_t *max_failed,
+                             kl_launch_recipe **out, kl_error *err) {
     const kl_strings *words = s->framework.command = &arguments->operands;
     if (!words->count || (arguments->before_dashes && arguments->before_dashes < words->count))
         return kl_fail(err, KL_EINVAL, 0, "give either a subcommand, or -- and a command; --help says more");
@@ -114,54 +115,56 @@ static kl_code choose_recipe(settings *s, const kl_arguments *arguments, const k
 }
 
 /* The odd spellings are the old scripts', which people search their logs for. */
-static kl_ending ending_of_failure(const kl_error *err, bool as_script, uint32_t max_failed) {
+static kl_termination_log termination_of_failure(const kl_error *err, bool as_script, uint32_t max_failed) {
     bool over_limit = err->code == KL_EFAILED;
-    kl_ending ending = {.status = over_limit ? KL_EXIT_TOO_MANY_FAILED : kl_cli_exit_status(err)};
+    kl_termination_log termination = {.status =
+                                          over_limit ? KL_EXIT_TOO_MANY_FAILED : kl_cli_exit_status(err)};
     kl_logf(&kl_cli_log, "%s", err->text);
-    snprintf(ending.text, sizeof ending.text, "%s", err->text);
+    snprintf(termination.text, sizeof termination.text, "%s", err->text);
     if (over_limit && as_script) {
         kl_cli_print("Failed trainer count beyond the threadhold: %u", max_failed);
-        snprintf(ending.text, sizeof ending.text, "Failed trainer count beyond the threshold:  %u",
+        snprintf(termination.text, sizeof termination.text, "Failed trainer count beyond the threshold:  %u",
                  max_failed);
     }
-    return ending;
+    return termination;
 }
 
-static int report(kl_ending *ending, const char *termination_log, bool as_script) {
+static int report(kl_termination_log *termination, const char *termination_log, bool as_script) {
     kl_error err;
-    ending->overwrites &= as_script;
-    if (kl_ending_write(ending, termination_log, &err)) kl_logf(&kl_cli_log, "%s", err.text);
-    if (as_script && ending->of_command) {
-        kl_cli_print("job returned %d...setting pod return message...", ending->status);
+    termination->overwrites &= as_script;
+    if (kl_termination_log_write(termination, termination_log, &err)) kl_logf(&kl_cli_log, "%s", err.text);
+    if (as_script && termination->of_command) {
+        kl_cli_print("job returned %d...setting pod return message...", termination->status);
         kl_cli_print("===============================");
         kl_cli_print("termination log wroted...");
     }
-    return ending->status;
+    return termination->status;
 }
 
-static int launch(settings *s, const kl_arguments *arguments, const kl_strings *member_flags_given) {
-    kl_recipe *recipe = NULL;
-    kl_ending ending = {0};
+static int launch(launch_settings *s, const kl_arguments *arguments, const kl_strings *member_flags_given) {
+    kl_launch_recipe *recipe = NULL;
+    kl_termination_log termination = {0};
     kl_error err;
     uint32_t max_failed = 0;
     bool as_script = arguments->before_dashes;
     kl_code rc = choose_recipe(s, arguments, member_flags_given, &max_failed, &recipe, &err);
-    if (!rc) rc = kl_launch(recipe, &s->launch, &ending, &err);
+    if (!rc) rc = kl_launch(recipe, &s->launch, &termination, &err);
     if (recipe) recipe->close(recipe);
     if (rc)
-        ending = ending_of_failure(&err, as_script, max_failed);
-    else if (*ending.text)
-        kl_logf(&kl_cli_log, "exiting with status %d: %s", ending.status, ending.text);
-    return report(&ending, s->termination_log, as_script);
+        termination = termination_of_failure(&err, as_script, max_failed);
+    else if (*termination.text)
+        kl_logf(&kl_cli_log, "exiting with status %d: %s", termination.status, termination.text);
+    return report(&termination, s->termination_log, as_script);
 }
 
 int kl_command_launch(int argc, char **argv) {
-    settings s = {.launch = {.timeout_ms = DEFAULT_TIMEOUT_MS,
-                             .grace_ms = KL_DEFAULT_GRACE,
-                             .max_failed = KL_NO_LIMIT,
-                             .state_folder = "",
-                             .log = &kl_cli_log},
-                  .framework = {.framework = KL_NO_FRAMEWORK, .team = KL_ANY_TEAM, .rank = -1}};
+    launch_settings s = {
+        .launch = {.timeout_ms = DEFAULT_TIMEOUT_MS,
+                   .grace_ms = KL_DEFAULT_GRACE,
+                   .max_failed = KL_NO_LIMIT,
+                   .state_folder = "",
+                   .log = &kl_cli_log},
+        .framework = {.framework = KL_NO_FRAMEWORK, .task_type = KL_ANY_TASK_TYPE, .rank = -1}};
     kl_strings given = {0};
     const kl_flag_group groups[] = {
         {"For a command", member_flags, &s, &given},

@@ -29,7 +29,7 @@ enum {
     VERIFYING_WORKERS = 3,
 };
 
-#define AT(field) offsetof(kl_local_job, field)
+#define AT(field) offsetof(kl_supervised_job, field)
 
 static const kl_flag place_flags[] = {
     {"out", KL_FLAG_TEXT, AT(out), "DIR", "the job's folder; the same command resumes the job in it", 0, 0},
@@ -64,19 +64,19 @@ static const kl_flag fault_flags[] = {
     {0},
 };
 
-void kl_local_job_init(kl_local_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]) {
-    *job = (kl_local_job){.policy.workers = KL_WORKERS_NOT_GIVEN, .lock = -1};
+void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]) {
+    *job = (kl_supervised_job){.policy.workers = KL_WORKERS_NOT_GIVEN, .lock = -1};
     groups[0] = (kl_flag_group){"Where it runs", place_flags, job, NULL};
     groups[1] = (kl_flag_group){"Faults and output", fault_flags, job, NULL};
 }
 
 static kl_code reach_store(const char *url, kl_error *err) {
     kl_store *store;
-    kl_record record;
+    kl_leader_record record;
     if (kl_store_open(url, NULL, KL_DEFAULT_JOB_NAME, &store, err)) return kl_wrap(err, "--store");
     kl_code rc;
     for (uint64_t end_ms = kl_now_ms() + STORE_PATIENCE_MS;; kl_sleep_ms(STORE_RETRY_MS)) {
-        rc = kl_record_get(store, KL_LEADER_KEY, &record, err);
+        rc = kl_leader_record_get(store, KL_LEADER_KEY, &record, err);
         if (rc != KL_EUNAVAILABLE || kl_now_ms() >= end_ms) break;
     }
     kl_store_close(store);
@@ -85,29 +85,29 @@ static kl_code reach_store(const char *url, kl_error *err) {
                    STORE_PATIENCE_MS / 1000, err->text);
 }
 
-uint32_t kl_local_job_least_workers(const kl_local_job *job) {
+uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job) {
     return KL_MAX(job->policy.min_workers, job->policy.verify > 0 ? VERIFYING_WORKERS : 1);
 }
 
 /* The defaults are those of `kilter plan --hosts`. */
-static kl_code read_hosts(kl_local_job *job, kl_error *err) {
+static kl_code read_hosts(kl_supervised_job *job, kl_error *err) {
     if (kl_hosts_read(job->host_list, &job->hosts, err)) return kl_wrap(err, "--hosts");
-    kl_seating seating = {0};
-    kl_code rc = kl_hosts_seat(&job->hosts, 0, 0, &seating) ? KL_OK : kl_fail_memory(err);
-    job->policy.usual_servers = (uint32_t)seating.servers.count;
+    kl_host_assignment host_assignment = {0};
+    kl_code rc = kl_hosts_assign(&job->hosts, 0, 0, &host_assignment) ? KL_OK : kl_fail_memory(err);
+    job->policy.usual_servers = (uint32_t)host_assignment.servers.count;
     if (job->policy.workers == KL_WORKERS_NOT_GIVEN)
-        job->policy.workers =
-            KL_MAX((uint32_t)KL_MIN(seating.workers.count, KL_MAX_WORKERS), kl_local_job_least_workers(job));
-    kl_seating_free(&seating);
+        job->policy.workers = KL_MAX((uint32_t)KL_MIN(host_assignment.workers.count, KL_MAX_WORKERS),
+                                     kl_supervised_job_least_workers(job));
+    kl_host_assignment_free(&host_assignment);
     return rc;
 }
 
-kl_code kl_local_job_open(kl_local_job *job, kl_error *err) {
+kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
     if (!job->out)
         return kl_fail(err, KL_EINVAL, 0, "--out is missing: name a folder for the job, such as --out job");
     if (job->host_list && read_hosts(job, err)) return err->code;
     /* A paused job is never timed, so its range would never grow. */
-    uint32_t needed = KL_MIN(kl_local_job_least_workers(job), job->policy.max_workers);
+    uint32_t needed = KL_MIN(kl_supervised_job_least_workers(job), job->policy.max_workers);
     job->policy.workers = KL_MAX(job->policy.workers, needed);
     if (kl_policy_settle(&job->policy, job->strategy, err)) return err->code;
     if (job->policy.verify > 0 && job->policy.workers && job->policy.workers < VERIFYING_WORKERS)
@@ -115,13 +115,13 @@ kl_code kl_local_job_open(kl_local_job *job, kl_error *err) {
                        "--verify needs --workers 3 or more: two to compare, and one to decide");
     kl_access access;
     if (kl_access_from_environment(&access, err) || kl_transport_from_environment(&(bool){false}, err) ||
-        (job->store && reach_store(job->store, err)) || kl_folder_create(job->out, &job->id, err))
+        (job->store && reach_store(job->store, err)) || kl_job_dir_create(job->out, &job->id, err))
         return err->code;
-    if (kl_folder_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
+    if (kl_job_dir_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
     kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, job->out); /* a later master must read the same */
     if (job->policy.strategy.file && kl_strategy_copy(&job->policy.strategy, copy.text, err))
         return err->code;
-    return kl_serve_page(job->out, job->http, NULL, &job->site, err);
+    return kl_serve_page(job->out, job->http, NULL, &job->routes, err);
 }
 
 KL_PRINTF(2, 3) static bool add(kl_strings *strings, const char *fmt, ...) {
@@ -136,13 +136,13 @@ KL_PRINTF(2, 3) static bool add(kl_strings *strings, const char *fmt, ...) {
 }
 
 /* Unless the URL names the job, its id does, so that any number of jobs can share one etcd. */
-static kl_path store_url(const kl_local_job *job) {
+static kl_path store_url(const kl_supervised_job *job) {
     if (*kl_store_url_name(job->store)) return kl_path_of("%s", job->store);
     return kl_path_of("%s%s%016" PRIx64, job->store, job->store[strlen(job->store) - 1] == '/' ? "" : "/",
                       job->id);
 }
 
-static bool plan_environment(const kl_local_job *job, const char *folder, bool own, uint32_t threads,
+static bool plan_environment(const kl_supervised_job *job, const char *folder, bool own, uint32_t threads,
                              kl_strings *changes) {
     static const char *const thread_counts[] = {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"};
     bool fills_host = !job->host_list && threads == 1 && job->policy.workers > 1 &&
@@ -152,7 +152,7 @@ static bool plan_environment(const kl_local_job *job, const char *folder, bool o
         add(changes, "KILTER_OUT=%s", folder) && add(changes, "PYTHONUNBUFFERED=1") &&
         add(changes, "KILTER_PARENT_PID") &&
         add(changes, KL_USUAL_SERVERS_VARIABLE "=%u", job->policy.usual_servers) &&
-        add(changes, "KILTER_URL=%s", job->site ? kl_site_url(job->site) : "") &&
+        add(changes, "KILTER_URL=%s", job->routes ? kl_routes_url(job->routes) : "") &&
         add(changes, KL_HOST_MEMORY_VARIABLE "=%" PRIu64, kl_default_server_memory()) &&
         (!job->server_memory_bytes ||
          add(changes, KL_SERVER_MEMORY_VARIABLE "=%" PRIu64, job->server_memory_bytes)) &&
@@ -163,7 +163,7 @@ static bool plan_environment(const kl_local_job *job, const char *folder, bool o
     return fits;
 }
 
-static bool plan_commands(const kl_local_job *job, const char *program, const char *folder,
+static bool plan_commands(const kl_supervised_job *job, const char *program, const char *folder,
                           const kl_strings *worker, bool own, kl_strings argv[3]) {
     bool fits = true;
     for (kl_role role = KL_WORKER; role <= KL_MASTER; role++)
@@ -188,20 +188,20 @@ static bool plan_commands(const kl_local_job *job, const char *program, const ch
            (!checkpoint_ms || add(master, "--checkpoint-interval=%" PRIu64 "ms", checkpoint_ms));
 }
 
-kl_code kl_local_job_run(kl_local_job *job, const kl_strings *worker, bool own, uint32_t threads,
-                         kl_error *err) {
+kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
+                              kl_error *err) {
     kl_path program, folder;
     if (!realpath("/proc/self/exe", program.text) || !realpath(job->out, folder.text))
         return kl_fail(err, KL_EIO, errno, "find this program and %s", job->out);
     if (kl_model_repair(job->out, &kl_cli_log, err)) return err->code;
     const char *parent = kl_environment("KILTER_PARENT_PID");
     kl_progress_begin(&job->progress, job->out, job->quiet);
-    bool done = kl_folder_is_done(kl_disk_real(), job->out);
+    bool done = kl_job_dir_is_done(kl_disk_real(), job->out);
     if (done && !parent) /* Under a script, the client library says it. */
         kl_logf(&kl_cli_log,
                 "the job in %s is already done, so nothing is trained: to train again, choose another --out",
                 job->out);
-    if (!done && !job->quiet) kl_announce_page(job->site, job->out);
+    if (!done && !job->quiet) kl_announce_page(job->routes, job->out);
     kl_path store = job->store ? store_url(job) : (kl_path){""};
     kl_supervision plan = {.folder = folder.text,
                            .job_id = job->id,
@@ -228,7 +228,7 @@ kl_code kl_local_job_run(kl_local_job *job, const kl_strings *worker, bool own, 
     return rc;
 }
 
-kl_code kl_local_job_result(const kl_local_job *job, json_t **out, kl_error *err) {
+kl_code kl_supervised_job_result(const kl_supervised_job *job, json_t **out, kl_error *err) {
     if (kl_fs_read_json(kl_disk_real(), kl_path_of("%s/" KL_RESULT_FILE, job->out).text, out, err))
         return err->code;
     const uint32_t *restarts = job->supervised.restarts;
@@ -239,7 +239,7 @@ kl_code kl_local_job_result(const kl_local_job *job, json_t **out, kl_error *err
     return KL_OK;
 }
 
-static void print_result(const kl_local_job *job, const json_t *result) {
+static void print_result(const kl_supervised_job *job, const json_t *result) {
     double seconds = kl_json_get_real(result, "train_seconds");
     size_t recoveries = json_array_size(json_object_get(result, "recoveries"));
     long long skipped = kl_json_get_integer(result, "skipped_steps");
@@ -252,20 +252,20 @@ static void print_result(const kl_local_job *job, const json_t *result) {
     kl_buf_free(&mishaps);
     static const char *const sets[] = {"train", "test"};
     for (size_t i = 0; i < KL_COUNT(sets); i++) {
-        kl_buf figures = {0};
-        kl_describe_figures(json_object_get(result, sets[i]), "", &figures);
-        if (figures.size && !figures.failed)
-            kl_cli_print("%s:%*s%s", sets[i], (int)i, "", (char *)figures.data + 1);
-        kl_buf_free(&figures);
+        kl_buf metrics = {0};
+        kl_describe_metrics(json_object_get(result, sets[i]), "", &metrics);
+        if (metrics.size && !metrics.failed)
+            kl_cli_print("%s:%*s%s", sets[i], (int)i, "", (char *)metrics.data + 1);
+        kl_buf_free(&metrics);
     }
     kl_cli_print("model: %s/" KL_MODEL_FILE " (sha256 %.16s)", job->out,
                  kl_json_get_text(result, "model_sha256"));
 }
 
-static int report_stop(const kl_local_job *job) {
+static int report_stop(const kl_supervised_job *job) {
     json_t *status = kl_status_recorded(job->out);
     long long step = kl_json_get_integer(status, "checkpoint_step");
-    if (kl_folder_is_done(kl_disk_real(), job->out))
+    if (kl_job_dir_is_done(kl_disk_real(), job->out))
         kl_logf(&kl_cli_log, "stopped after the job was done");
     else if (step < kl_json_get_integer(status, "step"))
         kl_logf(&kl_cli_log,
@@ -281,7 +281,7 @@ static int report_stop(const kl_local_job *job) {
     return 128 + job->supervised.signal;
 }
 
-int kl_local_job_close(kl_local_job *job, kl_code code, const kl_error *err, const json_t *result) {
+int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result) {
     int status = KL_EXIT_DONE;
     if (code) {
         kl_logf(&(kl_log){kl_progress_fail, &job->progress}, "%s", err->text);
@@ -298,6 +298,6 @@ int kl_local_job_close(kl_local_job *job, kl_code code, const kl_error *err, con
     if (job->lock >= 0) close(job->lock);
     kl_hosts_free(&job->hosts);
     kl_strategy_free(&job->policy.strategy);
-    kl_site_close(job->site);
+    kl_routes_close(job->routes);
     return status;
 }

@@ -23,23 +23,23 @@ typedef struct {
     uint64_t id;
     kl_supervised supervised;
     kl_progress progress;
-    kl_site *site;
-} kl_local_job;
+    kl_routes *routes;
+} kl_supervised_job;
 
 /* Sets the defaults, and fills the groups. */
-void kl_local_job_init(kl_local_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]);
+void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]);
 /* The fewest that the flags allow, for a job that is not told how many. */
-uint32_t kl_local_job_least_workers(const kl_local_job *job);
+uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job);
 /* Checks the flags and the store, then makes the folder and locks it. */
-kl_code kl_local_job_open(kl_local_job *job, kl_error *err);
+kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err);
 /* Runs it with this worker: a command, or with `own` the arguments of `kilter worker`. `threads` is for each.
  */
-kl_code kl_local_job_run(kl_local_job *job, const kl_strings *worker, bool own, uint32_t threads,
-                         kl_error *err);
+kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
+                              kl_error *err);
 /* Of a job that is done. The caller owns *out. */
-kl_code kl_local_job_result(const kl_local_job *job, json_t **out, kl_error *err);
+kl_code kl_supervised_job_result(const kl_supervised_job *job, json_t **out, kl_error *err);
 /* Prints how it ended, by `code`: the result, the error or the stop. Unlocks it, and returns the exit status.
  */
-int kl_local_job_close(kl_local_job *job, kl_code code, const kl_error *err, const json_t *result);
+int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result);
 
 #endif

@@ -23,9 +23,9 @@ static const kl_help help = {
 typedef struct {
     kl_master_options role;
     const char *http, *strategy;
-} settings;
+} master_settings;
 
-#define AT(field) offsetof(settings, role.field)
+#define AT(field) offsetof(master_settings, role.field)
 
 static const kl_flag flags[] = {
     {"out", KL_FLAG_TEXT, AT(folder), "DIR", "the job's folder", 0, 0},
@@ -34,7 +34,7 @@ static const kl_flag flags[] = {
     KL_REPLICAS_FLAG(AT(policy.replicas)),
     {"workers", KL_FLAG_RANGE, AT(policy.workers), "N",
      "before its first step, wait up to 2s after the first worker for this many", 0, KL_MAX_WORKERS},
-    KL_STRATEGY_FLAG(offsetof(settings, strategy)),
+    KL_STRATEGY_FLAG(offsetof(master_settings, strategy)),
     KL_MIN_WORKERS_FLAG(AT(policy.min_workers)),
     KL_VERIFY_FLAG(AT(policy.verify)),
     KL_CHECKPOINT_FLAG(AT(policy.checkpoint_ms)),
@@ -43,36 +43,38 @@ static const kl_flag flags[] = {
     KL_ADVERTISE_FLAG(AT(advertise)),
     KL_TLS_FLAG,
     KL_TRANSPORT_FLAG,
-    KL_PAGE_FLAG(offsetof(settings, http)),
+    KL_PAGE_FLAG(offsetof(master_settings, http)),
     {0},
 };
 
 /* Not for a folder in which `train` or `run` has another job. */
-static kl_code open_page(const settings *given, const atomic_bool *ready, kl_site **site, kl_error *err) {
+static kl_code open_page(const master_settings *given, const atomic_bool *ready, kl_routes **routes,
+                         kl_error *err) {
     const char *folder = given->role.folder;
     uint64_t id;
     int lock = -1;
-    if (kl_folder_create(folder, &id, err) || (!kl_this_launch() && kl_folder_lock(folder, true, &lock, err)))
+    if (kl_job_dir_create(folder, &id, err) ||
+        (!kl_this_launch() && kl_job_dir_lock(folder, true, &lock, err)))
         return err->code;
     if (lock >= 0) close(lock);
-    return kl_serve_page(folder, given->http, ready, site, err);
+    return kl_serve_page(folder, given->http, ready, routes, err);
 }
 
-static kl_code serve(settings *given, kl_error *err) {
+static kl_code serve(master_settings *given, kl_error *err) {
     static atomic_bool ready;
-    kl_site *site = NULL;
+    kl_routes *routes = NULL;
     if (kl_path_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (given->role.policy.max_workers && !kl_this_launch())
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers MIN:MAX needs kilter train or kilter run, which start the workers");
     if (!kl_this_launch() && kl_pins_clear_if_ended(given->role.folder, err)) return err->code;
     bool has_page = given->http || !kl_this_launch(); /* a supervisor serves one for all its masters */
-    if (has_page && open_page(given, &ready, &site, err)) return err->code;
-    kl_announce_page(site, given->role.folder);
-    given->role.url = site ? kl_site_url(site) : has_page ? NULL : kl_environment("KILTER_URL");
+    if (has_page && open_page(given, &ready, &routes, err)) return err->code;
+    kl_announce_page(routes, given->role.folder);
+    given->role.url = routes ? kl_routes_url(routes) : has_page ? NULL : kl_environment("KILTER_URL");
     given->role.ready = &ready;
     kl_code rc = kl_master_serve(&given->role, err);
-    kl_site_close(site);
+    kl_routes_close(routes);
     return rc;
 }
 
@@ -81,9 +83,9 @@ int kl_command_master(int argc, char **argv) {
         "endpoints",        "port",           "ttl",       "task-timout-dur",
         "task-timeout-max", "chunk-per-task", "log-level", NULL};
     if (kl_paddle_is_meant(paddle_flags, argc, argv)) return kl_command_paddle_master(argc, argv, false);
-    settings given = {.role = {.store = kl_environment("KILTER_STORE"),
-                               .folder = kl_environment("KILTER_OUT"),
-                               .log = kl_cli_log}};
+    master_settings given = {.role = {.store = kl_environment("KILTER_STORE"),
+                                      .folder = kl_environment("KILTER_OUT"),
+                                      .log = kl_cli_log}};
     int status;
     if (!kl_cli_parse_flags(&help, &(kl_flag_group){"Flags", flags, &given, NULL}, argc, argv, &status))
         return status;

@@ -26,9 +26,9 @@ typedef struct {
     kl_kube_options kube;
     kl_controller_options controller;
     const char *http, *monitor;
-} settings;
+} operator_settings;
 
-#define AT(field) offsetof(settings, field)
+#define AT(field) offsetof(operator_settings, field)
 
 static const kl_flag flags[] = {
     {"namespace", KL_FLAG_TEXT, AT(controller.namespace), "NAME",
@@ -56,7 +56,7 @@ static kl_code ask_for_servers(const char *folder, uint32_t servers, kl_error *e
     return kl_scale_job(folder, (kl_size){.workers = KL_UNCHANGED, .servers = servers}, err);
 }
 
-static kl_code monitor(kl_kube *kube, const settings *given, kl_error *err) {
+static kl_code monitor(kl_kube *kube, const operator_settings *given, kl_error *err) {
     const char *namespace = given->controller.namespace;
     kl_monitor_options options = {.name = given->monitor,
                                   .namespace = namespace ? namespace : kl_kube_namespace(kube),
@@ -67,7 +67,7 @@ static kl_code monitor(kl_kube *kube, const settings *given, kl_error *err) {
     return kl_monitor_run(kube, &options, err);
 }
 
-static kl_code operate(kl_kube *kube, settings *given, kl_error *err) {
+static kl_code operate(kl_kube *kube, operator_settings *given, kl_error *err) {
     static atomic_bool ready;
     kl_http_server *server = NULL;
     if (given->http &&
@@ -79,7 +79,7 @@ static kl_code operate(kl_kube *kube, settings *given, kl_error *err) {
     return rc;
 }
 
-static kl_code run(settings *given, kl_error *err) {
+static kl_code run(operator_settings *given, kl_error *err) {
     kl_controller_options *options = &given->controller;
     if (options->max_load && (options->namespace || given->monitor))
         return kl_fail(err, KL_EINVAL, 0, "--max-load is for an operator of the whole cluster");
@@ -93,7 +93,7 @@ static kl_code run(settings *given, kl_error *err) {
 }
 
 int kl_command_operator(int argc, char **argv) {
-    settings given = {.controller.log = &kl_cli_log};
+    operator_settings given = {.controller.log = &kl_cli_log};
     int status;
     if (!kl_cli_parse_flags(&help, &(kl_flag_group){"Flags", flags, &given, NULL}, argc, argv, &status))
         return status;

@@ -20,9 +20,9 @@ typedef struct {
     int64_t ttl_s, failure_limit, chunks_per_task;
     uint64_t timeout_ms;
     int secure_etcd, discards;
-} settings;
+} paddle_master_settings;
 
-#define AT(field) offsetof(settings, field)
+#define AT(field) offsetof(paddle_master_settings, field)
 
 static const kl_flag flags[] = {
     {"endpoints", KL_FLAG_TEXT, AT(endpoints), "URLS",
@@ -48,12 +48,12 @@ static const kl_flag flags[] = {
 };
 
 int kl_command_paddle_master(int argc, char **argv, bool legacy) {
-    settings s = {.common.port = legacy ? "8080" : NULL,
-                  .endpoints = "http://127.0.0.1:2379",
-                  .ttl_s = 60,
-                  .timeout_ms = (uint64_t)20 * 60000,
-                  .failure_limit = 3,
-                  .chunks_per_task = 10};
+    paddle_master_settings s = {.common.port = legacy ? "8080" : NULL,
+                                .endpoints = "http://127.0.0.1:2379",
+                                .ttl_s = 60,
+                                .timeout_ms = (uint64_t)20 * 60000,
+                                .failure_limit = 3,
+                                .chunks_per_task = 10};
     int status;
     if (!kl_paddle_parse(&help, &(kl_flag_group){"Flags", flags, &s, NULL}, &s.common, legacy, argc, argv,
                          &status))

@@ -25,7 +25,7 @@ enum { YEAR_S = 365 * 24 * 3600, DAY_S = 24 * 3600 };
 
 static const kl_flag flags[] = {
     {"index", KL_FLAG_INTEGER, AT(index), "N", "be server N, from 0, and use no etcd (default -1: claim one)",
-     INT32_MIN, KL_MAX_ROSTER - 1},
+     INT32_MIN, KL_MAX_REGISTERED - 1},
     {"etcd-endpoint", KL_FLAG_TEXT, AT(endpoints), "URLS",
      "a comma list, which may end in /JOB (default http://127.0.0.1:2379)", 0, 0},
     {"etcd-timeout", KL_FLAG_DURATION, AT(dial_timeout_ms), "TIME",
@@ -34,7 +34,8 @@ static const kl_flag flags[] = {
     {"etcd-ttl", KL_FLAG_INTEGER, AT(ttl_s), "SECONDS", "how long a dead server keeps its index (default 5)",
      1, DAY_S},
     {"num-pservers", KL_FLAG_INTEGER, AT(server_count), "N",
-     "how many share the model, unless etcd has the number; extras stand by (default 1)", 1, KL_MAX_ROSTER},
+     "how many share the model, unless etcd has the number; extras stand by (default 1)", 1,
+     KL_MAX_REGISTERED},
     {"checkpoint-path", KL_FLAG_TEXT, AT(folder), "DIR",
      "where to save (default /checkpoints/ under the name pserver, else ./checkpoints)", 0, 0},
     {"checkpoint-interval", KL_FLAG_DURATION, AT(checkpoint_interval_ms), "TIME",

@@ -30,18 +30,18 @@ typedef struct {
     bool json;
     const char *hosts, *strategy;
     kl_policy policy;
-} settings;
+} plan_settings;
 
 static const kl_flag flags[] = {
-    {"json", KL_FLAG_SWITCH, offsetof(settings, json), NULL, "print it as one line of JSON", 0, 0},
-    {"hosts", KL_FLAG_TEXT, offsetof(settings, hosts), "FILE",
+    {"json", KL_FLAG_SWITCH, offsetof(plan_settings, json), NULL, "print it as one line of JSON", 0, 0},
+    {"hosts", KL_FLAG_TEXT, offsetof(plan_settings, hosts), "FILE",
      "an AutoDist resource file, or a list of hosts", 0, 0},
-    {"workers", KL_FLAG_U32, offsetof(settings, policy.workers), "N",
+    {"workers", KL_FLAG_U32, offsetof(plan_settings, policy.workers), "N",
      "default: one for each GPU or slot of the hosts", 1, KL_MAX_WORKERS},
-    {"servers", KL_FLAG_U32, offsetof(settings, policy.servers), "N", "default: one on each host", 1,
+    {"servers", KL_FLAG_U32, offsetof(plan_settings, policy.servers), "N", "default: one on each host", 1,
      KL_MAX_SERVERS},
-    KL_REPLICAS_FLAG(offsetof(settings, policy.replicas)),
-    KL_STRATEGY_FLAG(offsetof(settings, strategy)),
+    KL_REPLICAS_FLAG(offsetof(plan_settings, policy.replicas)),
+    KL_STRATEGY_FLAG(offsetof(plan_settings, strategy)),
     {0},
 };
 
@@ -121,38 +121,41 @@ static kl_code read_plan(const char *folder, json_t **plan, kl_error *err) {
         folder);
 }
 
-static bool add_hosts(kl_cluster *cluster, const kl_hosts *hosts, const kl_policy *policy) {
-    kl_seating seating = {0};
-    bool fits = kl_hosts_seat(hosts, policy->workers, policy->pins_servers ? policy->servers : 0, &seating);
-    for (size_t i = 0; fits && i < seating.workers.count + seating.servers.count; i++) {
-        bool is_worker = i < seating.workers.count;
+static bool add_hosts(kl_topology *cluster, const kl_hosts *hosts, const kl_policy *policy) {
+    kl_host_assignment host_assignment = {0};
+    bool fits =
+        kl_hosts_assign(hosts, policy->workers, policy->pins_servers ? policy->servers : 0, &host_assignment);
+    for (size_t i = 0; fits && i < host_assignment.workers.count + host_assignment.servers.count; i++) {
+        bool is_worker = i < host_assignment.workers.count;
         const kl_host *host =
-            &hosts->list
-                 .at[is_worker ? seating.workers.at[i] : seating.servers.at[i - seating.workers.count]];
+            &hosts->list.at[is_worker ? host_assignment.workers.at[i]
+                                      : host_assignment.servers.at[i - host_assignment.workers.count]];
         fits = kl_cluster_add(cluster, is_worker, host->address.host,
                               (host->gigabits > 0 ? host->gigabits : 1) * 1e9 / 8);
     }
-    kl_seating_free(&seating);
+    kl_host_assignment_free(&host_assignment);
     return fits;
 }
 
-static kl_code plan_for_hosts(const settings *given, const kl_spec *spec, double keys_in_record,
+static kl_code plan_for_hosts(const plan_settings *given, const kl_spec *spec, double keys_in_record,
                               json_t **plan, kl_error *err) {
     kl_strategy strategy = given->policy.strategy;
     kl_hosts hosts = {0};
     kl_map map = {0};
-    kl_choice choice;
+    kl_strategy_choice choice;
     kl_table_keys keys[KL_MAX_TABLES];
     for (size_t t = 0; t < spec->tables.count; t++)
         keys[t].looked_up = keys[t].pushed = keys_in_record * spec->job.batch_size;
-    kl_cluster cluster = {spec, keys, given->policy.replicas, given->policy.pins_servers, .pulled = 0};
+    kl_topology cluster = {spec, keys, given->policy.replicas, given->policy.pins_servers, .pulled = 0};
     kl_code rc = kl_strategy_check(&strategy, spec, err);
     if (!rc) rc = kl_hosts_read(given->hosts, &hosts, err);
     bool chooses = strategy.kind == KL_AUTO, fits = !rc && add_hosts(&cluster, &hosts, &given->policy);
-    if (fits && chooses && (fits = kl_choose_strategy(&cluster, &(kl_evidence){0}, KL_UNEVEN_PS, &choice)))
+    if (fits && chooses &&
+        (fits = kl_choose_strategy(&cluster, &(kl_cost_measurements){0}, KL_UNEVEN_PS, &choice)))
         strategy.kind = choice.kind;
     if (fits && kl_cluster_place(&cluster, &strategy, &map))
-        *plan = kl_plan_describe(&cluster, &map, &strategy, &(kl_evidence){0}, chooses ? &choice : NULL);
+        *plan =
+            kl_plan_describe(&cluster, &map, &strategy, &(kl_cost_measurements){0}, chooses ? &choice : NULL);
     if (!rc && !*plan) rc = kl_fail_memory(err);
     kl_path tables = kl_path_of("; a record has %.3g keys of each table, all different", keys_in_record);
     if (!rc)
@@ -166,9 +169,9 @@ static kl_code plan_for_hosts(const settings *given, const kl_spec *spec, double
     return rc;
 }
 
-static kl_code plan_folder(const settings *given, const char *folder, json_t **plan, kl_error *err) {
+static kl_code plan_folder(const plan_settings *given, const char *folder, json_t **plan, kl_error *err) {
     kl_spec *spec;
-    if (kl_folder_read_spec(kl_disk_real(), folder, &spec, err)) return err->code;
+    if (kl_job_dir_read_spec(kl_disk_real(), folder, &spec, err)) return err->code;
     if (!spec)
         return kl_fail(err, KL_EINVAL, 0,
                        "%s holds no job whose model is known: name a job's folder, or data and --model",
@@ -178,7 +181,7 @@ static kl_code plan_folder(const settings *given, const char *folder, json_t **p
     return rc;
 }
 
-static kl_code plan_built_in(const settings *given, const kl_train_options *options, json_t **plan,
+static kl_code plan_built_in(const plan_settings *given, const kl_train_options *options, json_t **plan,
                              kl_error *err) {
     kl_trainer *trainer;
     kl_client *client = NULL;
@@ -194,7 +197,7 @@ static kl_code plan_built_in(const settings *given, const kl_train_options *opti
     return rc;
 }
 
-static kl_code make_plan(settings *given, const kl_train_options *options, bool built_in, json_t **plan,
+static kl_code make_plan(plan_settings *given, const kl_train_options *options, bool built_in, json_t **plan,
                          kl_error *err) {
     const kl_policy *policy = &given->policy;
     if (!given->hosts &&
@@ -211,7 +214,7 @@ static kl_code make_plan(settings *given, const kl_train_options *options, bool 
 }
 
 int kl_command_plan(int argc, char **argv) {
-    settings given = {0};
+    plan_settings given = {0};
     kl_train_options options = kl_train_options_empty();
     kl_strings model_flags = {0};
     kl_flag_group groups[1 + KL_TRAIN_FLAG_GROUPS] = {{"Flags", flags, &given, NULL}};

@@ -36,12 +36,12 @@ static void print_class(const char *text, bool to_terminal) {
 }
 
 static void print_prediction(const kl_predictor *predictor, size_t record, bool to_terminal) {
-    const kl_target *target = &predictor->target;
-    const float *outputs = predictor->network.outputs + record * kl_target_outputs(target);
+    const kl_loss *target = &predictor->target;
+    const float *outputs = predictor->network.outputs + record * kl_loss_outputs(target);
     if (target->classes > 2)
-        print_class(predictor->columns.label.classes.at[kl_target_class(target, outputs)].text, to_terminal);
+        print_class(predictor->columns.label.classes.at[kl_loss_class(target, outputs)].text, to_terminal);
     else
-        printf("%.*g\n", kl_target_digits(target), kl_target_value(target, outputs));
+        printf("%.*g\n", kl_loss_digits(target), kl_loss_value(target, outputs));
 }
 
 static void print_gaps(const kl_scan *scan, uint32_t before, uint64_t *printed) {

@@ -20,7 +20,7 @@ void kl_progress_begin(kl_progress *progress, const char *folder, bool quiet) {
     *progress =
         (kl_progress){folder, quiet, kl_is_terminal(stderr) && !kl_log_is_json(), .line_ms = kl_now_ms()};
     kl_error ignored;
-    kl_folder_last_epoch(kl_disk_real(), folder, &progress->epochs_shown, &ignored);
+    kl_job_dir_last_epoch(kl_disk_real(), folder, &progress->epochs_shown, &ignored);
 }
 
 void kl_progress_end(kl_progress *progress) {
@@ -96,10 +96,10 @@ void kl_describe_progress(const json_t *status, kl_buf *out) {
     describe_time_left(left_s, out);
 }
 
-void kl_describe_figures(const json_t *figures, const char *prefix, kl_buf *out) {
+void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out) {
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)figures, name, value) {
+    json_object_foreach((json_t *)metrics, name, value) {
         if (json_is_number(value)) kl_buf_printf(out, ", %s%s %.6g", prefix, name, json_number_value(value));
     }
 }
@@ -108,13 +108,13 @@ static void show_new_epochs(kl_progress *progress) {
     json_t *record;
     kl_error absent;
     while (!kl_fs_read_json(kl_disk_real(),
-                            kl_folder_epoch_path(progress->folder, progress->epochs_shown + 1).text, &record,
+                            kl_job_dir_epoch_path(progress->folder, progress->epochs_shown + 1).text, &record,
                             &absent)) {
         kl_buf line = {0};
         kl_buf_printf(&line, "epoch %u: loss %.6g", ++progress->epochs_shown,
                       kl_json_get_real(record, "loss"));
-        kl_describe_figures(json_object_get(record, "train"), "", &line);
-        kl_describe_figures(json_object_get(record, "test"), "test ", &line);
+        kl_describe_metrics(json_object_get(record, "train"), "", &line);
+        kl_describe_metrics(json_object_get(record, "test"), "test ", &line);
         if (!line.failed) kl_logf(&(kl_log){kl_progress_say, progress}, "%s", (char *)line.data);
         kl_buf_free(&line);
         json_decref(record);
@@ -138,12 +138,12 @@ static void draw_bar(kl_progress *progress, const json_t *status, const char *te
     progress->bar_shown = true;
 }
 
-static json_t *figures_of(const json_t *status) {
+static json_t *metrics_of(const json_t *status) {
     static const char *const names[] = {"step", "total_steps", "epoch", "loss", "samples_per_second"};
-    json_t *figures = json_object();
+    json_t *metrics = json_object();
     for (size_t i = 0; i < KL_COUNT(names); i++)
-        json_object_set(figures, names[i], json_object_get(status, names[i]));
-    return figures;
+        json_object_set(metrics, names[i], json_object_get(status, names[i]));
+    return metrics;
 }
 
 void kl_progress_update(void *context, const json_t *status) {
@@ -163,7 +163,7 @@ void kl_progress_update(void *context, const json_t *status) {
         if (progress->terminal)
             draw_bar(progress, status, (char *)text.data);
         else if (kl_log_is_json())
-            kl_log_json(NULL, "info", (char *)text.data, figures_of(status));
+            kl_log_json(NULL, "info", (char *)text.data, metrics_of(status));
         else
             kl_progress_say(progress, (char *)text.data);
     }

@@ -27,6 +27,6 @@ void kl_progress_end(kl_progress *progress);
 /* "step 812/2345 (34%), epoch 2/5, loss 0.41, 52.1k samples/s, 4s left" */
 void kl_describe_progress(const json_t *status, kl_buf *out);
 /* ", name value" for each number in the object. */
-void kl_describe_figures(const json_t *figures, const char *prefix, kl_buf *out);
+void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out);
 
 #endif

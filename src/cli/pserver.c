@@ -18,9 +18,9 @@ static const kl_help help = {
 typedef struct {
     kl_pserver_options role;
     const char *http;
-} settings;
+} pserver_settings;
 
-#define AT(field) offsetof(settings, role.field)
+#define AT(field) offsetof(pserver_settings, role.field)
 
 static const kl_flag flags[] = {
     KL_STORE_FLAG(AT(store)),
@@ -30,7 +30,7 @@ static const kl_flag flags[] = {
     KL_ADVERTISE_FLAG(AT(advertise)),
     KL_TLS_FLAG,
     KL_TRANSPORT_FLAG,
-    KL_HTTP_FLAG(offsetof(settings, http), "/healthz and /readyz (default: nowhere)"),
+    KL_HTTP_FLAG(offsetof(pserver_settings, http), "/healthz and /readyz (default: nowhere)"),
     {0},
 };
 
@@ -39,7 +39,7 @@ static const char *const paddle_flags[] = {
     "etcd-ttl", "num-pservers", "checkpoint-path", "checkpoint-interval", "log-level",
     NULL};
 
-static kl_code serve(settings *given, kl_error *err) {
+static kl_code serve(pserver_settings *given, kl_error *err) {
     static atomic_bool ready;
     kl_http_server *server = NULL;
     if (kl_path_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
@@ -54,9 +54,9 @@ static kl_code serve(settings *given, kl_error *err) {
 
 int kl_command_pserver(int argc, char **argv) {
     if (kl_paddle_is_meant(paddle_flags, argc, argv)) return kl_command_paddle_pserver(argc, argv, false);
-    settings given = {.role = {.store = kl_environment("KILTER_STORE"),
-                               .folder = kl_environment("KILTER_OUT"),
-                               .log = kl_cli_log}};
+    pserver_settings given = {.role = {.store = kl_environment("KILTER_STORE"),
+                                       .folder = kl_environment("KILTER_OUT"),
+                                       .log = kl_cli_log}};
     int status;
     if (!kl_cli_parse_flags(&help, &(kl_flag_group){"Flags", flags, &given, NULL}, argc, argv, &status))
         return status;

@@ -25,10 +25,10 @@ static const kl_flag worker_flags[] = {
     {0},
 };
 
-static void name_poison(const kl_local_job *job, kl_error *err) {
+static void name_poison(const kl_supervised_job *job, kl_error *err) {
     kl_spec *spec;
     kl_error ignored;
-    kl_folder_read_spec(kl_disk_real(), job->out, &spec, &ignored);
+    kl_job_dir_read_spec(kl_disk_real(), job->out, &spec, &ignored);
     const kl_supervised *ended = &job->supervised;
     if (spec)
         kl_error_set(err, err->code, 0, "%s%s", err->text,
@@ -38,13 +38,13 @@ static void name_poison(const kl_local_job *job, kl_error *err) {
     kl_spec_free(spec);
 }
 
-/* The last epoch's figures stand for the final model's. */
-static void add_figures(const kl_local_job *job, json_t *result) {
+/* The last epoch's metrics stand for the final model's. */
+static void add_metrics(const kl_supervised_job *job, json_t *result) {
     json_t *record, *train = json_pack("{sO?}", "loss", json_object_get(result, "loss")),
                     *test = json_object();
     kl_error absent;
     kl_fs_read_json(kl_disk_real(),
-                    kl_folder_epoch_path(job->out, (uint32_t)kl_json_get_integer(result, "epochs")).text,
+                    kl_job_dir_epoch_path(job->out, (uint32_t)kl_json_get_integer(result, "epochs")).text,
                     &record, &absent);
     json_object_update(train, json_object_get(record, "train"));
     json_object_update(test, json_object_get(record, "test"));
@@ -64,39 +64,39 @@ static kl_code fix_hash_seed(kl_error *err) {
     return setenv("PYTHONHASHSEED", "0", 1) ? kl_fail_memory(err) : KL_OK;
 }
 
-static kl_code run(kl_local_job *job, const kl_arguments *arguments, uint32_t threads, json_t **result,
+static kl_code run(kl_supervised_job *job, const kl_arguments *arguments, uint32_t threads, json_t **result,
                    kl_error *err) {
     const kl_strings *command = &arguments->operands;
     if (job->policy.workers == KL_WORKERS_NOT_GIVEN && !job->host_list)
-        job->policy.workers = kl_local_job_least_workers(job);
+        job->policy.workers = kl_supervised_job_least_workers(job);
     if (arguments->before_dashes || !job->policy.workers != !command->count)
         return kl_fail(
             err, KL_EINVAL, 0,
             job->policy.workers
                 ? "put the worker's command after --, as in: kilter run --out job -- python train.py"
                 : "--workers 0 takes no command");
-    if ((command->count && fix_hash_seed(err)) || kl_local_job_open(job, err)) return err->code;
-    kl_code rc = kl_local_job_run(job, command, false, threads, err);
+    if ((command->count && fix_hash_seed(err)) || kl_supervised_job_open(job, err)) return err->code;
+    kl_code rc = kl_supervised_job_run(job, command, false, threads, err);
     if (rc && job->supervised.poison_step > 0) name_poison(job, err);
     if (rc || job->supervised.signal) return rc;
-    if (kl_local_job_result(job, result, err)) return err->code;
-    add_figures(job, *result);
+    if (kl_supervised_job_result(job, result, err)) return err->code;
+    add_metrics(job, *result);
     return KL_OK;
 }
 
 int kl_command_run(int argc, char **argv) {
     uint32_t threads = 1;
-    kl_local_job job;
+    kl_supervised_job job;
     kl_flag_group groups[KL_LOCAL_FLAG_GROUPS + 1] = {
         [KL_LOCAL_FLAG_GROUPS] = {"Workers", worker_flags, &threads, NULL}};
-    kl_local_job_init(&job, groups);
+    kl_supervised_job_init(&job, groups);
     kl_arguments arguments;
     int status;
     if (kl_cli_parse(&help, groups, KL_COUNT(groups), argc, argv, &arguments, &status)) {
         kl_error err;
         json_t *result = NULL;
         kl_code rc = run(&job, &arguments, threads, &result, &err);
-        status = kl_local_job_close(&job, rc, &err, result);
+        status = kl_supervised_job_close(&job, rc, &err, result);
         json_decref(result);
     }
     kl_strings_free(&arguments.operands);

@@ -17,34 +17,34 @@ static const kl_help help = {
 typedef struct {
     kl_size size;
     kl_kube_options kube;
-} settings;
+} scale_settings;
 
 static const kl_flag flags[] = {
-    {"workers", KL_FLAG_U32, offsetof(settings, size.workers), "N",
+    {"workers", KL_FLAG_U32, offsetof(scale_settings, size.workers), "N",
      "processes that compute gradients; 0 pauses the job, except on Kubernetes", 0, KL_MAX_WORKERS},
-    {"servers", KL_FLAG_U32, offsetof(settings, size.servers), "N",
+    {"servers", KL_FLAG_U32, offsetof(scale_settings, size.servers), "N",
      "parameter servers; with fewer than --replicas, each partition has as many copies as there are servers",
      0, KL_MAX_SERVERS},
-    KL_KUBE_FLAGS(offsetof(settings, kube)),
+    KL_KUBE_FLAGS(offsetof(scale_settings, kube)),
     {0},
 };
 
-static kl_code scale_on_cluster(const kl_remote *remote, kl_size size, kl_error *err) {
+static kl_code scale_on_cluster(const kl_job_client *remote, kl_size size, kl_error *err) {
     if (!size.workers || !size.servers)
         return kl_fail(err, KL_EINVAL, 0, "--%s must be at least 1 for a job on Kubernetes",
                        size.workers ? "servers" : "workers");
-    return kl_remote_scale(remote, size.workers == KL_UNCHANGED ? 0 : size.workers,
-                           size.servers == KL_UNCHANGED ? 0 : size.servers, err);
+    return kl_job_client_scale(remote, size.workers == KL_UNCHANGED ? 0 : size.workers,
+                               size.servers == KL_UNCHANGED ? 0 : size.servers, err);
 }
 
-static kl_code scale(const kl_strings *operands, const settings *given, kl_error *err) {
+static kl_code scale(const kl_strings *operands, const scale_settings *given, kl_error *err) {
     kl_size size = given->size;
     if (operands->count != 1)
         return kl_fail(err, KL_EINVAL, 0, "name one job folder: kilter scale DIR --workers N");
     if (size.workers == KL_UNCHANGED && size.servers == KL_UNCHANGED)
         return kl_fail(err, KL_EINVAL, 0, "give --workers, --servers or both");
     kl_path room;
-    kl_remote remote;
+    kl_job_client remote;
     kl_code rc = kl_cli_reach(operands->at[0], &given->kube, &room, &remote, err);
     if (!rc)
         rc = remote.kube ? scale_on_cluster(&remote, size, err) : kl_scale_job(operands->at[0], size, err);
@@ -53,7 +53,7 @@ static kl_code scale(const kl_strings *operands, const settings *given, kl_error
 }
 
 int kl_command_scale(int argc, char **argv) {
-    settings given = {.size = {KL_UNCHANGED, KL_UNCHANGED}};
+    scale_settings given = {.size = {KL_UNCHANGED, KL_UNCHANGED}};
     kl_arguments arguments;
     kl_error err;
     int status;

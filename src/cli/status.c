@@ -27,13 +27,13 @@ enum { WATCH_MS = 1000, LINES_ABOVE_PROCESSES = 12 };
 typedef struct {
     kl_kube_options kube;
     bool json, watch;
-} settings;
+} status_settings;
 
 static const kl_flag flags[] = {
-    {"json", KL_FLAG_SWITCH, offsetof(settings, json), NULL, "print it as one line of JSON", 0, 0},
-    {"watch", KL_FLAG_SWITCH, offsetof(settings, watch), NULL,
+    {"json", KL_FLAG_SWITCH, offsetof(status_settings, json), NULL, "print it as one line of JSON", 0, 0},
+    {"watch", KL_FLAG_SWITCH, offsetof(status_settings, watch), NULL,
      "show it every second until the job ends, and exit with 1 if it failed", 0, 0},
-    KL_KUBE_FLAGS(offsetof(settings, kube)),
+    KL_KUBE_FLAGS(offsetof(status_settings, kube)),
     {0},
 };
 
@@ -120,15 +120,15 @@ static bool is_over(const json_t *status) {
     return !strcmp(state, "done") || !strcmp(state, "failed") || !strcmp(state, "stopped");
 }
 
-static kl_code look(const char *job, const kl_remote *remote, json_t **status, kl_error *err) {
-    if (remote->kube) return kl_remote_status(remote, status, err);
+static kl_code look(const char *job, const kl_job_client *remote, json_t **status, kl_error *err) {
+    if (remote->kube) return kl_job_client_status(remote, status, err);
     kl_code rc = kl_status_now(job, status, err);
     if (rc != KL_ENOTFOUND || strpbrk(job, "/.")) return rc;
     return kl_fail(err, rc, 0, "%s, or a job on Kubernetes as k8s://%s", err->text, job);
 }
 
-static kl_code follow(const char *job, const kl_remote *remote, const settings *given, int *exit_status,
-                      kl_error *err) {
+static kl_code follow(const char *job, const kl_job_client *remote, const status_settings *given,
+                      int *exit_status, kl_error *err) {
     bool redraws = given->watch && kl_is_terminal(stdout);
     for (bool seen = false;; seen = true, kl_sleep_ms(WATCH_MS)) {
         json_t *status;
@@ -155,10 +155,11 @@ static kl_code follow(const char *job, const kl_remote *remote, const settings *
     }
 }
 
-static kl_code show(const kl_strings *operands, const settings *given, int *exit_status, kl_error *err) {
+static kl_code show(const kl_strings *operands, const status_settings *given, int *exit_status,
+                    kl_error *err) {
     if (operands->count != 1) return kl_fail(err, KL_EINVAL, 0, "name one job folder: kilter status DIR");
     kl_path room;
-    kl_remote remote;
+    kl_job_client remote;
     kl_code rc = kl_cli_reach(operands->at[0], &given->kube, &room, &remote, err);
     if (!rc) rc = follow(operands->at[0], &remote, given, exit_status, err);
     kl_kube_close(remote.kube);
@@ -166,7 +167,7 @@ static kl_code show(const kl_strings *operands, const settings *given, int *exit
 }
 
 int kl_command_status(int argc, char **argv) {
-    settings given = {0};
+    status_settings given = {0};
     kl_arguments arguments;
     kl_error err;
     int status;

@@ -25,9 +25,9 @@ typedef struct {
     kl_kube_options kube;
     const char *namespace;
     bool dry_run, wait;
-} settings;
+} submit_settings;
 
-#define AT(field) offsetof(settings, field)
+#define AT(field) offsetof(submit_settings, field)
 
 static const kl_flag flags[] = {
     {"wait", KL_FLAG_SWITCH, AT(wait), NULL, "show its progress until it ends; Ctrl-C leaves it running", 0,
@@ -123,14 +123,14 @@ static kl_code print_manifests(kl_training_job *job, kl_error *err) {
     return rc;
 }
 
-static kl_code follow(const kl_remote *remote, kl_error *err) {
+static kl_code follow(const kl_job_client *remote, kl_error *err) {
     kl_path said = {""};
     for (uint64_t said_ms = 0;; kl_sleep_ms(LOOK_MS)) {
         json_t *status;
-        kl_code rc = kl_remote_status(remote, &status, err);
+        kl_code rc = kl_job_client_status(remote, &status, err);
         if (rc && rc != KL_EUNAVAILABLE) return rc;
         const json_t *verdict = kl_at(status, "kubernetes");
-        kl_path line = rc ? kl_path_of("%s; still trying", err->text) : kl_verdict_line(verdict),
+        kl_path line = rc ? kl_path_of("%s; still trying", err->text) : kl_observed_status_line(verdict),
                 gist = kl_path_of("%s %s %s", kl_text_at(verdict, "phase"), kl_text_at(verdict, "workers"),
                                   kl_text_at(verdict, "reason"));
         bool ended = kl_has_ended(verdict), failed = kl_is_at(verdict, "phase", "Failed");
@@ -147,13 +147,13 @@ static kl_code follow(const kl_remote *remote, kl_error *err) {
     }
 }
 
-static kl_code send_job(const settings *given, const json_t *resource, const kl_training_job *job,
+static kl_code send_job(const submit_settings *given, const json_t *resource, const kl_training_job *job,
                         kl_error *err) {
-    kl_remote remote = {.name = job->name};
+    kl_job_client remote = {.name = job->name};
     const char *outcome;
     if (kl_kube_open(&given->kube, -1, &remote.kube, err)) return kl_error_code(err);
     remote.namespace = *job->namespace ? job->namespace : kl_kube_namespace(remote.kube);
-    kl_code rc = kl_remote_submit(&remote, resource, &outcome, err);
+    kl_code rc = kl_job_client_submit(&remote, resource, &outcome, err);
     if (!rc) kl_cli_print("k8s://%s/%s %s", remote.namespace, remote.name, outcome);
     fflush(stdout);
     if (!rc && given->wait) rc = follow(&remote, err);
@@ -161,7 +161,7 @@ static kl_code send_job(const settings *given, const json_t *resource, const kl_
     return rc;
 }
 
-static kl_code submit(const settings *given, const kl_strings *operands, kl_error *err) {
+static kl_code submit(const submit_settings *given, const kl_strings *operands, kl_error *err) {
     if (operands->count != 1) return kl_fail(err, KL_EINVAL, 0, "name one file: kilter submit job.yaml");
     if (given->dry_run && (given->wait || given->kube.kubeconfig || given->kube.context))
         return kl_fail(err, KL_EINVAL, 0,
@@ -175,7 +175,7 @@ static kl_code submit(const settings *given, const kl_strings *operands, kl_erro
 }
 
 int kl_command_submit(int argc, char **argv) {
-    settings given = {0};
+    submit_settings given = {0};
     kl_arguments arguments;
     kl_error err;
     int status;

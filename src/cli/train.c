@@ -20,12 +20,12 @@ static const kl_help help = {
 };
 
 /* Declares the job as its workers will, so that other data or settings are refused before anything starts. */
-static kl_code check_job(kl_local_job *job, kl_trainer *trainer, kl_error *err) {
+static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, kl_error *err) {
     kl_client *client;
     if (kl_trainer_declare(trainer, &(kl_client_options){0}, &client, err)) return err->code;
     if (job->policy.workers == KL_WORKERS_NOT_GIVEN)
-        job->policy.workers =
-            KL_MAX(KL_MIN(kl_usable_cores(), kl_client_job(client)->slots), kl_local_job_least_workers(job));
+        job->policy.workers = KL_MAX(KL_MIN(kl_usable_cores(), kl_client_job(client)->slots),
+                                     kl_supervised_job_least_workers(job));
     kl_code rc = kl_client_check(client, job->out, err);
     kl_client_close(client);
     if (rc != KL_ECONFLICT || !strstr(err->text, "(data is ")) return rc;
@@ -35,12 +35,12 @@ static kl_code check_job(kl_local_job *job, kl_trainer *trainer, kl_error *err) 
                    err->text);
 }
 
-static kl_code run_job(kl_local_job *job, kl_trainer *trainer, const kl_train_options *options,
+static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_train_options *options,
                        kl_strings *arguments, kl_error *err) {
     bool fits = kl_strings_add(arguments, "--");
     for (size_t i = 0; i < options->paths.count; i++) fits &= kl_strings_add(arguments, options->paths.at[i]);
-    kl_code rc =
-        fits ? kl_local_job_run(job, arguments, true, KL_MAX(options->threads, 1), err) : kl_fail_memory(err);
+    kl_code rc = fits ? kl_supervised_job_run(job, arguments, true, KL_MAX(options->threads, 1), err)
+                      : kl_fail_memory(err);
     if (!rc || !job->supervised.poison_step) return rc;
     kl_buf records = {0};
     kl_trainer_describe_slot(trainer, (uint64_t)job->supervised.poison_step, job->supervised.poison_stride,
@@ -50,22 +50,22 @@ static kl_code run_job(kl_local_job *job, kl_trainer *trainer, const kl_train_op
     return rc;
 }
 
-/* The spec, the model and the logs hold names and figures from the data, so a new folder is closed to those
+/* The spec, the model and the logs hold names and metrics from the data, so a new folder is closed to those
  * who cannot read that, before anything is put in it. */
-static kl_code open_job(kl_local_job *job, const kl_train_options *options, kl_error *err) {
+static kl_code open_job(kl_supervised_job *job, const kl_train_options *options, kl_error *err) {
     kl_permissions permissions = KL_UNRESTRICTED;
     bool is_new = job->out && access(job->out, F_OK);
     if (is_new && kl_train_permissions(options, job->out, &permissions, err)) return err->code;
-    if (permissions.readers == KL_READERS_EVERYONE) return kl_local_job_open(job, err);
+    if (permissions.readers == KL_READERS_EVERYONE) return kl_supervised_job_open(job, err);
     if (kl_fs_make_folders(kl_disk_real(), job->out, err))
         return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", job->out,
                        strerror(err->os_errno));
-    if (!kl_permissions_apply(permissions, job->out, err) && !kl_local_job_open(job, err)) return KL_OK;
+    if (!kl_permissions_apply(permissions, job->out, err) && !kl_supervised_job_open(job, err)) return KL_OK;
     rmdir(job->out); /* A command that is refused for its flags leaves no folder. */
     return err->code;
 }
 
-static kl_code train(kl_local_job *job, const kl_train_options *options, kl_strings *arguments,
+static kl_code train(kl_supervised_job *job, const kl_train_options *options, kl_strings *arguments,
                      json_t **result, kl_error *err) {
     kl_trainer *trainer;
     if (!job->policy.workers) return kl_fail(err, KL_EINVAL, 0, "--workers must be at least 1");
@@ -76,7 +76,7 @@ static kl_code train(kl_local_job *job, const kl_train_options *options, kl_stri
     if (!rc) rc = kl_trainer_pin_data(trainer, err);
     if (!rc) rc = run_job(job, trainer, options, arguments, err);
     bool done = !rc && !job->supervised.signal;
-    if (done) rc = kl_local_job_result(job, result, err);
+    if (done) rc = kl_supervised_job_result(job, result, err);
     if (done && !rc) rc = kl_trainer_measure(trainer, job->out, *result, err);
     kl_trainer_close(trainer);
     return rc;
@@ -85,10 +85,10 @@ static kl_code train(kl_local_job *job, const kl_train_options *options, kl_stri
 int kl_command_train(int argc, char **argv) {
     kl_train_options options = kl_train_options_empty();
     kl_strings worker_arguments = {0};
-    kl_local_job job;
+    kl_supervised_job job;
     kl_flag_group groups[KL_TRAIN_FLAG_GROUPS + KL_LOCAL_FLAG_GROUPS];
     kl_train_flag_groups(&options, &worker_arguments, groups);
-    kl_local_job_init(&job, groups + KL_TRAIN_FLAG_GROUPS);
+    kl_supervised_job_init(&job, groups + KL_TRAIN_FLAG_GROUPS);
     kl_arguments arguments;
     int status;
     bool parsed = kl_cli_parse(&help, groups, KL_COUNT(groups), argc, argv, &arguments, &status);
@@ -97,7 +97,7 @@ int kl_command_train(int argc, char **argv) {
         kl_error err;
         json_t *result = NULL;
         kl_code rc = train(&job, &options, &worker_arguments, &result, &err);
-        status = kl_local_job_close(&job, rc, &err, result);
+        status = kl_supervised_job_close(&job, rc, &err, result);
         json_decref(result);
     }
     kl_strings_free(&worker_arguments);

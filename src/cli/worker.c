@@ -46,7 +46,7 @@ static kl_code find_folder(const kl_train_options *options, const kl_client_opti
         kl_logf(&kl_cli_log, "%s; asking the master whether its job has these records", problem.text);
     if (joining->folder)
         *folder = kl_path_of("%s", joining->folder);
-    else if (kl_presence_find_folder(joining->store, &kl_cli_log, folder, err))
+    else if (kl_leader_watch_find_folder(joining->store, &kl_cli_log, folder, err))
         return kl_error_code(err);
     if (!unreadable || kl_pins_are_binding(folder->text)) return KL_OK;
     *err = problem;

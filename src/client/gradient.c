@@ -10,9 +10,11 @@
 #include "kernels/vector.h"
 #include "params/buffer.h"
 
-kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_hands *hands, kl_error *err) {
-    *gradient = (kl_gradient){
-        .spec = spec, .hands = hands, .loose = calloc(spec->tables.count + 1, sizeof *gradient->loose)};
+kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_thread_pool *thread_pool,
+                         kl_error *err) {
+    *gradient = (kl_gradient){.spec = spec,
+                              .thread_pool = thread_pool,
+                              .loose = calloc(spec->tables.count + 1, sizeof *gradient->loose)};
     bool fits = gradient->loose;
     for (size_t level = 0; level < KL_COUNT(gradient->stack); level++) {
         kl_sum *sum = &gradient->stack[level];
@@ -46,7 +48,7 @@ void kl_gradient_free(kl_gradient *gradient) {
 
 void kl_gradient_reset(kl_gradient *gradient) {
     gradient->depth = 0;
-    gradient->tame = true;
+    gradient->is_finite = true;
     for (size_t t = 0; t < gradient->spec->tables.count; t++)
         gradient->loose[t].keys.count = gradient->loose[t].summed.count = 0;
     gradient->slot_squares = 0;
@@ -149,17 +151,18 @@ static kl_code make_writable(const kl_gradient *gradient, kl_sum *sum, size_t t,
     kl_blob **blob = &sum->tensors[t].values;
     if (*blob && (*blob)->references == 1) return KL_OK;
     kl_blob_release(*blob);
-    *blob = kl_arena_blob(gradient->spec->tensors.at[t].size_bytes);
+    *blob = kl_shm_blob(gradient->spec->tensors.at[t].size_bytes);
     return *blob ? KL_OK : kl_fail_memory(err);
 }
 
-/* `values` must stay until kl_bulk_finish. */
+/* `values` must stay until kl_parallel_op_finish. */
 static kl_code add_parameter(kl_gradient *gradient, kl_sum *sum, size_t t, const float *values, float weight,
                              kl_error *err) {
     if (make_writable(gradient, sum, t, err)) return err->code;
-    kl_bulk_kind kind = sum->tensors[t].present ? KL_BULK_SCALE_ADD : KL_BULK_SCALE;
+    kl_parallel_op_kind kind = sum->tensors[t].present ? KL_PARALLEL_OP_SCALE_ADD : KL_PARALLEL_OP_SCALE;
     size_t size_bytes = gradient->spec->tensors.at[t].size_bytes;
-    kl_bulk_add(&gradient->bulk, (kl_stretch){kind, weight, floats_of(sum, t), values, size_bytes});
+    kl_parallel_op_add(&gradient->bulk,
+                       (kl_parallel_range){kind, weight, floats_of(sum, t), values, size_bytes});
     sum->tensors[t].present = true;
     return KL_OK;
 }
@@ -200,7 +203,7 @@ static kl_code add_loose_rows(kl_gradient *gradient, kl_sum *sum, size_t table, 
     uint32_t width = width_of(gradient, table);
     kl_rows *rows = &loose->summed;
     if (loose->keys.count && sum_list(gradient, loose, width, err)) return err->code;
-    gradient->tame &= kl_vector_scale(rows->gradients, rows->gradients, weight, rows->count * width);
+    gradient->is_finite &= kl_vector_scale(rows->gradients, rows->gradients, weight, rows->count * width);
     if (gradient->sampled)
         gradient->slot_squares += kl_vector_sum_squares(rows->gradients, rows->count * width);
     kl_code rc = merge_rows(gradient, table, &sum->tables[table], rows, err);
@@ -231,7 +234,7 @@ kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *paramete
         if (spec->tensors.at[t].size_bytes && spec->tensors.at[t].declared.role == KL_PARAMETER &&
             parameters[t])
             rc = add_parameter(gradient, sum, t, parameters[t], weight, err);
-    gradient->tame &= kl_bulk_finish(&gradient->bulk, gradient->hands);
+    gradient->is_finite &= kl_parallel_op_finish(&gradient->bulk, gradient->thread_pool);
     if (bases) gradient->bases = bases;
     for (size_t t = 0; !rc && bases && t < spec->tensors.count; t++) {
         const kl_tensor *tensor = &spec->tensors.at[t].declared;
@@ -274,7 +277,7 @@ double kl_gradient_squares(const kl_gradient *gradient) {
 uint64_t kl_gradient_digest(const kl_gradient *gradient) {
     const kl_spec *spec = gradient->spec;
     const kl_sum *total = &gradient->stack[0];
-    uint64_t digest = gradient->tame;
+    uint64_t digest = gradient->is_finite;
     for (size_t t = 0; t < spec->tensors.count; t++)
         if (total->tensors[t].present)
             digest = kl_hash(floats_of(total, t), spec->tensors.at[t].size_bytes, digest + t);

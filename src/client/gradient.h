@@ -12,7 +12,7 @@ typedef struct {
     uint32_t slots;
     double weight; /* The slots' share of the step's records. */
     struct {
-        kl_blob *values; /* in the arena: a server on this host may hold it until the commit */
+        kl_blob *values; /* in the shared memory: a server on this host may hold it until the commit */
         bool present;
         bool is_difference; /* The buffer's values are to be added to it, as in async mode. */
     } * tensors;
@@ -32,18 +32,19 @@ typedef struct {
     kl_sum stack[11]; /* whole nodes, largest first: enough for KL_MAX_SLOTS */
     uint32_t depth;
     void *const *bases; /* The buffers before the step, as kl_gradient_add_slot was given them. */
-    bool tame;
+    bool is_finite;
     bool sampled;         /* set by the caller, for: */
     double slot_squares;  /* of the last slot's weighted parameters and rows */
     kl_loose_rows *loose; /* one for each table */
     kl_distinct distinct;
     kl_rows merged_rows;
-    kl_hands *hands;
-    kl_bulk bulk;
+    kl_thread_pool *thread_pool;
+    kl_parallel_op bulk;
 } kl_gradient;
 
-/* `hands` may be NULL. It must be freed after a failure too. */
-kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_hands *hands, kl_error *err);
+/* `thread_pool` may be NULL. It must be freed after a failure too. */
+kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_thread_pool *thread_pool,
+                         kl_error *err);
 void kl_gradient_free(kl_gradient *gradient);
 void kl_gradient_reset(kl_gradient *gradient);
 

@@ -14,7 +14,7 @@ typedef struct {
 } kl_row_lookup;
 
 /* Begins an exchange that asks for the rows as of `version`. False if out of memory. */
-bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_exchange *exchange, const kl_spec_table *table,
+bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_server_requests *exchange, const kl_spec_table *table,
                        const uint64_t *keys, int64_t version);
 /* Once it is over: fills rows ([count, width]), with zeros unless it was `answered`. */
 void kl_row_lookup_take(const kl_row_lookup *lookup, bool answered, float *rows);

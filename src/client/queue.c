@@ -18,13 +18,13 @@
 enum { FAREWELL_MS = 1000, FIRST_REMARK_MS = 30000 };
 
 struct kl_recordio {
-    kl_chunks chunks;
+    kl_recordio_index chunks;
     size_t next;
     kl_buf records;
 };
 
 struct kl_queue {
-    kl_queue_line *line;
+    kl_queue_connection *line;
     kl_log log;
     uint32_t patience_ms;
     pid_t pid;
@@ -47,7 +47,7 @@ kl_code kl_recordio_open(const char *const *patterns, size_t count, const kl_log
                          kl_error *err) {
     *out = calloc(1, sizeof **out);
     if (!*out) return kl_fail_memory(err);
-    if (!kl_chunks_index(patterns, count, log, &(*out)->chunks, err)) return KL_OK;
+    if (!kl_recordio_index_index(patterns, count, log, &(*out)->chunks, err)) return KL_OK;
     kl_recordio_close(*out);
     *out = NULL;
     return err->code;
@@ -57,7 +57,7 @@ kl_code kl_recordio_read(kl_recordio *files, const void **records, size_t *size,
     *records = NULL;
     *size = files->records.size = 0;
     while (!files->records.size && files->next < files->chunks.list.count)
-        if (kl_chunks_read(&files->chunks, files->next++, &files->records, err)) return err->code;
+        if (kl_recordio_index_read(&files->chunks, files->next++, &files->records, err)) return err->code;
     *records = files->records.data;
     *size = files->records.size;
     return KL_OK;
@@ -65,7 +65,7 @@ kl_code kl_recordio_read(kl_recordio *files, const void **records, size_t *size,
 
 void kl_recordio_close(kl_recordio *files) {
     if (!files) return;
-    kl_chunks_free(&files->chunks);
+    kl_recordio_index_free(&files->chunks);
     kl_buf_free(&files->records);
     free(files);
 }
@@ -77,7 +77,7 @@ kl_code kl_queue_open(const kl_queue_options *options, kl_queue **out, kl_error 
     queue->patience_ms = options->patience_ms;
     queue->pid = getpid();
     queue->name_hash = options->endpoints ? kl_resume_name_hash(options->endpoints) : 0;
-    if (!kl_queue_line_open(options, &queue->line, err)) return KL_OK;
+    if (!kl_queue_connection_open(options, &queue->line, err)) return KL_OK;
     free(queue);
     *out = NULL;
     return err->code;
@@ -100,7 +100,7 @@ static bool post(kl_queue *queue, kl_queue_request request) {
     queue->asked = request;
     queue->asked_ms = kl_now_ms();
     queue->remark_ms = FIRST_REMARK_MS;
-    return queue->unanswered = kl_queue_line_post(queue->line, &request);
+    return queue->unanswered = kl_queue_connection_post(queue->line, &request);
 }
 
 static void remark(kl_queue *queue) {
@@ -113,21 +113,21 @@ static void remark(kl_queue *queue) {
 
 /* The launcher's memo keeps the pass through a restart, for a master that has lost its state with its etcd.
  */
-static uint64_t memo_key(const kl_queue *queue) {
+static uint64_t restart_state_key(const kl_queue *queue) {
     return kl_hash(queue->patterns.data, queue->patterns.size, queue->name_hash);
 }
 
 static void recall_pass(kl_queue *queue) {
-    json_t *memo = kl_memo_read();
-    if (memo && kl_json_get_id(memo, "job") == memo_key(queue))
-        queue->pass = (uint32_t)kl_json_get_integer(memo, "pass");
-    json_decref(memo);
+    json_t *restart_state = kl_restart_state_read();
+    if (restart_state && kl_json_get_id(restart_state, "job") == restart_state_key(queue))
+        queue->pass = (uint32_t)kl_json_get_integer(restart_state, "pass");
+    json_decref(restart_state);
 }
 
 static void note_pass(kl_queue *queue, uint32_t pass) {
     if (pass != queue->pass && queue->patterns.size)
-        kl_memo_write(json_pack("{so so sI}", "job", kl_json_id(memo_key(queue)), "name",
-                                kl_json_id(queue->name_hash), "pass", (json_int_t)pass));
+        kl_restart_state_write(json_pack("{so so sI}", "job", kl_json_id(restart_state_key(queue)), "name",
+                                         kl_json_id(queue->name_hash), "pass", (json_int_t)pass));
     queue->pass = pass;
 }
 
@@ -136,8 +136,8 @@ static kl_code ask(kl_queue *queue, kl_queue_request request, kl_queue_reply *re
         return kl_fail(err, KL_EINVAL, 0, "this client was opened before a fork: open one in each process");
     if (!post(queue, request)) return kl_fail_memory(err);
     uint64_t deadline_ms = queue->patience_ms ? kl_now_ms() + queue->patience_ms : UINT64_MAX;
-    while (!kl_queue_line_await(queue->line, KL_MIN(deadline_ms, queue->asked_ms + queue->remark_ms),
-                                &queue->head)) {
+    while (!kl_queue_connection_await(queue->line, KL_MIN(deadline_ms, queue->asked_ms + queue->remark_ms),
+                                      &queue->head)) {
         if (kl_now_ms() >= queue->asked_ms + queue->remark_ms) remark(queue);
         if (kl_now_ms() >= deadline_ms) return kl_fail(err, KL_EAGAIN, 0, "the master has not answered yet");
     }
@@ -154,8 +154,8 @@ void kl_queue_close(kl_queue *queue) {
     kl_queue_give_back(queue, NULL);
     bool owes_word = queue->ticket || (queue->unanswered && queue->asked.question == KL_QUEUE_TASK);
     if (owes_word && post(queue, (kl_queue_request){KL_QUEUE_PASS, .pass = queue->pass}))
-        kl_queue_line_await(queue->line, kl_now_ms() + FAREWELL_MS, &queue->head);
-    kl_queue_line_close(queue->line);
+        kl_queue_connection_await(queue->line, kl_now_ms() + FAREWELL_MS, &queue->head);
+    kl_queue_connection_close(queue->line);
     kl_buf_free(&queue->task.records);
     kl_buf_free(&queue->patterns);
     kl_buf_free(&queue->head);
@@ -202,7 +202,7 @@ kl_code kl_queue_check_run(kl_queue *queue, bool has_finished, kl_error *err) {
 }
 
 static void end_task(kl_queue *queue, kl_task_outcome outcome, const char *cause) {
-    kl_chunks_free(&queue->task.chunks);
+    kl_recordio_index_free(&queue->task.chunks);
     queue->first_is_read = false;
     if (queue->outcome != KL_TASK_KEPT) return;
     queue->outcome = outcome;
@@ -219,9 +219,9 @@ static kl_code begin_task(kl_queue *queue, kl_span chunks, kl_error *err) {
     kl_reader in = kl_reader_of(chunks);
     queue->ticket = queue->asked.number;
     queue->outcome = KL_TASK_KEPT;
-    if (!kl_chunks_decode(&in, &task->chunks)) return kl_fail_memory(err);
+    if (!kl_recordio_index_decode(&in, &task->chunks)) return kl_fail_memory(err);
     for (size_t i = task->chunks.list.count; i--;)
-        if (kl_chunks_read(&task->chunks, i, &task->records, err)) return err->code;
+        if (kl_recordio_index_read(&task->chunks, i, &task->records, err)) return err->code;
     task->next = 1;
     queue->first_is_read = task->records.size;
     return KL_OK;

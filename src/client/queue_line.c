@@ -15,7 +15,7 @@
 
 enum { RETRY_US = 100000, SILENCE_US = 1000000, DEFAULT_COMPLAINT_MS = 5000 };
 
-struct kl_queue_line {
+struct kl_queue_connection {
     kl_machine machine; /* first, so that the machine is its line */
     kl_thread thread;
     kl_loop *loop;
@@ -28,7 +28,7 @@ struct kl_queue_line {
     kl_error trouble; /* why there is no master */
     kl_conn *conn;
     uint64_t sent; /* the last request on this connection */
-    uint64_t heard_us, look_us, pulse_us, patience_us;
+    uint64_t heard_us, look_us, heartbeat_us, patience_us;
 
     pthread_mutex_t mutex; /* over the rest */
     pthread_cond_t replied;
@@ -40,10 +40,10 @@ struct kl_queue_line {
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     (void)conn;
-    kl_queue_line *line = (kl_queue_line *)machine;
+    kl_queue_connection *line = (kl_queue_connection *)machine;
     kl_queue_reply reply;
     if (!kl_queue_reply_read(frame->head, &reply)) return;
-    line->heard_us = kl_loop_port(line->loop)->now_us;
+    line->heard_us = kl_loop_io(line->loop)->now_us;
     line->patience_us = line->complaint_us;
     pthread_mutex_lock(&line->mutex);
     if (reply.number == line->number && line->answered < line->number) {
@@ -55,7 +55,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 }
 
 /* The open request fails, as if the master had said so. */
-static void refuse(kl_queue_line *line) {
+static void refuse(kl_queue_connection *line) {
     pthread_mutex_lock(&line->mutex);
     if (line->answered < line->number) {
         line->reply.size = 0;
@@ -69,7 +69,7 @@ static void refuse(kl_queue_line *line) {
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)conn;
-    kl_queue_line *line = (kl_queue_line *)machine;
+    kl_queue_connection *line = (kl_queue_connection *)machine;
     line->conn = NULL;
     if (kl_access_is_refusal(cause, &line->trouble)) {
         kl_error_prefix(&line->trouble, "the master at %s", line->address);
@@ -80,13 +80,13 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 }
 
 /* True if the address has changed. */
-static bool look_up(kl_queue_line *line) {
+static bool look_up(kl_queue_connection *line) {
     kl_buf value = {0};
     kl_revision revision;
     kl_code rc = kl_store_get(line->store, KL_QUEUE_ADDRESS_KEY, &value, &revision, &line->trouble);
     if (!rc && !revision) rc = kl_fail(&line->trouble, KL_ENOTFOUND, 0, "etcd names no master");
     kl_access access;
-    if (!rc) rc = kl_keyring_look_up(line->store, &access, &line->trouble);
+    if (!rc) rc = kl_shared_secret_look_up(line->store, &access, &line->trouble);
     if (!rc) kl_loop_set_access(line->loop, &access);
     if (rc == KL_EINVAL && !*line->address) refuse(line); /* a wrong password, or the like */
     bool changed = !rc && strcmp(line->address, (char *)value.data) != 0;
@@ -96,52 +96,52 @@ static bool look_up(kl_queue_line *line) {
 }
 
 /* A master that is only silent is not left, since it would take the task back. */
-static void find_master(kl_queue_line *line, kl_port *port) {
+static void find_master(kl_queue_connection *line, kl_io *io) {
     if (line->conn)
         kl_error_set(&line->trouble, KL_EUNAVAILABLE, 0, "the master at %s is silent", line->address);
     if (line->store && look_up(line) && line->conn) {
-        port->close(port, line->conn);
+        io->close(io, line->conn);
         line->conn = NULL;
     }
     if (!line->conn && *line->address) {
-        line->conn = port->connect(port, line->address);
-        line->sent = line->pulse_us = 0;
+        line->conn = io->connect(io, line->address);
+        line->sent = line->heartbeat_us = 0;
     }
-    line->look_us = port->now_us + RETRY_US;
+    line->look_us = io->now_us + RETRY_US;
 }
 
 static void on_tick(kl_machine *machine) {
-    kl_queue_line *line = (kl_queue_line *)machine;
-    kl_port *port = kl_loop_port(line->loop);
-    uint64_t silence_us = port->now_us - line->heard_us;
+    kl_queue_connection *line = (kl_queue_connection *)machine;
+    kl_io *io = kl_loop_io(line->loop);
+    uint64_t silence_us = io->now_us - line->heard_us;
     if (silence_us > line->patience_us && line->trouble.code) {
         kl_logf(&line->log, "%s; still trying", line->trouble.text);
         line->patience_us = 2 * silence_us;
     }
-    if (port->now_us >= line->look_us && (!line->conn || silence_us > SILENCE_US)) find_master(line, port);
-    if (!line->conn || port->now_us < line->pulse_us) return;
-    line->pulse_us = port->now_us + KL_QUEUE_PULSE_US;
+    if (io->now_us >= line->look_us && (!line->conn || silence_us > SILENCE_US)) find_master(line, io);
+    if (!line->conn || io->now_us < line->heartbeat_us) return;
+    line->heartbeat_us = io->now_us + KL_QUEUE_HEARTBEAT_US;
     kl_buf head = {0};
     pthread_mutex_lock(&line->mutex);
-    kl_queue_request pulse = {KL_QUEUE_PULSE, .trainer = line->trainer, .group = line->asked_group};
+    kl_queue_request heartbeat = {KL_QUEUE_HEARTBEAT, .trainer = line->trainer, .group = line->asked_group};
     pthread_mutex_unlock(&line->mutex);
-    kl_queue_request_write(&head, &pulse);
-    if (!head.failed) port->send(port, line->conn, kl_span_of(&head), NULL);
+    kl_queue_request_write(&head, &heartbeat);
+    if (!head.failed) io->send(io, line->conn, kl_span_of(&head), NULL);
     kl_buf_free(&head);
 }
 
-static void send_request(kl_queue_line *line) {
-    kl_port *port = kl_loop_port(line->loop);
+static void send_request(kl_queue_connection *line) {
+    kl_io *io = kl_loop_io(line->loop);
     pthread_mutex_lock(&line->mutex);
     if (line->conn && line->answered < line->number && line->sent < line->number) {
-        port->send(port, line->conn, kl_span_of(line->sent ? &line->request : &line->first_request), NULL);
+        io->send(io, line->conn, kl_span_of(line->sent ? &line->request : &line->first_request), NULL);
         line->sent = line->number;
     }
     pthread_mutex_unlock(&line->mutex);
 }
 
 static void *run(void *context) {
-    kl_queue_line *line = context;
+    kl_queue_connection *line = context;
     on_tick(&line->machine);
     while (!line->thread.stopping) {
         send_request(line);
@@ -150,7 +150,7 @@ static void *run(void *context) {
     return NULL;
 }
 
-static kl_code aim(kl_queue_line *line, const kl_queue_options *options, kl_error *err) {
+static kl_code aim(kl_queue_connection *line, const kl_queue_options *options, kl_error *err) {
     if (options->endpoints) return kl_store_open_endpoints(options->endpoints, &line->store, err);
     kl_address address;
     if (kl_address_parse(options->address ? options->address : "", &address, err)) return kl_error_code(err);
@@ -160,8 +160,8 @@ static kl_code aim(kl_queue_line *line, const kl_queue_options *options, kl_erro
     return KL_OK;
 }
 
-kl_code kl_queue_line_open(const kl_queue_options *options, kl_queue_line **out, kl_error *err) {
-    kl_queue_line *line = calloc(1, sizeof *line);
+kl_code kl_queue_connection_open(const kl_queue_options *options, kl_queue_connection **out, kl_error *err) {
+    kl_queue_connection *line = calloc(1, sizeof *line);
     *out = NULL;
     if (!line) return kl_fail_memory(err);
     line->machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
@@ -178,16 +178,16 @@ kl_code kl_queue_line_open(const kl_queue_options *options, kl_queue_line **out,
     if (!rc) rc = line->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
     if (!rc) rc = kl_loop_open(&line->log, &line->loop, err);
     if (!rc) kl_loop_set_access(line->loop, &access);
-    if (!rc) line->heard_us = kl_loop_port(line->loop)->now_us;
+    if (!rc) line->heard_us = kl_loop_io(line->loop)->now_us;
     if (!rc) rc = kl_thread_start(&line->thread, run, line, err);
     if (rc)
-        kl_queue_line_close(line);
+        kl_queue_connection_close(line);
     else
         *out = line;
     return rc;
 }
 
-void kl_queue_line_close(kl_queue_line *line) {
+void kl_queue_connection_close(kl_queue_connection *line) {
     if (!line) return;
     kl_thread_tell_to_stop(&line->thread);
     if (line->store) kl_store_interrupt(line->store);
@@ -210,7 +210,7 @@ static uint64_t group_of_this_thread(void) {
     return kl_mix(id + (uint64_t)getpid()) | 1;
 }
 
-bool kl_queue_line_post(kl_queue_line *line, const kl_queue_request *request) {
+bool kl_queue_connection_post(kl_queue_connection *line, const kl_queue_request *request) {
     kl_queue_request own = *request;
     own.trainer = line->trainer;
     own.group = line->group ? line->group : group_of_this_thread();
@@ -227,7 +227,7 @@ bool kl_queue_line_post(kl_queue_line *line, const kl_queue_request *request) {
     return posted;
 }
 
-bool kl_queue_line_await(kl_queue_line *line, uint64_t deadline_ms, kl_buf *head) {
+bool kl_queue_connection_await(kl_queue_connection *line, uint64_t deadline_ms, kl_buf *head) {
     struct timespec deadline = {(time_t)(deadline_ms / 1000), (long)(deadline_ms % 1000) * 1000000};
     pthread_mutex_lock(&line->mutex);
     while (line->answered < line->number && kl_now_ms() < deadline_ms)

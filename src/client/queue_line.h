@@ -6,15 +6,15 @@
 #include "kilter/queue.h"
 #include "proto/queue.h"
 
-typedef struct kl_queue_line kl_queue_line;
+typedef struct kl_queue_connection kl_queue_connection;
 
-kl_code kl_queue_line_open(const kl_queue_options *options, kl_queue_line **out, kl_error *err);
-void kl_queue_line_close(kl_queue_line *line); /* accepts NULL */
+kl_code kl_queue_connection_open(const kl_queue_options *options, kl_queue_connection **out, kl_error *err);
+void kl_queue_connection_close(kl_queue_connection *line); /* accepts NULL */
 
 /* Replaces the open request; fills in who sends it. Its patterns are sent only where they are needed. False
  * if out of memory. */
-bool kl_queue_line_post(kl_queue_line *line, const kl_queue_request *request);
+bool kl_queue_connection_post(kl_queue_connection *line, const kl_queue_request *request);
 /* False if there is no reply by the deadline. Else swaps `head` for the reply's. */
-bool kl_queue_line_await(kl_queue_line *line, uint64_t deadline_ms, kl_buf *head);
+bool kl_queue_connection_await(kl_queue_connection *line, uint64_t deadline_ms, kl_buf *head);
 
 #endif

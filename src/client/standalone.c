@@ -23,7 +23,7 @@ enum { LOCK_TTL_MS = 5000, RETRY_MS = 100, FIRST_COMPLAINT_MS = 2000 };
 
 /* A parameter's values, and then its name and config, in one block. */
 typedef struct {
-    kl_entry entry;
+    kl_array_header entry;
     size_t number; /* of two with one name, the later counts */
     kl_blob *block;
 } offer;
@@ -31,11 +31,11 @@ typedef struct {
 struct kl_shards {
     kl_log log;
     kl_loop *loop;
-    kl_calls calls;
+    kl_pserver_calls calls;
     bool selected;
     char *endpoints; /* these two are NULL without etcd */
     kl_store *store;
-    kl_claim *lock;
+    kl_lease_lock *lock;
     KL_LIST(offer) offers;
 };
 
@@ -63,7 +63,7 @@ static bool may_pass(const kl_shards *s, kl_code rc, const kl_error *err, patien
 static void end_initialising(kl_shards *s) {
     for (size_t i = 0; i < s->offers.count; i++) kl_blob_release(s->offers.at[i].block);
     s->offers.count = 0;
-    kl_claim_close(s->lock);
+    kl_lease_lock_close(s->lock);
     s->lock = NULL;
 }
 
@@ -71,7 +71,7 @@ void kl_shards_close(kl_shards *s) {
     if (!s) return;
     kl_loop_close(s->loop);
     end_initialising(s);
-    kl_calls_free(&s->calls);
+    kl_pserver_calls_free(&s->calls);
     kl_store_close(s->store);
     free(s->offers.at);
     free(s->endpoints);
@@ -83,7 +83,8 @@ static kl_code open_calls(kl_shards *s, uint32_t count, kl_error *err) {
     kl_code rc = s->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
     if (rc || kl_loop_open(&s->log, &s->loop, err)) return err->code;
     kl_loop_set_access(s->loop, &access);
-    if (!kl_calls_init(&s->calls, kl_loop_port(s->loop), kl_random_id(), count)) return kl_fail_memory(err);
+    if (!kl_pserver_calls_init(&s->calls, kl_loop_io(s->loop), kl_random_id(), count))
+        return kl_fail_memory(err);
     s->calls.addresses_change = s->store;
     return KL_OK;
 }
@@ -99,7 +100,8 @@ static kl_code read_address(const char *text, size_t length, char address[KL_ADD
 static kl_code use_list(kl_shards *s, const char *list, kl_error *err) {
     size_t count = 1;
     for (const char *c = list; *c; c++) count += *c == ',';
-    if (count > KL_MAX_ROSTER) return kl_fail(err, KL_EINVAL, 0, "there are over %d pservers", KL_MAX_ROSTER);
+    if (count > KL_MAX_REGISTERED)
+        return kl_fail(err, KL_EINVAL, 0, "there are over %d pservers", KL_MAX_REGISTERED);
     if (open_calls(s, (uint32_t)count, err)) return err->code;
     for (size_t i = 0; i < count; i++, list += strcspn(list, ",") + 1)
         if (read_address(list, strcspn(list, ","), s->calls.at[i].address, err))
@@ -114,7 +116,7 @@ static kl_code use_etcd(kl_shards *s, const char *endpoints, kl_error *err) {
     patience p = begin_waiting();
     uint32_t count;
     kl_code rc;
-    do rc = kl_roster_count(s->store, 0, &count, err);
+    do rc = kl_registry_count(s->store, 0, &count, err);
     while (may_pass(s, rc, err, &p));
     return rc ? rc : open_calls(s, count, err);
 }
@@ -145,7 +147,7 @@ kl_code kl_shards_find(const char *endpoints, const kl_log *log, kl_shards **out
 }
 
 static void describe(const kl_shards *s, uint32_t index, kl_error *err) {
-    const kl_call *call = &s->calls.at[index];
+    const kl_pserver_call *call = &s->calls.at[index];
     kl_error_set(err, call->outcome.code, 0, "pserver %u%s%s: %s", index, *call->address ? " at " : "",
                  call->address, call->outcome.text);
 }
@@ -153,7 +155,8 @@ static void describe(const kl_shards *s, uint32_t index, kl_error *err) {
 static kl_code look_up(kl_shards *s, uint32_t index, kl_error *err) {
     kl_access access;
     char address[KL_ADDRESS_BYTES];
-    if (kl_roster_address(s->store, index, address, err) || kl_keyring_look_up(s->store, &access, err))
+    if (kl_registry_address(s->store, index, address, err) ||
+        kl_shared_secret_look_up(s->store, &access, err))
         return err->code;
     memcpy(s->calls.at[index].address, address, sizeof address);
     kl_loop_set_access(s->loop, &access);
@@ -163,10 +166,11 @@ static kl_code look_up(kl_shards *s, uint32_t index, kl_error *err) {
 /* If etcd has no address to give, the last one is tried. */
 static void advance(kl_shards *s, bool complain) {
     for (uint32_t i = 0; i < s->calls.count; i++) {
-        kl_call *call = &s->calls.at[i];
+        kl_pserver_call *call = &s->calls.at[i];
         kl_error err;
-        if (s->store && kl_calls_wants_address(&s->calls, call) && look_up(s, i, &err)) call->outcome = err;
-        kl_calls_advance(&s->calls, call);
+        if (s->store && kl_pserver_calls_wants_address(&s->calls, call) && look_up(s, i, &err))
+            call->outcome = err;
+        kl_pserver_calls_advance(&s->calls, call);
         if (!complain || !call->open || !call->outcome.code) continue;
         describe(s, i, &err);
         kl_logf(&s->log, "still waiting for %s", err.text);
@@ -180,7 +184,7 @@ static kl_code exchange(kl_shards *s, bool to_all, kl_error *err) {
             return kl_fail(err, KL_EINVAL, 0, "the names and configs for one pserver take over %d MiB",
                            KL_MAX_HEAD_BYTES >> 21);
     for (uint32_t i = 0; i < s->calls.count; i++)
-        if (to_all || s->calls.at[i].entries.size) kl_calls_open(&s->calls, &s->calls.at[i]);
+        if (to_all || s->calls.at[i].entries.size) kl_pserver_calls_open(&s->calls, &s->calls.at[i]);
     for (patience p = begin_waiting(); s->calls.open_count;) {
         advance(s, runs_out(&p));
         kl_loop_turn(s->loop, &s->calls.machine);
@@ -193,16 +197,16 @@ static kl_code exchange(kl_shards *s, bool to_all, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code add_entry(kl_shards *s, kl_entry entry, void *data, kl_error *err) {
-    if (kl_entry_check(&entry, err)) return err->code;
-    kl_call *call = &s->calls.at[kl_entry_server(entry.name, s->calls.count)];
-    kl_entry_codec(&(kl_codec){.out = &call->entries}, &entry);
+static kl_code add_entry(kl_shards *s, kl_array_header entry, void *data, kl_error *err) {
+    if (kl_array_header_check(&entry, err)) return err->code;
+    kl_pserver_call *call = &s->calls.at[kl_array_header_server(entry.name, s->calls.count)];
+    kl_array_header_codec(&(kl_codec){.out = &call->entries}, &entry);
     bool added = !call->entries.failed && kl_pieces_add(&call->body, data, entry.size_bytes, NULL);
     return added ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code ask_status(kl_shards *s, bool *initialised, kl_error *err) {
-    kl_calls_begin(&s->calls, KL_SHARD_STATUS);
+    kl_pserver_calls_begin(&s->calls, KL_SHARD_STATUS);
     kl_code rc = exchange(s, true, err);
     *initialised = !rc;
     for (uint32_t i = 0; i < s->calls.count; i++) *initialised &= s->calls.at[i].lineage != 0;
@@ -211,10 +215,10 @@ static kl_code ask_status(kl_shards *s, bool *initialised, kl_error *err) {
 
 /* If every server was lost with its checkpoints and with etcd, only the launcher's memo knows of the job. */
 static kl_code check_untrained(const kl_shards *s, kl_error *err) {
-    json_t *memo = kl_memo_read();
-    bool is_ours = kl_json_get_id(memo, "name") == kl_resume_name_hash(s->endpoints);
-    uint32_t pass = is_ours ? (uint32_t)kl_json_get_integer(memo, "pass") : 0;
-    json_decref(memo);
+    json_t *restart_state = kl_restart_state_read();
+    bool is_ours = kl_json_get_id(restart_state, "name") == kl_resume_name_hash(s->endpoints);
+    uint32_t pass = is_ours ? (uint32_t)kl_json_get_integer(restart_state, "pass") : 0;
+    json_decref(restart_state);
     if (!pass) return KL_OK;
     return kl_fail(err, KL_EFAILED, 0,
                    "the job had reached pass %u, but a pserver has lost its checkpoint: give the servers a "
@@ -230,7 +234,7 @@ static kl_code stand(kl_shards *s, bool *selected, kl_error *err) {
     if (check_untrained(s, err)) return err->code;
     kl_code rc = kl_store_watch(s->store, LOCK_KEY, 0, 0, err); /* KL_EAGAIN: it is absent */
     if (rc == KL_EAGAIN)
-        rc = kl_claim_try(s->lock, LOCK_KEY, "1", 0, err);
+        rc = kl_lease_lock_try(s->lock, LOCK_KEY, "1", 0, err);
     else if (!rc)
         rc = KL_ECONFLICT;
     if (rc == KL_ECONFLICT)
@@ -243,7 +247,7 @@ static kl_code stand(kl_shards *s, bool *selected, kl_error *err) {
 kl_code kl_shards_elect(kl_shards *s, bool *selected, kl_error *err) {
     *selected = s->selected || s->lock;
     if (!s->store || s->lock) return KL_OK;
-    if (kl_claim_open(s->endpoints, LOCK_TTL_MS, &s->log, &s->lock, err)) return err->code;
+    if (kl_lease_lock_open(s->endpoints, LOCK_TTL_MS, &s->log, &s->lock, err)) return err->code;
     patience p = begin_waiting();
     kl_code rc;
     do rc = stand(s, selected, err);
@@ -253,9 +257,9 @@ kl_code kl_shards_elect(kl_shards *s, bool *selected, kl_error *err) {
 }
 
 kl_code kl_shards_offer(kl_shards *s, const kl_array *parameter, kl_error *err) {
-    kl_entry entry = parameter->entry;
+    kl_array_header entry = parameter->entry;
     kl_paddle_optimizer optimizer;
-    if (kl_entry_check(&entry, err)) return err->code;
+    if (kl_array_header_check(&entry, err)) return err->code;
     if (kl_paddle_optimizer_read(entry.config, &optimizer, err))
         return kl_wrap(err, "parameter %s", entry.name);
     if (optimizer.clips)
@@ -281,7 +285,7 @@ static int compare_offers(const void *left, const void *right) {
 }
 
 static kl_code send_offers(kl_shards *s, kl_error *err) {
-    kl_calls_begin(&s->calls, KL_SHARD_INIT);
+    kl_pserver_calls_begin(&s->calls, KL_SHARD_INIT);
     for (size_t i = 0; i < s->offers.count; i++) {
         const offer *o = &s->offers.at[i];
         if (i && !strcmp(o[-1].entry.name, o->entry.name)) continue;
@@ -305,47 +309,48 @@ kl_code kl_shards_finish(kl_shards *s, kl_error *err) {
     return rc;
 }
 
-static bool is_tame(const kl_array *gradient) {
+static bool is_finite_gradient(const kl_array *gradient) {
     enum { BATCH = 1024 };
     const uint8_t *bytes = gradient->data;
-    bool tame = true;
+    bool is_finite = true;
     if (gradient->entry.element == KL_ELEMENT_FLOAT32) {
         float unused[BATCH];
         for (size_t i = 0, n = gradient->entry.size_bytes / sizeof(float); i < n; i += BATCH)
-            tame &=
+            is_finite &=
                 kl_vector_scale(unused, (const void *)(bytes + i * sizeof(float)), 1, KL_MIN(BATCH, n - i));
     } else if (gradient->entry.element == KL_ELEMENT_FLOAT64) {
         for (size_t at = 0; at < gradient->entry.size_bytes; at += sizeof(double)) {
             double value;
             memcpy(&value, bytes + at, sizeof value);
-            tame &= fabs(value) <= KL_TAME_LIMIT;
+            is_finite &= fabs(value) <= KL_MAX_GRADIENT;
         }
     }
-    return tame;
+    return is_finite;
 }
 
 kl_code kl_shards_push(kl_shards *s, const kl_array *gradients, size_t count, kl_error *err) {
-    kl_calls_begin(&s->calls, KL_SHARD_PUSH);
+    kl_pserver_calls_begin(&s->calls, KL_SHARD_PUSH);
     for (const kl_array *g = gradients; g < gradients + count; g++) {
         if (add_entry(s, g->entry, g->data, err)) return err->code;
-        if (!is_tame(g))
+        if (!is_finite_gradient(g))
             return kl_fail(
                 err, KL_EDATA, 0,
                 "the gradient of %s is NaN or beyond %g, so none was sent: lower the learning rate",
-                g->entry.name, KL_TAME_LIMIT);
+                g->entry.name, KL_MAX_GRADIENT);
     }
     return exchange(s, false, err);
 }
 
 kl_code kl_shards_get(kl_shards *s, kl_array *parameters, size_t count, kl_error *err) {
-    kl_calls_begin(&s->calls, KL_SHARD_GET);
+    kl_pserver_calls_begin(&s->calls, KL_SHARD_GET);
     for (size_t i = 0; i < count; i++) {
         parameters[i].entry.element = KL_ELEMENT_INT32; /* any size that a parameter can have suits it */
         if (add_entry(s, parameters[i].entry, parameters[i].data, err)) return err->code;
     }
     if (exchange(s, false, err)) return err->code;
     for (size_t i = count; i--;) {
-        kl_buf *elements = &s->calls.at[kl_entry_server(parameters[i].entry.name, s->calls.count)].elements;
+        kl_buf *elements =
+            &s->calls.at[kl_array_header_server(parameters[i].entry.name, s->calls.count)].elements;
         if (!elements->size) return kl_fail(err, KL_ECORRUPT, 0, "a pserver's answer is incomplete");
         parameters[i].entry.element = elements->data[--elements->size];
     }

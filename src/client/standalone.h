@@ -10,7 +10,7 @@
 typedef struct kl_shards kl_shards;
 
 typedef struct {
-    kl_entry entry;
+    kl_array_header entry;
     void *data;
 } kl_array;
 

@@ -19,28 +19,28 @@ typedef struct {
     uint64_t sent_us, retry_us;
     kl_error outcome; /* while it is open, the reason, if any is known */
     kl_buf elements;  /* of the answer */
-} kl_call;
+} kl_pserver_call;
 
 typedef struct {
     kl_machine machine;
-    kl_port *port;
+    kl_io *io;
     uint64_t client, sequence;
     kl_shard_verb verb;
     uint32_t count, open_count;
-    kl_call *at;
+    kl_pserver_call *at;
     bool addresses_change; /* so a server with another index is no mistake of the user's */
-} kl_calls;
+} kl_pserver_calls;
 
 /* `client` is drawn at random. False if out of memory. */
-bool kl_calls_init(kl_calls *calls, kl_port *port, uint64_t client, uint32_t count);
-void kl_calls_free(kl_calls *calls); /* accepts a zeroed one */
+bool kl_pserver_calls_init(kl_pserver_calls *calls, kl_io *io, uint64_t client, uint32_t count);
+void kl_pserver_calls_free(kl_pserver_calls *calls); /* accepts a zeroed one */
 
 /* Empties the requests, for the next round. */
-void kl_calls_begin(kl_calls *calls, kl_shard_verb verb);
-void kl_calls_open(kl_calls *calls, kl_call *call);
+void kl_pserver_calls_begin(kl_pserver_calls *calls, kl_shard_verb verb);
+void kl_pserver_calls_open(kl_pserver_calls *calls, kl_pserver_call *call);
 /* Whether it is about to connect, so that its address should be fresh. */
-bool kl_calls_wants_address(const kl_calls *calls, const kl_call *call);
+bool kl_pserver_calls_wants_address(const kl_pserver_calls *calls, const kl_pserver_call *call);
 /* Sends it, if it is open and due. */
-void kl_calls_advance(kl_calls *calls, kl_call *call);
+void kl_pserver_calls_advance(kl_pserver_calls *calls, kl_pserver_call *call);
 
 #endif

@@ -25,7 +25,7 @@ struct kl_worker {
     kl_machine machine; /* first, so that a machine is its worker */
     const kl_spec *spec;
     kl_link link;
-    kl_exchange exchange;
+    kl_server_requests exchange;
     kl_gradient gradient;
     kl_packing packing;
     KL_LIST(held_lease) leases; /* the first is being worked on, unless IDLE */
@@ -43,7 +43,7 @@ struct kl_worker {
 
     uint32_t slot;
     kl_task task;
-    kl_figures figures;
+    kl_metrics metrics;
     kl_buf results; /* of the lease's slots so far */
     kl_optimizers tuned;
     kl_row_lookup lookup;
@@ -58,7 +58,7 @@ static void run_out_of_memory(kl_worker *w) {
 /* The time since the last call. */
 static uint64_t lap(kl_worker *w) {
     uint64_t before_us = w->lap_us;
-    w->lap_us = w->link.port->stopwatch(w->link.port);
+    w->lap_us = w->link.io->stopwatch(w->link.io);
     return w->lap_us - before_us;
 }
 
@@ -77,7 +77,7 @@ static void give_up_lease(kl_worker *w, uint64_t blamed) {
 }
 
 static void lose_master(kl_worker *w) {
-    kl_exchange_cancel(&w->exchange, KL_NOBODY);
+    kl_server_requests_cancel(&w->exchange, KL_NOBODY);
     while (w->leases.count) drop_first_lease(w);
 }
 
@@ -85,21 +85,21 @@ static void lose_master(kl_worker *w) {
 static bool is_exchanging(kl_worker *w) {
     if (w->exchange.failed && w->activity != IDLE) {
         give_up_lease(w, w->exchange.blamed);
-        w->rested_us = w->link.port->now_us + REST_US;
+        w->rested_us = w->link.io->now_us + REST_US;
     }
     w->exchange.failed = false;
     return w->exchange.waiting;
 }
 
 static void ask(kl_worker *w, kl_message request) {
-    if (!kl_exchange_ask(&w->exchange, request)) run_out_of_memory(w);
+    if (!kl_server_requests_ask(&w->exchange, request)) run_out_of_memory(w);
 }
 
 /* To the push of each of the partition's holders. */
 static bool add_padded(kl_worker *w, kl_section section, const kl_piece *pieces, size_t count) {
     static const uint8_t zeros[8];
     for (kl_servers rest = w->exchange.map.holders.at[section.partition]; rest; rest &= rest - 1) {
-        kl_call *call = &w->exchange.calls[kl_servers_first(rest)];
+        kl_server_request *call = &w->exchange.calls[kl_servers_first(rest)];
         size_t size = 0;
         kl_section_write(&call->sections, section);
         for (size_t i = 0; i < count; size += pieces[i++].size)
@@ -151,9 +151,9 @@ static void push(kl_worker *w) {
     w->times.compute = lap(w);
     w->activity = PUSHING;
     if (fits && w->leases.at[0].lease.proof == KL_ONLY_DIGEST) return;
-    kl_exchange_begin(&w->exchange);
-    if (fits && w->gradient.tame && is_packing(w)) fits = kl_packing_fill(&w->packing, w->spec, total);
-    for (uint32_t p = 0; fits && w->gradient.tame && p < w->spec->partitions.count; p++)
+    kl_server_requests_begin(&w->exchange);
+    if (fits && w->gradient.is_finite && is_packing(w)) fits = kl_packing_fill(&w->packing, w->spec, total);
+    for (uint32_t p = 0; fits && w->gradient.is_finite && p < w->spec->partitions.count; p++)
         fits = add_partition(w, total, p);
     if (fits)
         ask(w, (kl_message){KL_PUSH, .request.lease = w->leases.at[0].lease});
@@ -171,7 +171,7 @@ static void report_done(kl_worker *w) {
     kl_buf optimizers = {0};
     if (w->tuned.count) kl_optimizers_codec(&(kl_codec){.out = &optimizers}, &w->tuned);
     kl_message done = {KL_DONE, first->generation,
-                       .done = {first->lease.attempt.number, w->gradient.tame, squares,
+                       .done = {first->lease.attempt.number, w->gradient.is_finite, squares,
                                 kl_span_of(&w->results), kl_span_of(&optimizers),
                                 first->lease.proof ? kl_gradient_digest(&w->gradient) : 0,
                                 first->lease.work == KL_TRAIN ? first->lease.attempt.count : 0, w->times}};
@@ -187,8 +187,8 @@ static void report_done(kl_worker *w) {
 static void note_result(kl_worker *w, double loss) {
     kl_write_f64(&w->results, loss);
     kl_write_f64(&w->results, w->gradient.slot_squares);
-    kl_figures_codec(&(kl_codec){.out = &w->results}, &w->figures);
-    w->figures.count = 0;
+    kl_metrics_codec(&(kl_codec){.out = &w->results}, &w->metrics);
+    w->metrics.count = 0;
 }
 
 static void release_initials(kl_worker *w) {
@@ -227,7 +227,7 @@ static void begin_lease(kl_worker *w) {
     const kl_lease *lease = &w->leases.at[0].lease;
     kl_gradient_reset(&w->gradient);
     w->gradient.sampled = lease->sampled;
-    w->results.size = w->tuned.count = w->figures.count = 0;
+    w->results.size = w->tuned.count = w->metrics.count = 0;
     w->slot = lease->attempt.first;
     w->activity = PULLING;
     w->times = (kl_times){0};
@@ -243,13 +243,13 @@ static void begin_lease(kl_worker *w) {
         run_out_of_memory(w);
     w->overwritten = true;
     if (w->held == lease->version || !w->spec->dense_partitions) return;
-    kl_exchange_begin(&w->exchange);
+    kl_server_requests_begin(&w->exchange);
     ask(w, (kl_message){KL_PULL, .request = {.version = lease->version, .held = w->held}});
 }
 
 static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
     const kl_lease *lease = &w->leases.at[0].lease;
-    kl_place place = kl_layout_place(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
+    kl_place place = kl_sampler_place(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
     float weight = (float)((double)place.count / place.step_records);
     kl_error err;
     kl_code rc =
@@ -264,7 +264,7 @@ static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
 
 static void begin_slot(kl_worker *w) {
     const kl_lease *lease = &w->leases.at[0].lease;
-    w->task = kl_layout_task(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
+    w->task = kl_sampler_task(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
     if (lease->work == KL_EVALUATE) {
         w->task = (kl_task){KL_TASK_EVALUATE, w->task.step, w->task.epoch, .seed = kl_mix(w->task.seed),
                             .stride = 1};
@@ -284,7 +284,7 @@ bool kl_worker_poll(kl_worker *w, kl_task *task) {
     while (!w->link.ended && !is_exchanging(w)) {
         switch (w->activity) {
         case IDLE:
-            if (!w->leases.count || w->link.port->now_us < w->rested_us) return false;
+            if (!w->leases.count || w->link.io->now_us < w->rested_us) return false;
             begin_lease(w);
             break;
         case PULLING:
@@ -338,12 +338,12 @@ void kl_worker_tune(kl_worker *w, uint32_t group, const kl_optimizer *optimizer)
 
 bool kl_worker_log(kl_worker *w, const char *name, double value) {
     double weight = w->task.kind == KL_TASK_TRAIN ? w->task.count : 1;
-    return !has_task(w) || kl_figures_add(&w->figures, name, value * weight, weight);
+    return !has_task(w) || kl_metrics_add(&w->metrics, name, value * weight, weight);
 }
 
 void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) {
     if (w->activity == COMPUTING)
-        kl_exchange_cancel(&w->exchange, KL_NOBODY); /* a lookup that was left open */
+        kl_server_requests_cancel(&w->exchange, KL_NOBODY); /* a lookup that was left open */
     if (is_exchanging(w) || !has_task(w)) return;
     if (w->task.kind == KL_TASK_TRAIN) {
         end_slot(w, gradients, loss);
@@ -357,7 +357,7 @@ static bool take_map(kl_worker *w, const kl_message *order) {
     while (w->leases.count) give_up_lease(w, KL_NOBODY);
     w->held = KL_NO_VERSION;
     w->rested_us = 0;
-    return kl_exchange_set_map(&w->exchange, w->spec, order->generation, order->bytes);
+    return kl_server_requests_set_map(&w->exchange, w->spec, order->generation, order->bytes);
 }
 
 static bool take_lease(kl_worker *w, const kl_message *order) {
@@ -387,11 +387,11 @@ static bool obey(kl_worker *w, const kl_message *order) {
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     kl_worker *w = (kl_worker *)machine;
     if (conn->tag) {
-        kl_exchange_receive(&w->exchange, conn->tag, frame);
+        kl_server_requests_receive(&w->exchange, conn->tag, frame);
         return;
     }
     kl_message order;
-    kl_link_news news = kl_link_receive(&w->link, frame, &order);
+    kl_link_event news = kl_link_receive(&w->link, frame, &order);
     if (news == KL_LINK_ORDER && !obey(w, &order)) {
         kl_link_drop(&w->link);
         news = KL_LINK_LOST;
@@ -415,20 +415,20 @@ static bool place_values(kl_worker *w, kl_span sections, kl_pieces *into) {
 
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_worker *w = (kl_worker *)machine;
-    kl_call *call = conn->tag;
+    kl_server_request *call = conn->tag;
     if (!call) return; /* the master sends no bodies */
     kl_message reply;
     bool valid = call->waiting && kl_message_read(frame->head, &reply) && reply.type == KL_REPLY;
     if (valid && w->exchange.asked == KL_PULL) valid = place_values(w, reply.reply.sections, into);
     for (size_t i = 0; valid && i < call->into.count; i++) valid = kl_list_push(into, call->into.at[i]);
-    if (!valid || kl_pieces_size(into) != frame->body_bytes) kl_exchange_blame(&w->exchange, call);
+    if (!valid || kl_pieces_size(into) != frame->body_bytes) kl_server_requests_blame(&w->exchange, call);
 }
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)cause;
     kl_worker *w = (kl_worker *)machine;
     if (conn->tag) {
-        kl_exchange_closed(&w->exchange, conn->tag);
+        kl_server_requests_closed(&w->exchange, conn->tag);
     } else {
         kl_link_closed(&w->link);
         lose_master(w);
@@ -438,14 +438,14 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 static void on_tick(kl_machine *machine) {
     kl_worker *w = (kl_worker *)machine;
     if (kl_link_tick(&w->link) == KL_LINK_LOST) lose_master(w);
-    kl_exchange_tick(&w->exchange);
+    kl_server_requests_tick(&w->exchange);
 }
 
 void kl_worker_follow(kl_worker *w, const kl_leader *leader) {
     if (kl_link_follow(&w->link, leader) == KL_LINK_LOST) lose_master(w);
 }
 
-kl_code kl_worker_open(kl_port *port, const kl_spec *spec, const kl_hello *hello, kl_worker **out,
+kl_code kl_worker_open(kl_io *io, const kl_spec *spec, const kl_hello *hello, kl_worker **out,
                        kl_error *err) {
     *out = NULL;
     kl_worker *w = calloc(1, sizeof *w);
@@ -453,13 +453,13 @@ kl_code kl_worker_open(kl_port *port, const kl_spec *spec, const kl_hello *hello
     w->machine = (kl_machine){on_place, on_receive, on_closed, on_tick};
     w->spec = spec;
     w->held = KL_NO_VERSION;
-    kl_link_init(&w->link, port, hello);
+    kl_link_init(&w->link, io, hello);
     w->link.hello.role = KL_WORKER;
     w->link.hello.spec = spec->text;
     w->exchange.link = &w->link;
     w->bases = calloc(spec->tensors.count + 1, sizeof *w->bases);
     w->keys = calloc(spec->tables.count + 1, sizeof *w->keys);
-    bool fits = !kl_gradient_init(&w->gradient, spec, port->hands, err) && w->bases && w->keys;
+    bool fits = !kl_gradient_init(&w->gradient, spec, io->thread_pool, err) && w->bases && w->keys;
     for (size_t t = 0; fits && t < spec->tensors.count; t++) {
         const kl_spec_tensor *tensor = &spec->tensors.at[t];
         w->bases[t] =
@@ -479,7 +479,7 @@ void kl_worker_close(kl_worker *w) {
     for (size_t t = 0; w->bases && t < w->spec->tensors.count; t++)
         if (w->spec->tensors.at[t].declared.role == KL_BUFFER) free(w->bases[t]);
     release_initials(w);
-    kl_exchange_free(&w->exchange);
+    kl_server_requests_free(&w->exchange);
     kl_gradient_free(&w->gradient);
     kl_packing_free(&w->packing, w->spec);
     kl_row_lookup_free(&w->lookup);

@@ -7,8 +7,7 @@
 typedef struct kl_worker kl_worker;
 
 /* `spec` is sealed and has the caller's tensors. It, and the texts of `hello`, must outlive the worker. */
-kl_code kl_worker_open(kl_port *port, const kl_spec *spec, const kl_hello *hello, kl_worker **out,
-                       kl_error *err);
+kl_code kl_worker_open(kl_io *io, const kl_spec *spec, const kl_hello *hello, kl_worker **out, kl_error *err);
 void kl_worker_close(kl_worker *worker); /* once its driver has stopped; accepts NULL */
 kl_machine *kl_worker_machine(kl_worker *worker);
 /* Its `ended` says when to stop. Whatever goes wrong, running out of memory too, ends it. */
@@ -20,7 +19,7 @@ void kl_worker_follow(kl_worker *worker, const kl_leader *leader);
 
 /* Gets on with the leases, and is true once there is a task; call it after every event until then. Only from
  * here to then are the caller's tensors written. The functions below are for that task, and kl_worker_submit
- * ends it. They mirror kilter/client.h, take only arguments that it has checked, and do nothing if the task
+ * ends it. They informer kilter/client.h, take only arguments that it has checked, and do nothing if the task
  * has become void. */
 bool kl_worker_poll(kl_worker *worker, kl_task *task);
 

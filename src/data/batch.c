@@ -25,7 +25,8 @@ void kl_batcher_clear(kl_batcher *b) {
 }
 
 static void add_entries(kl_batcher *b, const kl_encoding *encoding, kl_text record) {
-    size_t fixed = encoding->keys, count = fixed + (record.size - encoding->blank.size) / sizeof(kl_entry);
+    size_t fixed = encoding->keys,
+           count = fixed + (record.size - encoding->blank.size) / sizeof(kl_sparse_feature);
     uint64_t *keys = (uint64_t *)kl_buf_extend(&b->keys, count * sizeof *keys);
     float *values = (float *)kl_buf_extend(&b->values, count * sizeof *values);
     uint32_t *fields = (uint32_t *)kl_buf_extend(&b->fields, count * sizeof *fields);
@@ -33,7 +34,7 @@ static void add_entries(kl_batcher *b, const kl_encoding *encoding, kl_text reco
     memcpy(keys, record.at + 8, fixed * sizeof *keys);
     for (uint32_t i = 0; i < fixed; i++) values[i] = 1, fields[i] = i;
     for (size_t i = fixed; i < count; i++) {
-        kl_entry entry;
+        kl_sparse_feature entry;
         memcpy(&entry, record.at + encoding->blank.size + (i - fixed) * sizeof entry, sizeof entry);
         keys[i] = entry.key, values[i] = entry.value, fields[i] = entry.field;
     }
@@ -43,7 +44,7 @@ void kl_batcher_add(kl_batcher *b, const kl_encoding *encoding, kl_text record) 
     uint64_t label;
     memcpy(&label, record.at, sizeof label);
     kl_write_u64(&b->labels, label);
-    kl_write_u32(&b->classes, (uint32_t)kl_ids_find(&encoding->classes, label));
+    kl_write_u32(&b->classes, (uint32_t)kl_id_map_find(&encoding->classes, label));
     float *dense = (float *)kl_buf_extend(&b->dense, encoding->columns->dense_width * sizeof *dense);
     if (dense) kl_record_dense(encoding, record, dense);
     add_entries(b, encoding, record);

@@ -201,7 +201,7 @@ static kl_code build(const kl_cache_request *request, const kl_input *input, con
     if (request->folder && age_us < TICK_US) kl_sleep_ms((TICK_US - age_us) / 1000 + 1);
 
     const char *folder = request->folder, *temporary = kl_environment("TMPDIR");
-    const kl_columns *columns = request->training ? &request->training->survey.columns : NULL;
+    const kl_columns *columns = request->training ? &request->training->index_build.columns : NULL;
     staging s;
     if (open_staging(folder ? folder : temporary ? temporary : "/tmp", input, &s, err)) return err->code;
     kl_code rc =

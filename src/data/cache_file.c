@@ -58,15 +58,15 @@ bool kl_cache_has_magic(int fd) { return read_footer(fd, (uint64_t[FOOTER_FIELDS
 
 typedef struct {
     const char *path;
-    kl_draft draft;
+    kl_atomic_file draft;
     kl_buf chunk, ends, table;
 } writer;
 
 static kl_code start(void *context, kl_error *err) {
     writer *w = context;
-    kl_draft_close(&w->draft);
+    kl_atomic_file_close(&w->draft);
     w->chunk.size = w->ends.size = w->table.size = 0;
-    return kl_draft_open(&w->draft, kl_disk_real(), w->path, err);
+    return kl_atomic_file_open(&w->draft, kl_disk_real(), w->path, err);
 }
 
 static kl_code append(writer *w, const kl_buf *bytes, kl_error *err) {
@@ -112,14 +112,14 @@ kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl
                                kl_error *err) {
     writer w = {.path = path};
     kl_record_sink sink = {start, add, &w};
-    kl_survey *survey = &cache->survey;
-    kl_code rc = columns ? kl_survey_scan(input, options, columns, labels, &sink, survey, err)
-                         : kl_survey_run(input, options, KL_PURPOSE_TRAIN, &sink, survey, err);
+    kl_index_build *index_build = &cache->index_build;
+    kl_code rc = columns ? kl_index_build_scan(input, options, columns, labels, &sink, index_build, err)
+                         : kl_index_build_run(input, options, KL_PURPOSE_TRAIN, &sink, index_build, err);
     if (!rc) rc = flush(&w, err);
-    if (!rc) rc = write_index(&w, columns ? columns : &survey->columns, &cache->content, err);
-    if (!rc) rc = kl_draft_publish(&w.draft, false, err);
-    kl_columns_free(&survey->columns);
-    kl_draft_close(&w.draft);
+    if (!rc) rc = write_index(&w, columns ? columns : &index_build->columns, &cache->content, err);
+    if (!rc) rc = kl_atomic_file_publish(&w.draft, false, err);
+    kl_columns_free(&index_build->columns);
+    kl_atomic_file_close(&w.draft);
     kl_buf_free(&w.chunk);
     kl_buf_free(&w.ends);
     kl_buf_free(&w.table);
@@ -129,7 +129,7 @@ kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl
 static bool read_chunks(kl_cache *cache, kl_text table, uint64_t size) {
     uint64_t offset = 0;
     for (kl_reader reader = kl_text_reader(table); reader.left && !reader.failed;) {
-        kl_chunk chunk = {.offset = offset, .hash = kl_read_u64(&reader)};
+        kl_cache_chunk chunk = {.offset = offset, .hash = kl_read_u64(&reader)};
         chunk.size = kl_read_u32(&reader);
         chunk.records = kl_read_u32(&reader);
         offset += chunk.size;
@@ -144,7 +144,7 @@ static bool read_columns(kl_cache *cache, kl_text text) {
     kl_write_u8(&cache->columns_json, '\0');
     json_t *json = json_loadb(text.at, text.size, 0, NULL);
     kl_error damaged;
-    bool ok = !kl_columns_from_json(json, &cache->survey.columns, &damaged);
+    bool ok = !kl_columns_from_json(json, &cache->index_build.columns, &damaged);
     json_decref(json);
     return ok && !cache->columns_json.failed;
 }
@@ -154,7 +154,7 @@ static void close_records(kl_cache *cache) {
     cache->fd = -1;
     free(cache->chunks.at);
     memset(&cache->chunks, 0, sizeof cache->chunks);
-    kl_columns_free(&cache->survey.columns);
+    kl_columns_free(&cache->index_build.columns);
     kl_buf_free(&cache->columns_json);
 }
 
@@ -175,7 +175,7 @@ bool kl_cache_load_records(kl_cache *cache) {
 
 void kl_cache_close(kl_cache *cache) {
     close_records(cache);
-    kl_survey_free(&cache->survey);
+    kl_index_build_free(&cache->index_build);
     *cache = (kl_cache){.fd = -1};
 }
 
@@ -196,16 +196,16 @@ static bool read_names(kl_reader *reader, kl_strings *names) {
 }
 
 kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err) {
-    const kl_survey *survey = &cache->survey;
+    const kl_index_build *index_build = &cache->index_build;
     kl_buf note = {0};
     kl_write_u64(&note, cache->content);
     kl_write_u64(&note, cache->stamp);
-    kl_write_u64(&note, survey->skipped);
-    write_part(&note, survey->how.data, survey->how.size);
-    write_part(&note, survey->remarks.data, survey->remarks.size);
+    kl_write_u64(&note, index_build->skipped);
+    write_part(&note, index_build->how.data, index_build->how.size);
+    write_part(&note, index_build->remarks.data, index_build->remarks.size);
     write_names(&note, &input->files);
     write_names(&note, &input->label_files);
-    kl_write_bytes(&note, survey->file_records.at, survey->file_records.count * sizeof(uint64_t));
+    kl_write_bytes(&note, index_build->file_records.at, index_build->file_records.count * sizeof(uint64_t));
     write_footer(&note);
     kl_code rc = note.failed ? kl_fail_memory(err)
                              : kl_fs_write(kl_disk_real(), path, note.data, note.size, false, err);
@@ -214,18 +214,18 @@ kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_in
 }
 
 static bool read_note(kl_reader reader, kl_cache *cache, kl_input *input) {
-    kl_survey *survey = &cache->survey;
+    kl_index_build *index_build = &cache->index_build;
     cache->content = kl_read_u64(&reader);
     cache->stamp = kl_read_u64(&reader);
-    survey->skipped = kl_read_u64(&reader);
+    index_build->skipped = kl_read_u64(&reader);
     kl_text how = read_part(&reader), remarks = read_part(&reader);
     if (reader.failed || !read_names(&reader, &input->files) || !read_names(&reader, &input->label_files))
         return false;
-    kl_write_bytes(&survey->how, how.at, how.size);
-    kl_write_bytes(&survey->remarks, remarks.at, remarks.size);
+    kl_write_bytes(&index_build->how, how.at, how.size);
+    kl_write_bytes(&index_build->remarks, remarks.at, remarks.size);
     for (size_t i = 0; i < input->files.count; i++)
-        if (!kl_list_push(&survey->file_records, kl_read_u64(&reader))) return false;
-    return input->files.count && !reader.failed && !survey->how.failed && !survey->remarks.failed;
+        if (!kl_list_push(&index_build->file_records, kl_read_u64(&reader))) return false;
+    return input->files.count && !reader.failed && !index_build->how.failed && !index_build->remarks.failed;
 }
 
 kl_code kl_cache_load_note(const char *path, kl_cache *cache, kl_input *input, kl_error *err) {

@@ -18,14 +18,15 @@
 typedef struct {
     uint64_t offset, hash;
     uint32_t size, records;
-} kl_chunk;
+} kl_cache_chunk;
 
 /* {.fd = -1} is closed. */
 typedef struct {
     int fd;
     kl_path path;
-    KL_LIST(kl_chunk) chunks;
-    kl_survey survey;     /* Its columns are from the file of records, and the rest from the source note. */
+    KL_LIST(kl_cache_chunk) chunks;
+    kl_index_build
+        index_build;      /* Its columns are from the file of records, and the rest from the source note. */
     kl_buf columns_json;  /* with a NUL after it */
     uint64_t fingerprint; /* of the records; jobs' specs hold it */
     uint64_t content;     /* The hash of the index, which covers the records and the columns. */

@@ -23,7 +23,7 @@ static kl_code read_header(open_file f, uint64_t offset, uint8_t *header, uint32
     return problem ? kl_fail(err, KL_EDATA, 0, "%s", problem) : KL_OK;
 }
 
-static kl_code index_file(kl_chunks *chunks, size_t file, kl_error *err) {
+static kl_code index_file(kl_recordio_index *chunks, size_t file, kl_error *err) {
     kl_disk *disk = kl_disk_real();
     const char *path = chunks->files.at[file];
     open_file f;
@@ -33,7 +33,7 @@ static kl_code index_file(kl_chunks *chunks, size_t file, kl_error *err) {
         uint32_t stored_bytes = 0;
         if (read_header(f, offset, header, &stored_bytes, err))
             rc = kl_wrap(err, "%s, offset %" PRIu64, path, offset);
-        else if (!kl_list_push(&chunks->list, (kl_chunk){offset, file}))
+        else if (!kl_list_push(&chunks->list, (kl_recordio_chunk){offset, file}))
             rc = kl_fail_memory(err);
         offset += sizeof header + stored_bytes;
     }
@@ -41,8 +41,8 @@ static kl_code index_file(kl_chunks *chunks, size_t file, kl_error *err) {
     return rc;
 }
 
-kl_code kl_chunks_index(const char *const *patterns, size_t count, const kl_log *log, kl_chunks *chunks,
-                        kl_error *err) {
+kl_code kl_recordio_index_index(const char *const *patterns, size_t count, const kl_log *log,
+                                kl_recordio_index *chunks, kl_error *err) {
     if (!count) return kl_fail(err, KL_EINVAL, 0, "no dataset specified");
     for (size_t i = 0; i < count; i++) {
         kl_code rc = kl_files_expand(patterns[i], NULL, &chunks->files, err);
@@ -60,10 +60,10 @@ kl_code kl_chunks_index(const char *const *patterns, size_t count, const kl_log 
                    count > 1 ? " or the other paths" : "");
 }
 
-void kl_chunks_free(kl_chunks *chunks) {
+void kl_recordio_index_free(kl_recordio_index *chunks) {
     kl_strings_free(&chunks->files);
     free(chunks->list.at);
-    *chunks = (kl_chunks){0};
+    *chunks = (kl_recordio_index){0};
 }
 
 static kl_code read_chunk(open_file f, uint64_t offset, kl_buf *records, kl_error *err) {
@@ -81,9 +81,10 @@ static kl_code read_chunk(open_file f, uint64_t offset, kl_buf *records, kl_erro
     return problem ? kl_fail(err, KL_EDATA, 0, "%s", problem) : rc;
 }
 
-kl_code kl_chunks_read(const kl_chunks *chunks, size_t index, kl_buf *records, kl_error *err) {
+kl_code kl_recordio_index_read(const kl_recordio_index *chunks, size_t index, kl_buf *records,
+                               kl_error *err) {
     kl_disk *disk = kl_disk_real();
-    kl_chunk chunk = chunks->list.at[index];
+    kl_recordio_chunk chunk = chunks->list.at[index];
     const char *path = chunks->files.at[chunk.file];
     open_file f;
     records->size = 0;
@@ -95,21 +96,21 @@ kl_code kl_chunks_read(const kl_chunks *chunks, size_t index, kl_buf *records, k
 }
 
 /* A chunk is its offset, then its path with a NUL. The path is empty if it is that of the chunk before. */
-void kl_chunks_encode(const kl_chunks *chunks, size_t first, size_t count, kl_buf *out) {
+void kl_recordio_index_encode(const kl_recordio_index *chunks, size_t first, size_t count, kl_buf *out) {
     for (size_t i = first; i < first + count; i++) {
-        const kl_chunk *chunk = &chunks->list.at[i];
+        const kl_recordio_chunk *chunk = &chunks->list.at[i];
         const char *path = i > first && chunk[-1].file == chunk->file ? "" : chunks->files.at[chunk->file];
         kl_write_u64(out, chunk->offset);
         kl_write_bytes(out, path, strlen(path) + 1);
     }
 }
 
-bool kl_chunks_decode(kl_reader *in, kl_chunks *chunks) {
+bool kl_recordio_index_decode(kl_reader *in, kl_recordio_index *chunks) {
     while (in->left) {
         uint64_t offset = kl_read_u64(in);
         const char *path = (const char *)kl_read_bytes(in, strnlen((const char *)in->at, in->left) + 1);
         if (!path || (*path && !kl_strings_add(&chunks->files, path)) || !chunks->files.count) return false;
-        if (!kl_list_push(&chunks->list, (kl_chunk){offset, chunks->files.count - 1})) return false;
+        if (!kl_list_push(&chunks->list, (kl_recordio_chunk){offset, chunks->files.count - 1})) return false;
     }
     return true;
 }

@@ -10,7 +10,7 @@ enum { SHARD_RECORDS = 1000000, CHUNK_BYTES = 4 << 20 };
 
 typedef struct {
     const kl_convert_options *to;
-    kl_replay replay;
+    kl_row_reader row_reader;
     bool copy; /* records of RecordIO */
     kl_buf payload, chunk;
     sigset_t held;
@@ -46,15 +46,15 @@ static kl_code check_signals(const converter *c, kl_error *err) {
 
 static kl_code add_record(converter *c, kl_error *err) {
     bool got;
-    if (kl_replay_next(&c->replay, &got, err)) return kl_error_code(err);
+    if (kl_row_reader_next(&c->row_reader, &got, err)) return kl_error_code(err);
     if (!got) return kl_fail(err, KL_EDATA, 0, "the data changed while it was converted");
-    const kl_source *source = c->replay.rows.block.source;
+    const kl_source *source = c->row_reader.rows.block.source;
     size_t start = c->payload.size;
     kl_write_u32(&c->payload, 0);
     if (c->copy && source->format == &kl_format_recordio)
-        kl_write_bytes(&c->payload, c->replay.rows.row.bytes.at, c->replay.rows.row.bytes.size);
+        kl_write_bytes(&c->payload, c->row_reader.rows.row.bytes.at, c->row_reader.rows.row.bytes.size);
     else
-        kl_replay_pickle(&c->replay, &c->payload);
+        kl_row_reader_pickle(&c->row_reader, &c->payload);
     if (c->payload.failed) return kl_fail_memory(err);
     size_t size = c->payload.size - start - 4;
     memcpy(c->payload.data + start, &(uint32_t){(uint32_t)size}, 4);
@@ -63,7 +63,7 @@ static kl_code add_record(converter *c, kl_error *err) {
                    KL_MAX_RECORD_BYTES >> 20);
 }
 
-static kl_code write_chunks(converter *c, kl_draft *draft, uint64_t records, kl_error *err) {
+static kl_code write_chunks(converter *c, kl_atomic_file *draft, uint64_t records, kl_error *err) {
     for (uint32_t count; records; records -= count) {
         if (check_signals(c, err)) return err->code;
         c->payload.size = c->chunk.size = 0;
@@ -80,14 +80,14 @@ static kl_code write_chunks(converter *c, kl_draft *draft, uint64_t records, kl_
 }
 
 static kl_code write_shards(converter *c, const kl_shard_set *set, const kl_converted *out, kl_error *err) {
-    uint64_t records = out->survey.columns.records;
+    uint64_t records = out->index_build.columns.records;
     kl_code rc = KL_OK;
     for (uint32_t shard = 0; !rc && shard < out->shards; shard++) {
-        kl_draft draft = {0};
-        rc = kl_draft_open(&draft, kl_disk_real(), kl_shard_set_draft(set, shard).text, err);
+        kl_atomic_file draft = {0};
+        rc = kl_atomic_file_open(&draft, kl_disk_real(), kl_shard_set_draft(set, shard).text, err);
         if (!rc) rc = write_chunks(c, &draft, records / out->shards + (shard < records % out->shards), err);
-        if (!rc) rc = kl_draft_publish(&draft, true, err);
-        kl_draft_close(&draft);
+        if (!rc) rc = kl_atomic_file_publish(&draft, true, err);
+        kl_atomic_file_close(&draft);
     }
     return rc;
 }
@@ -114,9 +114,9 @@ kl_code kl_convert(const kl_input *input, const kl_data_options *options, const 
     *out = (kl_converted){.prefix = prefix_of(to->out)};
     uint64_t stamp = 0;
     if (kl_shard_set_check(out->prefix.text, err) || kl_input_stamp(input, &stamp, &(uint64_t){0}, err) ||
-        kl_survey_run(input, options, KL_PURPOSE_INSPECT, NULL, &out->survey, err))
+        kl_index_build_run(input, options, KL_PURPOSE_INSPECT, NULL, &out->index_build, err))
         return kl_error_code(err);
-    uint64_t records = out->survey.columns.records;
+    uint64_t records = out->index_build.columns.records;
     out->shards = to->shards
                       ? to->shards
                       : (uint32_t)KL_MIN((records + SHARD_RECORDS - 1) / SHARD_RECORDS, KL_MOST_SHARDS);
@@ -124,9 +124,9 @@ kl_code kl_convert(const kl_input *input, const kl_data_options *options, const 
         return kl_fail(err, KL_EINVAL, 0, "--shards %u is more than the %llu records", out->shards,
                        (unsigned long long)records);
     converter c = {.to = to, .copy = !options->label && !options->ignore && !options->categorical};
-    kl_code rc = kl_replay_open(input, &out->survey.columns, options->skip_bad, &c.replay, err);
+    kl_code rc = kl_row_reader_open(input, &out->index_build.columns, options->skip_bad, &c.row_reader, err);
     if (!rc) rc = write_set(&c, input, stamp, out, err);
-    kl_replay_close(&c.replay);
+    kl_row_reader_close(&c.row_reader);
     kl_buf_free(&c.payload);
     kl_buf_free(&c.chunk);
     return rc;

@@ -16,7 +16,7 @@ typedef struct {
 } kl_convert_options;
 
 typedef struct {
-    kl_survey survey;
+    kl_index_build index_build;
     kl_path prefix;
     uint32_t shards;
 } kl_converted;

@@ -21,8 +21,8 @@ struct kl_data {
     kl_input input;
     kl_cache cache;
     kl_encoding encoding;
-    kl_order order;
-    kl_views views;
+    kl_shuffle order;
+    kl_chunk_cache chunk_cache;
     kl_batcher batcher;
     KL_LIST(uint64_t) indices;
 };
@@ -107,10 +107,11 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
     kl_code rc = keep_options(d, request.options) ? open_cache(d, job_folder, err) : kl_fail_memory(err);
     if (!rc && job_folder) rc = kl_pin_use_key(key, err);
     if (!rc)
-        rc = kl_encoding_make(&d->cache.survey.columns, request.training ? KL_PURPOSE_SCAN : KL_PURPOSE_TRAIN,
-                              request.labels, &d->encoding, err);
-    if (!rc && !(kl_order_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES, &d->order) &&
-                 kl_views_make(&d->cache, d->encoding.blank.size, &d->views)))
+        rc = kl_encoding_make(&d->cache.index_build.columns,
+                              request.training ? KL_PURPOSE_SCAN : KL_PURPOSE_TRAIN, request.labels,
+                              &d->encoding, err);
+    if (!rc && !(kl_shuffle_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES, &d->order) &&
+                 kl_chunk_cache_make(&d->cache, d->encoding.blank.size, &d->chunk_cache)))
         rc = kl_fail_memory(err);
     d->options.paths = NULL;
     d->options.log = (kl_log){0};
@@ -140,8 +141,8 @@ kl_code kl_data_open_test(const kl_data_options *options, const char *job_folder
 
 void kl_data_close(kl_data *d) {
     if (!d) return;
-    kl_views_free(&d->views);
-    kl_order_free(&d->order);
+    kl_chunk_cache_free(&d->chunk_cache);
+    kl_shuffle_free(&d->order);
     kl_encoding_free(&d->encoding);
     kl_cache_close(&d->cache);
     kl_input_free(&d->input);
@@ -153,40 +154,40 @@ void kl_data_close(kl_data *d) {
 
 uint64_t kl_data_records(const kl_data *d) { return d->order.starts[d->order.count]; }
 uint64_t kl_data_fingerprint(const kl_data *d) { return d->cache.fingerprint; }
-uint64_t kl_data_skipped(const kl_data *d) { return d->cache.survey.skipped; }
+uint64_t kl_data_skipped(const kl_data *d) { return d->cache.index_build.skipped; }
 const char *kl_data_columns(const kl_data *d) { return (const char *)d->cache.columns_json.data; }
-const kl_columns *kl_data_understood(const kl_data *d) { return &d->cache.survey.columns; }
+const kl_columns *kl_data_understood(const kl_data *d) { return &d->cache.index_build.columns; }
 
 void kl_data_report(const kl_data *d, const kl_log *log) {
-    const kl_survey *survey = &d->cache.survey;
+    const kl_index_build *index_build = &d->cache.index_build;
     kl_buf lines = {0};
     if (!d->request.training) {
-        kl_survey_describe_files(survey, &d->input, &lines);
-        kl_columns_describe(&survey->columns, &lines);
+        kl_index_build_describe_files(index_build, &d->input, &lines);
+        kl_columns_describe(&index_build->columns, &lines);
     }
-    kl_write_bytes(&lines, survey->remarks.data, survey->remarks.size);
+    kl_write_bytes(&lines, index_build->remarks.data, index_build->remarks.size);
     kl_log_lines(log, &lines);
     kl_buf_free(&lines);
 }
 
 /* The first repair may only find another process's file, which is damaged in another place. */
-static kl_code get_record(kl_data *d, kl_spot spot, kl_text *record, kl_error *err) {
-    kl_code rc = kl_views_get(&d->views, spot, record, err);
+static kl_code get_record(kl_data *d, kl_record_position spot, kl_text *record, kl_error *err) {
+    kl_code rc = kl_chunk_cache_get(&d->chunk_cache, spot, record, err);
     for (int repairs = 0; rc == KL_ECORRUPT && repairs < MOST_REPAIRS; repairs++) {
         if (kl_cache_repair(&d->request, &d->input, &d->cache, err)) return err->code;
-        rc = kl_views_get(&d->views, spot, record, err);
+        rc = kl_chunk_cache_get(&d->chunk_cache, spot, record, err);
     }
     return rc;
 }
 
 static kl_code gather(kl_data *d, kl_batch *out, kl_error *err) {
     kl_batcher_clear(&d->batcher);
-    kl_spot coming[LOOK_AHEAD] = {0};
+    kl_record_position coming[LOOK_AHEAD] = {0};
     for (size_t i = 0; i < d->indices.count + LOOK_AHEAD; i++) {
-        kl_spot spot = coming[i % LOOK_AHEAD];
+        kl_record_position spot = coming[i % LOOK_AHEAD];
         if (i < d->indices.count) {
-            coming[i % LOOK_AHEAD] = kl_order_find(&d->order, d->indices.at[i]);
-            kl_views_prefetch(&d->views, coming[i % LOOK_AHEAD]);
+            coming[i % LOOK_AHEAD] = kl_shuffle_find(&d->order, d->indices.at[i]);
+            kl_chunk_cache_prefetch(&d->chunk_cache, coming[i % LOOK_AHEAD]);
         }
         if (i < LOOK_AHEAD) continue;
         kl_text record;
@@ -199,21 +200,21 @@ static kl_code gather(kl_data *d, kl_batch *out, kl_error *err) {
 static kl_code choose(kl_data *d, const kl_job *given, uint64_t step, uint32_t stride, uint32_t slot,
                       kl_error *err) {
     kl_job job = *given;
-    if (kl_layout_settle(&job, err)) return err->code;
+    if (kl_sampler_settle(&job, err)) return err->code;
     if (job.records != kl_data_records(d))
         return kl_fail(err, KL_EINVAL, 0, "the job has %llu records, but the data has %llu",
                        (unsigned long long)job.records, (unsigned long long)kl_data_records(d));
-    if (!step || step > kl_layout_steps(&job) || slot >= job.slots)
+    if (!step || step > kl_sampler_steps(&job) || slot >= job.slots)
         return kl_fail(err, KL_EINVAL, 0, "the job has no slot %u of step %llu", slot,
                        (unsigned long long)step);
-    uint32_t count = kl_layout_place(&job, step, stride, slot).count;
+    uint32_t count = kl_sampler_place(&job, step, stride, slot).count;
     if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
     d->indices.count = count;
-    kl_order_records(&d->order, &job, step, stride, slot, d->indices.at);
+    kl_shuffle_records(&d->order, &job, step, stride, slot, d->indices.at);
     /* Room for every lane's window and the chunks at its ends, though a worker may have just one lane. */
     uint64_t lane_bytes =
-        kl_order_lane_bytes(&d->order, job.slots) + 2 * (uint64_t)d->cache.chunks.at[0].size;
-    d->views.budget_bytes = job.slots * lane_bytes;
+        kl_shuffle_lane_bytes(&d->order, job.slots) + 2 * (uint64_t)d->cache.chunks.at[0].size;
+    d->chunk_cache.budget_bytes = job.slots * lane_bytes;
     return KL_OK;
 }
 
@@ -258,7 +259,7 @@ void kl_data_describe_slot(kl_data *d, const kl_job *job, uint64_t step, uint32_
         return;
     }
     qsort(d->indices.at, d->indices.count, sizeof *d->indices.at, by_index);
-    const uint64_t *counts = d->cache.survey.file_records.at;
+    const uint64_t *counts = d->cache.index_build.file_records.at;
     uint64_t before = 0;
     for (size_t i = 0, file = 0; i < KL_MIN(d->indices.count, RECORDS_LISTED); i++) {
         bool same_file = i && d->indices.at[i] < before + counts[file];

@@ -159,13 +159,13 @@ static inline bool has_spellings(const draft *d, const kl_column *column) {
 static inline void put_category(draft *d, const kl_column *column, const kl_cell *cell, size_t place) {
     kl_text text = kl_category_of(cell, d->mark, &d->encoder->scratch);
     uint64_t key = kl_key_of(text, column->first);
-    if (has_spellings(d, column) && kl_ids_find(&d->encoding->spellings, key) < 0) {
-        size_t alike = (size_t)kl_ids_find(&d->encoding->spellings, kl_loose_key_of(text, column->first));
+    if (has_spellings(d, column) && kl_id_map_find(&d->encoding->spellings, key) < 0) {
+        size_t alike = (size_t)kl_id_map_find(&d->encoding->spellings, kl_loose_key_of(text, column->first));
         if (alike < column->categories.count)
             key = kl_key_of(kl_text_of(column->categories.at[alike]), column->first);
     }
     if (place)
-        kl_write_bytes(d->out, &(kl_entry){key, 1, column->first}, sizeof(kl_entry));
+        kl_write_bytes(d->out, &(kl_sparse_feature){key, 1, column->first}, sizeof(kl_sparse_feature));
     else
         memcpy(d->out->data + d->start + 8 + 8 * (size_t)column->first, &key, 8);
 }
@@ -174,8 +174,9 @@ static bool put_pair(draft *d, const kl_column *column, const kl_cell *cell) {
     if (!(fabs(cell->pair.value) <= FLT_MAX))
         return kl_row_reject(d->row, "the value of index %llu does not fit a 32-bit float",
                              (unsigned long long)cell->pair.key);
-    kl_write_bytes(d->out, &(kl_entry){cell->pair.key, (float)cell->pair.value + 0.0F, column->first},
-                   sizeof(kl_entry));
+    kl_write_bytes(d->out,
+                   &(kl_sparse_feature){cell->pair.key, (float)cell->pair.value + 0.0F, column->first},
+                   sizeof(kl_sparse_feature));
     return true;
 }
 
@@ -188,8 +189,8 @@ uint64_t kl_label_id(kl_text text, double value) {
 /* In a scan, "Yes" and "yes." are the class "yes" unless they are classes themselves. */
 static bool match_class(draft *d, const kl_column *column, kl_text text, uint64_t *id) {
     const kl_encoding *encoding = d->encoding;
-    if (kl_ids_find(&encoding->classes, *id) >= 0) return true;
-    int32_t class = kl_ids_find(&encoding->loose_classes, kl_text_loose_hash(text));
+    if (kl_id_map_find(&encoding->classes, *id) >= 0) return true;
+    int32_t class = kl_id_map_find(&encoding->loose_classes, kl_text_loose_hash(text));
     if (class >= 0) *id = encoding->columns->label.classes.at[class].id;
     if (class >= 0 || encoding->labels != KL_LABELS_CLASSES) return true;
     const kl_class *classes = encoding->columns->label.classes.at;

@@ -23,8 +23,8 @@ static void write_blank(kl_encoding *encoding) {
 static bool add_spellings(kl_encoding *encoding, const kl_column *column) {
     for (size_t i = 0; encoding->purpose == KL_PURPOSE_SCAN && i < column->categories.count; i++) {
         kl_text text = kl_text_of(column->categories.at[i]);
-        if (!kl_ids_add(&encoding->spellings, kl_key_of(text, column->first), i) ||
-            !kl_ids_add(&encoding->spellings, kl_loose_key_of(text, column->first), i))
+        if (!kl_id_map_add(&encoding->spellings, kl_key_of(text, column->first), i) ||
+            !kl_id_map_add(&encoding->spellings, kl_loose_key_of(text, column->first), i))
             return false;
     }
     return true;
@@ -47,9 +47,9 @@ kl_code kl_encoding_make(const kl_columns *columns, kl_purpose purpose, kl_label
     }
     for (size_t i = 0; ok && i < columns->label.classes.count; i++) {
         const kl_class *class = &columns->label.classes.at[i];
-        ok = kl_ids_add(&out->classes, class->id, i) &&
+        ok = kl_id_map_add(&out->classes, class->id, i) &&
              (!isnan(class->value) ||
-              kl_ids_add(&out->loose_classes, kl_text_loose_hash(kl_text_of(class->text)), i));
+              kl_id_map_add(&out->loose_classes, kl_text_loose_hash(kl_text_of(class->text)), i));
     }
     return ok ? KL_OK : kl_fail_memory(err);
 }

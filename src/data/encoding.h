@@ -13,7 +13,7 @@ typedef struct {
     uint64_t key;
     float value;
     uint32_t field;
-} kl_entry;
+} kl_sparse_feature;
 
 /* A label is the bits of its number, or else a NaN that holds a hash of its text. */
 #define KL_NO_LABEL 0x7ff8000000000000U
@@ -36,8 +36,8 @@ typedef struct {
     kl_buf blank;        /* the fixed part, with everything missing */
     kl_names names;
     bool positional; /* the columns have no names but their numbers */
-    kl_ids classes, loose_classes;
-    kl_ids spellings; /* in a scan: a column's categories, by their keys and by kl_loose_key_of */
+    kl_id_map classes, loose_classes;
+    kl_id_map spellings; /* in a scan: a column's categories, by their keys and by kl_loose_key_of */
 } kl_encoding;
 
 /* Borrows the columns. The caller frees *out, also after a failure. */

@@ -1,25 +1,27 @@
 #include "data/frames.h"
 
-static void add_frame(kl_block *block, uint64_t offset, uint32_t lost, kl_text bytes) {
+static void add_frame(kl_input_block *block, uint64_t offset, uint32_t lost, kl_text bytes) {
     kl_write_u64(&block->bytes, offset);
     kl_write_u32(&block->bytes, lost);
     kl_write_u32(&block->bytes, (uint32_t)bytes.size);
     kl_write_bytes(&block->bytes, bytes.at, bytes.size);
 }
 
-void kl_frame_add(kl_block *block, uint64_t offset, kl_text bytes) { add_frame(block, offset, 0, bytes); }
+void kl_frame_add(kl_input_block *block, uint64_t offset, kl_text bytes) {
+    add_frame(block, offset, 0, bytes);
+}
 
-void kl_frame_add_damage(kl_block *block, uint64_t offset, uint32_t lost, const char *problem) {
+void kl_frame_add_damage(kl_input_block *block, uint64_t offset, uint32_t lost, const char *problem) {
     add_frame(block, offset, KL_MAX(lost, 1), kl_text_of(problem));
 }
 
-bool kl_frame_fits(const kl_block *block, size_t frames) {
+bool kl_frame_fits(const kl_input_block *block, size_t frames) {
     const kl_read_settings *settings = block->source->settings;
     return !block->last && !block->bytes.failed && block->bytes.size < settings->block_bytes &&
            frames < settings->block_records;
 }
 
-bool kl_frame_take(kl_block *block, kl_row *row) {
+bool kl_frame_take(kl_input_block *block, kl_row *row) {
     kl_reader reader = {block->bytes.data + block->at, block->bytes.size - block->at, false};
     row->offset = kl_read_u64(&reader);
     uint32_t lost = kl_read_u32(&reader);
@@ -45,8 +47,8 @@ static bool parse_as(kl_payload payload, kl_text bytes, kl_row *row) {
            kl_row_add(row, (kl_cell){.text = bytes, .kind = KL_CELL_STRING});
 }
 
-void kl_payload_find(kl_source *source, const kl_block *block) {
-    kl_block copy = *block;
+void kl_payload_find(kl_source *source, const kl_input_block *block) {
+    kl_input_block copy = *block;
     kl_row row = {0};
     bool found = false;
     /* One odd record at the start is a bad record, not another kind of file. */
@@ -68,7 +70,7 @@ void kl_payload_find(kl_source *source, const kl_block *block) {
     kl_row_free(&row);
 }
 
-bool kl_payload_parse(const kl_source *source, kl_block *block, kl_row *row) {
+bool kl_payload_parse(const kl_source *source, kl_input_block *block, kl_row *row) {
     if (kl_frame_take(block, row)) parse_as(source->payload, row->bytes, row);
     return true;
 }

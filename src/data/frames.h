@@ -5,17 +5,17 @@
 
 #include "data/source.h"
 
-void kl_frame_add(kl_block *block, uint64_t offset, kl_text bytes);
-void kl_frame_add_damage(kl_block *block, uint64_t offset, uint32_t lost, const char *problem);
+void kl_frame_add(kl_input_block *block, uint64_t offset, kl_text bytes);
+void kl_frame_add_damage(kl_input_block *block, uint64_t offset, uint32_t lost, const char *problem);
 /* Whether a block of that many frames has room for another. */
-bool kl_frame_fits(const kl_block *block, size_t frames);
+bool kl_frame_fits(const kl_input_block *block, size_t frames);
 /* Takes the next frame: sets the row's place, and its bytes or its problem. True if it has bytes. */
-bool kl_frame_take(kl_block *block, kl_row *row);
+bool kl_frame_take(kl_input_block *block, kl_row *row);
 
 /* Sets the source's payload by the first good record of its first block, which is cut and not yet parsed. */
-void kl_payload_find(kl_source *source, const kl_block *block);
+void kl_payload_find(kl_source *source, const kl_input_block *block);
 /* A format's `parse`, by the source's payload. */
-bool kl_payload_parse(const kl_source *source, kl_block *block, kl_row *row);
+bool kl_payload_parse(const kl_source *source, kl_input_block *block, kl_row *row);
 
 /* These add a record's names and cells to the row, or reject it and give false. */
 bool kl_example_parse(kl_text bytes, kl_row *row); /* tf.train.Example */

@@ -3,13 +3,13 @@
 enum { MOST_TITLES = 100, COLUMNS_JUDGED = 256 };
 
 typedef struct {
-    const kl_sample *sample;
+    const kl_csv_sample *sample;
     const kl_read_settings *settings;
     bool numeric[COLUMNS_JUDGED]; /* by the rows that hold a number */
     size_t numeric_count, judged;
 } judge;
 
-static kl_reading reading_of(const judge *j, const kl_sample_row *row, size_t column) {
+static kl_reading reading_of(const judge *j, const kl_csv_sample_row *row, size_t column) {
     double value;
     return column < row->count ? kl_number_read(row->cells[column].text, j->sample->mark, &value)
                                : KL_NUMBER_MISSING;
@@ -17,7 +17,7 @@ static kl_reading reading_of(const judge *j, const kl_sample_row *row, size_t co
 
 static bool is_number(kl_reading reading) { return reading == KL_NUMBER || reading == KL_NUMBER_AMBIGUOUS; }
 
-static size_t count_numbers(const judge *j, const kl_sample_row *row) {
+static size_t count_numbers(const judge *j, const kl_csv_sample_row *row) {
     size_t numbers = 0;
     for (size_t c = 0; c < KL_MIN(row->count, COLUMNS_JUDGED); c++)
         numbers += is_number(reading_of(j, row, c));
@@ -25,11 +25,11 @@ static size_t count_numbers(const judge *j, const kl_sample_row *row) {
 }
 
 static void find_numeric_columns(judge *j) {
-    const kl_sample *s = j->sample;
+    const kl_csv_sample *s = j->sample;
     size_t numbers[COLUMNS_JUDGED] = {0}, texts[COLUMNS_JUDGED] = {0};
     j->judged = KL_MIN(s->width, COLUMNS_JUDGED);
     for (size_t r = s->rows.count > 1; r < s->rows.count; r++) {
-        const kl_sample_row *row = &s->rows.at[r];
+        const kl_csv_sample_row *row = &s->rows.at[r];
         if (row->count != s->width || !count_numbers(j, row)) continue;
         for (size_t c = 0; c < j->judged; c++) {
             kl_reading reading = reading_of(j, row, c);
@@ -41,7 +41,7 @@ static void find_numeric_columns(judge *j) {
 }
 
 /* Whether it has the names of the known columns, or the label's. */
-static bool has_expected_names(const judge *j, const kl_sample_row *row) {
+static bool has_expected_names(const judge *j, const kl_csv_sample_row *row) {
     const kl_read_settings *settings = j->settings;
     size_t matches = 0;
     double value;
@@ -60,7 +60,7 @@ static bool has_expected_names(const judge *j, const kl_sample_row *row) {
 
 static bool is_year(uint64_t number) { return number >= 1800 && number <= 2100; }
 
-static size_t count_years(const kl_sample_row *row) {
+static size_t count_years(const kl_csv_sample_row *row) {
     size_t years = 0;
     uint64_t value;
     for (size_t c = 0; c < row->count; c++)
@@ -69,7 +69,7 @@ static size_t count_years(const kl_sample_row *row) {
 }
 
 /* Names such as 0,1,2,target from pandas, or years: numbers that count up. */
-static bool counts_up(const judge *j, const kl_sample_row *row) {
+static bool counts_up(const judge *j, const kl_csv_sample_row *row) {
     size_t numbers = 0;
     uint64_t first = 0, value;
     bool text = false;
@@ -83,7 +83,7 @@ static bool counts_up(const judge *j, const kl_sample_row *row) {
             text |= j->numeric[c] && reading_of(j, row, c) == KL_NUMBER_TEXT;
         }
     }
-    const kl_sample_row *last = &j->sample->rows.at[j->sample->rows.count - 1];
+    const kl_csv_sample_row *last = &j->sample->rows.at[j->sample->rows.count - 1];
     if (numbers >= 2 && (text || (is_year(first) && !count_years(last)))) return true;
     if (numbers < 3 || first) return false;
     size_t fractions = 0; /* among whole numbers, 0,1,2 looks like the other rows */
@@ -94,7 +94,7 @@ static bool counts_up(const judge *j, const kl_sample_row *row) {
 }
 
 /* Whether it has words in most of the columns where records have numbers. */
-static bool has_words_for_numbers(const judge *j, const kl_sample_row *row) {
+static bool has_words_for_numbers(const judge *j, const kl_csv_sample_row *row) {
     size_t words = 0, numbers = 0;
     for (size_t c = 0; c < j->judged; c++) {
         kl_reading reading = j->numeric[c] ? reading_of(j, row, c) : KL_NUMBER_MISSING;
@@ -107,7 +107,7 @@ static bool has_words_for_numbers(const judge *j, const kl_sample_row *row) {
 static bool same(kl_text a, kl_text b) { return a.size == b.size && !memcmp(a.at, b.at, a.size); }
 
 /* Whether a cell is a category of the training data's column in its place, with or without the label. */
-static bool has_known_category(const judge *j, const kl_sample_row *row) {
+static bool has_known_category(const judge *j, const kl_csv_sample_row *row) {
     const kl_columns *known = j->settings->known;
     for (size_t c = 0; c < KL_MIN(j->judged, row->count); c++) {
         for (size_t place = c; place < KL_MIN(c + 2, known->list.count); place++) {
@@ -121,8 +121,8 @@ static bool has_known_category(const judge *j, const kl_sample_row *row) {
 
 /* With no numbers to go by: a record's values come again in their columns, and names do not. */
 static bool stands_apart(const judge *j, size_t index) {
-    const kl_sample *s = j->sample;
-    const kl_sample_row *row = &s->rows.at[index];
+    const kl_csv_sample *s = j->sample;
+    const kl_csv_sample_row *row = &s->rows.at[index];
     for (size_t r = index + 1; r < s->rows.count; r++)
         for (size_t c = 0; c < KL_MIN(j->judged, KL_MIN(row->count, s->rows.at[r].count)); c++)
             if (row->cells[c].text.size && same(row->cells[c].text, s->rows.at[r].cells[c].text))
@@ -132,14 +132,14 @@ static bool stands_apart(const judge *j, size_t index) {
     return !settings->known_kinds || settings->known->dense_width || s->rows.count - index > 20;
 }
 
-static bool is_as_wide(const judge *j, const kl_sample_row *row) {
+static bool is_as_wide(const judge *j, const kl_csv_sample_row *row) {
     size_t width = j->sample->width, count = row->count;
     while (count > width && !row->cells[count - 1].text.size) count--;
     return count == width;
 }
 
 /* A title, a comment, or a "Key: value" of an export's details. */
-static bool is_title(const judge *j, const kl_sample_row *row) {
+static bool is_title(const judge *j, const kl_csv_sample_row *row) {
     kl_text first = row->cells[0].text;
     size_t width = j->sample->width;
     if (kl_is_remark(row->cells, row->count, (kl_dialect){j->sample->separator, (uint32_t)width}))
@@ -155,11 +155,11 @@ static bool is_title(const judge *j, const kl_sample_row *row) {
 /* The header among the rows above the first record, or -1. Of several, such as groups, names and units, it is
  * the fullest. */
 static ptrdiff_t find_names(const judge *j) {
-    const kl_sample *s = j->sample;
+    const kl_csv_sample *s = j->sample;
     ptrdiff_t best = -1;
     size_t best_score = 0;
     for (size_t r = 0; r < KL_MIN(s->rows.count, MOST_TITLES); r++) {
-        const kl_sample_row *row = &s->rows.at[r];
+        const kl_csv_sample_row *row = &s->rows.at[r];
         if (has_expected_names(j, row)) return (ptrdiff_t)r;
         if (!is_as_wide(j, row) || (is_title(j, row) && r + 1 < s->rows.count)) continue;
         bool names = j->numeric_count ? has_words_for_numbers(j, row)
@@ -180,8 +180,8 @@ static ptrdiff_t find_names(const judge *j) {
 
 /* Headers that are not as wide as the records. */
 static bool is_odd_header(const judge *j, size_t index, kl_header *out) {
-    const kl_sample *s = j->sample;
-    const kl_sample_row *row = &s->rows.at[index], *last = &s->rows.at[s->rows.count - 1];
+    const kl_csv_sample *s = j->sample;
+    const kl_csv_sample_row *row = &s->rows.at[index], *last = &s->rows.at[s->rows.count - 1];
     if (count_numbers(j, row) || row->filled != row->count || row == last || row[1].line != row->next_line)
         return false;
     if (row->count == s->width + 1 && kl_text_is(row->cells[0].text, "#")) {
@@ -199,7 +199,7 @@ static bool is_odd_header(const judge *j, size_t index, kl_header *out) {
 }
 
 static size_t width_without_names(const judge *j, size_t first) {
-    const kl_sample *s = j->sample;
+    const kl_csv_sample *s = j->sample;
     const kl_columns *known = j->settings->known;
     if (s->separator == '\t' && s->width >= 39 && s->width <= 40)
         return s->width; /* Criteo's ends may be empty */
@@ -209,7 +209,7 @@ static size_t width_without_names(const judge *j, size_t first) {
     return s->width - 1;
 }
 
-kl_header kl_header_find(const kl_sample *s, const kl_read_settings *settings) {
+kl_header kl_header_find(const kl_csv_sample *s, const kl_read_settings *settings) {
     judge j = {.sample = s, .settings = settings};
     find_numeric_columns(&j);
     kl_header header = {0};
@@ -217,7 +217,7 @@ kl_header kl_header_find(const kl_sample *s, const kl_read_settings *settings) {
     if (names < 0) {
         for (; header.titles + 1 < s->rows.count; header.titles++) {
             if (settings->header != KL_NO && is_odd_header(&j, header.titles, &header)) return header;
-            const kl_sample_row *row = &s->rows.at[header.titles];
+            const kl_csv_sample_row *row = &s->rows.at[header.titles];
             bool whole =
                 !header.titles && row->filled == row->count && row->count > 1 && !count_numbers(&j, row);
             if (whole && s->separator != ' ' && row->count * 2 > s->width && !is_as_wide(&j, row) &&
@@ -231,7 +231,7 @@ kl_header kl_header_find(const kl_sample *s, const kl_read_settings *settings) {
         if (settings->header != KL_YES) return header;
         names = (ptrdiff_t)header.titles;
     }
-    const kl_sample_row *row = &s->rows.at[names];
+    const kl_csv_sample_row *row = &s->rows.at[names];
     header = (kl_header){(size_t)names, true, row->count, 0, 0};
     if (is_odd_header(&j, (size_t)names, &(kl_header){0})) is_odd_header(&j, (size_t)names, &header);
     if (header.unnamed || header.hash) return header;

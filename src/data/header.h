@@ -13,6 +13,6 @@ typedef struct {
 } kl_header;
 
 /* The sample must have a row. */
-kl_header kl_header_find(const kl_sample *sample, const kl_read_settings *settings);
+kl_header kl_header_find(const kl_csv_sample *sample, const kl_read_settings *settings);
 
 #endif

@@ -17,25 +17,25 @@ typedef struct {
 typedef struct {
     kl_id_slot *slots;
     size_t count, capacity;
-} kl_ids;
+} kl_id_map;
 
-static inline kl_id_slot *kl_ids_home(const kl_ids *ids, uint64_t id) {
+static inline kl_id_slot *kl_id_map_home(const kl_id_map *ids, uint64_t id) {
     return &ids->slots[id * KL_GOLDEN >> (__builtin_clzll(ids->capacity) + 1)];
 }
 
 /* The id's slot, or the free one where it belongs. */
-static inline kl_id_slot *kl_ids_slot(const kl_ids *ids, uint64_t id) {
-    size_t at = (size_t)(kl_ids_home(ids, id) - ids->slots);
+static inline kl_id_slot *kl_id_map_slot(const kl_id_map *ids, uint64_t id) {
+    size_t at = (size_t)(kl_id_map_home(ids, id) - ids->slots);
     while (ids->slots[at].successor && ids->slots[at].id != id) at = (at + 1) & (ids->capacity - 1);
     return &ids->slots[at];
 }
 
 /* -1 if absent. */
-static inline int32_t kl_ids_find(const kl_ids *ids, uint64_t id) {
-    return ids->count ? (int32_t)kl_ids_slot(ids, id)->successor - 1 : -1;
+static inline int32_t kl_id_map_find(const kl_id_map *ids, uint64_t id) {
+    return ids->count ? (int32_t)kl_id_map_slot(ids, id)->successor - 1 : -1;
 }
 
 /* An id that is there already keeps its number. False if out of memory. */
-bool kl_ids_add(kl_ids *ids, uint64_t id, size_t number);
+bool kl_id_map_add(kl_id_map *ids, uint64_t id, size_t number);
 
 #endif

@@ -76,7 +76,7 @@ static kl_code expect_end(kl_stream *stream, const char *path, kl_error *err) {
                    (unsigned long long)kl_stream_offset(stream));
 }
 
-static kl_code cut_record(kl_source *s, kl_block *block, kl_error *err) {
+static kl_code cut_record(kl_source *s, kl_input_block *block, kl_error *err) {
     size_t image_bytes = s->idx.width * size_of(s->idx.type), label_bytes = size_of(s->idx.label_type);
     uint64_t offset = kl_stream_offset(s->stream);
     kl_text image, label = {"", 0};
@@ -102,7 +102,7 @@ static kl_code cut_record(kl_source *s, kl_block *block, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code cut_idx(kl_source *s, kl_block *block, kl_error *err) {
+static kl_code cut_idx(kl_source *s, kl_input_block *block, kl_error *err) {
     for (size_t frames = 0; s->idx.left && kl_frame_fits(block, frames); frames++)
         if (cut_record(s, block, err)) return kl_error_code(err);
     if (s->idx.left) return KL_OK;
@@ -116,7 +116,7 @@ static bool add_value(kl_reader *reader, uint8_t type, uint32_t column, kl_row *
     return kl_row_add(row, kl_read_cell(reader, *kind, size_of(type), true, column));
 }
 
-static bool parse_idx(const kl_source *s, kl_block *block, kl_row *row) {
+static bool parse_idx(const kl_source *s, kl_input_block *block, kl_row *row) {
     if (!kl_frame_take(block, row)) return true;
     kl_reader reader = kl_text_reader(row->bytes);
     if (s->idx.type == UNSIGNED_BYTE) {

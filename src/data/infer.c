@@ -22,13 +22,13 @@ typedef struct {
     bool ragged, reals, pairs, pixels;
     bool named_categorical;
     kl_strings categories; /* the first few that are words */
-} evidence;
+} column_evidence;
 
 typedef struct {
     kl_row_pass rows;
-    kl_progress progress;
+    kl_read_progress progress;
     kl_columns *columns;
-    KL_LIST(evidence) evidence;
+    KL_LIST(column_evidence) column_evidence;
     kl_encoding encoding; /* of the first file's columns, if it names them: matches later files to them */
     kl_names names;       /* otherwise, those that records have named */
     bool started, sorted, unlabelled, label_classes;
@@ -38,7 +38,7 @@ typedef struct {
 
 static bool add_column(inspector *in, kl_text name) {
     char *copy = strdup(kl_text_normalise(name, &in->scratch).at);
-    if (copy && kl_list_push(&in->evidence, (evidence){0}) &&
+    if (copy && kl_list_push(&in->column_evidence, (column_evidence){0}) &&
         kl_list_push(&in->columns->list, (kl_column){.name = copy, .width = 1}))
         return true;
     free(copy);
@@ -51,8 +51,9 @@ static kl_code start(inspector *in, const kl_source *source, kl_error *err) {
     in->label_classes = source->label_classes;
     for (size_t i = 0; i < source->names.count; i++) {
         if (!add_column(in, kl_text_of(source->names.at[i]))) return kl_fail_memory(err);
-        in->evidence.at[i].named_categorical = source->categorical_from && i >= source->categorical_from;
-        in->evidence.at[i].pairs = source->format == &kl_format_libsvm && i;
+        in->column_evidence.at[i].named_categorical =
+            source->categorical_from && i >= source->categorical_from;
+        in->column_evidence.at[i].pairs = source->format == &kl_format_libsvm && i;
         if (!kl_names_add(&in->names, kl_text_of(source->names.at[i]), i)) return kl_fail_memory(err);
     }
     if (!source->names.count) return KL_OK;
@@ -73,7 +74,7 @@ static kl_code opened(void *context, kl_source *source, kl_error *err) {
 }
 
 /* Only in the rows that are always looked at, as a model's bytes depend on it. */
-static void note_category(inspector *in, evidence *e, kl_text text) {
+static void note_category(inspector *in, column_evidence *e, kl_text text) {
     double value;
     if (in->progress.records > LEAST_ROWS || e->categories.count == FEW_CATEGORIES ||
         text.size > LONGEST_CATEGORY || kl_number_read(text, KL_MARK_EITHER, &value) != KL_NUMBER_TEXT)
@@ -84,7 +85,7 @@ static void note_category(inspector *in, evidence *e, kl_text text) {
     if (!kl_strings_add(&e->categories, text.at)) in->scratch.failed = true;
 }
 
-static void observe(inspector *in, evidence *e, const kl_cell *cells, size_t count, kl_mark mark) {
+static void observe(inspector *in, column_evidence *e, const kl_cell *cells, size_t count, kl_mark mark) {
     size_t width = cells->kind == KL_CELL_PIXELS ? cells->text.size : count;
     if (!e->width) e->width = (uint32_t)width;
     e->ragged |= width != e->width;
@@ -105,10 +106,10 @@ static void observe(inspector *in, evidence *e, const kl_cell *cells, size_t cou
 static kl_code add_names(inspector *in, const kl_source *source, const kl_row *row, kl_error *err) {
     for (size_t i = 0; !in->encoding.columns && i < row->names.count; i++) {
         if (kl_names_find_exact(&in->names, row->names.at[i]) >= 0) continue;
-        if (in->evidence.count == KL_MAX_COLUMNS)
+        if (in->column_evidence.count == KL_MAX_COLUMNS)
             return kl_fail(err, KL_EDATA, 0, "%s has more than the limit of %d columns", source->path,
                            KL_MAX_COLUMNS);
-        if (!kl_names_add(&in->names, row->names.at[i], in->evidence.count) ||
+        if (!kl_names_add(&in->names, row->names.at[i], in->column_evidence.count) ||
             !add_column(in, row->names.at[i]))
             return kl_fail_memory(err);
     }
@@ -125,17 +126,17 @@ static kl_code observe_row(inspector *in, kl_error *err) {
         int32_t place = source->binding ? source->binding[cells->column]
                                         : kl_names_find(&in->names, row->names.at[cells->column]);
         count = kl_row_run(row, i);
-        if (place >= 0) observe(in, &in->evidence.at[place], cells, count, source->mark);
+        if (place >= 0) observe(in, &in->column_evidence.at[place], cells, count, source->mark);
     }
     return KL_OK;
 }
 
 static bool shows_every_column(const inspector *in) {
-    for (size_t i = 0; i < in->evidence.count; i++) {
-        const evidence *e = &in->evidence.at[i];
+    for (size_t i = 0; i < in->column_evidence.count; i++) {
+        const column_evidence *e = &in->column_evidence.at[i];
         if (!e->numbers && !e->texts && !e->named_categorical && !e->pairs) return false;
     }
-    return in->evidence.count > 0;
+    return in->column_evidence.count > 0;
 }
 
 static kl_code observe_rows(inspector *in, uint64_t least_rows, kl_inference *out, kl_error *err) {
@@ -170,7 +171,7 @@ static kl_code observe_rows(inspector *in, uint64_t least_rows, kl_inference *ou
     return first_bad.code ? (*err = first_bad).code : kl_input_fail_empty(in->rows.pass.input, err);
 }
 
-static kl_column_kind kind_by(const evidence *e) {
+static kl_column_kind kind_by(const column_evidence *e) {
     if (e->pairs) return KL_COLUMN_SPARSE;
     if (e->pixels) return KL_COLUMN_PIXELS;
     /* A few slips among numbers are bad records; many are codes such as V27 beside 250.01. */
@@ -186,7 +187,7 @@ static bool is_amount(const char *text) { /* such as $1.50 or 12% */
            !text[strspn(text, "0123456789.,+- $%\xe2\x82\xac\xc2\xa3")];
 }
 
-static void remark_on(const kl_column *column, const evidence *e, kl_buf *remarks, size_t *listed) {
+static void remark_on(const kl_column *column, const column_evidence *e, kl_buf *remarks, size_t *listed) {
     kl_excerpt name = kl_excerpt_of(kl_text_of(column->name));
     if (e->numbers > e->texts && e->texts && !e->named_categorical && e->categories.count &&
         (*listed)++ < SLIPS_LISTED)
@@ -222,11 +223,11 @@ static int by_name(const void *a, const void *b) {
 /* Until the columns are placed, `first` leads to a column's evidence. */
 static void give_kinds(inspector *in) {
     kl_columns *columns = in->columns;
-    for (size_t i = 0; i < in->evidence.count; i++) {
+    for (size_t i = 0; i < in->column_evidence.count; i++) {
         kl_column *column = &columns->list.at[i];
         column->first = (uint32_t)i;
         bool row_numbers = !column->name[0];
-        column->kind = row_numbers ? KL_COLUMN_IGNORED : kind_by(&in->evidence.at[i]);
+        column->kind = row_numbers ? KL_COLUMN_IGNORED : kind_by(&in->column_evidence.at[i]);
     }
     /* An Example's features come in any order. */
     if (in->sorted && columns->list.count)
@@ -281,7 +282,7 @@ static kl_code mark_columns(inspector *in, const char *list, bool ignore, kl_err
             return kl_fail(err, KL_EINVAL, 0, "--categorical: column '%s' holds %s", column->name,
                            column->kind == KL_COLUMN_SPARSE ? "sparse pairs" : "pixels");
         column->kind = ignore ? KL_COLUMN_IGNORED : KL_COLUMN_CATEGORICAL;
-        in->evidence.at[column->first].named_categorical |= !ignore;
+        in->column_evidence.at[column->first].named_categorical |= !ignore;
     }
     return KL_OK;
 }
@@ -319,7 +320,7 @@ static kl_code place_columns(inspector *in, kl_inference *out, kl_error *err) {
     kl_columns *columns = in->columns;
     size_t listed = 0;
     for (kl_column *column = columns->list.at; column < columns->list.at + columns->list.count; column++) {
-        evidence *e = &in->evidence.at[column->first];
+        column_evidence *e = &in->column_evidence.at[column->first];
         if (column->kind == KL_COLUMN_CATEGORICAL ||
             (column->kind == KL_COLUMN_LABEL && columns->label.categorical))
             remark_on(column, e, &out->remarks, &listed);
@@ -359,8 +360,9 @@ kl_code kl_infer(const kl_input *input, const kl_data_options *options, uint64_t
     kl_code rc = observe_rows(&in, least_rows, out, err);
     if (!rc) rc = decide(&in, options, input->settings.label, out, err);
     kl_row_pass_close(&in.rows);
-    for (size_t i = 0; i < in.evidence.count; i++) kl_strings_free(&in.evidence.at[i].categories);
-    free(in.evidence.at);
+    for (size_t i = 0; i < in.column_evidence.count; i++)
+        kl_strings_free(&in.column_evidence.at[i].categories);
+    free(in.column_evidence.at);
     kl_encoding_free(&in.encoding);
     kl_names_free(&in.names);
     kl_buf_free(&in.label_name);

@@ -6,7 +6,7 @@
 
 /* Zeroed is empty. */
 typedef struct {
-    kl_columns columns; /* with names, kinds and places, but no figures yet */
+    kl_columns columns; /* with names, kinds and places, but no metrics yet */
     uint64_t rows;      /* that were looked at */
     bool complete;      /* they were all there are */
     kl_buf remarks;     /* lines about categories that may be slips */

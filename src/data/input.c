@@ -160,9 +160,9 @@ static kl_code open_next(kl_pass *pass, kl_error *err) {
     return pass->opened(pass->context, source, err);
 }
 
-kl_code kl_pass_cut(kl_pass *pass, kl_block *block, kl_error *err) {
+kl_code kl_pass_cut(kl_pass *pass, kl_input_block *block, kl_error *err) {
     if ((!pass->source && open_next(pass, err)) || kl_source_cut(pass->source, block, err)) {
-        *block = (kl_block){.bytes = block->bytes};
+        *block = (kl_input_block){.bytes = block->bytes};
         return kl_error_code(err);
     }
     if (block->last) pass->source = NULL;
@@ -175,12 +175,12 @@ void kl_pass_close(kl_pass *pass) {
 }
 
 kl_code kl_row_pass_next(kl_row_pass *rows, bool *got, kl_error *err) {
-    kl_block *block = &rows->block;
+    kl_input_block *block = &rows->block;
     while (!(*got = block->source && kl_block_parse(block, &rows->row))) {
         bool first = !block->source || block->last;
         rows->lines += block->lines;
         if (block->last) kl_source_close(block->source);
-        *block = (kl_block){.bytes = block->bytes};
+        *block = (kl_input_block){.bytes = block->bytes};
         if (kl_pass_over(&rows->pass)) return KL_OK;
         if (kl_pass_cut(&rows->pass, block, err)) return kl_error_code(err);
         if (first) rows->lines = block->source->lines_before;
@@ -224,7 +224,7 @@ void kl_skips_describe(const kl_skips *skips, kl_buf *out) {
     kl_write_bytes(out, skips->report.data, skips->report.size);
 }
 
-void kl_progress_add(kl_progress *progress, const char *what) {
+void kl_progress_add(kl_read_progress *progress, const char *what) {
     if (progress->records++ % 4096) return;
     uint64_t now_ms = kl_now_ms();
     if (progress->told_ms && now_ms - progress->told_ms < PROGRESS_MS) return;

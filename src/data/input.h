@@ -44,13 +44,13 @@ static inline bool kl_pass_over(const kl_pass *pass) {
 }
 /* Cuts the next block, of a pass that is not over. Whoever gets the `last` block of a source closes the
  * source. After a failure the block has none. */
-kl_code kl_pass_cut(kl_pass *pass, kl_block *block, kl_error *err);
+kl_code kl_pass_cut(kl_pass *pass, kl_input_block *block, kl_error *err);
 void kl_pass_close(kl_pass *pass);
 
 /* A pass row by row, on one thread. Zeroed but for `pass`. */
 typedef struct {
     kl_pass pass;
-    kl_block block;
+    kl_input_block block;
     kl_row row; /* its `line` counts from the start of its file, block.source */
     uint64_t lines;
 } kl_row_pass;
@@ -76,9 +76,9 @@ void kl_skips_describe(const kl_skips *skips, kl_buf *out);
 typedef struct {
     const kl_log *log;
     uint64_t records, told_ms;
-} kl_progress;
+} kl_read_progress;
 
-void kl_progress_add(kl_progress *progress, const char *what); /* one record */
+void kl_progress_add(kl_read_progress *progress, const char *what); /* one record */
 /* Gives each line of a text to the log. */
 void kl_log_lines(const kl_log *log, const kl_buf *lines);
 

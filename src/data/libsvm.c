@@ -77,7 +77,7 @@ static void parse_word(kl_text word, bool first, kl_row *row) {
     }
 }
 
-static bool parse_libsvm(const kl_source *source, kl_block *block, kl_row *row) {
+static bool parse_libsvm(const kl_source *source, kl_input_block *block, kl_row *row) {
     (void)source;
     const char *start = (const char *)block->bytes.data, *end = start + block->bytes.size;
     while (kl_lines_start(block)) {

@@ -38,7 +38,7 @@ size_t kl_lines_whole(kl_text text, char separator) {
     return (size_t)(whole - text.at);
 }
 
-kl_code kl_lines_cut(kl_source *source, kl_block *block, kl_error *err) {
+kl_code kl_lines_cut(kl_source *source, kl_input_block *block, kl_error *err) {
     for (size_t wanted = source->settings->block_bytes;; wanted = KL_MIN(wanted * 2, KL_MAX_LINE_BYTES)) {
         kl_text text;
         if (kl_stream_peek(source->stream, wanted, &text, err)) return err->code;
@@ -57,7 +57,7 @@ kl_code kl_lines_cut(kl_source *source, kl_block *block, kl_error *err) {
     }
 }
 
-void kl_lines_finish(kl_block *block, const char *at) {
+void kl_lines_finish(kl_input_block *block, const char *at) {
     at += at[0] == '\r' && at[1] == '\n';
     block->at = (size_t)(at + 1 - (const char *)block->bytes.data);
     block->lines++;
@@ -96,7 +96,7 @@ static char *unescape(char *at, const char *end) {
 }
 
 /* Reads the cell whose quote is at `open`, and gives its end. */
-static char *take_quoted(kl_block *block, char *open, char separator, kl_row *row, kl_text *cell) {
+static char *take_quoted(kl_input_block *block, char *open, char separator, kl_row *row, kl_text *cell) {
     char *limit = (char *)block->bytes.data + block->bytes.size, *close = (char *)closing_quote(open, limit);
     uint32_t lines = count_lines(open, close ? close : limit - 1);
     char *end = close ? find_end(close + 1, separator) : limit;
@@ -144,7 +144,7 @@ static const char *split_plain(const char *start, char separator, kl_row *row) {
 }
 #endif
 
-static const char *split_any(kl_block *block, char *at, char separator, kl_row *row) {
+static const char *split_any(kl_input_block *block, char *at, char separator, kl_row *row) {
     for (;; at += separator != ' ') {
         while (is_blank(*at, separator)) at++;
         if (separator == ' ' && ends_line(*at)) return at;
@@ -161,7 +161,7 @@ static const char *split_any(kl_block *block, char *at, char separator, kl_row *
     }
 }
 
-void kl_lines_split(kl_block *block, char separator, kl_row *row) {
+void kl_lines_split(kl_input_block *block, char separator, kl_row *row) {
     char *start = (char *)block->bytes.data + block->at;
     const char *end = NULL;
     row->line = block->lines;

@@ -9,11 +9,11 @@
  * there are no quotes. */
 size_t kl_lines_whole(kl_text text, char separator);
 /* A format's `cut`, by the source's separator. */
-kl_code kl_lines_cut(kl_source *source, kl_block *block, kl_error *err);
+kl_code kl_lines_cut(kl_source *source, kl_input_block *block, kl_error *err);
 /* Passes the line end at `at`, which may be the block's padding, and counts it. */
-void kl_lines_finish(kl_block *block, const char *at);
+void kl_lines_finish(kl_input_block *block, const char *at);
 /* Passes a run of empty lines at once. False if the block ends with them. */
-static inline bool kl_lines_start(kl_block *block) {
+static inline bool kl_lines_start(kl_input_block *block) {
     size_t at = block->at;
     while (at < block->bytes.size && block->bytes.data[at] == '\n') at++;
     block->lines += at - block->at;
@@ -21,6 +21,6 @@ static inline bool kl_lines_start(kl_block *block) {
     return at < block->bytes.size;
 }
 /* Splits the block's next row into trimmed text cells, and sets row->line. It takes quotes out in place. */
-void kl_lines_split(kl_block *block, char separator, kl_row *row);
+void kl_lines_split(kl_input_block *block, char separator, kl_row *row);
 
 #endif

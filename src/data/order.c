@@ -10,8 +10,8 @@ enum {
     MOST_WINDOWS = 64, /* lanes beyond this many get windows no smaller */
 };
 
-bool kl_order_make(const kl_chunk *chunks, size_t count, uint64_t window_bytes, kl_order *out) {
-    *out = (kl_order){.chunks = chunks, .count = count, .window_bytes = window_bytes};
+bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, kl_shuffle *out) {
+    *out = (kl_shuffle){.chunks = chunks, .count = count, .window_bytes = window_bytes};
     out->starts = calloc(count + 1, sizeof *out->starts);
     out->line_starts = calloc(count + 1, sizeof *out->line_starts);
     out->line = calloc(count + 1, sizeof *out->line);
@@ -23,11 +23,11 @@ bool kl_order_make(const kl_chunk *chunks, size_t count, uint64_t window_bytes, 
     return true;
 }
 
-void kl_order_free(kl_order *order) {
+void kl_shuffle_free(kl_shuffle *order) {
     free(order->starts);
     free(order->line_starts);
     free(order->line);
-    *order = (kl_order){0};
+    *order = (kl_shuffle){0};
 }
 
 /* The last of `count` rising starts that is not above `index`. Chunks are mostly alike, so a guess is near.
@@ -43,12 +43,12 @@ static size_t search(const uint64_t *starts, size_t count, uint64_t index) {
     return low;
 }
 
-kl_spot kl_order_find(const kl_order *order, uint64_t index) {
+kl_record_position kl_shuffle_find(const kl_shuffle *order, uint64_t index) {
     size_t chunk = search(order->starts, order->count, index);
-    return (kl_spot){chunk, (uint32_t)(index - order->starts[chunk])};
+    return (kl_record_position){chunk, (uint32_t)(index - order->starts[chunk])};
 }
 
-static void lay_line(kl_order *order, uint64_t seed) {
+static void lay_line(kl_shuffle *order, uint64_t seed) {
     if (order->laid && order->line_seed == seed) return;
     for (size_t i = 0; i < order->count; i++) {
         order->line[i] = kl_permute(i, order->count, seed);
@@ -58,21 +58,21 @@ static void lay_line(kl_order *order, uint64_t seed) {
     order->line_seed = seed;
 }
 
-uint64_t kl_order_lane_bytes(const kl_order *order, uint32_t slots) {
+uint64_t kl_shuffle_lane_bytes(const kl_shuffle *order, uint32_t slots) {
     return order->window_bytes / KL_MIN(slots, MOST_WINDOWS);
 }
 
-void kl_order_records(kl_order *order, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
-                      uint64_t *indices) {
+void kl_shuffle_records(kl_shuffle *order, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
+                        uint64_t *indices) {
     if (order->bytes <= order->window_bytes) {
-        kl_layout_records(job, step, stride, slot, indices);
+        kl_sampler_records(job, step, stride, slot, indices);
         return;
     }
-    kl_place place = kl_layout_place(job, step, stride, slot);
+    kl_place place = kl_sampler_place(job, step, stride, slot);
     if (!place.count) return;
     uint64_t seed = kl_derive(kl_derive(job->seed, LINE_STREAM), place.epoch);
     lay_line(order, seed);
-    uint64_t most = KL_MAX(kl_order_lane_bytes(order, job->slots) / (order->bytes / job->records), 1);
+    uint64_t most = KL_MAX(kl_shuffle_lane_bytes(order, job->slots) / (order->bytes / job->records), 1);
     uint64_t size =
         (uint64_t)1 << ((63 - __builtin_clzll(most)) & ~1); /* a power of four is the quickest to permute */
     for (uint32_t i = 0; i < place.count; i++) {

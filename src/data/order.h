@@ -12,10 +12,10 @@ enum { KL_WINDOW_BYTES = 64 << 20 }; /* of all the lanes together. Models depend
 typedef struct {
     size_t chunk;
     uint32_t record; /* in it */
-} kl_spot;
+} kl_record_position;
 
 typedef struct {
-    const kl_chunk *chunks;
+    const kl_cache_chunk *chunks;
     size_t count;
     uint64_t bytes, window_bytes;
     uint64_t *starts; /* [count + 1]: the first record of each chunk */
@@ -23,16 +23,16 @@ typedef struct {
     size_t *line;
     uint64_t *line_starts, line_seed;
     bool laid;
-} kl_order;
+} kl_shuffle;
 
 /* Borrows the chunks. False if out of memory. The caller frees *out either way. */
-bool kl_order_make(const kl_chunk *chunks, size_t count, uint64_t window_bytes, kl_order *out);
-void kl_order_free(kl_order *order);
+bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, kl_shuffle *out);
+void kl_shuffle_free(kl_shuffle *order);
 /* The bytes of one lane's window. */
-uint64_t kl_order_lane_bytes(const kl_order *order, uint32_t slots);
-/* The input-order indices of a slot's records, as many as kl_layout_place counts. */
-void kl_order_records(kl_order *order, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
-                      uint64_t *indices);
-kl_spot kl_order_find(const kl_order *order, uint64_t index);
+uint64_t kl_shuffle_lane_bytes(const kl_shuffle *order, uint32_t slots);
+/* The input-order indices of a slot's records, as many as kl_sampler_place counts. */
+void kl_shuffle_records(kl_shuffle *order, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
+                        uint64_t *indices);
+kl_record_position kl_shuffle_find(const kl_shuffle *order, uint64_t index);
 
 #endif

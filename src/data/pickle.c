@@ -20,13 +20,13 @@ static bool spend(walker *w, size_t work) {
     return true;
 }
 
-static size_t work_of(const kl_node *node) {
+static size_t work_of(const kl_pickle_node *node) {
     if (node->type == KL_NODE_ARRAY) return 1 + node->array.bytes.size;
     return node->type == KL_NODE_CELL && node->cell.kind <= KL_CELL_STRING ? 1 + node->cell.text.size / 16
                                                                            : 1;
 }
 
-static bool add_array(kl_row *row, const kl_node *node) {
+static bool add_array(kl_row *row, const kl_pickle_node *node) {
     if (node->array.kind == 'u' && node->array.size == 1 && node->array.bytes.size > 1)
         return kl_row_add(
             row, (kl_cell){.text = node->array.bytes, .column = last_column(row), .kind = KL_CELL_PIXELS});
@@ -37,10 +37,10 @@ static bool add_array(kl_row *row, const kl_node *node) {
     return true;
 }
 
-static bool read_pair(const kl_row *row, const kl_node *node, kl_cell *out) {
+static bool read_pair(const kl_row *row, const kl_pickle_node *node, kl_cell *out) {
     if (node->type != KL_NODE_TUPLE || node->items.count != 2) return false;
-    const kl_node *key = kl_node_at(row, kl_node_at(row, node->items.first)->link.value);
-    const kl_node *value = kl_node_at(row, kl_node_at(row, node->items.last)->link.value);
+    const kl_pickle_node *key = kl_node_at(row, kl_node_at(row, node->items.first)->link.value);
+    const kl_pickle_node *value = kl_node_at(row, kl_node_at(row, node->items.last)->link.value);
     if (key->type != KL_NODE_CELL || value->type != KL_NODE_CELL) return false;
     *out = (kl_cell){.column = last_column(row), .kind = KL_CELL_PAIR};
     if (key->cell.kind == KL_CELL_INTEGER)
@@ -55,7 +55,7 @@ static bool read_pair(const kl_row *row, const kl_node *node, kl_cell *out) {
 
 static bool add_value(walker *w, uint32_t place, int depth) {
     kl_row *row = w->row;
-    const kl_node *node = kl_node_at(row, place);
+    const kl_pickle_node *node = kl_node_at(row, place);
     kl_cell cell = {.text = {"", 0}, .kind = KL_CELL_TEXT};
     if (depth > DEEPEST) return kl_row_reject(row, "the pickle's lists are over %d deep", DEEPEST);
     if (!spend(w, work_of(node))) return false;
@@ -72,14 +72,14 @@ static bool add_value(walker *w, uint32_t place, int depth) {
 }
 
 static const kl_text *string_at(const kl_row *row, uint32_t place) {
-    const kl_node *node = kl_node_at(row, place);
+    const kl_pickle_node *node = kl_node_at(row, place);
     return node->type == KL_NODE_CELL && node->cell.kind == KL_CELL_STRING ? &node->cell.text : NULL;
 }
 
-static bool add_dict(walker *w, const kl_node *dict) {
+static bool add_dict(walker *w, const kl_pickle_node *dict) {
     kl_row *row = w->row;
     for (uint32_t link = dict->items.first; link;) {
-        const kl_node *key = kl_node_at(row, link), *value = kl_node_at(row, key->link.next);
+        const kl_pickle_node *key = kl_node_at(row, link), *value = kl_node_at(row, key->link.next);
         const kl_text *name = string_at(row, key->link.value), *label = string_at(row, value->link.value);
         link = value->link.next;
         if (!name) return kl_row_reject(row, "the keys of the pickled dict are not strings");
@@ -92,7 +92,7 @@ static bool add_dict(walker *w, const kl_node *dict) {
 }
 
 /* The machine is done with its stack, which now holds the numbers that name the columns. */
-static bool add_tuple(walker *w, const kl_node *tuple) {
+static bool add_tuple(walker *w, const kl_pickle_node *tuple) {
     kl_row *row = w->row;
     char *names = (char *)kl_buf_extend(&row->stack,
                                         (size_t)KL_MIN(tuple->items.count, KL_MAX_COLUMNS + 1) * NAME_BYTES);
@@ -113,7 +113,7 @@ bool kl_pickle_parse(kl_text bytes, kl_row *row) {
     uint32_t root;
     if (!kl_pickle_load(bytes, row, &root)) return false;
     walker w = {row, MOST_GROWTH * bytes.size};
-    const kl_node *node = kl_node_at(row, root);
+    const kl_pickle_node *node = kl_node_at(row, root);
     if (node->type == KL_NODE_DICT) return add_dict(&w, node);
     if (node->type == KL_NODE_LIST || node->type == KL_NODE_TUPLE) return add_tuple(&w, node);
     return kl_row_add_name(row, kl_text_of("0")) && add_value(&w, root, 0);

@@ -15,11 +15,11 @@ typedef enum {
     KL_NODE_FUNCTION,
     KL_NODE_DTYPE,
     KL_NODE_ARRAY,
-} kl_node_type;
+} kl_pickle_node_type;
 
 /* Nodes name each other by their places in row->nodes; the node at 0 is None. They may form loops. */
 typedef struct {
-    kl_node_type type;
+    kl_pickle_node_type type;
     union {
         kl_cell cell;
         struct {
@@ -36,10 +36,10 @@ typedef struct {
             bool big_endian;
         } array; /* or dtype */
     };
-} kl_node;
+} kl_pickle_node;
 
-static inline kl_node *kl_node_at(const kl_row *row, uint32_t place) {
-    return (kl_node *)row->nodes.data + place;
+static inline kl_pickle_node *kl_node_at(const kl_row *row, uint32_t place) {
+    return (kl_pickle_node *)row->nodes.data + place;
 }
 
 /* Builds the graph in the row's buffers, or rejects the row and gives false. */

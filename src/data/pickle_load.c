@@ -12,17 +12,17 @@ enum { RECONSTRUCT, SCALAR, FROM_BUFFER, NDARRAY, DTYPE, ENCODE, BYTES };
 typedef struct {
     kl_reader in;
     kl_row *row;
-    kl_ids memo;
+    kl_id_map restart_state;
 } machine;
 
-static kl_node *at(const machine *m, uint32_t place) { return kl_node_at(m->row, place); }
+static kl_pickle_node *at(const machine *m, uint32_t place) { return kl_node_at(m->row, place); }
 
 static uint32_t fail(machine *m) {
     m->in.failed = true;
     return 0;
 }
 
-static uint32_t make(machine *m, kl_node node) {
+static uint32_t make(machine *m, kl_pickle_node node) {
     size_t place = m->row->nodes.size / sizeof node;
     if (place == MOST_NODES)
         kl_row_reject(m->row, "the pickle has more than the limit of %d parts", MOST_NODES);
@@ -48,7 +48,9 @@ static uint32_t pop(machine *m) {
     return place;
 }
 
-static void push_cell(machine *m, kl_cell cell) { push(m, make(m, (kl_node){KL_NODE_CELL, .cell = cell})); }
+static void push_cell(machine *m, kl_cell cell) {
+    push(m, make(m, (kl_pickle_node){KL_NODE_CELL, .cell = cell}));
+}
 static void push_text(machine *m, kl_text text, kl_cell_kind kind) {
     push_cell(m, (kl_cell){.text = text, .kind = kind});
 }
@@ -99,23 +101,23 @@ static size_t marked(machine *m) {
 
 /* Moves the top `count` items into a container, and drops the mark below them if there is one. */
 static void fill(machine *m, uint32_t container, size_t count, bool mark) {
-    kl_node_type type = at(m, container)->type;
+    kl_pickle_node_type type = at(m, container)->type;
     if (count + mark > depth(m) || type < KL_NODE_LIST || type > KL_NODE_DICT ||
         (type == KL_NODE_DICT && count % 2))
         fail(m);
     for (size_t i = depth(m) - count; !m->in.failed && i < depth(m); i++) {
         uint32_t link =
-            stack(m)[i] == MARK ? fail(m) : make(m, (kl_node){KL_NODE_LINK, .link = {stack(m)[i], 0}});
+            stack(m)[i] == MARK ? fail(m) : make(m, (kl_pickle_node){KL_NODE_LINK, .link = {stack(m)[i], 0}});
         if (!link) return;
-        kl_node *node = at(m, container);
+        kl_pickle_node *node = at(m, container);
         *(node->items.count++ ? &at(m, node->items.last)->link.next : &node->items.first) = link;
         node->items.last = link;
     }
     if (!m->in.failed) m->row->stack.size -= 4 * (count + mark);
 }
 
-static void collect(machine *m, kl_node_type type, size_t count, bool mark) {
-    uint32_t container = make(m, (kl_node){type, .items = {0, 0, 0}});
+static void collect(machine *m, kl_pickle_node_type type, size_t count, bool mark) {
+    uint32_t container = make(m, (kl_pickle_node){type, .items = {0, 0, 0}});
     fill(m, container, count, mark);
     push(m, container);
 }
@@ -126,14 +128,14 @@ static void extend(machine *m, size_t count, bool mark) {
 }
 
 /* A copy of a tuple's item; None if there is no such. */
-static kl_node item_of(const machine *m, uint32_t tuple, uint32_t index) {
+static kl_pickle_node item_of(const machine *m, uint32_t tuple, uint32_t index) {
     if (at(m, tuple)->type != KL_NODE_TUPLE || index >= at(m, tuple)->items.count) return *at(m, 0);
     uint32_t link = at(m, tuple)->items.first;
     while (index--) link = at(m, link)->link.next;
     return *at(m, at(m, link)->link.value);
 }
 
-static kl_text string_of(machine *m, kl_node node) {
+static kl_text string_of(machine *m, kl_pickle_node node) {
     if (node.type == KL_NODE_CELL && node.cell.kind == KL_CELL_STRING) return node.cell.text;
     fail(m);
     return kl_text_of("");
@@ -157,7 +159,7 @@ static void push_function(machine *m, kl_text module, kl_text name) {
     };
     for (size_t i = 0; i < KL_COUNT(known); i++) {
         if (!kl_text_is(module, known[i].module) || !kl_text_is(name, known[i].name)) continue;
-        push(m, make(m, (kl_node){KL_NODE_FUNCTION, .function = known[i].function}));
+        push(m, make(m, (kl_pickle_node){KL_NODE_FUNCTION, .function = known[i].function}));
         return;
     }
     if (!m->in.failed)
@@ -165,17 +167,18 @@ static void push_function(machine *m, kl_text module, kl_text name) {
                       kl_excerpt_of(module).text, kl_excerpt_of(name).text);
 }
 
-static kl_node dtype_of(machine *m, kl_text name) {
+static kl_pickle_node dtype_of(machine *m, kl_text name) {
     static const char *const known[] = {"f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
     for (size_t i = 0; i < KL_COUNT(known); i++)
         if (kl_text_is(name, known[i]))
-            return (kl_node){KL_NODE_DTYPE, .array = {.kind = (char)(name.at[0] == 'b' ? 'i' : name.at[0]),
-                                                      .size = (uint8_t)(name.at[1] - '0')}};
+            return (kl_pickle_node){KL_NODE_DTYPE,
+                                    .array = {.kind = (char)(name.at[0] == 'b' ? 'i' : name.at[0]),
+                                              .size = (uint8_t)(name.at[1] - '0')}};
     if (!m->in.failed) kl_row_reject(m->row, "NumPy's type '%s' is not read", kl_excerpt_of(name).text);
     return *at(m, 0);
 }
 
-static kl_node array_of(machine *m, kl_node dtype, kl_node data, bool fortran) {
+static kl_pickle_node array_of(machine *m, kl_pickle_node dtype, kl_pickle_node data, bool fortran) {
     kl_text bytes = string_of(m, data);
     if (dtype.type != KL_NODE_DTYPE || bytes.size % dtype.array.size) return *at(m, fail(m));
     if (fortran) kl_row_reject(m->row, "an array is in Fortran order; write it with numpy.ascontiguousarray");
@@ -184,18 +187,19 @@ static kl_node array_of(machine *m, kl_node dtype, kl_node data, bool fortran) {
     return dtype;
 }
 
-static kl_node scalar_of(machine *m, kl_node array) {
+static kl_pickle_node scalar_of(machine *m, kl_pickle_node array) {
     if (m->in.failed) return array;
     kl_reader reader = kl_text_reader(array.array.bytes);
     kl_cell cell = kl_read_cell(&reader, array.array.kind, array.array.size, array.array.big_endian, 0);
-    return reader.failed ? *at(m, fail(m)) : (kl_node){KL_NODE_CELL, .cell = cell};
+    return reader.failed ? *at(m, fail(m)) : (kl_pickle_node){KL_NODE_CELL, .cell = cell};
 }
 
 static void reduce(machine *m) {
     uint32_t arguments = pop(m);
-    kl_node callee = *at(m, pop(m)), first = item_of(m, arguments, 0), second = item_of(m, arguments, 1);
+    kl_pickle_node callee = *at(m, pop(m)), first = item_of(m, arguments, 0),
+                   second = item_of(m, arguments, 1);
     switch (callee.type == KL_NODE_FUNCTION ? callee.function : NDARRAY) {
-    case RECONSTRUCT: push(m, make(m, (kl_node){KL_NODE_ARRAY, .array = {.kind = 0}})); break;
+    case RECONSTRUCT: push(m, make(m, (kl_pickle_node){KL_NODE_ARRAY, .array = {.kind = 0}})); break;
     case SCALAR: push(m, make(m, scalar_of(m, array_of(m, first, second, false)))); break;
     case FROM_BUFFER:
         push(m, make(m, array_of(m, second, first, kl_text_is(string_of(m, item_of(m, arguments, 3)), "F"))));
@@ -211,7 +215,7 @@ static void reduce(machine *m) {
  */
 static void build(machine *m) {
     uint32_t state = pop(m);
-    kl_node *target = at(m, top(m)), fortran = item_of(m, state, 3);
+    kl_pickle_node *target = at(m, top(m)), fortran = item_of(m, state, 3);
     if (target->type == KL_NODE_DTYPE)
         target->array.big_endian = kl_text_is(string_of(m, item_of(m, state, 1)), ">");
     else if (target->type == KL_NODE_ARRAY && fortran.type == KL_NODE_CELL)
@@ -221,20 +225,21 @@ static void build(machine *m) {
         fail(m);
 }
 
-static uint64_t read_memo_id(machine *m, uint8_t opcode) {
-    uint64_t id = m->memo.count;
+static uint64_t read_restart_state_id(machine *m, uint8_t opcode) {
+    uint64_t id = m->restart_state.count;
     if (opcode == 'p' || opcode == 'g') return kl_number_read_u64(read_line(m), &id) ? id : fail(m);
     return opcode == 0x94 ? id : kl_read_uint(&m->in, opcode == 'q' || opcode == 'h' ? 1 : 4, false);
 }
 
 static void remember(machine *m, uint8_t opcode) {
-    uint64_t id = read_memo_id(m, opcode);
-    if (m->memo.count == MOST_NODES) fail(m);
-    if (!m->in.failed && !kl_ids_add(&m->memo, kl_mix(id), top(m))) m->row->failed = m->in.failed = true;
+    uint64_t id = read_restart_state_id(m, opcode);
+    if (m->restart_state.count == MOST_NODES) fail(m);
+    if (!m->in.failed && !kl_id_map_add(&m->restart_state, kl_mix(id), top(m)))
+        m->row->failed = m->in.failed = true;
 }
 
 static void recall(machine *m, uint8_t opcode) {
-    int32_t place = kl_ids_find(&m->memo, kl_mix(read_memo_id(m, opcode)));
+    int32_t place = kl_id_map_find(&m->restart_state, kl_mix(read_restart_state_id(m, opcode)));
     push(m, place < 0 ? fail(m) : (uint32_t)place);
 }
 
@@ -305,11 +310,11 @@ bool kl_pickle_load(kl_text bytes, kl_row *row, uint32_t *root) {
     row->nodes.size = row->stack.size = row->scratch.size = 0;
     kl_buf_extend(&row->scratch, 3 * bytes.size); /* a byte may be decoded to two, and those to one again */
     row->scratch.size = 0;
-    make(&m, (kl_node){.type = KL_NODE_NONE});
+    make(&m, (kl_pickle_node){.type = KL_NODE_NONE});
     if (row->scratch.failed) fail(&m);
     for (uint8_t opcode; (opcode = kl_read_u8(&m.in)) != '.' && !m.in.failed && !row->lost;) step(&m, opcode);
     *root = pop(&m);
-    free(m.memo.slots);
+    free(m.restart_state.slots);
     row->failed |= row->scratch.failed || row->nodes.failed || row->stack.failed;
     if (m.in.failed || m.in.left || depth(&m)) return kl_row_reject(row, "it is not a pickle of plain data");
     return !row->lost;

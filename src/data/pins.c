@@ -16,19 +16,19 @@ kl_path kl_pin_path(const char *job_folder, uint64_t key) {
 }
 
 static pthread_mutex_t used_keys_lock = PTHREAD_MUTEX_INITIALIZER;
-static kl_ids used_keys;
+static kl_id_map used_keys;
 
 uint64_t kl_pin_next_key(uint64_t request_key) {
     uint64_t key = request_key;
     pthread_mutex_lock(&used_keys_lock);
-    while (kl_ids_find(&used_keys, key) >= 0) key = kl_derive(key, 0);
+    while (kl_id_map_find(&used_keys, key) >= 0) key = kl_derive(key, 0);
     pthread_mutex_unlock(&used_keys_lock);
     return key;
 }
 
 kl_code kl_pin_use_key(uint64_t key, kl_error *err) {
     pthread_mutex_lock(&used_keys_lock);
-    bool added = kl_ids_add(&used_keys, key, 0);
+    bool added = kl_id_map_add(&used_keys, key, 0);
     pthread_mutex_unlock(&used_keys_lock);
     return added ? KL_OK : kl_fail_memory(err);
 }

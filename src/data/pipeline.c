@@ -17,7 +17,7 @@ typedef struct {
 } bad_row;
 
 typedef struct {
-    kl_block block;
+    kl_input_block block;
     kl_buf items; /* each followed by a record and its label's spelling, or by a bad_row and its problem */
     kl_error err;
     bool done;
@@ -195,11 +195,11 @@ static kl_code skip(kl_pipeline *p, item_head item, kl_error *err) {
     return rc;
 }
 
-kl_code kl_pipeline_next(kl_pipeline *p, kl_record *out, kl_error *err) {
+kl_code kl_pipeline_next(kl_pipeline *p, kl_parsed_record *out, kl_error *err) {
     for (;;) {
         while (!p->rest.left) {
             advance(p);
-            *out = (kl_record){0};
+            *out = (kl_parsed_record){0};
             if (!p->current) return KL_OK;
             if (p->current->err.code) return (*err = p->current->err).code;
             if (!p->in_file) begin_file(p, p->current->block.source);
@@ -213,7 +213,7 @@ kl_code kl_pipeline_next(kl_pipeline *p, kl_record *out, kl_error *err) {
             continue;
         }
         const char *bytes = (const char *)kl_read_bytes(&p->rest, (size_t)item.size + item.spelling_size);
-        *out = (kl_record){
+        *out = (kl_parsed_record){
             {bytes, item.size}, {bytes + item.size, item.spelling_size}, p->current->block.source->file};
         return KL_OK;
     }

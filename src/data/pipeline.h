@@ -11,7 +11,7 @@ typedef struct {
     kl_text bytes;    /* NULL at the end */
     kl_text spelling; /* of its label; empty in a scan */
     size_t file;
-} kl_record;
+} kl_parsed_record;
 
 /* What a pipeline has met so far. */
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
 kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_findings *findings,
                          kl_pipeline **out, kl_error *err);
 /* Borrows the next good record until the next call. After a failure, only close it. */
-kl_code kl_pipeline_next(kl_pipeline *pipeline, kl_record *out, kl_error *err);
+kl_code kl_pipeline_next(kl_pipeline *pipeline, kl_parsed_record *out, kl_error *err);
 void kl_pipeline_close(kl_pipeline *pipeline); /* accepts NULL */
 void kl_findings_free(kl_findings *findings);
 

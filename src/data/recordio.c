@@ -155,7 +155,7 @@ static kl_code choose_dialect(kl_source *s, kl_reader *fields, header *out, kl_t
     return KL_OK;
 }
 
-static kl_code read_chunk(kl_source *s, kl_block *block, kl_error *err) {
+static kl_code read_chunk(kl_source *s, kl_input_block *block, kl_error *err) {
     s->chunk.offset = kl_stream_offset(s->stream);
     s->chunk.bytes.size = s->chunk.at = 0;
     kl_text bytes;
@@ -185,7 +185,7 @@ static kl_code read_chunk(kl_source *s, kl_block *block, kl_error *err) {
     return KL_OK;
 }
 
-static void cut_record(kl_source *s, kl_block *block) {
+static void cut_record(kl_source *s, kl_input_block *block) {
     kl_reader reader = {s->chunk.bytes.data + s->chunk.at, s->chunk.bytes.size - s->chunk.at, false};
     kl_text record = kl_read_text(&reader, kl_read_u32(&reader));
     s->chunk.at = s->chunk.bytes.size - reader.left;
@@ -202,7 +202,7 @@ static kl_code open_recordio(kl_source *source, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code cut_recordio(kl_source *s, kl_block *block, kl_error *err) {
+static kl_code cut_recordio(kl_source *s, kl_input_block *block, kl_error *err) {
     bool first = !kl_stream_offset(s->stream);
     for (size_t frames = 0; kl_frame_fits(block, frames); frames++) {
         if (s->chunk.at == s->chunk.bytes.size && read_chunk(s, block, err)) return err->code;

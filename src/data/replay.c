@@ -6,7 +6,7 @@
 #include "data/frames.h"
 
 static kl_code opened(void *context, kl_source *source, kl_error *err) {
-    kl_replay *r = context;
+    kl_row_reader *r = context;
     kl_encoding_inform(&r->encoding, &r->rows.pass.settings);
     if (kl_encoding_bind(&r->encoding, source, err)) return kl_error_code(err);
     if (source->remark.size)
@@ -14,15 +14,15 @@ static kl_code opened(void *context, kl_source *source, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_replay_open(const kl_input *input, const kl_columns *columns, uint64_t skip_bad, kl_replay *out,
-                       kl_error *err) {
-    *out = (kl_replay){.skips.limit = skip_bad, .runs = calloc(columns->list.count, sizeof *out->runs)};
+kl_code kl_row_reader_open(const kl_input *input, const kl_columns *columns, uint64_t skip_bad,
+                           kl_row_reader *out, kl_error *err) {
+    *out = (kl_row_reader){.skips.limit = skip_bad, .runs = calloc(columns->list.count, sizeof *out->runs)};
     out->rows.pass = (kl_pass){.input = input, .settings = input->settings, .opened = opened, .context = out};
     return out->runs ? kl_encoding_make(columns, KL_PURPOSE_INSPECT, KL_LABELS_OPTIONAL, &out->encoding, err)
                      : kl_fail_memory(err);
 }
 
-kl_code kl_replay_next(kl_replay *r, bool *got, kl_error *err) {
+kl_code kl_row_reader_next(kl_row_reader *r, bool *got, kl_error *err) {
     kl_row *row = &r->rows.row;
     for (;;) {
         if (kl_row_pass_next(&r->rows, got, err)) return err->code;
@@ -43,7 +43,7 @@ kl_code kl_replay_next(kl_replay *r, bool *got, kl_error *err) {
     return KL_OK;
 }
 
-void kl_replay_close(kl_replay *r) {
+void kl_row_reader_close(kl_row_reader *r) {
     kl_row_pass_close(&r->rows);
     kl_encoding_free(&r->encoding);
     kl_buf_free(&r->encoder.scratch);
@@ -54,7 +54,7 @@ void kl_replay_close(kl_replay *r) {
 }
 
 /* A cell as it was understood: of the kind that its column is, with text that is a number or a category. */
-static kl_cell understand(kl_replay *r, const kl_column *column, const kl_cell *cell, kl_buf *scratch) {
+static kl_cell understand(kl_row_reader *r, const kl_column *column, const kl_cell *cell, kl_buf *scratch) {
     kl_mark mark = r->rows.block.source->mark;
     bool label = column->kind == KL_COLUMN_LABEL, spelt = label && r->encoder.spelling.size;
     bool text = cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING;
@@ -114,7 +114,7 @@ static bool is_list(const kl_column *column, kl_run run) {
            (run.count && run.cells->kind == KL_CELL_PAIR);
 }
 
-json_t *kl_replay_json(kl_replay *r) {
+json_t *kl_row_reader_json(kl_row_reader *r) {
     const kl_columns *columns = r->encoding.columns;
     json_t *record = json_object();
     kl_buf category = {0}, text = {0};
@@ -211,7 +211,7 @@ static bool hides_label(const kl_encoding *encoding) {
            encoding->label != &columns->list.at[named >= 0 ? (size_t)named : columns->list.count - 1];
 }
 
-void kl_replay_pickle(kl_replay *r, kl_buf *out) {
+void kl_row_reader_pickle(kl_row_reader *r, kl_buf *out) {
     const kl_columns *columns = r->encoding.columns;
     kl_buf category = {0};
     WRITE_OPCODES(out, "\x80\x03}(");

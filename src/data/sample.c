@@ -44,11 +44,11 @@ static kl_code peek_lines(kl_source *source, kl_text *text, kl_error *err) {
     }
 }
 
-static size_t usual_width(const kl_sample *s) {
+static size_t usual_width(const kl_csv_sample *s) {
     size_t width = 0, most = 0;
     for (size_t i = 0; i < s->rows.count; i++) {
         size_t votes = 0;
-        const kl_sample_row *row = &s->rows.at[i];
+        const kl_csv_sample_row *row = &s->rows.at[i];
         for (size_t j = 0; j < s->rows.count; j++) votes += s->rows.at[j].count == row->count;
         if (kl_is_remark(row->cells, row->count, (kl_dialect){s->separator, 0})) votes = 0;
         if (votes > most || (votes == most && row->count > width)) most = votes, width = row->count;
@@ -56,7 +56,7 @@ static size_t usual_width(const kl_sample *s) {
     return width;
 }
 
-static bool keep_row(kl_sample *s, const kl_row *row, kl_sample_row kept) {
+static bool keep_row(kl_csv_sample *s, const kl_row *row, kl_csv_sample_row kept) {
     if (!kl_list_reserve(&s->cells, s->cells.count + row->cells.count)) return false;
     for (size_t i = 0; i < row->cells.count; i++) kept.filled += row->cells.at[i].text.size > 0;
     if (!kept.filled) return true;
@@ -65,19 +65,19 @@ static bool keep_row(kl_sample *s, const kl_row *row, kl_sample_row kept) {
 }
 
 /* False if out of memory. */
-static bool split(kl_sample *s, kl_text text, char separator) {
+static bool split(kl_csv_sample *s, kl_text text, char separator) {
     s->separator = separator;
     s->text.size = s->cells.count = s->rows.count = 0;
     kl_write_bytes(&s->text, text.at, text.size);
     for (int i = 0; i < KL_BLOCK_PADDING; i++) kl_write_u8(&s->text, '\n');
-    kl_block block = {.bytes = {.data = s->text.data, .size = text.size}};
+    kl_input_block block = {.bytes = {.data = s->text.data, .size = text.size}};
     kl_row row = {.failed = s->text.failed};
     while (!row.failed && block.at < text.size && s->rows.count < SAMPLE_ROWS &&
            s->cells.count < SAMPLE_CELLS) {
         size_t start = block.at;
         kl_lines_split(&block, separator, &row);
-        kl_sample_row kept = {NULL,     row.cells.count, 0, start, KL_MIN(block.at, text.size),
-                              row.line, block.lines};
+        kl_csv_sample_row kept = {NULL,     row.cells.count, 0, start, KL_MIN(block.at, text.size),
+                                  row.line, block.lines};
         if (!keep_row(s, &row, kept)) row.failed = true;
     }
     for (size_t i = 0, first = 0; i < s->rows.count; first += s->rows.at[i++].count)
@@ -106,10 +106,10 @@ static bool has_decimal_comma(kl_text cell) {
 }
 
 /* High if the rows are equally wide and their cells clean; 0 if the separator does not separate. */
-static double fit(const kl_sample *s) {
+static double fit(const kl_csv_sample *s) {
     size_t rows = 0, counted = 0, clumps = 0, decimals = 0;
     for (size_t i = 0; i < s->rows.count; i++) {
-        const kl_sample_row *row = &s->rows.at[i];
+        const kl_csv_sample_row *row = &s->rows.at[i];
         counted += row->count == s->width || !kl_text_starts(row->cells[0].text, "#");
         if (row->count != s->width) continue;
         rows++;
@@ -125,7 +125,7 @@ static double fit(const kl_sample *s) {
     return score - (decimals && !clumps ? 0.1 : 0.25);
 }
 
-static bool find_separator(kl_sample *s, kl_text text, bool not_blanks) {
+static bool find_separator(kl_csv_sample *s, kl_text text, bool not_blanks) {
     char best = ',';
     double best_fit = 0;
     for (const char *c = not_blanks ? "\t;|," : "\t;|, "; *c; c++) {
@@ -139,7 +139,7 @@ static bool find_separator(kl_sample *s, kl_text text, bool not_blanks) {
 
 /* Whether a column has both 44.720 and 5: who writes the one's last zero as a decimal writes the other
  * as 5.000. */
-static bool suggests_thousands(const kl_sample *s) {
+static bool suggests_thousands(const kl_csv_sample *s) {
     for (size_t c = 0; c < s->width; c++) {
         bool padded = false, whole = false;
         for (size_t r = 0; r < s->rows.count; r++) {
@@ -156,7 +156,7 @@ static bool suggests_thousands(const kl_sample *s) {
     return false;
 }
 
-static kl_mark find_mark(const kl_sample *s) {
+static kl_mark find_mark(const kl_csv_sample *s) {
     size_t points = 0, commas = 0;
     for (size_t i = 0; i < s->cells.count; i++) {
         double value;
@@ -177,7 +177,7 @@ static char declared_separator(kl_text text) {
     return (char)(declared && text.at[4] && strchr(",;\t|:", text.at[4]) ? text.at[4] : 0);
 }
 
-kl_code kl_sample_take(kl_source *source, kl_sample *sample, kl_error *err) {
+kl_code kl_csv_sample_take(kl_source *source, kl_csv_sample *sample, kl_error *err) {
     const kl_read_settings *settings = source->settings;
     kl_text text;
     if (peek_lines(source, &text, err)) return err->code;
@@ -200,7 +200,7 @@ kl_code kl_sample_take(kl_source *source, kl_sample *sample, kl_error *err) {
                    blank);
 }
 
-void kl_sample_free(kl_sample *sample) {
+void kl_csv_sample_free(kl_csv_sample *sample) {
     kl_buf_free(&sample->text);
     free(sample->cells.at);
     free(sample->rows.at);

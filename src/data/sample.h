@@ -9,22 +9,22 @@ typedef struct {
     size_t count, filled; /* of cells, and of those that are not empty */
     size_t start, end;    /* in the text */
     uint64_t line, next_line;
-} kl_sample_row;
+} kl_csv_sample_row;
 
 /* Zeroed is empty. */
 typedef struct {
     kl_buf text;
     KL_LIST(kl_cell) cells;
-    KL_LIST(kl_sample_row) rows; /* that are not blank */
+    KL_LIST(kl_csv_sample_row) rows; /* that are not blank */
     char separator;
     size_t width; /* the most common number of cells */
     kl_mark mark;
-} kl_sample;
+} kl_csv_sample;
 
 /* Splits what the source's stream starts with, by the separator and decimal mark that fit best. It skips
  * nothing. The caller frees the sample, also after a failure. */
-kl_code kl_sample_take(kl_source *source, kl_sample *sample, kl_error *err);
-void kl_sample_free(kl_sample *sample);
+kl_code kl_csv_sample_take(kl_source *source, kl_csv_sample *sample, kl_error *err);
+void kl_csv_sample_free(kl_csv_sample *sample);
 
 /* Whether a row is no record: a comment, a rule of dashes, or the fence around a table copied from Markdown.
  */

@@ -60,7 +60,7 @@ kl_code kl_scan_next(kl_scan *s, uint32_t limit, kl_batch *out, kl_error *err) {
     kl_batcher_clear(&s->batcher);
     s->skipped.count = 0;
     while (s->pipeline && s->batcher.count < limit) {
-        kl_record record;
+        kl_parsed_record record;
         if (kl_pipeline_next(s->pipeline, &record, &s->failure) || !record.bytes.at) {
             end(s);
         } else {

@@ -86,8 +86,8 @@ void kl_source_close(kl_source *s) {
     free(s);
 }
 
-kl_code kl_source_cut(kl_source *s, kl_block *block, kl_error *err) {
-    *block = (kl_block){.source = s, .bytes = block->bytes, .last = s->empty};
+kl_code kl_source_cut(kl_source *s, kl_input_block *block, kl_error *err) {
+    *block = (kl_input_block){.source = s, .bytes = block->bytes, .last = s->empty};
     block->bytes.size = 0;
     if (!s->empty && s->format->cut(s, block, err)) return err->code;
     uint8_t *padding = kl_buf_extend(&block->bytes, KL_BLOCK_PADDING);
@@ -98,7 +98,7 @@ kl_code kl_source_cut(kl_source *s, kl_block *block, kl_error *err) {
     return KL_OK;
 }
 
-bool kl_block_parse(kl_block *block, kl_row *row) {
+bool kl_block_parse(kl_input_block *block, kl_row *row) {
     row->cells.count = row->names.count = 0;
     row->label_name = row->bytes = (kl_text){0};
     row->lost = 0;

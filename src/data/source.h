@@ -59,7 +59,7 @@ typedef struct {
     size_t at;      /* the next byte to parse */
     uint64_t lines; /* or records, parsed so far */
     bool last;      /* of its source */
-} kl_block;
+} kl_input_block;
 
 typedef struct {
     const char *name;
@@ -67,10 +67,10 @@ typedef struct {
     /* Reads what stands before the first record, and fills in the source. */
     kl_code (*open)(kl_source *, kl_error *);
     /* Appends whole records, of about settings->block_bytes, to an empty block, and sets `last`. */
-    kl_code (*cut)(kl_source *, kl_block *, kl_error *);
+    kl_code (*cut)(kl_source *, kl_input_block *, kl_error *);
     /* Parses the block's next record into an emptied row. False if there is none. It only reads the source.
      */
-    bool (*parse)(const kl_source *, kl_block *, kl_row *);
+    bool (*parse)(const kl_source *, kl_input_block *, kl_row *);
 } kl_format;
 
 extern const kl_format kl_format_table, kl_format_libsvm, kl_format_idx, kl_format_tfrecord,
@@ -144,8 +144,8 @@ kl_code kl_source_open(const char *path, const char *label_path, const kl_read_s
                        kl_source **out, kl_error *err);
 void kl_source_close(kl_source *source); /* accepts NULL */
 /* Overwrites a block with the source's next. It may hold no record. */
-kl_code kl_source_cut(kl_source *source, kl_block *block, kl_error *err);
-bool kl_block_parse(kl_block *block, kl_row *row);
+kl_code kl_source_cut(kl_source *source, kl_input_block *block, kl_error *err);
+bool kl_block_parse(kl_input_block *block, kl_row *row);
 
 /* Whether a file that starts so is of that format. 12 bytes are enough for the binary ones. */
 bool kl_libsvm_matches(kl_text head);

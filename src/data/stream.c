@@ -19,7 +19,7 @@ typedef struct {
     kl_buf buf;
     size_t start;
     bool ended; /* nothing more will be added */
-} queue;
+} byte_queue;
 
 /* Bytes pass from the file through `packed` (if compressed) and `wide` (if UTF-16) into `ready`. */
 struct kl_stream {
@@ -29,15 +29,15 @@ struct kl_stream {
     z_stream gzip;
     ZSTD_DStream *zstd;
     bool in_frame, utf16, big_endian;
-    queue packed, wide, ready;
+    byte_queue packed, wide, ready;
     uint64_t packed_bytes, unpacked_bytes, offset;
 };
 
-static size_t waiting(const queue *q) { return q->buf.size - q->start; }
-static uint8_t *front(const queue *q) { return q->buf.data + q->start; }
+static size_t waiting(const byte_queue *q) { return q->buf.size - q->start; }
+static uint8_t *front(const byte_queue *q) { return q->buf.data + q->start; }
 
 /* Borrows STEP_BYTES at the back of the queue; the caller adds those that it fills to the size. */
-static uint8_t *make_room(queue *q) {
+static uint8_t *make_room(byte_queue *q) {
     if (q->start && q->start >= waiting(q)) {
         memmove(q->buf.data, front(q), waiting(q));
         q->buf.size -= q->start;
@@ -48,7 +48,7 @@ static uint8_t *make_room(queue *q) {
     return room;
 }
 
-static kl_code read_more(kl_stream *s, queue *to, kl_error *err) {
+static kl_code read_more(kl_stream *s, byte_queue *to, kl_error *err) {
     uint8_t *room = make_room(to);
     if (!room) return kl_fail_memory(err);
     ssize_t got;
@@ -86,7 +86,7 @@ static const char *unpack_zstd(kl_stream *s, ZSTD_inBuffer *in, ZSTD_outBuffer *
     return ZSTD_isError(rc) ? ZSTD_getErrorName(rc) : NULL;
 }
 
-static kl_code unpack_more(kl_stream *s, queue *to, kl_error *err) {
+static kl_code unpack_more(kl_stream *s, byte_queue *to, kl_error *err) {
     if (s->codec == PLAIN) return read_more(s, to, err);
     if (!waiting(&s->packed) && !s->packed.ended && read_more(s, &s->packed, err)) return kl_error_code(err);
     if (!waiting(&s->packed) && !s->in_frame) {
@@ -158,7 +158,7 @@ void kl_stream_decode_utf16(kl_stream *s, bool big_endian) {
     s->utf16 = true;
     s->big_endian = big_endian;
     s->wide = s->ready;
-    s->ready = (queue){0};
+    s->ready = (byte_queue){0};
 }
 
 const char *kl_stream_compression(const kl_stream *s) {
@@ -179,7 +179,7 @@ static kl_code find_codec(kl_stream *s, kl_error *err) {
         return KL_OK;
     }
     s->packed = s->ready;
-    s->ready = (queue){0};
+    s->ready = (byte_queue){0};
     return KL_OK;
 }
 

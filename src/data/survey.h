@@ -11,7 +11,7 @@ typedef struct {
     uint64_t skipped;
     kl_buf how;     /* the first file is written */
     kl_buf remarks; /* lines: titles passed over, records skipped, and the like */
-} kl_survey;
+} kl_index_build;
 
 /* Gets each good record, in order. A pass may start over, and `start` is called before each. */
 typedef struct {
@@ -21,13 +21,14 @@ typedef struct {
 } kl_record_sink;
 
 /* `sink` may be NULL. The caller frees *out, also after a failure. */
-kl_code kl_survey_run(const kl_input *input, const kl_data_options *options, kl_purpose purpose,
-                      const kl_record_sink *sink, kl_survey *out, kl_error *err);
+kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options, kl_purpose purpose,
+                           const kl_record_sink *sink, kl_index_build *out, kl_error *err);
 /* The same pass over test data, which is read by the columns of other data. It leaves out->columns empty. */
-kl_code kl_survey_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
-                       kl_label_use labels, const kl_record_sink *sink, kl_survey *out, kl_error *err);
-void kl_survey_free(kl_survey *survey);
+kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
+                            kl_label_use labels, const kl_record_sink *sink, kl_index_build *out,
+                            kl_error *err);
+void kl_index_build_free(kl_index_build *index_build);
 /* Appends one line: the files, their format and the number of records. */
-void kl_survey_describe_files(const kl_survey *survey, const kl_input *input, kl_buf *out);
+void kl_index_build_describe_files(const kl_index_build *index_build, const kl_input *input, kl_buf *out);
 
 #endif

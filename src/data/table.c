@@ -7,12 +7,12 @@
 /* Criteo's click logs: a label (not in the test set), 13 counts and 26 hashed categories, with no header. */
 enum { CRITEO_COUNTS = 13, CRITEO_FEATURES = 39, CRITEO_HASH_DIGITS = 8 };
 
-static bool is_criteo(const kl_sample *s, kl_header header) {
+static bool is_criteo(const kl_csv_sample *s, kl_header header) {
     if (header.named || header.width < CRITEO_FEATURES || header.width > CRITEO_FEATURES + 1) return false;
     size_t labels = header.width - CRITEO_FEATURES, texts = 0, misfits = 0;
     bool usual = labels && s->separator == '\t'; /* otherwise the categories must look like its hashes */
     for (size_t r = header.titles; r < s->rows.count; r++) {
-        const kl_sample_row *row = &s->rows.at[r];
+        const kl_csv_sample_row *row = &s->rows.at[r];
         for (size_t c = 0; row->count >= header.width && c < header.width; c++) {
             double value = 0;
             bool text = kl_number_read(row->cells[c].text, KL_MARK_POINT, &value) == KL_NUMBER_TEXT;
@@ -43,7 +43,7 @@ static bool name_criteo(kl_source *source) {
 
 /* A column with no name is called by its number, and so is told from an earlier one with the same name. Only
  * a header's first may stay "": it is over row numbers. */
-static bool name_columns(kl_source *source, const kl_sample_row *row, kl_header header) {
+static bool name_columns(kl_source *source, const kl_csv_sample_row *row, kl_header header) {
     kl_buf name = {0};
     kl_names seen = {0};
     bool ok = true;
@@ -64,7 +64,7 @@ static bool name_columns(kl_source *source, const kl_sample_row *row, kl_header 
     return ok;
 }
 
-static void describe(kl_source *source, const kl_sample *s, kl_header header, bool criteo) {
+static void describe(kl_source *source, const kl_csv_sample *s, kl_header header, bool criteo) {
     char separator = s->separator;
     kl_buf_printf(&source->how, "%s",
                   separator == '\t'  ? "TSV"
@@ -83,9 +83,9 @@ static void describe(kl_source *source, const kl_sample *s, kl_header header, bo
                           kl_excerpt_of(s->rows.at[r].cells[0].text).text);
 }
 
-static kl_code settle(kl_source *source, const kl_sample *s, kl_error *err) {
+static kl_code settle(kl_source *source, const kl_csv_sample *s, kl_error *err) {
     kl_header header = kl_header_find(s, source->settings);
-    const kl_sample_row *first = &s->rows.at[header.titles];
+    const kl_csv_sample_row *first = &s->rows.at[header.titles];
     unsigned long long line = first->line + 1;
     if (header.width > KL_MAX_COLUMNS)
         return kl_fail(err, KL_EDATA, 0,
@@ -109,15 +109,15 @@ static kl_code settle(kl_source *source, const kl_sample *s, kl_error *err) {
 }
 
 static kl_code open_table(kl_source *source, kl_error *err) {
-    kl_sample sample = {0};
-    kl_code rc = kl_sample_take(source, &sample, err);
+    kl_csv_sample sample = {0};
+    kl_code rc = kl_csv_sample_take(source, &sample, err);
     source->empty = !sample.rows.count;
     if (!rc && !source->empty) rc = settle(source, &sample, err);
-    kl_sample_free(&sample);
+    kl_csv_sample_free(&sample);
     return rc;
 }
 
-static bool parse_table(const kl_source *source, kl_block *block, kl_row *row) {
+static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *row) {
     kl_dialect dialect = source->dialect;
     while (kl_lines_start(block)) {
         kl_lines_split(block, dialect.separator, row);

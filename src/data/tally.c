@@ -19,23 +19,23 @@ typedef struct {
 
 /* Keeps the keys whose hash starts with `zeros` zero bits, and raises that when there are too many. */
 typedef struct {
-    kl_ids kept;
+    kl_id_map kept;
     uint64_t mask; /* of those bits */
     unsigned zeros;
     uint64_t missing, missing_keys[2];
-} census;
+} category_counts;
 
-struct kl_tally {
+struct kl_column_stats {
     const kl_encoding *encoding;
     kl_columns *columns;
     float *values;
     sums *dense, label;
-    census *fields;
+    category_counts *fields;
     uint64_t *waiting; /* [waiting_most, keys]: keys are counted a field at a time */
     size_t waiting_count, waiting_most;
     uint64_t records, entries, unlabelled;
     double entry_squares;
-    kl_ids class_ids;
+    kl_id_map class_ids;
     KL_LIST(kl_class) classes;
     bool too_many_classes;
 };
@@ -59,35 +59,35 @@ static kl_moments moments_of(const sums *s, uint64_t records) {
     return (kl_moments){s->origin + shift, sqrt(KL_MAX(variance, 0)), s->min, s->max, records - s->count};
 }
 
-static bool thin_out(census *c) {
-    kl_ids before = c->kept;
+static bool thin_out(category_counts *c) {
+    kl_id_map before = c->kept;
     bool ok = true;
-    c->kept = (kl_ids){0};
+    c->kept = (kl_id_map){0};
     c->mask = ~(UINT64_MAX >> ++c->zeros);
     for (size_t i = 0; ok && i < before.capacity; i++)
         if (before.slots[i].successor && !(before.slots[i].id & c->mask))
-            ok = kl_ids_add(&c->kept, before.slots[i].id, 0);
+            ok = kl_id_map_add(&c->kept, before.slots[i].id, 0);
     free(before.slots);
     return ok;
 }
 
-static bool add_key(census *c, uint64_t hash) {
-    if ((hash & c->mask) || kl_ids_find(&c->kept, hash) >= 0) return true;
-    return kl_ids_add(&c->kept, hash, 0) && (c->kept.count <= EXACT_KEYS || thin_out(c));
+static bool add_key(category_counts *c, uint64_t hash) {
+    if ((hash & c->mask) || kl_id_map_find(&c->kept, hash) >= 0) return true;
+    return kl_id_map_add(&c->kept, hash, 0) && (c->kept.count <= EXACT_KEYS || thin_out(c));
 }
 
 /* Up to 64 keys. Nearly every one is thinned out or in its first slot: two passes with no branch fetch and
  * compare those, and leave the others. */
-static bool add_keys(census *c, const uint64_t *keys, size_t stride, size_t count) {
+static bool add_keys(category_counts *c, const uint64_t *keys, size_t stride, size_t count) {
     static const kl_id_slot none;
     const kl_id_slot *homes[64];
     uint64_t kept[64], unsettled = 0, missing = 0;
-    const census before = *c;
+    const category_counts before = *c;
     for (size_t i = 0; i < count; i++) {
         uint64_t key = keys[i * stride];
         missing += (key == before.missing_keys[0]) | (key == before.missing_keys[1]);
         kept[i] = key & -(uint64_t) !(key & before.mask);
-        homes[i] = before.kept.count ? kl_ids_home(&before.kept, kept[i]) : &none;
+        homes[i] = before.kept.count ? kl_id_map_home(&before.kept, kept[i]) : &none;
         __builtin_prefetch(homes[i]);
     }
     for (size_t i = count; i--;) unsettled = 2 * unsettled + ((homes[i]->id != kept[i]) & (kept[i] != 0));
@@ -97,7 +97,7 @@ static bool add_keys(census *c, const uint64_t *keys, size_t stride, size_t coun
     return true;
 }
 
-static bool add_waiting(kl_tally *t) {
+static bool add_waiting(kl_column_stats *t) {
     size_t keys = t->encoding->keys;
     bool ok = true;
     for (size_t field = 0; field < keys; field++)
@@ -108,27 +108,27 @@ static bool add_waiting(kl_tally *t) {
     return ok;
 }
 
-static void drop_classes(kl_tally *t) {
+static void drop_classes(kl_column_stats *t) {
     for (size_t i = 0; i < t->classes.count; i++) free(t->classes.at[i].text);
     t->classes.count = 0;
     t->too_many_classes = true;
 }
 
-static bool add_label(kl_tally *t, const kl_record *record) {
+static bool add_label(kl_column_stats *t, const kl_parsed_record *record) {
     kl_class class = {.count = 1};
     memcpy(&class.id, record->bytes.at, 8);
     memcpy(&class.value, record->bytes.at, 8);
     t->unlabelled += class.id == KL_NO_LABEL;
     add_value(&t->label, class.value);
     if (class.id == KL_NO_LABEL || t->too_many_classes) return true;
-    int32_t place = kl_ids_find(&t->class_ids, class.id);
+    int32_t place = kl_id_map_find(&t->class_ids, class.id);
     if (place >= 0) {
         t->classes.at[place].count++;
     } else if (t->classes.count == (t->columns->label.categorical ? KL_MAX_CLASSES : MOST_AMOUNTS) ||
                record->spelling.size > LONGEST_CLASS) {
         drop_classes(t);
     } else {
-        if (!kl_ids_add(&t->class_ids, class.id, t->classes.count) || !kl_list_push(&t->classes, class))
+        if (!kl_id_map_add(&t->class_ids, class.id, t->classes.count) || !kl_list_push(&t->classes, class))
             return false;
         return (t->classes.at[t->classes.count - 1].text =
                     strndup(record->spelling.at, record->spelling.size));
@@ -136,7 +136,7 @@ static bool add_label(kl_tally *t, const kl_record *record) {
     return true;
 }
 
-bool kl_tally_add(kl_tally *t, const kl_record *record) {
+bool kl_column_stats_add(kl_column_stats *t, const kl_parsed_record *record) {
     const kl_encoding *encoding = t->encoding;
     bool ok = add_label(t, record);
     kl_record_dense(encoding, record->bytes, t->values);
@@ -145,8 +145,9 @@ bool kl_tally_add(kl_tally *t, const kl_record *record) {
     if (++t->waiting_count == t->waiting_most) ok &= add_waiting(t);
     t->entries += encoding->keys;
     t->entry_squares += encoding->keys;
-    for (size_t at = encoding->blank.size; at < record->bytes.size; at += sizeof(kl_entry), t->entries++) {
-        kl_entry entry;
+    for (size_t at = encoding->blank.size; at < record->bytes.size;
+         at += sizeof(kl_sparse_feature), t->entries++) {
+        kl_sparse_feature entry;
         memcpy(&entry, record->bytes.at + at, sizeof entry);
         t->entry_squares += (double)entry.value * entry.value;
         ok &= add_key(&t->fields[entry.field], entry.field < encoding->keys ? entry.key : kl_mix(entry.key));
@@ -162,7 +163,7 @@ static int by_bytes(const void *a, const void *b) {
     return strcmp(((const kl_class *)a)->text, ((const kl_class *)b)->text);
 }
 
-static void finish_label(kl_tally *t) {
+static void finish_label(kl_column_stats *t) {
     kl_columns *columns = t->columns;
     columns->label.numeric = t->label.count && t->label.count + t->unlabelled == t->records;
     if (columns->label.numeric) columns->label.moments = moments_of(&t->label, t->records);
@@ -175,7 +176,7 @@ static void finish_label(kl_tally *t) {
     t->classes.count = 0;
 }
 
-bool kl_tally_finish(kl_tally *t) {
+bool kl_column_stats_finish(kl_column_stats *t) {
     kl_columns *columns = t->columns;
     if (!add_waiting(t) || !(columns->dense = calloc(columns->dense_width + 1, sizeof *columns->dense)))
         return false;
@@ -189,7 +190,7 @@ bool kl_tally_finish(kl_tally *t) {
         for (uint32_t i = 0; column->kind == KL_COLUMN_NUMERIC && i < column->width; i++)
             column->missing += columns->dense[column->first + i].missing;
         if (column->kind != KL_COLUMN_CATEGORICAL && column->kind != KL_COLUMN_SPARSE) continue;
-        const census *c = &t->fields[column->first];
+        const category_counts *c = &t->fields[column->first];
         column->missing = c->missing;
         column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,
                                   t->entries - t->records * t->encoding->keys + t->records);
@@ -198,17 +199,17 @@ bool kl_tally_finish(kl_tally *t) {
     return true;
 }
 
-kl_tally *kl_tally_open(const kl_encoding *encoding, kl_columns *columns) {
-    kl_tally *t = calloc(1, sizeof *t);
+kl_column_stats *kl_column_stats_open(const kl_encoding *encoding, kl_columns *columns) {
+    kl_column_stats *t = calloc(1, sizeof *t);
     if (!t) return NULL;
-    *t = (kl_tally){.encoding = encoding, .columns = columns};
+    *t = (kl_column_stats){.encoding = encoding, .columns = columns};
     t->values = calloc(columns->dense_width + 1, sizeof *t->values);
     t->dense = calloc(columns->dense_width + 1, sizeof *t->dense);
     t->fields = calloc(columns->fields + 1, sizeof *t->fields);
     t->waiting_most = KL_MIN(WAITING_KEYS / (encoding->keys + 1) + 1, WAITING_RECORDS);
     t->waiting = calloc(t->waiting_most * encoding->keys + 1, sizeof *t->waiting);
     if (!t->values || !t->dense || !t->fields || !t->waiting) {
-        kl_tally_close(t);
+        kl_column_stats_close(t);
         return NULL;
     }
     for (uint32_t field = 0; field < encoding->keys; field++) {
@@ -218,7 +219,7 @@ kl_tally *kl_tally_open(const kl_encoding *encoding, kl_columns *columns) {
     return t;
 }
 
-void kl_tally_close(kl_tally *t) {
+void kl_column_stats_close(kl_column_stats *t) {
     if (!t) return;
     drop_classes(t);
     for (uint32_t field = 0; t->fields && field < t->columns->fields; field++)

@@ -112,17 +112,17 @@ kl_excerpt kl_excerpt_of(kl_text text) {
 }
 
 bool kl_names_add(kl_names *names, kl_text name, size_t number) {
-    return kl_ids_add(&names->exact, kl_hash(name.at, name.size, 0), number) &&
-           kl_ids_add(&names->loose, kl_text_loose_hash(name), number);
+    return kl_id_map_add(&names->exact, kl_hash(name.at, name.size, 0), number) &&
+           kl_id_map_add(&names->loose, kl_text_loose_hash(name), number);
 }
 
 int32_t kl_names_find_exact(const kl_names *names, kl_text name) {
-    return kl_ids_find(&names->exact, kl_hash(name.at, name.size, 0));
+    return kl_id_map_find(&names->exact, kl_hash(name.at, name.size, 0));
 }
 
 int32_t kl_names_find(const kl_names *names, kl_text name) {
     int32_t number = kl_names_find_exact(names, name);
-    return number >= 0 ? number : kl_ids_find(&names->loose, kl_text_loose_hash(name));
+    return number >= 0 ? number : kl_id_map_find(&names->loose, kl_text_loose_hash(name));
 }
 
 void kl_names_free(kl_names *names) {

@@ -41,7 +41,7 @@ kl_excerpt kl_excerpt_of(kl_text text);
 
 /* Finds names by their exact spelling, or else loosely. Zeroed is empty. */
 typedef struct {
-    kl_ids exact, loose;
+    kl_id_map exact, loose;
 } kl_names;
 
 bool kl_names_add(kl_names *names, kl_text name, size_t number);  /* false if out of memory */

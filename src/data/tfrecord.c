@@ -17,7 +17,7 @@ static kl_code open_tfrecord(kl_source *source, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code cut_record(kl_source *s, kl_block *block, kl_error *err) {
+static kl_code cut_record(kl_source *s, kl_input_block *block, kl_error *err) {
     unsigned long long offset = kl_stream_offset(s->stream);
     kl_text bytes;
     if (kl_stream_peek(s->stream, HEADER_BYTES, &bytes, err)) return err->code;
@@ -50,7 +50,7 @@ static kl_code cut_record(kl_source *s, kl_block *block, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code cut_tfrecord(kl_source *source, kl_block *block, kl_error *err) {
+static kl_code cut_tfrecord(kl_source *source, kl_input_block *block, kl_error *err) {
     bool first = !kl_stream_offset(source->stream);
     for (size_t frames = 0; kl_frame_fits(block, frames); frames++)
         if (cut_record(source, block, err)) return err->code;

@@ -4,25 +4,25 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void drop(kl_views *v, size_t place) {
+static void drop(kl_chunk_cache *v, size_t place) {
     size_t index = v->loaded.at[place];
-    free(v->views[index].bytes);
-    v->views[index].bytes = NULL;
+    free(v->chunk_cache[index].bytes);
+    v->chunk_cache[index].bytes = NULL;
     v->bytes -= v->cache->chunks.at[index].size;
     v->loaded.at[place] = v->loaded.at[--v->loaded.count];
 }
 
-static void make_room(kl_views *v, size_t size) {
+static void make_room(kl_chunk_cache *v, size_t size) {
     while (v->loaded.count && v->bytes + size > v->budget_bytes) {
         size_t oldest = 0;
         for (size_t i = 1; i < v->loaded.count; i++)
-            if (v->views[v->loaded.at[i]].used < v->views[v->loaded.at[oldest]].used) oldest = i;
+            if (v->chunk_cache[v->loaded.at[i]].used < v->chunk_cache[v->loaded.at[oldest]].used) oldest = i;
         drop(v, oldest);
     }
 }
 
 /* A file that cannot be read, as after another host has replaced it, is mended like a damaged one. */
-static kl_code read_chunk(const kl_cache *cache, const kl_chunk *chunk, uint8_t *bytes, kl_error *err) {
+static kl_code read_chunk(const kl_cache *cache, const kl_cache_chunk *chunk, uint8_t *bytes, kl_error *err) {
     for (size_t done = 0; done < chunk->size;) {
         ssize_t got = pread(cache->fd, bytes + done, chunk->size - done, (off_t)(chunk->offset + done));
         if (got == 0) return kl_fail(err, KL_ECORRUPT, 0, "%s is cut short", cache->path.text);
@@ -34,8 +34,8 @@ static kl_code read_chunk(const kl_cache *cache, const kl_chunk *chunk, uint8_t 
                    (unsigned long long)chunk->offset);
 }
 
-static kl_code load(kl_views *v, size_t index, kl_error *err) {
-    const kl_chunk *chunk = &v->cache->chunks.at[index];
+static kl_code load(kl_chunk_cache *v, size_t index, kl_error *err) {
+    const kl_cache_chunk *chunk = &v->cache->chunks.at[index];
     make_room(v, chunk->size);
     uint8_t *bytes = kl_list_reserve(&v->loaded, v->loaded.count + 1) ? malloc(chunk->size) : NULL;
     if (!bytes) return kl_fail_memory(err);
@@ -43,15 +43,15 @@ static kl_code load(kl_views *v, size_t index, kl_error *err) {
         free(bytes);
         return err->code;
     }
-    v->views[index].bytes = bytes;
+    v->chunk_cache[index].bytes = bytes;
     v->bytes += chunk->size;
     v->loaded.at[v->loaded.count++] = index;
     return KL_OK;
 }
 
-static kl_text record_at(const kl_views *v, kl_spot spot) {
-    const kl_chunk *chunk = &v->cache->chunks.at[spot.chunk];
-    const char *bytes = (const char *)v->views[spot.chunk].bytes;
+static kl_text record_at(const kl_chunk_cache *v, kl_record_position spot) {
+    const kl_cache_chunk *chunk = &v->cache->chunks.at[spot.chunk];
+    const char *bytes = (const char *)v->chunk_cache[spot.chunk].bytes;
     if (chunk->size == chunk->records * (v->fixed_bytes + 4))
         return (kl_text){bytes + spot.record * v->fixed_bytes, v->fixed_bytes};
     const char *end_at = bytes + chunk->size - 4 * (size_t)(chunk->records - spot.record);
@@ -61,31 +61,31 @@ static kl_text record_at(const kl_views *v, kl_spot spot) {
     return (kl_text){bytes + start, end - start};
 }
 
-void kl_views_prefetch(const kl_views *v, kl_spot spot) {
-    if (!v->views[spot.chunk].bytes) return;
+void kl_chunk_cache_prefetch(const kl_chunk_cache *v, kl_record_position spot) {
+    if (!v->chunk_cache[spot.chunk].bytes) return;
     kl_text record = record_at(v, spot);
     for (size_t at = 0; at < KL_MIN(record.size, 1024); at += 64) __builtin_prefetch(record.at + at);
     __builtin_prefetch(record.at + record.size - 1);
 }
 
-kl_code kl_views_get(kl_views *v, kl_spot spot, kl_text *record, kl_error *err) {
-    kl_view *view = &v->views[spot.chunk];
+kl_code kl_chunk_cache_get(kl_chunk_cache *v, kl_record_position spot, kl_text *record, kl_error *err) {
+    kl_mapped_chunk *view = &v->chunk_cache[spot.chunk];
     if (!view->bytes && load(v, spot.chunk, err)) return err->code;
     view->used = ++v->clock;
     *record = record_at(v, spot);
     return KL_OK;
 }
 
-bool kl_views_make(const kl_cache *cache, size_t fixed_bytes, kl_views *out) {
-    *out = (kl_views){.cache = cache,
-                      .fixed_bytes = fixed_bytes,
-                      .views = calloc(cache->chunks.count + 1, sizeof *out->views)};
-    return out->views;
+bool kl_chunk_cache_make(const kl_cache *cache, size_t fixed_bytes, kl_chunk_cache *out) {
+    *out = (kl_chunk_cache){.cache = cache,
+                            .fixed_bytes = fixed_bytes,
+                            .chunk_cache = calloc(cache->chunks.count + 1, sizeof *out->chunk_cache)};
+    return out->chunk_cache;
 }
 
-void kl_views_free(kl_views *v) {
+void kl_chunk_cache_free(kl_chunk_cache *v) {
     while (v->loaded.count) drop(v, 0);
     free(v->loaded.at);
-    free(v->views);
-    *v = (kl_views){0};
+    free(v->chunk_cache);
+    *v = (kl_chunk_cache){0};
 }

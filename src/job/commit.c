@@ -39,17 +39,17 @@ void kl_optimizers_codec(kl_codec *codec, kl_optimizers *optimizers) {
     }
 }
 
-static void ledger_codec(kl_codec *codec, kl_ledger *ledger) {
-    kl_codec_u64(codec, &ledger->samples);
-    kl_codec_u64(codec, &ledger->skipped_steps);
-    kl_codec_u32(codec, &ledger->skipped_in_row);
-    kl_codec_u32(codec, &ledger->stalest);
-    kl_codec_f64(codec, &ledger->recent_loss);
-    kl_codec_f64(codec, &ledger->epoch_loss_sum);
-    kl_codec_u64(codec, &ledger->epoch_records);
-    kl_figures_codec(codec, &ledger->epoch_figures);
-    kl_codec_u64(codec, &ledger->wall_us);
-    kl_codec_u64(codec, &ledger->train_us);
+static void train_stats_codec(kl_codec *codec, kl_train_stats *train_stats) {
+    kl_codec_u64(codec, &train_stats->samples);
+    kl_codec_u64(codec, &train_stats->skipped_steps);
+    kl_codec_u32(codec, &train_stats->skipped_in_row);
+    kl_codec_u32(codec, &train_stats->stalest);
+    kl_codec_f64(codec, &train_stats->recent_loss);
+    kl_codec_f64(codec, &train_stats->epoch_loss_sum);
+    kl_codec_u64(codec, &train_stats->epoch_records);
+    kl_metrics_codec(codec, &train_stats->epoch_metrics);
+    kl_codec_u64(codec, &train_stats->wall_us);
+    kl_codec_u64(codec, &train_stats->train_us);
 }
 
 static void batching_codec(kl_codec *codec, kl_batching *batching) {
@@ -61,7 +61,7 @@ static void batching_codec(kl_codec *codec, kl_batching *batching) {
     kl_codec_f64(codec, &batching->progress);
     kl_codec_f64(codec, &batching->noise.signal);
     kl_codec_f64(codec, &batching->noise.variance);
-    kl_strides_codec(codec, &batching->strides);
+    kl_batch_schedule_codec(codec, &batching->strides);
     if (codec->in && !batching->stride) codec->in->failed = true;
 }
 
@@ -73,7 +73,7 @@ static void commit_codec(kl_codec *codec, kl_commit *commit) {
     kl_codec_f64(codec, &commit->scale);
     kl_attempts_codec(codec, &commit->attempts);
     kl_optimizers_codec(codec, &commit->optimizers);
-    ledger_codec(codec, &commit->ledger);
+    train_stats_codec(codec, &commit->train_stats);
     uint32_t lanes = (uint32_t)commit->cursors.count;
     kl_codec_up_to(codec, &lanes, KL_MAX_SLOTS);
     if (codec->in) {

@@ -32,9 +32,9 @@ typedef struct {
     double recent_loss;
     double epoch_loss_sum;
     uint64_t epoch_records; /* those in that sum */
-    kl_figures epoch_figures;
+    kl_metrics epoch_metrics;
     uint64_t wall_us, train_us; /* when it was committed, and how long after training began */
-} kl_ledger;
+} kl_train_stats;
 
 /* With a maximum batch size, after step 0. Otherwise it is zeroed, and not stored. */
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
     uint64_t merged_steps; /* the steps so far, less the updates */
     double gain, progress; /* AdaScale's, and its sum so far */
     kl_noise noise;
-    kl_strides strides; /* so far */
+    kl_batch_schedule strides; /* so far */
 } kl_batching;
 
 /* Zeroed, it owns nothing. */
@@ -54,7 +54,7 @@ typedef struct {
     double scale;         /* of the gradient, from clipping */
     kl_attempts attempts; /* in slot order */
     kl_optimizers optimizers;
-    kl_ledger ledger;
+    kl_train_stats train_stats;
     /* In async mode, each lane's last committed step. Otherwise `step` is the position in the data. */
     KL_LIST(uint32_t) cursors;
     /* The losses (f32) of the steps up to this one that are not yet in the job's history, so that none is

@@ -10,20 +10,20 @@ static const struct {
 size_t kl_element_bytes(uint32_t element) { return elements[element].size_bytes; }
 const char *kl_element_name(uint32_t element) { return elements[element].name; }
 
-void kl_entry_codec(kl_codec *codec, kl_entry *entry) {
+void kl_array_header_codec(kl_codec *codec, kl_array_header *entry) {
     kl_codec_text(codec, &entry->name);
     kl_codec_up_to(codec, &entry->element, KL_ELEMENT_FLOAT64);
     kl_codec_up_to(codec, &entry->size_bytes, KL_MAX_ENTRY_BYTES);
     kl_codec_span(codec, &entry->config);
 }
 
-bool kl_entry_read(kl_reader *in, kl_entry *entry) {
+bool kl_array_header_read(kl_reader *in, kl_array_header *entry) {
     if (!in->left) return false;
-    kl_entry_codec(&(kl_codec){.in = in}, entry);
+    kl_array_header_codec(&(kl_codec){.in = in}, entry);
     return !in->failed;
 }
 
-kl_code kl_entry_check(const kl_entry *entry, kl_error *err) {
+kl_code kl_array_header_check(const kl_array_header *entry, kl_error *err) {
     if (!*entry->name || strlen(entry->name) > KL_MAX_ENTRY_NAME_BYTES)
         return kl_fail(err, KL_EINVAL, 0, "a parameter's name has 1 to %d bytes", KL_MAX_ENTRY_NAME_BYTES);
     if (entry->element > KL_ELEMENT_FLOAT64)
@@ -35,7 +35,7 @@ kl_code kl_entry_check(const kl_entry *entry, kl_error *err) {
     return KL_OK;
 }
 
-uint32_t kl_entry_server(const char *name, uint32_t count) {
+uint32_t kl_array_header_server(const char *name, uint32_t count) {
     uint32_t hash = 0x811c9dc5;
     for (; *name; name++) hash = (hash ^ (uint8_t)*name) * 16777619;
     return hash % count;

@@ -22,16 +22,16 @@ typedef struct {
     uint32_t element; /* a kl_element */
     uint32_t size_bytes;
     kl_span config; /* a parameter's OptimizerConfig */
-} kl_entry;
+} kl_array_header;
 
 size_t kl_element_bytes(uint32_t element);
 const char *kl_element_name(uint32_t element);
-void kl_entry_codec(kl_codec *codec, kl_entry *entry);
+void kl_array_header_codec(kl_codec *codec, kl_array_header *entry);
 /* False at the end, and once the reader has failed. */
-bool kl_entry_read(kl_reader *in, kl_entry *entry);
+bool kl_array_header_read(kl_reader *in, kl_array_header *entry);
 /* KL_EINVAL unless it is within the limits, and a whole number of known elements. */
-kl_code kl_entry_check(const kl_entry *entry, kl_error *err);
+kl_code kl_array_header_check(const kl_array_header *entry, kl_error *err);
 /* Which of `count` servers holds that parameter: FNV-1a, as in Paddle. */
-uint32_t kl_entry_server(const char *name, uint32_t count);
+uint32_t kl_array_header_server(const char *name, uint32_t count);
 
 #endif

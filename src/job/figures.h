@@ -6,20 +6,20 @@
 
 #include "base/codec.h"
 
-enum { KL_MAX_FIGURES = 32, KL_FIGURE_NAME_BYTES = 48 };
+enum { KL_MAX_METRICS = 32, KL_METRIC_NAME_BYTES = 48 };
 
 typedef struct {
     uint32_t count;
     struct {
-        char name[KL_FIGURE_NAME_BYTES];
+        char name[KL_METRIC_NAME_BYTES];
         double sum, weight;
-    } at[KL_MAX_FIGURES];
-} kl_figures;
+    } at[KL_MAX_METRICS];
+} kl_metrics;
 
 /* False if the name is too long, or new when there is no room. */
-bool kl_figures_add(kl_figures *figures, const char *name, double sum, double weight);
-bool kl_figures_merge(kl_figures *into, const kl_figures *from);
-void kl_figures_codec(kl_codec *codec, kl_figures *figures);
-json_t *kl_figures_to_json(const kl_figures *figures); /* an object of means */
+bool kl_metrics_add(kl_metrics *metrics, const char *name, double sum, double weight);
+bool kl_metrics_merge(kl_metrics *into, const kl_metrics *from);
+void kl_metrics_codec(kl_codec *codec, kl_metrics *metrics);
+json_t *kl_metrics_to_json(const kl_metrics *metrics); /* an object of means */
 
 #endif

@@ -16,7 +16,7 @@ enum { FORMAT = 1 };
 static const char *const own_names[] = {KL_MODEL_FILE, KL_RESULT_FILE, KL_STATUS_FILE, "spec.json",
                                         "checkpoints", "epochs",       KL_HISTORY_FILE};
 
-kl_code kl_folder_id(kl_disk *disk, const char *folder, uint64_t *job_id, kl_error *err) {
+kl_code kl_job_dir_id(kl_disk *disk, const char *folder, uint64_t *job_id, kl_error *err) {
     kl_path path = kl_path_of("%s/job.json", folder);
     json_t *json;
     if (kl_fs_read_json(disk, path.text, &json, err)) return err->code;
@@ -30,22 +30,22 @@ kl_code kl_folder_id(kl_disk *disk, const char *folder, uint64_t *job_id, kl_err
     return KL_OK;
 }
 
-kl_code kl_folder_check_id(const char *folder, uint64_t job_id, kl_error *err) {
+kl_code kl_job_dir_check_id(const char *folder, uint64_t job_id, kl_error *err) {
     uint64_t found;
-    kl_code rc = kl_folder_id(kl_disk_real(), folder, &found, err);
+    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &found, err);
     if (rc == KL_EIO || rc == KL_ENOMEM || (!rc && found == job_id)) return rc;
     return kl_fail(err, KL_EFAILED, 0, "%s %s, so the job that was running in it has ended", folder,
                    rc ? "has been deleted or moved" : "now holds another job");
 }
 
 /* Devices are not compared, since two mounts of one share have different numbers. */
-bool kl_folder_is_copy(const char *folder, const char *original) {
+bool kl_job_dir_is_copy(const char *folder, const char *original) {
     struct stat here, there;
     uint64_t job_id;
     kl_error ignored;
     return !stat(folder, &here) && !stat(original, &there) && here.st_ino != there.st_ino &&
-           !kl_folder_id(kl_disk_real(), folder, &job_id, &ignored) &&
-           !kl_folder_check_id(original, job_id, &ignored);
+           !kl_job_dir_id(kl_disk_real(), folder, &job_id, &ignored) &&
+           !kl_job_dir_check_id(original, job_id, &ignored);
 }
 
 /* A job writes these, and deletes from them. Without a job.json they are somebody else's. */
@@ -53,7 +53,7 @@ static kl_code check_unused(kl_disk *disk, const char *folder, kl_error *err) {
     for (size_t i = 0; i < KL_COUNT(own_names); i++) {
         uint64_t id;
         if (access(kl_path_of("%s/%s", folder, own_names[i]).text, F_OK) ||
-            !kl_folder_id(disk, folder, &id, err))
+            !kl_job_dir_id(disk, folder, &id, err))
             continue;
         return kl_fail(err, KL_EINVAL, 0, "%s already holds %s, but no Kilter job: choose another --out",
                        folder, own_names[i]);
@@ -67,29 +67,29 @@ static kl_code offer_id(kl_disk *disk, const char *folder, kl_error *err) {
     kl_buf text = {0};
     kl_buf_printf(&text, "{\"kilter_format\": %d, \"id\": \"%016llx\"}\n", FORMAT,
                   (unsigned long long)kl_random_id());
-    kl_draft draft = {0};
-    kl_code rc = text.failed ? kl_fail_memory(err) : kl_draft_open(&draft, disk, path.text, err);
+    kl_atomic_file draft = {0};
+    kl_code rc = text.failed ? kl_fail_memory(err) : kl_atomic_file_open(&draft, disk, path.text, err);
     if (!rc) rc = disk->append(disk, draft.file, text.data, text.size, err);
     bool is_new = access(path.text, F_OK);
-    if (!rc) rc = kl_draft_finish(&draft, is_new, err);
+    if (!rc) rc = kl_atomic_file_finish(&draft, is_new, err);
     if (!rc && is_new && link(draft.temporary.text, path.text) && errno != EEXIST)
-        rc = kl_draft_publish(&draft, true, err); /* a file system with no links */
-    kl_draft_close(&draft);
+        rc = kl_atomic_file_publish(&draft, true, err); /* a file system with no links */
+    kl_atomic_file_close(&draft);
     kl_buf_free(&text);
     return rc;
 }
 
-kl_code kl_folder_create(const char *folder, uint64_t *job_id, kl_error *err) {
+kl_code kl_job_dir_create(const char *folder, uint64_t *job_id, kl_error *err) {
     kl_disk *disk = kl_disk_real();
     if (check_unused(disk, folder, err)) return err->code;
     if (kl_fs_make_folders(disk, folder, err) || offer_id(disk, folder, err))
         return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", folder,
                        strerror(err->os_errno));
-    return kl_folder_id(disk, folder, job_id, err);
+    return kl_job_dir_id(disk, folder, job_id, err);
 }
 
 /* Locks of the open file, which unlike flock can be asked about without being taken. */
-kl_code kl_folder_lock(const char *folder, bool shared, int *fd, kl_error *err) {
+kl_code kl_job_dir_lock(const char *folder, bool shared, int *fd, kl_error *err) {
     kl_path path = kl_path_of("%s/lock", folder);
     *fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (*fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", path.text);
@@ -102,7 +102,7 @@ kl_code kl_folder_lock(const char *folder, bool shared, int *fd, kl_error *err) 
                    folder);
 }
 
-bool kl_folder_is_locked(const char *folder) {
+bool kl_job_dir_is_locked(const char *folder) {
     struct flock lock = {.l_type = F_WRLCK};
     int fd = open(kl_path_of("%s/lock", folder).text, O_RDONLY | O_CLOEXEC);
     bool locked = fd >= 0 && !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
@@ -122,12 +122,12 @@ static void remove_drafts(const char *folder, const char *of) {
     kl_strings_free(&names);
 }
 
-void kl_folder_sweep(const char *folder) {
+void kl_job_dir_sweep(const char *folder) {
     for (size_t i = 0; i < KL_COUNT(own_names); i++) remove_drafts(folder, own_names[i]);
     remove_drafts(kl_path_of("%s/epochs", folder).text, "*.json");
 }
 
-void kl_folder_sweep_reports(const char *folder) {
+void kl_job_dir_sweep_reports(const char *folder) {
     static const char *const reports[] = {KL_STATUS_FILE, KL_HISTORY_FILE, KL_PLAN_FILE};
     for (size_t i = 0; i < KL_COUNT(reports); i++) remove_drafts(folder, reports[i]);
 }
@@ -153,7 +153,7 @@ static bool has_trained(kl_disk *disk, const char *folder) {
     return found;
 }
 
-kl_code kl_folder_read_spec(kl_disk *disk, const char *folder, kl_spec **out, kl_error *err) {
+kl_code kl_job_dir_read_spec(kl_disk *disk, const char *folder, kl_spec **out, kl_error *err) {
     kl_path path = kl_path_of("%s/spec.json", folder);
     kl_buf text = {0};
     *out = NULL;
@@ -171,21 +171,21 @@ kl_code kl_folder_read_spec(kl_disk *disk, const char *folder, kl_spec **out, kl
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }
 
-kl_code kl_folder_write_spec(kl_disk *disk, const char *folder, const kl_spec *spec, kl_error *err) {
+kl_code kl_job_dir_write_spec(kl_disk *disk, const char *folder, const kl_spec *spec, kl_error *err) {
     return kl_fs_write(disk, kl_path_of("%s/spec.json", folder).text, spec->text, strlen(spec->text), true,
                        err);
 }
 
-kl_code kl_folder_explain_conflict(const char *folder, kl_error *err) {
+kl_code kl_job_dir_explain_conflict(const char *folder, kl_error *err) {
     return kl_fail(err, KL_ECONFLICT, 0,
                    "%s holds a different job (%s): use the same data and settings, or another --out", folder,
                    err->text);
 }
 
-kl_code kl_folder_check_spec(kl_disk *disk, const char *folder, const kl_spec *spec, kl_error *err) {
+kl_code kl_job_dir_check_spec(kl_disk *disk, const char *folder, const kl_spec *spec, kl_error *err) {
     kl_spec *stored;
-    kl_code rc = kl_folder_read_spec(disk, folder, &stored, err);
-    if (stored && kl_spec_match(stored, spec->text, err)) rc = kl_folder_explain_conflict(folder, err);
+    kl_code rc = kl_job_dir_read_spec(disk, folder, &stored, err);
+    if (stored && kl_spec_match(stored, spec->text, err)) rc = kl_job_dir_explain_conflict(folder, err);
     kl_spec_free(stored);
     return rc;
 }
@@ -195,15 +195,15 @@ bool kl_status_is_live(const json_t *status) {
     return !strcmp(state, "running") || !strcmp(state, "paused");
 }
 
-bool kl_folder_is_done(kl_disk *disk, const char *folder) {
+bool kl_job_dir_is_done(kl_disk *disk, const char *folder) {
     return exists(disk, folder, KL_RESULT_FILE) && exists(disk, folder, KL_MODEL_FILE);
 }
 
-kl_path kl_folder_epoch_path(const char *folder, uint32_t epoch) {
+kl_path kl_job_dir_epoch_path(const char *folder, uint32_t epoch) {
     return kl_path_of("%s/epochs/%06u.json", folder, epoch);
 }
 
-kl_code kl_folder_last_epoch(kl_disk *disk, const char *folder, uint32_t *epoch, kl_error *err) {
+kl_code kl_job_dir_last_epoch(kl_disk *disk, const char *folder, uint32_t *epoch, kl_error *err) {
     kl_strings names = {0};
     kl_code rc = disk->list(disk, kl_path_of("%s/epochs", folder).text, &names, err);
     *epoch = 0;
@@ -216,8 +216,8 @@ kl_code kl_folder_last_epoch(kl_disk *disk, const char *folder, uint32_t *epoch,
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }
 
-kl_code kl_folder_write_epoch(kl_disk *disk, const char *folder, uint32_t epoch, const json_t *record,
-                              kl_error *err) {
+kl_code kl_job_dir_write_epoch(kl_disk *disk, const char *folder, uint32_t epoch, const json_t *record,
+                               kl_error *err) {
     if (disk->make_folder(disk, kl_path_of("%s/epochs", folder).text, err)) return err->code;
-    return kl_fs_write_json(disk, kl_folder_epoch_path(folder, epoch).text, record, true, err);
+    return kl_fs_write_json(disk, kl_job_dir_epoch_path(folder, epoch).text, record, true, err);
 }

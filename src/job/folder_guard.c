@@ -3,8 +3,8 @@
 #include "job/folder.h"
 
 static kl_code check(const kl_disk *disk, kl_error *err) {
-    const kl_folder_guard *guard = (const kl_folder_guard *)disk;
-    return kl_folder_check_id(guard->folder.text, guard->job_id, err);
+    const kl_job_dir_guard *guard = (const kl_job_dir_guard *)disk;
+    return kl_job_dir_check_id(guard->folder.text, guard->job_id, err);
 }
 
 static kl_code guarded_open(kl_disk *disk, const char *path, kl_file_mode mode, kl_file **out,
@@ -26,8 +26,9 @@ static kl_code guarded_make_folder(kl_disk *disk, const char *path, kl_error *er
     return check(disk, err) ? err->code : kl_disk_real()->make_folder(disk, path, err);
 }
 
-void kl_folder_guard_init(kl_folder_guard *guard, const char *folder, uint64_t job_id) {
-    *guard = (kl_folder_guard){.disk = *kl_disk_real(), .folder = kl_path_of("%s", folder), .job_id = job_id};
+void kl_job_dir_guard_init(kl_job_dir_guard *guard, const char *folder, uint64_t job_id) {
+    *guard =
+        (kl_job_dir_guard){.disk = *kl_disk_real(), .folder = kl_path_of("%s", folder), .job_id = job_id};
     guard->disk.open = guarded_open;
     guard->disk.rename = guarded_rename;
     guard->disk.remove = guarded_remove;

@@ -39,7 +39,7 @@ static kl_code check_growth(const kl_job *job, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_layout_settle(kl_job *job, kl_error *err) {
+kl_code kl_sampler_settle(kl_job *job, kl_error *err) {
     if (!job->records || job->records > MAX_RECORDS)
         return kl_fail(err, KL_EINVAL, 0, "the data set must have between 1 and 2^48 records");
     if (!job->batch_size) return kl_fail(err, KL_EINVAL, 0, "the batch size must be at least 1");
@@ -55,7 +55,7 @@ kl_code kl_layout_settle(kl_job *job, kl_error *err) {
     if (job->staleness < 0) job->staleness = 2 * (int32_t)job->slots;
     if (job->staleness > KL_MAX_STALENESS)
         return kl_fail(err, KL_EINVAL, 0, "the staleness bound must be at most %d", KL_MAX_STALENESS);
-    if (kl_layout_epoch_commits(job) > MAX_STEPS / job->epochs)
+    if (kl_sampler_epoch_commits(job) > MAX_STEPS / job->epochs)
         return kl_fail(err, KL_EINVAL, 0,
                        "the job has over 2^32 - 2 steps: use fewer epochs or a larger batch");
     if ((unsigned)job->compression > KL_BFLOAT16_FEEDBACK)
@@ -65,20 +65,20 @@ kl_code kl_layout_settle(kl_job *job, kl_error *err) {
     return KL_OK;
 }
 
-uint64_t kl_layout_epoch_steps(const kl_job *job) {
+uint64_t kl_sampler_epoch_steps(const kl_job *job) {
     return (job->records + job->batch_size - 1) / job->batch_size;
 }
 
-uint64_t kl_layout_steps(const kl_job *job) { return kl_layout_epoch_steps(job) * job->epochs; }
+uint64_t kl_sampler_steps(const kl_job *job) { return kl_sampler_epoch_steps(job) * job->epochs; }
 
-uint64_t kl_layout_epoch_commits(const kl_job *job) {
-    return kl_layout_epoch_steps(job) * (job->async ? job->slots : 1);
+uint64_t kl_sampler_epoch_commits(const kl_job *job) {
+    return kl_sampler_epoch_steps(job) * (job->async ? job->slots : 1);
 }
 
-uint64_t kl_layout_commits(const kl_job *job) { return kl_layout_epoch_commits(job) * job->epochs; }
+uint64_t kl_sampler_commits(const kl_job *job) { return kl_sampler_epoch_commits(job) * job->epochs; }
 
-uint32_t kl_layout_epochs_done(const kl_job *job, int64_t commit) {
-    return commit > 0 ? (uint32_t)((uint64_t)commit / kl_layout_epoch_commits(job)) : 0;
+uint32_t kl_sampler_epochs_done(const kl_job *job, int64_t commit) {
+    return commit > 0 ? (uint32_t)((uint64_t)commit / kl_sampler_epoch_commits(job)) : 0;
 }
 
 /* The records that slots below `slot` get from a step of `records`. */
@@ -91,16 +91,16 @@ static uint64_t share(const kl_job *job, uint64_t records, uint32_t slot) {
     return before(job, records, slot + 1) - before(job, records, slot);
 }
 
-uint32_t kl_layout_stride(const kl_job *job, uint64_t step, uint32_t stride) {
+uint32_t kl_sampler_stride(const kl_job *job, uint64_t step, uint32_t stride) {
     if (stride <= 1 || !job->max_batch_size) return 1;
-    uint64_t steps = kl_layout_epoch_steps(job), left = steps - (step - 1) % steps;
+    uint64_t steps = kl_sampler_epoch_steps(job), left = steps - (step - 1) % steps;
     return (uint32_t)KL_MIN(KL_MIN(stride, job->max_batch_size / job->batch_size), left);
 }
 
-kl_place kl_layout_place(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot) {
+kl_place kl_sampler_place(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot) {
     assert(step >= 1 && slot < job->slots);
-    uint64_t steps = kl_layout_epoch_steps(job), first = (step - 1) % steps,
-             end = first + kl_layout_stride(job, step, stride);
+    uint64_t steps = kl_sampler_epoch_steps(job), first = (step - 1) % steps,
+             end = first + kl_sampler_stride(job, step, stride);
     /* An epoch is `full` whole batches, then the one or two steps of its tail. */
     uint64_t full = steps - 1, tail[2] = {job->records - full * job->batch_size, 0};
     if (full && tail[0] * 2 < job->batch_size) {
@@ -126,15 +126,15 @@ kl_place kl_layout_place(const kl_job *job, uint64_t step, uint32_t stride, uint
     return place;
 }
 
-kl_task kl_layout_task(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot) {
-    kl_place place = kl_layout_place(job, step, stride, slot);
+kl_task kl_sampler_task(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot) {
+    kl_place place = kl_sampler_place(job, step, stride, slot);
     uint64_t seed = kl_derive(kl_derive(kl_derive(job->seed, SLOT_STREAM), step), slot);
     return (kl_task){
-        KL_TASK_TRAIN, step, place.epoch, slot, place.count, seed, kl_layout_stride(job, step, stride)};
+        KL_TASK_TRAIN, step, place.epoch, slot, place.count, seed, kl_sampler_stride(job, step, stride)};
 }
 
-void kl_layout_records(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot, uint64_t *indices) {
-    kl_place place = kl_layout_place(job, step, stride, slot);
+void kl_sampler_records(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot, uint64_t *indices) {
+    kl_place place = kl_sampler_place(job, step, stride, slot);
     uint64_t seed = kl_derive(kl_derive(job->seed, ORDER_STREAM), place.epoch);
     for (uint32_t i = 0; i < place.count; i++)
         indices[i] = kl_permute(place.lane_start + place.offset + i, job->records, seed);

@@ -22,19 +22,19 @@ typedef struct {
 } kl_place;
 
 /* Checks the job's numbers and fills in its defaults. The others need a job that passed. */
-kl_code kl_layout_settle(kl_job *job, kl_error *err);
-uint64_t kl_layout_epoch_steps(const kl_job *job);
-uint64_t kl_layout_steps(const kl_job *job);
+kl_code kl_sampler_settle(kl_job *job, kl_error *err);
+uint64_t kl_sampler_epoch_steps(const kl_job *job);
+uint64_t kl_sampler_steps(const kl_job *job);
 /* A commit is a step, or in async mode one slot of one. Commits are numbered from 1, after that of step 0. */
-uint64_t kl_layout_epoch_commits(const kl_job *job);
-uint64_t kl_layout_commits(const kl_job *job);
-uint32_t kl_layout_epochs_done(const kl_job *job, int64_t commit);
+uint64_t kl_sampler_epoch_commits(const kl_job *job);
+uint64_t kl_sampler_commits(const kl_job *job);
+uint32_t kl_sampler_epochs_done(const kl_job *job, int64_t commit);
 /* The nearest stride, from 1, that max_batch_size and the rest of the step's epoch allow. The functions below
  * use that, and give a slot its records of so many steps together. */
-uint32_t kl_layout_stride(const kl_job *job, uint64_t step, uint32_t stride);
-kl_place kl_layout_place(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);
-kl_task kl_layout_task(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);
+uint32_t kl_sampler_stride(const kl_job *job, uint64_t step, uint32_t stride);
+kl_place kl_sampler_place(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);
+kl_task kl_sampler_task(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);
 /* The indices of a slot's records where the whole data set is shuffled anew for each epoch. */
-void kl_layout_records(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot, uint64_t *indices);
+void kl_sampler_records(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot, uint64_t *indices);
 
 #endif

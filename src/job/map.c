@@ -71,7 +71,7 @@ static void servers_codec(kl_codec *codec, kl_map *map) {
         kl_codec_u64(codec, &map->servers[s].id);
         kl_codec_u64(codec, &map->servers[s].host);
         kl_codec_bool(codec, &map->servers[s].hosted);
-        kl_codec_up_to(codec, &map->servers[s].seat, KL_MAX_SERVERS);
+        kl_codec_up_to(codec, &map->servers[s].ordinal, KL_MAX_SERVERS);
         kl_codec_chars(codec, map->servers[s].address, sizeof map->servers[s].address);
     }
 }

@@ -9,9 +9,9 @@ enum { KL_MAX_SERVERS = 64, KL_ADDRESS_BYTES = 272 };
 
 typedef struct {
     uint64_t id;
-    uint64_t host; /* kl_host_id */
-    bool hosted;   /* it runs inside a worker */
-    uint32_t seat; /* its number among those of its kind, from 1; 0 if it is on its way out */
+    uint64_t host;    /* kl_host_id */
+    bool hosted;      /* it runs inside a worker */
+    uint32_t ordinal; /* its number among those of its kind, from 1; 0 if it is on its way out */
     char address[KL_ADDRESS_BYTES];
 } kl_holder;
 

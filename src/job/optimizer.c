@@ -26,13 +26,13 @@ typedef struct {
     size_t offset;
     field_type type;
     unsigned kinds; /* those that use it */
-} field;
+} optimizer_field;
 
 #define FIELD(name, type, kinds)                                                                             \
     { #name, offsetof(kl_optimizer, name), type, kinds }
 
 /* In the order in which they are sent and stored. */
-static const field fields[] = {
+static const optimizer_field fields[] = {
     FIELD(lr, AMOUNT, ALL),
     FIELD(weight_decay, AMOUNT, ALL & ~FTRL),
     FIELD(momentum, AMOUNT, SGD | RMSPROP),
@@ -55,14 +55,16 @@ static const char *const kind_names[] = {"sgd", "adagrad", "adadelta", "adam", "
 
 const char *kl_optimizer_name(kl_optimizer_kind kind) { return kind_names[kind]; }
 
-static bool uses(const kl_optimizer *optimizer, const field *f) { return f->kinds >> optimizer->kind & 1; }
+static bool uses(const kl_optimizer *optimizer, const optimizer_field *f) {
+    return f->kinds >> optimizer->kind & 1;
+}
 
-static double get(const kl_optimizer *optimizer, const field *f) {
+static double get(const kl_optimizer *optimizer, const optimizer_field *f) {
     const void *at = (const char *)optimizer + f->offset;
     return f->type == SWITCH ? *(const bool *)at : *(const double *)at;
 }
 
-static void set(kl_optimizer *optimizer, const field *f, double value) {
+static void set(kl_optimizer *optimizer, const optimizer_field *f, double value) {
     void *at = (char *)optimizer + f->offset;
     if (f->type == SWITCH)
         *(bool *)at = value != 0;
@@ -85,7 +87,7 @@ kl_optimizer kl_optimizer_defaults(kl_optimizer_kind kind) {
     return optimizer;
 }
 
-static kl_code check_field(const kl_optimizer *optimizer, const field *f, kl_error *err) {
+static kl_code check_field(const kl_optimizer *optimizer, const optimizer_field *f, kl_error *err) {
     const char *kind = kind_names[optimizer->kind], *range = NULL;
     double value = get(optimizer, f);
     if (!uses(optimizer, f) && value != 0)
@@ -142,7 +144,7 @@ void kl_optimizer_apply_gain(kl_optimizer *optimizer, double gain) {
 
 json_t *kl_optimizer_to_json(const kl_optimizer *optimizer) {
     json_t *json = json_pack("{ss}", "kind", kind_names[optimizer->kind]);
-    for (const field *f = fields; json && f < fields + KL_COUNT(fields); f++) {
+    for (const optimizer_field *f = fields; json && f < fields + KL_COUNT(fields); f++) {
         if (!uses(optimizer, f)) continue;
         double value = get(optimizer, f);
         if (json_object_set_new(json, f->name, f->type == SWITCH ? json_boolean(value) : json_real(value))) {
@@ -154,7 +156,7 @@ json_t *kl_optimizer_to_json(const kl_optimizer *optimizer) {
 }
 
 static kl_code set_from_json(kl_optimizer *optimizer, const char *name, const json_t *value, kl_error *err) {
-    for (const field *f = fields; f < fields + KL_COUNT(fields); f++) {
+    for (const optimizer_field *f = fields; f < fields + KL_COUNT(fields); f++) {
         if (strcmp(f->name, name) != 0) continue;
         if (f->type == SWITCH ? !json_is_boolean(value) : !json_is_number(value))
             return kl_fail(err, KL_EINVAL, 0, "the optimizer's %s must be %s", name,
@@ -181,7 +183,7 @@ kl_code kl_optimizer_from_json(const json_t *json, kl_optimizer *out, kl_error *
 
 void kl_optimizer_write(kl_buf *out, const kl_optimizer *optimizer) {
     kl_write_u8(out, (uint8_t)optimizer->kind);
-    for (const field *f = fields; f < fields + KL_COUNT(fields); f++) {
+    for (const optimizer_field *f = fields; f < fields + KL_COUNT(fields); f++) {
         if (!uses(optimizer, f)) continue;
         if (f->type == SWITCH)
             kl_write_u8(out, get(optimizer, f) != 0);
@@ -193,7 +195,7 @@ void kl_optimizer_write(kl_buf *out, const kl_optimizer *optimizer) {
 kl_optimizer kl_optimizer_read(kl_reader *in) {
     kl_optimizer optimizer = {.kind = (kl_optimizer_kind)kl_read_u8(in)};
     if ((size_t)optimizer.kind >= KL_COUNT(kind_names)) in->failed = true;
-    for (const field *f = fields; !in->failed && f < fields + KL_COUNT(fields); f++)
+    for (const optimizer_field *f = fields; !in->failed && f < fields + KL_COUNT(fields); f++)
         if (uses(&optimizer, f)) set(&optimizer, f, f->type == SWITCH ? kl_read_u8(in) : kl_read_f64(in));
     kl_error unused;
     if (in->failed || kl_optimizer_check(&optimizer, &unused)) in->failed = true;

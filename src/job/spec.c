@@ -43,9 +43,9 @@ static bool add_options(json_t *json, kl_job *job) {
 kl_code kl_spec_new(const kl_job *job, kl_spec **out, kl_error *err) {
     *out = NULL;
     kl_job settled = *job;
-    kl_strides strides = {0};
-    if (kl_layout_settle(&settled, err) || kl_schedule_check(&job->schedule, err) ||
-        kl_strides_parse(job->batch_schedule, &settled, &strides, err))
+    kl_batch_schedule strides = {0};
+    if (kl_sampler_settle(&settled, err) || kl_schedule_check(&job->schedule, err) ||
+        kl_batch_schedule_parse(job->batch_schedule, &settled, &strides, err))
         return err->code;
     kl_spec *spec = calloc(1, sizeof *spec);
     if (!spec) return kl_fail_memory(err);
@@ -144,7 +144,7 @@ bool kl_spec_suits_group(const kl_spec *spec, uint32_t group, const kl_optimizer
 }
 
 bool kl_spec_scheduled(const kl_spec *spec, uint64_t step, kl_optimizers *out) {
-    double factor = step ? kl_schedule_factor(&spec->job.schedule, step, kl_layout_steps(&spec->job)) : 1;
+    double factor = step ? kl_schedule_factor(&spec->job.schedule, step, kl_sampler_steps(&spec->job)) : 1;
     if (!kl_list_reserve(out, spec->groups.count)) return false;
     out->count = spec->groups.count;
     for (size_t g = 0; g < out->count; g++) {

@@ -42,7 +42,7 @@ typedef KL_LIST(kl_optimizer) kl_optimizers;
 
 typedef struct {
     kl_job job;
-    kl_strides strides; /* job.batch_schedule, whose text is the spec's */
+    kl_batch_schedule strides; /* job.batch_schedule, whose text is the spec's */
     kl_optimizers groups;
     KL_LIST(kl_spec_tensor) tensors;
     KL_LIST(kl_spec_table) tables;

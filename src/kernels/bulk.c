@@ -17,11 +17,11 @@ enum {
     STRIP_FLOATS = 256,
 };
 
-static void pass_through(kl_bulk *bulk, kl_stretch s) {
-    if (s.kind == KL_BULK_COPY)
+static void pass_through(kl_parallel_op *bulk, kl_parallel_range s) {
+    if (s.kind == KL_PARALLEL_OP_COPY)
         memcpy(s.out, s.in, s.size_bytes);
-    else if (!(s.kind == KL_BULK_SCALE ? kl_vector_scale : kl_vector_scale_add)(s.out, s.in, s.scale,
-                                                                                s.size_bytes / sizeof(float)))
+    else if (!(s.kind == KL_PARALLEL_OP_SCALE ? kl_vector_scale : kl_vector_scale_add)(
+                 s.out, s.in, s.scale, s.size_bytes / sizeof(float)))
         bulk->wild = true;
 }
 
@@ -35,22 +35,22 @@ static void stream(char *out, const char *in, size_t size) {
 #endif
 }
 
-static kl_stretch part_of(kl_stretch s, size_t at, size_t most) {
-    return (kl_stretch){s.kind, s.scale, (char *)s.out + at, (const char *)s.in + at,
-                        KL_MIN(s.size_bytes - at, most)};
+static kl_parallel_range part_of(kl_parallel_range s, size_t at, size_t most) {
+    return (kl_parallel_range){s.kind, s.scale, (char *)s.out + at, (const char *)s.in + at,
+                               KL_MIN(s.size_bytes - at, most)};
 }
 
-static void stream_through(kl_bulk *bulk, kl_stretch s) {
+static void stream_through(kl_parallel_op *bulk, kl_parallel_range s) {
     size_t start = -(uintptr_t)s.out % LINE_BYTES,
            end = start + (s.size_bytes - start) / LINE_BYTES * LINE_BYTES;
     pass_through(bulk, part_of(s, 0, start));
     for (size_t at = start; at < end; at += STRIP_FLOATS * sizeof(float)) {
         float strip[STRIP_FLOATS];
-        kl_stretch part = part_of(s, at, KL_MIN(end - at, sizeof strip));
-        if (s.kind == KL_BULK_SCALE &&
+        kl_parallel_range part = part_of(s, at, KL_MIN(end - at, sizeof strip));
+        if (s.kind == KL_PARALLEL_OP_SCALE &&
             !kl_vector_scale(strip, part.in, s.scale, part.size_bytes / sizeof(float)))
             bulk->wild = true;
-        stream(part.out, s.kind == KL_BULK_SCALE ? (const void *)strip : part.in, part.size_bytes);
+        stream(part.out, s.kind == KL_PARALLEL_OP_SCALE ? (const void *)strip : part.in, part.size_bytes);
     }
     pass_through(bulk, part_of(s, end, LINE_BYTES));
 #ifdef __SSE2__
@@ -58,9 +58,9 @@ static void stream_through(kl_bulk *bulk, kl_stretch s) {
 #endif
 }
 
-void kl_bulk_add(kl_bulk *bulk, kl_stretch stretch) {
+void kl_parallel_op_add(kl_parallel_op *bulk, kl_parallel_range stretch) {
     for (size_t at = 0; at < stretch.size_bytes; at += LONGEST_BYTES) {
-        kl_stretch part = part_of(stretch, at, LONGEST_BYTES);
+        kl_parallel_range part = part_of(stretch, at, LONGEST_BYTES);
         if (part.size_bytes > SHORT_BYTES && kl_list_push(&bulk->stretches, part))
             bulk->size_bytes += part.size_bytes;
         else
@@ -68,17 +68,17 @@ void kl_bulk_add(kl_bulk *bulk, kl_stretch stretch) {
     }
 }
 
-static void take_stretch(void *context, uint32_t item, uint32_t hand) {
-    (void)hand;
-    kl_bulk *bulk = context;
-    kl_stretch s = bulk->stretches.at[item];
-    (bulk->size_bytes > STREAMED_BYTES && s.kind != KL_BULK_SCALE_ADD ? stream_through : pass_through)(bulk,
-                                                                                                       s);
+static void take_stretch(void *context, uint32_t item, uint32_t thread_index) {
+    (void)thread_index;
+    kl_parallel_op *bulk = context;
+    kl_parallel_range s = bulk->stretches.at[item];
+    (bulk->size_bytes > STREAMED_BYTES && s.kind != KL_PARALLEL_OP_SCALE_ADD ? stream_through
+                                                                             : pass_through)(bulk, s);
 }
 
-bool kl_bulk_finish(kl_bulk *bulk, kl_hands *hands) {
-    kl_hands_share(bulk->size_bytes > CACHED_BYTES ? hands : NULL, (uint32_t)bulk->stretches.count,
-                   bulk->size_bytes, take_stretch, bulk);
+bool kl_parallel_op_finish(kl_parallel_op *bulk, kl_thread_pool *thread_pool) {
+    kl_thread_pool_for(bulk->size_bytes > CACHED_BYTES ? thread_pool : NULL, (uint32_t)bulk->stretches.count,
+                       bulk->size_bytes, take_stretch, bulk);
     bulk->stretches.count = bulk->size_bytes = 0;
     return !atomic_exchange(&bulk->wild, false);
 }

@@ -9,26 +9,27 @@
 #include "base/util.h"
 
 /* As memcpy, kl_vector_scale and kl_vector_scale_add. */
-typedef enum { KL_BULK_COPY, KL_BULK_SCALE, KL_BULK_SCALE_ADD } kl_bulk_kind;
+typedef enum { KL_PARALLEL_OP_COPY, KL_PARALLEL_OP_SCALE, KL_PARALLEL_OP_SCALE_ADD } kl_parallel_op_kind;
 
 typedef struct {
-    kl_bulk_kind kind;
+    kl_parallel_op_kind kind;
     float scale;
     void *out;
     const void *in;
     size_t size_bytes;
-} kl_stretch;
+} kl_parallel_range;
 
 /* Zeroed is empty. The owner frees `stretches.at`. */
 typedef struct {
-    KL_LIST(kl_stretch) stretches;
+    KL_LIST(kl_parallel_range) stretches;
     uint64_t size_bytes;
     atomic_bool wild;
-} kl_bulk;
+} kl_parallel_op;
 
-/* It is done at some time until kl_bulk_finish returns. No other may write what this one reads or writes. */
-void kl_bulk_add(kl_bulk *bulk, kl_stretch stretch);
-/* Leaves it empty, and tells whether all that was scaled was tame. `hands` may be NULL. */
-bool kl_bulk_finish(kl_bulk *bulk, kl_hands *hands);
+/* It is done at some time until kl_parallel_op_finish returns. No other may write what this one reads or
+ * writes. */
+void kl_parallel_op_add(kl_parallel_op *bulk, kl_parallel_range stretch);
+/* Leaves it empty, and tells whether all that was scaled was tame. `thread_pool` may be NULL. */
+bool kl_parallel_op_finish(kl_parallel_op *bulk, kl_thread_pool *thread_pool);
 
 #endif

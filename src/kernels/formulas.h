@@ -35,24 +35,24 @@ INLINE vec next_momentum(cursor *state, float keep, vec added) {
     return put_state(state, settle(next_state(state)) * keep + added);
 }
 
-INLINE vec mean_square(const kl_rule *r, vec mean, vec x) {
+INLINE vec mean_square(const kl_update_params *r, vec mean, vec x) {
     return (vec)((mask)mean & ((mask)mean > bits_of(0x1p-124F))) * r->keep2 + x * x * r->take2;
 }
 
 /* Each formula takes weights and their gradients, moves the state on, and returns the new weights. */
 
-INLINE vec sgd(const kl_rule *r, vec w, vec g, cursor *state) {
+INLINE vec sgd(const kl_update_params *r, vec w, vec g, cursor *state) {
     if (!r->has_momentum) return w - g * r->lr;
     vec velocity = next_momentum(state, r->keep1, g * r->take1);
     return w - (r->nesterov ? g + velocity * r->momentum : velocity) * r->lr;
 }
 
-INLINE vec adagrad(const kl_rule *r, vec w, vec g, cursor *state) {
+INLINE vec adagrad(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec sum = put_state(state, next_state(state) + g * g);
     return w - g * r->lr / (root(sum) + r->eps);
 }
 
-INLINE vec adadelta(const kl_rule *r, vec w, vec g, cursor *state) {
+INLINE vec adadelta(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec gradients = put_state(state, mean_square(r, next_state(state), g));
     vec deltas = next_state(state);
     vec delta = root(deltas + r->eps) / root(gradients + r->eps) * g;
@@ -60,7 +60,7 @@ INLINE vec adadelta(const kl_rule *r, vec w, vec g, cursor *state) {
     return w - delta * r->lr;
 }
 
-INLINE vec adam(const kl_rule *r, vec w, vec g, cursor *state) {
+INLINE vec adam(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec m = next_momentum(state, r->keep1, g * r->take1);
     vec v = put_state(state, mean_square(r, next_state(state), g));
     if (r->amsgrad) v = put_state(state, larger(next_state(state), v));
@@ -68,7 +68,7 @@ INLINE vec adam(const kl_rule *r, vec w, vec g, cursor *state) {
     return w - m * r->lr / (root(v) + r->eps);
 }
 
-INLINE vec rmsprop(const kl_rule *r, vec w, vec g, cursor *state) {
+INLINE vec rmsprop(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec v = put_state(state, mean_square(r, next_state(state), g));
     if (r->centered) {
         vec mean = squarable(next_momentum(state, r->keep2, g * r->take2));
@@ -80,7 +80,7 @@ INLINE vec rmsprop(const kl_rule *r, vec w, vec g, cursor *state) {
 }
 
 /* z is kept multiplied by the learning rate, so that a schedule scales the steps and not the weights. */
-INLINE vec ftrl(const kl_rule *r, vec w, vec g, cursor *state) {
+INLINE vec ftrl(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec before = next_state(state), sum = put_state(state, before + g * g);
     vec z = next_momentum(state, 1, g * r->lr - (root(sum) - root(before)) * w);
     vec excess = choose(z > 0, r->l1 - z, -r->l1 - z);
@@ -88,7 +88,7 @@ INLINE vec ftrl(const kl_rule *r, vec w, vec g, cursor *state) {
     return choose(sum > 0, choose(beyond(z, r->l1), excess / curvature, (vec){0}), w);
 }
 
-INLINE void update_lanes(kl_formula formula, const kl_rule *r, float *values, const float *gradient,
+INLINE void update_lanes(kl_formula formula, const kl_update_params *r, float *values, const float *gradient,
                          size_t stride, size_t i, size_t n) {
     cursor state = {values + i, stride, n};
     vec w = load(values + i, n), g = load(gradient + i, n) * r->scale;
@@ -105,7 +105,7 @@ INLINE void update_lanes(kl_formula formula, const kl_rule *r, float *values, co
     store(values + i, w, n);
 }
 
-INLINE void update_all(kl_formula formula, const kl_rule *r, float *const *values,
+INLINE void update_all(kl_formula formula, const kl_update_params *r, float *const *values,
                        const float *const *gradients, size_t count, size_t n) {
     for (size_t row = 0; row < count; row++) {
         float *row_values = values[row];
@@ -115,9 +115,9 @@ INLINE void update_all(kl_formula formula, const kl_rule *r, float *const *value
 }
 
 /* Each case is a loop of its own, with the formula inlined. */
-KERNEL void kernel_update(const kl_rule *rule, float *const *values, const float *const *gradients,
+KERNEL void kernel_update(const kl_update_params *rule, float *const *values, const float *const *gradients,
                           size_t count, size_t n) {
-    const kl_rule r = *rule; /* no store can change a copy, so it stays in registers */
+    const kl_update_params r = *rule; /* no store can change a copy, so it stays in registers */
     switch (r.formula) {
     case KL_FORMULA_SGD: update_all(KL_FORMULA_SGD, &r, values, gradients, count, n); break;
     case KL_FORMULA_ADAGRAD: update_all(KL_FORMULA_ADAGRAD, &r, values, gradients, count, n); break;

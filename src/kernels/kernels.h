@@ -30,7 +30,7 @@ typedef struct {
     float momentum;     /* Nesterov's look ahead */
     float l1, l2;       /* times lr */
     bool decays, shrinks, has_momentum, nesterov, amsgrad, centered;
-} kl_rule;
+} kl_update_params;
 
 /* The first four are described in vector.h. */
 typedef struct {
@@ -40,8 +40,8 @@ typedef struct {
     void (*add)(float *out, const float *x, const float *y, size_t n);
     double (*sum_squares)(const float *x, size_t n);
     /* Each values[i] is n weights followed by their arrays of state, and gets gradients[i]. */
-    void (*update)(const kl_rule *rule, float *const *values, const float *const *gradients, size_t count,
-                   size_t n);
+    void (*update)(const kl_update_params *rule, float *const *values, const float *const *gradients,
+                   size_t count, size_t n);
 } kl_kernels;
 
 const kl_kernels *kl_kernels_portable(void);

@@ -7,7 +7,7 @@
 
 INLINE void scale_lanes(float *out, const float *x, float scale, bool add, mask *wild, size_t i, size_t n) {
     vec value = load(x + i, n);
-    *wild |= beyond(value, KL_TAME_LIMIT);
+    *wild |= beyond(value, KL_MAX_GRADIENT);
     store(out + i, add ? load(out + i, n) + value * scale : value * scale, n);
 }
 

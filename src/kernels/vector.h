@@ -7,7 +7,7 @@
 
 /* A gradient is tame if no element is NaN or larger than this, so that neither a sum nor its square
  * overflows. */
-#define KL_TAME_LIMIT 1e18F
+#define KL_MAX_GRADIENT 1e18F
 
 /* "avx2", "neon" or "portable". KILTER_ISA=portable in the environment chooses the last. */
 const char *kl_kernels_isa(void);

@@ -17,7 +17,7 @@
 
 enum { MAX_TOKEN_BYTES = 1 << 16 };
 
-struct kl_identity {
+struct kl_kube_credentials {
     atomic_uint owners;
     json_t *config;
     const json_t *cluster, *user;
@@ -46,7 +46,7 @@ static kl_code decode_pem(const json_t *entry, const char *field, kl_buf *out, k
     return rc;
 }
 
-static kl_code unpack(kl_identity *self, kl_error *err) {
+static kl_code unpack(kl_kube_credentials *self, kl_error *err) {
     self->cluster = json_object_get(self->config, "cluster");
     self->user = json_object_get(self->config, "user");
     const char *server = kl_json_get_text(self->cluster, "server");
@@ -54,7 +54,7 @@ static kl_code unpack(kl_identity *self, kl_error *err) {
     while (length && server[length - 1] == '/') length--;
     kl_buf_printf(&self->server, "%s%.*s", strstr(server, "://") ? "" : "https://", (int)length, server);
     if (self->server.failed) return kl_fail_memory(err);
-    server = kl_identity_server(self);
+    server = kl_kube_credentials_server(self);
     if (strncmp(server, "https://", 8) != 0 && strncmp(server, "http://", 7) != 0)
         return kl_fail(err, KL_EINVAL, 0, "the kubeconfig's server is '%s': write https://HOST:PORT", server);
     if (decode_pem(self->cluster, "certificate-authority-data", &self->authority, err) ||
@@ -63,27 +63,27 @@ static kl_code unpack(kl_identity *self, kl_error *err) {
     return decode_pem(self->user, "client-key-data", &self->key, err);
 }
 
-kl_code kl_identity_open(const kl_kube_options *options, kl_identity **out, kl_error *err) {
+kl_code kl_kube_credentials_open(const kl_kube_options *options, kl_kube_credentials **out, kl_error *err) {
     *out = NULL;
-    kl_identity *self = calloc(1, sizeof *self);
+    kl_kube_credentials *self = calloc(1, sizeof *self);
     if (!self) return kl_fail_memory(err);
     self->owners = 1;
     self->edition = 1;
     pthread_mutex_init(&self->lock, NULL);
     if (kl_kube_config_load(options, &self->config, err) || unpack(self, err)) {
-        kl_identity_close(self);
+        kl_kube_credentials_close(self);
         return kl_error_code(err);
     }
     *out = self;
     return KL_OK;
 }
 
-kl_identity *kl_identity_share(kl_identity *identity) {
+kl_kube_credentials *kl_kube_credentials_share(kl_kube_credentials *identity) {
     identity->owners++;
     return identity;
 }
 
-void kl_identity_close(kl_identity *identity) {
+void kl_kube_credentials_close(kl_kube_credentials *identity) {
     if (!identity || --identity->owners) return;
     pthread_mutex_destroy(&identity->lock);
     json_decref(identity->issued);
@@ -95,9 +95,11 @@ void kl_identity_close(kl_identity *identity) {
     free(identity);
 }
 
-const char *kl_identity_server(const kl_identity *identity) { return (const char *)identity->server.data; }
+const char *kl_kube_credentials_server(const kl_kube_credentials *identity) {
+    return (const char *)identity->server.data;
+}
 
-const char *kl_identity_namespace(const kl_identity *identity) {
+const char *kl_kube_credentials_namespace(const kl_kube_credentials *identity) {
     return kl_json_get_text(identity->config, "namespace");
 }
 
@@ -110,7 +112,7 @@ static bool has_passed(const char *rfc3339) {
     return timegm(&parts) - offset_s <= (time_t)(kl_wall_us() / 1000000);
 }
 
-static kl_code refresh(kl_identity *self, int cancel_fd, kl_error *err) {
+static kl_code refresh(kl_kube_credentials *self, int cancel_fd, kl_error *err) {
     if (!json_object_get(self->user, "exec")) return KL_OK;
     if (self->issued && self->refused_edition != self->edition &&
         !has_passed(kl_json_get_text(self->issued, "expirationTimestamp")))
@@ -131,7 +133,7 @@ static void close_link(kl_kube_link *link) {
     *link = (kl_kube_link){0};
 }
 
-static kl_code make_link(const kl_identity *self, int cancel_fd, kl_kube_link *link, kl_error *err) {
+static kl_code make_link(const kl_kube_credentials *self, int cancel_fd, kl_kube_link *link, kl_error *err) {
     close_link(link);
     kl_http_tls tls = {
         .authority = {kl_span_of(&self->authority), optional(self->cluster, "certificate-authority")},
@@ -167,7 +169,7 @@ static kl_code add_header(kl_strings *headers, const char *start, const char *va
 }
 
 /* A token's file is read for every request, which costs less than to know when the kubelet replaces it. */
-static kl_code add_token(const kl_identity *self, kl_strings *headers, kl_error *err) {
+static kl_code add_token(const kl_kube_credentials *self, kl_strings *headers, kl_error *err) {
     static const char start[] = "Authorization: Bearer ";
     const char *path = optional(self->user, "tokenFile");
     if (!path) {
@@ -201,13 +203,13 @@ static kl_code add_impersonation(const json_t *user, kl_strings *headers, kl_err
     return add_header(headers, "Impersonate-Uid: ", kl_json_get_text(user, "as-uid"), err);
 }
 
-kl_code kl_identity_present(kl_identity *identity, int cancel_fd, kl_kube_link *link, kl_strings *headers,
-                            kl_error *err) {
+kl_code kl_kube_credentials_present(kl_kube_credentials *identity, int cancel_fd, kl_kube_link *link,
+                                    kl_strings *headers, kl_error *err) {
     while (pthread_mutex_trylock(&identity->lock))
         if (poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 2) > 0)
             return kl_fail(err, KL_EUNAVAILABLE, 0, "interrupted");
     /* Like kubectl, it sends no credential in the clear. */
-    bool secure = !strncmp(kl_identity_server(identity), "https:", 6);
+    bool secure = !strncmp(kl_kube_credentials_server(identity), "https:", 6);
     kl_code rc = secure ? refresh(identity, cancel_fd, err) : KL_OK;
     if (!rc && link->edition != identity->edition) rc = make_link(identity, cancel_fd, link, err);
     if (!rc && secure) rc = add_token(identity, headers, err);
@@ -215,7 +217,7 @@ kl_code kl_identity_present(kl_identity *identity, int cancel_fd, kl_kube_link *
     return rc ? rc : add_impersonation(identity->user, headers, err);
 }
 
-void kl_identity_refused(kl_identity *identity, kl_kube_link *link) {
+void kl_kube_credentials_refused(kl_kube_credentials *identity, kl_kube_link *link) {
     identity->refused_edition = link->edition;
     close_link(link); /* a new connection reads a certificate's files again */
 }

@@ -14,7 +14,7 @@
 enum { PATIENCE_MS = 10000, FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000, PAGE_ITEMS = 500, LIST_TRIES = 3 };
 
 struct kl_kube {
-    kl_identity *identity;
+    kl_kube_credentials *identity;
     kl_kube_link link;
     int cancel_fd, status;
     uint32_t patience_ms;
@@ -46,11 +46,11 @@ typedef struct {
     kl_reader reply; /* lent until the client's next request */
 } request;
 
-static kl_code create(kl_identity *identity, int cancel_fd, uint32_t patience_ms, kl_kube **out,
+static kl_code create(kl_kube_credentials *identity, int cancel_fd, uint32_t patience_ms, kl_kube **out,
                       kl_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) {
-        kl_identity_close(identity);
+        kl_kube_credentials_close(identity);
         return kl_fail_memory(err);
     }
     **out = (kl_kube){.identity = identity, .cancel_fd = cancel_fd, .patience_ms = patience_ms};
@@ -59,23 +59,23 @@ static kl_code create(kl_identity *identity, int cancel_fd, uint32_t patience_ms
 
 kl_code kl_kube_open(const kl_kube_options *options, int cancel_fd, kl_kube **out, kl_error *err) {
     *out = NULL;
-    kl_identity *identity;
-    if (kl_identity_open(options, &identity, err)) return err->code;
+    kl_kube_credentials *identity;
+    if (kl_kube_credentials_open(options, &identity, err)) return err->code;
     return create(identity, cancel_fd, options->patience_ms ? options->patience_ms : PATIENCE_MS, out, err);
 }
 
 kl_code kl_kube_clone(kl_kube *kube, int cancel_fd, kl_kube **out, kl_error *err) {
-    return create(kl_identity_share(kube->identity), cancel_fd, kube->patience_ms, out, err);
+    return create(kl_kube_credentials_share(kube->identity), cancel_fd, kube->patience_ms, out, err);
 }
 
 void kl_kube_close(kl_kube *kube) {
     if (!kube) return;
     kl_http_close(kube->link.http);
-    kl_identity_close(kube->identity);
+    kl_kube_credentials_close(kube->identity);
     free(kube);
 }
 
-const char *kl_kube_namespace(const kl_kube *kube) { return kl_identity_namespace(kube->identity); }
+const char *kl_kube_namespace(const kl_kube *kube) { return kl_kube_credentials_namespace(kube->identity); }
 int kl_kube_status(const kl_kube *kube) { return kube->status; }
 
 /* False if cancelled. */
@@ -110,7 +110,7 @@ static kl_code locate(const kl_kube *kube, request *r, kl_error *err) {
     const kl_kube_target *target = r->target;
     if (is_no_name(target->name) || is_no_name(target->namespace))
         return kl_fail(err, KL_EINVAL, 0, "a name or a namespace must not be empty, '.' or '..'");
-    kl_buf_printf(&r->url, "%s/%s/%s", kl_identity_server(kube->identity),
+    kl_buf_printf(&r->url, "%s/%s/%s", kl_kube_credentials_server(kube->identity),
                   strchr(target->api, '/') ? "apis" : "api", target->api);
     add_escaped(&r->url, "/namespaces/", target->namespace);
     add_escaped(&r->url, "/", target->resource);
@@ -137,7 +137,7 @@ static kl_code begin(kl_kube *kube, request *r, const char *url, kl_error *err) 
     kl_strings headers = {0};
     kube->status = 0;
     uint64_t before_ms = kl_now_ms();
-    kl_code rc = kl_identity_present(kube->identity, kube->cancel_fd, &kube->link, &headers, err);
+    kl_code rc = kl_kube_credentials_present(kube->identity, kube->cancel_fd, &kube->link, &headers, err);
     r->deadline_ms += kl_now_ms() - before_ms; /* a plugin's time is not the server's */
     if (!rc && !(kl_strings_add(&headers, "User-Agent: kilter/" KILTER_VERSION) &&
                  kl_strings_add(&headers, "Accept: application/json, */*") &&
@@ -160,7 +160,7 @@ static kl_code receive(kl_kube *kube, request *r, kl_error *err) {
     if (!rc || rc == KL_ENOMEM) return rc;
     kl_http_abandon(http);
     err->code = kl_http_is_misconfigured(http) ? KL_EINVAL : KL_EUNAVAILABLE;
-    return kl_wrap(err, "the API server at %s", kl_identity_server(kube->identity));
+    return kl_wrap(err, "the API server at %s", kl_kube_credentials_server(kube->identity));
 }
 
 static bool is_denial(const kl_kube *kube, const kl_error *err) {
@@ -191,7 +191,7 @@ static bool is_starting(kl_kube *kube, uint64_t deadline_ms) {
     request probe = {.deadline_ms = deadline_ms};
     kl_error ignored;
     int status = kube->status;
-    kl_buf_printf(&probe.url, "%s/readyz", kl_identity_server(kube->identity));
+    kl_buf_printf(&probe.url, "%s/readyz", kl_kube_credentials_server(kube->identity));
     bool starting = probe.url.failed || begin(kube, &probe, (const char *)probe.url.data, &ignored) ||
                     receive(kube, &probe, &ignored) || kube->status == 403 || kube->status >= 500;
     kube->status = status;
@@ -212,7 +212,7 @@ static next_step attempt(kl_kube *kube, request *r, kl_error *err) {
     if (kube->status / 100 == 2) return FINISHED;
     explain(kube, r, err);
     if (kube->status == 401 && !r->reauthenticated) {
-        kl_identity_refused(kube->identity, &kube->link);
+        kl_kube_credentials_refused(kube->identity, &kube->link);
         r->reauthenticated = true;
         return REPEAT_NOW;
     }
@@ -255,7 +255,7 @@ static kl_code perform(kl_kube *kube, request *r, json_t **reply, kl_error *err)
         *reply = json_loadb((const char *)r->reply.at, r->reply.left, JSON_ALLOW_NUL, NULL);
         if (!*reply)
             rc = kl_fail(err, KL_EUNAVAILABLE, 0, "the reply of %s is not JSON: is that an API server?",
-                         kl_identity_server(kube->identity));
+                         kl_kube_credentials_server(kube->identity));
     }
     kl_buf_free(&r->query);
     kl_buf_free(&r->url);

@@ -20,7 +20,7 @@ enum {
     HEALTHY_MS = 2000 /* watches that end sooner are begun ever more slowly */
 };
 
-struct kl_mirror {
+struct kl_informer {
     kl_kube *kube; /* the thread's */
     kl_kube_target target;
     json_t *texts;     /* holds the target's */
@@ -49,13 +49,13 @@ static bool put(json_t *objects, json_t *object, bool present) {
     return done;
 }
 
-static void note_version(kl_mirror *self, const json_t *object) {
+static void note_version(kl_informer *self, const json_t *object) {
     snprintf(self->version, sizeof self->version, "%s",
              kl_json_get_text(json_object_get(object, "metadata"), "resourceVersion"));
 }
 
 /* Takes `objects`, which is NULL with a failure. */
-static void publish(kl_mirror *self, json_t *objects, const kl_error *failure) {
+static void publish(kl_informer *self, json_t *objects, const kl_error *failure) {
     pthread_mutex_lock(&self->lock);
     bool same = objects ? json_equal(objects, self->objects) : !strcmp(failure->text, self->failure.text);
     json_decref(self->objects);
@@ -66,7 +66,7 @@ static void publish(kl_mirror *self, json_t *objects, const kl_error *failure) {
 }
 
 /* Events name each object's kind, and lists only their own. */
-static kl_code list_afresh(kl_mirror *self, json_t **objects, kl_error *err) {
+static kl_code list_afresh(kl_informer *self, json_t **objects, kl_error *err) {
     json_t *list;
     if (kl_kube_list(self->kube, &self->target, &list, err)) return err->code;
     note_version(self, list);
@@ -85,7 +85,7 @@ static kl_code list_afresh(kl_mirror *self, json_t **objects, kl_error *err) {
 }
 
 /* False for an error, such as that the history is gone. */
-static bool apply(kl_mirror *self, const json_t *event) {
+static bool apply(kl_informer *self, const json_t *event) {
     const char *type = kl_json_get_text(event, "type");
     json_t *object = json_object_get(event, "object");
     bool present = !strcmp(type, "ADDED") || !strcmp(type, "MODIFIED");
@@ -99,7 +99,7 @@ static bool apply(kl_mirror *self, const json_t *event) {
 }
 
 /* Whether the watch came to its orderly end, so that the next can go on from there. */
-static bool follow(kl_mirror *self, uint32_t duration_s) {
+static bool follow(kl_informer *self, uint32_t duration_s) {
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)(duration_s + OVERDUE_S) * 1000;
     for (;;) {
         json_t *event;
@@ -113,7 +113,7 @@ static bool follow(kl_mirror *self, uint32_t duration_s) {
 }
 
 /* A list is published only once its watch is accepted, so that a lasting refusal is a lasting failure. */
-static bool watch_once(kl_mirror *self, bool resume) {
+static bool watch_once(kl_informer *self, bool resume) {
     json_t *objects = NULL;
     kl_error err;
     uint32_t duration_s = WATCH_S + (uint32_t)(kl_random_id() % WATCH_S);
@@ -131,7 +131,7 @@ static bool watch_once(kl_mirror *self, bool resume) {
 }
 
 static void *run(void *context) {
-    kl_mirror *self = context;
+    kl_informer *self = context;
     uint32_t pause_ms = 0;
     bool resume = false;
     do {
@@ -142,14 +142,14 @@ static void *run(void *context) {
     return NULL;
 }
 
-static bool keep(kl_mirror *self, const char **text) {
+static bool keep(kl_informer *self, const char **text) {
     if (!*text) return true;
     json_t *copy = json_string_nocheck(*text);
     *text = json_string_value(copy);
     return !json_array_append_new(self->texts, copy);
 }
 
-static kl_code copy_target(kl_mirror *self, const kl_kube_target *target, kl_error *err) {
+static kl_code copy_target(kl_informer *self, const kl_kube_target *target, kl_error *err) {
     kl_kube_target *own = &self->target;
     *own = *target;
     kl_buf fields = {0};
@@ -168,9 +168,9 @@ static kl_code copy_target(kl_mirror *self, const kl_kube_target *target, kl_err
     return ok ? KL_OK : kl_fail_memory(err);
 }
 
-kl_code kl_mirror_open(kl_kube *kube, const kl_kube_target *target, kl_mirror **out, kl_error *err) {
+kl_code kl_informer_open(kl_kube *kube, const kl_kube_target *target, kl_informer **out, kl_error *err) {
     *out = NULL;
-    kl_mirror *self = calloc(1, sizeof *self);
+    kl_informer *self = calloc(1, sizeof *self);
     if (!self) return kl_fail_memory(err);
     pthread_mutex_init(&self->lock, NULL);
     kl_error_set(&self->failure, KL_EAGAIN, 0, "the API server has not listed the %s yet", target->resource);
@@ -183,26 +183,26 @@ kl_code kl_mirror_open(kl_kube *kube, const kl_kube_target *target, kl_mirror **
     if (!rc) rc = kl_kube_clone(kube, self->stop_fd, &self->kube, err);
     if (!rc) rc = kl_thread_start(&self->thread, run, self, err);
     if (rc)
-        kl_mirror_close(self);
+        kl_informer_close(self);
     else
         *out = self;
     return rc;
 }
 
-void kl_mirror_close(kl_mirror *mirror) {
-    if (!mirror) return;
-    if (mirror->stop_fd >= 0) eventfd_write(mirror->stop_fd, 1);
-    kl_thread_join(&mirror->thread);
-    kl_kube_close(mirror->kube);
-    if (mirror->stop_fd >= 0) close(mirror->stop_fd);
-    if (mirror->news_fd >= 0) close(mirror->news_fd);
-    pthread_mutex_destroy(&mirror->lock);
-    json_decref(mirror->objects);
-    json_decref(mirror->texts);
-    free(mirror);
+void kl_informer_close(kl_informer *informer) {
+    if (!informer) return;
+    if (informer->stop_fd >= 0) eventfd_write(informer->stop_fd, 1);
+    kl_thread_join(&informer->thread);
+    kl_kube_close(informer->kube);
+    if (informer->stop_fd >= 0) close(informer->stop_fd);
+    if (informer->news_fd >= 0) close(informer->news_fd);
+    pthread_mutex_destroy(&informer->lock);
+    json_decref(informer->objects);
+    json_decref(informer->texts);
+    free(informer);
 }
 
-int kl_mirror_fd(const kl_mirror *mirror) { return mirror->news_fd; }
+int kl_informer_fd(const kl_informer *informer) { return informer->news_fd; }
 
 static int compare_keys(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -226,12 +226,12 @@ static json_t *sorted_values(json_t *objects) {
     return values;
 }
 
-kl_code kl_mirror_read(kl_mirror *mirror, json_t **items, kl_error *err) {
-    pthread_mutex_lock(&mirror->lock);
-    eventfd_read(mirror->news_fd, &(eventfd_t){0});
-    kl_code rc = mirror->failure.code;
-    if (rc) *err = mirror->failure;
-    *items = rc ? NULL : sorted_values(mirror->objects);
-    pthread_mutex_unlock(&mirror->lock);
+kl_code kl_informer_read(kl_informer *informer, json_t **items, kl_error *err) {
+    pthread_mutex_lock(&informer->lock);
+    eventfd_read(informer->news_fd, &(eventfd_t){0});
+    kl_code rc = informer->failure.code;
+    if (rc) *err = informer->failure;
+    *items = rc ? NULL : sorted_values(informer->objects);
+    pthread_mutex_unlock(&informer->lock);
     return rc || *items ? rc : kl_fail_memory(err);
 }

@@ -9,7 +9,7 @@
 #include "base/system.h"
 #include "net/probe.h"
 
-#define set kl_program_change
+#define set kl_command_line_change
 
 typedef struct {
     char text[sizeof(kl_address) + 8];
@@ -44,14 +44,14 @@ static void count_nodes(view *v) {
     }
 }
 
-static void set_plain(const view *v, kl_program *p) {
+static void set_plain(const view *v, kl_command_line *p) {
     set(p, "KILTER_ROLE=%s", v->is_worker ? "worker" : "server");
     set(p, "KILTER_RANK=%d", v->rank);
-    kl_membership_export(v->members, KL_TEAM_WORKERS, KL_OWN_PORT, "KILTER_WORKER_ADDRESSES", p);
-    kl_membership_export(v->members, KL_TEAM_SERVERS, KL_OWN_PORT, "KILTER_SERVER_ADDRESSES", p);
+    kl_membership_export(v->members, KL_TASK_TYPE_WORKERS, KL_OWN_PORT, "KILTER_WORKER_ADDRESSES", p);
+    kl_membership_export(v->members, KL_TASK_TYPE_SERVERS, KL_OWN_PORT, "KILTER_SERVER_ADDRESSES", p);
 }
 
-static void set_torch(const view *v, kl_program *p) {
+static void set_torch(const view *v, kl_command_line *p) {
     set(p, "MASTER_ADDR=%s", v->chief->host);
     set(p, "MASTER_PORT=%d", v->chief->port);
     set(p, "RANK=%d", v->rank);
@@ -65,9 +65,9 @@ static void set_torch(const view *v, kl_program *p) {
     set(p, "ROLE_WORLD_SIZE=%d", v->workers);
     set(p, "TORCHELASTIC_RESTART_COUNT=%u", v->members->generation);
     set(p, "TORCHELASTIC_USE_AGENT_STORE=False"); /* so rank 0 hosts the store */
-    kl_program_default(p, "TORCHELASTIC_MAX_RESTARTS", "0");
-    kl_program_default(p, "TORCHELASTIC_RUN_ID", "none");
-    kl_program_default(p, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    kl_command_line_default(p, "TORCHELASTIC_MAX_RESTARTS", "0");
+    kl_command_line_default(p, "TORCHELASTIC_RUN_ID", "none");
+    kl_command_line_default(p, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     /* For a command that is torchrun itself. */
     set(p, "PET_MASTER_ADDR=%s", v->chief->host);
     set(p, "PET_MASTER_PORT=%d", v->chief->port);
@@ -75,18 +75,18 @@ static void set_torch(const view *v, kl_program *p) {
     set(p, "PET_NODE_RANK=%d", v->rank);
 }
 
-static const char *tensorflow_type_of(const view *v, kl_team team, int rank) {
-    if (team == KL_TEAM_SERVERS) return "ps";
+static const char *tensorflow_type_of(const view *v, kl_task_type task_type, int rank) {
+    if (task_type == KL_TASK_TYPE_SERVERS) return "ps";
     if (v->options->chief && !rank) return "chief";
     return v->options->evaluator && rank == v->workers - 1 ? "evaluator" : "worker";
 }
 
-static void set_tensorflow(const view *v, kl_program *p) {
+static void set_tensorflow(const view *v, kl_command_line *p) {
     json_t *cluster = json_object(), *task = NULL;
-    for (kl_team team = KL_TEAM_WORKERS; team <= KL_TEAM_SERVERS; team++)
-        for (int rank = 0; rank < (int)v->members->teams[team].count; rank++) {
-            const kl_address *member = &v->members->teams[team].at[rank];
-            const char *type = tensorflow_type_of(v, team, rank);
+    for (kl_task_type task_type = KL_TASK_TYPE_WORKERS; task_type <= KL_TASK_TYPE_SERVERS; task_type++)
+        for (int rank = 0; rank < (int)v->members->task_types[task_type].count; rank++) {
+            const kl_address *member = &v->members->task_types[task_type].at[rank];
+            const char *type = tensorflow_type_of(v, task_type, rank);
             if (!json_object_get(cluster, type)) json_object_set_new(cluster, type, json_array());
             json_t *list = json_object_get(cluster, type);
             if (member == v->self)
@@ -101,7 +101,7 @@ static void set_tensorflow(const view *v, kl_program *p) {
     json_decref(config);
 }
 
-static void set_paddle_collective(const view *v, kl_program *p) {
+static void set_paddle_collective(const view *v, kl_command_line *p) {
     set(p, "PADDLE_PSERVERS_IP_PORT_LIST");
     set(p, "PADDLE_TRAINING_ROLE=TRAINER");
     set(p, "PADDLE_MASTER=%s", endpoint_of(v->chief).text);
@@ -114,23 +114,23 @@ static void set_paddle_collective(const view *v, kl_program *p) {
     set(p, "PADDLE_RANK_IN_NODE=%d", v->local_rank);
     set(p, "PADDLE_NNODES=%d", v->nodes);
     if (access("/dev/nvidiactl", F_OK) && access("/dev/kfd", F_OK))
-        kl_program_default(p, "PADDLE_DISTRI_BACKEND", "gloo");
+        kl_command_line_default(p, "PADDLE_DISTRI_BACKEND", "gloo");
     else if (!kl_environment("FLAGS_selected_gpus"))
         set(p, "FLAGS_selected_gpus=%d", v->local_rank);
 }
 
 /* Without gloo, fleet's barriers do nothing. The trainers meet at the first server, on the port that Paddle's
  * own launcher takes. Paddle cannot read an IPv6 address there. */
-static void set_paddle_servers(const view *v, kl_program *p) {
-    const char *first = v->members->teams[KL_TEAM_SERVERS].at->host;
-    kl_membership_export(v->members, KL_TEAM_SERVERS, KL_OWN_PORT, "PADDLE_PSERVERS_IP_PORT_LIST", p);
+static void set_paddle_servers(const view *v, kl_command_line *p) {
+    const char *first = v->members->task_types[KL_TASK_TYPE_SERVERS].at->host;
+    kl_membership_export(v->members, KL_TASK_TYPE_SERVERS, KL_OWN_PORT, "PADDLE_PSERVERS_IP_PORT_LIST", p);
     if (strchr(first, ':')) return;
-    kl_program_default(p, "PADDLE_WITH_GLOO", "1");
-    kl_program_default(p, "PADDLE_GLOO_RENDEZVOUS", "3");
-    kl_program_default(p, "PADDLE_GLOO_HTTP_ENDPOINT", kl_path_of("%s:6767", first).text);
+    kl_command_line_default(p, "PADDLE_WITH_GLOO", "1");
+    kl_command_line_default(p, "PADDLE_GLOO_RENDEZVOUS", "3");
+    kl_command_line_default(p, "PADDLE_GLOO_HTTP_ENDPOINT", kl_path_of("%s:6767", first).text);
 }
 
-static void set_paddle(const view *v, kl_program *p) {
+static void set_paddle(const view *v, kl_command_line *p) {
     const char *role = v->is_worker ? "TRAINER" : "PSERVER";
     set(p, "TRAINING_ROLE=%s", role);
     set(p, "PADDLE_ROLE=%s", role);
@@ -138,18 +138,18 @@ static void set_paddle(const view *v, kl_program *p) {
     set(p, "PADDLE_PORT=%d", v->self->port);
     set(p, "PADDLE_CURRENT_ENDPOINT=%s", endpoint_of(v->self).text);
     set(p, "PADDLE_TRAINERS_NUM=%d", v->workers);
-    kl_membership_export(v->members, KL_TEAM_WORKERS, KL_OWN_PORT, "PADDLE_TRAINER_ENDPOINTS", p);
+    kl_membership_export(v->members, KL_TASK_TYPE_WORKERS, KL_OWN_PORT, "PADDLE_TRAINER_ENDPOINTS", p);
     if (v->is_worker) set(p, "PADDLE_TRAINER_ID=%d", v->rank);
     (v->servers ? set_paddle_servers : set_paddle_collective)(v, p);
 }
 
-static void set_jax(const view *v, kl_program *p) {
+static void set_jax(const view *v, kl_command_line *p) {
     set(p, "JAX_COORDINATOR_ADDRESS=%s", endpoint_of(v->chief).text);
     set(p, "JAX_NUM_PROCESSES=%d", v->workers);
     set(p, "JAX_PROCESS_ID=%d", v->rank);
 }
 
-static void set_adaptdl(const view *v, kl_program *p) {
+static void set_adaptdl(const view *v, kl_command_line *p) {
     set(p, "ADAPTDL_REPLICA_RANK=%d", v->rank);
     set(p, "ADAPTDL_NUM_REPLICAS=%d", v->workers);
     set(p, "ADAPTDL_NUM_RESTARTS=%u", v->members->generation);
@@ -161,16 +161,16 @@ static void set_adaptdl(const view *v, kl_program *p) {
     set(p, "ADAPTDL_SUPERVISOR_URL"); /* it would override the address */
 }
 
-static void add_role(const view *v, const char *role, kl_program *p) {
+static void add_role(const view *v, const char *role, kl_command_line *p) {
     p->is_kilter = true;
-    kl_program_add(p, "kilter");
-    kl_program_add(p, "%s", role);
-    kl_program_add(p, "--out=%s", v->options->folder);
-    kl_program_add(p, "--listen=%s", kl_listening_address(v->chief).host);
+    kl_command_line_add(p, "kilter");
+    kl_command_line_add(p, "%s", role);
+    kl_command_line_add(p, "--out=%s", v->options->folder);
+    kl_command_line_add(p, "--listen=%s", kl_listening_address(v->chief).host);
 }
 
 /* The chief runs the master and the server beside its worker. */
-static void set_kilter(const view *v, kl_plan *plan) {
+static void set_kilter(const view *v, kl_launch_plan *plan) {
     set(plan->programs, "KILTER_OUT=%s", v->options->folder);
     if (v->rank) {
         if (!kl_environment("KILTER_STORE"))
@@ -178,23 +178,24 @@ static void set_kilter(const view *v, kl_plan *plan) {
         return;
     }
     add_role(v, "master", &plan->programs[1]);
-    kl_program_add(&plan->programs[1], "--workers=%d", v->workers);
+    kl_command_line_add(&plan->programs[1], "--workers=%d", v->workers);
     add_role(v, "pserver", &plan->programs[2]);
 }
 
-bool kl_contract_lists_members(int framework) {
+bool kl_framework_env_lists_members(int framework) {
     return framework == KL_NO_FRAMEWORK || framework == KL_TENSORFLOW || framework == KL_PADDLE;
 }
 
-void kl_contract_apply(const kl_framework_options *options, const kl_membership *members, kl_plan *plan) {
+void kl_framework_env_apply(const kl_framework_options *options, const kl_membership *members,
+                            kl_launch_plan *plan) {
     view v = {options,
               members,
-              .chief = members->teams[KL_TEAM_WORKERS].at,
-              .self = &members->teams[members->team].at[members->rank],
-              .is_worker = members->team == KL_TEAM_WORKERS,
+              .chief = members->task_types[KL_TASK_TYPE_WORKERS].at,
+              .self = &members->task_types[members->task_type].at[members->rank],
+              .is_worker = members->task_type == KL_TASK_TYPE_WORKERS,
               .rank = members->rank,
-              .workers = (int)members->teams[KL_TEAM_WORKERS].count,
-              .servers = (int)members->teams[KL_TEAM_SERVERS].count};
+              .workers = (int)members->task_types[KL_TASK_TYPE_WORKERS].count,
+              .servers = (int)members->task_types[KL_TASK_TYPE_SERVERS].count};
     count_nodes(&v);
     /* A collective cannot take in a replacement, even if it has never been told that member's address. */
     if (options->framework != KL_KILTER) plan->peers_digest = kl_membership_digest(members);

@@ -5,7 +5,8 @@
 #include "launch/frameworks.h"
 
 /* Whether it names every member, and not only the chief. */
-bool kl_contract_lists_members(int framework);
-void kl_contract_apply(const kl_framework_options *options, const kl_membership *members, kl_plan *plan);
+bool kl_framework_env_lists_members(int framework);
+void kl_framework_env_apply(const kl_framework_options *options, const kl_membership *members,
+                            kl_launch_plan *plan);
 
 #endif

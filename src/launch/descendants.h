@@ -9,12 +9,12 @@
 typedef struct {
     pid_t pid, parent, group;
     unsigned long long born; /* with the pid, it names a process for good */
-} kl_process;
+} kl_descendant;
 
-typedef KL_LIST(kl_process) kl_processes;
+typedef KL_LIST(kl_descendant) kl_descendants;
 
 /* Replaces *out with those that live, but for `strangers` and whatever is below them. It finds none if /proc
  * is missing, or numbers the processes of another namespace. */
-void kl_find_descendants(const kl_processes *strangers, kl_processes *out);
+void kl_find_descendants(const kl_descendants *strangers, kl_descendants *out);
 
 #endif

@@ -20,21 +20,21 @@ static const char *old_text_of(int status) {
     }
 }
 
-static const char *cause_of(int number, kl_circumstances c) {
+static const char *cause_of(int number, kl_exit_context c) {
     if (number == SIGKILL && c.overdue) return ": it did not stop within the grace period";
     if (number == SIGKILL && c.out_of_memory) return ": the container ran out of memory";
     return number == c.forwarded ? ": the launcher was told to stop" : "";
 }
 
-kl_ending kl_ending_of_command(int status, kl_circumstances circumstances) {
+kl_termination_log kl_termination_log_of_command(int status, kl_exit_context exit_context) {
     const char *old = old_text_of(status);
-    kl_ending e = {.status = status, .of_command = true, .overwrites = old};
+    kl_termination_log e = {.status = status, .of_command = true, .overwrites = old};
     int number = status - 128;
     if (old)
         snprintf(e.text, sizeof e.text, "%s", old);
     else if (number > 0 && number <= SIGRTMAX)
         snprintf(e.text, sizeof e.text, "%s (signal %d)%s", strsignal(number), number,
-                 cause_of(number, circumstances));
+                 cause_of(number, exit_context));
     else if (status)
         snprintf(e.text, sizeof e.text, "Exit status %d%s", status,
                  status == 127   ? ": a command was not found"
@@ -43,13 +43,13 @@ kl_ending kl_ending_of_command(int status, kl_circumstances circumstances) {
     return e;
 }
 
-kl_code kl_ending_write(const kl_ending *ending, const char *path, kl_error *err) {
-    if (!*ending->text) return KL_OK;
-    int flags = O_WRONLY | O_CLOEXEC | (path ? O_CREAT : 0) | (ending->overwrites ? O_TRUNC : O_APPEND);
+kl_code kl_termination_log_write(const kl_termination_log *termination, const char *path, kl_error *err) {
+    if (!*termination->text) return KL_OK;
+    int flags = O_WRONLY | O_CLOEXEC | (path ? O_CREAT : 0) | (termination->overwrites ? O_TRUNC : O_APPEND);
     const char *name = path ? path : "/dev/termination-log";
     int fd = open(name, flags, 0666);
     if (fd < 0 && !path && errno == ENOENT) return KL_OK;
-    kl_code rc = fd < 0 || dprintf(fd, "%s\n", ending->text) < 0
+    kl_code rc = fd < 0 || dprintf(fd, "%s\n", termination->text) < 0
                      ? kl_fail(err, KL_EIO, errno, "write %s", name)
                      : KL_OK;
     if (fd >= 0) close(fd);

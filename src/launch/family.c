@@ -29,13 +29,13 @@ static void on_signal(int number) {
     errno = saved;
 }
 
-kl_code kl_family_open(kl_family *family, uint64_t grace_ms, kl_error *err) {
-    *family = (kl_family){.grace_ms = grace_ms, .signal_fd = -1, .kill_ms = UINT64_MAX};
+kl_code kl_init_open(kl_init *init, uint64_t grace_ms, kl_error *err) {
+    *init = (kl_init){.grace_ms = grace_ms, .signal_fd = -1, .kill_ms = UINT64_MAX};
     int ends[2];
-    cancel_sink = family->cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (family->cancel_fd < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK))
+    cancel_sink = init->cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (init->cancel_fd < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK))
         return kl_fail(err, KL_EIO, errno, "make a pipe");
-    family->signal_fd = ends[0];
+    init->signal_fd = ends[0];
     signal_sink = ends[1];
     for (size_t i = 0; i < KL_COUNT(handled); i++) {
         struct sigaction before, action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
@@ -43,21 +43,21 @@ kl_code kl_family_open(kl_family *family, uint64_t grace_ms, kl_error *err) {
         if (handled[i] == SIGHUP && before.sa_handler == SIG_IGN) signal(SIGHUP, SIG_IGN); /* under nohup */
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    kl_find_descendants(&(kl_processes){0}, &family->strangers);
+    kl_find_descendants(&(kl_descendants){0}, &init->strangers);
     return KL_OK;
 }
 
 /* The handlers stay, so that a late signal does not cut the last report short. */
-void kl_family_close(kl_family *family) {
-    int fds[] = {signal_sink, family->signal_fd, family->cancel_fd};
+void kl_init_close(kl_init *init) {
+    int fds[] = {signal_sink, init->signal_fd, init->cancel_fd};
     signal_sink = cancel_sink = -1;
     for (size_t i = 0; i < KL_COUNT(fds); i++)
         if (fds[i] >= 0) close(fds[i]);
-    free(family->strangers.at);
+    free(init->strangers.at);
 }
 
 /* Between fork and exec. With no controlling terminal, the child reads ours freely, and Ctrl-C comes once. */
-static void become(const kl_program *program, const char *path, char *const *environment, pid_t parent,
+static void become(const kl_command_line *program, const char *path, char *const *environment, pid_t parent,
                    int report_fd) {
     sigset_t none;
     setsid();
@@ -72,7 +72,7 @@ static void become(const kl_program *program, const char *path, char *const *env
     _exit(write(report_fd, &cause, sizeof cause) < 0 ? 126 : 127);
 }
 
-static kl_code spawn(const kl_program *program, char *const *environment, pid_t *pid, kl_error *err) {
+static kl_code spawn(const kl_command_line *program, char *const *environment, pid_t *pid, kl_error *err) {
     char own[PATH_MAX];
     const char *path = program->is_kilter ? realpath("/proc/self/exe", own) : program->argv.at[0];
     int report[2];
@@ -92,111 +92,110 @@ static kl_code spawn(const kl_program *program, char *const *environment, pid_t 
                  : KL_OK;
 }
 
-kl_code kl_family_start(kl_family *family, size_t child, const kl_program *program, kl_error *err) {
+kl_code kl_init_start(kl_init *init, size_t child, const kl_command_line *program, kl_error *err) {
     kl_strings environment = {0};
     pid_t pid = 0;
-    kl_code rc = !program->failed && kl_program_environment(program, &environment)
+    kl_code rc = !program->failed && kl_command_line_environment(program, &environment)
                      ? spawn(program, environment.at ? environment.at : (char *[]){NULL}, &pid, err)
                      : kl_fail_memory(err);
     kl_strings_free(&environment);
-    if (!rc) family->children[child] = (kl_family_child){.pid = pid, .group = pid};
+    if (!rc) init->children[child] = (kl_init_child){.pid = pid, .group = pid};
     return rc;
 }
 
 /* Returns whether there is such a group. */
-static bool signal_groups(kl_family *family, int number) {
+static bool signal_groups(kl_init *init, int number) {
     bool any = false;
-    for (kl_family_child *child = family->children; child < family->children + KL_MAX_CHILDREN; child++) {
+    for (kl_init_child *child = init->children; child < init->children + KL_MAX_CHILDREN; child++) {
         if (child->group > 1 && kill(-child->group, number) && !child->pid) child->group = 0;
         any |= child->group != 0;
     }
     return any;
 }
 
-static bool is_in_a_group(const kl_family *family, const kl_process *process) {
+static bool is_in_a_group(const kl_init *init, const kl_descendant *process) {
     for (size_t i = 0; i < KL_MAX_CHILDREN; i++)
-        if (family->children[i].group == process->group) return true;
+        if (init->children[i].group == process->group) return true;
     return false;
 }
 
 /* Those that left their group. Returns whether there are any. */
-static bool signal_strays(const kl_family *family, int number) {
-    kl_processes found = {0};
+static bool signal_strays(const kl_init *init, int number) {
+    kl_descendants found = {0};
     bool any = false;
-    kl_find_descendants(&family->strangers, &found);
+    kl_find_descendants(&init->strangers, &found);
     for (size_t i = 0; i < found.count; i++)
-        if (found.at[i].pid > 1 && !is_in_a_group(family, &found.at[i]))
-            any |= !kill(found.at[i].pid, number);
+        if (found.at[i].pid > 1 && !is_in_a_group(init, &found.at[i])) any |= !kill(found.at[i].pid, number);
     free(found.at);
     return any;
 }
 
-static void begin_grace(kl_family *family, bool endless_by_default) {
-    family->told = true;
-    if (family->grace_ms != KL_DEFAULT_GRACE)
-        family->kill_ms = KL_MIN(family->kill_ms, kl_now_ms() + family->grace_ms);
+static void begin_grace(kl_init *init, bool endless_by_default) {
+    init->told = true;
+    if (init->grace_ms != KL_DEFAULT_GRACE)
+        init->kill_ms = KL_MIN(init->kill_ms, kl_now_ms() + init->grace_ms);
     else
-        family->kill_ms = endless_by_default ? UINT64_MAX : KL_MIN(family->kill_ms, kl_now_ms() + GRACE_MS);
+        init->kill_ms = endless_by_default ? UINT64_MAX : KL_MIN(init->kill_ms, kl_now_ms() + GRACE_MS);
 }
 
-static void pass_on(kl_family *family, int number) {
-    bool heard_already = number == SIGTERM && family->told && !family->stop_signal;
-    bool has_children = signal_groups(family, heard_already ? 0 : number);
+static void pass_on(kl_init *init, int number) {
+    bool heard_already = number == SIGTERM && init->told && !init->stop_signal;
+    bool has_children = signal_groups(init, heard_already ? 0 : number);
     bool ends =
         number == SIGINT || number == SIGTERM || (!has_children && (number == SIGHUP || number == SIGQUIT));
-    if (!ends || family->stop_signal) return;
-    family->stop_signal = number;
-    begin_grace(family, getpid() == 1);
+    if (!ends || init->stop_signal) return;
+    init->stop_signal = number;
+    begin_grace(init, getpid() == 1);
 }
 
 /* Only this thread's children, which include the orphans: other threads wait for their own. */
-static void reap(kl_family *family) {
+static void reap(kl_init *init) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0;)
-        for (kl_family_child *child = family->children; child < family->children + KL_MAX_CHILDREN; child++) {
+        for (kl_init_child *child = init->children; child < init->children + KL_MAX_CHILDREN; child++) {
             if (child->pid != pid) continue;
             child->pid = 0;
             child->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
         }
-    signal_groups(family, 0);
+    signal_groups(init, 0);
 }
 
-bool kl_family_has_a_child(const kl_family *family) {
+bool kl_init_has_a_child(const kl_init *init) {
     for (size_t i = 0; i < KL_MAX_CHILDREN; i++)
-        if (family->children[i].pid) return true;
+        if (init->children[i].pid) return true;
     return false;
 }
 
-void kl_family_wait(kl_family *family, const int *fds, size_t fd_count, uint32_t timeout_ms) {
+void kl_init_wait(kl_init *init, const int *fds, size_t fd_count, uint32_t timeout_ms) {
     assert(fd_count <= KL_MAX_OTHER_FDS);
-    struct pollfd all[1 + KL_MAX_OTHER_FDS] = {{.fd = family->signal_fd, .events = POLLIN}};
+    struct pollfd all[1 + KL_MAX_OTHER_FDS] = {{.fd = init->signal_fd, .events = POLLIN}};
     for (size_t i = 0; i < fd_count; i++) all[1 + i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
-    uint64_t now_ms = kl_now_ms(), left_ms = family->kill_ms > now_ms ? family->kill_ms - now_ms : LOOK_MS;
+    uint64_t now_ms = kl_now_ms(), left_ms = init->kill_ms > now_ms ? init->kill_ms - now_ms : LOOK_MS;
     poll(all, 1 + fd_count, (int)KL_MIN(timeout_ms, left_ms));
-    for (char number; read(family->signal_fd, &number, 1) == 1;)
-        if (number != SIGCHLD) pass_on(family, number);
-    reap(family);
-    if (kl_now_ms() < family->kill_ms) return;
-    family->overdue |= kl_family_has_a_child(family);
-    signal_groups(family, SIGKILL);
-    signal_strays(family, SIGKILL);
+    for (char number; read(init->signal_fd, &number, 1) == 1;)
+        if (number != SIGCHLD) pass_on(init, number);
+    reap(init);
+    if (kl_now_ms() < init->kill_ms) return;
+    init->overdue |= kl_init_has_a_child(init);
+    signal_groups(init, SIGKILL);
+    signal_strays(init, SIGKILL);
 }
 
-void kl_family_stop(kl_family *family) {
-    if (family->told) return;
-    signal_groups(family, SIGTERM);
-    begin_grace(family, false);
+void kl_init_stop(kl_init *init) {
+    if (init->told) return;
+    signal_groups(init, SIGTERM);
+    begin_grace(init, false);
 }
 
-void kl_family_clear(kl_family *family) {
-    if (!family->told && !kl_family_has_a_child(family)) family->kill_ms = kl_now_ms() + LEFTOVER_GRACE_MS;
-    kl_family_stop(family);
-    signal_strays(family, SIGTERM);
-    while (signal_groups(family, 0) || signal_strays(family, 0)) {
-        if (kl_now_ms() > family->kill_ms && kl_now_ms() - family->kill_ms > UNKILLABLE_MS) break;
-        kl_family_wait(family, NULL, 0, LOOK_MS);
+void kl_init_clear(kl_init *init) {
+    if (!init->told && !kl_init_has_a_child(init)) init->kill_ms = kl_now_ms() + LEFTOVER_GRACE_MS;
+    kl_init_stop(init);
+    signal_strays(init, SIGTERM);
+    while (signal_groups(init, 0) || signal_strays(init, 0)) {
+        if (kl_now_ms() > init->kill_ms && kl_now_ms() - init->kill_ms > UNKILLABLE_MS) break;
+        kl_init_wait(init, NULL, 0, LOOK_MS);
     }
-    reap(family);
-    family->told = false;
-    family->kill_ms = UINT64_MAX;
+    reap(init);
+    init->told = false;
+    init->kill_ms = UINT64_MAX;
 }

@@ -71,7 +71,7 @@ static kl_code look(kl_finder *finder, kl_membership *out, kl_error *err) {
         if (f->hosts && kl_address_parse(host ? host : "", &member, err))
             return kl_wrap(err, "the answer of the supervisor at ADAPTDL_SUPERVISOR_URL");
         member.port = i ? 0 : (int)f->port;
-        if (!kl_list_push(&out->teams[KL_TEAM_WORKERS], member)) return kl_fail_memory(err);
+        if (!kl_list_push(&out->task_types[KL_TASK_TYPE_WORKERS], member)) return kl_fail_memory(err);
     }
     return KL_OK;
 }

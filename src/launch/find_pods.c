@@ -11,7 +11,7 @@ enum { PATIENCE_MS = 5000 }; /* for which a call may hold up the launcher */
 
 typedef struct {
     kl_pod_watch watch;
-    kl_ranks ranks;
+    kl_rank_store ranks;
 } group;
 
 typedef struct {
@@ -19,36 +19,38 @@ typedef struct {
     kl_pod_search search;
     const kl_log *log;
     kl_kube *kube;
-    group groups[KL_TEAMS];
-    char uid[sizeof(kl_seat){0}.uid]; /* this pod's, once it has been seen in search.team */
-    kl_seats others;                  /* while it is a spare */
+    group groups[KL_TASK_TYPES];
+    char uid[sizeof(kl_rank_holder){0}.uid]; /* this pod's, once it has been seen in search.team */
+    kl_rank_assignment others;               /* while it is a spare */
     bool formed;
 } pod_finder;
 
 static const kl_pod *self_of(const pod_finder *f) {
-    return *f->uid ? kl_pods_find(&f->groups[f->search.team].watch.pods, f->uid) : NULL;
+    return *f->uid ? kl_pods_find(&f->groups[f->search.task_type].watch.pods, f->uid) : NULL;
 }
 
 static kl_code update(pod_finder *f, kl_error *err) {
     kl_code rc = KL_OK;
-    for (kl_team team = 0; team < KL_TEAMS; team++) {
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++) {
         kl_error cause;
-        if (!f->search.teams[team].selector) continue;
-        if (kl_pod_watch_update(&f->groups[team].watch, &cause) && rc != KL_EINVAL) rc = (*err = cause).code;
-        f->finder.fds[team] = kl_pod_watch_fd(&f->groups[team].watch);
+        if (!f->search.task_types[task_type].selector) continue;
+        if (kl_pod_watch_update(&f->groups[task_type].watch, &cause) && rc != KL_EINVAL)
+            rc = (*err = cause).code;
+        f->finder.fds[task_type] = kl_pod_watch_fd(&f->groups[task_type].watch);
     }
     /* A job that runs is not ended for a permission that has gone. */
     return rc == KL_EINVAL && f->formed ? (err->code = KL_EUNAVAILABLE) : rc;
 }
 
 static void identify(pod_finder *f) {
-    for (kl_team team = 0; f->search.is_member && !*f->uid && team < KL_TEAMS; team++) {
-        const kl_pod_watch *watch = &f->groups[team].watch;
-        bool meant = f->search.team == KL_ANY_TEAM || f->search.team == team;
+    for (kl_task_type task_type = 0; f->search.is_member && !*f->uid && task_type < KL_TASK_TYPES;
+         task_type++) {
+        const kl_pod_watch *watch = &f->groups[task_type].watch;
+        bool meant = f->search.task_type == KL_ANY_TASK_TYPE || f->search.task_type == task_type;
         const kl_pod *self = meant ? kl_pods_find_self(&watch->pods) : NULL;
         if (!self || kl_pod_is(self, "Terminating")) continue; /* perhaps a namesake that we replace */
         snprintf(f->uid, sizeof f->uid, "%s", self->uid);
-        f->search.team = team;
+        f->search.task_type = task_type;
     }
 }
 
@@ -65,33 +67,35 @@ static void fail_the_job(pod_finder *f, const kl_pod *failed) {
 }
 
 static kl_code check_failures(pod_finder *f, kl_error *err) {
-    const kl_pods *workers = &f->groups[KL_TEAM_WORKERS].watch.pods;
+    const kl_pods *workers = &f->groups[KL_TASK_TYPE_WORKERS].watch.pods;
     const kl_pod *last = NULL, *self = self_of(f);
     uint32_t count = 0;
     for (size_t i = 0; !f->formed && i < workers->list.count; i++)
         if (kl_pod_has_crashed(&workers->list.at[i])) last = &workers->list.at[i], count++;
     if (!last || count <= f->search.max_failed) return KL_OK;
-    if (self && f->search.team == KL_TEAM_WORKERS) fail_the_job(f, self);
+    if (self && f->search.task_type == KL_TASK_TYPE_WORKERS) fail_the_job(f, self);
     return kl_fail(err, KL_EFAILED, 0, "%u of the pods with %s failed, such as %s, and --max-failed is %u",
-                   count, f->search.teams[KL_TEAM_WORKERS].selector, last->name, f->search.max_failed);
+                   count, f->search.task_types[KL_TASK_TYPE_WORKERS].selector, last->name,
+                   f->search.max_failed);
 }
 
-static kl_code settle(pod_finder *f, kl_team team, kl_error *err) {
-    group *g = &f->groups[team];
+static kl_code settle(pod_finder *f, kl_task_type task_type, kl_error *err) {
+    group *g = &f->groups[task_type];
     const kl_pods *pods = &g->watch.pods;
-    if (!g->watch.changed || (f->search.teams[team].kind == KL_SNAPSHOT && f->formed)) return KL_OK;
-    if (f->search.teams[team].kind == KL_COUNTED) {
-        if (!kl_seats_choose_oldest(pods, g->ranks.count, &g->ranks.seats)) return kl_fail_memory(err);
-    } else if (kl_ranks_settle(&g->ranks, pods, err)) {
+    if (!g->watch.changed || (f->search.task_types[task_type].kind == KL_SNAPSHOT && f->formed)) return KL_OK;
+    if (f->search.task_types[task_type].kind == KL_COUNTED) {
+        if (!kl_rank_assignment_choose_oldest(pods, g->ranks.count, &g->ranks.seats))
+            return kl_fail_memory(err);
+    } else if (kl_rank_store_settle(&g->ranks, pods, err)) {
         return f->formed ? (err->code = KL_EUNAVAILABLE) : err->code;
     }
     g->watch.changed = false;
     return KL_OK;
 }
 
-static kl_code check_complete(const pod_finder *f, kl_team team, kl_error *err) {
-    const group *g = &f->groups[team];
-    uint32_t taken = kl_seats_taken(&g->ranks.seats);
+static kl_code check_complete(const pod_finder *f, kl_task_type task_type, kl_error *err) {
+    const group *g = &f->groups[task_type];
+    uint32_t taken = kl_rank_assignment_taken(&g->ranks.seats);
     if (taken >= g->ranks.count) return KL_OK;
     kl_buf trouble = {0};
     kl_pods_describe_trouble(&g->watch.pods, false, &trouble);
@@ -102,9 +106,9 @@ static kl_code check_complete(const pod_finder *f, kl_team team, kl_error *err) 
 }
 
 static kl_code check_index(const group *g, const kl_pod *self, kl_error *err) {
-    const kl_seats *seats = &g->ranks.seats;
+    const kl_rank_assignment *seats = &g->ranks.seats;
     if (!g->ranks.count || self->index == KL_NO_INDEX || !kl_pod_is_live(self) ||
-        kl_seats_rank_of(seats, self->uid) >= 0)
+        kl_rank_assignment_rank_of(seats, self->uid) >= 0)
         return KL_OK;
     if ((size_t)self->index >= seats->count)
         return kl_fail(err, KL_ECONFLICT, 0,
@@ -116,35 +120,37 @@ static kl_code check_index(const group *g, const kl_pod *self, kl_error *err) {
 }
 
 static kl_code report_unseen(const pod_finder *f, kl_error *err) {
-    kl_team team = f->search.team == KL_ANY_TEAM ? KL_TEAM_WORKERS : f->search.team;
+    kl_task_type task_type =
+        f->search.task_type == KL_ANY_TASK_TYPE ? KL_TASK_TYPE_WORKERS : f->search.task_type;
     return kl_fail(err, KL_EAGAIN, 0,
                    "this pod is not among the running pods with %s: check its labels, or set POD_NAME",
-                   f->search.teams[team].selector);
+                   f->search.task_types[task_type].selector);
 }
 
 static kl_code place_self(pod_finder *f, kl_membership *out, kl_error *err) {
     const kl_pod *self = self_of(f);
     if (!self) return report_unseen(f, err);
-    const group *g = &f->groups[f->search.team];
-    out->team = f->search.team;
+    const group *g = &f->groups[f->search.task_type];
+    out->task_type = f->search.task_type;
     snprintf(out->owner_uid, sizeof out->owner_uid, "%s", kl_json_get_text(self->owner, "uid"));
-    out->rank = kl_seats_rank_of(&g->ranks.seats, f->uid);
+    out->rank = kl_rank_assignment_rank_of(&g->ranks.seats, f->uid);
     if (out->rank >= 0) return KL_OK;
     if (kl_pod_is(self, "Terminating") || kl_pod_is(self, "Failed"))
         return kl_fail(err, KL_ECONFLICT, 0, "this pod is %s, and its rank is another's now", self->status);
     if (!kl_pod_is_live(self)) return report_unseen(f, err);
     out->spare = true;
-    return kl_seats_copy(&f->others, &g->ranks.seats) ? KL_OK : kl_fail_memory(err);
+    return kl_rank_assignment_copy(&f->others, &g->ranks.seats) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code fill(const pod_finder *f, kl_membership *out, kl_error *err) {
-    for (kl_team team = 0; team < KL_TEAMS; team++) {
-        const kl_ranks *ranks = &f->groups[team].ranks;
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++) {
+        const kl_rank_store *ranks = &f->groups[task_type].ranks;
         out->generation += ranks->generation;
         for (size_t i = 0; i < ranks->seats.count; i++) {
             kl_address member = {0};
             snprintf(member.host, sizeof member.host, "%s", ranks->seats.at[i].ip);
-            if (*member.host && !kl_list_push(&out->teams[team], member)) return kl_fail_memory(err);
+            if (*member.host && !kl_list_push(&out->task_types[task_type], member))
+                return kl_fail_memory(err);
         }
     }
     return KL_OK;
@@ -158,15 +164,15 @@ static kl_code look(kl_finder *finder, kl_membership *out, kl_error *err) {
     const kl_pod *self = self_of(f);
     if (*f->uid && !self) return kl_fail(err, KL_ECONFLICT, 0, "this pod has been removed from the job");
     if (check_failures(f, err)) return err->code;
-    if (self && kl_seats_are_done(&f->others, &f->groups[f->search.team].watch.pods)) {
+    if (self && kl_rank_assignment_are_done(&f->others, &f->groups[f->search.task_type].watch.pods)) {
         out->spare = out->done = true;
         return KL_OK;
     }
-    for (kl_team team = 0; team < KL_TEAMS; team++)
-        if (settle(f, team, err)) return err->code;
-    if (self && check_index(&f->groups[f->search.team], self, err)) return err->code;
-    for (kl_team team = KL_TEAMS; team--;)
-        if (check_complete(f, team, err)) return err->code;
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++)
+        if (settle(f, task_type, err)) return err->code;
+    if (self && check_index(&f->groups[f->search.task_type], self, err)) return err->code;
+    for (kl_task_type task_type = KL_TASK_TYPES; task_type--;)
+        if (check_complete(f, task_type, err)) return err->code;
     if (f->search.is_member && place_self(f, out, err)) return err->code;
     f->formed |= !out->spare;
     return out->spare ? KL_OK : fill(f, out, err);
@@ -174,9 +180,9 @@ static kl_code look(kl_finder *finder, kl_membership *out, kl_error *err) {
 
 static void close_finder(kl_finder *finder) {
     pod_finder *f = (pod_finder *)finder;
-    for (kl_team team = 0; team < KL_TEAMS; team++) {
-        kl_pod_watch_close(&f->groups[team].watch);
-        kl_ranks_free(&f->groups[team].ranks);
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++) {
+        kl_pod_watch_close(&f->groups[task_type].watch);
+        kl_rank_store_free(&f->groups[task_type].ranks);
     }
     kl_kube_close(f->kube);
     free(f->others.at);
@@ -193,13 +199,13 @@ kl_code kl_find_in_pods(const kl_pod_search *search, int cancel_fd, const kl_log
         free(f);
         return kl_error_code(err);
     }
-    for (kl_team team = 0; team < KL_TEAMS; team++) {
-        const char *selector = search->teams[team].selector;
-        bool snapshot = search->teams[team].kind == KL_SNAPSHOT;
-        f->groups[team] =
-            (group){{.kube = f->kube, .selector = selector, .log = log},
-                    {f->kube, selector, selector && !snapshot ? search->teams[team].count : 0,
-                     .only_looks = snapshot && !(search->is_member && search->team == team), .log = log}};
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++) {
+        const char *selector = search->task_types[task_type].selector;
+        bool snapshot = search->task_types[task_type].kind == KL_SNAPSHOT;
+        f->groups[task_type] = (group){
+            {.kube = f->kube, .selector = selector, .log = log},
+            {f->kube, selector, selector && !snapshot ? search->task_types[task_type].count : 0,
+             .only_looks = snapshot && !(search->is_member && search->task_type == task_type), .log = log}};
     }
     *out = &f->finder;
     return KL_OK;

@@ -9,57 +9,61 @@
 #include "store/relay_server.h"
 
 typedef struct {
-    kl_recipe recipe; /* first, so that one is the other */
+    kl_launch_recipe recipe; /* first, so that one is the other */
     kl_framework_options given;
     const kl_launch_options *options;
     kl_relay *relay;
 } framework_recipe;
 
 static kl_code find_in_pods(const framework_recipe *r, int cancel_fd, kl_finder **out, kl_error *err) {
-    kl_pod_search search = {.is_member = true, .team = r->given.team, .max_failed = r->options->max_failed};
-    for (kl_team team = KL_TEAM_WORKERS; team <= KL_TEAM_SERVERS; team++) {
-        search.teams[team].selector = r->given.selectors[team];
-        search.teams[team].count = r->given.counts[team];
+    kl_pod_search search = {
+        .is_member = true, .task_type = r->given.task_type, .max_failed = r->options->max_failed};
+    for (kl_task_type task_type = KL_TASK_TYPE_WORKERS; task_type <= KL_TASK_TYPE_SERVERS; task_type++) {
+        search.task_types[task_type].selector = r->given.selectors[task_type];
+        search.task_types[task_type].count = r->given.counts[task_type];
     }
     return kl_find_in_pods(&search, cancel_fd, r->options->log, out, err);
 }
 
-static kl_code find(kl_recipe *recipe, int cancel_fd, kl_finder **out, kl_error *err) {
+static kl_code find(kl_launch_recipe *recipe, int cancel_fd, kl_finder **out, kl_error *err) {
     const framework_recipe *r = (framework_recipe *)recipe;
     const kl_framework_options *o = &r->given;
     if (o->selectors[0]) return find_in_pods(r, cancel_fd, out, err);
     if (o->lists[0])
-        return kl_find_in_lists(o->lists, o->team, o->rank, (int)o->port, r->options->log, out, err);
+        return kl_find_in_lists(o->lists, o->task_type, o->rank, (int)o->port, r->options->log, out, err);
     return o->framework == KL_NO_FRAMEWORK ? KL_OK : kl_find_by_adaptdl(cancel_fd, out, err);
 }
 
-static kl_code compose(kl_recipe *recipe, kl_membership *members, kl_plan *plan, kl_error *err) {
+static kl_code compose(kl_launch_recipe *recipe, kl_membership *members, kl_launch_plan *plan,
+                       kl_error *err) {
     const kl_framework_options *o = &((framework_recipe *)recipe)->given;
-    for (size_t i = 0; i < o->command->count; i++) kl_program_add(plan->programs, "%s", o->command->at[i]);
+    for (size_t i = 0; i < o->command->count; i++)
+        kl_command_line_add(plan->programs, "%s", o->command->at[i]);
     if (members->rank < 0) return KL_OK;
-    size_t workers = members->teams[KL_TEAM_WORKERS].count;
-    if (kl_contract_lists_members(o->framework) && !*members->teams[KL_TEAM_WORKERS].at[workers - 1].host)
+    size_t workers = members->task_types[KL_TASK_TYPE_WORKERS].count;
+    if (kl_framework_env_lists_members(o->framework) &&
+        !*members->task_types[KL_TASK_TYPE_WORKERS].at[workers - 1].host)
         return kl_fail(err, KL_EINVAL, 0,
                        "this framework needs every replica's address: set ADAPTDL_SUPERVISOR_URL, or give "
                        "--selector or --hosts");
     if (o->evaluator && workers < 2)
         return kl_fail(err, KL_EINVAL, 0, "--evaluator needs two workers or more");
     if (kl_membership_number_ports(members, (int)o->port, err)) return err->code;
-    kl_contract_apply(o, members, plan);
+    kl_framework_env_apply(o, members, plan);
     return KL_OK;
 }
 
-static kl_code prepare(kl_recipe *recipe, const kl_membership *members, kl_error *err) {
+static kl_code prepare(kl_launch_recipe *recipe, const kl_membership *members, kl_error *err) {
     framework_recipe *r = (framework_recipe *)recipe;
     kl_relay_close(r->relay);
     r->relay = NULL;
     if (r->given.framework != KL_KILTER || members->rank || kl_environment("KILTER_STORE") ||
-        members->teams[KL_TEAM_WORKERS].count == 1)
+        members->task_types[KL_TASK_TYPE_WORKERS].count == 1)
         return KL_OK;
-    return kl_relay_open(NULL, r->given.folder, members->teams[KL_TEAM_WORKERS].at, &r->relay, err);
+    return kl_relay_open(NULL, r->given.folder, members->task_types[KL_TASK_TYPE_WORKERS].at, &r->relay, err);
 }
 
-static void close_recipe(kl_recipe *recipe) {
+static void close_recipe(kl_launch_recipe *recipe) {
     kl_relay_close(((framework_recipe *)recipe)->relay);
     free(recipe);
 }
@@ -83,17 +87,18 @@ static const char *mistake_in(const kl_framework_options *o, const kl_launch_opt
         {launch->max_failed != KL_NO_LIMIT && !pods, "--max-failed needs --selector"},
         {launch->no_probe || *launch->state_folder,
          "--no-probe and --state-dir are for the subcommands of paddle_k8s"},
-        {o->team == KL_TEAM_SERVERS && !servers, "--role server needs --server-selector or --server-hosts"},
-        {servers && !kl_contract_lists_members(o->framework), "only tensorflow and paddle have servers"},
+        {o->task_type == KL_TASK_TYPE_SERVERS && !servers,
+         "--role server needs --server-selector or --server-hosts"},
+        {servers && !kl_framework_env_lists_members(o->framework), "only tensorflow and paddle have servers"},
         {(o->chief || o->evaluator) && o->framework != KL_TENSORFLOW,
          "--chief and --evaluator need --framework tensorflow"},
         {o->folder && o->framework != KL_KILTER && o->framework != KL_ADAPTDL,
          "--out needs --framework kilter or adaptdl"},
         {!o->folder && o->framework == KL_KILTER,
          "a Kilter job needs a folder that all members share: give --out, or set ADAPTDL_CHECKPOINT_PATH"},
-        {(launch->prepare || launch->handoff_port) && !launch->handoff,
+        {(launch->prepare || launch->broadcast_port) && !launch->broadcast,
          "--prepare and --handoff-port need --handoff"},
-        {(o->framework != KL_NO_FRAMEWORK || launch->handoff || o->port) && !has_members,
+        {(o->framework != KL_NO_FRAMEWORK || launch->broadcast || o->port) && !has_members,
          "name the job's members, with --selector and --workers or with --hosts"},
     };
     for (size_t i = 0; i < KL_COUNT(mistakes); i++)
@@ -102,7 +107,7 @@ static const char *mistake_in(const kl_framework_options *o, const kl_launch_opt
 }
 
 kl_code kl_framework_recipe(const kl_framework_options *framework, const kl_launch_options *options,
-                            kl_recipe **out, kl_error *err) {
+                            kl_launch_recipe **out, kl_error *err) {
     kl_framework_options o = *framework;
     *out = NULL;
     if (o.framework == KL_NO_FRAMEWORK && !o.selectors[0] && !o.lists[0] && kl_is_under_adaptdl())

@@ -15,8 +15,8 @@ typedef struct {
     /* For the workers, and for the servers. */
     const char *selectors[2], *lists[2];
     uint32_t counts[2];
-    int team;     /* or KL_ANY_TEAM */
-    int64_t rank; /* or -1 */
+    int task_type; /* or KL_ANY_TASK_TYPE */
+    int64_t rank;  /* or -1 */
     uint32_t port;
     bool chief, evaluator;
     const char *folder;
@@ -25,6 +25,6 @@ typedef struct {
 
 /* Checks the options, and borrows them. The caller closes *out, which is NULL on failure. */
 kl_code kl_framework_recipe(const kl_framework_options *framework, const kl_launch_options *options,
-                            kl_recipe **out, kl_error *err);
+                            kl_launch_recipe **out, kl_error *err);
 
 #endif

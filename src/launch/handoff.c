@@ -34,14 +34,14 @@ typedef struct {
     uint32_t crc, mode;
 } fingerprint;
 
-struct kl_handoff {
+struct kl_broadcast {
     const char *path;
     const kl_log *log;
     kl_disk *disk;
     char address[sizeof(kl_address) + 8];
     _Atomic uint64_t digest;
     size_t member, member_count; /* workers first, and then servers */
-    kl_handoff_link *link;
+    kl_broadcast_connection *link;
     int cancel_fd;
 
     int inotify_fd;
@@ -51,7 +51,7 @@ struct kl_handoff {
 };
 
 /* The caller closes *file, also after a failure. */
-static kl_code measure(kl_handoff *h, kl_file **file, fingerprint *out, kl_error *err) {
+static kl_code measure(kl_broadcast *h, kl_file **file, fingerprint *out, kl_error *err) {
     uint8_t bytes[1 << 16];
     *out = (fingerprint){0};
     kl_code rc = h->disk->open(h->disk, h->path, KL_FILE_READ, file, &out->size, err);
@@ -68,7 +68,7 @@ static kl_code measure(kl_handoff *h, kl_file **file, fingerprint *out, kl_error
 
 /* ---- The chief ---- */
 
-static void read_piece(kl_handoff *h, uint64_t offset, kl_buf *out) {
+static void read_piece(kl_broadcast *h, uint64_t offset, kl_buf *out) {
     size_t n = offset < h->print.size ? KL_MIN(PIECE_BYTES, h->print.size - offset) : 0;
     uint8_t *bytes = n ? kl_buf_extend(out, n) : NULL;
     /* An empty piece tells the member that the file has changed. */
@@ -76,7 +76,7 @@ static void read_piece(kl_handoff *h, uint64_t offset, kl_buf *out) {
 }
 
 static void answer(void *context, kl_reader request, kl_buf *reply) {
-    kl_handoff *h = context;
+    kl_broadcast *h = context;
     uint8_t asked = kl_read_u8(&request);
     uint64_t digest = kl_read_u64(&request), number = kl_read_u64(&request);
     uint8_t outcome = request.failed || digest != h->digest ? OTHER_MEMBERS
@@ -95,7 +95,7 @@ static void answer(void *context, kl_reader request, kl_buf *reply) {
     }
 }
 
-static kl_code become_chief(kl_handoff *h, const char *folder, const kl_address *address, kl_error *err) {
+static kl_code become_chief(kl_broadcast *h, const char *folder, const kl_address *address, kl_error *err) {
     h->delivered = calloc(h->member_count, sizeof *h->delivered);
     if (!h->delivered) return kl_fail_memory(err);
     h->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
@@ -106,9 +106,9 @@ static kl_code become_chief(kl_handoff *h, const char *folder, const kl_address 
     return KL_OK;
 }
 
-int kl_handoff_fd(const kl_handoff *handoff) { return handoff->inotify_fd; }
+int kl_broadcast_fd(const kl_broadcast *broadcast) { return broadcast->inotify_fd; }
 
-kl_code kl_handoff_publish(kl_handoff *h, kl_error *err) {
+kl_code kl_broadcast_publish(kl_broadcast *h, kl_error *err) {
     if (h->published) return KL_OK;
     close(h->inotify_fd);
     h->inotify_fd = -1;
@@ -118,19 +118,19 @@ kl_code kl_handoff_publish(kl_handoff *h, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_handoff_notice(kl_handoff *h, kl_error *err) {
+kl_code kl_broadcast_notice(kl_broadcast *h, kl_error *err) {
     _Alignas(struct inotify_event) char events[4096];
     const char *slash = strrchr(h->path, '/'), *name = slash ? slash + 1 : h->path;
     for (ssize_t got; h->inotify_fd >= 0 && (got = read(h->inotify_fd, events, sizeof events)) > 0;)
         for (const char *at = events; at < events + got;) {
             const struct inotify_event *event = (const void *)at;
-            if (event->len && !strcmp(event->name, name)) return kl_handoff_publish(h, err);
+            if (event->len && !strcmp(event->name, name)) return kl_broadcast_publish(h, err);
             at += sizeof *event + event->len;
         }
     return KL_OK;
 }
 
-kl_code kl_handoff_check_delivered(const kl_handoff *h, kl_error *err) {
+kl_code kl_broadcast_check_delivered(const kl_broadcast *h, kl_error *err) {
     if (!h->published)
         return kl_fail(err, KL_ENOTFOUND, 0,
                        "the command ended without writing %s; to publish a file that is there already, give "
@@ -144,15 +144,15 @@ kl_code kl_handoff_check_delivered(const kl_handoff *h, kl_error *err) {
 
 /* ---- The others ---- */
 
-static kl_code ask(kl_handoff *h, verb asked, uint64_t number, kl_reader *body, kl_error *err) {
+static kl_code ask(kl_broadcast *h, verb asked, uint64_t number, kl_reader *body, kl_error *err) {
     kl_buf request = {0};
     kl_write_u8(&request, (uint8_t)asked);
     kl_write_u64(&request, h->digest);
     kl_write_u64(&request, number);
-    kl_code rc = request.failed
-                     ? kl_fail_memory(err)
-                     : kl_handoff_link_ask(h->link, kl_span_of(&request), asked == READ ? PIECE_MS : ASK_MS,
-                                           h->cancel_fd, body, err);
+    kl_code rc = request.failed ? kl_fail_memory(err)
+                                : kl_broadcast_connection_ask(h->link, kl_span_of(&request),
+                                                              asked == READ ? PIECE_MS : ASK_MS, h->cancel_fd,
+                                                              body, err);
     kl_buf_free(&request);
     if (rc) return rc;
     uint8_t outcome = kl_read_u8(body);
@@ -162,7 +162,7 @@ static kl_code ask(kl_handoff *h, verb asked, uint64_t number, kl_reader *body, 
                    h->path);
 }
 
-static kl_code copy_into(kl_handoff *h, FILE *file, fingerprint wanted, kl_error *err) {
+static kl_code copy_into(kl_broadcast *h, FILE *file, fingerprint wanted, kl_error *err) {
     fingerprint got = {0};
     for (kl_reader piece = {.left = 1}; piece.left && got.size < wanted.size; got.size += piece.left) {
         if (ask(h, READ, got.size, &piece, err)) return err->code;
@@ -179,7 +179,7 @@ static kl_code copy_into(kl_handoff *h, FILE *file, fingerprint wanted, kl_error
 
 /* The temporary file is its owner's alone from the start, since whoever has opened a file can go on reading
  * it whatever its mode becomes. */
-static kl_code download(kl_handoff *h, fingerprint wanted, kl_error *err) {
+static kl_code download(kl_broadcast *h, fingerprint wanted, kl_error *err) {
     kl_path temporary = kl_path_of("%s.XXXXXX", h->path);
     int fd = mkostemp(temporary.text, O_CLOEXEC);
     if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", h->path);
@@ -192,7 +192,7 @@ static kl_code download(kl_handoff *h, fingerprint wanted, kl_error *err) {
 }
 
 /* On a shared volume, it is the chief's own. */
-static bool is_here_already(kl_handoff *h, fingerprint wanted) {
+static bool is_here_already(kl_broadcast *h, fingerprint wanted) {
     kl_file *file = NULL;
     fingerprint found;
     bool same = !measure(h, &file, &found, &(kl_error){0}) && found.size == wanted.size &&
@@ -201,7 +201,7 @@ static bool is_here_already(kl_handoff *h, fingerprint wanted) {
     return same;
 }
 
-kl_code kl_handoff_fetch(kl_handoff *h, kl_error *err) {
+kl_code kl_broadcast_fetch(kl_broadcast *h, kl_error *err) {
     kl_reader body;
     if (ask(h, DESCRIBE, 0, &body, err)) return err->code;
     fingerprint wanted = {.size = kl_read_u64(&body)};
@@ -218,14 +218,14 @@ kl_code kl_handoff_fetch(kl_handoff *h, kl_error *err) {
 
 /* ---- Both ---- */
 
-void kl_handoff_set_members(kl_handoff *handoff, const kl_membership *members) {
-    handoff->digest = kl_membership_digest(members);
+void kl_broadcast_set_members(kl_broadcast *broadcast, const kl_membership *members) {
+    broadcast->digest = kl_membership_digest(members);
 }
 
 static bool is_on_one_machine(const kl_membership *members) {
-    for (kl_team team = 0; team < KL_TEAMS; team++)
-        for (size_t i = 0; i < members->teams[team].count; i++)
-            if (!kl_is_this_machine(&members->teams[team].at[i])) return false;
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++)
+        for (size_t i = 0; i < members->task_types[task_type].count; i++)
+            if (!kl_is_this_machine(&members->task_types[task_type].at[i])) return false;
     return true;
 }
 
@@ -239,20 +239,21 @@ static kl_code find_secret(const kl_membership *members, kl_access *out, kl_erro
         "it in KILTER_SECRET_FILE for each of them");
 }
 
-kl_code kl_handoff_open(const char *path, const kl_membership *members, int port, int cancel_fd,
-                        const kl_log *log, kl_handoff **out, kl_error *err) {
-    kl_handoff *h = *out = calloc(1, sizeof *h);
+kl_code kl_broadcast_open(const char *path, const kl_membership *members, int port, int cancel_fd,
+                          const kl_log *log, kl_broadcast **out, kl_error *err) {
+    kl_broadcast *h = *out = calloc(1, sizeof *h);
     if (!h) return kl_fail_memory(err);
-    size_t workers = members->teams[KL_TEAM_WORKERS].count;
-    *h = (kl_handoff){.path = path,
-                      .log = log,
-                      .disk = kl_disk_real(),
-                      .member = (size_t)members->rank + (members->team == KL_TEAM_WORKERS ? 0 : workers),
-                      .member_count = workers + members->teams[KL_TEAM_SERVERS].count,
-                      .cancel_fd = cancel_fd,
-                      .inotify_fd = -1};
-    kl_handoff_set_members(h, members);
-    kl_address chief = members->teams[KL_TEAM_WORKERS].at[0];
+    size_t workers = members->task_types[KL_TASK_TYPE_WORKERS].count;
+    *h = (kl_broadcast){.path = path,
+                        .log = log,
+                        .disk = kl_disk_real(),
+                        .member = (size_t)members->rank +
+                                  (members->task_type == KL_TASK_TYPE_WORKERS ? 0 : workers),
+                        .member_count = workers + members->task_types[KL_TASK_TYPE_SERVERS].count,
+                        .cancel_fd = cancel_fd,
+                        .inotify_fd = -1};
+    kl_broadcast_set_members(h, members);
+    kl_address chief = members->task_types[KL_TASK_TYPE_WORKERS].at[0];
     chief.port = port;
     kl_address_format(&chief, h->address, sizeof h->address);
     kl_path copy = kl_path_of("%s", path);
@@ -260,16 +261,16 @@ kl_code kl_handoff_open(const char *path, const kl_membership *members, int port
     kl_access access;
     if (!find_secret(members, &access, err) && !kl_fs_make_folders(h->disk, folder, err) &&
         (h->member || !become_chief(h, folder, &chief, err)) &&
-        !kl_handoff_link_open(h->address, &access, h->member ? NULL : answer, h, log, &h->link, err))
+        !kl_broadcast_connection_open(h->address, &access, h->member ? NULL : answer, h, log, &h->link, err))
         return KL_OK;
-    kl_handoff_close(h);
+    kl_broadcast_close(h);
     *out = NULL;
     return kl_wrap(err, "--handoff");
 }
 
-void kl_handoff_close(kl_handoff *h) {
+void kl_broadcast_close(kl_broadcast *h) {
     if (!h) return;
-    kl_handoff_link_close(h->link);
+    kl_broadcast_connection_close(h->link);
     if (h->inotify_fd >= 0) close(h->inotify_fd);
     h->disk->close(h->disk, h->file);
     free(h->delivered);

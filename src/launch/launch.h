@@ -17,36 +17,37 @@ typedef struct {
     const kl_log *log;
 
     /* Only for a command of the user's. */
-    const char *handoff, *prepare;
-    uint32_t handoff_port;
+    const char *broadcast, *prepare;
+    uint32_t broadcast_port;
 } kl_launch_options;
 
 /* What to run. Zeroed is empty. */
 typedef struct {
     /* The command, and then any helpers. One of those that is killed is replaced, and one that fails ends
      * all. */
-    kl_program programs[KL_MAX_CHILDREN];
+    kl_command_line programs[KL_MAX_CHILDREN];
     KL_LIST(kl_address) awaited; /* must listen before the start */
     uint64_t peers_digest;       /* of whatever else, if it changes, calls for a new start */
     /* The command says why it fails, on its last line. The launcher then adds no report to an ordinary exit,
      * so that Kubernetes can show that line in the pod's status. */
     bool explains_failure;
-} kl_plan;
+} kl_launch_plan;
 
-typedef struct kl_recipe kl_recipe;
+typedef struct kl_launch_recipe kl_launch_recipe;
 
-struct kl_recipe {
+struct kl_launch_recipe {
     /* Leaves *out NULL if the command has no peers. */
-    kl_code (*find)(kl_recipe *, int cancel_fd, kl_finder **out, kl_error *);
+    kl_code (*find)(kl_launch_recipe *, int cancel_fd, kl_finder **out, kl_error *);
     /* Has no effect but on its arguments. It gives ports to the members, if there is to be a hand-off. */
-    kl_code (*compose)(kl_recipe *, kl_membership *, kl_plan *out, kl_error *);
+    kl_code (*compose)(kl_launch_recipe *, kl_membership *, kl_launch_plan *out, kl_error *);
     /* Just before each start. */
-    kl_code (*prepare)(kl_recipe *, const kl_membership *, kl_error *);
-    void (*close)(kl_recipe *);
+    kl_code (*prepare)(kl_launch_recipe *, const kl_membership *, kl_error *);
+    void (*close)(kl_launch_recipe *);
 };
 
 /* Takes over this process's signals and children. A failure of the launcher's own is returned: KL_EINVAL for
  * a wrong call, and KL_EFAILED if too many pods have failed. Otherwise *ending says how the command ended. */
-kl_code kl_launch(kl_recipe *recipe, const kl_launch_options *options, kl_ending *ending, kl_error *err);
+kl_code kl_launch(kl_launch_recipe *recipe, const kl_launch_options *options, kl_termination_log *termination,
+                  kl_error *err);
 
 #endif

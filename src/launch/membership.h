@@ -5,15 +5,15 @@
 #include "launch/program.h"
 #include "net/address.h"
 
-typedef enum { KL_TEAM_WORKERS, KL_TEAM_SERVERS, KL_TEAM_MASTER, KL_TEAMS } kl_team;
+typedef enum { KL_TASK_TYPE_WORKERS, KL_TASK_TYPE_SERVERS, KL_TASK_TYPE_MASTER, KL_TASK_TYPES } kl_task_type;
 
-#define KL_ANY_TEAM KL_TEAMS
+#define KL_ANY_TASK_TYPE KL_TASK_TYPES
 
 /* Zeroed is empty. */
 typedef struct {
     /* By rank. A port is 0 unless it was given, and a host is "" if it cannot be known. */
-    KL_LIST(kl_address) teams[KL_TEAMS];
-    kl_team team; /* this process's, unless `rank` is negative */
+    KL_LIST(kl_address) task_types[KL_TASK_TYPES];
+    kl_task_type task_type; /* this process's, unless `rank` is negative */
     int rank;
     uint32_t generation; /* grows when a member is replaced, where that is recorded */
     char owner_uid[48];  /* of this pod's controller, such as its Job; "" if it has none */
@@ -31,8 +31,8 @@ kl_code kl_membership_number_ports(kl_membership *membership, int first, kl_erro
 enum { KL_NO_PORT = -1, KL_OWN_PORT = 0 };
 
 /* Gives the program "NAME=a:PORT,b:PORT": as an argument if `name` begins with a dash, else as a variable. */
-void kl_membership_export(const kl_membership *membership, kl_team team, int port, const char *name,
-                          kl_program *program);
+void kl_membership_export(const kl_membership *membership, kl_task_type task_type, int port, const char *name,
+                          kl_command_line *program);
 
 typedef struct kl_finder kl_finder;
 
@@ -43,7 +43,7 @@ struct kl_finder {
      *   KL_ECONFLICT                this process has no place in the job, or has lost it */
     kl_code (*look)(kl_finder *, kl_membership *out, kl_error *);
     void (*close)(kl_finder *);
-    int fds[KL_TEAMS]; /* readable when there is news, or -1; it wants a look each second in any case */
+    int fds[KL_TASK_TYPES]; /* readable when there is news, or -1; it wants a look each second in any case */
 };
 
 #define KL_NO_LIMIT UINT32_MAX
@@ -59,10 +59,10 @@ typedef struct {
             KL_SNAPSHOT, /* those that run when the other teams are first complete */
         } kind;
         uint32_t count;
-    } teams[KL_TEAMS];
+    } task_types[KL_TASK_TYPES];
     bool is_member;
-    kl_team team;        /* in which to look for this pod */
-    uint32_t max_failed; /* among the workers, until the job has formed */
+    kl_task_type task_type; /* in which to look for this pod */
+    uint32_t max_failed;    /* among the workers, until the job has formed */
 } kl_pod_search;
 
 kl_code kl_find_in_pods(const kl_pod_search *search, int cancel_fd, const kl_log *log, kl_finder **out,
@@ -70,8 +70,8 @@ kl_code kl_find_in_pods(const kl_pod_search *search, int cancel_fd, const kl_log
 
 /* Takes the first free entry that is this machine's, or the entry `rank` unless that is negative. `lists` are
  * the workers' and the servers', as for kl_hosts_read, or NULL. */
-kl_code kl_find_in_lists(const char *const lists[2], kl_team team, int64_t rank, int port, const kl_log *log,
-                         kl_finder **out, kl_error *err);
+kl_code kl_find_in_lists(const char *const lists[2], kl_task_type task_type, int64_t rank, int port,
+                         const kl_log *log, kl_finder **out, kl_error *err);
 
 bool kl_is_under_adaptdl(void);
 kl_code kl_find_by_adaptdl(int cancel_fd, kl_finder **out, kl_error *err);

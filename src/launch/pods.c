@@ -217,20 +217,20 @@ static kl_code poll_once(kl_pod_watch *w, kl_error *err) {
 /* The old scripts needed no more than to list. */
 static kl_code fall_back(kl_pod_watch *w, kl_error *err) {
     kl_error refusal = *err;
-    kl_mirror_close(w->mirror);
-    w->mirror = NULL;
+    kl_informer_close(w->informer);
+    w->informer = NULL;
     if (poll_once(w, err)) return err->code;
     kl_logf(w->log, "changes are seen up to a second late: %s", refusal.text);
     return KL_OK;
 }
 
-static kl_code read_mirror(kl_pod_watch *w, kl_error *err) {
+static kl_code read_informer(kl_pod_watch *w, kl_error *err) {
     kl_kube_target target = target_of(w->kube, w->selector);
-    if (!w->mirror && kl_mirror_open(w->kube, &target, &w->mirror, err)) return err->code;
-    bool has_news = poll(&(struct pollfd){.fd = kl_mirror_fd(w->mirror), .events = POLLIN}, 1, 0) > 0;
+    if (!w->informer && kl_informer_open(w->kube, &target, &w->informer, err)) return err->code;
+    bool has_news = poll(&(struct pollfd){.fd = kl_informer_fd(w->informer), .events = POLLIN}, 1, 0) > 0;
     if (!has_news && w->pods.items && !w->failure.code) return KL_OK;
     json_t *items;
-    kl_code rc = kl_mirror_read(w->mirror, &items, err);
+    kl_code rc = kl_informer_read(w->informer, &items, err);
     if (rc) return rc == KL_EINVAL ? fall_back(w, err) : rc;
     rc = kl_pods_set(&w->pods, items, err);
     json_decref(items);
@@ -239,15 +239,17 @@ static kl_code read_mirror(kl_pod_watch *w, kl_error *err) {
 }
 
 kl_code kl_pod_watch_update(kl_pod_watch *watch, kl_error *err) {
-    kl_code rc = watch->poll_ms ? poll_once(watch, err) : read_mirror(watch, err);
+    kl_code rc = watch->poll_ms ? poll_once(watch, err) : read_informer(watch, err);
     watch->failure.code = KL_OK;
     if (rc) watch->failure = *err;
     return rc;
 }
 
-int kl_pod_watch_fd(const kl_pod_watch *watch) { return watch->mirror ? kl_mirror_fd(watch->mirror) : -1; }
+int kl_pod_watch_fd(const kl_pod_watch *watch) {
+    return watch->informer ? kl_informer_fd(watch->informer) : -1;
+}
 
 void kl_pod_watch_close(kl_pod_watch *watch) {
-    kl_mirror_close(watch->mirror);
+    kl_informer_close(watch->informer);
     kl_pods_free(&watch->pods);
 }

@@ -51,9 +51,9 @@ typedef struct {
     const kl_log *log;
 
     kl_pods pods;
-    bool changed;      /* set with each new `pods`; the caller clears it */
-    kl_mirror *mirror; /* NULL before the first update, and while it polls */
-    uint64_t poll_ms;  /* when to list next; 0 unless it polls */
+    bool changed;          /* set with each new `pods`; the caller clears it */
+    kl_informer *informer; /* NULL before the first update, and while it polls */
+    uint64_t poll_ms;      /* when to list next; 0 unless it polls */
     kl_error failure;
 } kl_pod_watch;
 

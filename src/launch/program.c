@@ -18,32 +18,32 @@ static bool add_formatted(kl_strings *to, const char *fmt, va_list args) {
     return added;
 }
 
-void kl_program_add(kl_program *program, const char *fmt, ...) {
+void kl_command_line_add(kl_command_line *program, const char *fmt, ...) {
     va_list args;
     va_start(args, fmt);
     program->failed |= !add_formatted(&program->argv, fmt, args);
     va_end(args);
 }
 
-void kl_program_change(kl_program *program, const char *fmt, ...) {
+void kl_command_line_change(kl_command_line *program, const char *fmt, ...) {
     va_list args;
     va_start(args, fmt);
     program->failed |= !add_formatted(&program->changes, fmt, args);
     va_end(args);
 }
 
-void kl_program_default(kl_program *program, const char *name, const char *value) {
-    kl_program_change(program, "%s=%s", name, kl_variable_or(name, value));
+void kl_command_line_default(kl_command_line *program, const char *name, const char *value) {
+    kl_command_line_change(program, "%s=%s", name, kl_variable_or(name, value));
 }
 
-static bool is_changed(const kl_program *program, const char *variable) {
+static bool is_changed(const kl_command_line *program, const char *variable) {
     size_t length = strcspn(variable, "=");
     for (char **change = program->changes.at; change && *change; change++)
         if (strcspn(*change, "=") == length && !strncmp(*change, variable, length)) return true;
     return false;
 }
 
-bool kl_program_environment(const kl_program *program, kl_strings *out) {
+bool kl_command_line_environment(const kl_command_line *program, kl_strings *out) {
     bool fits = true;
     for (char **variable = environ; *variable; variable++)
         if (!is_changed(program, *variable)) fits &= kl_strings_add(out, *variable);
@@ -57,14 +57,14 @@ static uint64_t digest_of(const kl_strings *strings, uint64_t seed) {
     return seed;
 }
 
-uint64_t kl_program_digest(const kl_program *program, uint64_t seed) {
+uint64_t kl_command_line_digest(const kl_command_line *program, uint64_t seed) {
     return digest_of(&program->argv, digest_of(&program->changes, seed));
 }
 
-void kl_program_free(kl_program *program) {
+void kl_command_line_free(kl_command_line *program) {
     kl_strings_free(&program->argv);
     kl_strings_free(&program->changes);
-    *program = (kl_program){0};
+    *program = (kl_command_line){0};
 }
 
 bool kl_is_runnable(const char *name) {

@@ -14,15 +14,16 @@ typedef struct {
     bool is_kilter;     /* run this binary, whatever argv[0] says */
     const char *folder; /* borrowed; where it runs, if not here */
     bool failed;        /* out of memory */
-} kl_program;
+} kl_command_line;
 
-void kl_program_add(kl_program *program, const char *fmt, ...) KL_PRINTF(2, 3);    /* one argument */
-void kl_program_change(kl_program *program, const char *fmt, ...) KL_PRINTF(2, 3); /* one change */
-void kl_program_default(kl_program *program, const char *name, const char *value); /* unless it is set */
+void kl_command_line_add(kl_command_line *program, const char *fmt, ...) KL_PRINTF(2, 3); /* one argument */
+void kl_command_line_change(kl_command_line *program, const char *fmt, ...) KL_PRINTF(2, 3); /* one change */
+void kl_command_line_default(kl_command_line *program, const char *name,
+                             const char *value); /* unless it is set */
 /* Adds the environment that it runs in to `out`. False if out of memory. */
-bool kl_program_environment(const kl_program *program, kl_strings *out);
-uint64_t kl_program_digest(const kl_program *program, uint64_t seed);
-void kl_program_free(kl_program *program);
+bool kl_command_line_environment(const kl_command_line *program, kl_strings *out);
+uint64_t kl_command_line_digest(const kl_command_line *program, uint64_t seed);
+void kl_command_line_free(kl_command_line *program);
 
 /* Whether exec would find something to run by this name. */
 bool kl_is_runnable(const char *name);

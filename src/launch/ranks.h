@@ -9,19 +9,19 @@
 typedef struct {
     kl_kube *kube;
     const char *selector;
-    uint32_t count;    /* as in kl_seats_assign */
+    uint32_t count;    /* as in kl_rank_assignment_assign */
     bool only_looks;   /* never writes the record */
     const kl_log *log; /* told once if the record is forbidden */
 
-    kl_seats seats;      /* final if all are taken, else a forecast */
-    uint32_t generation; /* how often the record has changed */
-    kl_seats recorded;
+    kl_rank_assignment seats; /* final if all are taken, else a forecast */
+    uint32_t generation;      /* how often the record has changed */
+    kl_rank_assignment recorded;
     bool forbidden, warned;
     kl_error refusal;
-} kl_ranks;
+} kl_rank_store;
 
 /* `pods` may lag behind the server. After KL_EUNAVAILABLE, `seats` must not be used until a call succeeds. */
-kl_code kl_ranks_settle(kl_ranks *ranks, const kl_pods *pods, kl_error *err);
-void kl_ranks_free(kl_ranks *ranks);
+kl_code kl_rank_store_settle(kl_rank_store *ranks, const kl_pods *pods, kl_error *err);
+void kl_rank_store_free(kl_rank_store *ranks);
 
 #endif

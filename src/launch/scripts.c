@@ -24,20 +24,20 @@ typedef struct script script;
 typedef struct {
     const char *name, *argument, *about;
     kl_code (*configure)(script *, kl_error *); /* reads the variables */
-    void (*compose)(const script *, const kl_membership *, kl_plan *);
-} subcommand;
+    void (*compose)(const script *, const kl_membership *, kl_launch_plan *);
+} script_command;
 
 struct script {
-    kl_recipe recipe; /* first, so that one is the other */
-    const subcommand *does;
+    kl_launch_recipe recipe; /* first, so that one is the other */
+    const script_command *does;
     const kl_launch_options *options;
     kl_pod_search search;
-    char selectors[KL_TEAMS][128];
+    char selectors[KL_TASK_TYPES][128];
     uint32_t port; /* 0 if it is not set */
     const char *package;
     bool writes_id;
     kl_strings train_list;
-    kl_memo memo;
+    kl_restart_state restart_state;
 };
 
 static const char *value_of(const char *name) { return kl_variable_or(name, ""); }
@@ -45,10 +45,11 @@ static const char *value_of(const char *name) { return kl_variable_or(name, "");
 /* ---- Reading the variables ---- */
 
 /* `count` names the variable that has the team's size; without one, it is the master or a snapshot. */
-static kl_code add_team(script *s, kl_team team, int kind, const char *count, kl_error *err) {
-    static const char *const labels[][KL_TEAMS] = {{"paddle-job", "paddle-job-pserver", "paddle-job-master"},
-                                                   {"tf-job-trainer", "tf-job-pserver"}};
-    bool tf = !strcmp(s->does->name, "start_tf"), is_ours = s->search.is_member && s->search.team == team;
+static kl_code add_task_type(script *s, kl_task_type task_type, int kind, const char *count, kl_error *err) {
+    static const char *const labels[][KL_TASK_TYPES] = {
+        {"paddle-job", "paddle-job-pserver", "paddle-job-master"}, {"tf-job-trainer", "tf-job-pserver"}};
+    bool tf = !strcmp(s->does->name, "start_tf"),
+         is_ours = s->search.is_member && s->search.task_type == task_type;
     const char *variable = tf ? "JOB_NAME" : "PADDLE_JOB_NAME", *job = value_of(variable);
     uint32_t size = 1;
     if (REQUIRE(err, variable, count) ||
@@ -57,16 +58,16 @@ static kl_code add_team(script *s, kl_team team, int kind, const char *count, kl
     if (strlen(job) > 63 || strpbrk(job, ",=!() "))
         return kl_fail(err, KL_EINVAL, 0, "%s is '%s', which cannot be a label's value", variable, job);
     if (!size) return KL_OK;
-    snprintf(s->selectors[team], sizeof s->selectors[team], "%s=%s", labels[tf][team], job);
-    s->search.teams[team].selector = s->selectors[team];
-    s->search.teams[team].kind = kind;
-    s->search.teams[team].count = size;
+    snprintf(s->selectors[task_type], sizeof s->selectors[task_type], "%s=%s", labels[tf][task_type], job);
+    s->search.task_types[task_type].selector = s->selectors[task_type];
+    s->search.task_types[task_type].kind = kind;
+    s->search.task_types[task_type].count = size;
     return KL_OK;
 }
 
-static void join(script *s, kl_team team, uint32_t max_failed) {
+static void join(script *s, kl_task_type task_type, uint32_t max_failed) {
     s->search.is_member = true;
-    s->search.team = team;
+    s->search.task_type = task_type;
     s->search.max_failed = max_failed;
 }
 
@@ -86,69 +87,70 @@ static kl_code require_paddle(kl_error *err) {
 
 /* ---- Making the command ---- */
 
-static void buffer_by_line(kl_program *p) {
-    kl_program_default(p, "PYTHONUNBUFFERED", "1");
+static void buffer_by_line(kl_command_line *p) {
+    kl_command_line_default(p, "PYTHONUNBUFFERED", "1");
     if (!kl_is_runnable("stdbuf")) return;
-    kl_program_add(p, "stdbuf");
-    kl_program_add(p, "-oL");
+    kl_command_line_add(p, "stdbuf");
+    kl_command_line_add(p, "-oL");
 }
 
 /* Further arguments go to the end of $ENTRY, as they are. */
-static void run_entry(kl_program *p, bool takes_arguments) {
+static void run_entry(kl_command_line *p, bool takes_arguments) {
     const char *entry = value_of("ENTRY");
     int length = (int)strlen(entry);
     while (takes_arguments && length && isspace((unsigned char)entry[length - 1])) length--;
     buffer_by_line(p);
-    kl_program_add(p, "sh");
-    kl_program_add(p, "-c");
-    kl_program_add(p, "%.*s%s", length, entry, takes_arguments ? " \"$@\"" : "");
-    if (takes_arguments) kl_program_add(p, "sh");
+    kl_command_line_add(p, "sh");
+    kl_command_line_add(p, "-c");
+    kl_command_line_add(p, "%.*s%s", length, entry, takes_arguments ? " \"$@\"" : "");
+    if (takes_arguments) kl_command_line_add(p, "sh");
 }
 
-static void enter_package(const script *s, kl_program *p) {
+static void enter_package(const script *s, kl_command_line *p) {
     const char *others = value_of("PYTHONPATH");
-    kl_program_change(p, "PYTHONPATH=%s%s%s", s->package, *others ? ":" : "", others);
+    kl_command_line_change(p, "PYTHONPATH=%s%s%s", s->package, *others ? ":" : "", others);
     p->folder = s->package;
 }
 
 /* The image's own, else this binary under that name. */
-static void run_role(const char *name, kl_plan *plan) {
-    kl_program *p = plan->programs;
+static void run_role(const char *name, kl_launch_plan *plan) {
+    kl_command_line *p = plan->programs;
     plan->explains_failure = true;
     kl_path path = kl_path_of("/usr/bin/%s", name);
     p->is_kilter = !kl_is_runnable(path.text);
-    kl_program_add(p, "%s", p->is_kilter ? name : path.text);
+    kl_command_line_add(p, "%s", p->is_kilter ? name : path.text);
 }
 
 /* Each flag has the value of PADDLE_INIT_ and its name in upper case. */
-static void run_paddle(const char *verb, const char *const *flags, kl_program *p) {
+static void run_paddle(const char *verb, const char *const *flags, kl_command_line *p) {
     buffer_by_line(p);
-    kl_program_add(p, "paddle");
-    kl_program_add(p, "%s", verb);
+    kl_command_line_add(p, "paddle");
+    kl_command_line_add(p, "%s", verb);
     for (; *flags; flags++) {
         kl_path name = kl_path_of("PADDLE_INIT_%s", *flags);
         for (char *c = name.text; *c; c++) *c = (char)toupper((unsigned char)*c);
         if (strchr(*flags, '='))
-            kl_program_add(p, "--%s", *flags);
+            kl_command_line_add(p, "--%s", *flags);
         else
-            kl_program_add(p, "--%s=%s", *flags, value_of(name.text));
+            kl_command_line_add(p, "--%s=%s", *flags, value_of(name.text));
     }
 }
 
-static void await_team(const kl_membership *m, kl_team team, uint32_t port, kl_plan *plan) {
-    for (size_t i = 0; port && i < m->teams[team].count; i++) {
-        kl_address member = m->teams[team].at[i];
+static void await_task_type(const kl_membership *m, kl_task_type task_type, uint32_t port,
+                            kl_launch_plan *plan) {
+    for (size_t i = 0; port && i < m->task_types[task_type].count; i++) {
+        kl_address member = m->task_types[task_type].at[i];
         member.port = (int)port;
         plan->programs->failed |= !kl_list_push(&plan->awaited, member);
     }
 }
 
-static void use_master(const script *s, const kl_membership *m, kl_plan *plan) {
-    kl_program *p = plan->programs;
+static void use_master(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    kl_command_line *p = plan->programs;
     /* Such a master empties its etcd while it sets the password, and listens only after that. */
-    if (!strcmp(value_of("SECURE_ETCD"), "on")) await_team(m, KL_TEAM_MASTER, MASTER_PORT, plan);
-    kl_membership_export(m, KL_TEAM_MASTER, KL_NO_PORT, "MASTER_IP", p);
-    kl_program_change(p, KL_MEMO_VARIABLE "=%s", s->memo.path);
+    if (!strcmp(value_of("SECURE_ETCD"), "on")) await_task_type(m, KL_TASK_TYPE_MASTER, MASTER_PORT, plan);
+    kl_membership_export(m, KL_TASK_TYPE_MASTER, KL_NO_PORT, "MASTER_IP", p);
+    kl_command_line_change(p, KL_RESTART_STATE_VARIABLE "=%s", s->restart_state.path);
 }
 
 /* ---- The subcommands ---- */
@@ -158,58 +160,58 @@ static kl_code configure_master(script *s, kl_error *err) {
     return KL_OK;
 }
 
-static void compose_master(const script *s, const kl_membership *m, kl_plan *plan) {
+static void compose_master(const script *s, const kl_membership *m, kl_launch_plan *plan) {
     static const char *const flags[] = {"-port=8080", "-chunk-per-task=1", "-task-timout-dur=16s",
                                         "-endpoints=http://127.0.0.1:2379"};
     (void)s, (void)m;
     run_role("master", plan);
-    for (size_t i = 0; i < KL_COUNT(flags); i++) kl_program_add(plan->programs, "%s", flags[i]);
+    for (size_t i = 0; i < KL_COUNT(flags); i++) kl_command_line_add(plan->programs, "%s", flags[i]);
 }
 
 static kl_code configure_new_pserver(script *s, kl_error *err) {
     if (REQUIRE(err, "PADDLE_JOB_NAME", "PADDLE_INIT_PORT", "PSERVERS") ||
         read_port(s, "PADDLE_INIT_PORT", err) ||
         kl_variable_number("PSERVERS", 1, KL_MAX_RANKS, &(uint32_t){0}, err) ||
-        add_team(s, KL_TEAM_MASTER, KL_COUNTED, NULL, err))
+        add_task_type(s, KL_TASK_TYPE_MASTER, KL_COUNTED, NULL, err))
         return err->code;
-    return kl_memo_open(&s->memo, err);
+    return kl_restart_state_open(&s->restart_state, err);
 }
 
-static void compose_new_pserver(const script *s, const kl_membership *m, kl_plan *plan) {
-    kl_program *p = plan->programs;
-    kl_address etcd = m->teams[KL_TEAM_MASTER].at[0];
+static void compose_new_pserver(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    kl_command_line *p = plan->programs;
+    kl_address etcd = m->task_types[KL_TASK_TYPE_MASTER].at[0];
     char text[sizeof etcd + 8];
     etcd.port = ETCD_PORT;
     kl_address_format(&etcd, text, sizeof text);
     use_master(s, m, plan);
     run_role("pserver", plan);
-    kl_program_add(p, "-port=%u", s->port);
-    kl_program_add(p, "-num-pservers=%s", value_of("PSERVERS"));
-    kl_program_add(p, "-log-level=debug");
-    kl_program_add(p, "-etcd-endpoint=http://%s", text);
+    kl_command_line_add(p, "-port=%u", s->port);
+    kl_command_line_add(p, "-num-pservers=%s", value_of("PSERVERS"));
+    kl_command_line_add(p, "-log-level=debug");
+    kl_command_line_add(p, "-etcd-endpoint=http://%s", text);
 }
 
 static kl_code configure_new_trainer(script *s, kl_error *err) {
-    join(s, KL_TEAM_WORKERS, 0);
+    join(s, KL_TASK_TYPE_WORKERS, 0);
     if (REQUIRE(err, "PADDLE_JOB_NAME", "TRAINERS", "PSERVERS", "TRAINER_PACKAGE", "ENTRY") ||
         kl_variable_number("TRAINERS", 0, INT32_MAX, &s->search.max_failed, err) ||
         read_port(s, "PADDLE_INIT_PORT", err) || read_package(s, err) ||
-        add_team(s, KL_TEAM_WORKERS, KL_SNAPSHOT, NULL, err) ||
-        add_team(s, KL_TEAM_SERVERS, KL_COUNTED, "PSERVERS", err) ||
-        add_team(s, KL_TEAM_MASTER, KL_COUNTED, NULL, err))
+        add_task_type(s, KL_TASK_TYPE_WORKERS, KL_SNAPSHOT, NULL, err) ||
+        add_task_type(s, KL_TASK_TYPE_SERVERS, KL_COUNTED, "PSERVERS", err) ||
+        add_task_type(s, KL_TASK_TYPE_MASTER, KL_COUNTED, NULL, err))
         return err->code;
-    return kl_memo_open(&s->memo, err);
+    return kl_restart_state_open(&s->restart_state, err);
 }
 
-static void compose_new_trainer(const script *s, const kl_membership *m, kl_plan *plan) {
-    kl_program *p = plan->programs;
-    await_team(m, KL_TEAM_MASTER, ETCD_PORT, plan);
-    await_team(m, KL_TEAM_SERVERS, s->port, plan);
+static void compose_new_trainer(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    kl_command_line *p = plan->programs;
+    await_task_type(m, KL_TASK_TYPE_MASTER, ETCD_PORT, plan);
+    await_task_type(m, KL_TASK_TYPE_SERVERS, s->port, plan);
     use_master(s, m, plan);
     /* By this the master tells a trainer that is late for the last pass from one of a later run. */
-    if (*m->owner_uid) kl_program_default(p, "KILTER_RUN_ID", m->owner_uid);
-    kl_membership_export(m, KL_TEAM_MASTER, KL_NO_PORT, "ETCD_IP", p);
-    kl_program_change(p, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
+    if (*m->owner_uid) kl_command_line_default(p, "KILTER_RUN_ID", m->owner_uid);
+    kl_membership_export(m, KL_TASK_TYPE_MASTER, KL_NO_PORT, "ETCD_IP", p);
+    kl_command_line_change(p, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
     enter_package(s, p);
     run_entry(p, false);
 }
@@ -222,7 +224,7 @@ static kl_code configure_pserver(script *s, kl_error *err) {
     return require_paddle(err);
 }
 
-static void compose_pserver(const script *s, const kl_membership *m, kl_plan *plan) {
+static void compose_pserver(const script *s, const kl_membership *m, kl_launch_plan *plan) {
     static const char *const flags[] = {"use_gpu=0",
                                         "port",
                                         "ports_num",
@@ -236,20 +238,20 @@ static void compose_pserver(const script *s, const kl_membership *m, kl_plan *pl
 }
 
 static kl_code configure_trainer(script *s, kl_error *err) {
-    join(s, KL_TEAM_WORKERS, 0);
+    join(s, KL_TASK_TYPE_WORKERS, 0);
     s->writes_id = true;
     if (REQUIRE(err, "PADDLE_JOB_NAME", "TRAINERS", "PSERVERS", "TRAINER_PACKAGE",
                 "PADDLE_INIT_NUM_GRADIENT_SERVERS") ||
         read_port(s, "PADDLE_INIT_PORT", err) || read_package(s, err) ||
-        add_team(s, KL_TEAM_WORKERS, KL_RANKED, "TRAINERS", err))
+        add_task_type(s, KL_TASK_TYPE_WORKERS, KL_RANKED, "TRAINERS", err))
         return err->code;
-    return add_team(s, KL_TEAM_SERVERS, KL_RANKED, "PSERVERS", err);
+    return add_task_type(s, KL_TASK_TYPE_SERVERS, KL_RANKED, "PSERVERS", err);
 }
 
-static void compose_trainer(const script *s, const kl_membership *m, kl_plan *plan) {
-    await_team(m, KL_TEAM_SERVERS, s->port, plan);
-    kl_membership_export(m, KL_TEAM_SERVERS, KL_NO_PORT, "PADDLE_INIT_PSERVERS", plan->programs);
-    kl_program_change(plan->programs, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
+static void compose_trainer(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    await_task_type(m, KL_TASK_TYPE_SERVERS, s->port, plan);
+    kl_membership_export(m, KL_TASK_TYPE_SERVERS, KL_NO_PORT, "PADDLE_INIT_PSERVERS", plan->programs);
+    kl_command_line_change(plan->programs, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
     enter_package(s, plan->programs);
 }
 
@@ -262,7 +264,7 @@ static kl_code configure_v1(script *s, kl_error *err) {
         kl_variable_number("PADDLE_INIT_NUM_GRADIENT_SERVERS", 1, KL_MAX_RANKS, &count, err) ||
         require_paddle(err))
         return err->code;
-    if (count != s->search.teams[KL_TEAM_WORKERS].count)
+    if (count != s->search.task_types[KL_TASK_TYPE_WORKERS].count)
         return kl_fail(
             err, KL_EINVAL, 0,
             "PADDLE_INIT_NUM_GRADIENT_SERVERS must equal TRAINERS, or the files cannot be shared out");
@@ -271,26 +273,26 @@ static kl_code configure_v1(script *s, kl_error *err) {
                               &s->train_list, err);
 }
 
-static void compose_v1(const script *s, const kl_membership *m, kl_plan *plan) {
+static void compose_v1(const script *s, const kl_membership *m, kl_launch_plan *plan) {
     static const char *const flags[] = {
         "port",       "nics",          "ports_num",       "ports_num_for_sparse",
         "num_passes", "trainer_count", "saving_period=1", "log_period=20",
         "local=0",    "rdma_tcp=tcp",  "use_gpu",         "num_gradient_servers",
         NULL};
-    kl_program *p = plan->programs;
+    kl_command_line *p = plan->programs;
     compose_trainer(s, m, plan);
     run_paddle("train", flags, p);
-    kl_program_add(p, "--config=%s", value_of("TOPOLOGY"));
-    kl_program_add(p, "--save_dir=%s", value_of("OUTPUT"));
-    kl_program_add(p, "--trainer_id=%d", m->rank);
-    kl_membership_export(m, KL_TEAM_SERVERS, KL_NO_PORT, "--pservers", p);
+    kl_command_line_add(p, "--config=%s", value_of("TOPOLOGY"));
+    kl_command_line_add(p, "--save_dir=%s", value_of("OUTPUT"));
+    kl_command_line_add(p, "--trainer_id=%d", m->rank);
+    kl_membership_export(m, KL_TASK_TYPE_SERVERS, KL_NO_PORT, "--pservers", p);
 }
 
 static kl_code configure_v2(script *s, kl_error *err) {
     return configure_trainer(s, err) ? err->code : REQUIRE(err, "ENTRY");
 }
 
-static void compose_v2(const script *s, const kl_membership *m, kl_plan *plan) {
+static void compose_v2(const script *s, const kl_membership *m, kl_launch_plan *plan) {
     compose_trainer(s, m, plan);
     run_entry(plan->programs, false);
 }
@@ -306,70 +308,73 @@ static bool has_role(const char *role) {
     return !strcmp(value_of(fluid_variable("PADDLE_TRAINING_ROLE")), role);
 }
 
-static kl_code add_fluid_team(script *s, kl_team team, bool awaited, kl_error *err) {
-    const char *count = fluid_variable(team == KL_TEAM_WORKERS ? "PADDLE_TRAINERS" : "PADDLE_PSERVERS");
-    return add_team(s, team, awaited ? KL_RANKED : KL_SNAPSHOT, awaited ? count : NULL, err);
+static kl_code add_fluid_task_type(script *s, kl_task_type task_type, bool awaited, kl_error *err) {
+    const char *count =
+        fluid_variable(task_type == KL_TASK_TYPE_WORKERS ? "PADDLE_TRAINERS" : "PADDLE_PSERVERS");
+    return add_task_type(s, task_type, awaited ? KL_RANKED : KL_SNAPSHOT, awaited ? count : NULL, err);
 }
 
 static kl_code configure_fluid(script *s, kl_error *err) {
     bool trains = has_role("TRAINER") || has_role("WORKER");
-    join(s, trains ? KL_TEAM_WORKERS : KL_TEAM_SERVERS, trains ? 1 : KL_NO_LIMIT);
+    join(s, trains ? KL_TASK_TYPE_WORKERS : KL_TASK_TYPE_SERVERS, trains ? 1 : KL_NO_LIMIT);
     if (REQUIRE(err, "PADDLE_JOB_NAME", fluid_variable("PADDLE_TRAINING_ROLE"), "ENTRY") ||
-        add_fluid_team(s, KL_TEAM_WORKERS, trains, err))
+        add_fluid_task_type(s, KL_TASK_TYPE_WORKERS, trains, err))
         return err->code;
-    return add_fluid_team(s, KL_TEAM_SERVERS, has_role("TRAINER") || has_role("PSERVER"), err);
+    return add_fluid_task_type(s, KL_TASK_TYPE_SERVERS, has_role("TRAINER") || has_role("PSERVER"), err);
 }
 
-static void compose_fluid(const script *s, const kl_membership *m, kl_plan *plan) {
-    kl_program *p = plan->programs;
+static void compose_fluid(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    kl_command_line *p = plan->programs;
     (void)s;
-    kl_membership_export(m, KL_TEAM_SERVERS, KL_NO_PORT, "PADDLE_INIT_PSERVERS", p);
-    kl_membership_export(m, KL_TEAM_SERVERS, KL_NO_PORT, "PADDLE_PSERVER_IPS", p);
-    kl_membership_export(m, KL_TEAM_WORKERS, KL_NO_PORT, "PADDLE_WORKERS", p);
-    kl_membership_export(m, KL_TEAM_WORKERS, KL_NO_PORT, "PADDLE_TRAINER_IPS", p);
-    kl_program_change(p, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
-    kl_program_change(p, "PADDLE_TRAINER_ID=%d", m->rank);
+    kl_membership_export(m, KL_TASK_TYPE_SERVERS, KL_NO_PORT, "PADDLE_INIT_PSERVERS", p);
+    kl_membership_export(m, KL_TASK_TYPE_SERVERS, KL_NO_PORT, "PADDLE_PSERVER_IPS", p);
+    kl_membership_export(m, KL_TASK_TYPE_WORKERS, KL_NO_PORT, "PADDLE_WORKERS", p);
+    kl_membership_export(m, KL_TASK_TYPE_WORKERS, KL_NO_PORT, "PADDLE_TRAINER_IPS", p);
+    kl_command_line_change(p, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
+    kl_command_line_change(p, "PADDLE_TRAINER_ID=%d", m->rank);
     run_entry(p, false);
 }
 
 static kl_code configure_benchmark(script *s, kl_error *err) {
-    join(s, has_role("TRAINER") ? KL_TEAM_WORKERS : KL_TEAM_SERVERS, 1);
+    join(s, has_role("TRAINER") ? KL_TASK_TYPE_WORKERS : KL_TASK_TYPE_SERVERS, 1);
     if (REQUIRE(err, "PADDLE_JOB_NAME", fluid_variable("PADDLE_TRAINING_ROLE"), "TF_WORKER_PORT", "ENTRY") ||
         kl_variable_number("TF_WORKER_PORT", 1, UINT16_MAX, &s->port, err) ||
-        add_fluid_team(s, KL_TEAM_WORKERS, true, err))
+        add_fluid_task_type(s, KL_TASK_TYPE_WORKERS, true, err))
         return err->code;
-    return add_fluid_team(s, KL_TEAM_SERVERS, true, err);
+    return add_fluid_task_type(s, KL_TASK_TYPE_SERVERS, true, err);
 }
 
-static void compose_benchmark(const script *s, const kl_membership *m, kl_plan *plan) {
-    kl_membership_export(m, KL_TEAM_WORKERS, (int)s->port, "TF_WORKER_EPS", plan->programs);
-    kl_program_change(plan->programs, "TF_ROLE=%s", m->team == KL_TEAM_WORKERS ? "worker" : "ps");
+static void compose_benchmark(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    kl_membership_export(m, KL_TASK_TYPE_WORKERS, (int)s->port, "TF_WORKER_EPS", plan->programs);
+    kl_command_line_change(plan->programs, "TF_ROLE=%s",
+                           m->task_type == KL_TASK_TYPE_WORKERS ? "worker" : "ps");
     compose_fluid(s, m, plan);
 }
 
 static kl_code configure_tf(script *s, kl_error *err) {
     bool works = !strcmp(value_of("TF_JOB_NAME"), "worker");
-    join(s, works ? KL_TEAM_WORKERS : KL_TEAM_SERVERS, KL_NO_LIMIT);
+    join(s, works ? KL_TASK_TYPE_WORKERS : KL_TASK_TYPE_SERVERS, KL_NO_LIMIT);
     if (REQUIRE(err, "JOB_NAME", "TF_JOB_NAME", "PSERVERS_NUM", "TRAINERS_NUM", "PORT", "TRAINER_PACKAGE",
                 "ENTRY", works ? "BATCH_SIZE" : NULL) ||
         kl_variable_number("PORT", 1, UINT16_MAX, &s->port, err) || read_package(s, err) ||
-        add_team(s, KL_TEAM_WORKERS, KL_RANKED, "TRAINERS_NUM", err))
+        add_task_type(s, KL_TASK_TYPE_WORKERS, KL_RANKED, "TRAINERS_NUM", err))
         return err->code;
-    return add_team(s, KL_TEAM_SERVERS, KL_RANKED, "PSERVERS_NUM", err);
+    return add_task_type(s, KL_TASK_TYPE_SERVERS, KL_RANKED, "PSERVERS_NUM", err);
 }
 
-static void compose_tf(const script *s, const kl_membership *m, kl_plan *plan) {
-    kl_program *p = plan->programs;
+static void compose_tf(const script *s, const kl_membership *m, kl_launch_plan *plan) {
+    kl_command_line *p = plan->programs;
     p->folder = s->package;
     run_entry(p, true);
-    kl_membership_export(m, KL_TEAM_SERVERS, (int)s->port, "--ps_hosts", p);
-    kl_membership_export(m, KL_TEAM_WORKERS, (int)s->port, "--worker_hosts", p);
-    kl_program_add(p, "--job_name=%s", value_of("TF_JOB_NAME"));
-    kl_program_add(p, "--task_index=%d", m->rank);
-    if (m->team == KL_TEAM_WORKERS) kl_program_add(p, "--batch_size=%s", value_of("BATCH_SIZE"));
+    kl_membership_export(m, KL_TASK_TYPE_SERVERS, (int)s->port, "--ps_hosts", p);
+    kl_membership_export(m, KL_TASK_TYPE_WORKERS, (int)s->port, "--worker_hosts", p);
+    kl_command_line_add(p, "--job_name=%s", value_of("TF_JOB_NAME"));
+    kl_command_line_add(p, "--task_index=%d", m->rank);
+    if (m->task_type == KL_TASK_TYPE_WORKERS)
+        kl_command_line_add(p, "--batch_size=%s", value_of("BATCH_SIZE"));
 }
 
-static const subcommand subcommands[] = {
+static const script_command subcommands[] = {
     {"start_master", "", "the task queue of a fault-tolerant Paddle job", configure_master, compose_master},
     {"start_new_pserver", "", "a server of such a job", configure_new_pserver, compose_new_pserver},
     {"start_new_trainer", "", "a trainer of such a job", configure_new_trainer, compose_new_trainer},
@@ -384,13 +389,14 @@ static const subcommand subcommands[] = {
 
 /* ---- As a recipe ---- */
 
-static kl_code find(kl_recipe *recipe, int cancel_fd, kl_finder **out, kl_error *err) {
+static kl_code find(kl_launch_recipe *recipe, int cancel_fd, kl_finder **out, kl_error *err) {
     const script *s = (script *)recipe;
-    bool has_peers = s->search.is_member || s->search.teams[KL_TEAM_MASTER].selector;
+    bool has_peers = s->search.is_member || s->search.task_types[KL_TASK_TYPE_MASTER].selector;
     return has_peers ? kl_find_in_pods(&s->search, cancel_fd, s->options->log, out, err) : KL_OK;
 }
 
-static kl_code compose(kl_recipe *recipe, kl_membership *members, kl_plan *plan, kl_error *err) {
+static kl_code compose(kl_launch_recipe *recipe, kl_membership *members, kl_launch_plan *plan,
+                       kl_error *err) {
     const script *s = (script *)recipe;
     s->does->compose(s, members, plan);
     return plan->programs->failed ? kl_fail_memory(err) : KL_OK;
@@ -404,32 +410,33 @@ static void write_note(const script *s, const char *name, kl_path line) {
         kl_logf(s->options->log, "%s; --state-dir names another folder", err.text);
 }
 
-static kl_code prepare(kl_recipe *recipe, const kl_membership *members, kl_error *err) {
+static kl_code prepare(kl_launch_recipe *recipe, const kl_membership *members, kl_error *err) {
     const script *s = (script *)recipe;
     if (s->writes_id) {
         write_note(s, "trainer_id", kl_path_of("%d\n", members->rank));
         write_note(s, "trainer_count", kl_path_of("%s\n", value_of("PADDLE_INIT_NUM_GRADIENT_SERVERS")));
     }
     if (s->train_list.count &&
-        kl_train_list_write(&s->train_list, (uint32_t)members->rank, s->search.teams[KL_TEAM_WORKERS].count,
+        kl_train_list_write(&s->train_list, (uint32_t)members->rank,
+                            s->search.task_types[KL_TASK_TYPE_WORKERS].count,
                             kl_path_of("%s/train.list", s->options->state_folder).text, err))
         return kl_wrap(err, "--state-dir");
     return KL_OK;
 }
 
-static void close_script(kl_recipe *recipe) {
+static void close_script(kl_launch_recipe *recipe) {
     script *s = (script *)recipe;
     kl_strings_free(&s->train_list);
-    kl_memo_close(&s->memo);
+    kl_restart_state_close(&s->restart_state);
     free(s);
 }
 
 void kl_scripts_describe(kl_buf *out) {
-    for (const subcommand *one = subcommands; one < subcommands + KL_COUNT(subcommands); one++)
+    for (const script_command *one = subcommands; one < subcommands + KL_COUNT(subcommands); one++)
         kl_buf_printf(out, "  %-27s %s\n", kl_path_of("%s %s", one->name, one->argument).text, one->about);
 }
 
-static kl_code choose(const kl_strings *words, const subcommand **out, kl_error *err) {
+static kl_code choose(const kl_strings *words, const script_command **out, kl_error *err) {
     const char *name = words->at[0], *argument = words->count > 1 ? words->at[1] : "";
     kl_error_set(err, KL_EINVAL, 0, "unknown subcommand '%s'; --help lists them, and a command goes after --",
                  name);
@@ -447,8 +454,8 @@ static kl_code choose(const kl_strings *words, const subcommand **out, kl_error 
 }
 
 kl_code kl_script_recipe(const kl_strings *words, const kl_launch_options *options, uint32_t *max_failed,
-                         kl_recipe **out, kl_error *err) {
-    const subcommand *does;
+                         kl_launch_recipe **out, kl_error *err) {
+    const script_command *does;
     *out = NULL;
     if (choose(words, &does, err)) return KL_EINVAL;
     script *s = malloc(sizeof *s);

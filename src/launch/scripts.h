@@ -10,6 +10,6 @@ void kl_scripts_describe(kl_buf *out);
 /* `words` are the subcommand and its arguments. Checks them and the variables, and borrows `options`. Sets
  * *max_failed to the limit in force. The caller closes *out, which is NULL on failure. */
 kl_code kl_script_recipe(const kl_strings *words, const kl_launch_options *options, uint32_t *max_failed,
-                         kl_recipe **out, kl_error *err);
+                         kl_launch_recipe **out, kl_error *err);
 
 #endif

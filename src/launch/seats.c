@@ -6,31 +6,31 @@
 
 #include "base/json.h"
 
-uint32_t kl_seats_taken(const kl_seats *seats) {
+uint32_t kl_rank_assignment_taken(const kl_rank_assignment *seats) {
     uint32_t taken = 0;
     for (size_t i = 0; i < seats->count; i++) taken += *seats->at[i].uid != '\0';
     return taken;
 }
 
-int kl_seats_rank_of(const kl_seats *seats, const char *uid) {
+int kl_rank_assignment_rank_of(const kl_rank_assignment *seats, const char *uid) {
     for (size_t i = 0; *uid && i < seats->count; i++)
         if (!strcmp(seats->at[i].uid, uid)) return (int)i;
     return -1;
 }
 
-bool kl_seats_equal(const kl_seats *a, const kl_seats *b) {
+bool kl_rank_assignment_equal(const kl_rank_assignment *a, const kl_rank_assignment *b) {
     for (size_t i = 0; a->count == b->count && i < a->count; i++)
         if (strcmp(a->at[i].uid, b->at[i].uid) != 0 || strcmp(a->at[i].ip, b->at[i].ip) != 0) return false;
     return a->count == b->count;
 }
 
-bool kl_seats_copy(kl_seats *to, const kl_seats *from) {
+bool kl_rank_assignment_copy(kl_rank_assignment *to, const kl_rank_assignment *from) {
     if (!kl_list_reserve(to, from->count)) return false;
     for (to->count = 0; to->count < from->count; to->count++) to->at[to->count] = from->at[to->count];
     return true;
 }
 
-bool kl_seats_are_done(const kl_seats *seats, const kl_pods *pods) {
+bool kl_rank_assignment_are_done(const kl_rank_assignment *seats, const kl_pods *pods) {
     for (size_t i = 0; i < seats->count; i++) {
         const kl_pod *holder = kl_pods_find(pods, seats->at[i].uid);
         if (!holder || !kl_pod_is(holder, "Succeeded")) return false;
@@ -53,25 +53,25 @@ static int by_address(const void *a, const void *b) {
 typedef struct {
     const kl_pods *pods;
     const kl_pod *newest; /* of the live ones */
-    kl_seats *seats;
+    kl_rank_assignment *seats;
     bool by_index;
     bool *seated;    /* for each pod */
     kl_pod *waiting; /* room for all */
-} seating;
+} assignment_state;
 
-static bool is_done_in_this_run(const seating *s, const kl_pod *pod) {
+static bool is_done_in_this_run(const assignment_state *s, const kl_pod *pod) {
     return kl_pod_is(pod, "Succeeded") && s->newest &&
            !strcmp(kl_json_get_text(pod->owner, "uid"), kl_json_get_text(s->newest->owner, "uid"));
 }
 
-static void seat(kl_seat *place, const kl_pod *pod) {
+static void seat(kl_rank_holder *place, const kl_pod *pod) {
     snprintf(place->uid, sizeof place->uid, "%s", pod->uid);
     if (*pod->ip) snprintf(place->ip, sizeof place->ip, "%s", pod->ip);
 }
 
-static void keep_holders(seating *s, const kl_seats *before) {
-    kl_seats kept = {before->at, KL_MIN(before->count, s->seats->count), 0};
-    if (kl_seats_are_done(&kept, s->pods)) return;
+static void keep_holders(assignment_state *s, const kl_rank_assignment *before) {
+    kl_rank_assignment kept = {before->at, KL_MIN(before->count, s->seats->count), 0};
+    if (kl_rank_assignment_are_done(&kept, s->pods)) return;
     for (size_t i = 0; i < kept.count; i++) {
         const kl_pod *pod = kl_pods_find(s->pods, kept.at[i].uid);
         if (!pod || s->seated[pod - s->pods->list.at] || kl_pod_is(pod, "Terminating") ||
@@ -84,7 +84,7 @@ static void keep_holders(seating *s, const kl_seats *before) {
 }
 
 /* Oldest first. Returns their number. */
-static size_t line_up(seating *s, bool with_finished) {
+static size_t line_up(assignment_state *s, bool with_finished) {
     const kl_pod *pods = s->pods->list.at;
     size_t finished = 0, count = 0;
     for (size_t i = 0; i < s->pods->list.count; i++) finished += is_done_in_this_run(s, &pods[i]);
@@ -98,8 +98,8 @@ static size_t line_up(seating *s, bool with_finished) {
 }
 
 /* With a fixed number of seats, a pod gets the one that it asks for or none. */
-static void fill(seating *s, size_t waiting, bool fixed) {
-    kl_seat *seats = s->seats->at;
+static void fill(assignment_state *s, size_t waiting, bool fixed) {
+    kl_rank_holder *seats = s->seats->at;
     size_t others = 0;
     for (size_t i = 0; i < waiting; i++) {
         if (!s->by_index) s->waiting[i].index = KL_NO_INDEX;
@@ -109,24 +109,24 @@ static void fill(seating *s, size_t waiting, bool fixed) {
         else if (s->waiting[i].index == KL_NO_INDEX || !fixed)
             s->waiting[others++] = s->waiting[i];
     }
-    others = KL_MIN(others, s->seats->count - kl_seats_taken(s->seats));
+    others = KL_MIN(others, s->seats->count - kl_rank_assignment_taken(s->seats));
     qsort(s->waiting, others, sizeof(kl_pod), by_address);
     for (size_t rank = 0, next = 0; next < others; rank++)
         if (!*seats[rank].uid) seat(&seats[rank], &s->waiting[next++]);
 }
 
-static bool assign(const kl_seats *before, const kl_pods *pods, uint32_t count, bool by_index,
-                   kl_seats *out) {
+static bool assign(const kl_rank_assignment *before, const kl_pods *pods, uint32_t count, bool by_index,
+                   kl_rank_assignment *out) {
     size_t room = count ? count : KL_MAX_RANKS;
-    seating s = {pods,
-                 NULL,
-                 out,
-                 by_index,
-                 calloc(pods->list.count + 1, sizeof(bool)),
-                 calloc(pods->list.count + 1, sizeof(kl_pod))};
+    assignment_state s = {pods,
+                          NULL,
+                          out,
+                          by_index,
+                          calloc(pods->list.count + 1, sizeof(bool)),
+                          calloc(pods->list.count + 1, sizeof(kl_pod))};
     bool fits = s.seated && s.waiting && kl_list_reserve(out, room);
     if (fits) {
-        memset(out->at, 0, room * sizeof(kl_seat));
+        memset(out->at, 0, room * sizeof(kl_rank_holder));
         out->count = room;
         for (size_t i = 0; i < pods->list.count; i++)
             if (kl_pod_is_live(&pods->list.at[i]) && (!s.newest || by_age(s.newest, &pods->list.at[i]) < 0))
@@ -140,10 +140,11 @@ static bool assign(const kl_seats *before, const kl_pods *pods, uint32_t count, 
     return fits;
 }
 
-bool kl_seats_assign(const kl_seats *before, const kl_pods *pods, uint32_t count, kl_seats *out) {
+bool kl_rank_assignment_assign(const kl_rank_assignment *before, const kl_pods *pods, uint32_t count,
+                               kl_rank_assignment *out) {
     return assign(before, pods, count, true, out);
 }
 
-bool kl_seats_choose_oldest(const kl_pods *pods, uint32_t count, kl_seats *out) {
-    return assign(&(kl_seats){0}, pods, count, false, out);
+bool kl_rank_assignment_choose_oldest(const kl_pods *pods, uint32_t count, kl_rank_assignment *out) {
+    return assign(&(kl_rank_assignment){0}, pods, count, false, out);
 }

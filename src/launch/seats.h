@@ -8,9 +8,9 @@ enum { KL_MAX_RANKS = 2048 }; /* so that their record fits in an annotation */
 
 typedef struct {
     char uid[48], ip[48]; /* zeroed: vacant */
-} kl_seat;
+} kl_rank_holder;
 
-typedef KL_LIST(kl_seat) kl_seats; /* by rank */
+typedef KL_LIST(kl_rank_holder) kl_rank_assignment; /* by rank */
 
 /* Replaces *out with `count` seats, or as many as it takes if that is 0. False if out of memory.
  *
@@ -20,16 +20,18 @@ typedef KL_LIST(kl_seat) kl_seats; /* by rank */
  * addresses as texts.
  *
  * `before` is NULL where no record can be kept. Pods that have succeeded are then seated like live ones. */
-bool kl_seats_assign(const kl_seats *before, const kl_pods *pods, uint32_t count, kl_seats *out);
+bool kl_rank_assignment_assign(const kl_rank_assignment *before, const kl_pods *pods, uint32_t count,
+                               kl_rank_assignment *out);
 
 /* The same for a team without ranks: the `count` oldest live pods, whatever they ask for. */
-bool kl_seats_choose_oldest(const kl_pods *pods, uint32_t count, kl_seats *out);
+bool kl_rank_assignment_choose_oldest(const kl_pods *pods, uint32_t count, kl_rank_assignment *out);
 
-uint32_t kl_seats_taken(const kl_seats *seats);
-int kl_seats_rank_of(const kl_seats *seats, const char *uid); /* or -1 */
-bool kl_seats_equal(const kl_seats *a, const kl_seats *b);
-bool kl_seats_copy(kl_seats *to, const kl_seats *from); /* false if out of memory */
+uint32_t kl_rank_assignment_taken(const kl_rank_assignment *seats);
+int kl_rank_assignment_rank_of(const kl_rank_assignment *seats, const char *uid); /* or -1 */
+bool kl_rank_assignment_equal(const kl_rank_assignment *a, const kl_rank_assignment *b);
+bool kl_rank_assignment_copy(kl_rank_assignment *to,
+                             const kl_rank_assignment *from); /* false if out of memory */
 /* Whether there are seats, and each has a holder that has succeeded. */
-bool kl_seats_are_done(const kl_seats *seats, const kl_pods *pods);
+bool kl_rank_assignment_are_done(const kl_rank_assignment *seats, const kl_pods *pods);
 
 #endif

@@ -36,12 +36,12 @@ struct kl_client {
     pid_t pid;
 
     kl_loop *loop;
-    kl_presence *presence;
+    kl_leader_watch *leader_watch;
     kl_worker *worker;
-    kl_companion companion;
-    bool perches;
-    kl_perch perch;
-    kl_news news;
+    kl_embedded_server embedded_server;
+    bool pins_to_core;
+    kl_cpu_affinity cpu_affinity;
+    kl_leader_state news;
     kl_model *model; /* once the job is done */
 
     atomic_bool draining;
@@ -65,7 +65,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
     client->patience_ms = options->patience_ms;
     client->log = options->log;
     client->pid = getpid();
-    client->perches = kl_environment(KL_FULL_HOST_VARIABLE);
+    client->pins_to_core = kl_environment(KL_FULL_HOST_VARIABLE);
     bool copied = copy_option(&client->store, options->store, "KILTER_STORE") &&
                   copy_option(&client->folder, options->folder, "KILTER_OUT") &&
                   copy_option(&client->build, options->build, NULL);
@@ -80,11 +80,11 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
 
 static void leave(kl_client *client) {
     if (client->worker) kl_finish_mark_leave(kl_client_folder(client));
-    kl_companion_stop(&client->companion);
-    kl_presence_close(client->presence);
+    kl_embedded_server_stop(&client->embedded_server);
+    kl_leader_watch_close(client->leader_watch);
     kl_loop_close(client->loop);
     kl_worker_close(client->worker);
-    client->presence = NULL;
+    client->leader_watch = NULL;
     client->loop = NULL;
     client->worker = NULL;
 }
@@ -138,7 +138,7 @@ kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const dou
 }
 
 const kl_job *kl_client_job(const kl_client *client) { return &client->spec->job; }
-uint64_t kl_client_steps(const kl_client *client) { return kl_layout_steps(&client->spec->job); }
+uint64_t kl_client_steps(const kl_client *client) { return kl_sampler_steps(&client->spec->job); }
 const char *kl_client_folder(const kl_client *client) {
     return client->folder ? client->folder : client->news.folder.text;
 }
@@ -148,13 +148,13 @@ static bool is_slot(const kl_client *client, uint64_t step, uint32_t slot) {
 }
 
 kl_task kl_client_peek(const kl_client *client, uint64_t step, uint32_t stride, uint32_t slot) {
-    return is_slot(client, step, slot) ? kl_layout_task(&client->spec->job, step, stride, slot)
+    return is_slot(client, step, slot) ? kl_sampler_task(&client->spec->job, step, stride, slot)
                                        : (kl_task){.kind = KL_TASK_END};
 }
 
 void kl_client_records(const kl_client *client, const kl_task *task, uint64_t *indices) {
     if (task->kind == KL_TASK_TRAIN && is_slot(client, task->step, task->slot))
-        kl_layout_records(&client->spec->job, task->step, task->stride, task->slot, indices);
+        kl_sampler_records(&client->spec->job, task->step, task->stride, task->slot, indices);
 }
 
 /* Pulls would overwrite each other, in any order. */
@@ -193,7 +193,7 @@ static kl_code seal(kl_client *client, kl_error *err) {
 }
 
 kl_code kl_client_check(kl_client *client, const char *folder, kl_error *err) {
-    return seal(client, err) ? err->code : kl_folder_check_spec(kl_disk_real(), folder, client->spec, err);
+    return seal(client, err) ? err->code : kl_job_dir_check_spec(kl_disk_real(), folder, client->spec, err);
 }
 
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
@@ -210,10 +210,10 @@ static kl_code join(kl_client *client, kl_error *err) {
                       .host = client->host.text,
                       .build = client->build};
     if (seal(client, err) || kl_loop_open(&client->log, &client->loop, err)) return kl_error_code(err);
-    if (client->perches) kl_loop_work_alone(client->loop); /* every other core has a worker already */
-    if (!kl_worker_open(kl_loop_port(client->loop), client->spec, &hello, &client->worker, err) &&
-        !kl_presence_open(client->store, client->folder, hello.id, client->loop, &client->log,
-                          &client->presence, err))
+    if (client->pins_to_core) kl_loop_work_alone(client->loop); /* every other core has a worker already */
+    if (!kl_worker_open(kl_loop_io(client->loop), client->spec, &hello, &client->worker, err) &&
+        !kl_leader_watch_open(client->store, client->folder, hello.id, client->loop, &client->log,
+                              &client->leader_watch, err))
         return KL_OK;
     leave(client);
     return kl_error_code(err);
@@ -225,15 +225,15 @@ static kl_code turn(kl_client *client, uint64_t since_ms, kl_error *err) {
     if (client->patience_ms && kl_now_ms() - since_ms >= client->patience_ms)
         return kl_fail(err, KL_EAGAIN, 0, "still waiting");
     kl_loop_turn(client->loop, kl_worker_machine(client->worker));
-    if (kl_worker_is_to_host(client->worker) && !client->companion.thread.started) {
-        kl_perch_leave(&client->perch);
-        if (kl_companion_start(&client->companion, client->store, kl_client_folder(client),
-                               kl_worker_link(client->worker), err))
+    if (kl_worker_is_to_host(client->worker) && !client->embedded_server.thread.started) {
+        kl_cpu_affinity_unpin(&client->cpu_affinity);
+        if (kl_embedded_server_start(&client->embedded_server, client->store, kl_client_folder(client),
+                                     kl_worker_link(client->worker), err))
             return err->code;
     }
-    if (client->companion.ended && client->companion.failure.code)
-        kl_link_end(kl_worker_link(client->worker), &client->companion.failure);
-    if (!kl_presence_poll(client->presence, &client->news)) return KL_OK;
+    if (client->embedded_server.ended && client->embedded_server.failure.code)
+        kl_link_end(kl_worker_link(client->worker), &client->embedded_server.failure);
+    if (!kl_leader_watch_poll(client->leader_watch, &client->news)) return KL_OK;
     /* The leader comes first: if it is of another job, so is the end that follows. */
     kl_worker_follow(client->worker, &client->news.leader);
     if (client->news.done || client->news.err.code)
@@ -258,7 +258,7 @@ static kl_code copy_final_weights(const kl_client *client, const kl_model *model
 static kl_code finish(kl_client *client, kl_error *err) {
     const char *folder = kl_client_folder(client);
     kl_model *model = NULL;
-    if (kl_folder_check_spec(kl_disk_real(), folder, client->spec, err) ||
+    if (kl_job_dir_check_spec(kl_disk_real(), folder, client->spec, err) ||
         (client->news.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
         copy_final_weights(client, model, err)) {
         kl_model_close(model);
@@ -288,7 +288,7 @@ static kl_code await_task(kl_client *client, kl_task *task, kl_error *err) {
         }
         const kl_link *link = kl_worker_link(client->worker);
         if (link->ended) *err = link->outcome;
-        if (link->outcome.code == KL_EDRAINED) kl_companion_hand_over(&client->companion);
+        if (link->outcome.code == KL_EDRAINED) kl_embedded_server_hand_over(&client->embedded_server);
         if (link->ended ? err->code || finish(client, err) : turn(client, since_ms, err)) return err->code;
     }
     *task = (kl_task){.kind = KL_TASK_END,
@@ -303,10 +303,10 @@ kl_code kl_client_next(kl_client *client, kl_task *task, kl_error *err) {
     if (check_process(client, err)) return err->code;
     if (client->has_task) return kl_fail(err, KL_EINVAL, 0, "the last task has not been submitted");
     if (!client->worker && !client->model && join(client, err)) return err->code;
-    if (client->perches && client->task.count && !client->spec->job.async)
-        kl_perch_take(&client->perch, client->task.slot, client->spec->job.slots);
+    if (client->pins_to_core && client->task.count && !client->spec->job.async)
+        kl_cpu_affinity_pin(&client->cpu_affinity, client->task.slot, client->spec->job.slots);
     kl_code rc = await_task(client, task, err);
-    kl_perch_leave(&client->perch);
+    kl_cpu_affinity_unpin(&client->cpu_affinity);
     return rc;
 }
 
@@ -375,7 +375,7 @@ kl_code kl_client_log(kl_client *client, const char *name, double value, kl_erro
     json_decref(utf8);
     if (valid) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0, "cannot log '%s': the limit is %d names, each of %d bytes of UTF-8",
-                   name, KL_MAX_FIGURES, KL_FIGURE_NAME_BYTES - 1);
+                   name, KL_MAX_METRICS, KL_METRIC_NAME_BYTES - 1);
 }
 
 kl_code kl_client_submit(kl_client *client, const float *const *gradients, double loss, kl_error *err) {

@@ -12,19 +12,20 @@ enum { RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };
 /* The worker trains on without it. Another may do better where one was sent away or could not listen, but
  * not where this process has reached one of its limits. */
 static void *serve(void *context) {
-    kl_companion *companion = context;
+    kl_embedded_server *embedded_server = context;
     kl_error err;
-    for (uint32_t wait_ms = RETRY_MS; kl_pserver_serve(&companion->options, &err) && err.code != KL_EFAILED;
+    for (uint32_t wait_ms = RETRY_MS;
+         kl_pserver_serve(&embedded_server->options, &err) && err.code != KL_EFAILED;
          wait_ms = KL_MIN(2 * wait_ms, LONGEST_RETRY_MS)) {
         if (err.os_errno == ENOMEM || err.os_errno == EMFILE || err.os_errno == EAGAIN) {
-            companion->failure = err;
-            kl_error_prefix(&companion->failure, "this worker's server");
+            embedded_server->failure = err;
+            kl_error_prefix(&embedded_server->failure, "this worker's server");
             break;
         }
-        kl_logf(&companion->options.log, "this worker's server has ended: %s", err.text);
-        if (companion->draining || !kl_thread_rest(&companion->thread, wait_ms)) break;
+        kl_logf(&embedded_server->options.log, "this worker's server has ended: %s", err.text);
+        if (embedded_server->draining || !kl_thread_rest(&embedded_server->thread, wait_ms)) break;
     }
-    companion->ended = true;
+    embedded_server->ended = true;
     return NULL;
 }
 
@@ -41,25 +42,27 @@ static const char *choose_interface(const char *master) {
     return kl_is_loopback((struct sockaddr *)&socket) ? "127.0.0.1" : "0.0.0.0";
 }
 
-kl_code kl_companion_start(kl_companion *companion, const char *store, const char *folder,
-                           const kl_link *worker, kl_error *err) {
+kl_code kl_embedded_server_start(kl_embedded_server *embedded_server, const char *store, const char *folder,
+                                 const kl_link *worker, kl_error *err) {
     static const sig_atomic_t never;
-    companion->folder = kl_path_of("%s", folder);
-    companion->options = (kl_pserver_options){.store = store,
-                                              .folder = companion->folder.text,
-                                              .listen = choose_interface(worker->leader.address),
-                                              .partner = worker->hello.id,
-                                              .quit = &companion->thread.stopping,
-                                              .drain = &companion->draining,
-                                              .stop = &never,
-                                              .ready = &companion->ready,
-                                              .log = worker->port->log};
-    return kl_thread_start(&companion->thread, serve, companion, err);
+    embedded_server->folder = kl_path_of("%s", folder);
+    embedded_server->options = (kl_pserver_options){.store = store,
+                                                    .folder = embedded_server->folder.text,
+                                                    .listen = choose_interface(worker->leader.address),
+                                                    .host_worker = worker->hello.id,
+                                                    .quit = &embedded_server->thread.stopping,
+                                                    .drain = &embedded_server->draining,
+                                                    .stop = &never,
+                                                    .ready = &embedded_server->ready,
+                                                    .log = worker->io->log};
+    return kl_thread_start(&embedded_server->thread, serve, embedded_server, err);
 }
 
-void kl_companion_hand_over(kl_companion *companion) {
-    companion->draining = true;
-    while (companion->thread.started && !companion->ended) kl_sleep_ms(KL_TICK_US / 1000);
+void kl_embedded_server_hand_over(kl_embedded_server *embedded_server) {
+    embedded_server->draining = true;
+    while (embedded_server->thread.started && !embedded_server->ended) kl_sleep_ms(KL_TICK_US / 1000);
 }
 
-void kl_companion_stop(kl_companion *companion) { kl_thread_join(&companion->thread); }
+void kl_embedded_server_stop(kl_embedded_server *embedded_server) {
+    kl_thread_join(&embedded_server->thread);
+}

@@ -15,13 +15,13 @@ typedef struct {
     kl_path folder;
     atomic_bool draining, ready, ended;
     kl_error failure; /* Once it has ended: the limit of the process that it reached, if any. */
-} kl_companion;
+} kl_embedded_server;
 
 /* `store` must outlive it. `worker` is the link of a worker that has a master. */
-kl_code kl_companion_start(kl_companion *companion, const char *store, const char *folder,
-                           const kl_link *worker, kl_error *err);
+kl_code kl_embedded_server_start(kl_embedded_server *embedded_server, const char *store, const char *folder,
+                                 const kl_link *worker, kl_error *err);
 /* Returns once its partitions are elsewhere, or no master is left to move them. */
-void kl_companion_hand_over(kl_companion *companion);
-void kl_companion_stop(kl_companion *companion);
+void kl_embedded_server_hand_over(kl_embedded_server *embedded_server);
+void kl_embedded_server_stop(kl_embedded_server *embedded_server);
 
 #endif

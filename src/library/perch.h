@@ -17,10 +17,10 @@
 typedef struct {
     bool taken;
     cpu_set_t allowed; /* before */
-} kl_perch;
+} kl_cpu_affinity;
 
 /* On the core that is `index` of `count` parts along those allowed. It does nothing if the system refuses. */
-void kl_perch_take(kl_perch *perch, uint32_t index, uint32_t count);
-void kl_perch_leave(kl_perch *perch);
+void kl_cpu_affinity_pin(kl_cpu_affinity *cpu_affinity, uint32_t index, uint32_t count);
+void kl_cpu_affinity_unpin(kl_cpu_affinity *cpu_affinity);
 
 #endif

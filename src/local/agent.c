@@ -35,7 +35,7 @@ typedef struct {
     kl_child child;
     int stop_signal; /* As the supervisor was last told. */
     int gpu;         /* its place in the list, or -1 */
-} process;
+} agent_child;
 
 struct agent {
     kl_buf inbox, outbox;
@@ -48,20 +48,22 @@ struct agent {
     KL_LIST(uint32_t) gpus;
     kl_error flaw; /* the first in the brief */
 
-    kl_keeper keeper;
-    KL_LIST(process *) processes;
+    kl_watchdog watchdog;
+    KL_LIST(agent_child *) processes;
 };
 
-static void tell(agent *a, kl_note note) { kl_note_put(&a->outbox, &note, KL_NOTE_UP); }
+static void tell(agent *a, kl_agent_message message) {
+    kl_agent_message_put(&a->outbox, &message, KL_AGENT_MESSAGE_UP);
+}
 
 /* The third word of SSH_CONNECTION is the address at which the supervisor has reached this host. */
 static void say_hello(agent *a) {
     char address[64] = "-";
     const char *connection = kl_environment("SSH_CONNECTION");
     if (connection) (void)sscanf(connection, "%*s %*s %63s", address);
-    kl_write_u8(&a->outbox, KL_NOTE_UP); /* a login script may have left a line open */
+    kl_write_u8(&a->outbox, KL_AGENT_MESSAGE_UP); /* a login script may have left a line open */
     kl_path text = kl_path_of("%s %s %s", kl_version(), address, kl_this_host().text);
-    tell(a, (kl_note){KL_NOTE_HELLO, .text = kl_note_text(text.text)});
+    tell(a, (kl_agent_message){KL_AGENT_MESSAGE_HELLO, .text = kl_agent_message_text(text.text)});
 }
 
 /* ---- The brief ---- */
@@ -100,29 +102,29 @@ static kl_code join(agent *a, const char *folder, uint64_t mark, kl_error *err) 
     return kl_access_of_job(folder, 0, false, &(kl_access){0}, err);
 }
 
-static kl_code take_brief(agent *a, const kl_note *note, const char *text, kl_error *err) {
+static kl_code take_brief(agent *a, const kl_agent_message *message, const char *text, kl_error *err) {
     bool fits = true;
-    switch (note->kind) {
-    case KL_NOTE_PATIENCE: a->patience_ms = note->number; break;
-    case KL_NOTE_CHANGE: fits = change(text); break;
-    case KL_NOTE_GPU: fits = kl_list_push(&a->gpus, note->number); break;
-    case KL_NOTE_WORD: {
-        kl_strings *argv = &a->argv[note->number == KL_WORKER ? KL_WORKER : KL_PSERVER];
+    switch (message->kind) {
+    case KL_AGENT_MESSAGE_PATIENCE: a->patience_ms = message->number; break;
+    case KL_AGENT_MESSAGE_CHANGE: fits = change(text); break;
+    case KL_AGENT_MESSAGE_GPU: fits = kl_list_push(&a->gpus, message->number); break;
+    case KL_AGENT_MESSAGE_WORD: {
+        kl_strings *argv = &a->argv[message->number == KL_WORKER ? KL_WORKER : KL_PSERVER];
         fits = kl_strings_add(argv, *text || argv->count ? text : a->program.text);
         break;
     }
-    case KL_NOTE_ENTER:
+    case KL_AGENT_MESSAGE_ENTER:
         if (!chdir(text)) return change(kl_path_of("PWD=%s", text).text) ? KL_OK : kl_fail_memory(err);
         return kl_fail(err, KL_EINVAL, 0,
                        "it cannot enter %s (%s): run the command in a folder that every host has", text,
                        strerror(errno));
-    case KL_NOTE_NEED:
+    case KL_AGENT_MESSAGE_NEED:
         if (!access(text, R_OK)) break;
         return kl_fail(err, KL_EINVAL, 0,
                        "it cannot read %s (%s): the data must be at one path on every host", text,
                        strerror(errno));
-    case KL_NOTE_REACH: return reach(text, err);
-    case KL_NOTE_JOIN: return join(a, text, note->launch, err);
+    case KL_AGENT_MESSAGE_REACH: return reach(text, err);
+    case KL_AGENT_MESSAGE_JOIN: return join(a, text, message->launch, err);
     default: break;
     }
     return fits ? KL_OK : kl_fail_memory(err);
@@ -132,11 +134,11 @@ static kl_code take_brief(agent *a, const kl_note *note, const char *text, kl_er
 
 static void pass_line(void *context, const char *label, int stream, kl_span line) {
     (void)label;
-    const process *p = context;
+    const agent_child *p = context;
     size_t at = 0;
     do {
-        kl_span piece = {line.data + at, KL_MIN(line.size - at, KL_NOTE_MOST_OUTPUT)};
-        tell(p->agent, (kl_note){KL_NOTE_OUTPUT, p->child.launch, (uint32_t)stream, piece});
+        kl_span piece = {line.data + at, KL_MIN(line.size - at, KL_AGENT_MESSAGE_MOST_OUTPUT)};
+        tell(p->agent, (kl_agent_message){KL_AGENT_MESSAGE_OUTPUT, p->child.launch, (uint32_t)stream, piece});
         at += piece.size;
     } while (at < line.size);
 }
@@ -152,45 +154,45 @@ static int least_used_gpu(const agent *a) {
     return best;
 }
 
-static kl_code start(agent *a, const kl_note *note, kl_error *err) {
-    kl_role role = note->number == KL_WORKER ? KL_WORKER : KL_PSERVER;
+static kl_code start(agent *a, const kl_agent_message *message, kl_error *err) {
+    kl_role role = message->number == KL_WORKER ? KL_WORKER : KL_PSERVER;
     if (!a->argv[role].count) return kl_fail(err, KL_EINVAL, 0, "no command was given");
-    process *p = calloc(1, sizeof *p);
+    agent_child *p = calloc(1, sizeof *p);
     if (!p || !kl_list_reserve(&a->processes, a->processes.count + 1)) {
         free(p);
         return kl_fail_memory(err);
     }
-    *p = (process){.agent = a, .gpu = role == KL_WORKER ? least_used_gpu(a) : -1};
+    *p = (agent_child){.agent = a, .gpu = role == KL_WORKER ? least_used_gpu(a) : -1};
     kl_strings changes = {0};
     kl_code rc = kl_child_init(&p->child, "", NULL, pass_line, p, err);
     if (p->gpu >= 0 &&
         !kl_strings_add(&changes, kl_path_of("CUDA_VISIBLE_DEVICES=%u", a->gpus.at[p->gpu]).text))
         rc = kl_fail_memory(err);
-    p->child.launch = note->launch;
-    if (!rc) rc = kl_child_start(&p->child, a->argv[role].at, &changes, &a->keeper, err);
+    p->child.launch = message->launch;
+    if (!rc) rc = kl_child_start(&p->child, a->argv[role].at, &changes, &a->watchdog, err);
     kl_strings_free(&changes);
     if (rc) {
         free(p);
         return rc;
     }
     a->processes.at[a->processes.count++] = p;
-    tell(a, (kl_note){KL_NOTE_STARTED, note->launch, .number = (uint32_t)p->child.pid});
+    tell(a, (kl_agent_message){KL_AGENT_MESSAGE_STARTED, message->launch, .number = (uint32_t)p->child.pid});
     return KL_OK;
 }
 
 /* Before it is reaped, while the number of its group cannot yet be anyone else's. */
 static void bury(agent *a, size_t index) {
-    process *p = a->processes.at[index];
-    kl_child_ended(&p->child, &a->keeper);
+    agent_child *p = a->processes.at[index];
+    kl_child_ended(&p->child, &a->watchdog);
     kl_child_release_held(&p->child);
     if (kl_child_collect_mark(&p->child, a->folder.text))
-        tell(a, (kl_note){.kind = KL_NOTE_FINISHED, .launch = p->child.launch});
+        tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = p->child.launch});
     kl_child_free(&p->child);
     free(p);
     kl_list_remove(&a->processes, index);
 }
 
-/* False if the keeper has died. The supervisor then starts afresh here, as after any other loss. */
+/* False if the watchdog has died. The supervisor then starts afresh here, as after any other loss. */
 static bool reap(agent *a) {
     for (struct signalfd_siginfo told; read(a->deaths, &told, sizeof told) > 0;) continue;
     for (siginfo_t info = {0}; !waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) && info.si_pid;
@@ -203,53 +205,55 @@ static bool reap(agent *a) {
         }
         int status = 0;
         waitpid(info.si_pid, &status, 0);
-        if (launch) tell(a, (kl_note){KL_NOTE_EXITED, launch, .number = (uint32_t)status});
-        if (info.si_pid == a->keeper.pid) return false;
+        if (launch) tell(a, (kl_agent_message){KL_AGENT_MESSAGE_EXITED, launch, .number = (uint32_t)status});
+        if (info.si_pid == a->watchdog.pid) return false;
     }
     return true;
 }
 
 static void beat(agent *a, uint64_t now_ms) {
     if (now_ms < a->beat_ms) return;
-    a->beat_ms = now_ms + KL_NOTE_BEAT_MS;
-    if (!a->outbox.size) tell(a, (kl_note){.kind = KL_NOTE_BEAT});
+    a->beat_ms = now_ms + KL_AGENT_MESSAGE_BEAT_MS;
+    if (!a->outbox.size) tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_BEAT});
     for (size_t i = 0; i < a->processes.count; i++) {
-        process *p = a->processes.at[i];
+        agent_child *p = a->processes.at[i];
         int number = kl_child_stop_signal(&p->child);
         if (number == p->stop_signal) continue;
         p->stop_signal = number;
-        tell(a, (kl_note){KL_NOTE_FROZEN, p->child.launch, .number = (uint32_t)number});
+        tell(a, (kl_agent_message){KL_AGENT_MESSAGE_FROZEN, p->child.launch, .number = (uint32_t)number});
     }
 }
 
 /* ---- The supervisor ---- */
 
 /* The finish mark is looked for here, since another host's cache of the folder may not show it yet. */
-static void pass_signal(agent *a, kl_child *child, const kl_note *note) {
-    if (note->kind != KL_NOTE_SIGNAL_UNFINISHED) {
-        kill(note->kind == KL_NOTE_SIGNAL ? child->pid : -child->pid, (int)note->number);
+static void pass_signal(agent *a, kl_child *child, const kl_agent_message *message) {
+    if (message->kind != KL_AGENT_MESSAGE_SIGNAL_UNFINISHED) {
+        kill(message->kind == KL_AGENT_MESSAGE_SIGNAL ? child->pid : -child->pid, (int)message->number);
         return;
     }
-    kl_child_signal_unless_finished(child, a->folder.text, (int)note->number);
-    if (child->finished) tell(a, (kl_note){.kind = KL_NOTE_FINISHED, .launch = child->launch});
+    kl_child_signal_unless_finished(child, a->folder.text, (int)message->number);
+    if (child->finished)
+        tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = child->launch});
 }
 
-static void obey(agent *a, const kl_note *note) {
+static void obey(agent *a, const kl_agent_message *message) {
     kl_error err;
-    if (note->kind == KL_NOTE_START) {
-        if (start(a, note, &err))
-            tell(a, (kl_note){KL_NOTE_REFUSAL, note->launch, .text = kl_note_text(err.text)});
-    } else if (note->kind == KL_NOTE_SIGNAL || note->kind == KL_NOTE_SIGNAL_GROUP ||
-               note->kind == KL_NOTE_SIGNAL_UNFINISHED) {
+    if (message->kind == KL_AGENT_MESSAGE_START) {
+        if (start(a, message, &err))
+            tell(a, (kl_agent_message){KL_AGENT_MESSAGE_REFUSAL, message->launch,
+                                       .text = kl_agent_message_text(err.text)});
+    } else if (message->kind == KL_AGENT_MESSAGE_SIGNAL || message->kind == KL_AGENT_MESSAGE_SIGNAL_GROUP ||
+               message->kind == KL_AGENT_MESSAGE_SIGNAL_UNFINISHED) {
         for (size_t i = 0; i < a->processes.count; i++)
-            if (a->processes.at[i]->child.launch == note->launch)
-                pass_signal(a, &a->processes.at[i]->child, note);
-    } else if (!a->flaw.code && take_brief(a, note, (const char *)note->text.data, &err)) {
+            if (a->processes.at[i]->child.launch == message->launch)
+                pass_signal(a, &a->processes.at[i]->child, message);
+    } else if (!a->flaw.code && take_brief(a, message, (const char *)message->text.data, &err)) {
         a->flaw = err;
     }
-    if (note->kind == KL_NOTE_JOIN)
-        tell(a,
-             (kl_note){a->flaw.code ? KL_NOTE_REFUSAL : KL_NOTE_READY, .text = kl_note_text(a->flaw.text)});
+    if (message->kind == KL_AGENT_MESSAGE_JOIN)
+        tell(a, (kl_agent_message){a->flaw.code ? KL_AGENT_MESSAGE_REFUSAL : KL_AGENT_MESSAGE_READY,
+                                   .text = kl_agent_message_text(a->flaw.text)});
 }
 
 /* False once it has hung up. */
@@ -260,9 +264,9 @@ static bool hear(agent *a) {
     kl_write_bytes(&a->inbox, bytes, (size_t)got);
     if (a->inbox.failed) return false;
     uint8_t *at = a->inbox.data, *last = at + a->inbox.size;
-    for (uint8_t *end; (end = memchr(at, KL_NOTE_DOWN, (size_t)(last - at))); at = end + 1) {
-        kl_note note;
-        if (kl_note_parse((kl_span){at, (size_t)(end - at)}, &note)) obey(a, &note);
+    for (uint8_t *end; (end = memchr(at, KL_AGENT_MESSAGE_DOWN, (size_t)(last - at))); at = end + 1) {
+        kl_agent_message message;
+        if (kl_agent_message_parse((kl_span){at, (size_t)(end - at)}, &message)) obey(a, &message);
     }
     a->inbox.size = (size_t)(last - at);
     memmove(a->inbox.data, at, a->inbox.size);
@@ -280,7 +284,7 @@ static bool turn(agent *a) {
     for (size_t i = 0; i < 2 * count; i++)
         polled[i + 3] =
             (struct pollfd){.fd = a->processes.at[i / 2]->child.pipes[i % 2].fd, .events = POLLIN};
-    poll(polled, 2 * count + 3, KL_NOTE_BEAT_MS);
+    poll(polled, 2 * count + 3, KL_AGENT_MESSAGE_BEAT_MS);
     for (size_t i = 0; i < count; i++) {
         kl_child *child = &a->processes.at[i]->child;
         if (polled[2 * i + 3].revents || polled[2 * i + 4].revents) kl_child_read(child);
@@ -289,7 +293,7 @@ static bool turn(agent *a) {
     uint64_t now_ms = kl_now_ms();
     if (!hear(a) || !reap(a)) return false;
     beat(a, now_ms);
-    return kl_notes_flush(&a->outbox, STDOUT_FILENO) && now_ms < a->heard_ms + a->patience_ms;
+    return kl_agent_messages_flush(&a->outbox, STDOUT_FILENO) && now_ms < a->heard_ms + a->patience_ms;
 }
 
 static kl_code prepare(agent *a, kl_error *err) {
@@ -306,16 +310,16 @@ static kl_code prepare(agent *a, kl_error *err) {
     kl_child_allow_descriptors();
     for (int fd = STDIN_FILENO; fd <= STDOUT_FILENO; fd++)
         fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    return kl_keeper_start(&a->keeper, err);
+    return kl_watchdog_start(&a->watchdog, err);
 }
 
 static void clear_out(agent *a) {
     while (a->processes.count) bury(a, a->processes.count - 1);
-    kl_keeper_dismiss(&a->keeper);
+    kl_watchdog_dismiss(&a->watchdog);
     kl_child_await_all();
     if (*a->mark.text) unlink(a->mark.text);
     for (uint64_t end_ms = kl_now_ms() + FAREWELL_MS;
-         kl_notes_flush(&a->outbox, STDOUT_FILENO) && a->outbox.size && kl_now_ms() < end_ms;)
+         kl_agent_messages_flush(&a->outbox, STDOUT_FILENO) && a->outbox.size && kl_now_ms() < end_ms;)
         kl_sleep_ms(1);
 }
 

@@ -1,5 +1,6 @@
-/* agent.h: a supervisor's hands on another host. It starts, signals and reports on processes as the notes on
- * its standard input say, and decides nothing. It takes over SIGCHLD and SIGPIPE, and reaps every child. */
+/* agent.h: a supervisor's hands on another host. It starts, signals and reports on processes as the messages
+ * on its standard input say, and decides nothing. It takes over SIGCHLD and SIGPIPE, and reaps every child.
+ */
 #ifndef KL_LOCAL_AGENT_H
 #define KL_LOCAL_AGENT_H
 

@@ -68,12 +68,12 @@ static bool make_environment(const kl_child *child, const kl_strings *changes, k
 
 /* Between fork and exec. */
 static void become(const kl_child *child, char *const *argv, char *const *environment, int pipes[PIPES][2],
-                   pid_t parent, const kl_keeper *keeper) {
+                   pid_t parent, const kl_watchdog *watchdog) {
     static const int handled[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGPIPE};
     sigset_t none;
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    kl_keeper_watch(keeper, getpid());
+    kl_watchdog_watch(watchdog, getpid());
     kl_lifeline_tie(&child->lifeline);
     for (size_t i = 0; i < KL_COUNT(handled); i++) signal(handled[i], SIG_DFL);
     sigemptyset(&none);
@@ -87,19 +87,19 @@ static void become(const kl_child *child, char *const *argv, char *const *enviro
 }
 
 static kl_code spawn(kl_child *child, char *const *argv, char *const *environment, int pipes[PIPES][2],
-                     const kl_keeper *keeper, kl_error *err) {
+                     const kl_watchdog *watchdog, kl_error *err) {
     for (int i = 0; i < (child->has_input ? PIPES : INPUT); i++)
         if (pipe2(pipes[i], O_CLOEXEC)) return kl_fail(err, KL_EIO, errno, "make a pipe");
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before); /* or the child might run the parent's handlers */
     pid_t parent = getpid(), pid = fork();
-    if (!pid) become(child, argv, environment, pipes, parent, keeper);
+    if (!pid) become(child, argv, environment, pipes, parent, watchdog);
     int cause = pid < 0 ? errno : 0;
     close_fd(&pipes[REFUSAL][1]);
     bool refused = pid > 0 && read(pipes[REFUSAL][0], &cause, sizeof cause) > 0;
     sigprocmask(SIG_SETMASK, &before, NULL);
-    if (refused) kl_keeper_forget(keeper, pid);
+    if (refused) kl_watchdog_forget(watchdog, pid);
     if (refused) return kl_fail(err, cause == EMFILE ? KL_EIO : KL_EINVAL, cause, "cannot run %s", argv[0]);
     if (pid < 0) return kl_fail_fork(err, cause, argv[0]);
     child->pid = pid;
@@ -114,13 +114,13 @@ static kl_code spawn(kl_child *child, char *const *argv, char *const *environmen
     return KL_OK;
 }
 
-kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *changes, const kl_keeper *keeper,
-                       kl_error *err) {
+kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *changes,
+                       const kl_watchdog *watchdog, kl_error *err) {
     kl_strings environment = {0};
     int pipes[PIPES][2] = {{-1, -1}, {-1, -1}, {-1, -1}, {-1, -1}};
     kl_code rc = kl_lifeline_open(&child->lifeline, err);
     if (!rc && !make_environment(child, changes, &environment)) rc = kl_fail_memory(err);
-    if (!rc) rc = spawn(child, argv, environment.at, pipes, keeper, err);
+    if (!rc) rc = spawn(child, argv, environment.at, pipes, watchdog, err);
     for (int i = 0; i < 2 * PIPES; i++) close_fd(&pipes[i / 2][i % 2]);
     if (rc) kl_lifeline_cut(&child->lifeline);
     kl_strings_free(&environment);
@@ -193,10 +193,10 @@ void kl_child_read(kl_child *child) {
 
 void kl_child_close_input(kl_child *child) { close_fd(&child->input_fd); }
 
-void kl_child_ended(kl_child *child, const kl_keeper *keeper) {
+void kl_child_ended(kl_child *child, const kl_watchdog *watchdog) {
     if (child->pid) {
         kill(-child->pid, SIGKILL);
-        kl_keeper_forget(keeper, child->pid);
+        kl_watchdog_forget(watchdog, child->pid);
     }
     kl_lifeline_cut(&child->lifeline);
     child->pid = 0;

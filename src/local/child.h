@@ -44,15 +44,15 @@ void kl_child_free(kl_child *child);
 
 /* `changes` are NAME=VALUE to set in its environment, or NAME to unset. KL_EINVAL if the program cannot be
  * run. */
-kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *changes, const kl_keeper *keeper,
-                       kl_error *err);
+kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *changes,
+                       const kl_watchdog *watchdog, kl_error *err);
 /* Passes on what it has written so far, without blocking. */
 void kl_child_read(kl_child *child);
 /* Takes a line, without its newline, of one that runs elsewhere. */
 void kl_child_feed(kl_child *child, int stream, kl_span line);
 void kl_child_close_input(kl_child *child);
 /* For one that is not yet reaped: ends its group, and reads the rest. */
-void kl_child_ended(kl_child *child, const kl_keeper *keeper);
+void kl_child_ended(kl_child *child, const kl_watchdog *watchdog);
 void kl_child_release_held(kl_child *child);
 /* The signal that holds it stopped, or 0. */
 int kl_child_stop_signal(const kl_child *child);

@@ -32,7 +32,7 @@ static void keep(int fd) {
     _exit(0);
 }
 
-kl_code kl_keeper_start(kl_keeper *keeper, kl_error *err) {
+kl_code kl_watchdog_start(kl_watchdog *watchdog, kl_error *err) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
         return kl_fail(err, KL_EIO, errno, "make a socket pair");
@@ -44,16 +44,16 @@ kl_code kl_keeper_start(kl_keeper *keeper, kl_error *err) {
         close(ends[1]);
         return kl_fail_fork(err, cause, "a process");
     }
-    *keeper = (kl_keeper){pid, ends[1]};
+    *watchdog = (kl_watchdog){pid, ends[1]};
     return KL_OK;
 }
 
-void kl_keeper_watch(const kl_keeper *keeper, pid_t group) {
-    send(keeper->fd, &group, sizeof group, MSG_NOSIGNAL | MSG_DONTWAIT);
+void kl_watchdog_watch(const kl_watchdog *watchdog, pid_t group) {
+    send(watchdog->fd, &group, sizeof group, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
-void kl_keeper_forget(const kl_keeper *keeper, pid_t group) { kl_keeper_watch(keeper, -group); }
+void kl_watchdog_forget(const kl_watchdog *watchdog, pid_t group) { kl_watchdog_watch(watchdog, -group); }
 
-void kl_keeper_dismiss(kl_keeper *keeper) {
-    if (keeper->pid) close(keeper->fd);
-    *keeper = (kl_keeper){.fd = -1};
+void kl_watchdog_dismiss(kl_watchdog *watchdog) {
+    if (watchdog->pid) close(watchdog->fd);
+    *watchdog = (kl_watchdog){.fd = -1};
 }

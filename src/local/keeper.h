@@ -12,13 +12,13 @@
 typedef struct {
     pid_t pid;
     int fd;
-} kl_keeper;
+} kl_watchdog;
 
-kl_code kl_keeper_start(kl_keeper *keeper, kl_error *err);
+kl_code kl_watchdog_start(kl_watchdog *watchdog, kl_error *err);
 /* Both are safe between fork and exec. */
-void kl_keeper_watch(const kl_keeper *keeper, pid_t group);
-void kl_keeper_forget(const kl_keeper *keeper, pid_t group);
+void kl_watchdog_watch(const kl_watchdog *watchdog, pid_t group);
+void kl_watchdog_forget(const kl_watchdog *watchdog, pid_t group);
 /* It ends, killing what it still watches, and is left to be reaped. */
-void kl_keeper_dismiss(kl_keeper *keeper);
+void kl_watchdog_dismiss(kl_watchdog *watchdog);
 
 #endif

@@ -16,29 +16,30 @@ enum {
     TEXT_AT = NUMBER_AT + 9
 };
 
-kl_span kl_note_text(const char *text) { return (kl_span){(const uint8_t *)text, strlen(text)}; }
+kl_span kl_agent_message_text(const char *text) { return (kl_span){(const uint8_t *)text, strlen(text)}; }
 
-void kl_note_put(kl_buf *outbox, const kl_note *note, char end) {
-    kl_buf_printf(outbox, TAG "%c%016" PRIx64 " %08" PRIx32 " ", note->kind, note->launch, note->number);
-    uint8_t *text = kl_buf_extend(outbox, note->text.size + 1);
+void kl_agent_message_put(kl_buf *outbox, const kl_agent_message *message, char end) {
+    kl_buf_printf(outbox, TAG "%c%016" PRIx64 " %08" PRIx32 " ", message->kind, message->launch,
+                  message->number);
+    uint8_t *text = kl_buf_extend(outbox, message->text.size + 1);
     if (!text) return;
-    for (size_t i = 0; i < note->text.size; i++)
-        text[i] = note->text.data[i] == (uint8_t)end ? ' ' : note->text.data[i];
-    text[note->text.size] = (uint8_t)end;
+    for (size_t i = 0; i < message->text.size; i++)
+        text[i] = message->text.data[i] == (uint8_t)end ? ' ' : message->text.data[i];
+    text[message->text.size] = (uint8_t)end;
 }
 
-bool kl_note_parse(kl_span bytes, kl_note *out) {
+bool kl_agent_message_parse(kl_span bytes, kl_agent_message *out) {
     char head[TEXT_AT + 1] = "";
     if (bytes.size < TEXT_AT || memcmp(bytes.data, TAG, KIND_AT) != 0) return false;
     memcpy(head, bytes.data, TEXT_AT);
-    *out = (kl_note){(kl_note_kind)head[KIND_AT],
-                     strtoull(head + LAUNCH_AT, NULL, 16),
-                     (uint32_t)strtoul(head + NUMBER_AT, NULL, 16),
-                     {bytes.data + TEXT_AT, bytes.size - TEXT_AT}};
+    *out = (kl_agent_message){(kl_agent_message_kind)head[KIND_AT],
+                              strtoull(head + LAUNCH_AT, NULL, 16),
+                              (uint32_t)strtoul(head + NUMBER_AT, NULL, 16),
+                              {bytes.data + TEXT_AT, bytes.size - TEXT_AT}};
     return true;
 }
 
-bool kl_notes_flush(kl_buf *outbox, int fd) {
+bool kl_agent_messages_flush(kl_buf *outbox, int fd) {
     if (outbox->failed || !outbox->size) return !outbox->failed;
     ssize_t sent = write(fd, outbox->data, outbox->size);
     if (sent < 0) return errno == EAGAIN || errno == EINTR;

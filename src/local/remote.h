@@ -8,33 +8,34 @@
 #include "plan/hosts.h"
 
 typedef enum {
-    KL_REMOTE_DOWN,
-    KL_REMOTE_DIALLING,
-    KL_REMOTE_GREETED, /* it awaits its brief */
-    KL_REMOTE_BRIEFED,
-    KL_REMOTE_UP,
-    KL_REMOTE_BROKEN, /* for the reason in `trouble`; to be dropped */
-} kl_remote_state;
+    KL_AGENT_CONNECTION_DOWN,
+    KL_AGENT_CONNECTION_DIALLING,
+    KL_AGENT_CONNECTION_GREETED, /* it awaits its brief */
+    KL_AGENT_CONNECTION_BRIEFED,
+    KL_AGENT_CONNECTION_UP,
+    KL_AGENT_CONNECTION_BROKEN, /* for the reason in `trouble`; to be dropped */
+} kl_agent_connection_state;
 
-typedef struct kl_remote kl_remote;
+typedef struct kl_agent_connection kl_agent_connection;
 
 /* What all the remotes of a job share. */
 typedef struct {
     const char *folder;
-    const kl_keeper *keeper;
+    const kl_watchdog *watchdog;
     uint64_t timeout_ms; /* of silence */
     void *context;
-    void (*on_note)(void *context, const kl_remote *from, const kl_note *note); /* about a process */
+    void (*on_message)(void *context, const kl_agent_connection *from,
+                       const kl_agent_message *message); /* about a process */
     kl_log log;
-} kl_remote_config;
+} kl_agent_connection_config;
 
-struct kl_remote {
-    const kl_remote_config *config;
+struct kl_agent_connection {
+    const kl_agent_connection_config *config;
     const kl_host *host;
     bool is_here; /* it is reached without ssh */
     kl_strings command;
 
-    kl_remote_state state;
+    kl_agent_connection_state state;
     kl_child ssh;
     kl_buf outbox;
     uint64_t since_ms, heard_ms, beat_ms, mark; /* since_ms: when it came into this state */
@@ -45,22 +46,22 @@ struct kl_remote {
 };
 
 /* Its pointers are borrowed, and it must not move. The caller frees it, also after a failure. */
-kl_code kl_remote_init(kl_remote *remote, const kl_remote_config *config, const kl_host *host,
-                       const char *program, kl_error *err);
-void kl_remote_free(kl_remote *remote);
+kl_code kl_agent_connection_init(kl_agent_connection *remote, const kl_agent_connection_config *config,
+                                 const kl_host *host, const char *program, kl_error *err);
+void kl_agent_connection_free(kl_agent_connection *remote);
 
-void kl_remote_dial(kl_remote *remote);
-void kl_remote_tell(kl_remote *remote, kl_note note);
+void kl_agent_connection_dial(kl_agent_connection *remote);
+void kl_agent_connection_tell(kl_agent_connection *remote, kl_agent_message message);
 /* Ends the brief that the caller has told it. */
-void kl_remote_join(kl_remote *remote);
+void kl_agent_connection_join(kl_agent_connection *remote);
 /* Reads and writes what can be, and breaks it if it has been silent for too long. */
-void kl_remote_tend(kl_remote *remote);
-KL_PRINTF(2, 3) void kl_remote_break(kl_remote *remote, const char *fmt, ...);
+void kl_agent_connection_tend(kl_agent_connection *remote);
+KL_PRINTF(2, 3) void kl_agent_connection_break(kl_agent_connection *remote, const char *fmt, ...);
 /* For one whose ssh has exited and is not yet reaped. */
-void kl_remote_ended(kl_remote *remote);
+void kl_agent_connection_ended(kl_agent_connection *remote);
 /* Kills its ssh, if need be. It is then down. */
-void kl_remote_drop(kl_remote *remote);
+void kl_agent_connection_drop(kl_agent_connection *remote);
 /* Asks the agent to kill its processes and end. */
-void kl_remote_hang_up(kl_remote *remote);
+void kl_agent_connection_hang_up(kl_agent_connection *remote);
 
 #endif

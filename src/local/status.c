@@ -29,7 +29,7 @@ static kl_code ask(const char *folder, const json_t *recorded, const kl_message 
     kl_access access;
     *answer = NULL;
     if (!id) return KL_ENOTFOUND;
-    if (kl_folder_id(kl_disk_real(), folder, &job_id, err) ||
+    if (kl_job_dir_id(kl_disk_real(), folder, &job_id, err) ||
         kl_access_of_job(folder, job_id, false, &access, err))
         return err->code;
     return kl_ask(&access, kl_json_get_text(master, "address"), id, question, timeout_ms, answer, err);
@@ -93,13 +93,13 @@ static void mark_done(json_t *status, const char *folder) {
 kl_code kl_status_now(const char *folder, json_t **out, kl_error *err) {
     uint64_t id;
     *out = NULL;
-    kl_code rc = kl_folder_id(kl_disk_real(), folder, &id, err);
+    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &id, err);
     if (rc == KL_ENOTFOUND)
         return kl_fail(err, rc, 0, "%s holds no job: name the folder that was given as --out", folder);
     if (rc) return rc;
     json_t *recorded = kl_status_recorded(folder);
     if (kl_status_is_live(recorded) &&
-        kl_folder_is_copy(folder, kl_json_get_text(json_object_get(recorded, "master"), "folder")))
+        kl_job_dir_is_copy(folder, kl_json_get_text(json_object_get(recorded, "master"), "folder")))
         forget_master(recorded, "stopped");
     bool running = kl_status_is_live(recorded);
     json_t *answer = NULL;
@@ -110,18 +110,18 @@ kl_code kl_status_now(const char *folder, json_t **out, kl_error *err) {
 
     json_t *processes = json_object_get(status, "processes");
     drop_the_dead(processes);
-    if (kl_folder_is_done(kl_disk_real(), folder)) {
+    if (kl_job_dir_is_done(kl_disk_real(), folder)) {
         mark_done(status, folder);
     } else if (!answer && (running || !recorded)) {
-        bool alive = json_array_size(processes) || kl_folder_is_locked(folder);
+        bool alive = json_array_size(processes) || kl_job_dir_is_locked(folder);
         json_object_update_new(status, json_pack("{ss ss}", "state", alive ? "running" : "stopped",
                                                  "waiting_for", "a master that answers"));
-        kl_outlook_note_silence(status, kl_wall_us());
+        kl_diagnosis_note_silence(status, kl_wall_us());
         if (alive && (rc == KL_ECONFLICT || rc == KL_EINVAL))
             json_object_set_new(status, "refused", kl_json_text(err->text));
     }
     if (!kl_status_is_live(status)) json_object_del(status, "waiting_for");
-    kl_outlook_add(status);
+    kl_diagnosis_add(status);
     json_object_del(status, "master");
     *out = status;
     return KL_OK;

@@ -37,7 +37,7 @@ enum {
 typedef struct {
     const kl_supervision *plan;
     kl_supervised *out;
-    kl_crew crew;
+    kl_process_set process_set;
     kl_hangs hangs;
     KL_LIST(struct pollfd) polled;
 
@@ -87,8 +87,9 @@ static kl_code take_signals(kl_error *err) {
 }
 
 static void wake_the_frozen(const supervisor *s) {
-    for (size_t i = 0; i < s->crew.posts.count; i++)
-        if (kl_post_stop_signal(s->crew.posts.at[i])) kl_post_signal(s->crew.posts.at[i], SIGCONT, true);
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (kl_process_stop_signal(s->process_set.processes.at[i]))
+            kl_process_signal(s->process_set.processes.at[i], SIGCONT, true);
 }
 
 /* The master writes a checkpoint and exits; the rest are killed after that. */
@@ -105,11 +106,12 @@ static void stop(supervisor *s) {
 static void tell_masters_to_stop(supervisor *s, uint64_t now_ms) {
     if (!s->stopping) return;
     const json_t *first = json_array_get(json_object_get(s->status, "processes"), 0);
-    const kl_post *leader = kl_crew_find(&s->crew, kl_json_get_integer(first, "pid"));
-    if (!leader && s->crew.restarts[KL_MASTER] && !s->done && now_ms - s->stopping_ms < MASTER_START_MS)
+    const kl_process *leader = kl_process_set_find(&s->process_set, kl_json_get_integer(first, "pid"));
+    if (!leader && s->process_set.restarts[KL_MASTER] && !s->done &&
+        now_ms - s->stopping_ms < MASTER_START_MS)
         return;
-    for (size_t i = 0; i < s->crew.posts.count; i++) {
-        kl_post *p = s->crew.posts.at[i];
+    for (size_t i = 0; i < s->process_set.processes.count; i++) {
+        kl_process *p = s->process_set.processes.at[i];
         if (p->role != KL_MASTER || !p->child.pid || p->told) continue;
         p->told = true;
         p->parting = leader && p != leader;
@@ -127,8 +129,8 @@ static void fail(supervisor *s, kl_child *culprit, const kl_error *cause) {
 static void check_folder(supervisor *s) {
     kl_error err;
     if (s->lost_folder || s->done) return;
-    bool done = kl_folder_is_done(kl_disk_real(), s->plan->folder);
-    s->lost_folder = kl_folder_check_id(s->plan->folder, s->plan->job_id, &err) == KL_EFAILED;
+    bool done = kl_job_dir_is_done(kl_disk_real(), s->plan->folder);
+    s->lost_folder = kl_job_dir_check_id(s->plan->folder, s->plan->job_id, &err) == KL_EFAILED;
     s->done = done && !s->lost_folder;
     if (!s->lost_folder) return;
     stop(s);
@@ -136,23 +138,24 @@ static void check_folder(supervisor *s) {
 }
 
 /* Once the job is done, only a user's worker has something left to do, and it is enough that one does it. */
-static void fill_posts(supervisor *s) {
+static void fill_processes(supervisor *s) {
     kl_error err;
-    s->crew.job_is_done = s->done;
+    s->process_set.job_is_done = s->done;
     bool needs_last_worker = !s->plan->own_workers && s->plan->counts[KL_WORKER] &&
-                             kl_hangs_needs_last_worker(&s->hangs, &s->crew, kl_now_ms());
+                             kl_hangs_needs_last_worker(&s->hangs, &s->process_set, kl_now_ms());
     if (s->stopping || (s->done && !needs_last_worker)) return;
-    if (s->plan->hosts && !s->crew.fleet.is_assembled) return;
-    if (s->done ? kl_crew_start(&s->crew, KL_WORKER, &err) : kl_crew_fill(&s->crew, &err))
+    if (s->plan->hosts && !s->process_set.host_pool.is_assembled) return;
+    if (s->done ? kl_process_set_start(&s->process_set, KL_WORKER, &err)
+                : kl_process_set_fill(&s->process_set, &err))
         fail(s, NULL, &err);
 }
 
 static void tend_hosts(supervisor *s) {
     kl_error err;
     if (!s->plan->hosts) return;
-    if (!s->crew.fleet.is_assembled) s->heard_ms = kl_now_ms(); /* no master is due yet */
-    if (kl_fleet_tend(&s->crew.fleet, &err)) fail(s, NULL, &err);
-    if (s->crew.refusal.code) fail(s, NULL, &s->crew.refusal);
+    if (!s->process_set.host_pool.is_assembled) s->heard_ms = kl_now_ms(); /* no master is due yet */
+    if (kl_host_pool_tend(&s->process_set.host_pool, &err)) fail(s, NULL, &err);
+    if (s->process_set.refusal.code) fail(s, NULL, &s->process_set.refusal);
 }
 
 /* A shell in between turns a signal into 128 + its number. */
@@ -165,9 +168,9 @@ static bool is_preemption(int number) {
     return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
-static void describe_exit(const kl_post *p, int status, const char *more, kl_error *err) {
+static void describe_exit(const kl_process *p, int status, const char *more, kl_error *err) {
     int number = killing_signal(status);
-    kl_path name = kl_post_name(p);
+    kl_path name = kl_process_name(p);
     if (number && (WIFSIGNALED(status) || !is_preemption(number)))
         kl_error_set(err, KL_EFAILED, 0, "%s died of signal %d (%s)%s", name.text, number, strsignal(number),
                      more);
@@ -176,7 +179,7 @@ static void describe_exit(const kl_post *p, int status, const char *more, kl_err
 }
 
 /* Of a worker's crash or preemption, which the master cannot tell apart by itself. */
-static void tell_master(const supervisor *s, kl_message_type news, const kl_post *p) {
+static void tell_master(const supervisor *s, kl_message_type news, const kl_process *p) {
     if (p->role != KL_WORKER) return;
     json_t *recorded = kl_status_recorded(s->plan->folder);
     json_decref(
@@ -184,26 +187,26 @@ static void tell_master(const supervisor *s, kl_message_type news, const kl_post
     json_decref(recorded);
 }
 
-static void note_crash(supervisor *s, kl_post *p, int status) {
+static void note_crash(supervisor *s, kl_process *p, int status) {
     kl_error cause;
     describe_exit(p, status, "", &cause);
     if (killing_signal(status)) kl_logf(&s->plan->log, "%s", cause.text);
     tell_master(s, KL_CRASHED, p);
     describe_exit(p, status, ", as have others before it, and the job gets no further", &cause);
-    if (++s->crashes > SPARE_CRASHES + 2 * s->crew.wanted[KL_WORKER]) fail(s, NULL, &cause);
+    if (++s->crashes > SPARE_CRASHES + 2 * s->process_set.wanted[KL_WORKER]) fail(s, NULL, &cause);
 }
 
 /* The master judges the workers that join. Before that, a death counts only with some sign that it was no
  * preemption: the program chose its own exit status, or the kernel ran out of memory. */
-static void note_false_start(supervisor *s, kl_post *p, int status) {
+static void note_false_start(supervisor *s, kl_process *p, int status) {
     bool by_kill = killing_signal(status) == SIGKILL;
-    if (by_kill ? !kl_post_saw_oom_kill(p) : WIFSIGNALED(status)) return;
+    if (by_kill ? !kl_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
     json_t *recorded = kl_status_recorded(s->plan->folder);
     size_t joined = json_array_size(json_object_get(recorded, "workers"));
     json_decref(recorded);
     s->false_starts = joined == s->workers_joined ? s->false_starts + 1 : 0;
     s->workers_joined = joined;
-    if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->crew.wanted[KL_WORKER]) return;
+    if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->process_set.wanted[KL_WORKER]) return;
     kl_error cause;
     describe_exit(
         p, status,
@@ -216,7 +219,7 @@ static void note_false_start(supervisor *s, kl_post *p, int status) {
     fail(s, NULL, &cause);
 }
 
-static void note_kill(supervisor *s, kl_post *p, int status) {
+static void note_kill(supervisor *s, kl_process *p, int status) {
     kl_error cause;
     if (p->role == KL_WORKER) note_false_start(s, p, status);
     describe_exit(p, status,
@@ -227,7 +230,7 @@ static void note_kill(supervisor *s, kl_post *p, int status) {
     if (kills >= HOPELESS_KILLS) fail(s, NULL, &cause);
 }
 
-static bool was_found_faulty(const supervisor *s, const kl_post *p) {
+static bool was_found_faulty(const supervisor *s, const kl_process *p) {
     if (!json_object_get(s->status, "faulty_workers")) return false;
     json_t *recorded = kl_status_recorded(s->plan->folder);
     json_t *answer = kl_status_ask(s->plan->folder, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS);
@@ -243,7 +246,7 @@ static bool was_found_faulty(const supervisor *s, const kl_post *p) {
 
 /* An exit status is the program's own verdict, which a new process would only repeat. A server's is the
  * exception: the master may have dismissed it, and otherwise ends the job itself. So is a faulty worker's. */
-static void on_exit_of(supervisor *s, kl_post *p, int status) {
+static void on_exit_of(supervisor *s, kl_process *p, int status) {
     int number = killing_signal(status);
     kl_error cause;
     if (p->role == KL_WORKER && !p->host) kl_child_collect_mark(&p->child, s->plan->folder);
@@ -251,13 +254,13 @@ static void on_exit_of(supervisor *s, kl_post *p, int status) {
         p->parting = true;
         kl_logf(&s->plan->log,
                 "%s %s, so it was ended: the job is done, and another worker has run the rest of the script",
-                kl_post_name(p).text,
+                kl_process_name(p).text,
                 p->joined ? "was still stuck in its work" : "had not got through its start");
     }
     bool save_is_lost = p->role == KL_MASTER && !p->parting && number == SIGKILL &&
                         kl_now_ms() - s->stopping_ms < MASTER_START_MS;
     if (s->stopping && save_is_lost)
-        (void)kl_crew_start(&s->crew, KL_MASTER, &cause); /* else it just stops */
+        (void)kl_process_set_start(&s->process_set, KL_MASTER, &cause); /* else it just stops */
     if (s->stopping) return;
     if (p->parting) {
         kl_child_release_held(&p->child);
@@ -277,42 +280,43 @@ static void on_exit_of(supervisor *s, kl_post *p, int status) {
             p, status,
             " before the job was done, and no worker is left: each must take tasks until the job ends",
             &cause);
-        if (!s->done && p->role == KL_WORKER && !kl_crew_count_alive(&s->crew, KL_WORKER))
+        if (!s->done && p->role == KL_WORKER && !kl_process_set_count_alive(&s->process_set, KL_WORKER))
             fail(s, NULL, &cause);
         return;
     }
     (is_preemption(number) ? note_kill : note_crash)(s, p, status);
 }
 
-static void replace_keeper(supervisor *s) {
+static void replace_watchdog(supervisor *s) {
     kl_error err;
-    kl_keeper_dismiss(&s->crew.keeper);
-    if (kl_keeper_start(&s->crew.keeper, &err)) fail(s, NULL, &err);
-    for (size_t i = 0; i < s->crew.posts.count; i++)
-        if (s->crew.posts.at[i]->child.pid) kl_keeper_watch(&s->crew.keeper, s->crew.posts.at[i]->child.pid);
-    for (size_t b = 0; b < s->crew.fleet.count; b++)
-        kl_keeper_watch(&s->crew.keeper, s->crew.fleet.berths[b].remote.ssh.pid);
+    kl_watchdog_dismiss(&s->process_set.watchdog);
+    if (kl_watchdog_start(&s->process_set.watchdog, &err)) fail(s, NULL, &err);
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.pid)
+            kl_watchdog_watch(&s->process_set.watchdog, s->process_set.processes.at[i]->child.pid);
+    for (size_t b = 0; b < s->process_set.host_pool.count; b++)
+        kl_watchdog_watch(&s->process_set.watchdog, s->process_set.host_pool.pool_hosts[b].remote.ssh.pid);
 }
 
 /* A child's group is killed before the child is reaped, while its number cannot yet be anyone else's. */
 static void reap(supervisor *s) {
     for (siginfo_t info = {0}; !waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) && info.si_pid;
          info.si_pid = 0) {
-        kl_post *p = kl_crew_find(&s->crew, info.si_pid);
-        if (p) kl_child_ended(&p->child, &s->crew.keeper);
-        kl_fleet_note_exit(&s->crew.fleet, info.si_pid);
+        kl_process *p = kl_process_set_find(&s->process_set, info.si_pid);
+        if (p) kl_child_ended(&p->child, &s->process_set.watchdog);
+        kl_host_pool_note_exit(&s->process_set.host_pool, info.si_pid);
         int status = 0;
         waitpid(info.si_pid, &status, 0);
         if (p)
             on_exit_of(s, p, status);
-        else if (info.si_pid == s->crew.keeper.pid)
-            replace_keeper(s);
+        else if (info.si_pid == s->process_set.watchdog.pid)
+            replace_watchdog(s);
     }
-    for (size_t i = 0; i < s->crew.posts.count; i++) {
-        kl_post *p = s->crew.posts.at[i];
+    for (size_t i = 0; i < s->process_set.processes.count; i++) {
+        kl_process *p = s->process_set.processes.at[i];
         if (!p->has_exited) continue;
         p->has_exited = false;
-        kl_child_ended(&p->child, &s->crew.keeper);
+        kl_child_ended(&p->child, &s->process_set.watchdog);
         on_exit_of(s, p, p->exit_status);
     }
 }
@@ -320,25 +324,27 @@ static void reap(supervisor *s) {
 static void cause_chaos(supervisor *s, uint64_t now_ms) {
     if (!s->plan->chaos_ms || now_ms < s->chaos_ms || s->done || s->stopping) return;
     s->chaos_ms = now_ms + s->plan->chaos_ms;
-    const kl_post *victim = NULL;
-    for (size_t i = 0, alive = 0; i < s->crew.posts.count; i++)
-        if (s->crew.posts.at[i]->child.running && s->crew.posts.at[i]->pid && !kl_rng_below(&s->rng, ++alive))
-            victim = s->crew.posts.at[i];
+    const kl_process *victim = NULL;
+    for (size_t i = 0, alive = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.running && s->process_set.processes.at[i]->pid &&
+            !kl_rng_below(&s->rng, ++alive))
+            victim = s->process_set.processes.at[i];
     if (s->chaos_kills == FRUITLESS_KILLS || !victim) return;
     kl_logf(&s->plan->log, "chaos: killing %s %u%s", kl_role_name(victim->role), victim->pid,
-            kl_post_place(victim).text);
+            kl_process_place(victim).text);
     tell_master(s, KL_PREEMPTED, victim);
-    kl_post_signal(victim, SIGKILL, true);
+    kl_process_signal(victim, SIGKILL, true);
     if (++s->chaos_kills == FRUITLESS_KILLS)
         kl_logf(&s->plan->log, "chaos: holding off until the job gets further");
 }
 
 static void note_silence(const supervisor *s) {
     kl_path names = {""};
-    for (size_t i = 0; i < s->crew.posts.count; i++)
-        if (s->crew.posts.at[i]->child.running && s->crew.posts.at[i]->role != KL_PSERVER)
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.running &&
+            s->process_set.processes.at[i]->role != KL_PSERVER)
             names = kl_path_of("%s%s %s", names.text, *names.text ? "," : "",
-                               kl_post_name(s->crew.posts.at[i]).text);
+                               kl_process_name(s->process_set.processes.at[i]).text);
     if (s->done)
         kl_logf(&s->plan->log, "the job is done: waiting for its workers to exit:%s", names.text);
     else
@@ -352,8 +358,8 @@ static void look(supervisor *s, uint64_t now_ms) {
     json_t *status = kl_status_recorded(s->plan->folder);
     if (!json_equal(status, s->status)) s->heard_ms = now_ms;
     kl_error cause;
-    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->crew, &cause)) fail(s, NULL, &cause);
-    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->crew, now_ms);
+    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->process_set, &cause)) fail(s, NULL, &cause);
+    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->process_set, now_ms);
     if (now_ms - s->heard_ms > SILENCE_MS && !s->silence_noted) note_silence(s);
     s->silence_noted = now_ms - s->heard_ms > SILENCE_MS;
     json_decref(s->status);
@@ -366,23 +372,24 @@ static void look(supervisor *s, uint64_t now_ms) {
     }
     s->look_ms = now_ms + (now_ms - s->stepped_ms > REST_AFTER_MS ? RESTING_LOOK_MS : LOOK_MS);
     if (!s->done && !s->stopping) {
-        kl_crew_follow(&s->crew, status, now_ms);
-        kl_hangs_name_absent(&s->crew, status, now_ms);
+        kl_process_set_follow(&s->process_set, status, now_ms);
+        kl_hangs_name_absent(&s->process_set, status, now_ms);
     }
     if (status) s->plan->progress(s->plan->context, status);
 }
 
-/* The posts', and then each host's ssh. */
+/* The processes', and then each host's ssh. */
 static kl_child *child_at(const supervisor *s, size_t index) {
-    size_t posts = s->crew.posts.count;
-    return index < posts ? &s->crew.posts.at[index]->child : &s->crew.fleet.berths[index - posts].remote.ssh;
+    size_t processes = s->process_set.processes.count;
+    return index < processes ? &s->process_set.processes.at[index]->child
+                             : &s->process_set.host_pool.pool_hosts[index - processes].remote.ssh;
 }
 
 static void wait_for_events(supervisor *s) {
     uint64_t now_ms = kl_now_ms(), until_ms = s->plan->chaos_ms && !s->done && !s->stopping
                                                   ? KL_MIN(s->look_ms, s->chaos_ms)
                                                   : s->look_ms;
-    size_t count = s->crew.posts.count + s->crew.fleet.count;
+    size_t count = s->process_set.processes.count + s->process_set.host_pool.count;
     if (!kl_list_reserve(&s->polled, 2 * count + 1)) count = 0;
     struct pollfd *polled = s->polled.at;
     polled[0] = (struct pollfd){.fd = wake_pipe[0], .events = POLLIN};
@@ -397,8 +404,9 @@ static void wait_for_events(supervisor *s) {
 
 static bool is_over(const supervisor *s) {
     if (stop_at_once || s->lost_folder) return true;
-    if (kl_crew_count_alive(&s->crew, KL_MASTER)) return false;
-    return s->stopping || (s->done && (s->plan->own_workers || !kl_crew_count_alive(&s->crew, KL_WORKER)));
+    if (kl_process_set_count_alive(&s->process_set, KL_MASTER)) return false;
+    return s->stopping ||
+           (s->done && (s->plan->own_workers || !kl_process_set_count_alive(&s->process_set, KL_WORKER)));
 }
 
 static void watch(supervisor *s) {
@@ -418,22 +426,23 @@ static void watch(supervisor *s) {
         uint64_t now_ms = kl_now_ms();
         cause_chaos(s, now_ms);
         if (now_ms >= s->look_ms) look(s, now_ms);
-        fill_posts(s);
+        fill_processes(s);
         tell_masters_to_stop(s, now_ms);
     }
 }
 
 static void clear_out(supervisor *s) {
     s->stopping = true;
-    kl_fleet_dismiss(&s->crew.fleet);
-    for (size_t i = 0; i < s->crew.posts.count; i++)
-        if (s->crew.posts.at[i]->child.running) kl_child_ended(&s->crew.posts.at[i]->child, &s->crew.keeper);
-    kl_keeper_dismiss(&s->crew.keeper);
+    kl_host_pool_dismiss(&s->process_set.host_pool);
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.running)
+            kl_child_ended(&s->process_set.processes.at[i]->child, &s->process_set.watchdog);
+    kl_watchdog_dismiss(&s->process_set.watchdog);
     kl_child_await_all();
-    for (size_t i = 0; i < s->crew.posts.count; i++)
-        kl_child_collect_mark(&s->crew.posts.at[i]->child, s->plan->folder);
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        kl_child_collect_mark(&s->process_set.processes.at[i]->child, s->plan->folder);
     check_folder(s);
-    if (!s->lost_folder) kl_folder_sweep(s->plan->folder);
+    if (!s->lost_folder) kl_job_dir_sweep(s->plan->folder);
 }
 
 /* A worker that is told of a failure exits with one too, so the master's word comes first. */
@@ -459,25 +468,25 @@ kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *e
     supervisor s = {.plan = plan,
                     .out = out,
                     .rng = {kl_random_id()},
-                    .done = kl_folder_is_done(kl_disk_real(), plan->folder)};
+                    .done = kl_job_dir_is_done(kl_disk_real(), plan->folder)};
     kl_child_allow_descriptors();
-    kl_code rc = kl_crew_open(&s.crew, plan, err);
+    kl_code rc = kl_process_set_open(&s.process_set, plan, err);
     if (!rc && !kl_list_reserve(&s.polled, 1)) rc = kl_fail_memory(err);
     if (!rc) rc = kl_fs_make_folders(kl_disk_real(), kl_path_of("%s/logs", plan->folder).text, err);
     if (!rc) rc = take_signals(err);
-    if (!rc) rc = kl_keeper_start(&s.crew.keeper, err);
+    if (!rc) rc = kl_watchdog_start(&s.process_set.watchdog, err);
     if (!rc) {
-        kl_folder_sweep(plan->folder);
+        kl_job_dir_sweep(plan->folder);
         if (!s.done) kl_status_record(plan->folder, "running", NULL);
-        fill_posts(&s);
+        fill_processes(&s);
         watch(&s);
         clear_out(&s);
         rc = conclude(&s, err);
     }
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
-    memcpy(out->restarts, s.crew.restarts, sizeof out->restarts);
-    kl_crew_free(&s.crew);
+    memcpy(out->restarts, s.process_set.restarts, sizeof out->restarts);
+    kl_process_set_free(&s.process_set);
     free(s.polled.at);
     json_decref(s.status);
     return rc;

@@ -41,12 +41,12 @@ static bool is_on_chain(const kl_master *m, const kl_member *server, const kl_me
 }
 
 /* Gives servers the seats that they had under an earlier master. False if one of the map's is not here. */
-static bool recall_seats(kl_master *m, const kl_member *head) {
+static bool recall_ordinals(kl_master *m, const kl_member *head) {
     kl_map map = {0};
     bool all_here = kl_map_read(kl_span_of(&head->map), m->spec, &map);
     for (uint32_t s = 0; s < map.server_count; s++) {
         kl_member *server = kl_master_member(m, map.servers[s].id);
-        if (server && !server->seat) server->seat = map.servers[s].seat;
+        if (server && !server->ordinal) server->ordinal = map.servers[s].ordinal;
         all_here &= server != NULL;
     }
     kl_map_free(&map);
@@ -82,10 +82,10 @@ static void drop_old_copies(kl_master *m) {
 }
 
 kl_copies kl_master_find_copies(kl_master *m) {
-    uint64_t waited_us = m->port->now_us - m->recovery.since_us;
-    bool heard_all = m->spec && !m->spec_chore.busy && !kl_master_is_owed(m);
+    uint64_t waited_us = m->io->now_us - m->recovery.since_us;
+    bool heard_all = m->spec && !m->spec_io_task.busy && !kl_master_is_owed(m);
     const kl_member *head = heard_all && !m->recovery.from_checkpoint ? find_head(m) : NULL;
-    bool all_here = head && recall_seats(m, head);
+    bool all_here = head && recall_ordinals(m, head);
     if (!head || !map_copies(m, head)) {
         uint64_t patience_us = m->report.took_over && !m->settled ? NEWS_US : SETTLE_US;
         if (m->stopping && m->report.step > 0) patience_us = LAST_CALL_US;

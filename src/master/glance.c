@@ -10,7 +10,7 @@ enum { MOST_UNKEPT_LOSSES = 8192 };
 
 void kl_master_note_step_loss(kl_master *m, double loss) {
     kl_buf *losses = &m->commit.losses;
-    int64_t unkept = KL_MAX(m->commit.step - m->report.around.kept_step, 0);
+    int64_t unkept = KL_MAX(m->commit.step - m->report.process_facts.kept_step, 0);
     int64_t steps = KL_MIN(m->step.stride, MOST_UNKEPT_LOSSES);
     size_t keep_bytes = (size_t)KL_MIN(unkept, MOST_UNKEPT_LOSSES - steps) * sizeof(float);
     if (losses->size > keep_bytes) {
@@ -27,8 +27,8 @@ void kl_master_add_usage(json_t *process, kl_usage usage) {
     json_object_set_new(process, "memory_bytes", json_integer((json_int_t)usage.memory_bytes));
 }
 
-kl_glance kl_master_glance(kl_master *m, kl_surroundings surroundings) {
-    m->report.around = surroundings;
-    return (kl_glance){m->report.writing, m->commit.step, kl_span_of(&m->commit.losses),
-                       m->spec && kl_master_is_finished(m)};
+kl_history_update kl_master_history_update(kl_master *m, kl_process_facts facts) {
+    m->report.process_facts = facts;
+    return (kl_history_update){m->report.writing, m->commit.step, kl_span_of(&m->commit.losses),
+                               m->spec && kl_master_is_finished(m)};
 }

@@ -76,7 +76,7 @@ void kl_master_time_commit(kl_master *m) {
         return;
     }
     window->commits++;
-    window->us += m->port->now_us - m->step.since_us;
+    window->us += m->io->now_us - m->step.since_us;
     bool awaited = window->commits >= FIRST_UPDATES && kl_master_may_change_batch(m) &&
                    !kl_throughput_has_timed(&m->goodput.model.throughput, workers, stride);
     if (window->us >= WINDOW_US || awaited) close_window(m);

@@ -7,7 +7,7 @@ enum { FURTHEST_AHEAD = 8 }; /* steps, before a worker leaves its own lanes to h
 
 /* The oldest lease may yet be overtaken by all the others, and by the new one. */
 static bool is_within_bound(const kl_master *m) {
-    if (!m->step.granted.count || !kl_obeys(m->port, KL_RULE_STALENESS)) return true;
+    if (!m->step.granted.count || !kl_obeys(m->io, KL_RULE_STALENESS)) return true;
     return m->commit.step - m->step.granted.at[0].version + (int64_t)m->step.granted.count <=
            m->spec->job.staleness;
 }
@@ -17,7 +17,7 @@ static bool is_within_bound(const kl_master *m) {
 static int choose_lane(const kl_master *m, size_t worker) {
     const kl_job *job = &m->spec->job;
     const uint32_t *cursors = m->commit.cursors.at;
-    uint64_t end = kl_layout_epoch_steps(job) * (kl_layout_epochs_done(job, m->commit.step) + 1);
+    uint64_t end = kl_sampler_epoch_steps(job) * (kl_sampler_epochs_done(job, m->commit.step) + 1);
     bool leased[KL_MAX_SLOTS] = {false};
     for (size_t g = 0; g < m->step.granted.count; g++) leased[m->step.granted.at[g].attempt.first] = true;
     int any = -1, own = -1;
@@ -41,14 +41,13 @@ static bool lease_a_lane(kl_master *m, size_t worker) {
 /* Only when it keeps another worker idle. Patience doubles, in case all slots have become slower. */
 static bool withdraw_late_lease(kl_master *m) {
     if (!m->step.granted.count || !m->step.granted.at[0].late) return false;
-    m->step.slot_us =
-        m->step.slot_us ? 2 * m->step.slot_us : m->port->now_us - m->step.granted.at[0].start_us;
+    m->step.slot_us = m->step.slot_us ? 2 * m->step.slot_us : m->io->now_us - m->step.granted.at[0].start_us;
     kl_list_remove(&m->step.granted, 0);
     return true;
 }
 
 /* Workers that have failed come last, and when the bound holds some back, the others take turns. */
-void kl_master_deal_lanes(kl_master *m) {
+void kl_master_schedule_lanes(kl_master *m) {
     size_t count = m->workers.count, start = (size_t)m->step.next_attempt;
     for (size_t turn = 0; count && turn < 2 * count && m->phase == KL_LEASING; turn++) {
         size_t index = (start + turn) % count;

@@ -15,14 +15,14 @@ void kl_master_lease(kl_master *m, kl_work work, int64_t step) {
     m->step.slot_count = work == KL_TRAIN ? m->spec->job.slots : 1;
     m->step.covered = 0;
     m->step.granted.count = m->step.tuned.count = 0;
-    m->step.open = m->step.tame = true;
+    m->step.open = m->step.is_finite = true;
     m->step.dealt = m->step.redealt = false;
     m->step.verified = work == KL_TRAIN && kl_master_is_to_verify(m);
     m->step.checks.count = 0;
-    m->step.since_us = m->port->now_us;
+    m->step.since_us = m->io->now_us;
     kl_master_recall_suspects(m);
     for (size_t i = 0; i < m->workers.count; i++) m->workers.at[i]->failed = false;
-    kl_master_deal(m);
+    kl_master_schedule(m);
 }
 
 typedef struct {
@@ -31,19 +31,20 @@ typedef struct {
     bool taken[KL_MAX_SLOTS];
     uint32_t open_count;
     uint32_t queued;
-} dealing;
+} scheduling_round;
 
 /* While a slot is on trial the others wait, so that a step whose slots all kill costs few workers. */
-static void find_open_slots(const kl_master *m, dealing *deal) {
+static void find_open_slots(const kl_master *m, scheduling_round *schedule) {
     for (uint32_t s = 0; s < m->step.slot_count; s++)
-        deal->taken[s] = m->poison.pause_us && s != m->poison.accused.first;
+        schedule->taken[s] = m->poison.pause_us && s != m->poison.accused.first;
     for (size_t g = 0; g < m->step.granted.count; g++) {
         const kl_granted *granted = &m->step.granted.at[g];
         if (granted->late && granted->worker) continue;
-        for (uint32_t s = 0; s < granted->attempt.count; s++) deal->taken[granted->attempt.first + s] = true;
+        for (uint32_t s = 0; s < granted->attempt.count; s++)
+            schedule->taken[granted->attempt.first + s] = true;
     }
-    deal->open_count = 0;
-    for (uint32_t s = 0; s < m->step.slot_count; s++) deal->open_count += !deal->taken[s];
+    schedule->open_count = 0;
+    for (uint32_t s = 0; s < m->step.slot_count; s++) schedule->open_count += !schedule->taken[s];
 }
 
 static bool is_idle(const kl_member *worker) { return !worker->busy && !worker->leaving; }
@@ -51,16 +52,17 @@ static bool is_idle(const kl_member *worker) { return !worker->busy && !worker->
 /* The idle ones with the least blame, in the order of joining, so that each keeps its lanes from step to
  * step. One that is blamed still gets the slots of a fresh step that are left over, and with them a chance to
  * clear itself. */
-static void find_idle_workers(const kl_master *m, dealing *deal) {
+static void find_idle_workers(const kl_master *m, scheduling_round *schedule) {
     uint32_t least = UINT32_MAX;
     for (size_t i = 0; i < m->workers.count; i++)
         if (is_idle(m->workers.at[i])) least = KL_MIN(least, m->workers.at[i]->blame);
-    deal->worker_count = 0;
+    schedule->worker_count = 0;
     for (int pass = 0; pass < (m->step.dealt ? 1 : 2); pass++) {
-        for (size_t i = 0; i < m->workers.count && (!pass || deal->worker_count < deal->open_count); i++) {
+        for (size_t i = 0; i < m->workers.count && (!pass || schedule->worker_count < schedule->open_count);
+             i++) {
             kl_member *worker = m->workers.at[i];
             if (is_idle(worker) && (worker->blame > least) == pass)
-                deal->workers[deal->worker_count++] = worker;
+                schedule->workers[schedule->worker_count++] = worker;
         }
     }
 }
@@ -71,42 +73,44 @@ bool kl_master_grant(kl_master *m, kl_member *worker, int64_t step, uint32_t fir
                           step,
                           m->commit.step,
                           worker,
-                          worker->tally,
-                          m->port->now_us,
+                          worker->worker_stats,
+                          m->io->now_us,
                           queued,
                           false};
     return kl_master_need(m, kl_list_push(&m->step.granted, granted));
 }
 
 /* Leases a run as the nodes of the tree that make it up. */
-static void grant(kl_master *m, dealing *deal, kl_member *worker, uint32_t first, uint32_t end) {
+static void grant(kl_master *m, scheduling_round *schedule, kl_member *worker, uint32_t first, uint32_t end) {
     while (first < end) {
         uint32_t count = kl_tree_node(m->step.slot_count, first, end);
-        deal->queued += count;
-        deal->open_count -= count;
-        if (!kl_master_grant(m, worker, m->step.number, first, count, deal->queued)) return;
-        for (; count; count--) deal->taken[first++] = true;
+        schedule->queued += count;
+        schedule->open_count -= count;
+        if (!kl_master_grant(m, worker, m->step.number, first, count, schedule->queued)) return;
+        for (; count; count--) schedule->taken[first++] = true;
     }
 }
 
-static void grant_suspects(kl_master *m, dealing *deal) {
-    for (uint32_t s = 0; s < m->step.slot_count && deal->worker_count; s++) {
-        if (deal->taken[s] || !m->step.slots[s].suspect) continue;
-        deal->queued = 0;
-        grant(m, deal, deal->workers[--deal->worker_count], s, s + 1);
+static void grant_suspects(kl_master *m, scheduling_round *schedule) {
+    for (uint32_t s = 0; s < m->step.slot_count && schedule->worker_count; s++) {
+        if (schedule->taken[s] || !m->step.slots[s].suspect) continue;
+        schedule->queued = 0;
+        grant(m, schedule, schedule->workers[--schedule->worker_count], s, s + 1);
     }
 }
 
-static void grant_shares(kl_master *m, dealing *deal) {
+static void grant_shares(kl_master *m, scheduling_round *schedule) {
     uint32_t slot = 0, shares[KL_MAX_SLOTS];
-    uint32_t count = kl_master_share_out(m, deal->workers, deal->worker_count, deal->open_count, shares);
+    uint32_t count =
+        kl_master_balance_load(m, schedule->workers, schedule->worker_count, schedule->open_count, shares);
     for (uint32_t w = 0; w < count && m->phase == KL_LEASING; w++) {
         uint32_t share = shares[w];
-        for (deal->queued = 0; deal->queued < share && m->phase == KL_LEASING;) {
-            while (deal->taken[slot]) slot++;
+        for (schedule->queued = 0; schedule->queued < share && m->phase == KL_LEASING;) {
+            while (schedule->taken[slot]) slot++;
             uint32_t end = slot;
-            while (end < m->step.slot_count && !deal->taken[end] && end - slot < share - deal->queued) end++;
-            grant(m, deal, deal->workers[w], slot, end);
+            while (end < m->step.slot_count && !schedule->taken[end] && end - slot < share - schedule->queued)
+                end++;
+            grant(m, schedule, schedule->workers[w], slot, end);
         }
     }
 }
@@ -118,7 +122,7 @@ static void note_assignment(const kl_master *m, const kl_granted *granted) {
                                 .step = granted->step,
                                 .stride = m->step.stride,
                                 .first = granted->attempt.first,
-                                .since_us = m->port->now_us};
+                                .since_us = m->io->now_us};
     held->end = granted->attempt.first + granted->attempt.count;
 }
 
@@ -139,39 +143,39 @@ void kl_master_send_leases(kl_master *m, size_t from) {
                           m->step.stride,
                           m->step.sampled};
         note_assignment(m, granted);
-        granted->worker->told_us = m->port->now_us;
-        kl_send(m->port, granted->worker->conn, &(kl_message){KL_LEASE, m->generation, .lease = lease}, NULL);
+        granted->worker->told_us = m->io->now_us;
+        kl_send(m->io, granted->worker->conn, &(kl_message){KL_LEASE, m->generation, .lease = lease}, NULL);
     }
     kl_buf_free(&live);
     if (m->step.work == KL_TRAIN && !m->report.origin_wall_us)
-        m->report.origin_wall_us = m->port->wall_us - m->commit.ledger.train_us;
+        m->report.origin_wall_us = m->io->wall_us - m->commit.train_stats.train_us;
     m->step.redealt = m->step.dealt;
     m->step.dealt = true;
 }
 
 static bool waits_for_workers(kl_master *m) {
     if (m->workers.count >= m->size.workers || m->report.took_over ||
-        (m->declared_us && m->port->now_us - m->declared_us > START_WAIT_US))
+        (m->declared_us && m->io->now_us - m->declared_us > START_WAIT_US))
         m->awaits_workers = false;
     uint32_t needed = kl_master_workers_needed(m);
     return m->step.work == KL_TRAIN && (m->awaits_workers || (needed && kl_master_count_workers(m) < needed));
 }
 
-void kl_master_deal(kl_master *m) {
-    if (m->phase == KL_VERIFYING) kl_master_deal_checks(m);
+void kl_master_schedule(kl_master *m) {
+    if (m->phase == KL_VERIFYING) kl_master_schedule_checks(m);
     if (m->phase != KL_LEASING || !m->step.open || waits_for_workers(m) || kl_master_pauses_for_trial(m))
         return;
-    if (kl_master_deals_lanes(m)) {
-        kl_master_deal_lanes(m);
+    if (kl_master_schedules_lanes(m)) {
+        kl_master_schedule_lanes(m);
         return;
     }
-    dealing deal;
-    find_open_slots(m, &deal);
-    find_idle_workers(m, &deal);
+    scheduling_round schedule;
+    find_open_slots(m, &schedule);
+    find_idle_workers(m, &schedule);
     size_t from = m->step.granted.count;
-    grant_suspects(m, &deal);
-    grant_shares(m, &deal);
-    m->step.open = deal.open_count || m->poison.pause_us;
+    grant_suspects(m, &schedule);
+    grant_shares(m, &schedule);
+    m->step.open = schedule.open_count || m->poison.pause_us;
     if (from == m->step.granted.count || m->phase != KL_LEASING) return;
     kl_master_send_leases(m, from);
 }
@@ -202,7 +206,7 @@ static bool read_results(kl_master *m, kl_attempt attempt, const kl_message *don
     for (uint32_t s = attempt.first; s < attempt.first + attempt.count; s++) {
         m->step.slots[s].loss = kl_read_f64(&in);
         m->step.slots[s].squares = kl_read_f64(&in);
-        kl_figures_codec(&(kl_codec){.in = &in}, &m->step.slots[s].figures);
+        kl_metrics_codec(&(kl_codec){.in = &in}, &m->step.slots[s].metrics);
     }
     if (in.failed || in.left) return false;
     if ((attempt.first && !m->spec->job.async) || !done->done.optimizers.size) return true;
@@ -219,10 +223,10 @@ static bool read_results(kl_master *m, kl_attempt attempt, const kl_message *don
 static void accept_attempt(kl_master *m, kl_granted *granted) {
     kl_attempt won = granted->attempt;
     if (m->step.work == KL_TRAIN) {
-        uint64_t took_us = (m->port->now_us - granted->start_us) / granted->queued + 1;
+        uint64_t took_us = (m->io->now_us - granted->start_us) / granted->queued + 1;
         m->step.slot_us = m->step.slot_us ? (7 * m->step.slot_us + took_us) / 8 : took_us;
     } else if (m->step.work == KL_EVALUATE) {
-        m->step.evaluation_us = KL_MAX(m->step.evaluation_us, m->port->now_us - granted->start_us + 1);
+        m->step.evaluation_us = KL_MAX(m->step.evaluation_us, m->io->now_us - granted->start_us + 1);
     }
     kl_master_clear_slots(m, granted->step, won);
     granted->worker->blame = 0;
@@ -247,16 +251,16 @@ bool kl_master_on_done(kl_master *m, kl_member *worker, const kl_message *done) 
     kl_granted *granted = find_granted(m, worker, done->generation, done->done.attempt);
     if (granted) {
         if (!read_results(m, granted->attempt, done)) return false;
-        m->step.tame &= done->done.tame;
+        m->step.is_finite &= done->done.is_finite;
         m->step.squares = done->done.squares;
         if (done->done.trained) kl_master_note_traffic(m, done);
         if (m->step.verified) kl_master_add_check(m, worker, granted->attempt, done->done.digest);
         accept_attempt(m, granted);
     }
-    if (granted && (m->step.covered == m->step.slot_count || kl_master_deals_lanes(m)))
+    if (granted && (m->step.covered == m->step.slot_count || kl_master_schedules_lanes(m)))
         kl_master_on_covered(m);
     else
-        kl_master_deal(m);
+        kl_master_schedule(m);
     return true;
 }
 
@@ -264,7 +268,7 @@ static void dismiss(kl_master *m, kl_member *server) {
     char text[512];
     snprintf(text, sizeof text, "no worker can reach this server at %s: check --listen and --advertise",
              server->address);
-    if (server->partner) kl_master_distrust_hosts(m);
+    if (server->host_worker) kl_master_distrust_hosts(m);
     kl_master_dismiss(m, server, (kl_outcome){KL_EUNAVAILABLE, text}, "cannot be reached by any worker");
 }
 
@@ -284,7 +288,7 @@ void kl_master_on_failed(kl_master *m, kl_member *worker, const kl_message *fail
             all_failed &= m->workers.at[i]->failed || m->workers.at[i]->dealt.named;
         if (all_failed) dismiss(m, server);
     }
-    kl_master_deal(m);
+    kl_master_schedule(m);
 }
 
 void kl_master_take_back(kl_master *m, kl_member *worker) {
@@ -293,5 +297,5 @@ void kl_master_take_back(kl_master *m, kl_member *worker) {
     if (m->phase != KL_LEASING) return;
     for (size_t g = m->step.granted.count; g--;)
         if (m->step.granted.at[g].worker == worker) withdraw(m, g);
-    kl_master_deal(m);
+    kl_master_schedule(m);
 }

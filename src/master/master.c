@@ -18,8 +18,8 @@ void kl_master_finish(kl_master *m, kl_master_fate fate) {
     for (size_t i = 0; fate == KL_MASTER_DONE && i < m->workers.count; i++)
         kl_master_name_if_hung(m, m->workers.at[i]);
     kl_message end = {KL_END, .outcome = {fate == KL_MASTER_DONE ? KL_OK : KL_EFAILED, m->end.err.text}};
-    for (size_t i = 0; i < m->workers.count; i++) kl_send(m->port, m->workers.at[i]->conn, &end, NULL);
-    for (size_t i = 0; i < m->servers.count; i++) kl_send(m->port, m->servers.at[i]->conn, &end, NULL);
+    for (size_t i = 0; i < m->workers.count; i++) kl_send(m->io, m->workers.at[i]->conn, &end, NULL);
+    for (size_t i = 0; i < m->servers.count; i++) kl_send(m->io, m->servers.at[i]->conn, &end, NULL);
 }
 
 void kl_master_fail(kl_master *m, kl_code code, const char *fmt, ...) {
@@ -41,7 +41,7 @@ bool kl_master_need(kl_master *m, bool allocated) {
 void kl_master_stop(kl_master *m) {
     if (m->stopping) return;
     m->stopping = true;
-    m->recovery.since_us = m->port->now_us;
+    m->recovery.since_us = m->io->now_us;
     if (m->phase == KL_GATHERING)
         kl_master_gather(m);
     else if (m->phase == KL_SEARCHING || (m->phase == KL_INSTALLING && m->recovery.mode != KL_KEEP))
@@ -51,7 +51,7 @@ void kl_master_stop(kl_master *m) {
 }
 
 static void consider_handing_over(kl_master *m) {
-    if (!m->handing_over || m->stopping || m->phase >= KL_HOLDING) return;
+    if (!m->handing_over || m->stopping || m->phase >= KL_AWAITING_CHECKPOINT) return;
     bool saved = *m->save.newest.name.text && m->save.newest.step >= m->parting_step;
     if (saved || m->parting_step < 0 || *m->save.fault || m->move.stage || kl_master_is_recovering(m))
         kl_master_finish(m, KL_MASTER_HANDED_OVER);
@@ -82,7 +82,7 @@ void kl_master_scale(kl_master *m, kl_size size) {
 static void send_report(kl_master *m, kl_conn *conn) {
     json_t *status = kl_master_status(m);
     char *text = json_dumps(status, JSON_COMPACT);
-    if (text) kl_send(m->port, conn, &(kl_message){KL_REPORT, .report = text}, NULL);
+    if (text) kl_send(m->io, conn, &(kl_message){KL_REPORT, .report = text}, NULL);
     free(text);
     json_decref(status);
 }
@@ -91,9 +91,9 @@ static bool from_stranger(kl_master *m, kl_conn *conn, const kl_message *message
     kl_member *member;
     switch (message->type) {
     case KL_HELLO: kl_master_hello(m, conn, &message->hello); return true;
-    case KL_PULSE:
+    case KL_HEARTBEAT:
         if (!(member = kl_master_member(m, message->id))) return true;
-        member->heard_us = m->port->now_us;
+        member->heard_us = m->io->now_us;
         member->usage = message->usage;
         return true;
     case KL_CRASHED: kl_master_on_crash(m, message->id); break;
@@ -135,15 +135,15 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     kl_message message;
     bool valid = kl_message_read(frame->head, &message);
     if (!member) {
-        if (!valid || !from_stranger(m, conn, &message)) m->port->close(m->port, conn);
+        if (!valid || !from_stranger(m, conn, &message)) m->io->close(m->io, conn);
         return;
     }
-    member->heard_us = m->port->now_us;
+    member->heard_us = m->io->now_us;
     if (valid && message.type == KL_ABORT)
         kl_master_fail(m, KL_EFAILED, "%s", message.outcome.text);
     else if (valid && message.type == KL_LEAVE)
         kl_master_on_leave(m, member);
-    else if (valid && message.type != KL_PULSE)
+    else if (valid && message.type != KL_HEARTBEAT)
         valid = (member->role == KL_WORKER ? from_worker : from_server)(m, member, &message);
     if (!valid) kl_master_evict(m, member, "broke the protocol");
 }
@@ -165,7 +165,7 @@ static void on_tick(kl_machine *machine) {
     kl_master_recruit_hosts(m);
     kl_master_gather(m);
     if (m->phase == KL_LEASING) kl_master_find_stragglers(m);
-    kl_master_deal(m);
+    kl_master_schedule(m);
     consider_handing_over(m);
     kl_master_retry_record(m);
     kl_master_consider_saving(m);
@@ -182,7 +182,7 @@ static json_t *read_status(kl_disk *disk, const char *folder) {
 }
 
 kl_code kl_master_last_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err) {
-    if (kl_shelf_term(disk, folder, term, err)) return err->code;
+    if (kl_catalog_term(disk, folder, term, err)) return err->code;
     json_t *status = read_status(disk, folder);
     uint32_t reported = (uint32_t)kl_json_get_integer(json_object_get(status, "master"), "term");
     *term = KL_MAX(*term, reported);
@@ -190,13 +190,13 @@ kl_code kl_master_last_term(kl_disk *disk, const char *folder, uint32_t *term, k
     return KL_OK;
 }
 
-kl_code kl_master_open(kl_port *port, kl_disk *disk, const kl_master_config *config, kl_master **out,
+kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config, kl_master **out,
                        kl_error *err) {
     *out = NULL;
     kl_master *m = calloc(1, sizeof *m);
     if (!m) return kl_fail_memory(err);
     m->machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
-    m->port = port;
+    m->io = io;
     m->config = *config;
     m->config.policy.replicas = KL_MAX(config->policy.replicas, 1);
     m->size = (kl_size){config->policy.workers, config->policy.servers};
@@ -206,14 +206,14 @@ kl_code kl_master_open(kl_port *port, kl_disk *disk, const kl_master_config *con
     m->generation = kl_generation_first(config->self.term);
     json_t *status = read_status(disk, config->folder);
     kl_code rc = kl_master_recall(m, status) ? KL_OK : kl_fail_memory(err);
-    if (!rc) rc = kl_folder_read_spec(disk, config->folder, &m->spec, err);
+    if (!rc) rc = kl_job_dir_read_spec(disk, config->folder, &m->spec, err);
     kl_master_recall_batching(m, status);
     json_decref(status);
-    if (rc || kl_folder_last_epoch(disk, config->folder, &m->epochs.last, err)) {
+    if (rc || kl_job_dir_last_epoch(disk, config->folder, &m->epochs.last, err)) {
         kl_master_close(m);
         return kl_error_code(err);
     }
-    m->shelf = (kl_shelf){config->folder, config->self.job_id, m->spec};
+    m->catalog = (kl_catalog){config->folder, config->self.job_id, m->spec};
     if (m->spec) kl_master_adopt_strategy(m, m->plan.strategy.kind);
     if (m->phase != KL_OVER) kl_master_recover(m);
     m->recovery.expects_copies = m->spec != NULL;
@@ -226,9 +226,10 @@ void kl_master_close(kl_master *m) {
     if (!m) return;
     for (size_t i = 0; i < m->workers.count; i++) kl_member_free(m->workers.at[i]);
     for (size_t i = 0; i < m->servers.count; i++) kl_member_free(m->servers.at[i]);
-    void *arrays[] = {m->workers.at,        m->servers.at,        m->step.slots,  m->step.granted.at,
-                      m->step.tuned.at,     m->poison.strikes.at, m->step.norms,  m->report.stalls.at,
-                      m->report.tallies.at, m->step.checks.at,    m->standbys.at, m->plan.keys.at,
+    void *arrays[] = {m->workers.at,      m->servers.at,       m->step.slots,
+                      m->step.granted.at, m->step.tuned.at,    m->poison.strikes.at,
+                      m->step.norms,      m->report.stalls.at, m->report.all_worker_stats.at,
+                      m->step.checks.at,  m->standbys.at,      m->plan.keys.at,
                       m->plan.counting.at};
     for (size_t i = 0; i < KL_COUNT(arrays); i++) free(arrays[i]);
     kl_manifest *manifests[] = {&m->recovery.found, &m->recovery.restoring, &m->save.newest,
@@ -251,4 +252,4 @@ void kl_master_close(kl_master *m) {
 }
 
 kl_machine *kl_master_machine(kl_master *m) { return &m->machine; }
-const kl_master_end *kl_master_ending(const kl_master *m) { return &m->end; }
+const kl_master_end *kl_master_outcome(const kl_master *m) { return &m->end; }

@@ -53,7 +53,7 @@ typedef struct {
  */
 kl_code kl_master_last_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err);
 /* Reads what earlier masters left in the folder. The caller owns *out. */
-kl_code kl_master_open(kl_port *port, kl_disk *disk, const kl_master_config *config, kl_master **out,
+kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config, kl_master **out,
                        kl_error *err);
 void kl_master_close(kl_master *master); /* once its driver has stopped; accepts NULL */
 kl_machine *kl_master_machine(kl_master *master);
@@ -64,7 +64,7 @@ void kl_master_stop(kl_master *master);
 void kl_master_hand_over(kl_master *master);
 /* An event: the job is to have this size from now on. */
 void kl_master_scale(kl_master *master, kl_size size);
-const kl_master_end *kl_master_ending(const kl_master *master);
+const kl_master_end *kl_master_outcome(const kl_master *master);
 json_t *kl_master_status(const kl_master *master); /* the caller's; NULL if out of memory */
 
 /* What only the driver knows. */
@@ -72,9 +72,9 @@ typedef struct {
     const char *url;   /* of the live page, or NULL; it must outlive the master */
     int64_t kept_step; /* the last whose loss is in the history */
     kl_usage usage;    /* of the master's process */
-} kl_surroundings;
+} kl_process_facts;
 
 /* What the job's history is made from. It is borrowed until the next event. */
-kl_glance kl_master_glance(kl_master *master, kl_surroundings surroundings);
+kl_history_update kl_master_history_update(kl_master *master, kl_process_facts facts);
 
 #endif

@@ -8,7 +8,7 @@
 #include "master/state.h"
 #include "proto/rules.h"
 
-enum { MOST_STANDBYS = 16, STANDBY_US = 1000000, PULSES_IN_TIMEOUT = 6 };
+enum { MOST_STANDBYS = 16, STANDBY_US = 1000000, HEARTBEATS_IN_TIMEOUT = 6 };
 
 kl_member *kl_master_member(const kl_master *m, uint64_t id) {
     for (size_t i = 0; i < m->workers.count; i++)
@@ -25,28 +25,28 @@ void kl_member_free(kl_member *member) {
     free(member);
 }
 
-static void run_write_spec(kl_chore *chore, kl_disk *disk) {
-    const kl_master *m = chore->context;
-    chore->code = kl_folder_write_spec(disk, m->config.folder, m->spec, &chore->err);
+static void run_write_spec(kl_io_task *io_task, kl_disk *disk) {
+    const kl_master *m = io_task->context;
+    io_task->code = kl_job_dir_write_spec(disk, m->config.folder, m->spec, &io_task->err);
 }
 
-static void end_write_spec(kl_chore *chore) {
-    kl_master *m = chore->context;
-    if (chore->code) kl_master_fail(m, chore->code, "%s", chore->err.text);
+static void end_write_spec(kl_io_task *io_task) {
+    kl_master *m = io_task->context;
+    if (io_task->code) kl_master_fail(m, io_task->code, "%s", io_task->err.text);
     kl_master_gather(m);
 }
 
 /* The first worker's declaration is the job. */
 static kl_code take_declaration(kl_master *m, const char *text, kl_error *err) {
     if (m->spec) {
-        if (!kl_obeys(m->port, KL_RULE_SCHEMA) || !kl_spec_match(m->spec, text, err)) return KL_OK;
-        return kl_folder_explain_conflict(m->config.folder, err);
+        if (!kl_obeys(m->io, KL_RULE_SCHEMA) || !kl_spec_match(m->spec, text, err)) return KL_OK;
+        return kl_job_dir_explain_conflict(m->config.folder, err);
     }
     if (kl_spec_parse(text, &m->spec, err)) return err->code;
-    m->shelf.spec = m->spec;
+    m->catalog.spec = m->spec;
     kl_master_adopt_strategy(m, m->plan.strategy.kind);
-    m->spec_chore = (kl_chore){.run = run_write_spec, .done = end_write_spec, .context = m};
-    m->port->start(m->port, &m->spec_chore);
+    m->spec_io_task = (kl_io_task){.run = run_write_spec, .done = end_write_spec, .context = m};
+    m->io->start(m->io, &m->spec_io_task);
     return KL_OK;
 }
 
@@ -63,17 +63,17 @@ static kl_member *admit(kl_master *m, kl_conn *conn, const kl_hello *hello) {
                           .id = hello->id,
                           .launch = hello->launch,
                           .pid = hello->pid,
-                          .heard_us = m->port->now_us,
-                          .joined_us = m->port->now_us,
+                          .heard_us = m->io->now_us,
+                          .joined_us = m->io->now_us,
                           .leaving = hello->leaving,
-                          .partner = hello->partner,
+                          .host_worker = hello->host_worker,
                           .position = -1};
     snprintf(member->host, sizeof member->host, "%s", hello->host);
     snprintf(member->address, sizeof member->address, "%s", hello->address);
     conn->tag = member;
-    m->joined_us = m->port->now_us;
+    m->joined_us = m->io->now_us;
     kl_master_note(m, "joined", "%s joins", kl_master_name(m, member).text);
-    kl_send(m->port, conn,
+    kl_send(m->io, conn,
             &(kl_message){KL_WELCOME, m->generation,
                           .welcome = {m->config.self.id, (uint32_t)m->config.policy.timeout_ms}},
             NULL);
@@ -83,19 +83,19 @@ static kl_member *admit(kl_master *m, kl_conn *conn, const kl_hello *hello) {
 static uint64_t build_of(const kl_hello *hello) { return kl_hash(hello->build, strlen(hello->build), 0); }
 
 static void greet_worker(kl_master *m, kl_member *worker, const kl_hello *hello) {
-    if (!m->declared_us) m->declared_us = m->port->now_us;
+    if (!m->declared_us) m->declared_us = m->io->now_us;
     kl_master_note_returned_worker(m, worker->id);
     worker->build = build_of(hello);
-    worker->tally = kl_master_tally(m, hello);
-    if (!m->report.took_over && m->report.tallies.count == m->spec->job.slots + 1 &&
-        m->workers.count == m->report.tallies.count)
-        kl_logf(&m->port->log,
+    worker->worker_stats = kl_master_worker_stats(m, hello);
+    if (!m->report.took_over && m->report.all_worker_stats.count == m->spec->job.slots + 1 &&
+        m->workers.count == m->report.all_worker_stats.count)
+        kl_logf(&m->io->log,
                 "warning: there are more workers than slots (%u), so the rest only stand by: raise --slots "
                 "to use them",
                 m->spec->job.slots);
     if (kl_master_is_recovering(m)) return;
     kl_master_send_map(m, worker);
-    kl_master_deal(m);
+    kl_master_schedule(m);
 }
 
 static kl_code check_worker(kl_master *m, const kl_hello *hello, kl_error *err) {
@@ -113,10 +113,10 @@ static kl_code check_worker(kl_master *m, const kl_hello *hello, kl_error *err) 
 void kl_master_hello(kl_master *m, kl_conn *conn, const kl_hello *hello) {
     const kl_leader *self = &m->config.self;
     if (hello->job_id != self->job_id) { /* it followed an old address */
-        m->port->close(m->port, conn);
+        m->io->close(m->io, conn);
         return;
     }
-    if (kl_obeys(m->port, KL_RULE_TERM) &&
+    if (kl_obeys(m->io, KL_RULE_TERM) &&
         (hello->term > self->term || (hello->term == self->term && hello->master_id != self->id))) {
         m->end.term_seen = hello->term;
         kl_master_finish(m, KL_MASTER_SUPERSEDED);
@@ -128,7 +128,7 @@ void kl_master_hello(kl_master *m, kl_conn *conn, const kl_hello *hello) {
     if (m->workers.count + m->servers.count == KL_MAX_MEMBERS)
         kl_error_set(&err, KL_EINVAL, 0, "the job has %d members already", KL_MAX_MEMBERS);
     if (err.code || (hello->role == KL_WORKER && check_worker(m, hello, &err))) {
-        kl_send(m->port, conn, &(kl_message){KL_END, .outcome = {err.code, err.text}}, NULL);
+        kl_send(m->io, conn, &(kl_message){KL_END, .outcome = {err.code, err.text}}, NULL);
         return;
     }
     member = m->phase == KL_OVER ? NULL : admit(m, conn, hello);
@@ -153,7 +153,7 @@ void kl_master_lose(kl_master *m, kl_member *member, const char *why) {
 
     if (m->phase < KL_EXPORTING) {
         kl_master_event(m, drained ? "drained" : "lost", "%s %s", kl_master_name(m, member).text, why);
-        if (!drained && !member->partner && (is_worker || member->position >= 0))
+        if (!drained && !member->host_worker && (is_worker || member->position >= 0))
             kl_master_note_loss(m, member->role);
         if (is_worker ? m->plan.uses[1] : !drained) kl_master_servers_changed(m);
         if (is_worker)
@@ -167,7 +167,7 @@ void kl_master_lose(kl_master *m, kl_member *member, const char *why) {
 }
 
 void kl_master_dismiss(kl_master *m, kl_member *member, kl_outcome outcome, const char *why) {
-    kl_send(m->port, member->conn, &(kl_message){KL_END, .outcome = outcome}, NULL);
+    kl_send(m->io, member->conn, &(kl_message){KL_END, .outcome = outcome}, NULL);
     kl_master_lose(m, member, why);
 }
 
@@ -181,7 +181,7 @@ static bool is_needed(const kl_master *m, const kl_member *member) {
     if (member->role == KL_WORKER) return member->busy;
     if (m->phase == KL_GATHERING)
         return (member->owes || member->installed) &&
-               m->port->now_us - m->recovery.since_us < kl_master_timeout_us(m);
+               m->io->now_us - m->recovery.since_us < kl_master_timeout_us(m);
     return kl_master_is_recovering(m) || member->receiving ||
            (member->position >= 0 && m->commit.step != KL_NO_VERSION);
 }
@@ -206,12 +206,12 @@ uint32_t kl_master_workers_needed(const kl_master *m) {
 
 kl_path kl_master_name(const kl_master *m, const kl_member *member) {
     bool far = *member->host && strcmp(member->host, m->config.host) != 0;
-    return kl_path_of("%s %u%s%s", member->partner ? "the server in worker" : kl_role_name(member->role),
+    return kl_path_of("%s %u%s%s", member->host_worker ? "the server in worker" : kl_role_name(member->role),
                       member->pid, far ? " on " : "", far ? member->host : "");
 }
 
 void kl_master_on_standby(kl_master *m, const kl_hello *hello) {
-    kl_standby standby = {.pid = hello->pid, .heard_us = m->port->now_us};
+    kl_standby standby = {.pid = hello->pid, .heard_us = m->io->now_us};
     snprintf(standby.host, sizeof standby.host, "%s", hello->host);
     for (size_t i = 0; i < m->standbys.count; i++) {
         if (m->standbys.at[i].pid != standby.pid || strcmp(m->standbys.at[i].host, standby.host) != 0)
@@ -225,23 +225,23 @@ void kl_master_on_standby(kl_master *m, const kl_hello *hello) {
 void kl_master_evict(kl_master *m, kl_member *member, const char *why) {
     kl_conn *conn = member->conn;
     kl_master_lose(m, member, why);
-    m->port->close(m->port, conn);
+    m->io->close(m->io, conn);
 }
 
 void kl_master_watch_members(kl_master *m) {
-    uint64_t now_us = m->port->now_us;
-    bool due = now_us - m->watched_us >= KL_PULSE_US;
+    uint64_t now_us = m->io->now_us;
+    bool due = now_us - m->watched_us >= KL_HEARTBEAT_US;
     if (due) m->watched_us = now_us;
     for (size_t i = m->standbys.count; i--;)
         if (now_us - m->standbys.at[i].heard_us > STANDBY_US) kl_list_remove(&m->standbys, i);
     for (size_t i = m->workers.count + m->servers.count; due && i--;) {
         kl_member *member = i < m->workers.count ? m->workers.at[i] : m->servers.at[i - m->workers.count];
-        if (now_us - member->heard_us > kl_master_timeout_us(m) && kl_obeys(m->port, KL_RULE_SILENCE)) {
+        if (now_us - member->heard_us > kl_master_timeout_us(m) && kl_obeys(m->io, KL_RULE_SILENCE)) {
             kl_master_evict(m, member, "has fallen silent");
-        } else if (now_us - member->told_us >= kl_master_timeout_us(m) / PULSES_IN_TIMEOUT) {
+        } else if (now_us - member->told_us >= kl_master_timeout_us(m) / HEARTBEATS_IN_TIMEOUT) {
             member->told_us = now_us;
             kl_master_name_if_hung(m, member);
-            kl_send(m->port, member->conn, &(kl_message){.type = KL_PULSE}, NULL);
+            kl_send(m->io, member->conn, &(kl_message){.type = KL_HEARTBEAT}, NULL);
         }
     }
 }
@@ -252,7 +252,7 @@ void kl_master_tell_holders(kl_master *m, const kl_message *message) {
         if (server->position < 0) continue;
         if (message->type == KL_SAVE) server->saving = true;
         if (message->type == KL_INSTALL || message->type == KL_MEASURE) server->owes = true;
-        kl_send(m->port, server->conn, message, NULL);
+        kl_send(m->io, server->conn, message, NULL);
     }
 }
 

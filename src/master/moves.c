@@ -8,13 +8,13 @@ enum { FIRST_RETRY_US = 250000, MOST_DOUBLINGS = 8 };
 
 void kl_master_servers_changed(kl_master *m) {
     m->move.due = true;
-    m->move.changed_us = m->port->now_us;
+    m->move.changed_us = m->io->now_us;
     m->move.retry_us = 0;
 }
 
 static void enter(kl_master *m, kl_move_stage stage) {
     m->move.stage = stage;
-    m->move.stage_us = m->port->now_us;
+    m->move.stage_us = m->io->now_us;
     m->report.due_us = 0;
 }
 
@@ -30,7 +30,7 @@ static void order_copies(kl_master *m, kl_move_stage stage, const kl_message *or
     for (size_t i = 0; i < m->servers.count; i++) {
         kl_member *server = m->servers.at[i];
         server->copying = server->receiving;
-        if (server->copying) kl_send(m->port, server->conn, order, NULL);
+        if (server->copying) kl_send(m->io, server->conn, order, NULL);
     }
     go_on_if_copied(m);
 }
@@ -72,10 +72,10 @@ void kl_master_end_move(kl_master *m) {
 void kl_master_on_copied(kl_master *m, kl_member *server, const kl_message *copied) {
     if (!server->receiving) return;
     if (copied->outcome.code) {
-        kl_logf(&m->port->log, "pserver %u could not copy its partitions, and will try again: %s",
-                server->pid, copied->outcome.text);
+        kl_logf(&m->io->log, "pserver %u could not copy its partitions, and will try again: %s", server->pid,
+                copied->outcome.text);
         m->move.retry_us =
-            m->port->now_us + ((uint64_t)FIRST_RETRY_US << KL_MIN(m->move.failures, MOST_DOUBLINGS));
+            m->io->now_us + ((uint64_t)FIRST_RETRY_US << KL_MIN(m->move.failures, MOST_DOUBLINGS));
         m->move.failures++;
         kl_master_recover(m);
     } else if (server->copying) {
@@ -93,7 +93,7 @@ static bool has_leaving_holder(const kl_master *m) {
 /* A step that nobody is working on may be long in coming, and a server that is leaving will not wait long. */
 static bool may_interrupt(const kl_master *m) {
     if (m->phase != KL_LEASING && m->phase != KL_VERIFYING) return false;
-    uint64_t waited_us = m->port->now_us - m->move.stage_us;
+    uint64_t waited_us = m->io->now_us - m->move.stage_us;
     if (has_leaving_holder(m) && waited_us > kl_master_timeout_us(m)) return true;
     for (size_t i = 0; i < m->workers.count; i++)
         if (m->workers.at[i]->busy) return false;
@@ -104,9 +104,9 @@ static bool may_interrupt(const kl_master *m) {
 static bool may_begin(const kl_master *m) {
     if (!m->move.due || m->move.stage || m->phase < KL_LEASING || m->phase > KL_RECORDING) return false;
     if (m->stopping || m->handing_over || m->commit.step == KL_NO_VERSION || kl_master_is_finished(m) ||
-        m->move.evacuating || *m->save.building.name.text || m->port->now_us < m->move.retry_us)
+        m->move.evacuating || *m->save.building.name.text || m->io->now_us < m->move.retry_us)
         return false;
-    return !kl_master_lacks_servers(m) || m->port->now_us - m->move.changed_us > kl_master_timeout_us(m);
+    return !kl_master_lacks_servers(m) || m->io->now_us - m->move.changed_us > kl_master_timeout_us(m);
 }
 
 void kl_master_consider_moving(kl_master *m) {

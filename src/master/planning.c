@@ -66,17 +66,17 @@ void kl_master_note_traffic(kl_master *m, const kl_message *done) {
     }
 }
 
-static bool survey(const kl_master *m, kl_cluster *cluster) {
+static bool survey(const kl_master *m, kl_topology *cluster) {
     const kl_policy *policy = &m->config.policy;
-    *cluster = (kl_cluster){m->spec, m->plan.keys.at, policy->replicas,
-                            policy->pins_servers || m->size.servers != policy->servers, .pulled = 0};
+    *cluster = (kl_topology){m->spec, m->plan.keys.at, policy->replicas,
+                             policy->pins_servers || m->size.servers != policy->servers, .pulled = 0};
     bool fits = true;
     for (size_t i = 0; i < m->workers.count; i++)
         if (!m->workers.at[i]->leaving) fits &= kl_cluster_add(cluster, true, m->workers.at[i]->host, 1);
     for (int spare = 0; spare < 2; spare++) { /* holders first */
         for (size_t i = 0; i < m->servers.count && cluster->servers.count < m->size.servers; i++) {
             const kl_member *server = m->servers.at[i];
-            if (!server->partner && !server->leaving && (server->position < 0) == spare)
+            if (!server->host_worker && !server->leaving && (server->position < 0) == spare)
                 fits &= kl_cluster_add(cluster, false, server->host, 1);
         }
     }
@@ -84,7 +84,7 @@ static bool survey(const kl_master *m, kl_cluster *cluster) {
 }
 
 /* Replacing a process changes nothing that was measured, even where the new one's host has another name. */
-static uint64_t shape_of(const kl_master *m, const kl_cluster *cluster) {
+static uint64_t shape_of(const kl_master *m, const kl_topology *cluster) {
     uint64_t counts[] = {cluster->links.count, cluster->workers.count, cluster->servers.count,
                          m->batching.stride};
     return kl_hash(counts, sizeof counts, 0);
@@ -97,10 +97,10 @@ static void count_keys(kl_master *m) {
             (kl_table_keys){m->plan.counting.at[t].looked_up / steps, m->plan.counting.at[t].pushed / steps};
 }
 
-static void take_measure(kl_master *m, kl_cluster *cluster) {
-    kl_evidence *evidence = &m->plan.evidence;
+static void take_measure(kl_master *m, kl_topology *cluster) {
+    kl_cost_measurements *evidence = &m->plan.evidence;
     const kl_job *job = &m->spec->job;
-    if (m->plan.cluster != shape_of(m, cluster)) *evidence = (kl_evidence){0};
+    if (m->plan.cluster != shape_of(m, cluster)) *evidence = (kl_cost_measurements){0};
     m->plan.cluster = shape_of(m, cluster);
     count_keys(m);
     double steps = (double)(updates(m) - m->plan.since_update) / (job->async ? job->slots : 1);
@@ -115,28 +115,28 @@ static void take_measure(kl_master *m, kl_cluster *cluster) {
                     (double)(m->step.since_us - m->plan.since_us + 1) / 1e6 / steps,
                     (double)m->plan.push_us / 1e6 / turns);
     kl_master_restart_measuring(m);
-    m->plan.due_us = m->port->now_us + REVIEW_US;
+    m->plan.due_us = m->io->now_us + REVIEW_US;
 }
 
-static void run_write(kl_chore *chore, kl_disk *disk) {
-    const kl_master *m = chore->context;
-    chore->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_PLAN_FILE, m->config.folder).text,
-                                   m->plan.writing, false, &chore->err);
+static void run_write(kl_io_task *io_task, kl_disk *disk) {
+    const kl_master *m = io_task->context;
+    io_task->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_PLAN_FILE, m->config.folder).text,
+                                     m->plan.writing, false, &io_task->err);
 }
 
-static void end_write(kl_chore *chore) {
-    kl_master_plan(chore->context); /* a disk that fails is reported by the next checkpoint */
+static void end_write(kl_io_task *io_task) {
+    kl_master_plan(io_task->context); /* a disk that fails is reported by the next checkpoint */
 }
 
-static void publish(kl_master *m, kl_cluster *cluster) {
+static void publish(kl_master *m, kl_topology *cluster) {
     m->plan.stale = false;
-    m->plan.written_us = m->port->now_us;
+    m->plan.written_us = m->io->now_us;
     json_decref(m->plan.writing);
     m->plan.writing = kl_plan_describe(cluster, &m->map, &m->plan.strategy, &m->plan.evidence,
                                        is_auto(m) ? &m->plan.choice : NULL);
     if (!m->plan.writing) return;
-    m->plan.chore = (kl_chore){.run = run_write, .done = end_write, .context = m};
-    m->port->start(m->port, &m->plan.chore);
+    m->plan.io_task = (kl_io_task){.run = run_write, .done = end_write, .context = m};
+    m->io->start(m->io, &m->plan.io_task);
 }
 
 static bool has_timed_enough(const kl_master *m, bool ending) {
@@ -144,17 +144,17 @@ static bool has_timed_enough(const kl_master *m, bool ending) {
     if (!m->plan.since_us || !m->plan.slots || steps < 1) return false;
     if (ending) return !m->plan.due_us;
     return steps >= TRIAL_STEPS && m->step.since_us - m->plan.since_us >= TRIAL_US &&
-           m->port->now_us >= m->plan.due_us;
+           m->io->now_us >= m->plan.due_us;
 }
 
 void kl_master_plan(kl_master *m) {
     if (kl_master_is_recovering(m) || m->phase == KL_OVER) return;
-    bool ending = m->phase >= KL_HOLDING, at_rest = ending || (!m->move.stage && !m->move.due);
+    bool ending = m->phase >= KL_AWAITING_CHECKPOINT, at_rest = ending || (!m->move.stage && !m->move.due);
     bool measures = at_rest && has_timed_enough(m, ending);
-    bool writes = at_rest && !m->plan.chore.busy &&
-                  (ending || !m->plan.written_us || m->port->now_us - m->plan.written_us > WRITE_US);
+    bool writes = at_rest && !m->plan.io_task.busy &&
+                  (ending || !m->plan.written_us || m->io->now_us - m->plan.written_us > WRITE_US);
     if (!measures && !(m->plan.stale && writes)) return;
-    kl_cluster cluster;
+    kl_topology cluster;
     bool fits = survey(m, &cluster);
     if (fits && measures) take_measure(m, &cluster);
     bool chooses = fits && measures && is_auto(m) && cluster.servers.count && cluster.workers.count;

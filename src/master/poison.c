@@ -37,7 +37,7 @@ static evidence weigh(const kl_master *m, const kl_assignment *slot) {
     for (size_t i = 0; i < m->poison.strikes.count; i++) {
         const kl_strike *strike = &m->poison.strikes.at[i];
         if (!is_same_slot(&strike->held, slot)) continue;
-        found.crashes += strike->crashed || !kl_obeys(m->port, KL_RULE_PREEMPTION);
+        found.crashes += strike->crashed || !kl_obeys(m->io, KL_RULE_PREEMPTION);
         if (!strike->killed || strike->held.since_us < found.last_kill_us) continue;
         found.kills++;
         found.last_kill_us = strike->lost_us;
@@ -48,7 +48,8 @@ static evidence weigh(const kl_master *m, const kl_assignment *slot) {
 
 static kl_path name_slot(const kl_master *m, const kl_assignment *slot) {
     if (slot->work == KL_INITIALISE) return kl_path_of("sending the initial weights");
-    uint32_t epoch = kl_layout_task(&m->spec->job, (uint64_t)slot->step, slot->stride, slot->first).epoch + 1;
+    uint32_t epoch =
+        kl_sampler_task(&m->spec->job, (uint64_t)slot->step, slot->stride, slot->first).epoch + 1;
     if (slot->work == KL_EVALUATE) return kl_path_of("the evaluation of epoch %u", epoch);
     return kl_path_of("slot %u of step %lld (epoch %u)", slot->first, (long long)slot->step, epoch);
 }
@@ -72,7 +73,7 @@ static void judge(kl_master *m, const kl_assignment *slot) {
     evidence found = weigh(m, slot);
     if (found.crashes >= POISON_CRASHES)
         convict(m, slot, kl_path_of("crashed %d workers in turn", POISON_CRASHES).text);
-    else if (found.kills >= POISON_KILLS && kl_obeys(m->port, KL_RULE_KILLER_SLOT))
+    else if (found.kills >= POISON_KILLS && kl_obeys(m->io, KL_RULE_KILLER_SLOT))
         convict(m, slot,
                 kl_path_of("ended %d workers in turn, while no idle worker was lost (see whether it runs out "
                            "of memory, or makes the program exit)",
@@ -83,7 +84,7 @@ static void judge(kl_master *m, const kl_assignment *slot) {
 /* In async mode any lane's step may be under way. */
 static bool is_current(const kl_master *m, const kl_assignment *held) {
     if (held->work != m->step.work) return false;
-    if (!kl_master_deals_lanes(m)) return held->step == m->step.number;
+    if (!kl_master_schedules_lanes(m)) return held->step == m->step.number;
     return held->first < m->commit.cursors.count && held->step == m->commit.cursors.at[held->first] + 1;
 }
 
@@ -91,7 +92,7 @@ static bool is_current(const kl_master *m, const kl_assignment *held) {
 static void choose_trial(kl_master *m) {
     m->poison.pause_us = 0;
     uint32_t most_kills = KILLS_BEFORE_PAUSING - 1;
-    for (size_t i = 0; i < m->poison.strikes.count && kl_obeys(m->port, KL_RULE_IDLE_CONTROL); i++) {
+    for (size_t i = 0; i < m->poison.strikes.count && kl_obeys(m->io, KL_RULE_IDLE_CONTROL); i++) {
         const kl_assignment *slot = &m->poison.strikes.at[i].held;
         if (!is_alone(slot) || !is_current(m, slot)) continue;
         evidence found = weigh(m, slot);
@@ -114,14 +115,14 @@ void kl_master_recall_suspects(kl_master *m) {
 
 void kl_master_note_lost_worker(kl_master *m, const kl_member *worker) {
     bool killed = worker->hung_up && !worker->leaving && !worker->preempted;
-    if (killed) m->poison.quiet_us = m->port->now_us;
-    if (killed && !worker->busy && kl_obeys(m->port, KL_RULE_IDLE_CONTROL))
+    if (killed) m->poison.quiet_us = m->io->now_us;
+    if (killed && !worker->busy && kl_obeys(m->io, KL_RULE_IDLE_CONTROL))
         for (size_t i = 0; i < m->poison.strikes.count; i++) m->poison.strikes.at[i].killed = false;
     if (worker->dealt.end) {
         kl_strike strike = {.worker = worker->id,
                             .launch = worker->launch,
                             .held = worker->dealt,
-                            .lost_us = m->port->now_us,
+                            .lost_us = m->io->now_us,
                             .killed = killed};
         if (m->poison.strikes.count == MOST_STRIKES) kl_list_remove(&m->poison.strikes, 0);
         if (kl_master_need(m, kl_list_push(&m->poison.strikes, strike))) judge(m, &strike.held);
@@ -165,10 +166,10 @@ void kl_master_on_preemption(kl_master *m, uint64_t launch) {
 /* A pause shows nothing unless a worker lives through it, so it counts from when an idle one joined. */
 bool kl_master_pauses_for_trial(const kl_master *m) {
     if (!m->poison.pause_us) return false;
-    uint64_t since_us = m->port->now_us;
+    uint64_t since_us = m->io->now_us;
     for (size_t i = 0; i < m->workers.count; i++)
         if (!m->workers.at[i]->busy) since_us = KL_MIN(since_us, m->workers.at[i]->joined_us);
-    return m->port->now_us - KL_MAX(since_us, m->poison.quiet_us) < m->poison.pause_us;
+    return m->io->now_us - KL_MAX(since_us, m->poison.quiet_us) < m->poison.pause_us;
 }
 
 void kl_master_describe_poison(const kl_master *m, json_t *status) {

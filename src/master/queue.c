@@ -31,7 +31,7 @@ typedef struct {
 
 struct kl_queue_master {
     kl_machine machine; /* first, so that the machine is its master */
-    kl_port *port;
+    kl_io *io;
     const kl_queue_master_options *options;
     uint64_t id;
     kl_queue_dataset dataset;
@@ -41,21 +41,21 @@ struct kl_queue_master {
     uint32_t announced_pass;
     kl_error failure;
 
-    kl_chore indexing;
+    kl_io_task indexing;
     kl_buf patterns;
     kl_queue_dataset indexed;
     uint32_t first_pass, resume_pass; /* as a trainer and as the pservers remember it */
 
-    kl_vault *vault;
-    kl_chore storing;
-    json_t *snapshot; /* NULL if the chore only looks */
+    kl_queue_store *queue_store;
+    kl_io_task storing;
+    json_t *snapshot; /* NULL if the I/O task only looks */
     bool looking, with_dataset, unreachable;
     uint64_t version, saving_version, saved_version, keep_us, retry_us;
 };
 
 static void settle(kl_queue_master *m);
 
-static uint64_t wall_ms(const kl_queue_master *m) { return m->port->wall_us / 1000; }
+static uint64_t wall_ms(const kl_queue_master *m) { return m->io->wall_us / 1000; }
 
 static void reply(kl_queue_master *m, trainer *t, kl_queue_reply answer) {
     answer.number = t->request.number;
@@ -74,7 +74,7 @@ static size_t chunks_of(const kl_queue_master *m, uint64_t task, size_t *first) 
 
 static void log_task(const kl_queue_master *m, uint64_t task, const char *news, const char *cause) {
     size_t first, count = chunks_of(m, task, &first);
-    kl_chunk chunk = m->dataset.chunks.list.at[first];
+    kl_recordio_chunk chunk = m->dataset.chunks.list.at[first];
     kl_logf(&m->options->warning, "task %" PRIu64 " (%zu chunk%s from %s, offset %" PRIu64 ") %s: %s", task,
             count, count == 1 ? "" : "s", m->dataset.chunks.files.at[chunk.file], chunk.offset, news, cause);
 }
@@ -127,8 +127,8 @@ static void take_report(kl_queue_master *m, trainer *t) {
 static void give_task(kl_queue_master *m, trainer *t, uint64_t task) {
     kl_buf chunks = {0};
     size_t first, count = chunks_of(m, task, &first);
-    kl_chunks_encode(&m->dataset.chunks, first, count, &chunks);
-    t->given_us = m->port->now_us;
+    kl_recordio_index_encode(&m->dataset.chunks, first, count, &chunks);
+    t->given_us = m->io->now_us;
     t->called_slow = false;
     t->has_worked = true;
     m->tasks.run.id = t->request.process.run;
@@ -148,7 +148,7 @@ static void offer_task(kl_queue_master *m, trainer *t) {
             (kl_queue_reply){.discarded = t->request.pass + 1 == tasks->pass ? tasks->discarded_before : 0});
         return;
     }
-    if (t->request.pass > tasks->pass || m->port->now_us - t->heard_us > ATTENTIVE_US) return;
+    if (t->request.pass > tasks->pass || m->io->now_us - t->heard_us > ATTENTIVE_US) return;
     const kl_open_task *task = kl_tasks_held_by(tasks, t->request.trainer);
     if (!task && (task = kl_tasks_take(tasks, t->request.trainer, t->request.number))) m->version++;
     if (task) give_task(m, t, task->task);
@@ -164,11 +164,10 @@ static void excuse_if_another_stays(kl_queue_master *m, trainer *t) {
 }
 
 static bool elect_saver(kl_queue_master *m, const kl_queue_request *request) {
-    if (m->tasks.saver && m->tasks.saver != request->saver && m->port->now_us < m->saver_until_us)
-        return false;
+    if (m->tasks.saver && m->tasks.saver != request->saver && m->io->now_us < m->saver_until_us) return false;
     m->tasks.saver = request->saver;
     m->tasks.saver_ms = request->block_ms;
-    m->saver_until_us = m->port->now_us + (uint64_t)request->block_ms * 1000;
+    m->saver_until_us = m->io->now_us + (uint64_t)request->block_ms * 1000;
     m->version++;
     return true;
 }
@@ -204,24 +203,24 @@ static void answer(kl_queue_master *m, trainer *t) {
         offer_task(m, t);
 }
 
-static void run_indexing(kl_chore *chore, kl_disk *disk) {
+static void run_indexing(kl_io_task *io_task, kl_disk *disk) {
     (void)disk;
-    kl_queue_master *m = chore->context;
+    kl_queue_master *m = io_task->context;
     KL_LIST(const char *) patterns = {0};
-    chore->code = KL_OK;
-    for (size_t at = 0; !chore->code && at < m->patterns.size;
+    io_task->code = KL_OK;
+    for (size_t at = 0; !io_task->code && at < m->patterns.size;
          at += strlen((char *)m->patterns.data + at) + 1)
         if (!kl_list_push(&patterns, (char *)m->patterns.data + at))
-            chore->code = kl_fail_memory(&chore->err);
-    if (!chore->code)
-        chore->code = kl_chunks_index(patterns.at, patterns.count, &m->options->warning, &m->indexed.chunks,
-                                      &chore->err);
+            io_task->code = kl_fail_memory(&io_task->err);
+    if (!io_task->code)
+        io_task->code = kl_recordio_index_index(patterns.at, patterns.count, &m->options->warning,
+                                                &m->indexed.chunks, &io_task->err);
     free(patterns.at);
 }
 
 static void refuse_dataset(kl_queue_master *m, const kl_error *err) {
     kl_logf(&m->options->warning, "%s", err->text);
-    kl_chunks_free(&m->indexed.chunks);
+    kl_recordio_index_free(&m->indexed.chunks);
     for (size_t i = 0; i < m->trainers.count; i++) {
         trainer *t = m->trainers.at[i];
         if (t->patterns_hash != m->indexed.patterns_hash) continue;
@@ -240,13 +239,13 @@ static void skip_to_pass(kl_queue_master *m, uint32_t pass) {
     m->version++;
 }
 
-static void end_indexing(kl_chore *chore) {
-    kl_queue_master *m = chore->context;
-    if (chore->code) {
-        refuse_dataset(m, &chore->err);
+static void end_indexing(kl_io_task *io_task) {
+    kl_queue_master *m = io_task->context;
+    if (io_task->code) {
+        refuse_dataset(m, &io_task->err);
     } else {
         m->dataset = m->indexed;
-        m->indexed.chunks = (kl_chunks){0};
+        m->indexed.chunks = (kl_recordio_index){0};
         m->tasks.count = (m->dataset.chunks.list.count - 1) / m->dataset.chunks_per_task + 1;
         skip_to_pass(m, KL_MAX(m->first_pass, m->resume_pass));
         m->keep_us = 0; /* No trainer is answered before a fresh look at the pservers' pass. */
@@ -263,48 +262,49 @@ static void start_indexing(kl_queue_master *m, trainer *t) {
     m->indexed.patterns_hash = t->patterns_hash;
     m->indexed.chunks_per_task = m->options->chunks_per_task;
     m->first_pass = t->request.pass;
-    m->port->start(m->port, &m->indexing);
+    m->io->start(m->io, &m->indexing);
 }
 
-static void run_storing(kl_chore *chore, kl_disk *disk) {
+static void run_storing(kl_io_task *io_task, kl_disk *disk) {
     (void)disk;
-    kl_queue_master *m = chore->context;
-    chore->code = m->looking ? kl_vault_keep(m->vault, &chore->err) : KL_OK;
-    if (!chore->code && m->snapshot)
-        chore->code = kl_vault_save(m->vault, m->with_dataset ? &m->dataset : NULL, m->snapshot, &chore->err);
+    kl_queue_master *m = io_task->context;
+    io_task->code = m->looking ? kl_queue_store_keep(m->queue_store, &io_task->err) : KL_OK;
+    if (!io_task->code && m->snapshot)
+        io_task->code = kl_queue_store_save(m->queue_store, m->with_dataset ? &m->dataset : NULL, m->snapshot,
+                                            &io_task->err);
 }
 
-static void end_storing(kl_chore *chore) {
-    kl_queue_master *m = chore->context;
-    bool unreachable = chore->code == KL_EUNAVAILABLE;
+static void end_storing(kl_io_task *io_task) {
+    kl_queue_master *m = io_task->context;
+    bool unreachable = io_task->code == KL_EUNAVAILABLE;
     if (unreachable && !m->unreachable)
-        kl_logf(&m->options->warning, "no task is given out until etcd answers: %s", chore->err.text);
-    if (!chore->code && m->unreachable) kl_logf(&m->options->warning, "etcd answers again");
+        kl_logf(&m->options->warning, "no task is given out until etcd answers: %s", io_task->err.text);
+    if (!io_task->code && m->unreachable) kl_logf(&m->options->warning, "etcd answers again");
     m->unreachable = unreachable;
     if (unreachable)
-        m->retry_us = m->port->now_us + RETRY_US;
-    else if (chore->code)
-        m->failure = chore->err;
+        m->retry_us = m->io->now_us + RETRY_US;
+    else if (io_task->code)
+        m->failure = io_task->err;
     else if (m->snapshot)
         m->saved_version = m->saving_version;
     json_decref(m->snapshot);
     m->snapshot = NULL;
-    m->resume_pass = kl_vault_resume_pass(m->vault);
+    m->resume_pass = kl_queue_store_resume_pass(m->queue_store);
     skip_to_pass(m, m->resume_pass);
     settle(m);
 }
 
 /* One write takes all the changes since the last. */
 static void start_storing(kl_queue_master *m) {
-    uint64_t now_us = m->port->now_us;
-    if (!m->vault) m->saved_version = m->version;
-    if (!m->vault || m->storing.busy || m->failure.code || now_us < m->retry_us) return;
+    uint64_t now_us = m->io->now_us;
+    if (!m->queue_store) m->saved_version = m->version;
+    if (!m->queue_store || m->storing.busy || m->failure.code || now_us < m->retry_us) return;
     m->looking = now_us >= m->keep_us;
     if (m->looking) m->keep_us = now_us + KEEP_US;
     if (m->saved_version < m->version) m->snapshot = kl_tasks_to_json(&m->tasks);
     m->saving_version = m->version;
     m->with_dataset = m->tasks.count;
-    if (m->snapshot || m->looking) m->port->start(m->port, &m->storing);
+    if (m->snapshot || m->looking) m->io->start(m->io, &m->storing);
 }
 
 /* Does all that the last event has made possible. */
@@ -329,7 +329,7 @@ static void settle(kl_queue_master *m) {
             m->tasks.next == m->tasks.count)
             excuse_if_another_stays(m, t);
         if (!t->reply.size || t->reply_version > m->saved_version) continue;
-        m->port->send(m->port, t->conn, kl_span_of(&t->reply), NULL);
+        m->io->send(m->io, t->conn, kl_span_of(&t->reply), NULL);
         t->reply.size = 0;
     }
 }
@@ -363,12 +363,12 @@ static trainer *find_trainer(const kl_queue_master *m, uint64_t id) {
 static trainer *admit(kl_queue_master *m, kl_conn *conn, uint64_t id) {
     trainer *t = find_trainer(m, id);
     if (t) {
-        m->port->close(m->port, t->conn);
+        m->io->close(m->io, t->conn);
         forget(m, t, NULL);
     }
     t = m->trainers.count < MAX_TRAINERS ? calloc(1, sizeof *t) : NULL;
     if (t && kl_list_push(&m->trainers, t)) {
-        *t = (trainer){.conn = conn, .request.trainer = id, .given_us = m->port->now_us};
+        *t = (trainer){.conn = conn, .request.trainer = id, .given_us = m->io->now_us};
         return conn->tag = t;
     }
     free(t);
@@ -378,7 +378,7 @@ static trainer *admit(kl_queue_master *m, kl_conn *conn, uint64_t id) {
 static void send_now(kl_queue_master *m, kl_conn *conn, const kl_queue_reply *answer) {
     kl_buf head = {0};
     kl_queue_reply_write(&head, answer);
-    if (!head.failed) m->port->send(m->port, conn, kl_span_of(&head), NULL);
+    if (!head.failed) m->io->send(m->io, conn, kl_span_of(&head), NULL);
     kl_buf_free(&head);
 }
 
@@ -388,11 +388,11 @@ static void answer_stranger(kl_queue_master *m, kl_conn *conn, kl_span head) {
     if (!conn->tag && kl_message_read(head, &query) && query.type == KL_QUERY) {
         char report[64];
         snprintf(report, sizeof report, "{\"master\":{\"id\":\"%016" PRIx64 "\"}}", m->id);
-        kl_send(m->port, conn, &(kl_message){KL_REPORT, .report = report}, NULL);
+        kl_send(m->io, conn, &(kl_message){KL_REPORT, .report = report}, NULL);
         return;
     }
     if (conn->tag) forget(m, conn->tag, "its trainer sent nonsense");
-    m->port->close(m->port, conn);
+    m->io->close(m->io, conn);
 }
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
@@ -403,8 +403,8 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
         return;
     }
     trainer *t = conn->tag ? conn->tag : admit(m, conn, request.trainer);
-    if (t) t->heard_us = m->port->now_us;
-    if (request.question == KL_QUEUE_PULSE) {
+    if (t) t->heard_us = m->io->now_us;
+    if (request.question == KL_QUEUE_HEARTBEAT) {
         if (t) t->request.group = request.group; /* one that kept its task through a restart asks nothing */
         send_now(m, conn, &(kl_queue_reply){0});
     } else if (!t) {
@@ -432,9 +432,9 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 }
 
 static void watch_trainer(kl_queue_master *m, trainer *t) {
-    uint64_t now_us = m->port->now_us, timeout_us = m->options->timeout_ms * 1000;
+    uint64_t now_us = m->io->now_us, timeout_us = m->options->timeout_ms * 1000;
     if (now_us - t->heard_us > timeout_us) {
-        m->port->close(m->port, t->conn);
+        m->io->close(m->io, t->conn);
         forget(m, t, "its trainer has been silent for -task-timout-dur");
     } else if (!t->called_slow && t->heard_us > t->given_us + timeout_us) {
         const kl_open_task *task = kl_tasks_held_by(&m->tasks, t->request.trainer);
@@ -446,7 +446,7 @@ static void watch_trainer(kl_queue_master *m, trainer *t) {
 
 static void on_tick(kl_machine *machine) {
     kl_queue_master *m = (kl_queue_master *)machine;
-    uint64_t now_us = m->port->now_us;
+    uint64_t now_us = m->io->now_us;
     for (size_t i = m->trainers.count; i--;) watch_trainer(m, m->trainers.at[i]);
     if (m->return_until_us && now_us >= m->return_until_us) {
         m->return_until_us = 0;
@@ -463,22 +463,23 @@ static void on_tick(kl_machine *machine) {
     settle(m);
 }
 
-kl_queue_master *kl_queue_master_open(kl_port *port, const kl_queue_master_options *options, uint64_t id,
-                                      kl_vault *vault, kl_queue_dataset *dataset, kl_tasks *tasks) {
+kl_queue_master *kl_queue_master_open(kl_io *io, const kl_queue_master_options *options, uint64_t id,
+                                      kl_queue_store *queue_store, kl_queue_dataset *dataset,
+                                      kl_tasks *tasks) {
     kl_queue_master *m = malloc(sizeof *m);
     if (!m) return NULL;
     *m = (kl_queue_master){.machine = {.receive = on_receive, .closed = on_closed, .tick = on_tick},
-                           .port = port,
+                           .io = io,
                            .options = options,
                            .id = id,
                            .dataset = *dataset,
                            .tasks = *tasks,
-                           .saver_until_us = port->now_us + (uint64_t)tasks->saver_ms * 1000,
-                           .return_until_us = port->now_us + RETURN_US,
+                           .saver_until_us = io->now_us + (uint64_t)tasks->saver_ms * 1000,
+                           .return_until_us = io->now_us + RETURN_US,
                            .announced_pass = tasks->pass,
                            .indexing = {.run = run_indexing, .done = end_indexing, .context = m},
-                           .resume_pass = vault ? kl_vault_resume_pass(vault) : 0,
-                           .vault = vault,
+                           .resume_pass = queue_store ? kl_queue_store_resume_pass(queue_store) : 0,
+                           .queue_store = queue_store,
                            .storing = {.run = run_storing, .done = end_storing, .context = m}};
     *dataset = (kl_queue_dataset){0};
     *tasks = (kl_tasks){0};
@@ -490,8 +491,8 @@ void kl_queue_master_close(kl_queue_master *m) {
     for (size_t i = 0; i < m->trainers.count; i++) free_trainer(m->trainers.at[i]);
     free(m->trainers.at);
     kl_tasks_free(&m->tasks);
-    kl_chunks_free(&m->dataset.chunks);
-    kl_chunks_free(&m->indexed.chunks);
+    kl_recordio_index_free(&m->dataset.chunks);
+    kl_recordio_index_free(&m->indexed.chunks);
     kl_buf_free(&m->patterns);
     json_decref(m->snapshot);
     free(m);

@@ -22,13 +22,14 @@ typedef struct {
 /* Stands by while another master leads, then serves until *stop is set or it is superseded. */
 kl_code kl_queue_master_serve(const kl_queue_master_options *options, kl_error *err);
 
-/* The state machine. It answers only with what the vault already holds. */
+/* The state machine. It answers only with what the queue store already holds. */
 typedef struct kl_queue_master kl_queue_master;
 
-/* Takes the contents of `dataset` and `tasks`, and borrows the rest. `vault` may be NULL. NULL if out of
- * memory. */
-kl_queue_master *kl_queue_master_open(kl_port *port, const kl_queue_master_options *options, uint64_t id,
-                                      kl_vault *vault, kl_queue_dataset *dataset, kl_tasks *tasks);
+/* Takes the contents of `dataset` and `tasks`, and borrows the rest. `queue_store` may be NULL. NULL if out
+ * of memory. */
+kl_queue_master *kl_queue_master_open(kl_io *io, const kl_queue_master_options *options, uint64_t id,
+                                      kl_queue_store *queue_store, kl_queue_dataset *dataset,
+                                      kl_tasks *tasks);
 void kl_queue_master_close(kl_queue_master *master); /* accepts NULL */
 kl_machine *kl_queue_master_machine(kl_queue_master *master);
 /* Why it cannot go on; NULL while it can. */

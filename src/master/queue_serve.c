@@ -15,28 +15,28 @@ typedef struct {
     uint64_t id;
     char address[KL_ADDRESS_BYTES];
     kl_loop *loop;
-    kl_keyring *keyring;
-    kl_vault *vault;
+    kl_shared_secret *shared_secret;
+    kl_queue_store *queue_store;
     kl_queue_dataset dataset;
     kl_tasks tasks;
     kl_queue_master *master;
 } serving;
 
 static void drop_state(serving *s) {
-    kl_chunks_free(&s->dataset.chunks);
+    kl_recordio_index_free(&s->dataset.chunks);
     kl_tasks_free(&s->tasks);
 }
 
 static kl_code win(serving *s, kl_error *err) {
     const kl_queue_master_options *options = s->options;
-    if (kl_vault_open(options->endpoints, options->ttl_ms, s->id, s->address, &options->warning, &s->vault,
-                      err) ||
-        kl_keyring_open(options->endpoints, s->loop, &s->keyring, err))
+    if (kl_queue_store_open(options->endpoints, options->ttl_ms, s->id, s->address, &options->warning,
+                            &s->queue_store, err) ||
+        kl_shared_secret_open(options->endpoints, s->loop, &s->shared_secret, err))
         return err->code;
     kl_code said = KL_OK;
     for (uint64_t said_ms = 0; !*options->stop;) {
-        kl_code rc = kl_keyring_settle(s->keyring, err);
-        if (!rc) rc = kl_vault_lead(s->vault, &s->dataset, &s->tasks, err);
+        kl_code rc = kl_shared_secret_settle(s->shared_secret, err);
+        if (!rc) rc = kl_queue_store_lead(s->queue_store, &s->dataset, &s->tasks, err);
         if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return rc;
         drop_state(s);
         if (rc != said || (rc == KL_EUNAVAILABLE && kl_now_ms() - said_ms > COMPLAINT_MS)) {
@@ -59,7 +59,7 @@ static kl_code admit_own_user(serving *s, kl_error *err) {
 static void announce(const serving *s) {
     const kl_queue_master_options *options = s->options;
     const kl_tasks *tasks = &s->tasks;
-    if (!s->vault)
+    if (!s->queue_store)
         kl_logf(&options->warning, "-endpoints is empty, so the queue's state will end with this process");
     if (tasks->count)
         kl_logf(&options->info, "resuming pass %u with %" PRIu64 " of %" PRIu64 " tasks left", tasks->pass,
@@ -73,7 +73,7 @@ static void announce(const serving *s) {
 static kl_code lead(serving *s, kl_error *err) {
     announce(s);
     s->master =
-        kl_queue_master_open(kl_loop_port(s->loop), s->options, s->id, s->vault, &s->dataset, &s->tasks);
+        kl_queue_master_open(kl_loop_io(s->loop), s->options, s->id, s->queue_store, &s->dataset, &s->tasks);
     if (!s->master) return kl_fail_memory(err);
     const kl_error *failure = NULL;
     while (!*s->options->stop && !(failure = kl_queue_master_failure(s->master)))
@@ -88,10 +88,10 @@ kl_code kl_queue_master_serve(const kl_queue_master_options *options, kl_error *
         rc = kl_loop_listen(s.loop, options->listen, options->advertise, s.address, sizeof s.address, err);
     if (!rc) rc = *options->endpoints ? win(&s, err) : admit_own_user(&s, err);
     if (!rc && !*options->stop) rc = lead(&s, err);
-    kl_keyring_close(s.keyring);
+    kl_shared_secret_close(s.shared_secret);
     kl_loop_close(s.loop);
     kl_queue_master_close(s.master);
-    kl_vault_close(s.vault);
+    kl_queue_store_close(s.queue_store);
     drop_state(&s);
     return rc;
 }

@@ -12,28 +12,30 @@
 #include "data/chunks.h"
 #include "master/queue_tasks.h"
 
-typedef struct kl_vault kl_vault;
+typedef struct kl_queue_store kl_queue_store;
 
 typedef struct {
-    kl_chunks chunks;
+    kl_recordio_index chunks;
     uint64_t chunks_per_task;
     uint64_t patterns_hash;
 } kl_queue_dataset;
 
 /* `id` and `address` are this master's. The caller owns *out. */
-kl_code kl_vault_open(const char *endpoints, uint32_t ttl_ms, uint64_t id, const char *address,
-                      const kl_log *log, kl_vault **out, kl_error *err);
-void kl_vault_close(kl_vault *vault); /* gives up the lock; accepts NULL */
+kl_code kl_queue_store_open(const char *endpoints, uint32_t ttl_ms, uint64_t id, const char *address,
+                            const kl_log *log, kl_queue_store **out, kl_error *err);
+void kl_queue_store_close(kl_queue_store *queue_store); /* gives up the lock; accepts NULL */
 
 /* One try to lead. On success the outputs hold what the last leader left; the caller frees them either way.
  * After KL_EAGAIN (another leads, and a moment has passed) or KL_EUNAVAILABLE, try again. */
-kl_code kl_vault_lead(kl_vault *vault, kl_queue_dataset *dataset, kl_tasks *tasks, kl_error *err);
+kl_code kl_queue_store_lead(kl_queue_store *queue_store, kl_queue_dataset *dataset, kl_tasks *tasks,
+                            kl_error *err);
 /* These give KL_ECONFLICT once another master has led; after KL_EUNAVAILABLE, try again. `dataset` is NULL
  * until there is one, and then never changes. `tasks` is from kl_tasks_to_json, and stays the caller's. */
-kl_code kl_vault_save(kl_vault *vault, const kl_queue_dataset *dataset, json_t *tasks, kl_error *err);
+kl_code kl_queue_store_save(kl_queue_store *queue_store, const kl_queue_dataset *dataset, json_t *tasks,
+                            kl_error *err);
 /* Looks whether this master still leads, and writes again what etcd has lost. */
-kl_code kl_vault_keep(kl_vault *vault, kl_error *err);
+kl_code kl_queue_store_keep(kl_queue_store *queue_store, kl_error *err);
 /* The pass that the pservers had reached before etcd lost the queue, as of the last look; else 0. */
-uint32_t kl_vault_resume_pass(const kl_vault *vault);
+uint32_t kl_queue_store_resume_pass(const kl_queue_store *queue_store);
 
 #endif

@@ -16,13 +16,13 @@ void kl_master_fence(kl_master *m, kl_member *server) {
     server->owes = true;
     server->position = -1;
     server->receiving = server->copying = false;
-    kl_send(m->port, server->conn, &(kl_message){.type = KL_FENCE, .generation = m->generation}, NULL);
+    kl_send(m->io, server->conn, &(kl_message){.type = KL_FENCE, .generation = m->generation}, NULL);
 }
 
 void kl_master_recover(kl_master *m) {
     m->phase = KL_GATHERING;
     m->generation++;
-    m->recovery.since_us = m->port->now_us;
+    m->recovery.since_us = m->io->now_us;
     m->recovery.patience_us = m->settled || m->report.took_over ? REPLACEMENT_US : UINT64_MAX;
     m->recovery.expects_copies = m->settled && !m->recovery.from_checkpoint;
     m->move.evacuating = false;
@@ -46,7 +46,7 @@ bool kl_master_on_state(kl_master *m, kl_member *server, const kl_message *state
 }
 
 void kl_master_send_map(kl_master *m, kl_member *worker) {
-    kl_send(m->port, worker->conn, &(kl_message){KL_MAP, m->generation, .bytes = kl_span_of(&m->map_bytes)},
+    kl_send(m->io, worker->conn, &(kl_message){KL_MAP, m->generation, .bytes = kl_span_of(&m->map_bytes)},
             NULL);
 }
 
@@ -77,7 +77,7 @@ static void install(kl_master *m, kl_install_mode mode) {
     for (size_t i = 0; i < m->servers.count; i++) {
         const kl_member *server = m->servers.at[i];
         if (server->position < 0 && server->installed)
-            kl_send(m->port, server->conn, &order, NULL); /* now a spare */
+            kl_send(m->io, server->conn, &order, NULL); /* now a spare */
     }
     order.install.spec = mode == KL_KEEP ? "" : m->spec->text;
     order.install.checkpoint = m->recovery.restoring.name.text;
@@ -106,17 +106,17 @@ static void roll_back(kl_master *m) {
             m->config.folder);
 }
 
-static void run_search(kl_chore *chore, kl_disk *disk) {
-    kl_master *m = chore->context;
-    chore->code = kl_shelf_newest(disk, &m->shelf, m->recovery.searching_below.text, &m->recovery.found,
-                                  &m->recovery.damaged, &chore->err);
+static void run_search(kl_io_task *io_task, kl_disk *disk) {
+    kl_master *m = io_task->context;
+    io_task->code = kl_catalog_newest(disk, &m->catalog, m->recovery.searching_below.text, &m->recovery.found,
+                                      &m->recovery.damaged, &io_task->err);
 }
 
-static void end_search(kl_chore *chore) {
-    kl_master *m = chore->context;
+static void end_search(kl_io_task *io_task) {
+    kl_master *m = io_task->context;
     bool current = m->phase == KL_SEARCHING && m->recovery.searching == m->generation;
     for (size_t i = 0; current && i < m->recovery.damaged.count; i++) {
-        kl_logf(&m->port->log, "a checkpoint is damaged: %s", m->recovery.damaged.at[i]);
+        kl_logf(&m->io->log, "a checkpoint is damaged: %s", m->recovery.damaged.at[i]);
         m->recovery.saw_damage = true;
     }
     kl_strings_free(&m->recovery.damaged);
@@ -128,40 +128,40 @@ static void end_search(kl_chore *chore) {
     kl_manifest_free(&m->recovery.restoring);
     m->recovery.restoring = m->recovery.found;
     m->recovery.found = (kl_manifest){0};
-    if (chore->code)
-        kl_master_fail(m, chore->code, "%s", chore->err.text);
+    if (io_task->code)
+        kl_master_fail(m, io_task->code, "%s", io_task->err.text);
     else
         roll_back(m);
 }
 
 void kl_master_gather(kl_master *m) {
     if (m->phase != KL_GATHERING) return;
-    bool heard_all = m->spec && !m->spec_chore.busy && !kl_master_is_owed(m);
+    bool heard_all = m->spec && !m->spec_io_task.busy && !kl_master_is_owed(m);
     kl_copies copies = kl_master_find_copies(m);
     if (copies == KL_COPIES_WHOLE) install(m, KL_KEEP);
     if (copies != KL_COPIES_LOST) return;
-    uint64_t waited_us = m->port->now_us - m->recovery.since_us;
+    uint64_t waited_us = m->io->now_us - m->recovery.since_us;
     if (m->stopping && !kl_master_is_owed(m))
         kl_master_finish(m, KL_MASTER_STOPPED); /* there is nothing to save */
     /* A manifest that is being written may be the newest, and the tidying after it must not race the
      * restoring. */
-    if (m->stopping || !heard_all || m->recovery.search.busy || m->save.chore.busy) return;
+    if (m->stopping || !heard_all || m->recovery.search.busy || m->save.io_task.busy) return;
     bool lacks_some = kl_master_count_servers(m, false) < kl_master_servers_wanted(m, false);
     if (!kl_master_can_place(m) || (lacks_some && waited_us < m->recovery.patience_us)) return;
     if (kl_master_awaits_hosts(m)) return;
     m->phase = KL_SEARCHING;
     m->recovery.searching = m->generation;
     m->recovery.searching_below = m->recovery.below;
-    m->recovery.search = (kl_chore){.run = run_search, .done = end_search, .context = m};
-    m->port->start(m->port, &m->recovery.search);
+    m->recovery.search = (kl_io_task){.run = run_search, .done = end_search, .context = m};
+    m->io->start(m->io, &m->recovery.search);
 }
 
 /* Time that passed under earlier masters counts, or a job whose masters keep dying would never be saved. */
 static void time_first_save(kl_master *m) {
-    uint64_t wall_us = m->port->wall_us,
+    uint64_t wall_us = m->io->wall_us,
              wait_us = m->config.policy.checkpoint_ms ? m->config.policy.checkpoint_ms * 1000 : FIRST_SAVE_US;
     if (!m->report.saved_wall_us || m->report.saved_wall_us > wall_us) m->report.saved_wall_us = wall_us;
-    m->save.due_us = m->port->now_us + wait_us - KL_MIN(wait_us, wall_us - m->report.saved_wall_us);
+    m->save.due_us = m->io->now_us + wait_us - KL_MIN(wait_us, wall_us - m->report.saved_wall_us);
 }
 
 static void settle(kl_master *m) {
@@ -184,7 +184,7 @@ static void settle(kl_master *m) {
     uint32_t busy = kl_servers_count(kl_map_hosted(&m->map, false));
     if (!m->settled && m->recovery.mode != KL_KEEP &&
         busy < KL_MIN(m->size.servers, kl_master_count_servers(m, false)) && m->config.policy.pins_servers)
-        kl_logf(&m->port->log,
+        kl_logf(&m->io->log,
                 "warning: this model and --strategy keep only %u servers busy, so the others of --servers %u "
                 "stand by",
                 busy, m->size.servers);
@@ -219,7 +219,7 @@ void kl_master_on_installed(kl_master *m, kl_member *server, const kl_message *i
         kl_master_recover(m);
     } else if (m->recovery.mode == KL_RESTORE &&
                (code == KL_ECORRUPT || code == KL_ENOTFOUND || code == KL_EIO)) {
-        kl_logf(&m->port->log, "a checkpoint is damaged: %s", installed->outcome.text);
+        kl_logf(&m->io->log, "a checkpoint is damaged: %s", installed->outcome.text);
         m->recovery.below = m->recovery.restoring.name;
         m->recovery.saw_damage = m->recovery.from_checkpoint = true;
         kl_master_recover(m);

@@ -10,7 +10,7 @@
 enum {
     FRESH_US = 60000000, /* a longer gap before a successor is no stall: the job was not running */
     MOST_RECOVERIES = 1000,
-    MOST_TALLIES = 4096,
+    MOST_ALL_WORKER_STATS = 4096,
     MOST_BUILDS = 8,
     MOST_EVENTS = 32,
 };
@@ -23,14 +23,14 @@ KL_PRINTF(4, 0)
 static void add_event(kl_master *m, bool logged, const char *kind, const char *fmt, va_list args) {
     char text[sizeof m->end.err.text];
     vsnprintf(text, sizeof text, fmt, args);
-    if (logged) kl_logf(&m->port->log, "%s", text);
+    if (logged) kl_logf(&m->io->log, "%s", text);
     json_t *events = m->report.events;
     json_int_t id = kl_json_get_integer(json_array_get(events, json_array_size(events) - 1), "id") + 1;
     id = KL_MAX(id,
                 (json_int_t)m->config.self.term << 32); /* the last master may have shown more than it left */
     if (json_array_size(events) >= MOST_EVENTS) json_array_remove(events, 0);
     json_array_append_new(
-        events, json_pack("{sI sf ss sI so}", "id", id, "time", (double)m->port->wall_us / 1e6, "kind", kind,
+        events, json_pack("{sI sf ss sI so}", "id", id, "time", (double)m->io->wall_us / 1e6, "kind", kind,
                           "step", (json_int_t)KL_MAX(m->report.step, 0), "text", kl_json_text(text)));
     m->report.due_us = 0;
 }
@@ -50,7 +50,7 @@ void kl_master_note(kl_master *m, const char *kind, const char *fmt, ...) {
 }
 
 void kl_master_note_loss(kl_master *m, kl_role role) {
-    uint64_t since = m->report.committed_wall_us ? m->report.committed_wall_us : m->port->wall_us;
+    uint64_t since = m->report.committed_wall_us ? m->report.committed_wall_us : m->io->wall_us;
     if (m->report.stalls.count < MOST_RECOVERIES)
         (void)kl_list_push(&m->report.stalls, (kl_stall){role, m->report.step, 0, since});
 }
@@ -62,8 +62,7 @@ void kl_master_end_stalls(kl_master *m, int64_t passed) {
             i++;
             continue;
         }
-        double stall_seconds =
-            (double)(m->port->wall_us - KL_MIN(stall->since_wall_us, m->port->wall_us)) / 1e6;
+        double stall_seconds = (double)(m->io->wall_us - KL_MIN(stall->since_wall_us, m->io->wall_us)) / 1e6;
         kl_master_note(m, "recovered", "recovered from a lost %s in %.2f s, with %lld steps replayed",
                        kl_role_name(stall->role), stall_seconds, (long long)stall->replayed);
         if (json_array_size(m->report.recoveries) == MOST_RECOVERIES)
@@ -78,12 +77,12 @@ void kl_master_end_stalls(kl_master *m, int64_t passed) {
 
 void kl_master_note_commit(kl_master *m) {
     m->report.step = m->commit.step;
-    m->report.samples = m->commit.ledger.samples;
-    m->report.committed_wall_us = m->port->wall_us;
+    m->report.samples = m->commit.train_stats.samples;
+    m->report.committed_wall_us = m->io->wall_us;
     for (size_t g = 0; m->commit.step && g < m->step.granted.count; g++) {
         const kl_granted *granted = &m->step.granted.at[g];
-        if (!granted->worker && granted->tally != SIZE_MAX)
-            m->report.tallies.at[granted->tally].slots += granted->attempt.count;
+        if (!granted->worker && granted->worker_stats != SIZE_MAX)
+            m->report.all_worker_stats.at[granted->worker_stats].slots += granted->attempt.count;
     }
     kl_master_end_stalls(m, m->commit.step);
 }
@@ -102,27 +101,27 @@ void kl_master_note_install(kl_master *m, int64_t step_before) {
     int64_t step = KL_MAX(m->commit.step, 0);
     bool was_running = m->settled || m->report.took_over;
     if (m->recovery.mode != KL_KEEP && was_running && step < step_before) {
-        kl_logf(&m->port->log, "going back from step %lld to %s %lld", (long long)step_before,
+        kl_logf(&m->io->log, "going back from step %lld to %s %lld", (long long)step_before,
                 step ? "the checkpoint of step" : "step", (long long)step);
         note_replay(m, step_before - step);
     } else if (m->recovery.mode == KL_RESTORE && !was_running) {
-        kl_logf(&m->port->log, "resuming from the checkpoint of step %lld", (long long)step);
+        kl_logf(&m->io->log, "resuming from the checkpoint of step %lld", (long long)step);
     } else if (m->recovery.mode == KL_EMPTY && !was_running && step_before > 0) {
-        kl_logf(&m->port->log, "starting from the beginning: the earlier run left no complete checkpoint");
+        kl_logf(&m->io->log, "starting from the beginning: the earlier run left no complete checkpoint");
     }
     for (size_t i = 0; !m->settled && m->recovery.mode == KL_KEEP && i < m->report.stalls.count; i++) {
         kl_stall *stall = &m->report.stalls.at[i]; /* the servers know better than the last status */
         if (stall->role != KL_MASTER || stall->reached >= step) continue;
         stall->reached = step;
-        stall->since_wall_us = m->report.committed_wall_us = m->commit.ledger.wall_us;
+        stall->since_wall_us = m->report.committed_wall_us = m->commit.train_stats.wall_us;
     }
     if (!m->report.origin_wall_us && m->recovery.mode == KL_KEEP && step)
-        m->report.origin_wall_us = m->commit.ledger.wall_us - m->commit.ledger.train_us;
+        m->report.origin_wall_us = m->commit.train_stats.wall_us - m->commit.train_stats.train_us;
     if (m->recovery.mode != KL_KEEP) m->report.saved_step = -1;
     m->report.step = m->report.paced_step = step;
     m->report.spent = (kl_times){0};
-    m->report.samples = m->report.paced_samples = m->commit.ledger.samples;
-    m->report.paced_us = m->port->now_us;
+    m->report.samples = m->report.paced_samples = m->commit.train_stats.samples;
+    m->report.paced_us = m->io->now_us;
     m->report.due_us = 0;
 }
 
@@ -131,20 +130,20 @@ static void note_build(kl_master *m, const char *build) {
     size_t count = json_array_size(m->report.builds), i = 0;
     while (i < count && !json_equal(json_array_get(m->report.builds, i), text)) i++;
     if (i == count && count < MOST_BUILDS && !json_array_append(m->report.builds, text) && count)
-        kl_logf(&m->port->log,
+        kl_logf(&m->io->log,
                 "warning: one worker is '%s', another '%s': the model's last bits may depend on who computes "
                 "what",
                 build, json_string_value(json_array_get(m->report.builds, 0)));
     json_decref(text);
 }
 
-size_t kl_master_tally(kl_master *m, const kl_hello *hello) {
+size_t kl_master_worker_stats(kl_master *m, const kl_hello *hello) {
     note_build(m, hello->build);
-    for (size_t i = 0; i < m->report.tallies.count; i++)
-        if (m->report.tallies.at[i].id == hello->id) return i;
-    bool added = m->report.tallies.count < MOST_TALLIES &&
-                 kl_list_push(&m->report.tallies, (kl_tally){hello->id, 0, hello->pid});
-    return added ? m->report.tallies.count - 1 : SIZE_MAX;
+    for (size_t i = 0; i < m->report.all_worker_stats.count; i++)
+        if (m->report.all_worker_stats.at[i].id == hello->id) return i;
+    bool added = m->report.all_worker_stats.count < MOST_ALL_WORKER_STATS &&
+                 kl_list_push(&m->report.all_worker_stats, (kl_worker_stats){hello->id, 0, hello->pid});
+    return added ? m->report.all_worker_stats.count - 1 : SIZE_MAX;
 }
 
 static json_t *copy_array(const json_t *object, const char *key) {
@@ -169,7 +168,7 @@ bool kl_master_recall(kl_master *m, const json_t *status) {
     m->report.samples = get_us(status, "samples");
     m->report.builds = copy_array(status, "builds");
     m->report.took_over = kl_json_get_id(master, "id") && kl_status_is_live(status) &&
-                          m->port->wall_us < get_us(master, "reported_us") + FRESH_US; /* it may be ahead */
+                          m->io->wall_us < get_us(master, "reported_us") + FRESH_US; /* it may be ahead */
     if (!m->report.took_over) status = master = NULL;
     m->report.recoveries = copy_array(status, "recoveries");
     m->report.events = copy_array(status, "events");
@@ -184,9 +183,9 @@ bool kl_master_recall(kl_master *m, const json_t *status) {
     m->report.saved_wall_us = get_us(master, "saved_us");
     m->report.committed_wall_us = get_us(master, "committed_us");
     json_array_foreach(json_object_get(status, "workers"), i, item) {
-        kl_tally tally = {kl_json_get_id(item, "id"), get_us(item, "slots"),
-                          (uint32_t)kl_json_get_integer(item, "pid")};
-        fits &= kl_list_push(&m->report.tallies, tally);
+        kl_worker_stats worker_stats = {kl_json_get_id(item, "id"), get_us(item, "slots"),
+                                        (uint32_t)kl_json_get_integer(item, "pid")};
+        fits &= kl_list_push(&m->report.all_worker_stats, worker_stats);
     }
     json_array_foreach(json_object_get(master, "stalls"), i, item) {
         kl_stall stall = {(kl_role)kl_json_get_integer(item, "role"), kl_json_get_integer(item, "reached"),

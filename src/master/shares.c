@@ -119,14 +119,14 @@ static uint64_t step_time(const sharing *s, const uint32_t *shares, uint32_t cou
 }
 
 /* Only work shows whether a worker is still slow, so now and then it gets a slot of the last share. */
-static uint32_t try_the_benched(kl_master *m, const sharing *s, uint32_t *shares, uint32_t used) {
-    uint64_t now_us = m->port->now_us;
+static uint32_t try_the_excluded(kl_master *m, const sharing *s, uint32_t *shares, uint32_t used) {
+    uint64_t now_us = m->io->now_us;
     for (uint32_t w = used; w < s->count; w++) {
         kl_member *worker = s->workers[w];
         if (w < s->fast) continue; /* a spare */
-        if (!worker->benched_us) worker->benched_us = now_us;
-        if (now_us - worker->benched_us > TRIAL_TIMES * time_for(worker, 1, 1)) {
-            worker->benched_us = now_us;
+        if (!worker->excluded_us) worker->excluded_us = now_us;
+        if (now_us - worker->excluded_us > TRIAL_TIMES * time_for(worker, 1, 1)) {
+            worker->excluded_us = now_us;
             worker->trials = FEWEST_LEASES;
         }
         if (!worker->trials) continue;
@@ -139,8 +139,8 @@ static uint32_t try_the_benched(kl_master *m, const sharing *s, uint32_t *shares
     return used;
 }
 
-uint32_t kl_master_share_out(kl_master *m, kl_member **workers, uint32_t count, uint32_t slots,
-                             uint32_t *shares) {
+uint32_t kl_master_balance_load(kl_master *m, kl_member **workers, uint32_t count, uint32_t slots,
+                                uint32_t *shares) {
     if (!count || !slots) return 0;
     sharing s = {workers, count, 0, slots, NULL};
     sort_out_the_slow(&s);
@@ -157,6 +157,6 @@ uint32_t kl_master_share_out(kl_master *m, kl_member **workers, uint32_t count, 
             }
         }
     }
-    for (uint32_t w = 0; w < KL_MAX(used, s.fast); w++) workers[w]->benched_us = workers[w]->trials = 0;
-    return m->step.work == KL_TRAIN ? try_the_benched(m, &s, shares, used) : used;
+    for (uint32_t w = 0; w < KL_MAX(used, s.fast); w++) workers[w]->excluded_us = workers[w]->trials = 0;
+    return m->step.work == KL_TRAIN ? try_the_excluded(m, &s, shares, used) : used;
 }

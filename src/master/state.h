@@ -31,14 +31,14 @@ typedef struct {
     uint64_t id, launch;
     uint32_t pid;
     char host[64];
-    uint64_t heard_us, told_us; /* the second is of its last pulse or lease */
-    kl_usage usage;             /* as of its last pulse */
+    uint64_t heard_us, told_us; /* the second is of its last heartbeat or lease */
+    kl_usage usage;             /* as of its last heartbeat */
     uint64_t joined_us;
     bool leaving;
     bool hung_up; /* Its connection was closed from its side, as when a process dies. */
 
     /* A worker. */
-    size_t tally;
+    size_t worker_stats;
     uint64_t build;      /* a hash */
     uint32_t busy;       /* leases not yet answered, void ones too */
     uint32_t blame;      /* failures in a row */
@@ -47,16 +47,16 @@ typedef struct {
     bool preempted;      /* Its supervisor is about to kill it. */
     kl_assignment dealt; /* It stays until every lease is answered, even if those have become void. */
     kl_recent pull, slot, push;
-    uint64_t benched_us; /* since when it has been too slow for a share; else 0 */
-    uint32_t trials;     /* steps in which it is to get one anyway */
+    uint64_t excluded_us; /* since when it has been too slow for a share; else 0 */
+    uint32_t trials;      /* steps in which it is to get one anyway */
 
     /* A server. */
     char address[KL_ADDRESS_BYTES];
-    uint64_t partner;    /* as in kl_hello */
-    int position;        /* in the map, or -1 */
-    uint32_t seat;       /* as in kl_holder */
-    uint32_t partitions; /* that it holds */
-    bool owes;           /* an answer to the last FENCE, INSTALL or MEASURE */
+    uint64_t host_worker; /* as in kl_hello */
+    int position;         /* in the map, or -1 */
+    uint32_t ordinal;     /* as in kl_holder */
+    uint32_t partitions;  /* that it holds */
+    bool owes;            /* an answer to the last FENCE, INSTALL or MEASURE */
     bool saving;
     bool receiving, copying; /* it gains partitions in this move; it owes a COPIED */
     kl_generation installed; /* these four as of its last STATE */
@@ -69,10 +69,11 @@ typedef enum {
     KL_INSTALLING, /* recovery: servers take the new generation */
     KL_LEASING,
     KL_VERIFYING,
-    KL_MEASURING, /* the gradient's norm, to clip it or for the noise scale */
-    KL_RECORDING, /* an epoch's figures */
-    KL_MOVING,    /* the last round of a move */
-    KL_HOLDING,   /* until this version has a checkpoint: to stop, to finish, or to let the last server go */
+    KL_MEASURING,           /* the gradient's norm, to clip it or for the noise scale */
+    KL_RECORDING,           /* an epoch's metrics */
+    KL_MOVING,              /* the last round of a move */
+    KL_AWAITING_CHECKPOINT, /* until this version has a checkpoint: to stop, to finish, or to let the last
+                               server go */
     KL_EXPORTING,
     KL_OVER,
 } kl_phase;
@@ -82,7 +83,7 @@ typedef struct {
     kl_attempt attempt;
     int64_t step, version;
     kl_member *worker; /* NULL once accepted */
-    size_t tally;
+    size_t worker_stats;
     uint64_t start_us;
     uint32_t queued; /* slots that its worker was dealt, up to its end */
     bool late;
@@ -115,8 +116,8 @@ typedef struct {
 typedef struct {
     bool suspect; /* a worker was lost with it, so it is leased alone */
     double loss, squares;
-    kl_figures figures;
-} kl_slot;
+    kl_metrics metrics;
+} kl_slot_result;
 
 /* A worker that was lost with slots. It counts against a slot only if the worker had that one alone. */
 typedef struct {
@@ -136,7 +137,7 @@ typedef struct {
 typedef struct {
     uint64_t id, slots;
     uint32_t pid;
-} kl_tally;
+} kl_worker_stats;
 
 /* Commits that are being timed together. */
 typedef struct {
@@ -147,9 +148,9 @@ typedef struct {
 
 struct kl_master {
     kl_machine machine; /* first, so that a machine is its master */
-    kl_port *port;
+    kl_io *io;
     kl_master_config config;
-    kl_shelf shelf;
+    kl_catalog catalog;
     kl_master_end end;
     kl_phase phase;
     bool stopping;
@@ -161,7 +162,7 @@ struct kl_master {
     uint64_t watched_us;
 
     kl_spec *spec; /* NULL until a worker has declared the job */
-    kl_chore spec_chore;
+    kl_io_task spec_io_task;
     uint64_t declared_us, joined_us;       /* when the first worker came; and the latest member */
     KL_LIST(kl_member *) workers, servers; /* in the order of joining */
 
@@ -181,7 +182,7 @@ struct kl_master {
         kl_buf target;            /* the chain being installed */
         kl_checkpoint_name below; /* checkpoints from this one on are damaged */
         bool saw_damage;
-        kl_chore search;
+        kl_io_task search;
         kl_generation searching;
         kl_checkpoint_name searching_below;
         kl_manifest found, restoring;
@@ -202,14 +203,14 @@ struct kl_master {
         kl_strategy strategy; /* the policy's, or what auto has chosen */
         bool uses[2];         /* servers of their own; servers in the workers */
         uint64_t cluster;     /* a hash of the one that `evidence` is about */
-        kl_evidence evidence;
-        kl_choice choice;
+        kl_cost_measurements evidence;
+        kl_strategy_choice choice;
         KL_LIST(kl_table_keys) keys, counting; /* in a step; since `since_us` */
         uint64_t since_us, push_us, slots, due_us;
         int64_t since_update;
         bool stale; /* the file is */
         uint64_t written_us;
-        kl_chore chore;
+        kl_io_task io_task;
         json_t *writing;
     } plan;
 
@@ -220,12 +221,12 @@ struct kl_master {
         bool cut_short; /* by the epoch's end, or by a change of stride */
         bool sampled;   /* for the noise scale */
         uint32_t slot_count, covered;
-        kl_slot *slots;
+        kl_slot_result *slots;
         KL_LIST(kl_granted) granted; /* by number */
         bool open;                   /* some slot may need a worker */
         bool dealt;                  /* at least once, */
         bool redealt;                /* or more, so that leases may overlap */
-        bool tame;
+        bool is_finite;
         bool verified;
         KL_LIST(kl_check) checks;
         double squares;
@@ -247,8 +248,8 @@ struct kl_master {
     struct {
         kl_manifest newest;   /* durable, and of this master's */
         kl_manifest building; /* has a name while servers write */
-        kl_manifest sealing;  /* the chore's */
-        kl_chore chore;
+        kl_manifest sealing;  /* the I/O task's */
+        kl_io_task io_task;
         kl_error tidy_err;
         kl_checkpoint_name tried;
         uint64_t start_us, due_us;
@@ -257,7 +258,7 @@ struct kl_master {
     } save;
 
     struct {
-        kl_chore chore;
+        kl_io_task io_task;
         uint32_t last, writing; /* epochs, from 1 */
         json_t *record;
         uint64_t retry_us; /* When a write that failed is to be tried again; else 0. */
@@ -273,30 +274,30 @@ struct kl_master {
     } goodput;
 
     struct {
-        kl_strides plan; /* after a rollback it reaches beyond the commit */
-        int64_t reached; /* up to this step, the plan is settled */
-        uint32_t stride; /* the last that was leased whole */
+        kl_batch_schedule plan; /* after a rollback it reaches beyond the commit */
+        int64_t reached;        /* up to this step, the plan is settled */
+        uint32_t stride;        /* the last that was leased whole */
     } batching;
 
     struct {
-        kl_chore chore;
+        kl_io_task io_task;
         json_t *result;
     } finish;
 
     struct {
-        kl_chore chore;
+        kl_io_task io_task;
         json_t *writing;
         uint64_t due_us, nagged_us;
-        kl_surroundings around;
+        kl_process_facts process_facts;
         bool took_over;
-        bool deserted, found_done; /* the chore's: no worker is here; and the folder has the result */
+        bool deserted, found_done; /* the I/O task's: no worker is here; and the folder has the result */
         int64_t step;              /* shown while the last commit is unknown */
         int64_t saved_step; /* of an earlier master's checkpoint, shown until there is a `newest`; or -1 */
         uint64_t samples, origin_wall_us, committed_wall_us, saved_wall_us;
         uint64_t paced_us, paced_samples;
         double samples_per_second;
         KL_LIST(kl_stall) stalls;
-        KL_LIST(kl_tally) tallies;
+        KL_LIST(kl_worker_stats) all_worker_stats;
         kl_times spent, times; /* by all workers since the pace was taken; by one in a step */
         uint64_t step_us;
         int64_t paced_step;
@@ -307,12 +308,12 @@ struct kl_master {
 
 static inline bool kl_master_is_recovering(const kl_master *m) { return m->phase <= KL_INSTALLING; }
 static inline bool kl_master_is_finished(const kl_master *m) {
-    return m->commit.step == (int64_t)kl_layout_commits(&m->spec->job);
+    return m->commit.step == (int64_t)kl_sampler_commits(&m->spec->job);
 }
 
 static inline uint64_t kl_master_timeout_us(const kl_master *m) { return m->config.policy.timeout_ms * 1000; }
 
-static inline bool kl_master_deals_lanes(const kl_master *m) {
+static inline bool kl_master_schedules_lanes(const kl_master *m) {
     return m->spec->job.async && m->step.work == KL_TRAIN;
 }
 
@@ -381,8 +382,8 @@ void kl_master_on_copied(kl_master *m, kl_member *server, const kl_message *copi
 /* shares.c */
 void kl_master_note_times(kl_master *m, kl_member *worker, uint32_t slots, kl_times times);
 /* How many of `slots` each of these workers should take. Reorders them; returns how many get some. */
-uint32_t kl_master_share_out(kl_master *m, kl_member **workers, uint32_t count, uint32_t slots,
-                             uint32_t *shares);
+uint32_t kl_master_balance_load(kl_master *m, kl_member **workers, uint32_t count, uint32_t slots,
+                                uint32_t *shares);
 
 /* goodput.c */
 void kl_master_time_slots(kl_master *m, uint32_t slots, kl_times times);
@@ -402,7 +403,7 @@ void kl_master_recall_batching(kl_master *m, const json_t *status);
 /* verify.c */
 bool kl_master_is_to_verify(const kl_master *m); /* the next update */
 void kl_master_add_check(kl_master *m, const kl_member *worker, kl_attempt attempt, uint64_t digest);
-void kl_master_deal_checks(kl_master *m);
+void kl_master_schedule_checks(kl_master *m);
 /* `digest` is NULL if the worker failed, or is lost. */
 void kl_master_on_checked(kl_master *m, kl_member *worker, const uint64_t *digest);
 bool kl_master_is_check(const kl_master *m, const kl_member *worker, kl_generation generation,
@@ -411,7 +412,7 @@ bool kl_master_is_faulty(const kl_master *m, uint64_t id);
 
 /* leases.c */
 void kl_master_lease(kl_master *m, kl_work work, int64_t step);
-void kl_master_deal(kl_master *m);
+void kl_master_schedule(kl_master *m);
 bool kl_master_on_done(kl_master *m, kl_member *worker, const kl_message *done);
 void kl_master_on_failed(kl_master *m, kl_member *worker, const kl_message *failed);
 void kl_master_take_back(kl_master *m, kl_member *worker);
@@ -437,7 +438,7 @@ bool kl_master_pauses_for_trial(const kl_master *m);
 void kl_master_describe_poison(const kl_master *m, json_t *status);
 
 /* lanes.c */
-void kl_master_deal_lanes(kl_master *m);
+void kl_master_schedule_lanes(kl_master *m);
 
 /* steps.c */
 void kl_master_next(kl_master *m); /* between two steps: decides what comes */
@@ -457,7 +458,7 @@ void kl_master_add_usage(json_t *process, kl_usage usage);
 
 /* report.c */
 bool kl_master_recall(kl_master *m, const json_t *status);
-size_t kl_master_tally(kl_master *m, const kl_hello *hello); /* SIZE_MAX if it is not counted */
+size_t kl_master_worker_stats(kl_master *m, const kl_hello *hello); /* SIZE_MAX if it is not counted */
 /* Logs it, and keeps it among the latest events. */
 void kl_master_event(kl_master *m, const char *kind, const char *fmt, ...) KL_PRINTF(3, 4);
 void kl_master_note(kl_master *m, const char *kind, const char *fmt, ...) KL_PRINTF(3, 4); /* unlogged */

@@ -94,14 +94,15 @@ static json_t *describe_member(const kl_master *m, const kl_member *member) {
     kl_master_add_usage(json, member->usage);
     if (member->leaving) json_object_set_new(json, "leaving", json_true());
     if (member->launch) json_object_set_new(json, "launch", kl_json_id(member->launch));
-    if (member->benched_us) json_object_set_new(json, "too_slow", json_true());
+    if (member->excluded_us) json_object_set_new(json, "too_slow", json_true());
     if (member->role == KL_WORKER) {
-        json_object_set_new(json, "slots",
-                            json_integer(member->tally == SIZE_MAX
-                                             ? 0
-                                             : (json_int_t)m->report.tallies.at[member->tally].slots));
+        json_object_set_new(
+            json, "slots",
+            json_integer(member->worker_stats == SIZE_MAX
+                             ? 0
+                             : (json_int_t)m->report.all_worker_stats.at[member->worker_stats].slots));
         for (size_t i = 0; i < m->servers.count; i++)
-            if (m->servers.at[i]->partner == member->id)
+            if (m->servers.at[i]->host_worker == member->id)
                 json_object_set_new(json, "partitions", json_integer(m->servers.at[i]->partitions));
         return json;
     }
@@ -114,13 +115,13 @@ static json_t *list_processes(const kl_master *m) {
     if (m->phase == KL_OVER) return json_array();
     json_t *list = json_pack("[{ss sI so}]", "role", "master", "pid", (json_int_t)m->config.pid, "host",
                              kl_json_text(m->config.host));
-    kl_master_add_usage(json_array_get(list, 0), m->report.around.usage);
+    kl_master_add_usage(json_array_get(list, 0), m->report.process_facts.usage);
     for (size_t i = 0; i < m->standbys.count; i++)
         json_array_append_new(list, json_pack("{ss sI so}", "role", "standby", "pid",
                                               (json_int_t)m->standbys.at[i].pid, "host",
                                               kl_json_text(m->standbys.at[i].host)));
     for (size_t i = 0; i < m->servers.count; i++)
-        if (!m->servers.at[i]->partner || !kl_master_member(m, m->servers.at[i]->partner))
+        if (!m->servers.at[i]->host_worker || !kl_master_member(m, m->servers.at[i]->host_worker))
             json_array_append_new(list, describe_member(m, m->servers.at[i]));
     for (size_t i = 0; i < m->workers.count; i++)
         json_array_append_new(list, describe_member(m, m->workers.at[i]));
@@ -150,8 +151,8 @@ static json_t *describe_master(const kl_master *m) {
     }
     return json_pack("{so so so sI sI sI sI sI so so sb}", "id", kl_json_id(m->config.self.id), "folder",
                      kl_json_text(m->config.folder), "address", kl_json_text(m->config.self.address), "term",
-                     (json_int_t)m->config.self.term, "reported_us", (json_int_t)m->port->wall_us,
-                     "origin_us", (json_int_t)m->report.origin_wall_us, "committed_us",
+                     (json_int_t)m->config.self.term, "reported_us", (json_int_t)m->io->wall_us, "origin_us",
+                     (json_int_t)m->report.origin_wall_us, "committed_us",
                      (json_int_t)m->report.committed_wall_us, "saved_us", (json_int_t)m->report.saved_wall_us,
                      "stalls", stalls, "given",
                      describe_size((kl_size){m->config.policy.workers, m->config.policy.servers}),
@@ -161,18 +162,19 @@ static json_t *describe_master(const kl_master *m) {
 /* Adds what the status and the result share. Takes `json`. */
 static json_t *with_history(const kl_master *m, json_t *json) {
     json_t *workers = json_array();
-    for (size_t i = 0; i < m->report.tallies.count; i++) {
-        const kl_tally *tally = &m->report.tallies.at[i];
-        json_array_append_new(workers, json_pack("{so sI sI}", "id", kl_json_id(tally->id), "pid",
-                                                 (json_int_t)tally->pid, "slots", (json_int_t)tally->slots));
+    for (size_t i = 0; i < m->report.all_worker_stats.count; i++) {
+        const kl_worker_stats *worker_stats = &m->report.all_worker_stats.at[i];
+        json_array_append_new(workers, json_pack("{so sI sI}", "id", kl_json_id(worker_stats->id), "pid",
+                                                 (json_int_t)worker_stats->pid, "slots",
+                                                 (json_int_t)worker_stats->slots));
     }
-    const kl_ledger *ledger = &m->commit.ledger;
+    const kl_train_stats *train_stats = &m->commit.train_stats;
     json_t *history = json_pack(
         "{sI sf sI so so so}", "samples", (json_int_t)m->report.samples, "train_seconds",
-        seconds(ledger->train_us), "skipped_steps", (json_int_t)ledger->skipped_steps, "recoveries",
+        seconds(train_stats->train_us), "skipped_steps", (json_int_t)train_stats->skipped_steps, "recoveries",
         json_deep_copy(m->report.recoveries), "workers", workers, "builds", json_deep_copy(m->report.builds));
     if (m->spec && m->spec->job.async)
-        json_object_set_new(history, "max_staleness", json_integer(ledger->stalest));
+        json_object_set_new(history, "max_staleness", json_integer(train_stats->stalest));
     kl_master_describe_batching(m, json);
     if (m->config.policy.verify > 0)
         json_object_update_new(history,
@@ -185,7 +187,7 @@ static json_t *with_history(const kl_master *m, json_t *json) {
 
 /* How long the job has stood still, if that is unusually long; else 0. */
 static uint64_t stalled_us(const kl_master *m) {
-    uint64_t still_us = m->port->now_us - KL_MAX(m->step.since_us, m->recovery.since_us);
+    uint64_t still_us = m->io->now_us - KL_MAX(m->step.since_us, m->recovery.since_us);
     return still_us >= KL_MAX(NAG_US, 10 * m->step.slot_us * m->step.slot_count) ? still_us : 0;
 }
 
@@ -196,10 +198,10 @@ json_t *kl_master_status(const kl_master *m) {
     json_t *status = with_history(
         m, json_pack("{ss sI sI sI sI so sf so sn so so}", "state",
                      is_paused(m) ? "paused" : states[m->end.fate], "step", step, "total_steps",
-                     job ? (json_int_t)kl_layout_commits(job) : 0, "epoch",
-                     job && step ? (json_int_t)kl_layout_epochs_done(job, step - 1) + 1 : 0, "epochs",
+                     job ? (json_int_t)kl_sampler_commits(job) : 0, "epoch",
+                     job && step ? (json_int_t)kl_sampler_epochs_done(job, step - 1) + 1 : 0, "epochs",
                      job ? (json_int_t)job->epochs : 0, "loss",
-                     m->commit.step > 0 ? kl_json_real(m->commit.ledger.recent_loss) : json_null(),
+                     m->commit.step > 0 ? kl_json_real(m->commit.train_stats.recent_loss) : json_null(),
                      "samples_per_second", m->report.samples_per_second, "waiting_for",
                      kl_json_text(waiting_for(m).text), "url", "processes", list_processes(m), "master",
                      describe_master(m)));
@@ -210,7 +212,8 @@ json_t *kl_master_status(const kl_master *m) {
     json_object_set_new(status, "strategy", json_string(kl_strategy_name(m->plan.strategy.kind)));
     if (m->report.step_us) json_object_set_new(status, "times", describe_times(m));
     if (stalled_us(m)) json_object_set_new(status, "stalled_seconds", json_real(seconds(stalled_us(m))));
-    if (m->report.around.url) json_object_set_new(status, "url", kl_json_text(m->report.around.url));
+    if (m->report.process_facts.url)
+        json_object_set_new(status, "url", kl_json_text(m->report.process_facts.url));
     if (*m->save.newest.name.text)
         json_object_set_new(status, "checkpoint_step", json_integer(m->save.newest.step));
     else if (m->report.saved_step >= 0 && !m->recovery.saw_damage)
@@ -223,30 +226,31 @@ json_t *kl_master_status(const kl_master *m) {
 
 json_t *kl_master_result(kl_master *m) {
     kl_master_end_stalls(m, INT64_MAX);
-    const kl_ledger *ledger = &m->commit.ledger;
-    return with_history(m, json_pack("{ss sI sI sn so}", "state", "done", "steps", (json_int_t)m->commit.step,
-                                     "epochs", (json_int_t)m->spec->job.epochs, "model_sha256", "loss",
-                                     kl_json_real(ledger->epoch_loss_sum / (double)ledger->epoch_records)));
+    const kl_train_stats *train_stats = &m->commit.train_stats;
+    return with_history(
+        m, json_pack("{ss sI sI sn so}", "state", "done", "steps", (json_int_t)m->commit.step, "epochs",
+                     (json_int_t)m->spec->job.epochs, "model_sha256", "loss",
+                     kl_json_real(train_stats->epoch_loss_sum / (double)train_stats->epoch_records)));
 }
 
-static void run_publish(kl_chore *chore, kl_disk *disk) {
-    kl_master *m = chore->context;
-    chore->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_STATUS_FILE, m->config.folder).text,
-                                   m->report.writing, false, &chore->err);
-    m->report.found_done = m->report.deserted && kl_folder_is_done(disk, m->config.folder);
+static void run_publish(kl_io_task *io_task, kl_disk *disk) {
+    kl_master *m = io_task->context;
+    io_task->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_STATUS_FILE, m->config.folder).text,
+                                     m->report.writing, false, &io_task->err);
+    m->report.found_done = m->report.deserted && kl_job_dir_is_done(disk, m->config.folder);
 }
 
 /* A disk that fails is reported by the next checkpoint, but KL_EFAILED means that the folder is no longer
  * this job's. An earlier master that had not heard of this one may have finished the job, and released the
  * workers. */
-static void end_publish(kl_chore *chore) {
-    kl_master *m = chore->context;
-    if (chore->code == KL_EFAILED) kl_master_fail(m, chore->code, "%s", chore->err.text);
-    if (m->report.found_done && m->phase < KL_HOLDING) kl_master_finish(m, KL_MASTER_SUPERSEDED);
+static void end_publish(kl_io_task *io_task) {
+    kl_master *m = io_task->context;
+    if (io_task->code == KL_EFAILED) kl_master_fail(m, io_task->code, "%s", io_task->err.text);
+    if (m->report.found_done && m->phase < KL_AWAITING_CHECKPOINT) kl_master_finish(m, KL_MASTER_SUPERSEDED);
 }
 
 static void keep_pace(kl_master *m) {
-    uint64_t now_us = m->port->now_us, span_us = now_us - m->report.paced_us;
+    uint64_t now_us = m->io->now_us, span_us = now_us - m->report.paced_us;
     if (!m->settled || span_us < (m->report.samples_per_second > 0 ? PACE_US : PUBLISH_US)) return;
     uint64_t samples = m->report.samples - m->report.paced_samples;
     if (!samples && span_us < NAG_US) return; /* steps may be long */
@@ -267,27 +271,27 @@ static void keep_pace(kl_master *m) {
 
 /* A job that stands still says why, ever less often. */
 static void nag(kl_master *m) {
-    uint64_t now_us = m->port->now_us, still_us = stalled_us(m);
+    uint64_t now_us = m->io->now_us, still_us = stalled_us(m);
     if (!still_us || now_us - m->report.nagged_us < still_us / 2) return;
     m->report.nagged_us = now_us;
     json_t *status = kl_master_status(m);
-    kl_logf(&m->port->log, "no step for %.0f s: waiting for %s", seconds(still_us), waiting_for(m).text);
-    kl_logf(&m->port->log, "what to do: %s", kl_stall_advice(status));
+    kl_logf(&m->io->log, "no step for %.0f s: waiting for %s", seconds(still_us), waiting_for(m).text);
+    kl_logf(&m->io->log, "what to do: %s", kl_stall_advice(status));
     json_decref(status);
 }
 
 void kl_master_publish(kl_master *m) {
     keep_pace(m);
     nag(m);
-    if (m->phase == KL_OVER || m->report.chore.busy || m->port->now_us < m->report.due_us) return;
+    if (m->phase == KL_OVER || m->report.io_task.busy || m->io->now_us < m->report.due_us) return;
     m->report.deserted = !m->workers.count;
     bool moved = kl_json_get_integer(m->report.writing, "step") != m->report.step;
-    if (m->report.due_us && !moved && m->port->now_us < m->report.due_us + IDLE_PUBLISH_US) return;
+    if (m->report.due_us && !moved && m->io->now_us < m->report.due_us + IDLE_PUBLISH_US) return;
     m->report.due_us =
-        m->port->now_us + KL_MIN(KL_MAX(PUBLISH_US, m->workers.count * PUBLISH_WORKER_US), IDLE_PUBLISH_US);
+        m->io->now_us + KL_MIN(KL_MAX(PUBLISH_US, m->workers.count * PUBLISH_WORKER_US), IDLE_PUBLISH_US);
     json_decref(m->report.writing);
     m->report.writing = kl_master_status(m);
     if (!m->report.writing) return;
-    m->report.chore = (kl_chore){.run = run_publish, .done = end_publish, .context = m};
-    m->port->start(m->port, &m->report.chore);
+    m->report.io_task = (kl_io_task){.run = run_publish, .done = end_publish, .context = m};
+    m->io->start(m->io, &m->report.io_task);
 }

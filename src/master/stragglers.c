@@ -26,14 +26,14 @@ static uint64_t hang_us(const kl_master *m) { return KL_HANG_TIMEOUTS * kl_maste
 static uint64_t evaluation_patience_us(const kl_master *m, const kl_member *worker) {
     if (m->step.evaluation_us || worker->usage.cores < idle_cores)
         return hang_us(m) + LATE_TIMES * m->step.evaluation_us;
-    uint64_t epoch_us = kl_layout_epoch_steps(&m->spec->job) * m->spec->job.slots * m->step.slot_us;
+    uint64_t epoch_us = kl_sampler_epoch_steps(&m->spec->job) * m->spec->job.slots * m->step.slot_us;
     return KL_MAX(COMPUTING_TIMEOUTS * kl_master_timeout_us(m), epoch_us);
 }
 
 /* Where there is no usual time, each further worker gets twice as long, in case the work is slow for all. */
 static uint64_t patience_us(const kl_master *m, const kl_granted *granted, uint32_t late_before) {
     if (m->step.work == KL_TRAIN && m->step.slot_us) return kl_master_late_us(m, granted->queued);
-    if (!kl_obeys(m->port, KL_RULE_PASS_BY)) return UINT64_MAX;
+    if (!kl_obeys(m->io, KL_RULE_PASS_BY)) return UINT64_MAX;
     uint64_t first_us = m->step.work == KL_EVALUATE ? evaluation_patience_us(m, granted->worker) : hang_us(m);
     return first_us << KL_MIN(late_before, MOST_DOUBLINGS);
 }
@@ -45,7 +45,7 @@ void kl_master_find_stragglers(kl_master *m) {
         kl_granted *granted = &m->step.granted.at[g];
         if (!granted->worker) continue;
         late += granted->late;
-        uint64_t age_us = m->port->now_us - granted->start_us;
+        uint64_t age_us = m->io->now_us - granted->start_us;
         if (granted->late || age_us < KL_MAX(patience_us(m, granted, late), m->poison.pause_us)) continue;
         granted->late = m->step.open = true;
     }
@@ -60,7 +60,7 @@ static bool is_awaited(const kl_master *m, const kl_member *worker) {
 /* At the job's end there is no later chance, so a shorter wait is enough. */
 void kl_master_name_if_hung(kl_master *m, kl_member *worker) {
     kl_assignment *held = &worker->dealt;
-    uint64_t age_us = m->port->now_us - held->since_us;
+    uint64_t age_us = m->io->now_us - held->since_us;
     uint64_t remarkable_us = m->phase == KL_OVER ? REMARKABLE_AT_END_US : hang_us(m);
     if (!held->end || held->named || age_us < remarkable_us || is_awaited(m, worker)) return;
     held->named = true;

@@ -37,8 +37,8 @@ static kl_member *choose_checker(const kl_master *m, const kl_check *check, bool
     for (size_t i = 1; i <= m->workers.count; i++) {
         kl_member *worker = m->workers.at[(start + i) % m->workers.count];
         if (worker->leaving || has_voted(check, worker) || (is_late && worker->busy)) continue;
-        if (!worker->busy && !worker->blame && !worker->benched_us) return worker;
-        if (!best || worker->blame < best->blame || (worker->blame == best->blame && best->benched_us))
+        if (!worker->busy && !worker->blame && !worker->excluded_us) return worker;
+        if (!best || worker->blame < best->blame || (worker->blame == best->blame && best->excluded_us))
             best = worker;
     }
     return best && !best->busy ? best : NULL;
@@ -46,28 +46,28 @@ static kl_member *choose_checker(const kl_master *m, const kl_check *check, bool
 
 /* Each worker gets twice as long as the last, or slots that are slow for all would go round for ever. */
 static bool is_late(const kl_master *m, const kl_check *check) {
-    return m->port->now_us - check->asked_us > kl_master_late_us(m, check->attempt.count)
-                                                   << KL_MIN(check->lates, MOST_DOUBLINGS);
+    return m->io->now_us - check->asked_us > kl_master_late_us(m, check->attempt.count)
+                                                 << KL_MIN(check->lates, MOST_DOUBLINGS);
 }
 
-void kl_master_deal_checks(kl_master *m) {
+void kl_master_schedule_checks(kl_master *m) {
     bool all_confirmed = true;
     for (size_t c = 0; c < m->step.checks.count; c++) {
         kl_check *check = &m->step.checks.at[c];
         all_confirmed &= check->confirmed;
-        if (!check->asked_us) check->asked_us = m->port->now_us;
+        if (!check->asked_us) check->asked_us = m->io->now_us;
         bool late = is_late(m, check);
         kl_member *checker =
             check->confirmed || (check->asked && !late) ? NULL : choose_checker(m, check, late);
         if (!checker) continue;
         check->lates += check->asked != NULL;
         check->asked = checker;
-        check->asked_us = m->port->now_us;
+        check->asked_us = m->io->now_us;
         check->attempt.number = ++m->step.next_attempt;
         check->asked->busy++;
         kl_lease lease = {KL_TRAIN,       m->step.number,          m->commit.step,
                           check->attempt, .proof = KL_ONLY_DIGEST, .stride = m->step.stride};
-        kl_send(m->port, check->asked->conn, &(kl_message){KL_LEASE, m->generation, .lease = lease}, NULL);
+        kl_send(m->io, check->asked->conn, &(kl_message){KL_LEASE, m->generation, .lease = lease}, NULL);
     }
     if (!all_confirmed) return;
     m->report.verified_slots += m->step.slot_count;
@@ -117,7 +117,7 @@ static void count_votes(kl_master *m, kl_check *check) {
     const kl_vote *votes = check->votes;
     check->confirmed = votes[0].digest == votes[1].digest;
     if (check->vote_count == 2)
-        kl_master_deal_checks(m);
+        kl_master_schedule_checks(m);
     else if (votes[2].digest == votes[0].digest || votes[2].digest == votes[1].digest)
         convict(m, votes[votes[2].digest == votes[0].digest], check->attempt.first);
     else

@@ -1,4 +1,4 @@
-/* measure.h: a model's figures on its training and test data. */
+/* measure.h: a model's metrics on its training and test data. */
 #ifndef KL_MODELS_MEASURE_H
 #define KL_MODELS_MEASURE_H
 
@@ -15,7 +15,7 @@ typedef struct {
 } kl_measured;
 
 /* Adds all the test data to `metrics`. */
-kl_code kl_measure_test(const kl_measured *model, kl_data *test, kl_metrics *metrics, kl_error *err);
+kl_code kl_measure_test(const kl_measured *model, kl_data *test, kl_model_metrics *metrics, kl_error *err);
 /* As kl_trainer_measure. `test_data` may be NULL. */
 kl_code kl_measure(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
                    json_t *result, kl_error *err);

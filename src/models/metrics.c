@@ -2,27 +2,27 @@
 
 #include <math.h>
 
-kl_code kl_metrics_add(kl_metrics *metrics, const kl_batch *batch, const float *outputs, float *scratch,
-                       kl_error *err) {
-    const kl_target *target = &metrics->target;
+kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, const float *outputs,
+                             float *scratch, kl_error *err) {
+    const kl_loss *target = &metrics->target;
     metrics->records += batch->count;
-    metrics->loss += kl_target_loss(target, batch, outputs, scratch) * batch->count;
+    metrics->loss += kl_loss_loss(target, batch, outputs, scratch) * batch->count;
     for (size_t r = 0; target->classes && r < batch->count; r++) {
         metrics->correct +=
-            kl_target_class(target, outputs + r * kl_target_outputs(target)) == (uint32_t)batch->classes[r];
+            kl_loss_class(target, outputs + r * kl_loss_outputs(target)) == (uint32_t)batch->classes[r];
         if (target->classes == 2 && !kl_auc_add(&metrics->auc, outputs[r], batch->classes[r] == 1))
             return kl_fail_memory(err);
     }
     return KL_OK;
 }
 
-static json_t *figure(double value) { return isfinite(value) ? json_real(value) : json_null(); }
+static json_t *metric(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
-json_t *kl_metrics_to_json(kl_metrics *metrics) {
+json_t *kl_model_metrics_to_json(kl_model_metrics *metrics) {
     double records = (double)metrics->records, auc = kl_auc_value(&metrics->auc);
-    if (!metrics->target.classes) return json_pack("{so}", "mse", figure(metrics->loss / records));
-    return json_pack("{so so* so}", "accuracy", figure((double)metrics->correct / records), "auc",
-                     isnan(auc) ? NULL : json_real(auc), "logloss", figure(metrics->loss / records));
+    if (!metrics->target.classes) return json_pack("{so}", "mse", metric(metrics->loss / records));
+    return json_pack("{so so* so}", "accuracy", metric((double)metrics->correct / records), "auc",
+                     isnan(auc) ? NULL : json_real(auc), "logloss", metric(metrics->loss / records));
 }
 
-void kl_metrics_free(kl_metrics *metrics) { kl_auc_free(&metrics->auc); }
+void kl_model_metrics_free(kl_model_metrics *metrics) { kl_auc_free(&metrics->auc); }

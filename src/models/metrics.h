@@ -7,18 +7,18 @@
 
 /* Zeroed, but for its target, it is empty. */
 typedef struct {
-    kl_target target;
+    kl_loss target;
     uint64_t records, correct;
     double loss; /* summed over the records */
     kl_auc auc;
-} kl_metrics;
+} kl_model_metrics;
 
 /* Adds a batch with its outputs. `scratch` has room for as many floats as they. */
-kl_code kl_metrics_add(kl_metrics *metrics, const kl_batch *batch, const float *outputs, float *scratch,
-                       kl_error *err);
+kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, const float *outputs,
+                             float *scratch, kl_error *err);
 /* "mse"; or "accuracy", "logloss" and, if both of two classes have come, "auc". A figure that is not finite
  * is null. The caller owns the result; NULL if out of memory. */
-json_t *kl_metrics_to_json(kl_metrics *metrics);
-void kl_metrics_free(kl_metrics *metrics);
+json_t *kl_model_metrics_to_json(kl_model_metrics *metrics);
+void kl_model_metrics_free(kl_model_metrics *metrics);
 
 #endif

@@ -95,17 +95,18 @@ static void apply_knobs(const kl_train_options *options, kl_optimizer *optimizer
 
 /* Plain gradient descent is stable below the inverse of the curvature, which grows with a record's features.
  */
-static double sgd_rate(const kl_train_options *options, const kl_recipe *recipe) {
-    double linear = (recipe->target.classes ? 4 : 0.5) / (recipe->traits.features + 1), other = 0.05;
-    double rate = kl_has_linear(recipe->arch.kind) ? linear : other;
-    if (recipe->arch.dim) rate = fmin(rate, other);
+static double sgd_rate(const kl_train_options *options, const kl_hyperparams *hyperparams) {
+    double linear = (hyperparams->target.classes ? 4 : 0.5) / (hyperparams->traits.features + 1),
+           other = 0.05;
+    double rate = kl_has_linear(hyperparams->arch.kind) ? linear : other;
+    if (hyperparams->arch.dim) rate = fmin(rate, other);
     return options->momentum > 0 ? rate * fmax(1 - options->momentum, 0.01) : rate;
 }
 
 /* An adaptive optimizer first moves every weight by its whole rate, and a record's features may all push its
  * output the same way. A job of a few steps has no time to come back from that. */
-static double safe_rate(const kl_recipe *recipe, double rate) {
-    return fmin(rate, 0.2 * (double)kl_layout_steps(&recipe->job) / recipe->traits.features);
+static double safe_rate(const kl_hyperparams *hyperparams, double rate) {
+    return fmin(rate, 0.2 * (double)kl_sampler_steps(&hyperparams->job) / hyperparams->traits.features);
 }
 
 /* Adam moves every weight about as far, so many inputs together move an output further. */
@@ -114,59 +115,59 @@ static double adam_rate(const kl_architecture *arch) {
     return 0.04 / sqrt(fmax(arch->numbers + arch->fields * arch->dim, 16));
 }
 
-static double usual_decay(const kl_recipe *recipe, const kl_optimizer *optimizer) {
-    const kl_architecture *arch = &recipe->arch;
+static double usual_decay(const kl_hyperparams *hyperparams, const kl_optimizer *optimizer) {
+    const kl_architecture *arch = &hyperparams->arch;
     if (optimizer->kind == KL_ADAMW && kl_has_deep(arch->kind)) {
         /* A weight forgets in this many epochs. A curve through plain numbers needs the longer memory. */
-        double memory = recipe->target.classes || arch->fields ? 7 : 60;
-        return 1 / (optimizer->lr * memory * fmax((double)kl_layout_epoch_steps(&recipe->job), 16));
+        double memory = hyperparams->target.classes || arch->fields ? 7 : 60;
+        return 1 / (optimizer->lr * memory * fmax((double)kl_sampler_epoch_steps(&hyperparams->job), 16));
     }
     if (optimizer->kind == KL_ADAMW || optimizer->kind == KL_FTRL || !kl_has_pairs(arch->kind))
         return optimizer->weight_decay;
     /* Else the weights above the embeddings would grow to undo their penalty, and learn rare keys by heart.
      */
-    return 0.06 * recipe->traits.noise * fmin(recipe->traits.keys_per_record, 0.05);
+    return 0.06 * hyperparams->traits.noise * fmin(hyperparams->traits.keys_per_record, 0.05);
 }
 
-static kl_optimizer dense_defaults(const kl_train_options *options, const kl_recipe *recipe) {
+static kl_optimizer dense_defaults(const kl_train_options *options, const kl_hyperparams *hyperparams) {
     kl_optimizer optimizer = kl_optimizer_defaults(dense_kind(options));
-    double rate = adam_rate(&recipe->arch);
+    double rate = adam_rate(&hyperparams->arch);
     switch (optimizer.kind) {
-    case KL_SGD: optimizer.lr = sgd_rate(options, recipe); break;
+    case KL_SGD: optimizer.lr = sgd_rate(options, hyperparams); break;
     case KL_ADAGRAD:
-    case KL_FTRL: optimizer.lr = rate * (recipe->arch.kind == KL_MODEL_FM ? 2 : 10); break;
+    case KL_FTRL: optimizer.lr = rate * (hyperparams->arch.kind == KL_MODEL_FM ? 2 : 10); break;
     case KL_ADADELTA: break;
     default: optimizer.lr = rate;
     }
-    if (options->optimizer == KL_NOT_CHOSEN && recipe->arch.kind == KL_MODEL_LINEAR) {
+    if (options->optimizer == KL_NOT_CHOSEN && hyperparams->arch.kind == KL_MODEL_LINEAR) {
         /* Correlated columns, such as x and its square, make a long narrow valley. This gets to the end of
          * it. */
         optimizer.lr *= 6;
         optimizer.beta2 = 0.99;
     }
     if (optimizer.kind != KL_SGD && optimizer.kind != KL_ADADELTA)
-        optimizer.lr = safe_rate(recipe, optimizer.lr);
-    optimizer.weight_decay = usual_decay(recipe, &optimizer);
+        optimizer.lr = safe_rate(hyperparams, optimizer.lr);
+    optimizer.weight_decay = usual_decay(hyperparams, &optimizer);
     return optimizer;
 }
 
 /* A row moves in proportion to its gradients until their squares add up to the square of `patience`. That
  * holds a rare key near its start, much as an L2 penalty does, and as firmly for one epoch as for ten.
  * Embeddings get less of it, because they must first grow from near 0, and have a penalty of their own. */
-static kl_optimizer table_defaults(const kl_train_options *options, const kl_recipe *recipe) {
+static kl_optimizer table_defaults(const kl_train_options *options, const kl_hyperparams *hyperparams) {
     kl_optimizer optimizer = kl_optimizer_defaults(table_kind(options));
-    double rate = safe_rate(recipe, recipe->arch.dim ? 0.15 : 0.3);
-    double records = (recipe->arch.dim ? 0.7 : 3) * rate * fmin(recipe->job.epochs, 10);
-    double patience = records * recipe->traits.noise / recipe->job.batch_size;
+    double rate = safe_rate(hyperparams, hyperparams->arch.dim ? 0.15 : 0.3);
+    double records = (hyperparams->arch.dim ? 0.7 : 3) * rate * fmin(hyperparams->job.epochs, 10);
+    double patience = records * hyperparams->traits.noise / hyperparams->job.batch_size;
     switch (optimizer.kind) {
-    case KL_SGD: optimizer.lr = sgd_rate(options, recipe); break;
+    case KL_SGD: optimizer.lr = sgd_rate(options, hyperparams); break;
     case KL_ADAGRAD:
         optimizer.lr = rate;
         optimizer.initial_accumulator = patience * patience;
         break;
     case KL_FTRL:
         optimizer.lr = rate;
-        if (!recipe->arch.dim) optimizer.eps = patience; /* it would wipe an embedding's random start */
+        if (!hyperparams->arch.dim) optimizer.eps = patience; /* it would wipe an embedding's random start */
         break;
     case KL_ADADELTA: break;
     default: optimizer.lr = rate / 20;
@@ -174,8 +175,8 @@ static kl_optimizer table_defaults(const kl_train_options *options, const kl_rec
     return optimizer;
 }
 
-void kl_optimizers_choose(const kl_train_options *options, kl_recipe *recipe) {
-    kl_optimizer dense = dense_defaults(options, recipe), rows = table_defaults(options, recipe);
+void kl_optimizers_choose(const kl_train_options *options, kl_hyperparams *hyperparams) {
+    kl_optimizer dense = dense_defaults(options, hyperparams), rows = table_defaults(options, hyperparams);
     if (!isnan(options->lr)) {
         rows.lr = rows.kind == dense.kind ? options->lr : rows.lr * (options->lr / dense.lr);
         dense.lr = options->lr;
@@ -183,9 +184,9 @@ void kl_optimizers_choose(const kl_train_options *options, kl_recipe *recipe) {
     if (!isnan(options->table_lr)) rows.lr = options->table_lr;
     apply_knobs(options, &dense);
     apply_knobs(options, &rows);
-    recipe->groups[KL_GROUP_WEIGHTS] = dense;
-    recipe->groups[KL_GROUP_TABLE] = rows;
+    hyperparams->groups[KL_GROUP_WEIGHTS] = dense;
+    hyperparams->groups[KL_GROUP_TABLE] = rows;
     dense.weight_decay = dense.l1 = dense.l2 = 0;
     if (dense.kind == KL_FTRL) dense.eps = 0; /* it would wipe the bias's start */
-    recipe->groups[KL_GROUP_BIASES] = dense;
+    hyperparams->groups[KL_GROUP_BIASES] = dense;
 }

@@ -1,4 +1,4 @@
-/* optimizers.h: the part of a recipe that chooses the optimizers and their rates. */
+/* optimizers.h: the part of a set of hyperparameters that chooses the optimizers and their rates. */
 #ifndef KL_MODELS_OPTIMIZERS_H
 #define KL_MODELS_OPTIMIZERS_H
 
@@ -6,7 +6,8 @@
 
 /* KL_EINVAL for a flag that no optimizer in use would read, or whose value one refuses. */
 kl_code kl_optimizers_check(const kl_train_options *options, bool table, kl_error *err);
-/* Fills the groups of a recipe that has its architecture, target, traits and job. The options have passed. */
-void kl_optimizers_choose(const kl_train_options *options, kl_recipe *recipe);
+/* Fills the groups of a set of hyperparameters that has its architecture, target, traits and job. The options
+ * have passed. */
+void kl_optimizers_choose(const kl_train_options *options, kl_hyperparams *hyperparams);
 
 #endif

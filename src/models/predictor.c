@@ -23,7 +23,7 @@ static kl_code declare_json(kl_client *client, const char *name, json_t *json, k
     return rc;
 }
 
-kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_target *target,
+kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *target,
                              const kl_columns *columns, kl_error *err) {
     bool classify = target->classes > 0;
     json_t *model =
@@ -54,11 +54,11 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
         !kl_model_from_name(name, &arch->kind) || dim < 0 || dim > KL_MAX_DIM ||
         (*hidden && kl_layers_parse(hidden, &arch->hidden, err)))
         return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " is damaged");
-    predictor->target = kl_target_of(&predictor->columns, classify);
+    predictor->target = kl_loss_of(&predictor->columns, classify);
     arch->dim = (uint32_t)dim;
     arch->numbers = kl_scaler_features(&predictor->columns);
     arch->fields = predictor->columns.fields;
-    arch->outputs = kl_target_outputs(&predictor->target);
+    arch->outputs = kl_loss_outputs(&predictor->target);
     if ((classify && predictor->target.classes < 2) || (!arch->numbers && !arch->fields) ||
         kl_has_deep(arch->kind) != (arch->hidden.count > 0) || kl_has_embeddings(arch) != (arch->dim > 0))
         return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " does not fit " COLUMNS_KEY);
@@ -92,14 +92,16 @@ static kl_code read_weights(kl_predictor *predictor, kl_error *err) {
         if (read_floats(predictor->file, weights->name, weights->values, kl_weights_count(weights), err))
             return err->code;
     }
-    kl_units *units = &predictor->units;
-    units->used = kl_units_needed(&predictor->columns);
-    return units->used ? read_floats(predictor->file, KL_UNITS_TENSOR, units->sizes, KL_UNITS, err) : KL_OK;
+    kl_sparse_scaler *units = &predictor->units;
+    units->used = kl_sparse_scaler_needed(&predictor->columns);
+    return units->used
+               ? read_floats(predictor->file, KL_SPARSE_SCALER_TENSOR, units->sizes, KL_SPARSE_SCALER, err)
+               : KL_OK;
 }
 
 kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *err) {
     kl_architecture arch = {0};
-    *predictor = (kl_predictor){.hands = kl_hands_new(kl_usable_cores())};
+    *predictor = (kl_predictor){.thread_pool = kl_thread_pool_new(kl_usable_cores())};
     if (kl_blas_use_threads(1, err) || kl_model_open(path, &predictor->file, err)) return err->code;
     if (read_description(predictor, &arch, err) ||
         kl_scaler_open(&predictor->scaler, &predictor->columns, err) ||
@@ -109,9 +111,9 @@ kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *e
 }
 
 void kl_predictor_close(kl_predictor *predictor) {
-    kl_hands_free(predictor->hands);
+    kl_thread_pool_free(predictor->thread_pool);
     kl_network_close(&predictor->network);
-    kl_units_free(&predictor->units);
+    kl_sparse_scaler_free(&predictor->units);
     kl_scaler_close(&predictor->scaler);
     kl_columns_free(&predictor->columns);
     kl_model_close(predictor->file);
@@ -134,8 +136,8 @@ typedef struct {
     kl_error *err; /* set by the first that fails */
 } looking;
 
-static void look_up_some(void *context, uint32_t item, uint32_t hand) {
-    (void)hand;
+static void look_up_some(void *context, uint32_t item, uint32_t thread_index) {
+    (void)thread_index;
     looking *job = context;
     const kl_network *net = &job->predictor->network;
     size_t first = (size_t)item * KEYS_AT_ONCE;
@@ -149,12 +151,12 @@ static void look_up_some(void *context, uint32_t item, uint32_t hand) {
 
 kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_error *err) {
     kl_network *net = &predictor->network;
-    if (kl_network_begin(net, batch, err) || kl_units_apply(&predictor->units, &net->batch, err))
+    if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(&predictor->units, &net->batch, err))
         return err->code;
     kl_scaler_apply(&predictor->scaler, batch, net->numbers);
     looking job = {predictor, .err = err};
-    kl_hands_share(predictor->hands, (uint32_t)((net->entries + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE),
-                   net->entries * SEARCH_BYTES, look_up_some, &job);
+    kl_thread_pool_for(predictor->thread_pool, (uint32_t)((net->entries + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE),
+                       net->entries * SEARCH_BYTES, look_up_some, &job);
     if (job.failed) return kl_error_code(err);
     kl_network_forward(net);
     return KL_OK;

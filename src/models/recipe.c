@@ -32,7 +32,7 @@ static kl_code check_model(const kl_train_options *options, kl_error *err) {
     return options->hidden ? kl_layers_parse(options->hidden, &layers, err) : KL_OK;
 }
 
-kl_code kl_recipe_check(const kl_train_options *options, kl_error *err) {
+kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err) {
     if (options->staleness != KL_NOT_CHOSEN && options->mode != KL_MODE_ASYNC)
         return kl_fail(err, KL_EINVAL, 0, "--staleness has no effect in exact mode; add --mode async");
     if (options->max_batch_size && options->mode == KL_MODE_ASYNC)
@@ -115,7 +115,7 @@ static kl_code check_classes(const kl_train_options *options, const kl_columns *
     return KL_OK;
 }
 
-static kl_code choose_target(const kl_train_options *options, const kl_columns *columns, kl_target *out,
+static kl_code choose_target(const kl_train_options *options, const kl_columns *columns, kl_loss *out,
                              kl_error *err) {
     bool classify = wants_classes(options, columns);
     if (classify && check_classes(options, columns, err)) return err->code;
@@ -125,31 +125,31 @@ static kl_code choose_target(const kl_train_options *options, const kl_columns *
             "the label '%s' is text, and a regression needs numbers; use %s, or choose another --label",
             kl_columns_label(columns)->name,
             options->model == KL_MODEL_LINEAR ? "--model logistic" : "--task classification");
-    *out = kl_target_of(columns, classify);
+    *out = kl_loss_of(columns, classify);
     return KL_OK;
 }
 
 static kl_code choose_architecture(const kl_train_options *options, const kl_columns *columns,
-                                   kl_recipe *recipe, kl_error *err) {
-    kl_architecture *arch = &recipe->arch;
+                                   kl_hyperparams *hyperparams, kl_error *err) {
+    kl_architecture *arch = &hyperparams->arch;
     *arch = (kl_architecture){.kind = (kl_model_kind)options->model,
                               .numbers = kl_scaler_features(columns),
                               .fields = columns->fields,
-                              .outputs = kl_target_outputs(&recipe->target)};
+                              .outputs = kl_loss_outputs(&hyperparams->target)};
     if (kl_has_embeddings(arch)) arch->dim = options->dim ? options->dim : 16;
     if (!kl_has_deep(arch->kind)) return KL_OK;
     const char *usual = arch->kind == KL_MODEL_DEEPFM ? "64,32" : arch->numbers >= 256 ? "256,128" : "128,64";
     return kl_layers_parse(options->hidden ? options->hidden : usual, &arch->hidden, err);
 }
 
-static kl_traits traits_of(const kl_columns *columns, const kl_recipe *recipe) {
+static kl_traits traits_of(const kl_columns *columns, const kl_hyperparams *hyperparams) {
     double records = (double)columns->records, entries = (double)columns->entries,
-           keys = recipe->arch.numbers;
+           keys = hyperparams->arch.numbers;
     for (size_t c = 0; c < columns->list.count; c++) keys += (double)columns->list.at[c].distinct;
     return (kl_traits){
-        .features = fmax(recipe->arch.numbers + entries / records, 1),
+        .features = fmax(hyperparams->arch.numbers + entries / records, 1),
         .keys_per_record = keys / records,
-        .noise = recipe->target.classes ? 1 : 3.5,
+        .noise = hyperparams->target.classes ? 1 : 3.5,
     };
 }
 
@@ -160,20 +160,20 @@ static uint32_t usual_batch_size(uint64_t records) {
     return size;
 }
 
-static uint32_t usual_epochs(const kl_recipe *recipe) {
+static uint32_t usual_epochs(const kl_hyperparams *hyperparams) {
     /* With no linear term to fall back on, layers over embeddings soon learn the keys by heart. */
-    uint64_t wanted = recipe->arch.kind == KL_MODEL_MLP && recipe->arch.fields ? 1000 : 2000;
+    uint64_t wanted = hyperparams->arch.kind == KL_MODEL_MLP && hyperparams->arch.fields ? 1000 : 2000;
     /* So does any model, where the keys are many and have few records each. */
-    double records = (double)recipe->job.records,
-           keys = recipe->traits.keys_per_record * records - recipe->arch.numbers;
-    if (keys >= 256 && keys >= records / 4) wanted = recipe->arch.kind == KL_MODEL_MLP ? 40 : 100;
-    uint64_t steps = kl_layout_epoch_steps(&recipe->job), epochs = (wanted + steps - 1) / steps;
+    double records = (double)hyperparams->job.records,
+           keys = hyperparams->traits.keys_per_record * records - hyperparams->arch.numbers;
+    if (keys >= 256 && keys >= records / 4) wanted = hyperparams->arch.kind == KL_MODEL_MLP ? 40 : 100;
+    uint64_t steps = kl_sampler_epoch_steps(&hyperparams->job), epochs = (wanted + steps - 1) / steps;
     return (uint32_t)KL_MAX(2, KL_MIN(epochs, 1000));
 }
 
-static kl_code choose_job(const kl_train_options *options, const kl_columns *columns, kl_recipe *recipe,
-                          kl_error *err) {
-    kl_job *job = &recipe->job;
+static kl_code choose_job(const kl_train_options *options, const kl_columns *columns,
+                          kl_hyperparams *hyperparams, kl_error *err) {
+    kl_job *job = &hyperparams->job;
     uint32_t usual_size = usual_batch_size(columns->records);
     if (options->max_batch_size) usual_size = KL_MIN(usual_size, KL_MAX(options->max_batch_size / 2, 1));
     *job = (kl_job){
@@ -192,17 +192,17 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
                          options->schedule == KL_NOT_CHOSEN ? KL_COSINE : (kl_schedule_kind)options->schedule,
                      .warmup_steps = options->warmup_steps},
     };
-    if (kl_layout_settle(job, err)) return err->code;
-    job->epochs = options->epochs ? options->epochs : usual_epochs(recipe);
+    if (kl_sampler_settle(job, err)) return err->code;
+    job->epochs = options->epochs ? options->epochs : usual_epochs(hyperparams);
     job->batch_schedule = options->batch_schedule;
-    kl_strides strides;
-    if (kl_layout_settle(job, err) || kl_strides_parse(job->batch_schedule, job, &strides, err))
+    kl_batch_schedule strides;
+    if (kl_sampler_settle(job, err) || kl_batch_schedule_parse(job->batch_schedule, job, &strides, err))
         return err->code;
-    if (options->warmup_steps > kl_layout_steps(job))
+    if (options->warmup_steps > kl_sampler_steps(job))
         return kl_fail(err, KL_EINVAL, 0,
                        "--warmup-steps %" PRIu64 " is more than the job's %" PRIu64
                        " steps; lower it, or raise --epochs",
-                       options->warmup_steps, kl_layout_steps(job));
+                       options->warmup_steps, kl_sampler_steps(job));
     return KL_OK;
 }
 
@@ -212,24 +212,24 @@ static double usual_embedding_l2(const kl_traits *traits) {
     return 0.2 * traits->noise * sqrt(traits->keys_per_record * sqrt(traits->features));
 }
 
-static void choose_embeddings(const kl_train_options *options, kl_recipe *recipe) {
-    recipe->factor_scale = (float)(0.15 / sqrt(recipe->traits.features));
-    recipe->table = (kl_table_config){
+static void choose_embeddings(const kl_train_options *options, kl_hyperparams *hyperparams) {
+    hyperparams->factor_scale = (float)(0.15 / sqrt(hyperparams->traits.features));
+    hyperparams->table = (kl_table_config){
         .name = KL_FEATURE_TABLE,
-        .width = kl_row_width(&recipe->arch),
+        .width = kl_row_width(&hyperparams->arch),
         .group = KL_GROUP_TABLE,
-        .init_scale = recipe->arch.dim ? recipe->factor_scale : 0,
+        .init_scale = hyperparams->arch.dim ? hyperparams->factor_scale : 0,
         .admit_count = options->admit_count,
         .evict_steps = options->evict_steps,
     };
-    if (recipe->arch.dim)
-        recipe->embedding_l2 =
-            isnan(options->embedding_l2) ? usual_embedding_l2(&recipe->traits) : options->embedding_l2;
+    if (hyperparams->arch.dim)
+        hyperparams->embedding_l2 =
+            isnan(options->embedding_l2) ? usual_embedding_l2(&hyperparams->traits) : options->embedding_l2;
 }
 
-kl_code kl_recipe_make(const kl_train_options *options, const kl_columns *columns, kl_recipe *out,
-                       kl_error *err) {
-    *out = (kl_recipe){.threads = KL_MAX(options->threads, 1)};
+kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
+                            kl_error *err) {
+    *out = (kl_hyperparams){.threads = KL_MAX(options->threads, 1)};
     if (check_columns(options, columns, err) || choose_target(options, columns, &out->target, err) ||
         choose_architecture(options, columns, out, err))
         return err->code;
@@ -240,28 +240,29 @@ kl_code kl_recipe_make(const kl_train_options *options, const kl_columns *column
     return KL_OK;
 }
 
-static void describe_model(const kl_recipe *recipe, const kl_columns *columns, kl_buf *out) {
-    const kl_architecture *arch = &recipe->arch;
+static void describe_model(const kl_hyperparams *hyperparams, const kl_columns *columns, kl_buf *out) {
+    const kl_architecture *arch = &hyperparams->arch;
     kl_buf_printf(out, "%s", kl_model_name(arch->kind));
-    if (recipe->target.classes == 2)
+    if (hyperparams->target.classes == 2)
         kl_buf_printf(out, " for the probability of '%s'", columns->label.classes.at[1].text);
-    else if (recipe->target.classes)
-        kl_buf_printf(out, " for %u classes", recipe->target.classes);
+    else if (hyperparams->target.classes)
+        kl_buf_printf(out, " for %u classes", hyperparams->target.classes);
     else
         kl_buf_printf(out, " regression");
     if (arch->hidden.count) kl_buf_printf(out, ", hidden %s", kl_layers_text(&arch->hidden).text);
-    if (arch->dim) kl_buf_printf(out, ", dim %u, embedding L2 %.3g", arch->dim, recipe->embedding_l2);
+    if (arch->dim) kl_buf_printf(out, ", dim %u, embedding L2 %.3g", arch->dim, hyperparams->embedding_l2);
 }
 
-static void describe_training(const kl_recipe *recipe, kl_buf *out) {
-    const kl_optimizer *dense = &recipe->groups[KL_GROUP_WEIGHTS], *rows = &recipe->groups[KL_GROUP_TABLE];
-    uint32_t size = recipe->job.batch_size, most = recipe->job.max_batch_size;
-    kl_buf_printf(out, "epochs %u, batch size %u", recipe->job.epochs, size);
+static void describe_training(const kl_hyperparams *hyperparams, kl_buf *out) {
+    const kl_optimizer *dense = &hyperparams->groups[KL_GROUP_WEIGHTS],
+                       *rows = &hyperparams->groups[KL_GROUP_TABLE];
+    uint32_t size = hyperparams->job.batch_size, most = hyperparams->job.max_batch_size;
+    kl_buf_printf(out, "epochs %u, batch size %u", hyperparams->job.epochs, size);
     if (most) kl_buf_printf(out, " to %u", most / size * size);
-    kl_buf_printf(out, ", slots %u; %s at lr %.3g", recipe->job.slots, kl_optimizer_name(dense->kind),
+    kl_buf_printf(out, ", slots %u; %s at lr %.3g", hyperparams->job.slots, kl_optimizer_name(dense->kind),
                   dense->lr);
     if (dense->weight_decay > 0) kl_buf_printf(out, ", weight decay %.3g", dense->weight_decay);
-    if (recipe->arch.fields)
+    if (hyperparams->arch.fields)
         kl_buf_printf(out, "; the table by %s at lr %.3g", kl_optimizer_name(rows->kind), rows->lr);
 }
 
@@ -278,16 +279,16 @@ static void remark_on_gaps(const kl_columns *columns, const kl_log *log) {
     }
 }
 
-void kl_recipe_report(const kl_recipe *recipe, const kl_train_options *options, const kl_columns *columns,
-                      const kl_log *log) {
+void kl_hyperparams_report(const kl_hyperparams *hyperparams, const kl_train_options *options,
+                           const kl_columns *columns, const kl_log *log) {
     enum { LIKELY_CLASSES = 32 };
     kl_buf model = {0}, training = {0};
-    describe_model(recipe, columns, &model);
-    describe_training(recipe, &training);
+    describe_model(hyperparams, columns, &model);
+    describe_training(hyperparams, &training);
     if (!model.failed) kl_logf(log, "model: %s", (char *)model.data);
-    if (recipe->target.classes > 2) remark_on_gaps(columns, log);
+    if (hyperparams->target.classes > 2) remark_on_gaps(columns, log);
     size_t values = columns->label.classes.count;
-    if (!recipe->target.classes && options->goal == KL_NOT_CHOSEN && options->model != KL_MODEL_LINEAR &&
+    if (!hyperparams->target.classes && options->goal == KL_NOT_CHOSEN && options->model != KL_MODEL_LINEAR &&
         values > 2 && values <= LIKELY_CLASSES && whole_labels(columns))
         kl_logf(log, "the label has only %zu values; if they are classes, pass --task classification",
                 values);

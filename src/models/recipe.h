@@ -24,27 +24,27 @@ typedef struct {
 typedef struct {
     kl_traits traits;
     kl_architecture arch;
-    kl_target target;
+    kl_loss target;
     kl_job job;
     kl_optimizer groups[KL_GROUPS];
     kl_table_config table; /* if arch.fields */
     float factor_scale;    /* of the numeric features' initial factors */
     double embedding_l2;
     uint32_t threads;
-} kl_recipe;
+} kl_hyperparams;
 
 /* KL_EINVAL, naming the flag, for options that no data could make right. */
-kl_code kl_recipe_check(const kl_train_options *options, kl_error *err);
+kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err);
 /* For options that passed. KL_EINVAL for data that the model cannot learn, and for a flag that it would
  * ignore. */
-kl_code kl_recipe_make(const kl_train_options *options, const kl_columns *columns, kl_recipe *out,
-                       kl_error *err);
+kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
+                            kl_error *err);
 /* Tells `log` what will be trained, and how. */
-void kl_recipe_report(const kl_recipe *recipe, const kl_train_options *options, const kl_columns *columns,
-                      const kl_log *log);
+void kl_hyperparams_report(const kl_hyperparams *hyperparams, const kl_train_options *options,
+                           const kl_columns *columns, const kl_log *log);
 
-static inline uint32_t kl_recipe_groups(const kl_recipe *recipe) {
-    return recipe->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;
+static inline uint32_t kl_hyperparams_groups(const kl_hyperparams *hyperparams) {
+    return hyperparams->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;
 }
 
 #endif

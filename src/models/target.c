@@ -5,13 +5,13 @@
 
 #include "models/elementary.h"
 
-kl_target kl_target_of(const kl_columns *columns, bool classify) {
-    if (classify) return (kl_target){.classes = (uint32_t)columns->label.classes.count};
+kl_loss kl_loss_of(const kl_columns *columns, bool classify) {
+    if (classify) return (kl_loss){.classes = (uint32_t)columns->label.classes.count};
     const kl_moments *moments = &columns->label.moments;
-    return (kl_target){.mean = moments->mean, .scale = moments->deviation > 0 ? moments->deviation : 1};
+    return (kl_loss){.mean = moments->mean, .scale = moments->deviation > 0 ? moments->deviation : 1};
 }
 
-void kl_target_constant(const kl_target *target, const kl_columns *columns, float *outputs) {
+void kl_loss_constant(const kl_loss *target, const kl_columns *columns, float *outputs) {
     const kl_class *classes = columns->label.classes.at;
     if (!target->classes) {
         outputs[0] = 0;
@@ -23,7 +23,7 @@ void kl_target_constant(const kl_target *target, const kl_columns *columns, floa
     }
 }
 
-double kl_target_constant_loss(const kl_target *target, const kl_columns *columns) {
+double kl_loss_constant_loss(const kl_loss *target, const kl_columns *columns) {
     if (!target->classes) return columns->label.moments.deviation * columns->label.moments.deviation;
     double entropy = 0;
     for (uint32_t c = 0; c < target->classes; c++) {
@@ -38,7 +38,7 @@ static double sigmoid(double x, double lesser) { return (x < 0 ? lesser : 1) / (
 
 /* Each of these three gives one record's loss, and sets its gradient times `weight`. */
 
-static double squared_error(const kl_target *target, float output, double label, double weight,
+static double squared_error(const kl_loss *target, float output, double label, double weight,
                             float *gradient) {
     double error = output - (label - target->mean) / target->scale;
     *gradient = (float)(2 * error * weight);
@@ -52,9 +52,9 @@ static double binary_loss(float output, bool second, double weight, float *gradi
     return (wrong > 0 ? wrong : 0) + kl_ln(1 + lesser);
 }
 
-static double softmax_loss(const kl_target *target, const float *outputs, int32_t class, double weight,
+static double softmax_loss(const kl_loss *target, const float *outputs, int32_t class, double weight,
                            float *gradients) {
-    double largest = outputs[kl_target_class(target, outputs)], sum = 0;
+    double largest = outputs[kl_loss_class(target, outputs)], sum = 0;
     for (uint32_t c = 0; c < target->classes; c++) {
         double odds = kl_exp(outputs[c] - largest);
         gradients[c] = (float)odds;
@@ -65,11 +65,10 @@ static double softmax_loss(const kl_target *target, const float *outputs, int32_
     return kl_ln(sum) + (largest - outputs[class]);
 }
 
-double kl_target_loss(const kl_target *target, const kl_batch *batch, const float *outputs,
-                      float *gradients) {
+double kl_loss_loss(const kl_loss *target, const kl_batch *batch, const float *outputs, float *gradients) {
     double weight = 1.0 / batch->count, sum = 0;
     for (size_t r = 0; r < batch->count; r++) {
-        size_t at = r * kl_target_outputs(target);
+        size_t at = r * kl_loss_outputs(target);
         if (!target->classes)
             sum += squared_error(target, outputs[at], batch->labels[r], weight, gradients + at);
         else if (target->classes == 2)
@@ -80,12 +79,12 @@ double kl_target_loss(const kl_target *target, const kl_batch *batch, const floa
     return sum * weight;
 }
 
-double kl_target_value(const kl_target *target, const float *outputs) {
+double kl_loss_value(const kl_loss *target, const float *outputs) {
     return target->classes ? sigmoid(outputs[0], lesser_odds(outputs[0]))
                            : target->mean + target->scale * outputs[0];
 }
 
-uint32_t kl_target_class(const kl_target *target, const float *outputs) {
+uint32_t kl_loss_class(const kl_loss *target, const float *outputs) {
     if (target->classes == 2) return outputs[0] > 0;
     uint32_t best = 0;
     for (uint32_t c = 1; c < target->classes; c++)
@@ -93,7 +92,7 @@ uint32_t kl_target_class(const kl_target *target, const float *outputs) {
     return best;
 }
 
-int kl_target_digits(const kl_target *target) {
+int kl_loss_digits(const kl_loss *target) {
     int digits = FLT_DECIMAL_DIG;
     double size = fabs(target->mean);
     while (digits < DBL_DECIMAL_DIG && size > 100 * target->scale) size /= 10, digits++;

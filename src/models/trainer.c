@@ -19,9 +19,9 @@ struct kl_trainer {
     kl_log log;
     kl_data *data;
     kl_data *test; /* NULL unless this process measures it. */
-    kl_recipe recipe;
+    kl_hyperparams hyperparams;
     kl_scaler scaler;
-    kl_units units;
+    kl_sparse_scaler units;
     kl_network network;
     char build[128];
 };
@@ -49,7 +49,7 @@ kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err) {
         return kl_fail(err, KL_EINVAL, 0, "--test-each-epoch needs --test, which names the data");
     for (size_t i = 0; i < options->paths.count; i++)
         if (kl_path_check(options->paths.at[i], err)) return err->code;
-    if (kl_input_configure(&options->data, &(kl_input){0}, err) || kl_recipe_check(options, err))
+    if (kl_input_configure(&options->data, &(kl_input){0}, err) || kl_hyperparams_check(options, err))
         return err->code;
     return kl_blas_use_threads(KL_MAX(options->threads, 1), err);
 }
@@ -77,31 +77,33 @@ kl_code kl_train_permissions(const kl_train_options *options, const char *folder
 static kl_code open_test(kl_trainer *trainer, const char *folder, kl_error *err) {
     kl_data_options files = kl_test_data(trainer->options);
     files.log = trainer->log;
-    kl_label_use labels = trainer->recipe.target.classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS;
+    kl_label_use labels = trainer->hyperparams.target.classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS;
     if (!kl_data_open_test(&files, folder, trainer->data, labels, &trainer->test, err)) return KL_OK;
     return kl_wrap(err, "--test");
 }
 
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
     const kl_train_options *options = trainer->options;
-    kl_recipe *recipe = &trainer->recipe;
+    kl_hyperparams *hyperparams = &trainer->hyperparams;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
-    if (kl_recipe_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
+    if (kl_hyperparams_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
     if (verify) kl_data_report(trainer->data, &trainer->log);
-    if (kl_recipe_make(options, columns, recipe, err) || kl_scaler_open(&trainer->scaler, columns, err) ||
-        kl_units_measure(&trainer->units, trainer->data, err) ||
-        kl_network_open(&trainer->network, &recipe->arch, err) || kl_blas_use_threads(recipe->threads, err))
+    if (kl_hyperparams_make(options, columns, hyperparams, err) ||
+        kl_scaler_open(&trainer->scaler, columns, err) ||
+        kl_sparse_scaler_measure(&trainer->units, trainer->data, err) ||
+        kl_network_open(&trainer->network, &hyperparams->arch, err) ||
+        kl_blas_use_threads(hyperparams->threads, err))
         return err->code;
-    kl_network_randomise(&trainer->network, recipe->job.seed, recipe->factor_scale);
-    kl_target_constant(&recipe->target, columns, trainer->network.bias->values);
+    kl_network_randomise(&trainer->network, hyperparams->job.seed, hyperparams->factor_scale);
+    kl_loss_constant(&hyperparams->target, columns, trainer->network.bias->values);
     bool measures = options->test_paths.count && (verify || (options->test_each_epoch && folder));
     if (measures && open_test(trainer, folder, err)) return err->code;
     if (!verify) return KL_OK;
     if (trainer->test) kl_data_report(trainer->test, &trainer->log);
-    kl_recipe_report(recipe, options, columns, &trainer->log);
+    kl_hyperparams_report(hyperparams, options, columns, &trainer->log);
     return KL_OK;
 }
 
@@ -123,7 +125,7 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
 void kl_trainer_close(kl_trainer *trainer) {
     if (!trainer) return;
     kl_network_close(&trainer->network);
-    kl_units_free(&trainer->units);
+    kl_sparse_scaler_free(&trainer->units);
     kl_scaler_close(&trainer->scaler);
     kl_data_close(trainer->test);
     kl_data_close(trainer->data);
@@ -151,39 +153,40 @@ KL_PRINTF(1, 2) static setting_text text_of(const char *fmt, ...) {
 /* What decides the result beside the job, the groups and the table; and the commonest of those again, so that
  * a refusal names the flag. Causes come before the defaults that follow from them. */
 static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl_error *err) {
-    const kl_recipe *recipe = &trainer->recipe;
-    const kl_optimizer *optimizer = &recipe->groups[KL_GROUP_WEIGHTS];
+    const kl_hyperparams *hyperparams = &trainer->hyperparams;
+    const kl_optimizer *optimizer = &hyperparams->groups[KL_GROUP_WEIGHTS];
     const struct {
         const char *name;
         setting_text value;
     } settings[] = {
-        {"data", text_of("%" PRIu64 " records with the checksum %016" PRIx64, recipe->job.records,
+        {"data", text_of("%" PRIu64 " records with the checksum %016" PRIx64, hyperparams->job.records,
                          kl_data_fingerprint(trainer->data))},
-        {"--model", text_of("%s", kl_model_name(recipe->arch.kind))},
-        {"--task", text_of("%s", recipe->target.classes ? "classification" : "regression")},
+        {"--model", text_of("%s", kl_model_name(hyperparams->arch.kind))},
+        {"--task", text_of("%s", hyperparams->target.classes ? "classification" : "regression")},
         {"--hidden",
-         text_of("%s", recipe->arch.hidden.count ? kl_layers_text(&recipe->arch.hidden).text : "none")},
-        {"--dim", text_of("%u", recipe->arch.dim)},
-        {"--mode", text_of("%s", recipe->job.async ? "async" : "exact")},
-        {"--seed", text_of("%" PRIu64, recipe->job.seed)},
-        {"--batch-size", text_of("%u", recipe->job.batch_size)},
-        {"--slots", text_of("%u", recipe->job.slots)},
-        {"--epochs", text_of("%u", recipe->job.epochs)},
+         text_of("%s",
+                 hyperparams->arch.hidden.count ? kl_layers_text(&hyperparams->arch.hidden).text : "none")},
+        {"--dim", text_of("%u", hyperparams->arch.dim)},
+        {"--mode", text_of("%s", hyperparams->job.async ? "async" : "exact")},
+        {"--seed", text_of("%" PRIu64, hyperparams->job.seed)},
+        {"--batch-size", text_of("%u", hyperparams->job.batch_size)},
+        {"--slots", text_of("%u", hyperparams->job.slots)},
+        {"--epochs", text_of("%u", hyperparams->job.epochs)},
         {"--optimizer", text_of("%s", kl_optimizer_name(optimizer->kind))},
         {"--lr", text_of("%.15g", optimizer->lr)},
-        {"--embedding-l2", text_of("%.15g", recipe->embedding_l2)},
-        {"--threads", text_of("%u", recipe->threads)},
+        {"--embedding-l2", text_of("%.15g", hyperparams->embedding_l2)},
+        {"--threads", text_of("%u", hyperparams->threads)},
     };
     for (size_t i = 0; i < KL_COUNT(settings); i++)
         if (kl_client_add_setting(client, settings[i].name, settings[i].value.text, err)) return err->code;
-    return kl_predictor_declare(client, &recipe->arch, &recipe->target, kl_data_understood(trainer->data),
-                                err);
+    return kl_predictor_declare(client, &hyperparams->arch, &hyperparams->target,
+                                kl_data_understood(trainer->data), err);
 }
 
 static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error *err) {
-    const kl_recipe *recipe = &trainer->recipe;
-    for (uint32_t g = 0; g < kl_recipe_groups(recipe); g++)
-        if (kl_client_add_group(client, &recipe->groups[g], err)) return err->code;
+    const kl_hyperparams *hyperparams = &trainer->hyperparams;
+    for (uint32_t g = 0; g < kl_hyperparams_groups(hyperparams); g++)
+        if (kl_client_add_group(client, &hyperparams->groups[g], err)) return err->code;
     for (uint32_t i = 0; i < trainer->network.weight_count; i++) {
         const kl_weights *weights = &trainer->network.weights[i];
         kl_tensor tensor = {.name = weights->name,
@@ -195,24 +198,24 @@ static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error 
                             .values = weights->values};
         if (kl_client_add_tensor(client, &tensor, err)) return err->code;
     }
-    kl_tensor units = {.name = KL_UNITS_TENSOR,
+    kl_tensor units = {.name = KL_SPARSE_SCALER_TENSOR,
                        .role = KL_FROZEN,
                        .dtype = KL_F32,
                        .rank = 1,
-                       .shape = {KL_UNITS},
+                       .shape = {KL_SPARSE_SCALER},
                        .values = trainer->units.sizes};
     if (trainer->units.used && kl_client_add_tensor(client, &units, err)) return err->code;
-    return recipe->arch.fields ? kl_client_add_table(client, &recipe->table, err) : KL_OK;
+    return hyperparams->arch.fields ? kl_client_add_table(client, &hyperparams->table, err) : KL_OK;
 }
 
 kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options, kl_client **out,
                            kl_error *err) {
     kl_client_options named = options ? *options : (kl_client_options){0};
-    uint32_t threads = trainer->recipe.threads;
+    uint32_t threads = trainer->hyperparams.threads;
     snprintf(trainer->build, sizeof trainer->build, "kilter %s, OpenBLAS for %s, %u thread%s", kl_version(),
              kl_blas_name(), threads, threads == 1 ? "" : "s");
     named.build = trainer->build;
-    if (kl_client_open(&trainer->recipe.job, &named, out, err)) return err->code;
+    if (kl_client_open(&trainer->hyperparams.job, &named, out, err)) return err->code;
     if (!declare_settings(trainer, *out, err) && !declare_weights(trainer, *out, err)) return KL_OK;
     kl_client_close(*out);
     *out = NULL;
@@ -220,13 +223,14 @@ kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options
 }
 
 double kl_trainer_keys_in_record(const kl_trainer *trainer) {
-    return (double)kl_data_understood(trainer->data)->entries / (double)trainer->recipe.job.records;
+    return (double)kl_data_understood(trainer->data)->entries / (double)trainer->hyperparams.job.records;
 }
 
 /* FTRL's penalties are measured against its rate, and a falling rate would let every weight grow back. */
-static kl_code exempt_ftrl_from_schedule(const kl_recipe *recipe, kl_client *client, kl_error *err) {
-    for (uint32_t g = 0; g < kl_recipe_groups(recipe); g++)
-        if (recipe->groups[g].kind == KL_FTRL && kl_client_tune(client, g, &recipe->groups[g], err))
+static kl_code exempt_ftrl_from_schedule(const kl_hyperparams *hyperparams, kl_client *client,
+                                         kl_error *err) {
+    for (uint32_t g = 0; g < kl_hyperparams_groups(hyperparams); g++)
+        if (hyperparams->groups[g].kind == KL_FTRL && kl_client_tune(client, g, &hyperparams->groups[g], err))
             return err->code;
     return KL_OK;
 }
@@ -239,7 +243,7 @@ typedef struct {
 static kl_code forward(void *context, const kl_batch *batch, kl_error *err) {
     const working *w = context;
     kl_network *net = &w->trainer->network;
-    if (kl_network_begin(net, batch, err) || kl_units_apply(&w->trainer->units, &net->batch, err))
+    if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(&w->trainer->units, &net->batch, err))
         return err->code;
     kl_scaler_apply(&w->trainer->scaler, batch, net->numbers);
     if (net->entries && kl_client_lookup(w->client, 0, batch->keys, net->entries, net->rows, err))
@@ -251,34 +255,35 @@ static kl_code forward(void *context, const kl_batch *batch, kl_error *err) {
 static kl_code evaluate(kl_trainer *trainer, kl_client *client, kl_error *err) {
     kl_measured model = {kl_data_understood(trainer->data), &trainer->network, forward,
                          &(working){trainer, client}};
-    kl_metrics metrics = {.target = trainer->recipe.target};
+    kl_model_metrics metrics = {.target = trainer->hyperparams.target};
     kl_code rc = kl_measure_test(&model, trainer->test, &metrics, err);
-    json_t *figures = rc ? NULL : kl_metrics_to_json(&metrics), *value;
+    json_t *values = rc ? NULL : kl_model_metrics_to_json(&metrics), *value;
     const char *name;
-    if (!rc && !figures) rc = kl_fail_memory(err);
-    json_object_foreach(figures, name, value) {
+    if (!rc && !values) rc = kl_fail_memory(err);
+    json_object_foreach(values, name, value) {
         if (!rc && json_is_number(value)) rc = kl_client_log(client, name, json_number_value(value), err);
     }
-    json_decref(figures);
-    kl_metrics_free(&metrics);
+    json_decref(values);
+    kl_model_metrics_free(&metrics);
     return rc ? rc : kl_client_submit(client, NULL, 0, err);
 }
 
 static kl_code train_slot(kl_trainer *trainer, kl_client *client, const kl_task *task, kl_error *err) {
-    const kl_recipe *recipe = &trainer->recipe;
+    const kl_hyperparams *hyperparams = &trainer->hyperparams;
     kl_network *net = &trainer->network;
     kl_batch batch;
-    if (kl_data_batch(trainer->data, &recipe->job, task, &batch, err) ||
+    if (kl_data_batch(trainer->data, &hyperparams->job, task, &batch, err) ||
         forward(&(working){trainer, client}, &batch, err))
         return err->code;
-    double loss = kl_target_loss(&recipe->target, &batch, net->outputs, net->output_gradients);
-    kl_network_backward(net, (float)recipe->embedding_l2);
+    double loss = kl_loss_loss(&hyperparams->target, &batch, net->outputs, net->output_gradients);
+    kl_network_backward(net, (float)hyperparams->embedding_l2);
     if (net->entries && kl_client_add_rows(client, 0, batch.keys, net->entries, net->row_gradients, err))
         return err->code;
     const float *gradients[KL_MAX_WEIGHTS + 1] = {0}; /* the units come last, and have none */
     for (uint32_t i = 0; i < net->weight_count; i++) gradients[i] = net->weights[i].gradient;
-    return exempt_ftrl_from_schedule(recipe, client, err) ? err->code
-                                                          : kl_client_submit(client, gradients, loss, err);
+    return exempt_ftrl_from_schedule(hyperparams, client, err)
+               ? err->code
+               : kl_client_submit(client, gradients, loss, err);
 }
 
 kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
@@ -299,5 +304,5 @@ kl_code kl_trainer_measure(kl_trainer *trainer, const char *model_path, json_t *
 
 void kl_trainer_describe_slot(kl_trainer *trainer, uint64_t step, uint32_t stride, uint32_t slot,
                               kl_buf *out) {
-    kl_data_describe_slot(trainer->data, &trainer->recipe.job, step, stride, slot, out);
+    kl_data_describe_slot(trainer->data, &trainer->hyperparams.job, step, stride, slot, out);
 }

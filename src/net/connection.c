@@ -30,7 +30,7 @@ static void set_stage(kl_connection *c, unsigned stage) {
 void kl_connection_open_socket(kl_connection *c) {
     uv_tcp_init(&c->loop->uv, &c->tcp);
     c->tcp.data = c;
-    c->since_us = c->loop->port.now_us;
+    c->since_us = c->loop->io.now_us;
 }
 
 void kl_connection_guard_socket(kl_connection *c) {
@@ -47,10 +47,10 @@ void kl_connection_close_socket(kl_connection *c, uv_close_cb closed) {
 kl_connection *kl_connection_new(kl_loop *loop, bool accepted) {
     kl_connection *c = malloc(sizeof *c);
     if (!c) {
-        loop->port.shortage = ENOMEM;
+        loop->io.shortage = ENOMEM;
         return NULL;
     }
-    *c = (kl_connection){.conn.moved_us = loop->port.now_us,
+    *c = (kl_connection){.conn.moved_us = loop->io.now_us,
                          .loop = loop,
                          .stage = KL_ENDED,
                          .accepted = accepted,
@@ -67,8 +67,8 @@ void kl_connection_free(kl_connection *c) {
     kl_loop_read_clock(c->loop);
     kl_connection_drop_waiting(c);
     if (c->cause && machine) machine->closed(machine, &c->conn, c->cause);
-    kl_loans_accept((uint8_t[KL_OFFER_BYTES]){0}, c->passed, false);
-    kl_loans_retire(c->lender);
+    kl_shm_transport_accept((uint8_t[KL_OFFER_BYTES]){0}, c->passed, false);
+    kl_shm_transport_retire(c->lender);
     kl_blob_release(c->view);
     kl_tls_free(c->tls);
     kl_deframer_free(&c->deframer);
@@ -80,8 +80,8 @@ static void on_ended(uv_handle_t *handle) { kl_connection_free(handle->data); }
 void kl_connection_end(kl_connection *c, int cause) {
     if (c->stage == KL_ENDED) return;
     c->cause = c->stage == KL_STRANGER ? 0 : cause;
-    if (c->cause == ENOMEM || c->cause == EMFILE) c->loop->port.shortage = c->cause;
-    kl_lookup_close(c->lookup);
+    if (c->cause == ENOMEM || c->cause == EMFILE) c->loop->io.shortage = c->cause;
+    kl_resolver_close(c->lookup);
     c->lookup = NULL;
     set_stage(c, KL_ENDED);
     kl_loop_note_activity(c->loop);
@@ -93,19 +93,21 @@ static void copy_pieces(kl_loop *loop, const kl_pieces *into, const kl_pieces *f
     for (size_t i = 0; i < from->count; i++) {
         for (size_t taken = 0, n; taken < from->at[i].size && next < into->count; taken += n) {
             n = KL_MIN(from->at[i].size - taken, into->at[next].size - filled);
-            kl_bulk_add(&loop->copies, (kl_stretch){KL_BULK_COPY, .out = (char *)into->at[next].data + filled,
-                                                    .in = (char *)from->at[i].data + taken, .size_bytes = n});
+            kl_parallel_op_add(&loop->copies,
+                               (kl_parallel_range){KL_PARALLEL_OP_COPY,
+                                                   .out = (char *)into->at[next].data + filled,
+                                                   .in = (char *)from->at[i].data + taken, .size_bytes = n});
             filled = (filled + n) % into->at[next].size;
             next += !filled;
         }
     }
-    kl_bulk_finish(&loop->copies, loop->port.hands);
+    kl_parallel_op_finish(&loop->copies, loop->io.thread_pool);
 }
 
 static void deliver_lent(kl_connection *c) {
     kl_machine *machine = c->loop->machine;
     kl_pieces *body = &c->loop->borrowed;
-    kl_blob *loan = kl_loans_borrow(c->view, c->deframer.note, body);
+    kl_blob *loan = kl_shm_transport_borrow(c->view, c->deframer.note, body);
     if (!loan) {
         kl_connection_end(c, EPROTO);
         return;
@@ -124,7 +126,7 @@ static void take_offer(kl_connection *c, kl_span *input) {
         kl_connection_end(c, EPROTO);
         return;
     }
-    c->view = kl_loans_accept(input->data, c->passed, c->loop->machine->place);
+    c->view = kl_shm_transport_accept(input->data, c->passed, c->loop->machine->place);
     c->awaits_offer = false;
     *input = (kl_span){input->data + KL_OFFER_BYTES, input->size - KL_OFFER_BYTES};
 }
@@ -150,9 +152,9 @@ static void deliver(kl_connection *c, kl_span input) {
 static void admit(kl_connection *c) {
     set_stage(c, KL_PROVED);
     /* If the peer has hung up, the reader finds that out. */
-    if (c->awaits_offer &&
-        (c->flushing ||
-         (!kl_loans_offer(&c->loop->lenders, c->fd, c->loop->machine->place, &c->lender) && errno != EPIPE)))
+    if (c->awaits_offer && (c->flushing || (!kl_shm_transport_offer(&c->loop->lenders, c->fd,
+                                                                    c->loop->machine->place, &c->lender) &&
+                                            errno != EPIPE)))
         kl_connection_end(c, ENOBUFS);
     kl_connection_send_waiting(c);
 }
@@ -176,7 +178,7 @@ static void decrypt(kl_connection *c, kl_span input) {
 }
 
 static bool find_peer(const kl_connection *c, struct sockaddr_storage *peer) {
-    return !c->nearby && !uv_tcp_getpeername(&c->tcp, (struct sockaddr *)peer, &(int){sizeof *peer});
+    return !c->unix_socket && !uv_tcp_getpeername(&c->tcp, (struct sockaddr *)peer, &(int){sizeof *peer});
 }
 
 static void report_refusal(kl_connection *c, int cause) {
@@ -216,14 +218,14 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buf) {
 static void on_read(uv_stream_t *stream, ssize_t got, const uv_buf_t *buf) {
     kl_connection *c = stream->data;
     if (got == UV_ENOBUFS && c->awaits_offer) {
-        got = kl_nearby_receive(c->fd, buf->base, PLAIN_INPUT_BYTES, c->passed);
+        got = kl_unix_socket_receive(c->fd, buf->base, PLAIN_INPUT_BYTES, c->passed);
         if (got <= 0) got = !got ? UV_EOF : errno == EAGAIN || errno == EINTR ? 0 : -errno;
     }
     if (got < 0) kl_connection_end(c, got == UV_EOF ? ECONNRESET : (int)-got);
     if (got <= 0 || !c->loop->machine) return;
     kl_loop_read_clock(c->loop);
-    kl_loans_collect(&c->loop->lenders, false);
-    c->conn.moved_us = c->loop->port.now_us;
+    kl_shm_transport_collect(&c->loop->lenders, false);
+    c->conn.moved_us = c->loop->io.now_us;
     kl_span input = {(uint8_t *)buf->base, (size_t)got};
     if (c->stage < KL_PROVED && !c->tls)
         go_on_from(c, kl_handshake_take(&c->handshake, &input, &c->loop->output));
@@ -249,19 +251,20 @@ void kl_connection_begin(kl_connection *c) {
     bool has_access = loop->has_access;
     pthread_mutex_unlock(&loop->mutex);
     struct sockaddr_storage peer;
-    int status = c->nearby || find_peer(c, &peer)
+    int status = c->unix_socket || find_peer(c, &peer)
                      ? uv_read_start((uv_stream_t *)&c->tcp, on_allocate, on_read)
                      : UV_ECONNRESET;
     if (status || !has_access) {
         kl_connection_end(c, status ? -status : ENOKEY);
         return;
     }
-    c->awaits_offer = c->nearby;
-    if (!c->nearby) {
+    c->awaits_offer = c->unix_socket;
+    if (!c->unix_socket) {
         uv_tcp_nodelay(&c->tcp, 1);
         setsockopt(c->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
         uv_tcp_keepalive(&c->tcp, 1, KEEPALIVE_S); /* or that of a lost machine would be kept for ever */
     }
-    go_on_from(c, kl_handshake_begin(&c->handshake, &access, !c->accepted,
-                                     c->nearby || kl_is_loopback((struct sockaddr *)&peer), &loop->output));
+    go_on_from(c,
+               kl_handshake_begin(&c->handshake, &access, !c->accepted,
+                                  c->unix_socket || kl_is_loopback((struct sockaddr *)&peer), &loop->output));
 }

@@ -31,7 +31,7 @@ static void give_up_target(kl_connection *c, int cause) {
 }
 
 static void begin(kl_connection *c) {
-    kl_lookup_close(c->lookup);
+    kl_resolver_close(c->lookup);
     c->lookup = NULL;
     kl_connection_begin(c);
 }
@@ -45,16 +45,16 @@ static void on_connected(uv_connect_t *request, int status) {
         begin(c);
 }
 
-static bool connect_nearby(kl_connection *c) {
-    int fd = c->loop->only_tcp ? -1 : kl_nearby_connect(c->target->ai_addr, c->target->ai_addrlen);
-    c->nearby = fd >= 0 && !uv_tcp_open(&c->tcp, fd);
-    if (fd >= 0 && !c->nearby) close(fd);
-    return c->nearby;
+static bool connect_unix_socket(kl_connection *c) {
+    int fd = c->loop->only_tcp ? -1 : kl_unix_socket_connect(c->target->ai_addr, c->target->ai_addrlen);
+    c->unix_socket = fd >= 0 && !uv_tcp_open(&c->tcp, fd);
+    if (fd >= 0 && !c->unix_socket) close(fd);
+    return c->unix_socket;
 }
 
 static void try_target(kl_connection *c) {
-    c->since_us = c->loop->port.now_us;
-    if (connect_nearby(c)) {
+    c->since_us = c->loop->io.now_us;
+    if (connect_unix_socket(c)) {
         kl_connection_guard_socket(c);
         begin(c);
         return;
@@ -66,11 +66,11 @@ static void try_target(kl_connection *c) {
 
 static void advance(kl_connection *c) {
     kl_error trouble;
-    if (!c->lookup || !kl_lookup_is_done(c->lookup)) return;
+    if (!c->lookup || !kl_resolver_is_done(c->lookup)) return;
     if (c->target) {
-        if (c->target->ai_next && c->loop->port.now_us - c->since_us > ADDRESS_PATIENCE_US)
+        if (c->target->ai_next && c->loop->io.now_us - c->since_us > ADDRESS_PATIENCE_US)
             give_up_target(c, ETIMEDOUT);
-    } else if ((c->target = kl_lookup_result(c->lookup, &trouble))) {
+    } else if ((c->target = kl_resolver_result(c->lookup, &trouble))) {
         try_target(c);
     } else {
         kl_loop_complain(c->loop, &trouble);
@@ -87,13 +87,13 @@ void kl_dialer_advance(kl_loop *loop) {
 
 static void wake(void *loop) { kl_loop_wake(loop); }
 
-kl_conn *kl_dialer_connect(kl_port *port, const char *text) {
-    kl_connection *c = kl_connection_new((kl_loop *)port, false);
+kl_conn *kl_dialer_connect(kl_io *io, const char *text) {
+    kl_connection *c = kl_connection_new((kl_loop *)io, false);
     if (!c) return NULL;
     kl_address address;
     if (kl_address_parse(text, &address, &(kl_error){0}))
         kl_connection_end(c, EHOSTUNREACH);
-    else if ((c->lookup = kl_lookup_begin(&address, wake, c->loop)))
+    else if ((c->lookup = kl_resolver_begin(&address, wake, c->loop)))
         advance(c);
     else
         kl_connection_end(c, ENOMEM);

@@ -36,7 +36,7 @@ static void on_accept(uv_stream_t *listener, int status) {
         kl_connection_end(c, 0);
         return;
     }
-    c->nearby = listener == (uv_stream_t *)&loop->nearby_listener;
+    c->unix_socket = listener == (uv_stream_t *)&loop->unix_socket_listener;
     kl_connection_guard_socket(c);
     size_t strangers = loop->counts[KL_STRANGER];
     if (strangers > MOST_STRANGERS ||
@@ -54,7 +54,7 @@ static void on_accept(uv_stream_t *listener, int status) {
 
 void kl_listener_drop_idlers(kl_loop *loop) {
     for (kl_connection *c; (c = TAILQ_FIRST(&loop->connections[KL_STRANGER])) &&
-                           loop->port.now_us - c->since_us > PROOF_PATIENCE_US;)
+                           loop->io.now_us - c->since_us > PROOF_PATIENCE_US;)
         kl_connection_end(c, 0);
 }
 
@@ -79,13 +79,13 @@ static bool leads_nowhere(const kl_address *address) {
 }
 
 /* If it fails, peers use TCP. */
-static void listen_nearby(kl_loop *loop, const struct sockaddr *bound) {
-    int fd = loop->only_tcp ? -1 : kl_nearby_bind(bound);
+static void listen_unix_socket(kl_loop *loop, const struct sockaddr *bound) {
+    int fd = loop->only_tcp ? -1 : kl_unix_socket_bind(bound);
     if (fd < 0) return;
-    if (uv_tcp_open(&loop->nearby_listener, fd))
+    if (uv_tcp_open(&loop->unix_socket_listener, fd))
         close(fd);
     else
-        uv_listen((uv_stream_t *)&loop->nearby_listener, BACKLOG, on_accept);
+        uv_listen((uv_stream_t *)&loop->unix_socket_listener, BACKLOG, on_accept);
 }
 
 kl_code kl_loop_listen(kl_loop *loop, const char *listen, const char *advertise, char *address,
@@ -101,7 +101,7 @@ kl_code kl_loop_listen(kl_loop *loop, const char *listen, const char *advertise,
     if (!status) status = uv_listen((uv_stream_t *)&loop->listener, BACKLOG, on_accept);
     if (!status) status = uv_tcp_getsockname(&loop->listener, (struct sockaddr *)&socket, &size);
     if (status) return kl_fail(err, KL_EIO, -status, "--listen %s", listen);
-    listen_nearby(loop, (struct sockaddr *)&socket);
+    listen_unix_socket(loop, (struct sockaddr *)&socket);
     bound = kl_address_of((struct sockaddr *)&socket);
     if (!told.port) told.port = bound.port;
     kl_address_replace_wildcard(&told);

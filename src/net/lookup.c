@@ -7,7 +7,7 @@
 
 enum { MOST_THREADS = 256 }; /* that a silent name server can tie up */
 
-struct kl_lookup {
+struct kl_resolver {
     kl_address address;
     kl_thread thread;
     pthread_mutex_t mutex; /* over `wake`, which is NULL once it is closed, and the setting of `done` */
@@ -20,7 +20,7 @@ struct kl_lookup {
 
 static atomic_int thread_count;
 
-static void resolve(kl_lookup *lookup, int flags) {
+static void resolve(kl_resolver *lookup, int flags) {
     char port[8];
     snprintf(port, sizeof port, "%d", lookup->address.port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
@@ -28,14 +28,14 @@ static void resolve(kl_lookup *lookup, int flags) {
     if (lookup->problem) lookup->found = NULL;
 }
 
-static void release(kl_lookup *lookup) {
+static void release(kl_resolver *lookup) {
     if (lookup->found) freeaddrinfo(lookup->found);
     pthread_mutex_destroy(&lookup->mutex);
     free(lookup);
 }
 
 static void *run(void *context) {
-    kl_lookup *lookup = context;
+    kl_resolver *lookup = context;
     resolve(lookup, 0);
     thread_count--;
     pthread_mutex_lock(&lookup->mutex);
@@ -47,10 +47,10 @@ static void *run(void *context) {
     return NULL;
 }
 
-kl_lookup *kl_lookup_begin(const kl_address *address, void (*wake)(void *), void *context) {
-    kl_lookup *lookup = malloc(sizeof *lookup);
+kl_resolver *kl_resolver_begin(const kl_address *address, void (*wake)(void *), void *context) {
+    kl_resolver *lookup = malloc(sizeof *lookup);
     if (!lookup) return NULL;
-    *lookup = (kl_lookup){.address = *address, .wake = wake, .context = context};
+    *lookup = (kl_resolver){.address = *address, .wake = wake, .context = context};
     pthread_mutex_init(&lookup->mutex, NULL);
     resolve(lookup, AI_NUMERICHOST);
     if (lookup->problem) {
@@ -65,16 +65,16 @@ kl_lookup *kl_lookup_begin(const kl_address *address, void (*wake)(void *), void
     return lookup;
 }
 
-bool kl_lookup_is_done(const kl_lookup *lookup) { return lookup->done; }
+bool kl_resolver_is_done(const kl_resolver *lookup) { return lookup->done; }
 
-const struct addrinfo *kl_lookup_result(const kl_lookup *lookup, kl_error *err) {
+const struct addrinfo *kl_resolver_result(const kl_resolver *lookup, kl_error *err) {
     if (lookup->problem)
         kl_error_set(err, KL_EUNAVAILABLE, 0, "resolve %s: %s", lookup->address.host,
                      gai_strerror(lookup->problem));
     return lookup->found;
 }
 
-void kl_lookup_close(kl_lookup *lookup) {
+void kl_resolver_close(kl_resolver *lookup) {
     if (!lookup) return;
     pthread_mutex_lock(&lookup->mutex);
     bool done = lookup->done;

@@ -23,27 +23,27 @@ static void set_resting(kl_loop *loop, bool resting) {
 
 void kl_loop_note_activity(kl_loop *loop) {
     if (loop->ticking) return;
-    loop->active_us = loop->port.now_us;
+    loop->active_us = loop->io.now_us;
     if (loop->resting) set_resting(loop, false);
 }
 
 void kl_loop_read_clock(kl_loop *loop) {
     uint64_t real_us = kl_now_us();
     uint64_t longest_us = loop->resting ? KL_RESTING_TICK_US + KL_TICK_US : LONGEST_GAP_US;
-    loop->port.now_us += KL_MIN(real_us - loop->real_us, longest_us);
+    loop->io.now_us += KL_MIN(real_us - loop->real_us, longest_us);
     loop->real_us = real_us;
     loop->stirred = true;
-    loop->port.wall_us = kl_wall_us();
+    loop->io.wall_us = kl_wall_us();
 }
 
 void kl_loop_complain(kl_loop *loop, const kl_error *trouble) {
-    if (loop->port.now_us < loop->complaint_us) return;
-    loop->complaint_us = loop->port.now_us + COMPLAINT_US;
-    kl_logf(&loop->port.log, "%s", trouble->text);
+    if (loop->io.now_us < loop->complaint_us) return;
+    loop->complaint_us = loop->io.now_us + COMPLAINT_US;
+    kl_logf(&loop->io.log, "%s", trouble->text);
 }
 
-static void port_close(kl_port *port, kl_conn *conn) {
-    (void)port;
+static void io_close(kl_io *io, kl_conn *conn) {
+    (void)io;
     kl_connection *c = (kl_connection *)conn;
     kl_connection_end(c, 0);
     c->cause = 0;
@@ -52,13 +52,13 @@ static void port_close(kl_port *port, kl_conn *conn) {
 static void note_writing(kl_connection *c) {
     if (!c->queued_bytes) return;
     size_t queued = uv_stream_get_write_queue_size((uv_stream_t *)&c->tcp);
-    if (queued < c->queued_bytes) c->conn.moved_us = c->loop->port.now_us;
+    if (queued < c->queued_bytes) c->conn.moved_us = c->loop->io.now_us;
     c->queued_bytes = queued;
 }
 
 static void on_wake(uv_async_t *wake) {
     kl_loop_read_clock(wake->loop->data);
-    kl_chores_collect(wake->loop->data);
+    kl_io_tasks_collect(wake->loop->data);
     kl_dialer_advance(wake->loop->data);
 }
 
@@ -69,20 +69,20 @@ static void on_tick(uv_timer_t *timer) {
         note_writing(c);
     kl_dialer_advance(loop);
     kl_listener_drop_idlers(loop);
-    kl_loans_collect(&loop->lenders, true);
-    if (loop->machine && loop->machine->place && loop->port.now_us >= loop->trim_us) {
-        loop->trim_us = loop->port.now_us + TRIM_US;
-        kl_arena_trim();
+    kl_shm_transport_collect(&loop->lenders, true);
+    if (loop->machine && loop->machine->place && loop->io.now_us >= loop->trim_us) {
+        loop->trim_us = loop->io.now_us + TRIM_US;
+        kl_shm_trim();
     }
     loop->ticking = true;
     if (loop->machine) loop->machine->tick(loop->machine);
     loop->ticking = false;
-    if (!loop->resting && loop->port.now_us - loop->active_us > KL_REST_AFTER_US) set_resting(loop, true);
+    if (!loop->resting && loop->io.now_us - loop->active_us > KL_REST_AFTER_US) set_resting(loop, true);
     uv_stop(&loop->uv); /* or libuv would go on to wait, with the machine's caller none the wiser */
 }
 
-static uint64_t port_stopwatch(kl_port *port) {
-    (void)port;
+static uint64_t io_stopwatch(kl_io *io) {
+    (void)io;
     return kl_now_us();
 }
 
@@ -118,18 +118,18 @@ kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err) {
         return kl_fail(err, KL_EIO, -status, "start an event loop");
     }
     loop->uv.data = loop;
-    loop->port = (kl_port){.connect = kl_dialer_connect,
-                           .send = kl_connection_send,
-                           .close = port_close,
-                           .start = kl_chores_start,
-                           .stopwatch = port_stopwatch,
-                           .hands = kl_hands_new(kl_usable_cores())};
+    loop->io = (kl_io){.connect = kl_dialer_connect,
+                       .send = kl_connection_send,
+                       .close = io_close,
+                       .start = kl_io_tasks_start,
+                       .stopwatch = io_stopwatch,
+                       .thread_pool = kl_thread_pool_new(kl_usable_cores())};
     pthread_mutex_init(&loop->mutex, NULL);
     for (size_t stage = 0; stage < KL_ENDED; stage++) TAILQ_INIT(&loop->connections[stage]);
-    if (log) loop->port.log = *log;
+    if (log) loop->io.log = *log;
     kl_loop_read_clock(loop);
     uv_tcp_init(&loop->uv, &loop->listener);
-    uv_tcp_init(&loop->uv, &loop->nearby_listener);
+    uv_tcp_init(&loop->uv, &loop->unix_socket_listener);
     uv_timer_init(&loop->uv, &loop->timer);
     set_resting(loop, false);
     kl_loop_note_activity(loop);
@@ -142,13 +142,14 @@ static void close_handle(uv_handle_t *handle, void *spared) {
     if (handle != spared && !uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
-/* Peers see the sockets close at once, however long a chore takes. A chore wakes the loop as it ends. */
+/* Peers see the sockets close at once, however long an I/O task takes. An I/O task wakes the loop as it ends.
+ */
 void kl_loop_stop(kl_loop *loop) {
     loop->machine = NULL;
     for (size_t stage = 0; stage < KL_ENDED; stage++)
         for (kl_connection *c; (c = TAILQ_FIRST(&loop->connections[stage]));) kl_connection_end(c, 0);
     uv_walk(&loop->uv, close_handle, &loop->wake);
-    kl_chores_await(loop);
+    kl_io_tasks_await(loop);
     uv_walk(&loop->uv, close_handle, NULL);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
 }
@@ -158,8 +159,8 @@ void kl_loop_close(kl_loop *loop) {
     kl_loop_stop(loop);
     uv_loop_close(&loop->uv);
     pthread_mutex_destroy(&loop->mutex);
-    kl_loans_free(&loop->lenders);
-    kl_hands_free(loop->port.hands);
+    kl_shm_transport_free(&loop->lenders);
+    kl_thread_pool_free(loop->io.thread_pool);
     free(loop->borrowed.at);
     free(loop->copies.stretches.at);
     kl_buf_free(&loop->note);
@@ -167,13 +168,13 @@ void kl_loop_close(kl_loop *loop) {
     free(loop);
 }
 
-kl_port *kl_loop_port(kl_loop *loop) { return &loop->port; }
+kl_io *kl_loop_io(kl_loop *loop) { return &loop->io; }
 
 void kl_loop_set_disk(kl_loop *loop, kl_disk *disk) { loop->disk = disk; }
 
 void kl_loop_work_alone(kl_loop *loop) {
-    kl_hands_free(loop->port.hands);
-    loop->port.hands = NULL;
+    kl_thread_pool_free(loop->io.thread_pool);
+    loop->io.thread_pool = NULL;
 }
 
 void kl_loop_set_access(kl_loop *loop, const kl_access *access) {

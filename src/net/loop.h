@@ -15,12 +15,13 @@ kl_code kl_transport_from_environment(bool *only_tcp, kl_error *err);
 /* The caller owns *out. If SIGPIPE would kill the process, it no longer does. Peers on this host are reached
  * without TCP, unless $KILTER_TRANSPORT is "tcp" for either end. */
 kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err);
-/* Closes the connections and waits for chores. No event follows, but the port can still be read. */
+/* Closes the connections and waits for I/O tasks. No event follows, but the port can still be read. */
 void kl_loop_stop(kl_loop *loop);
 /* Stops it first, so close the loop before the machine is freed. Accepts NULL. */
 void kl_loop_close(kl_loop *loop);
-kl_port *kl_loop_port(kl_loop *loop);
-/* Gives chores this disk in place of the real one. Call it before the first starts. It must outlive the loop.
+kl_io *kl_loop_io(kl_loop *loop);
+/* Gives I/O tasks this disk in place of the real one. Call it before the first starts. It must outlive the
+ * loop.
  */
 void kl_loop_set_disk(kl_loop *loop, kl_disk *disk);
 /* Takes away the port's hands, one for each core, before a machine has seen them. */

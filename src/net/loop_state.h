@@ -41,13 +41,13 @@ struct kl_connection {
     int fd;
 
     /* On a Unix socket. */
-    bool nearby, awaits_offer;
+    bool unix_socket, awaits_offer;
     int passed[2]; /* the descriptors that came with the offer, until it is read */
     kl_lender_end *lender;
-    kl_blob *view; /* of the peer's arena */
+    kl_blob *view; /* of the peer's shared memory */
 
     /* Until it is connected. */
-    kl_lookup *lookup;
+    kl_resolver *lookup;
     const struct addrinfo *target; /* NULL until the lookup is done */
     uv_connect_t connecting;
 
@@ -63,21 +63,21 @@ struct kl_connection {
     bool flushing;       /* libuv has encrypted bytes of ours */
 };
 
-enum { KL_MOST_CHORES = 16 }; /* A machine has a fixed few, and runs each at most once at a time. */
+enum { KL_MOST_IO_TASKS = 16 }; /* A machine has a fixed few, and runs each at most once at a time. */
 
 typedef struct {
     kl_loop *loop;
-    kl_chore *chore; /* It is NULL while the runner is vacant. */
+    kl_io_task *io_task; /* It is NULL while the runner is vacant. */
     kl_thread thread;
     atomic_bool finished;
-} kl_chore_runner;
+} kl_io_task_runner;
 
 struct kl_loop {
-    kl_port port; /* first, likewise */
+    kl_io io; /* first, likewise */
     uv_loop_t uv;
     uv_timer_t timer;
     uv_async_t wake;
-    uv_tcp_t listener, nearby_listener;
+    uv_tcp_t listener, unix_socket_listener;
     bool only_tcp;
     kl_disk *disk;
     kl_machine *machine; /* NULL while closing */
@@ -86,7 +86,7 @@ struct kl_loop {
     bool stirred;    /* this turn has had an event */
     int short_waits; /* in a row */
 
-    kl_chore_runner runners[KL_MOST_CHORES];
+    kl_io_task_runner runners[KL_MOST_IO_TASKS];
 
     pthread_mutex_t mutex; /* over these two */
     kl_access access;
@@ -97,9 +97,9 @@ struct kl_loop {
     size_t most_connections;
 
     kl_lenders lenders;
-    kl_pieces borrowed; /* the body of the frame that is being delivered */
-    kl_bulk copies;     /* of that body */
-    kl_buf note;        /* of the one that is being sent */
+    kl_pieces borrowed;    /* the body of the frame that is being delivered */
+    kl_parallel_op copies; /* of that body */
+    kl_buf note;           /* of the one that is being sent */
 
     kl_buf output; /* what a handshake or TLS has made, until kl_connection_flush */
     uint8_t input[KL_INPUT_BYTES], plain[KL_TLS_RECORD_BYTES];
@@ -110,9 +110,9 @@ void kl_loop_note_activity(kl_loop *loop); /* as port.h has it, for the pace of 
 /* Logs it, unless another complaint was logged a moment ago. */
 void kl_loop_complain(kl_loop *loop, const kl_error *trouble);
 
-void kl_chores_start(kl_port *port, kl_chore *chore);
-void kl_chores_collect(kl_loop *loop); /* Tells the machine of those that have finished. */
-void kl_chores_await(kl_loop *loop);   /* Waits for all, and tells the machine nothing. */
+void kl_io_tasks_start(kl_io *io, kl_io_task *io_task);
+void kl_io_tasks_collect(kl_loop *loop); /* Tells the machine of those that have finished. */
+void kl_io_tasks_await(kl_loop *loop);   /* Waits for all, and tells the machine nothing. */
 
 kl_connection *kl_connection_new(kl_loop *loop, bool accepted); /* NULL if out of memory */
 void kl_connection_open_socket(kl_connection *c);
@@ -124,12 +124,12 @@ void kl_connection_pace(kl_connection *c);  /* pauses or resumes reading, by wha
 void kl_connection_end(kl_connection *c, int cause);
 void kl_connection_free(kl_connection *c); /* once it has ended, and its socket has closed */
 
-void kl_connection_send(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *body);
+void kl_connection_send(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body);
 void kl_connection_send_waiting(kl_connection *c);
 void kl_connection_drop_waiting(kl_connection *c);
 void kl_connection_flush(kl_connection *c); /* sends the loop's `output` as it is */
 
-kl_conn *kl_dialer_connect(kl_port *port, const char *address);
+kl_conn *kl_dialer_connect(kl_io *io, const char *address);
 void kl_dialer_advance(kl_loop *loop);
 void kl_listener_drop_idlers(kl_loop *loop);
 

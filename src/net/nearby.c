@@ -21,7 +21,7 @@ static int open_named(const char *host, int port, bool listening) {
     return -1;
 }
 
-int kl_nearby_bind(const struct sockaddr *bound) {
+int kl_unix_socket_bind(const struct sockaddr *bound) {
     kl_address address = kl_address_of(bound);
     return open_named(address.host, address.port, true);
 }
@@ -46,7 +46,7 @@ static bool is_of_this_user(int fd) {
            peer.uid == geteuid();
 }
 
-int kl_nearby_connect(const struct sockaddr *target, socklen_t size) {
+int kl_unix_socket_connect(const struct sockaddr *target, socklen_t size) {
     if (!is_this_host(target, size)) return -1;
     kl_address address = kl_address_of(target);
     int fd = open_named(address.host, address.port, false);
@@ -57,7 +57,7 @@ int kl_nearby_connect(const struct sockaddr *target, socklen_t size) {
     return -1;
 }
 
-bool kl_nearby_send(int fd, kl_span bytes, const int passed[2]) {
+bool kl_unix_socket_send(int fd, kl_span bytes, const int passed[2]) {
     control extra = {
         .header = {.cmsg_len = CMSG_LEN(2 * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
     memcpy(CMSG_DATA(&extra.header), passed, 2 * sizeof(int));
@@ -70,7 +70,7 @@ bool kl_nearby_send(int fd, kl_span bytes, const int passed[2]) {
     return sent == (ssize_t)bytes.size;
 }
 
-ssize_t kl_nearby_receive(int fd, void *buffer, size_t size, int passed[2]) {
+ssize_t kl_unix_socket_receive(int fd, void *buffer, size_t size, int passed[2]) {
     control extra;
     struct msghdr message = {.msg_iov = &(struct iovec){buffer, size},
                              .msg_iovlen = 1,

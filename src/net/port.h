@@ -14,7 +14,7 @@
 enum { KL_MAX_HEAD_BYTES = 64 << 20 };
 
 /* Ticks slow down once a machine has been idle for a while: outside its ticks, it has sent nothing, started
- * no chore, and had no connection end. Heartbeats thus keep no machine awake. */
+ * no I/O task, and had no connection end. Heartbeats thus keep no machine awake. */
 enum { KL_TICK_US = 20000, KL_REST_AFTER_US = 1000000, KL_RESTING_TICK_US = 210000 };
 
 /* A connection, which delivers frames in order until it closes. Valid until the machine closes it, or is told
@@ -50,34 +50,34 @@ typedef struct {
 
 /* Disk work in the background. `run` may be on another thread, and touches only what the machine leaves alone
  * meanwhile. `done` is an event; it never comes if the machine ends first. */
-typedef struct kl_chore kl_chore;
-struct kl_chore {
-    void (*run)(kl_chore *chore, kl_disk *disk);
-    void (*done)(kl_chore *chore);
+typedef struct kl_io_task kl_io_task;
+struct kl_io_task {
+    void (*run)(kl_io_task *io_task, kl_disk *disk);
+    void (*done)(kl_io_task *io_task);
     void *context;
     bool busy;    /* the driver's: from the start until just before `done` */
     kl_code code; /* for `run` to set */
     kl_error err;
 };
 
-typedef struct kl_port kl_port;
-struct kl_port {
+typedef struct kl_io kl_io;
+struct kl_io {
     uint64_t now_us;  /* stands still while the machine is held up or frozen, so that its peers do not seem
                          silent */
     uint64_t wall_us; /* only for reports */
     kl_log log;
-    kl_hands *hands; /* for its events, or else for one chore at a time; may be NULL */
-    uint32_t broken_rules; /* of proto/rules.h; 0 but in the simulator */
+    kl_thread_pool *thread_pool; /* for its events, or else for one I/O task at a time; may be NULL */
+    uint32_t broken_rules;       /* of proto/rules.h; 0 but in the simulator */
 
     /* Frames may be sent at once. A failure comes as `closed`; NULL only if out of memory. */
-    kl_conn *(*connect)(kl_port *, const char *address);
+    kl_conn *(*connect)(kl_io *, const char *address);
     /* Copies the head. `body` may be NULL. A failure comes as `closed`. */
-    void (*send)(kl_port *, kl_conn *, kl_span head, const kl_pieces *body);
+    void (*send)(kl_io *, kl_conn *, kl_span head, const kl_pieces *body);
     /* What has not left yet is dropped. */
-    void (*close)(kl_port *, kl_conn *);
-    void (*start)(kl_port *, kl_chore *);
+    void (*close)(kl_io *, kl_conn *);
+    void (*start)(kl_io *, kl_io_task *);
     /* Microseconds that never stand still, to time work with. */
-    uint64_t (*stopwatch)(kl_port *);
+    uint64_t (*stopwatch)(kl_io *);
 
     /* ENOMEM or EMFILE once a connection has failed for this process's own lack of memory or descriptors,
      * for which no peer is to blame. Until then it is 0. */

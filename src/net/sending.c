@@ -61,7 +61,7 @@ static void on_written(uv_write_t *request, int status) {
 static void on_flushed(uv_write_t *request, int status) {
     kl_connection *c = request->handle->data;
     c->flushing = false;
-    if (!status) c->conn.moved_us = c->loop->port.now_us;
+    if (!status) c->conn.moved_us = c->loop->io.now_us;
     on_written(request, status);
     kl_connection_send_waiting(c);
     kl_connection_pace(c);
@@ -153,14 +153,14 @@ void kl_connection_drop_waiting(kl_connection *c) {
     while (!STAILQ_EMPTY(&c->waiting)) free_writing(c, take_first(c));
 }
 
-void kl_connection_send(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *body) {
-    (void)port;
+void kl_connection_send(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body) {
+    (void)io;
     kl_connection *c = (kl_connection *)conn;
     kl_buf *note = &c->loop->note;
     kl_loop_note_activity(c->loop);
     if (note->failed) kl_buf_free(note);
     note->size = 0;
-    bool lent = c->stage == KL_PROVED && kl_loans_lend(c->lender, body, note);
+    bool lent = c->stage == KL_PROVED && kl_shm_transport_lend(c->lender, body, note);
     size_t note_bytes = lent ? note->size : 0;
     if (lent) body = NULL;
     kl_writing *w = new_writing(c, KL_FRAME_PREFIX_BYTES + head.size + note_bytes, body);

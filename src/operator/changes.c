@@ -20,11 +20,11 @@ static const struct {
 };
 
 /* Takes `body`. */
-static void add(kl_changes *changes, kl_kube_verb verb, const char *kind, const json_t *object,
+static void add(kl_object_writes *changes, kl_kube_verb verb, const char *kind, const json_t *object,
                 const char *subresource, json_t *body) {
     size_t k = 0;
     while (k + 1 < KL_COUNT(kinds) && strcmp(kinds[k].kind, kind) != 0) k++;
-    kl_change change = {verb, kinds[k].api, kinds[k].resource, subresource, {""}, body};
+    kl_object_write change = {verb, kinds[k].api, kinds[k].resource, subresource, {""}, body};
     snprintf(change.name.text, sizeof change.name.text, "%s", kl_name_of(object));
     if (body && kl_list_push(&changes->list, change)) return;
     json_decref(body);
@@ -39,15 +39,16 @@ static bool is_own(const kl_training_job *job, const json_t *object) {
 }
 
 /* Takes `spec`. The uid keeps it from striking a successor of the same name. */
-static void patch_workload(kl_changes *changes, const kl_scene *scene, kl_pod_role role, json_t *spec) {
-    const json_t *workload = scene->workloads[role];
+static void patch_workload(kl_object_writes *changes, const kl_observed *observed, kl_pod_role role,
+                           json_t *spec) {
+    const json_t *workload = observed->workloads[role];
     add(changes, KL_KUBE_MERGE_PATCH, kind_of(role), workload, role >= KL_POD_WORKER ? NULL : "scale",
         json_pack("{s{ss} so}", "metadata", "uid", kl_text_at(workload, "metadata.uid"), "spec", spec));
 }
 
-void kl_plan_clearing(const kl_training_job *job, const kl_scene *scene, kl_changes *changes) {
+void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
-        const json_t *workload = scene->workloads[role];
+        const json_t *workload = observed->workloads[role];
         if (is_own(job, workload) && !kl_is_current(job, workload) && !kl_is_terminating(workload))
             add(changes, KL_KUBE_DELETE, kind_of(role), workload, NULL,
                 json_pack("{ss s{ss}}", "propagationPolicy", "Background", "preconditions", "uid",
@@ -55,11 +56,12 @@ void kl_plan_clearing(const kl_training_job *job, const kl_scene *scene, kl_chan
     }
 }
 
-void kl_plan_recording(const kl_scene *scene, const char *key, const json_t *value, kl_changes *changes) {
+void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
+                       kl_object_writes *changes) {
     char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(10));
-    add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", scene->record, NULL,
+    add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", observed->record, NULL,
         json_pack("{s{ss} s{ss}}", "metadata", "resourceVersion",
-                  kl_text_at(scene->record, "metadata.resourceVersion"), "data", key, text));
+                  kl_text_at(observed->record, "metadata.resourceVersion"), "data", key, text));
     free(text);
 }
 
@@ -68,17 +70,17 @@ static bool is_running(const kl_training_job *job, const json_t *batch_job) {
            !kl_condition_of(batch_job, "Complete", "True") && !kl_condition_of(batch_job, "Failed", "True");
 }
 
-static bool has_model(const kl_training_job *job, const kl_scene *scene) {
-    json_t *report = kl_scene_recorded(job, scene, "report");
+static bool has_model(const kl_training_job *job, const kl_observed *observed) {
+    json_t *report = kl_observed_recorded(job, observed, "report");
     bool done = kl_is_at(report, "state", "done");
     json_decref(report);
     return done;
 }
 
-static bool awaits_replacement(const kl_scene *scene) {
+static bool awaits_replacement(const kl_observed *observed) {
     size_t i;
     const json_t *pod;
-    json_array_foreach(scene->pods, i, pod) {
+    json_array_foreach(observed->pods, i, pod) {
         if (kl_role_of(pod) == KL_POD_WORKER && kl_at(pod, "metadata.finalizers") &&
             (kl_is_terminating(pod) || kl_is_at(pod, "status.phase", "Failed")))
             return true;
@@ -86,44 +88,44 @@ static bool awaits_replacement(const kl_scene *scene) {
     return false;
 }
 
-void kl_plan_abandoning(const kl_scene *scene, kl_changes *changes) {
-    const json_t *workers = scene->workloads[KL_POD_WORKER];
+void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes) {
+    const json_t *workers = observed->workloads[KL_POD_WORKER];
     if (workers && !kl_at(workers, "spec.activeDeadlineSeconds"))
-        patch_workload(changes, scene, KL_POD_WORKER, json_pack("{si}", "activeDeadlineSeconds", 1));
+        patch_workload(changes, observed, KL_POD_WORKER, json_pack("{si}", "activeDeadlineSeconds", 1));
 }
 
-void kl_plan_ending(const kl_training_job *job, const kl_scene *scene, const json_t *status,
-                    kl_changes *changes) {
+void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                                kl_object_writes *changes) {
     bool ended = kl_has_ended(status);
-    if (ended && kl_is_current(job, scene->record) && !kl_at(scene->record, "data.outcome"))
-        kl_plan_recording(scene, "outcome", status, changes);
+    if (ended && kl_is_current(job, observed->record) && !kl_at(observed->record, "data.outcome"))
+        kl_plan_recording(observed, "outcome", status, changes);
     /* With the model written these exit, and their ReplicaSets would start them again for ever. */
     for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++)
-        if (kl_is_current(job, scene->workloads[role]) &&
-            kl_integer_at(scene->workloads[role], "spec.replicas") && (ended || has_model(job, scene)))
-            patch_workload(changes, scene, role, json_pack("{si}", "replicas", 0));
+        if (kl_is_current(job, observed->workloads[role]) &&
+            kl_integer_at(observed->workloads[role], "spec.replicas") && (ended || has_model(job, observed)))
+            patch_workload(changes, observed, role, json_pack("{si}", "replicas", 0));
     /* Either removes the pods that run or wait, and keeps the output of those that have ended. */
-    const json_t *workers = scene->workloads[KL_POD_WORKER];
+    const json_t *workers = observed->workloads[KL_POD_WORKER];
     if (ended && is_running(job, workers)) {
-        if (kl_is_at(status, "phase", "Failed") || awaits_replacement(scene))
-            kl_plan_abandoning(scene, changes);
+        if (kl_is_at(status, "phase", "Failed") || awaits_replacement(observed))
+            kl_plan_abandoning(observed, changes);
         else
-            patch_workload(changes, scene, KL_POD_WORKER, json_pack("{sb}", "suspend", true));
+            patch_workload(changes, observed, KL_POD_WORKER, json_pack("{sb}", "suspend", true));
     }
     /* The monitor's Job ends as the job did. */
-    const json_t *monitor = scene->workloads[KL_POD_MONITOR];
+    const json_t *monitor = observed->workloads[KL_POD_MONITOR];
     if (kl_is_at(status, "phase", "Failed") && is_running(job, monitor) &&
         kl_integer_at(monitor, "spec.backoffLimit"))
-        patch_workload(changes, scene, KL_POD_MONITOR, json_pack("{si}", "backoffLimit", 0));
+        patch_workload(changes, observed, KL_POD_MONITOR, json_pack("{si}", "backoffLimit", 0));
 }
 
-static bool is_whole(const kl_training_job *job, const kl_scene *scene) {
+static bool is_whole(const kl_training_job *job, const kl_observed *observed) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++)
-        if (kl_pods_wanted(job, role, 1) && !kl_is_current(job, scene->workloads[role])) return false;
-    return kl_is_current(job, scene->record);
+        if (kl_pods_wanted(job, role, 1) && !kl_is_current(job, observed->workloads[role])) return false;
+    return kl_is_current(job, observed->record);
 }
 
-static void plan_creation(const kl_training_job *job, uint32_t workers, kl_changes *changes) {
+static void plan_creation(const kl_training_job *job, uint32_t workers, kl_object_writes *changes) {
     json_t *manifests = kl_manifests(job, workers), *object;
     size_t i;
     changes->failed |= !manifests;
@@ -133,32 +135,32 @@ static void plan_creation(const kl_training_job *job, uint32_t workers, kl_chang
     json_decref(manifests);
 }
 
-static void plan_sizes(const kl_training_job *job, const kl_scene *scene, uint32_t workers,
-                       kl_changes *changes) {
+static void plan_sizes(const kl_training_job *job, const kl_observed *observed, uint32_t workers,
+                       kl_object_writes *changes) {
     json_t *spec = kl_record_spec(job); /* from which the monitor tells the master how many servers to use */
-    if (!json_equal(spec, kl_at(scene->record, "data.spec")))
-        add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", scene->record, NULL,
+    if (!json_equal(spec, kl_at(observed->record, "data.spec")))
+        add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", observed->record, NULL,
             json_pack("{s{sO}}", "data", "spec", spec));
     json_decref(spec);
-    if (has_model(job, scene)) return;
+    if (has_model(job, observed)) return;
     /* None means that the monitor has seen the end, and its record is on the way. */
-    int64_t servers = kl_integer_at(scene->workloads[KL_POD_SERVER], "spec.replicas");
+    int64_t servers = kl_integer_at(observed->workloads[KL_POD_SERVER], "spec.replicas");
     if (servers && servers != job->servers)
-        patch_workload(changes, scene, KL_POD_SERVER, json_pack("{si}", "replicas", job->servers));
-    const json_t *batch_job = scene->workloads[KL_POD_WORKER];
-    if (is_running(job, batch_job) && kl_scene_workers(job, scene) != workers)
-        patch_workload(changes, scene, KL_POD_WORKER,
+        patch_workload(changes, observed, KL_POD_SERVER, json_pack("{si}", "replicas", job->servers));
+    const json_t *batch_job = observed->workloads[KL_POD_WORKER];
+    if (is_running(job, batch_job) && kl_observed_workers(job, observed) != workers)
+        patch_workload(changes, observed, KL_POD_WORKER,
                        json_pack("{si so*}", "parallelism", workers, "completions",
                                  kl_at(batch_job, "spec.completions") ? json_integer(workers) : NULL));
 }
 
-void kl_plan_changes(const kl_training_job *job, const kl_scene *scene, const json_t *status,
-                     uint32_t workers, kl_changes *changes) {
-    kl_plan_clearing(job, scene, changes);
-    kl_plan_ending(job, scene, status, changes);
+void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                     uint32_t workers, kl_object_writes *changes) {
+    kl_plan_clearing(job, observed, changes);
+    kl_launch_plan_termination(job, observed, status, changes);
     if (kl_has_ended(status)) return;
-    if (is_whole(job, scene))
-        plan_sizes(job, scene, workers, changes);
+    if (is_whole(job, observed))
+        plan_sizes(job, observed, workers, changes);
     else if (!changes->list.count)
         plan_creation(job, workers, changes);
 }
@@ -193,7 +195,7 @@ static kl_code ensure(kl_kube *kube, const kl_training_job *job, const kl_kube_t
     return rc;
 }
 
-static kl_code make(kl_kube *kube, const kl_training_job *job, const kl_change *change, kl_error *err) {
+static kl_code make(kl_kube *kube, const kl_training_job *job, const kl_object_write *change, kl_error *err) {
     kl_kube_target target = {.api = change->api,
                              .resource = change->resource,
                              .namespace = job->namespace,
@@ -204,15 +206,16 @@ static kl_code make(kl_kube *kube, const kl_training_job *job, const kl_change *
     return rc == KL_ECONFLICT || rc == KL_ENOTFOUND ? err->code = KL_EAGAIN : rc;
 }
 
-kl_code kl_changes_make(kl_kube *kube, const kl_training_job *job, kl_changes *changes, kl_error *err) {
+kl_code kl_object_writes_make(kl_kube *kube, const kl_training_job *job, kl_object_writes *changes,
+                              kl_error *err) {
     kl_code rc = changes->failed ? kl_fail_memory(err) : KL_OK;
     for (size_t i = 0; !rc && i < changes->list.count; i++) rc = make(kube, job, &changes->list.at[i], err);
-    kl_changes_free(changes);
+    kl_object_writes_free(changes);
     return rc;
 }
 
-void kl_changes_free(kl_changes *changes) {
+void kl_object_writes_free(kl_object_writes *changes) {
     for (size_t i = 0; i < changes->list.count; i++) json_decref(changes->list.at[i].body);
     free(changes->list.at);
-    *changes = (kl_changes){0};
+    *changes = (kl_object_writes){0};
 }

@@ -15,7 +15,7 @@ enum { LOOK_MS = 1000, REST_MS = 200, RETRY_MS = 3000 };
 typedef struct {
     kl_kube *kube;
     const kl_controller_options *options;
-    kl_view view;
+    kl_informer_set view;
     json_t
         *setbacks; /* by a job's uid: the reason and message of its last failed change, and when to retry */
 } controller;
@@ -31,7 +31,7 @@ static void keep(json_t **place, json_t *object) {
 
 /* Deals the cluster's objects to the jobs' scenes. `places` gives a job's index by its key, and by the uid of
  * each of its objects. */
-static void deal(const kl_view *view, kl_entrant *entrants, json_t *places) {
+static void deal(const kl_informer_set *view, kl_elastic_job *elastic_jobs, json_t *places) {
     size_t i;
     json_t *object;
     for (int source = RECORDS; source <= PODS; source++) {
@@ -39,76 +39,78 @@ static void deal(const kl_view *view, kl_entrant *entrants, json_t *places) {
             json_t *place = json_object_get(places, key_of(object, kl_label_of(object, KL_JOB_LABEL)).text);
             if (!place) continue;
             json_object_set(places, kl_text_at(object, "metadata.uid"), place);
-            kl_scene *scene = &entrants[json_integer_value(place)].scene;
+            kl_observed *observed = &elastic_jobs[json_integer_value(place)].observed;
             if (source == RECORDS)
-                keep(&scene->record, object);
+                keep(&observed->record, object);
             else if (source == PODS)
-                json_array_append(scene->pods, object);
+                json_array_append(observed->pods, object);
             else if (kl_role_of(object) < KL_POD_ROLES)
-                keep(&scene->workloads[kl_role_of(object)], object);
+                keep(&observed->workloads[kl_role_of(object)], object);
         }
     }
     json_array_foreach(view->items[EVENTS], i, object) {
         const json_t *place = json_object_get(places, kl_text_at(object, "involvedObject.uid"));
-        if (place) json_array_append(entrants[json_integer_value(place)].scene.events, object);
+        if (place) json_array_append(elastic_jobs[json_integer_value(place)].observed.events, object);
     }
 }
 
-static void judge(kl_entrant *entrant, const json_t *resource) {
+static void judge(kl_elastic_job *elastic_job, const json_t *resource) {
     kl_error err;
-    kl_code rc = kl_training_job_read(resource, &entrant->job, &err);
+    kl_code rc = kl_training_job_read(resource, &elastic_job->job, &err);
     const json_t *last = kl_at(resource, "status");
-    entrant->valid = !rc && !kl_is_terminating(resource);
-    entrant->created_s = kl_seconds_at(resource, "metadata.creationTimestamp");
-    if (kl_has_ended(last) && kl_is_at(last, "revision", entrant->job.revision))
-        entrant->status = json_deep_copy(last);
+    elastic_job->valid = !rc && !kl_is_terminating(resource);
+    elastic_job->created_s = kl_seconds_at(resource, "metadata.creationTimestamp");
+    if (kl_has_ended(last) && kl_is_at(last, "revision", elastic_job->job.revision))
+        elastic_job->status = json_deep_copy(last);
     else if (rc == KL_EINVAL)
-        entrant->status = kl_verdict_of(&entrant->job, "Failed", "InvalidSpec", err.text, kl_wall_s());
+        elastic_job->status =
+            kl_observed_status(&elastic_job->job, "Failed", "InvalidSpec", err.text, kl_wall_s());
     else if (!rc)
-        entrant->status = kl_verdict(&entrant->job, &entrant->scene, kl_wall_s());
-    entrant->workers = entrant->job.most_workers;
+        elastic_job->status = kl_reply_status(&elastic_job->job, &elastic_job->observed, kl_wall_s());
+    elastic_job->workers = elastic_job->job.most_workers;
 }
 
 static bool differs(const json_t *a, const json_t *b, const char *path) {
     return !kl_is_at(a, path, kl_text_at(b, path));
 }
 
-static void publish(controller *c, const kl_entrant *entrant, json_t *resource) {
+static void publish(controller *c, const kl_elastic_job *elastic_job, json_t *resource) {
     const json_t *last = kl_at(resource, "status");
-    json_t *status = entrant->status;
+    json_t *status = elastic_job->status;
     json_object_set(status, "observedGeneration", kl_at(resource, "metadata.generation"));
     if (json_equal(status, last)) return;
     json_t *body = json_copy(resource);
     json_object_set(body, "status", status);
-    kl_kube_target target = {KL_TRAINING_API, "trainingjobs", entrant->job.namespace, entrant->job.name,
-                             .subresource = "status"};
+    kl_kube_target target = {KL_TRAINING_API, "trainingjobs", elastic_job->job.namespace,
+                             elastic_job->job.name, .subresource = "status"};
     kl_error err;
     kl_code rc = kl_kube_call(c->kube, KL_KUBE_UPDATE, &target, body, NULL, &err);
     json_decref(body);
     if (rc && rc != KL_ECONFLICT && rc != KL_ENOTFOUND) kl_logf(c->options->log, "%s", err.text);
     if (!rc && (differs(status, last, "phase") || differs(status, last, "reason") ||
                 differs(status, last, "workers")))
-        kl_logf(c->options->log, "%s/%s: %s", target.namespace, target.name, kl_verdict_line(status).text);
+        kl_logf(c->options->log, "%s/%s: %s", target.namespace, target.name,
+                kl_observed_status_line(status).text);
 }
 
 /* Gives the job's setback, if it has one now. */
-static json_t *change(controller *c, kl_entrant *entrant, bool *outdated) {
-    const kl_training_job *job = &entrant->job;
+static json_t *change(controller *c, kl_elastic_job *elastic_job, bool *outdated) {
+    const kl_training_job *job = &elastic_job->job;
     json_t *setback = json_object_get(c->setbacks, job->uid);
     if (kl_is_at(setback, "revision", job->revision) &&
         (int64_t)kl_now_ms() < kl_integer_at(setback, "retry_ms"))
         return json_incref(setback);
-    kl_changes changes = {0};
-    if (entrant->valid)
-        kl_plan_changes(job, &entrant->scene, entrant->status, entrant->workers, &changes);
+    kl_object_writes changes = {0};
+    if (elastic_job->valid)
+        kl_plan_changes(job, &elastic_job->observed, elastic_job->status, elastic_job->workers, &changes);
     else
-        kl_plan_clearing(job, &entrant->scene, &changes);
+        kl_plan_clearing(job, &elastic_job->observed, &changes);
     kl_error err;
-    kl_code rc = kl_changes_make(c->kube, job, &changes, &err);
+    kl_code rc = kl_object_writes_make(c->kube, job, &changes, &err);
     *outdated = rc == KL_EAGAIN || rc == KL_EUNAVAILABLE;
     if (rc == KL_EDATA) { /* the next round sees this status, and stops what was made */
-        json_decref(entrant->status);
-        entrant->status = kl_verdict_of(job, "Failed", "InvalidSpec", err.text, kl_wall_s());
+        json_decref(elastic_job->status);
+        elastic_job->status = kl_observed_status(job, "Failed", "InvalidSpec", err.text, kl_wall_s());
     }
     if (!rc || rc == KL_EDATA || *outdated) return NULL;
     kl_make_printable(err.text);
@@ -117,42 +119,42 @@ static json_t *change(controller *c, kl_entrant *entrant, bool *outdated) {
                      (json_int_t)kl_now_ms() + RETRY_MS);
 }
 
-static void tend(controller *c, kl_entrant *entrant, json_t *resource, json_t *setbacks) {
-    if (!entrant->status || kl_is_terminating(resource)) return;
+static void tend(controller *c, kl_elastic_job *elastic_job, json_t *resource, json_t *setbacks) {
+    if (!elastic_job->status || kl_is_terminating(resource)) return;
     bool outdated = false;
-    json_t *setback = change(c, entrant, &outdated);
-    if (setback && !kl_has_ended(entrant->status)) {
-        json_object_set(entrant->status, "reason", kl_at(setback, "reason"));
-        json_object_set(entrant->status, "message", kl_at(setback, "message"));
+    json_t *setback = change(c, elastic_job, &outdated);
+    if (setback && !kl_has_ended(elastic_job->status)) {
+        json_object_set(elastic_job->status, "reason", kl_at(setback, "reason"));
+        json_object_set(elastic_job->status, "message", kl_at(setback, "message"));
     }
-    if (setback) json_object_set_new(setbacks, entrant->job.uid, setback);
-    if (!outdated) publish(c, entrant, resource);
+    if (setback) json_object_set_new(setbacks, elastic_job->job.uid, setback);
+    if (!outdated) publish(c, elastic_job, resource);
 }
 
 static kl_code do_round(controller *c, kl_error *err) {
     const json_t *resources = c->view.items[JOBS];
     size_t count = json_array_size(resources), i;
-    kl_entrant *entrants = calloc(count + 1, sizeof *entrants);
-    if (!entrants) return kl_fail_memory(err);
+    kl_elastic_job *elastic_jobs = calloc(count + 1, sizeof *elastic_jobs);
+    if (!elastic_jobs) return kl_fail_memory(err);
     json_t *places = json_object(), *setbacks = json_object(), *resource;
     json_array_foreach(resources, i, resource) {
-        entrants[i].scene = (kl_scene){.pods = json_array(), .events = json_array()};
+        elastic_jobs[i].observed = (kl_observed){.pods = json_array(), .events = json_array()};
         json_object_set_new(places, key_of(resource, kl_name_of(resource)).text, json_integer((json_int_t)i));
     }
-    deal(&c->view, entrants, places);
-    json_array_foreach(resources, i, resource) judge(&entrants[i], resource);
+    deal(&c->view, elastic_jobs, places);
+    json_array_foreach(resources, i, resource) judge(&elastic_jobs[i], resource);
     kl_code rc = c->options->namespace ? KL_OK
-                                       : kl_share_cluster(entrants, count, c->view.items[NODES],
-                                                          c->view.items[PODS], c->options->max_load, err);
+                                       : kl_allocate_workers(elastic_jobs, count, c->view.items[NODES],
+                                                             c->view.items[PODS], c->options->max_load, err);
     json_array_foreach(resources, i, resource) {
-        if (!rc && !*c->options->stop) tend(c, &entrants[i], resource, setbacks);
-        kl_scene_free(&entrants[i].scene);
-        json_decref(entrants[i].status);
+        if (!rc && !*c->options->stop) tend(c, &elastic_jobs[i], resource, setbacks);
+        kl_observed_free(&elastic_jobs[i].observed);
+        json_decref(elastic_jobs[i].status);
     }
     json_decref(c->setbacks);
     c->setbacks = setbacks;
     json_decref(places);
-    free(entrants);
+    free(elastic_jobs);
     return rc;
 }
 
@@ -169,13 +171,13 @@ kl_code kl_controller_run(kl_kube *kube, const kl_controller_options *options, k
         [NODES] = {.api = "v1", .resource = "nodes"},
     };
     controller c = {.kube = kube, .options = options};
-    kl_code rc = kl_view_open(&c.view, kube, targets, namespace ? NODES : SOURCES, options->log, err);
+    kl_code rc = kl_informer_set_open(&c.view, kube, targets, namespace ? NODES : SOURCES, options->log, err);
     while (!rc && !*options->stop) {
-        *options->ready = kl_view_refresh(&c.view, LOOK_MS);
+        *options->ready = kl_informer_set_refresh(&c.view, LOOK_MS);
         if (*options->ready) rc = do_round(&c, err);
-        kl_sleep_ms(REST_MS); /* news gathers, and the mirrors catch up with this round's writes */
+        kl_sleep_ms(REST_MS); /* news gathers, and the informers catch up with this round's writes */
     }
-    kl_view_close(&c.view);
+    kl_informer_set_close(&c.view);
     json_decref(c.setbacks);
     return rc;
 }

@@ -25,7 +25,7 @@ enum {
 typedef struct {
     kl_kube *kube;
     const kl_monitor_options *options;
-    kl_view view;
+    kl_informer_set view;
     char revision[17];
     json_t *report; /* the newest, which may not be in the record yet */
     json_t *logged; /* a verdict */
@@ -54,10 +54,10 @@ static kl_path finish_mark(const kl_training_job *job, const json_t *pod) {
 }
 
 /* The names of the pods whose workers have left their marks, as the keys of an object. */
-static json_t *finished_pods(const kl_training_job *job, const kl_scene *scene) {
+static json_t *finished_pods(const kl_training_job *job, const kl_observed *observed) {
     json_t *finished = json_object(), *pod;
     size_t i;
-    json_array_foreach(scene->pods, i, pod) {
+    json_array_foreach(observed->pods, i, pod) {
         if (kl_role_of(pod) == KL_POD_WORKER && !access(finish_mark(job, pod).text, F_OK))
             json_object_set_new(finished, kl_name_of(pod), json_true());
     }
@@ -65,13 +65,14 @@ static json_t *finished_pods(const kl_training_job *job, const kl_scene *scene) 
 }
 
 /* Once the job has ended. A mark that stays does no harm, since no later pod has that name. */
-static void remove_finish_marks(const kl_training_job *job, const kl_scene *scene) {
+static void remove_finish_marks(const kl_training_job *job, const kl_observed *observed) {
     size_t i;
     const json_t *pod;
-    json_array_foreach(scene->pods, i, pod) unlink(finish_mark(job, pod).text);
+    json_array_foreach(observed->pods, i, pod) unlink(finish_mark(job, pod).text);
 }
 
-static void look_at_folder(monitor *m, const kl_training_job *job, const kl_scene *scene, int64_t now_s) {
+static void look_at_folder(monitor *m, const kl_training_job *job, const kl_observed *observed,
+                           int64_t now_s) {
     kl_path folder = kl_training_job_out(job);
     json_t *status;
     kl_error err;
@@ -84,15 +85,15 @@ static void look_at_folder(monitor *m, const kl_training_job *job, const kl_scen
         m->options->ask_for_servers(folder.text, job->servers, &err))
         kl_logf(m->options->log, "%s", err.text);
     if (kl_is_at(status, "state", "done"))
-        json_object_set_new(status, "finished_pods", finished_pods(job, scene));
-    if (!m->report) m->report = kl_scene_recorded(job, scene, "report");
+        json_object_set_new(status, "finished_pods", finished_pods(job, observed));
+    if (!m->report) m->report = kl_observed_recorded(job, observed, "report");
     kl_monitor_stamp(status, m->report, now_s);
     json_decref(m->report);
     m->report = status;
 }
 
-static bool is_report_due(const monitor *m, const kl_training_job *job, const kl_scene *scene) {
-    json_t *recorded = kl_scene_recorded(job, scene, "report");
+static bool is_report_due(const monitor *m, const kl_training_job *job, const kl_observed *observed) {
+    json_t *recorded = kl_observed_recorded(job, observed, "report");
     bool turned = !kl_is_at(recorded, "state", kl_text_at(m->report, "state"));
     json_decref(recorded);
     uint64_t now_ms = kl_now_ms(), gap_ms = (now_ms - m->began_ms) / AGE_PER_REPORT;
@@ -103,38 +104,38 @@ static void log_verdict(monitor *m, json_t *status) {
     if (kl_is_at(m->logged, "phase", kl_text_at(status, "phase")) &&
         kl_is_at(m->logged, "reason", kl_text_at(status, "reason")) && kl_now_ms() - m->logged_ms < LOG_MS)
         return;
-    kl_logf(m->options->log, "%s", kl_verdict_line(status).text);
+    kl_logf(m->options->log, "%s", kl_observed_status_line(status).text);
     json_decref(m->logged);
     m->logged = json_incref(status);
     m->logged_ms = kl_now_ms();
 }
 
 /* The verdict goes by the record, so that it is the operator's too. */
-static kl_code act(monitor *m, const kl_training_job *job, kl_scene *scene, int64_t now_s, json_t **status,
-                   kl_error *err) {
-    kl_changes changes = {0};
-    *status = kl_verdict(job, scene, now_s);
+static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed, int64_t now_s,
+                   json_t **status, kl_error *err) {
+    kl_object_writes changes = {0};
+    *status = kl_reply_status(job, observed, now_s);
     if (kl_has_ended(*status) || kl_is_at(m->report, "state", "done")) {
-        if (kl_scene_fetch_workloads(m->kube, job, scene, err)) return err->code;
-        kl_plan_ending(job, scene, *status, &changes);
+        if (kl_observed_fetch_workloads(m->kube, job, observed, err)) return err->code;
+        kl_launch_plan_termination(job, observed, *status, &changes);
     }
-    if (!kl_has_ended(*status) && is_report_due(m, job, scene)) {
-        kl_plan_recording(scene, "report", m->report, &changes);
+    if (!kl_has_ended(*status) && is_report_due(m, job, observed)) {
+        kl_plan_recording(observed, "report", m->report, &changes);
         m->reported_ms = kl_now_ms();
     }
-    return kl_changes_make(m->kube, job, &changes, err);
+    return kl_object_writes_make(m->kube, job, &changes, err);
 }
 
-static kl_code do_round(monitor *m, const kl_training_job *job, kl_scene *scene, kl_error *err) {
+static kl_code do_round(monitor *m, const kl_training_job *job, kl_observed *observed, kl_error *err) {
     int64_t now_s = kl_wall_s();
     json_t *status;
-    look_at_folder(m, job, scene, now_s);
-    kl_code rc = act(m, job, scene, now_s, &status, err);
+    look_at_folder(m, job, observed, now_s);
+    kl_code rc = act(m, job, observed, now_s, &status, err);
     if (rc && rc != KL_EAGAIN) kl_logf(m->options->log, "%s; still trying", err->text);
     m->over = !rc && kl_has_ended(status);
-    if (m->over) remove_finish_marks(job, scene);
+    if (m->over) remove_finish_marks(job, observed);
     if (m->over && kl_is_at(status, "phase", "Failed"))
-        rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_verdict_line(status).text);
+        rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_observed_status_line(status).text);
     else if (!rc)
         log_verdict(m, status);
     json_decref(status);
@@ -142,18 +143,19 @@ static kl_code do_round(monitor *m, const kl_training_job *job, kl_scene *scene,
 }
 
 static kl_code look(monitor *m, json_t *record, kl_error *err) {
-    kl_scene scene = {.record = json_incref(record),
-                      .pods = json_incref(m->view.items[PODS]),
-                      .workloads[KL_POD_WORKER] = json_incref(json_array_get(m->view.items[WORKERS], 0))};
+    kl_observed observed = {.record = json_incref(record),
+                            .pods = json_incref(m->view.items[PODS]),
+                            .workloads[KL_POD_WORKER] =
+                                json_incref(json_array_get(m->view.items[WORKERS], 0))};
     json_t *resource;
     kl_training_job job;
     kl_code rc = kl_training_job_recall(record, &resource, &job, err);
     if (!*m->revision) snprintf(m->revision, sizeof m->revision, "%s", job.revision);
     /* After a change of the spec, this pod's volume may be another than the job's. It is about to be deleted.
      */
-    if (!rc && !strcmp(m->revision, job.revision)) rc = do_round(m, &job, &scene, err);
+    if (!rc && !strcmp(m->revision, job.revision)) rc = do_round(m, &job, &observed, err);
     json_decref(resource);
-    kl_scene_free(&scene);
+    kl_observed_free(&observed);
     return rc;
 }
 
@@ -161,14 +163,14 @@ static kl_code look(monitor *m, json_t *record, kl_error *err) {
 static kl_code release_namespace(monitor *m, kl_error *err) {
     kl_training_job job = {.name = m->options->name, .namespace = m->options->namespace};
     kl_kube_target target = {"v1", "namespaces", .name = job.namespace};
-    kl_scene scene = {0};
-    kl_changes changes = {0};
+    kl_observed observed = {0};
+    kl_object_writes changes = {0};
     json_t *namespace;
     kl_code rc = kl_kube_call(m->kube, KL_KUBE_GET, &target, NULL, &namespace, err);
-    if (!rc && kl_is_terminating(namespace)) rc = kl_scene_fetch_workloads(m->kube, &job, &scene, err);
-    kl_plan_abandoning(&scene, &changes);
-    if (changes.list.count || changes.failed) rc = kl_changes_make(m->kube, &job, &changes, err);
-    kl_scene_free(&scene);
+    if (!rc && kl_is_terminating(namespace)) rc = kl_observed_fetch_workloads(m->kube, &job, &observed, err);
+    kl_plan_abandoning(&observed, &changes);
+    if (changes.list.count || changes.failed) rc = kl_object_writes_make(m->kube, &job, &changes, err);
+    kl_observed_free(&observed);
     json_decref(namespace);
     return rc;
 }
@@ -182,14 +184,15 @@ kl_code kl_monitor_run(kl_kube *kube, const kl_monitor_options *options, kl_erro
         [PODS] = {"v1", "pods", options->namespace, .labels = labels.text},
         [WORKERS] = {"batch/v1", "jobs", options->namespace, .name = workers_name.text}};
     monitor m = {.kube = kube, .options = options, .began_ms = kl_now_ms()};
-    kl_code rc = kl_view_open(&m.view, kube, targets, SOURCES, options->log, err);
+    kl_code rc = kl_informer_set_open(&m.view, kube, targets, SOURCES, options->log, err);
     while (!rc && !m.over && !*options->stop) {
-        json_t *record = kl_view_refresh(&m.view, LOOK_MS) ? json_array_get(m.view.items[RECORD], 0) : NULL;
+        json_t *record =
+            kl_informer_set_refresh(&m.view, LOOK_MS) ? json_array_get(m.view.items[RECORD], 0) : NULL;
         if (record) rc = look(&m, record, err);
         kl_sleep_ms(REST_MS);
     }
     if (!rc && !m.over && release_namespace(&m, err)) kl_logf(options->log, "%s", err->text);
-    kl_view_close(&m.view);
+    kl_informer_set_close(&m.view);
     json_decref(m.report);
     json_decref(m.logged);
     return rc;

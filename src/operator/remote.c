@@ -7,18 +7,18 @@
 
 enum { MOST_TRIES = 10, OPERATOR_PATIENCE_S = 5 };
 
-static kl_kube_target job_target(const kl_remote *remote) {
+static kl_kube_target job_target(const kl_job_client *remote) {
     return (kl_kube_target){KL_TRAINING_API, "trainingjobs", remote->namespace, remote->name,
                             .query = "fieldValidation=Strict"};
 }
 
-static kl_code get_resource(const kl_remote *remote, json_t **resource, kl_error *err) {
+static kl_code get_resource(const kl_job_client *remote, json_t **resource, kl_error *err) {
     kl_kube_target target = job_target(remote);
     target.query = NULL;
     return kl_kube_call(remote->kube, KL_KUBE_GET, &target, NULL, resource, err);
 }
 
-static kl_code create(const kl_remote *remote, const json_t *resource, kl_error *err) {
+static kl_code create(const kl_job_client *remote, const json_t *resource, kl_error *err) {
     kl_kube_target target = job_target(remote);
     target.name = NULL;
     if (!kl_kube_call(remote->kube, KL_KUBE_CREATE, &target, resource, NULL, err)) return KL_OK;
@@ -50,8 +50,8 @@ static kl_code check_resumable(const json_t *present, const json_t *resource, kl
                    before.servers, folder.text, before.name);
 }
 
-static kl_code update(const kl_remote *remote, const json_t *resource, json_t *present, const char **outcome,
-                      kl_error *err) {
+static kl_code update(const kl_job_client *remote, const json_t *resource, json_t *present,
+                      const char **outcome, kl_error *err) {
     if (kl_is_terminating(present))
         return kl_fail(err, KL_EUNAVAILABLE, 0, "the job %s is still being deleted: try again", remote->name);
     if (check_resumable(present, resource, err)) return err->code;
@@ -74,8 +74,8 @@ static kl_code update(const kl_remote *remote, const json_t *resource, json_t *p
     return KL_OK;
 }
 
-kl_code kl_remote_submit(const kl_remote *remote, const json_t *resource, const char **outcome,
-                         kl_error *err) {
+kl_code kl_job_client_submit(const kl_job_client *remote, const json_t *resource, const char **outcome,
+                             kl_error *err) {
     kl_code rc = KL_ECONFLICT; /* as when the operator writes the status in between */
     for (int tries = 0; rc == KL_ECONFLICT && tries < MOST_TRIES; tries++) {
         json_t *present;
@@ -94,17 +94,17 @@ kl_code kl_remote_submit(const kl_remote *remote, const json_t *resource, const 
 typedef struct {
     json_t *resource; /* the TrainingJob, or what its record says */
     kl_training_job job;
-    kl_scene scene;
+    kl_observed observed;
     json_t *verdict;
 } sighting;
 
 static void forget(sighting *seen) {
     json_decref(seen->resource);
     json_decref(seen->verdict);
-    kl_scene_free(&seen->scene);
+    kl_observed_free(&seen->observed);
 }
 
-static kl_code list_items(const kl_remote *remote, const kl_kube_target *target, json_t **items,
+static kl_code list_items(const kl_job_client *remote, const kl_kube_target *target, json_t **items,
                           kl_error *err) {
     json_t *list;
     if (kl_kube_list(remote->kube, target, &list, err)) return err->code;
@@ -114,17 +114,17 @@ static kl_code list_items(const kl_remote *remote, const kl_kube_target *target,
 }
 
 /* With no operator, nobody else knows. */
-static kl_code judge_alone(const kl_remote *remote, sighting *seen, kl_error *err) {
+static kl_code judge_alone(const kl_job_client *remote, sighting *seen, kl_error *err) {
     kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", remote->name);
-    kl_scene *scene = &seen->scene;
-    if (kl_scene_fetch_workloads(remote->kube, &seen->job, scene, err) ||
+    kl_observed *observed = &seen->observed;
+    if (kl_observed_fetch_workloads(remote->kube, &seen->job, observed, err) ||
         list_items(remote, &(kl_kube_target){"v1", "pods", remote->namespace, .labels = labels.text},
-                   &scene->pods, err))
+                   &observed->pods, err))
         return err->code;
     /* Events only add detail, and not everybody may read them. */
     list_items(remote, &(kl_kube_target){"v1", "events", remote->namespace, .fields = "type=Warning"},
-               &scene->events, err);
-    seen->verdict = kl_verdict(&seen->job, scene, kl_wall_s());
+               &observed->events, err);
+    seen->verdict = kl_reply_status(&seen->job, observed, kl_wall_s());
     return KL_OK;
 }
 
@@ -138,11 +138,11 @@ static int64_t written_s(const json_t *resource) {
     return last_s;
 }
 
-static kl_code judge_resource(const kl_remote *remote, sighting *seen, kl_error *err) {
+static kl_code judge_resource(const kl_job_client *remote, sighting *seen, kl_error *err) {
     const json_t *status = kl_at(seen->resource, "status");
     kl_code invalid = kl_training_job_read(seen->resource, &seen->job, err);
     bool noticed = kl_is_at(status, "revision", seen->job.revision),
-         made = !invalid && kl_is_current(&seen->job, seen->scene.record);
+         made = !invalid && kl_is_current(&seen->job, seen->observed.record);
     /* The operator's word on what it could not do is all there is. Otherwise it may be away, and behind. */
     if (noticed && (!made || kl_has_ended(status) || kl_is_at(status, "reason", "NameTaken") ||
                     kl_is_at(status, "reason", "Refused")))
@@ -150,19 +150,19 @@ static kl_code judge_resource(const kl_remote *remote, sighting *seen, kl_error 
     else if (made)
         return judge_alone(remote, seen, err);
     else if (kl_wall_s() - written_s(seen->resource) < OPERATOR_PATIENCE_S)
-        seen->verdict = kl_verdict_of(&seen->job, "Pending", "", "", kl_wall_s());
+        seen->verdict = kl_observed_status(&seen->job, "Pending", "", "", kl_wall_s());
     else
         seen->verdict =
-            kl_verdict_of(&seen->job, "Pending", "NoOperator",
-                          "no operator has taken up the job yet: see whether one runs, with kubectl get "
-                          "pods -A -l app.kubernetes.io/name=kilter-operator",
-                          kl_wall_s());
+            kl_observed_status(&seen->job, "Pending", "NoOperator",
+                               "no operator has taken up the job yet: see whether one runs, with kubectl get "
+                               "pods -A -l app.kubernetes.io/name=kilter-operator",
+                               kl_wall_s());
     return KL_OK;
 }
 
-static kl_code sight(const kl_remote *remote, sighting *seen, kl_error *err) {
+static kl_code sight(const kl_job_client *remote, sighting *seen, kl_error *err) {
     kl_object_name name = kl_record_name(remote->name);
-    json_t **record = &seen->scene.record;
+    json_t **record = &seen->observed.record;
     kl_code rc = kl_kube_call(remote->kube, KL_KUBE_GET,
                               &(kl_kube_target){"v1", "configmaps", remote->namespace, .name = name.text},
                               NULL, record, err);
@@ -180,7 +180,7 @@ static kl_code sight(const kl_remote *remote, sighting *seen, kl_error *err) {
 }
 
 static json_t *describe(const sighting *seen) {
-    json_t *status = kl_scene_recorded(&seen->job, &seen->scene, "report");
+    json_t *status = kl_observed_recorded(&seen->job, &seen->observed, "report");
     if (!status) status = json_object();
     json_object_update_missing_new(status,
                                    json_pack("{si si s[]}", "step", 0, "total_steps", 0, "processes"));
@@ -201,7 +201,7 @@ static json_t *describe(const sighting *seen) {
     return status;
 }
 
-kl_code kl_remote_status(const kl_remote *remote, json_t **out, kl_error *err) {
+kl_code kl_job_client_status(const kl_job_client *remote, json_t **out, kl_error *err) {
     sighting seen = {0};
     kl_code rc = sight(remote, &seen, err);
     *out = rc ? NULL : describe(&seen);
@@ -209,7 +209,7 @@ kl_code kl_remote_status(const kl_remote *remote, json_t **out, kl_error *err) {
     return rc || *out ? rc : kl_fail_memory(err);
 }
 
-static kl_code resize(const kl_remote *remote, sighting *seen, json_t *counts, kl_error *err) {
+static kl_code resize(const kl_job_client *remote, sighting *seen, json_t *counts, kl_error *err) {
     if (kl_has_ended(seen->verdict))
         return kl_fail(err, KL_EFAILED, 0, "the job %s has ended: %s", remote->name,
                        kl_text_at(seen->verdict, "phase"));
@@ -226,13 +226,13 @@ static kl_code resize(const kl_remote *remote, sighting *seen, json_t *counts, k
         json_decref(patch);
         return rc;
     }
-    kl_changes changes = {0};
+    kl_object_writes changes = {0};
     memcpy(job.revision, seen->job.revision, sizeof job.revision);
-    kl_plan_changes(&job, &seen->scene, seen->verdict, job.most_workers, &changes);
-    return kl_changes_make(remote->kube, &job, &changes, err);
+    kl_plan_changes(&job, &seen->observed, seen->verdict, job.most_workers, &changes);
+    return kl_object_writes_make(remote->kube, &job, &changes, err);
 }
 
-kl_code kl_remote_scale(const kl_remote *remote, uint32_t workers, uint32_t servers, kl_error *err) {
+kl_code kl_job_client_scale(const kl_job_client *remote, uint32_t workers, uint32_t servers, kl_error *err) {
     sighting seen = {0};
     json_t *counts = json_pack("{so* so*}", "workers", workers ? json_pack("{si}", "count", workers) : NULL,
                                "servers", servers ? json_pack("{si}", "count", servers) : NULL);

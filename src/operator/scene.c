@@ -1,11 +1,11 @@
 #include "operator/scene.h"
 
-void kl_scene_free(kl_scene *scene) {
-    json_decref(scene->record);
-    for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) json_decref(scene->workloads[role]);
-    json_decref(scene->pods);
-    json_decref(scene->events);
-    *scene = (kl_scene){0};
+void kl_observed_free(kl_observed *observed) {
+    json_decref(observed->record);
+    for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) json_decref(observed->workloads[role]);
+    json_decref(observed->pods);
+    json_decref(observed->events);
+    *observed = (kl_observed){0};
 }
 
 kl_pod_role kl_role_of(const json_t *object) {
@@ -15,13 +15,13 @@ kl_pod_role kl_role_of(const json_t *object) {
     return role;
 }
 
-json_t *kl_scene_recorded(const kl_training_job *job, const kl_scene *scene, const char *key) {
-    if (!kl_is_current(job, scene->record)) return NULL;
-    return json_loads(kl_json_get_text(kl_at(scene->record, "data"), key), 0, NULL);
+json_t *kl_observed_recorded(const kl_training_job *job, const kl_observed *observed, const char *key) {
+    if (!kl_is_current(job, observed->record)) return NULL;
+    return json_loads(kl_json_get_text(kl_at(observed->record, "data"), key), 0, NULL);
 }
 
-uint32_t kl_scene_workers(const kl_training_job *job, const kl_scene *scene) {
-    const json_t *workload = scene->workloads[KL_POD_WORKER];
+uint32_t kl_observed_workers(const kl_training_job *job, const kl_observed *observed) {
+    const json_t *workload = observed->workloads[KL_POD_WORKER];
     return kl_is_current(job, workload) ? (uint32_t)kl_integer_at(workload, "spec.parallelism") : 0;
 }
 
@@ -33,12 +33,13 @@ kl_kube_target kl_workload_target(const kl_training_job *job, kl_pod_role role, 
                             .name = name};
 }
 
-kl_code kl_scene_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_scene *scene, kl_error *err) {
+kl_code kl_observed_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_observed *observed,
+                                    kl_error *err) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
         kl_object_name name = kl_workload_name(job, role);
         kl_kube_target target = kl_workload_target(job, role, name.text);
-        json_decref(scene->workloads[role]);
-        kl_code rc = kl_kube_call(kube, KL_KUBE_GET, &target, NULL, &scene->workloads[role], err);
+        json_decref(observed->workloads[role]);
+        kl_code rc = kl_kube_call(kube, KL_KUBE_GET, &target, NULL, &observed->workloads[role], err);
         if (rc && rc != KL_ENOTFOUND) return rc;
     }
     return KL_OK;

@@ -10,44 +10,45 @@
 typedef struct {
     unsigned long index;
     uint32_t node;
-} seat;
+} placed_pod;
 
-/* What a kl_tenant points to. */
+/* What a kl_job_request points to. */
 typedef struct {
-    kl_entrant *entrant;
+    kl_elastic_job *elastic_job;
     KL_LIST(double) speedup;
     KL_LIST(uint32_t) placed;
     KL_LIST(kl_resources) unplaced;
     KL_LIST(bool) eligible;
-} lodger;
+} running_pod;
 
 typedef struct {
     const json_t *nodes;
     json_t *node_indexes; /* by name */
-    json_t *seated;       /* the uids of the pods in some tenant's `placed` */
+    json_t *seated;       /* the uids of the pods in some job request's `placed` */
     bool failed;
-} census;
+} cluster_usage;
 
 /* -1 for a pod that takes no room on a known node, or soon will not. */
-static int64_t node_of(const census *c, const json_t *pod) {
+static int64_t node_of(const cluster_usage *c, const json_t *pod) {
     const json_t *index = json_object_get(c->node_indexes, kl_text_at(pod, "spec.nodeName"));
     return index && !kl_is_terminating(pod) && !kl_pod_has_ended(pod) ? json_integer_value(index) : -1;
 }
 
 static int by_index(const void *a, const void *b) {
-    return KL_COMPARE(((const seat *)a)->index, ((const seat *)b)->index);
+    return KL_COMPARE(((const placed_pod *)a)->index, ((const placed_pod *)b)->index);
 }
 
 /* Gives what one worker takes. A real one may take more than the spec says, by a namespace's defaults. */
-static kl_resources place_workers(census *c, lodger *l, kl_resources asked) {
-    KL_LIST(seat) seats = {0};
+static kl_resources place_workers(cluster_usage *c, running_pod *l, kl_resources asked) {
+    KL_LIST(placed_pod) seats = {0};
     size_t i;
     const json_t *pod;
-    json_array_foreach(l->entrant->scene.pods, i, pod) {
+    json_array_foreach(l->elastic_job->observed.pods, i, pod) {
         int64_t node = node_of(c, pod);
-        if (node < 0 || kl_role_of(pod) != KL_POD_WORKER || !kl_is_current(&l->entrant->job, pod)) continue;
+        if (node < 0 || kl_role_of(pod) != KL_POD_WORKER || !kl_is_current(&l->elastic_job->job, pod))
+            continue;
         asked = kl_pod_request(kl_at(pod, "spec"));
-        c->failed |= !kl_list_push(&seats, (seat){kl_pod_index(pod), (uint32_t)node});
+        c->failed |= !kl_list_push(&seats, (placed_pod){kl_pod_index(pod), (uint32_t)node});
         c->failed |= json_object_set_new(c->seated, kl_text_at(pod, "metadata.uid"), json_true()) != 0;
     }
     if (seats.count) qsort(seats.at, seats.count, sizeof *seats.at, by_index);
@@ -56,12 +57,12 @@ static kl_resources place_workers(census *c, lodger *l, kl_resources asked) {
     return asked;
 }
 
-static void list_unplaced(census *c, lodger *l, kl_pod_role role) {
-    const kl_training_job *job = &l->entrant->job;
+static void list_unplaced(cluster_usage *c, running_pod *l, kl_pod_role role) {
+    const kl_training_job *job = &l->elastic_job->job;
     int64_t missing = kl_pods_wanted(job, role, 0);
     size_t i;
     const json_t *pod;
-    json_array_foreach(l->entrant->scene.pods, i, pod) {
+    json_array_foreach(l->elastic_job->observed.pods, i, pod) {
         missing -= kl_role_of(pod) == role && kl_is_current(job, pod) && node_of(c, pod) >= 0;
     }
     json_t *template = missing > 0 ? kl_pod_template(job, role, 1) : NULL;
@@ -70,10 +71,10 @@ static void list_unplaced(census *c, lodger *l, kl_pod_role role) {
     json_decref(template);
 }
 
-static kl_tenant describe(census *c, lodger *l) {
-    const kl_training_job *job = &l->entrant->job;
+static kl_job_request describe(cluster_usage *c, running_pod *l) {
+    const kl_training_job *job = &l->elastic_job->job;
     json_t *template = kl_pod_template(job, KL_POD_WORKER, 1),
-           *report = kl_scene_recorded(job, &l->entrant->scene, "report");
+           *report = kl_observed_recorded(job, &l->elastic_job->observed, "report");
     const json_t *item;
     size_t i;
     json_array_foreach(kl_at(report, "speedup"), i, item) c->failed |=
@@ -85,19 +86,19 @@ static kl_tenant describe(census *c, lodger *l) {
     kl_resources worker = place_workers(c, l, kl_pod_request(kl_at(template, "spec")));
     json_decref(template);
     json_decref(report);
-    return (kl_tenant){.worker = worker,
-                       .min_workers = job->fewest_workers,
-                       .max_workers = job->most_workers,
-                       .speedup = l->speedup.at,
-                       .speedup_count = l->speedup.count,
-                       .placed = l->placed.at,
-                       .placed_count = l->placed.count,
-                       .unplaced = l->unplaced.at,
-                       .unplaced_count = l->unplaced.count,
-                       .eligible = l->eligible.at};
+    return (kl_job_request){.worker = worker,
+                            .min_workers = job->fewest_workers,
+                            .max_workers = job->most_workers,
+                            .speedup = l->speedup.at,
+                            .speedup_count = l->speedup.count,
+                            .placed = l->placed.at,
+                            .placed_count = l->placed.count,
+                            .unplaced = l->unplaced.at,
+                            .unplaced_count = l->unplaced.count,
+                            .eligible = l->eligible.at};
 }
 
-static void survey_nodes(const census *c, const json_t *pods, kl_node *nodes) {
+static void survey_nodes(const cluster_usage *c, const json_t *pods, kl_cluster_node *nodes) {
     size_t i;
     const json_t *object;
     json_array_foreach(c->nodes, i, object) nodes[i].capacity = kl_node_capacity(object);
@@ -109,43 +110,43 @@ static void survey_nodes(const census *c, const json_t *pods, kl_node *nodes) {
 }
 
 static int oldest_first(const void *left, const void *right) {
-    const lodger *a = left, *b = right;
-    int order = KL_COMPARE(a->entrant->created_s, b->entrant->created_s);
-    return order ? order : KL_COMPARE(a->entrant, b->entrant);
+    const running_pod *a = left, *b = right;
+    int order = KL_COMPARE(a->elastic_job->created_s, b->elastic_job->created_s);
+    return order ? order : KL_COMPARE(a->elastic_job, b->elastic_job);
 }
 
-static kl_code allocate(lodger *lodgers, size_t count, const json_t *nodes, const json_t *pods,
+static kl_code allocate(running_pod *lodgers, size_t count, const json_t *nodes, const json_t *pods,
                         double max_load, kl_error *err) {
-    census c = {.nodes = nodes, .node_indexes = json_object(), .seated = json_object()};
-    kl_node *rooms = calloc(json_array_size(nodes) + 1, sizeof *rooms);
-    kl_tenant *tenants = calloc(count, sizeof *tenants);
-    kl_share *shares = calloc(count, sizeof *shares);
-    c.failed = !rooms || !tenants || !shares;
+    cluster_usage c = {.nodes = nodes, .node_indexes = json_object(), .seated = json_object()};
+    kl_cluster_node *rooms = calloc(json_array_size(nodes) + 1, sizeof *rooms);
+    kl_job_request *job_requests = calloc(count, sizeof *job_requests);
+    kl_job_allocation *shares = calloc(count, sizeof *shares);
+    c.failed = !rooms || !job_requests || !shares;
     for (size_t i = 0; i < json_array_size(nodes); i++)
         c.failed |= json_object_set_new(c.node_indexes, kl_name_of(json_array_get(nodes, i)),
                                         json_integer((json_int_t)i)) != 0;
-    for (size_t i = 0; tenants && i < count; i++) tenants[i] = describe(&c, &lodgers[i]);
+    for (size_t i = 0; job_requests && i < count; i++) job_requests[i] = describe(&c, &lodgers[i]);
     if (rooms) survey_nodes(&c, pods, rooms);
-    kl_cluster cluster = {rooms, json_array_size(nodes), tenants, count, max_load};
+    kl_allocation_problem cluster = {rooms, json_array_size(nodes), job_requests, count, max_load};
     kl_code rc = c.failed || !shares ? kl_fail_memory(err) : kl_allocate(&cluster, shares, err);
-    for (size_t i = 0; !rc && i < count; i++) lodgers[i].entrant->workers = shares[i].workers;
+    for (size_t i = 0; !rc && i < count; i++) lodgers[i].elastic_job->workers = shares[i].workers;
     json_decref(c.node_indexes);
     json_decref(c.seated);
     free(rooms);
-    free(tenants);
+    free(job_requests);
     free(shares);
     return rc;
 }
 
-kl_code kl_share_cluster(kl_entrant *entrants, size_t count, const json_t *nodes, const json_t *pods,
-                         double max_load, kl_error *err) {
-    lodger *lodgers = calloc(count + 1, sizeof *lodgers);
+kl_code kl_allocate_workers(kl_elastic_job *elastic_jobs, size_t count, const json_t *nodes,
+                            const json_t *pods, double max_load, kl_error *err) {
+    running_pod *lodgers = calloc(count + 1, sizeof *lodgers);
     if (!lodgers) return kl_fail_memory(err);
     size_t running = 0;
     bool elastic = false;
-    for (kl_entrant *e = entrants; e < entrants + count; e++) {
+    for (kl_elastic_job *e = elastic_jobs; e < elastic_jobs + count; e++) {
         if (!e->valid || kl_has_ended(e->status) || kl_is_at(e->status, "reason", "Finishing")) continue;
-        lodgers[running++].entrant = e;
+        lodgers[running++].elastic_job = e;
         elastic |= e->job.fewest_workers < e->job.most_workers;
     }
     qsort(lodgers, running, sizeof *lodgers, oldest_first);

@@ -8,13 +8,13 @@ typedef struct {
     kl_training_job job;
     bool valid;
     int64_t created_s;
-    kl_scene scene;
+    kl_observed observed;
     json_t *status; /* its verdict */
     uint32_t workers;
-} kl_entrant;
+} kl_elastic_job;
 
 /* Sets `workers` of the elastic jobs that have not ended. `pods` are all the cluster's. */
-kl_code kl_share_cluster(kl_entrant *entrants, size_t count, const json_t *nodes, const json_t *pods,
-                         double max_load, kl_error *err);
+kl_code kl_allocate_workers(kl_elastic_job *elastic_jobs, size_t count, const json_t *nodes,
+                            const json_t *pods, double max_load, kl_error *err);
 
 #endif

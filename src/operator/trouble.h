@@ -7,10 +7,11 @@
 /* Zeroed is none. */
 typedef struct {
     char reason[64], message[768];
-} kl_trouble;
+} kl_pod_diagnosis;
 
 /* Does nothing if it has a reason already, so the worst goes first. */
-void kl_trouble_note(kl_trouble *trouble, const char *reason, const char *fmt, ...) KL_PRINTF(3, 4);
+void kl_pod_diagnosis_note(kl_pod_diagnosis *trouble, const char *reason, const char *fmt, ...)
+    KL_PRINTF(3, 4);
 
 /* Running, on a node that answers, and not being deleted. */
 bool kl_pod_is_working(const json_t *pod);
@@ -28,9 +29,9 @@ typedef struct {
 
 /* The pod's last crash. To be deleted, evicted or preempted, or to lose its node, is none. */
 kl_crash kl_pod_crash(const json_t *pod);
-void kl_trouble_note_crash(kl_trouble *trouble, const kl_crash *crash);
+void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *trouble, const kl_crash *crash);
 /* Why a pod has not started, if that is known and more than a matter of time. */
-void kl_trouble_note_delay(kl_trouble *trouble, const json_t *pod, const json_t *events);
+void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, const json_t *events);
 /* The newest of the events about that object; NULL if there is none. */
 const json_t *kl_newest_event(const json_t *events, const json_t *object);
 

@@ -37,7 +37,7 @@ kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_
     if (budget->limit_bytes && budget->used_bytes + size > budget->limit_bytes)
         return kl_fail(err, KL_ENOMEM, 0, "tensor '%s' does not fit in the memory budget of %llu bytes",
                        tensor->name, (unsigned long long)budget->limit_bytes);
-    part->values = kl_arena_blob(size);
+    part->values = kl_shm_blob(size);
     if (!part->values) return kl_fail_memory(err);
     memset(part->values->data, 0, size);
     budget->used_bytes += size;
@@ -55,7 +55,7 @@ void kl_part_close(kl_part *part) {
 static kl_code apply_rows(kl_part *part, const kl_commit *commit, const kl_rows *rows, kl_error *err) {
     const kl_table_config *table = table_of(part);
     uint64_t step = (uint64_t)commit->step,
-             count = KL_MAX(kl_commit_updates(commit) - commit->ledger.skipped_steps, 1);
+             count = KL_MAX(kl_commit_updates(commit) - commit->train_stats.skipped_steps, 1);
     kl_code rc = step ? kl_table_apply(part->table, step, rows, &commit->optimizers.at[table->group], count,
                                        kl_commit_scale(commit, table->group), err)
                       : kl_table_assign(part->table, rows, err);
@@ -65,7 +65,7 @@ static kl_code apply_rows(kl_part *part, const kl_commit *commit, const kl_rows 
 /* Copy on write: the values may be in a snapshot, or still on their way to a slow worker. */
 static kl_code unpin(kl_part *part, kl_error *err) {
     if (part->values->references == 1) return KL_OK;
-    kl_blob *copy = kl_arena_blob(part->values->size);
+    kl_blob *copy = kl_shm_blob(part->values->size);
     if (!copy) return kl_fail_memory(err);
     memcpy(copy->data, part->values->data, copy->size);
     kl_blob_release(part->values);
@@ -73,7 +73,8 @@ static kl_code unpin(kl_part *part, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_change *change, kl_error *err) {
+kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
+                      kl_error *err) {
     if (part->table) return apply_rows(part, commit, &change->rows, err);
     if (!change->dense) return KL_OK;
     if (unpin(part, err)) return err->code;

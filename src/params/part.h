@@ -13,7 +13,7 @@ typedef struct {
     void *dense;
     kl_rows rows;
     bool is_difference; /* The buffer's values are to be added to it, as in async mode. */
-} kl_change;
+} kl_partition_update;
 
 /* Zeroed is a partition that is not held. */
 typedef struct {
@@ -33,7 +33,8 @@ kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_
                      kl_error *err);
 void kl_part_close(kl_part *part);
 /* Called for every commit. After a failure the part can only be closed. */
-kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_change *change, kl_error *err);
+kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
+                      kl_error *err);
 
 /* As the functions of the same names in table.h. */
 bool kl_part_snapshot_begin(kl_part *part, int64_t since);

@@ -3,14 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_real(const kl_entry *entry) { return entry->element >= KL_ELEMENT_FLOAT32; }
+static bool is_real(const kl_array_header *entry) { return entry->element >= KL_ELEMENT_FLOAT32; }
 
-static kl_code define_parameter(kl_shard *shard, const kl_entry *entry, kl_error *err) {
+static kl_code define_parameter(kl_shard *shard, const kl_array_header *entry, kl_error *err) {
     size_t count = shard->parameters.count;
     kl_parameter parameter = {.entry = *entry};
     if (count && strcmp(shard->parameters.at[count - 1].entry.name, entry->name) >= 0)
         return kl_fail(err, KL_EINVAL, 0, "parameter %s is out of order", entry->name);
-    if (kl_entry_check(entry, err) || kl_paddle_optimizer_read(entry->config, &parameter.optimizer, err))
+    if (kl_array_header_check(entry, err) ||
+        kl_paddle_optimizer_read(entry->config, &parameter.optimizer, err))
         return err->code;
     size_t arrays = 1 + (is_real(entry) ? kl_paddle_optimizer_state_count(&parameter.optimizer) : 0);
     if (!kl_list_reserve(&shard->parameters, count + 1)) return kl_fail_memory(err);
@@ -26,7 +27,7 @@ kl_code kl_shard_define(kl_shard *shard, kl_span entries, kl_error *err) {
     if (!shard->entries) return kl_fail_memory(err);
     if (entries.size) memcpy(shard->entries->data, entries.data, entries.size);
     kl_reader in = {.at = shard->entries->data, .left = entries.size};
-    for (kl_entry entry; kl_entry_read(&in, &entry);)
+    for (kl_array_header entry; kl_array_header_read(&in, &entry);)
         if (define_parameter(shard, &entry, err)) return err->code;
     return in.failed ? kl_fail(err, KL_EINVAL, 0, "the list of parameters is malformed") : KL_OK;
 }
@@ -60,7 +61,8 @@ static kl_parameter *named(const kl_shard *shard, const char *name) {
     return bsearch(name, shard->parameters.at, shard->parameters.count, sizeof(kl_parameter), compare_name);
 }
 
-kl_code kl_shard_find(const kl_shard *shard, const kl_entry *entry, kl_parameter **out, kl_error *err) {
+kl_code kl_shard_find(const kl_shard *shard, const kl_array_header *entry, kl_parameter **out,
+                      kl_error *err) {
     *out = named(shard, entry->name);
     if (!*out) return kl_fail(err, KL_ENOTFOUND, 0, "parameter: %s does not exist", entry->name);
     if ((*out)->entry.size_bytes == entry->size_bytes) return KL_OK;
@@ -69,7 +71,7 @@ kl_code kl_shard_find(const kl_shard *shard, const kl_entry *entry, kl_parameter
 }
 
 /* Does all of an update that can fail. */
-static kl_code prepare(kl_shard *shard, const kl_entry *gradient, kl_error *err) {
+static kl_code prepare(kl_shard *shard, const kl_array_header *gradient, kl_error *err) {
     kl_parameter *parameter;
     if (kl_shard_find(shard, gradient, &parameter, err)) return err->code;
     const char *element = kl_element_name(parameter->entry.element);
@@ -125,10 +127,10 @@ kl_code kl_shard_push(kl_shard *shard, uint64_t sender, uint64_t sequence, kl_sp
     kl_sender *last = sender_of(shard, sender);
     if (!last) return kl_fail_memory(err);
     if (sequence <= last->sequence) return KL_OK;
-    kl_entry entry;
-    for (kl_reader in = kl_reader_of(entries); kl_entry_read(&in, &entry);)
+    kl_array_header entry;
+    for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);)
         if (prepare(shard, &entry, err)) return err->code;
-    for (kl_reader in = kl_reader_of(entries); kl_entry_read(&in, &entry);) {
+    for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);) {
         kl_parameter *p = named(shard, entry.name);
         kl_paddle_optimizer_apply(&p->optimizer, ++p->updates, entry.element == KL_ELEMENT_FLOAT64,
                                   p->values->data, gradients,

@@ -10,7 +10,7 @@
 enum { KL_MAX_SENDERS = 1 << 16 }; /* beyond these, the one silent for longest is forgotten */
 
 typedef struct {
-    kl_entry entry; /* its name and config lie in the shard's `entries` */
+    kl_array_header entry; /* its name and config lie in the shard's `entries` */
     kl_paddle_optimizer optimizer;
     uint64_t updates;
     kl_blob *values; /* the weights, then the optimizer's state. Never changed while another holds them */
@@ -37,10 +37,10 @@ kl_code kl_shard_snapshot(const kl_shard *shard, kl_shard *out, kl_error *err);
 void kl_shard_free(kl_shard *shard);
 
 /* The parameter of that name, which must have the entry's size. */
-kl_code kl_shard_find(const kl_shard *shard, const kl_entry *entry, kl_parameter **out, kl_error *err);
+kl_code kl_shard_find(const kl_shard *shard, const kl_array_header *entry, kl_parameter **out, kl_error *err);
 
 /* The room that a gradient takes in a push, so that the next is aligned. */
-static inline size_t kl_gradient_room(const kl_entry *entry) {
+static inline size_t kl_gradient_room(const kl_array_header *entry) {
     return ((size_t)entry->size_bytes + 7) / 8 * 8;
 }
 /* Applies all the gradients, or none after a failure. Does nothing if the sender has come that far already.

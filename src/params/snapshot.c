@@ -12,7 +12,7 @@
 enum { FORMAT = 1 };
 
 static size_t head_bytes(const kl_table *table) {
-    return table->shape.evict_steps ? sizeof(kl_slot) : sizeof(uint64_t);
+    return table->shape.evict_steps ? sizeof(kl_map_slot) : sizeof(uint64_t);
 }
 
 static size_t record_bytes(const kl_table *table, const kl_table_part *part) {
@@ -20,8 +20,8 @@ static size_t record_bytes(const kl_table *table, const kl_table_part *part) {
 }
 
 static void write_record(const kl_table *table, const kl_table_part *part, uint32_t slot, uint8_t *to) {
-    memcpy(to, kl_pool_slot(&part->pool, slot), head_bytes(table));
-    memcpy(to + head_bytes(table), kl_pool_value(&part->pool, slot), part->pool.value_bytes);
+    memcpy(to, kl_hash_map_slot(&part->pool, slot), head_bytes(table));
+    memcpy(to + head_bytes(table), kl_hash_map_value(&part->pool, slot), part->pool.value_bytes);
 }
 
 kl_code kl_snapshot_set_aside(const kl_table *table, kl_table_part *part, uint32_t slot, kl_error *err) {
@@ -69,13 +69,13 @@ static size_t read_aside(const kl_table *table, kl_table_part *part, size_t most
 static size_t read_slots(const kl_table *table, kl_table_part *part, size_t most, kl_buf *block) {
     size_t size = record_bytes(table, part), count = 0;
     while (count < most && part->cursor < part->pool.slot_count) {
-        uint32_t slots[KL_POOL_BATCH], at = part->cursor, end = part->pool.slot_count;
-        size_t n = 0, wanted = KL_MIN(most - count, KL_POOL_BATCH);
+        uint32_t slots[KL_HASH_MAP_BATCH], at = part->cursor, end = part->pool.slot_count;
+        size_t n = 0, wanted = KL_MIN(most - count, KL_HASH_MAP_BATCH);
         for (; n < wanted && at < end; at++) {
             slots[n] = at;
-            n += kl_snapshot_covers(table, kl_pool_slot(&part->pool, at)->last);
+            n += kl_snapshot_covers(table, kl_hash_map_slot(&part->pool, at)->last);
         }
-        for (size_t i = 0; i < n; i++) __builtin_prefetch(kl_pool_value(&part->pool, slots[i]));
+        for (size_t i = 0; i < n; i++) __builtin_prefetch(kl_hash_map_value(&part->pool, slots[i]));
         uint8_t *to = kl_buf_extend(block, n * size);
         if (!to) break;
         for (size_t i = 0; i < n; i++) write_record(table, part, slots[i], to + i * size);
@@ -126,7 +126,7 @@ static void advance(kl_table *table, uint64_t step) {
     for (size_t i = 0; i < KL_PARTS; i++) kl_table_sweep(table, &table->parts[i], SIZE_MAX);
 }
 
-static bool plausible(const kl_table *table, size_t which, kl_slot head, const uint8_t *value) {
+static bool plausible(const kl_table *table, size_t which, kl_map_slot head, const uint8_t *value) {
     if (head.last > table->step || head.last < kl_table_oldest(table, table->step)) return false;
     uint32_t seen;
     memcpy(&seen, value, sizeof seen);
@@ -134,27 +134,27 @@ static bool plausible(const kl_table *table, size_t which, kl_slot head, const u
 }
 
 static kl_code load_record(kl_table *table, size_t which, const uint8_t *record, kl_error *err) {
-    kl_pool *pool = &table->parts[which].pool, *other = &table->parts[KL_PARTS - 1 - which].pool;
+    kl_hash_map *pool = &table->parts[which].pool, *other = &table->parts[KL_PARTS - 1 - which].pool;
     const uint8_t *value = record + head_bytes(table);
-    kl_slot head = {0};
+    kl_map_slot head = {0};
     memcpy(&head, record, head_bytes(table));
     if (!plausible(table, which, head, value))
         return kl_fail(err, KL_ECORRUPT, 0, "a table's snapshot gives a key an impossible step or count");
-    uint32_t slot = kl_pool_find_one(other, head.key);
-    if (slot != KL_NO_SLOT) kl_pool_remove(other, slot);
-    slot = kl_pool_find_one(pool, head.key);
-    if (slot == KL_NO_SLOT && kl_pool_add(pool, head.key, head.last, &slot, err)) return err->code;
-    *kl_pool_slot(pool, slot) = head;
-    memcpy(kl_pool_value(pool, slot), value, pool->value_bytes);
+    uint32_t slot = kl_hash_map_find_one(other, head.key);
+    if (slot != KL_NO_SLOT) kl_hash_map_remove(other, slot);
+    slot = kl_hash_map_find_one(pool, head.key);
+    if (slot == KL_NO_SLOT && kl_hash_map_add(pool, head.key, head.last, &slot, err)) return err->code;
+    *kl_hash_map_slot(pool, slot) = head;
+    memcpy(kl_hash_map_value(pool, slot), value, pool->value_bytes);
     return KL_OK;
 }
 
 /* Only fetches: a damaged block may repeat a key, so each is found again when its turn comes. */
-static void fetch_keys(const kl_pool *pool, const uint8_t *records, size_t size, size_t count) {
-    uint64_t keys[KL_POOL_BATCH] = {0};
-    uint32_t slots[KL_POOL_BATCH];
+static void fetch_keys(const kl_hash_map *pool, const uint8_t *records, size_t size, size_t count) {
+    uint64_t keys[KL_HASH_MAP_BATCH] = {0};
+    uint32_t slots[KL_HASH_MAP_BATCH];
     for (size_t i = 0; i < count; i++) memcpy(&keys[i], records + i * size, sizeof *keys);
-    kl_pool_find(pool, keys, count, pool->value_bytes, slots);
+    kl_hash_map_find(pool, keys, count, pool->value_bytes, slots);
 }
 
 static kl_code load_section(kl_table *table, kl_reader *in, kl_error *err) {
@@ -168,11 +168,11 @@ static kl_code load_section(kl_table *table, kl_reader *in, kl_error *err) {
         return kl_fail(err, KL_ECORRUPT, 0, "a table's snapshot is for another width, optimizer or eviction");
     if (step < table->step) return kl_fail(err, KL_ECORRUPT, 0, "a table's snapshots are out of order");
     advance(table, step);
-    if (kl_pool_reserve(&table->parts[which].pool, count, err)) return err->code;
+    if (kl_hash_map_reserve(&table->parts[which].pool, count, err)) return err->code;
     const uint8_t *record = kl_read_bytes(in, count * size);
     for (uint64_t i = 0; i < count; i++, record += size) {
-        if (i % KL_POOL_BATCH == 0)
-            fetch_keys(&table->parts[which].pool, record, size, KL_MIN(count - i, KL_POOL_BATCH));
+        if (i % KL_HASH_MAP_BATCH == 0)
+            fetch_keys(&table->parts[which].pool, record, size, KL_MIN(count - i, KL_HASH_MAP_BATCH));
         if (load_record(table, which, record, err)) return err->code;
     }
     return KL_OK;

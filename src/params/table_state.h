@@ -15,10 +15,10 @@
 enum { KL_PART_ROWS, KL_PART_CANDIDATES, KL_PARTS };
 
 typedef struct {
-    kl_pool pool;
-    uint32_t hand;   /* where the next sweep starts */
-    uint32_t cursor; /* the snapshot has read the slots before it */
-    kl_region aside; /* records that the snapshot still needs, of keys that have changed since */
+    kl_hash_map pool;
+    uint32_t thread_index; /* where the next sweep starts */
+    uint32_t cursor;       /* the snapshot has read the slots before it */
+    kl_region aside;       /* records that the snapshot still needs, of keys that have changed since */
     size_t aside_bytes;
 } kl_table_part;
 
@@ -46,7 +46,7 @@ static inline bool kl_snapshot_covers(const kl_table *table, uint64_t last) {
 
 static inline bool kl_snapshot_needs(const kl_table *table, const kl_table_part *part, uint32_t slot) {
     if (!table->snapshot.open || slot < part->cursor) return false;
-    return kl_snapshot_covers(table, kl_pool_slot(&part->pool, slot)->last);
+    return kl_snapshot_covers(table, kl_hash_map_slot(&part->pool, slot)->last);
 }
 
 /* For a slot that the snapshot needs, and that is about to be named or removed. */

@@ -24,7 +24,7 @@ static double bias_correction(double beta, uint64_t count) {
     return 1 - power;
 }
 
-static void set_adam(kl_rule *rule, const kl_optimizer *o, uint64_t count) {
+static void set_adam(kl_update_params *rule, const kl_optimizer *o, uint64_t count) {
     rule->formula = KL_FORMULA_ADAM;
     double root_bias = sqrt(bias_correction(o->beta2, count)); /* multiplied through, to save an operation */
     rule->lr = (float)(o->lr * root_bias / bias_correction(o->beta1, count));
@@ -40,10 +40,10 @@ static void set_adam(kl_rule *rule, const kl_optimizer *o, uint64_t count) {
     }
 }
 
-kl_rule kl_update_rule(const kl_optimizer *optimizer, uint64_t count, float scale) {
+kl_update_params kl_update_rule(const kl_optimizer *optimizer, uint64_t count, float scale) {
     assert(count > 0);
     const kl_optimizer *o = optimizer;
-    kl_rule rule = {
+    kl_update_params rule = {
         .scale = o->maximize ? -scale : scale,
         .weight_decay = (float)o->weight_decay,
         .lr = (float)(o->lr / (1 + (double)(count - 1) * o->lr_decay)),
@@ -75,6 +75,6 @@ kl_rule kl_update_rule(const kl_optimizer *optimizer, uint64_t count, float scal
 
 void kl_update_apply(const kl_optimizer *optimizer, uint64_t count, float scale, float *values,
                      const float *gradient, size_t n) {
-    kl_rule rule = kl_update_rule(optimizer, count, scale);
+    kl_update_params rule = kl_update_rule(optimizer, count, scale);
     kl_kernels_chosen()->update(&rule, &values, &gradient, 1, n);
 }

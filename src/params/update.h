@@ -15,6 +15,6 @@ void kl_update_reset(const kl_optimizer *optimizer, float *values, size_t n);
 void kl_update_apply(const kl_optimizer *optimizer, uint64_t count, float scale, float *values,
                      const float *gradient, size_t n);
 /* That update as the kernels take it, for those who apply it to many rows. */
-kl_rule kl_update_rule(const kl_optimizer *optimizer, uint64_t count, float scale);
+kl_update_params kl_update_rule(const kl_optimizer *optimizer, uint64_t count, float scale);
 
 #endif

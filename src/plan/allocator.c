@@ -18,8 +18,8 @@
 #define NO_NODE SIZE_MAX
 
 typedef struct {
-    double worth;
-    const kl_tenant *tenant;
+    double utility;
+    const kl_job_request *job_request;
     uint32_t index; /* among the job's workers */
 } seat;
 
@@ -31,17 +31,19 @@ typedef struct {
 } booking;
 
 typedef struct {
-    const kl_cluster *cluster;
-    kl_share *shares;
+    const kl_allocation_problem *cluster;
+    kl_job_allocation *shares;
     kl_resources *free;    /* of each node */
     kl_resources headroom; /* below the target load */
     seats held, wanted;    /* best first */
     size_t standing;       /* the held seats from here on are lifted: their room counts as free for now */
     bool *closed;          /* for each job, whether it may grow no further */
-    const kl_tenant *displacer; /* the first job for which another has lost a seat */
+    const kl_job_request *displacer; /* the first job for which another has lost a seat */
 } allocation;
 
-static size_t job_of(const allocation *a, const seat *s) { return (size_t)(s->tenant - a->cluster->tenants); }
+static size_t job_of(const allocation *a, const seat *s) {
+    return (size_t)(s->job_request - a->cluster->job_requests);
+}
 
 static void add(kl_resources *to, const kl_resources *amount, int64_t times) {
     to->millicpu += amount->millicpu * times;
@@ -63,17 +65,17 @@ static void occupy(allocation *a, size_t node, const kl_resources *request, int6
 
 static size_t lift_worst(allocation *a) {
     const seat *s = &a->held.at[--a->standing];
-    occupy(a, s->tenant->placed[s->index], &s->tenant->worker, -1);
-    return s->tenant->placed[s->index];
+    occupy(a, s->job_request->placed[s->index], &s->job_request->worker, -1);
+    return s->job_request->placed[s->index];
 }
 
 /* Puts the lifted seats back, best first. A job loses one that has no room left, with all its later ones. It
  * cannot have a new one instead: the count would stay, and so would the pod. */
-static void put_back(allocation *a, const kl_tenant *newcomer, bool within_load) {
+static void put_back(allocation *a, const kl_job_request *newcomer, bool within_load) {
     for (size_t i = a->standing; i < a->held.count; i++) {
         const seat *s = &a->held.at[i];
-        const kl_resources *request = &s->tenant->worker;
-        size_t job = job_of(a, s), node = s->tenant->placed[s->index];
+        const kl_resources *request = &s->job_request->worker;
+        size_t job = job_of(a, s), node = s->job_request->placed[s->index];
         if (s->index >= a->shares[job].workers) continue;
         if (fits(request, &a->free[node]) && (!within_load || fits(request, &a->headroom))) {
             occupy(a, node, request, 1);
@@ -87,35 +89,37 @@ static void put_back(allocation *a, const kl_tenant *newcomer, bool within_load)
     a->held.count = a->standing;
 }
 
-static bool suits(const allocation *a, const kl_tenant *tenant, const kl_resources *request, size_t node) {
-    return fits(request, &a->free[node]) && (!tenant->eligible || tenant->eligible[node]);
+static bool suits(const allocation *a, const kl_job_request *job_request, const kl_resources *request,
+                  size_t node) {
+    return fits(request, &a->free[node]) && (!job_request->eligible || job_request->eligible[node]);
 }
 
 /* Finds a node for a pod, lifting seats worth less than it as needed. One of infinite worth ignores the load.
  */
-static size_t make_room(allocation *a, const kl_tenant *tenant, const kl_resources *request, double worth) {
+static size_t make_room(allocation *a, const kl_job_request *job_request, const kl_resources *request,
+                        double utility) {
     size_t node = NO_NODE;
     for (size_t i = 0; i < a->cluster->node_count && node == NO_NODE; i++)
-        if (suits(a, tenant, request, i)) node = i;
-    while (node == NO_NODE || (isfinite(worth) && !fits(request, &a->headroom))) {
-        if (!a->standing || a->held.at[a->standing - 1].worth >= worth) return NO_NODE;
+        if (suits(a, job_request, request, i)) node = i;
+    while (node == NO_NODE || (isfinite(utility) && !fits(request, &a->headroom))) {
+        if (!a->standing || a->held.at[a->standing - 1].utility >= utility) return NO_NODE;
         size_t freed = lift_worst(a);
-        if (node == NO_NODE && suits(a, tenant, request, freed)) node = freed;
+        if (node == NO_NODE && suits(a, job_request, request, freed)) node = freed;
     }
     return node;
 }
 
 /* Its minimum and its other pods, all or none: nobody shrinks for a job that could not run anyway. */
 static bool admit(allocation *a, size_t job) {
-    const kl_tenant *tenant = &a->cluster->tenants[job];
-    size_t missing = tenant->min_workers - KL_MIN(tenant->min_workers, tenant->placed_count);
-    size_t pods = missing + tenant->unplaced_count, booked = 0;
+    const kl_job_request *job_request = &a->cluster->job_requests[job];
+    size_t missing = job_request->min_workers - KL_MIN(job_request->min_workers, job_request->placed_count);
+    size_t pods = missing + job_request->unplaced_count, booked = 0;
     booking *bookings = malloc((pods + 1) * sizeof *bookings);
     if (!bookings) return false;
     for (; booked < pods; booked++) {
         const kl_resources *request =
-            booked < missing ? &tenant->worker : &tenant->unplaced[booked - missing];
-        bookings[booked] = (booking){make_room(a, tenant, request, INFINITY), *request};
+            booked < missing ? &job_request->worker : &job_request->unplaced[booked - missing];
+        bookings[booked] = (booking){make_room(a, job_request, request, INFINITY), *request};
         if (bookings[booked].node == NO_NODE) break;
         occupy(a, bookings[booked].node, request, 1);
     }
@@ -123,12 +127,12 @@ static bool admit(allocation *a, size_t job) {
         a->shares[job].waits = a->closed[job] = true;
         while (booked--) occupy(a, bookings[booked].node, &bookings[booked].request, -1);
     }
-    put_back(a, tenant, false);
+    put_back(a, job_request, false);
     free(bookings);
     return true;
 }
 
-static bool are_alike(const allocation *a, const kl_tenant *x, const kl_tenant *y) {
+static bool are_alike(const allocation *a, const kl_job_request *x, const kl_job_request *y) {
     if (memcmp(&x->worker, &y->worker, sizeof x->worker) != 0) return false;
     if (!x->eligible || !y->eligible) return x->eligible == y->eligible;
     return !memcmp(x->eligible, y->eligible, a->cluster->node_count * sizeof *x->eligible);
@@ -138,51 +142,53 @@ static bool are_alike(const allocation *a, const kl_tenant *x, const kl_tenant *
  * for the next call. */
 static void grow(allocation *a, const seat *s) {
     size_t job = job_of(a, s);
-    if (a->closed[job] || (a->displacer && !are_alike(a, a->displacer, s->tenant))) return;
-    size_t node = make_room(a, s->tenant, &s->tenant->worker, s->worth);
+    if (a->closed[job] || (a->displacer && !are_alike(a, a->displacer, s->job_request))) return;
+    size_t node = make_room(a, s->job_request, &s->job_request->worker, s->utility);
     if (node == NO_NODE) {
         a->closed[job] = true;
     } else {
-        occupy(a, node, &s->tenant->worker, 1);
+        occupy(a, node, &s->job_request->worker, 1);
         a->shares[job].workers++;
     }
-    put_back(a, s->tenant, true);
+    put_back(a, s->job_request, true);
 }
 
 /* Among equals, as in EDL, the job with the smaller workers comes first. */
 static int compare_seats(const void *left, const void *right) {
     const seat *a = left, *b = right;
-    const kl_resources *x = &a->tenant->worker, *y = &b->tenant->worker;
-    int order = KL_COMPARE(b->worth, a->worth);
+    const kl_resources *x = &a->job_request->worker, *y = &b->job_request->worker;
+    int order = KL_COMPARE(b->utility, a->utility);
     if (!order) order = KL_COMPARE(x->gpus, y->gpus);
     if (!order) order = KL_COMPARE(x->millicpu, y->millicpu);
     if (!order) order = KL_COMPARE(x->memory_bytes, y->memory_bytes);
-    if (!order) order = KL_COMPARE(a->tenant, b->tenant);
+    if (!order) order = KL_COMPARE(a->job_request, b->job_request);
     return order ? order : KL_COMPARE(a->index, b->index);
 }
 
 static bool list_seats(allocation *a, size_t job) {
-    const kl_tenant *tenant = &a->cluster->tenants[job];
-    uint32_t least = tenant->min_workers, most = KL_MIN(tenant->max_workers, KL_MAX_ALLOCATED_WORKERS);
-    for (size_t i = 0; i < KL_MIN(least, tenant->placed_count); i++)
-        occupy(a, tenant->placed[i], &tenant->worker, 1);
-    a->shares[job] = (kl_share){.workers = least};
-    double *worth = malloc((most - least + 1) * sizeof *worth);
-    bool ok = worth && kl_worth_of_workers(tenant, most - least, worth), has_curve = tenant->speedup_count;
+    const kl_job_request *job_request = &a->cluster->job_requests[job];
+    uint32_t least = job_request->min_workers,
+             most = KL_MIN(job_request->max_workers, KL_MAX_ALLOCATED_WORKERS);
+    for (size_t i = 0; i < KL_MIN(least, job_request->placed_count); i++)
+        occupy(a, job_request->placed[i], &job_request->worker, 1);
+    a->shares[job] = (kl_job_allocation){.workers = least};
+    double *utility = malloc((most - least + 1) * sizeof *utility);
+    bool ok = utility && kl_worker_utility(job_request, most - least, utility),
+         has_curve = job_request->speedup_count;
     for (uint32_t index = least; ok && index < most; index++) {
-        seat s = {worth[index - least], tenant, index};
-        bool is_held = index < tenant->placed_count;
-        if (has_curve && s.worth < (is_held ? LEAST_TO_KEEP : LEAST_TO_GAIN)) break;
-        if (is_held && has_curve) s.worth *= HOLDERS_BONUS;
+        seat s = {utility[index - least], job_request, index};
+        bool is_held = index < job_request->placed_count;
+        if (has_curve && s.utility < (is_held ? LEAST_TO_KEEP : LEAST_TO_GAIN)) break;
+        if (is_held && has_curve) s.utility *= HOLDERS_BONUS;
         ok = is_held ? kl_list_push(&a->held, s) : kl_list_push(&a->wanted, s);
         if (is_held) a->shares[job].workers++;
     }
-    free(worth);
+    free(utility);
     return ok;
 }
 
 static void survey(allocation *a) {
-    const kl_cluster *cluster = a->cluster;
+    const kl_allocation_problem *cluster = a->cluster;
     kl_resources total = {0};
     for (size_t i = 0; i < cluster->node_count; i++) {
         a->free[i] = cluster->nodes[i].capacity;
@@ -199,7 +205,7 @@ static void survey(allocation *a) {
 }
 
 static bool share_out(allocation *a) {
-    size_t jobs = a->cluster->tenant_count;
+    size_t jobs = a->cluster->job_request_count;
     survey(a);
     for (size_t job = 0; job < jobs; job++)
         if (!list_seats(a, job)) return false;
@@ -218,15 +224,17 @@ static bool is_request(const kl_resources *r) {
     return r->millicpu >= 0 && r->memory_bytes >= 0 && r->gpus >= 0;
 }
 
-static kl_code check(const kl_cluster *cluster, kl_error *err) {
+static kl_code check(const kl_allocation_problem *cluster, kl_error *err) {
     if (!(cluster->target_load > 0 && cluster->target_load <= 1))
         return kl_fail(err, KL_EINVAL, 0, "the target load must be above 0, and at most 1");
-    for (size_t job = 0; job < cluster->tenant_count; job++) {
-        const kl_tenant *tenant = &cluster->tenants[job];
-        bool valid = is_request(&tenant->worker) &&
-                     tenant->min_workers <= KL_MIN(tenant->max_workers, KL_MAX_ALLOCATED_WORKERS);
-        for (size_t i = 0; i < tenant->placed_count; i++) valid &= tenant->placed[i] < cluster->node_count;
-        for (size_t i = 0; i < tenant->unplaced_count; i++) valid &= is_request(&tenant->unplaced[i]);
+    for (size_t job = 0; job < cluster->job_request_count; job++) {
+        const kl_job_request *job_request = &cluster->job_requests[job];
+        bool valid = is_request(&job_request->worker) &&
+                     job_request->min_workers <= KL_MIN(job_request->max_workers, KL_MAX_ALLOCATED_WORKERS);
+        for (size_t i = 0; i < job_request->placed_count; i++)
+            valid &= job_request->placed[i] < cluster->node_count;
+        for (size_t i = 0; i < job_request->unplaced_count; i++)
+            valid &= is_request(&job_request->unplaced[i]);
         if (!valid)
             return kl_fail(err, KL_EINVAL, 0,
                            "job %zu has a minimum above its maximum, a negative request or an unknown node",
@@ -235,12 +243,12 @@ static kl_code check(const kl_cluster *cluster, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_allocate(const kl_cluster *cluster, kl_share *shares, kl_error *err) {
+kl_code kl_allocate(const kl_allocation_problem *cluster, kl_job_allocation *shares, kl_error *err) {
     if (check(cluster, err)) return err->code;
     allocation a = {.cluster = cluster,
                     .shares = shares,
                     .free = calloc(cluster->node_count + 1, sizeof *a.free),
-                    .closed = calloc(cluster->tenant_count + 1, sizeof *a.closed)};
+                    .closed = calloc(cluster->job_request_count + 1, sizeof *a.closed)};
     bool done = a.free && a.closed && share_out(&a);
     free(a.free);
     free(a.closed);

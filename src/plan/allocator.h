@@ -20,8 +20,8 @@ typedef struct {
 
 typedef struct {
     kl_resources capacity;
-    kl_resources taken; /* by every pod on it that is not among some tenant's `placed` */
-} kl_node;
+    kl_resources taken; /* by every pod on it that is not among some job request's `placed` */
+} kl_cluster_node;
 
 /* A job. Pods that are being deleted count nowhere. */
 typedef struct {
@@ -36,24 +36,24 @@ typedef struct {
         *unplaced; /* its other pods (master, servers) that have no node, or do not exist yet */
     size_t unplaced_count;
     const bool *eligible; /* for each node, whether new pods of the job may go there; NULL: all */
-} kl_tenant;
+} kl_job_request;
 
 typedef struct {
-    const kl_node *nodes;
+    const kl_cluster_node *nodes;
     size_t node_count;
-    const kl_tenant *tenants; /* oldest first */
-    size_t tenant_count;
+    const kl_job_request *job_requests; /* oldest first */
+    size_t job_request_count;
     double target_load; /* above 0, up to 1: the share of each resource beyond which no job exceeds its
                            minimum */
-} kl_cluster;
+} kl_allocation_problem;
 
 typedef struct {
     uint32_t workers; /* from its minimum to its maximum */
     bool waits;       /* there is no room for its minimum and its other pods, whoever else shrinks */
-} kl_share;
+} kl_job_allocation;
 
-/* Fills in one share for each tenant. Call again whenever pods have come or gone: some changes wait for
+/* Fills in one share for each job request. Call again whenever pods have come or gone: some changes wait for
  * others. KL_EINVAL if an argument breaks the rules above. */
-kl_code kl_allocate(const kl_cluster *cluster, kl_share *shares, kl_error *err);
+kl_code kl_allocate(const kl_allocation_problem *cluster, kl_job_allocation *shares, kl_error *err);
 
 #endif

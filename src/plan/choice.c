@@ -8,7 +8,7 @@
 #define MOST_HOSTED_BYTES                                                                                    \
     ((uint64_t)1 << 30) /* of a model with tables: each lost worker's share is copied again */
 
-void kl_evidence_add(kl_evidence *evidence, const kl_cluster *cluster, kl_strategy_kind kind,
+void kl_evidence_add(kl_cost_measurements *evidence, const kl_topology *cluster, kl_strategy_kind kind,
                      double step_seconds, double push_seconds) {
     double pushed = kl_traffic_time(cluster, KL_PUSHING), all = kl_traffic_total_time(cluster);
     evidence->step_seconds[kind] = step_seconds;
@@ -16,12 +16,12 @@ void kl_evidence_add(kl_evidence *evidence, const kl_cluster *cluster, kl_strate
     evidence->other_seconds = step_seconds - (pushed > 0 ? all / evidence->rate : 0);
 }
 
-double kl_predict_step(const kl_evidence *evidence, const kl_cluster *cluster) {
+double kl_predict_step(const kl_cost_measurements *evidence, const kl_topology *cluster) {
     return evidence->other_seconds +
            kl_traffic_total_time(cluster) / (evidence->rate > 0 ? evidence->rate : 1);
 }
 
-static double busiest_bytes(const kl_cluster *cluster) {
+static double busiest_bytes(const kl_topology *cluster) {
     double most = 0;
     for (size_t i = 0; i < cluster->links.count; i++) {
         double bytes = 0;
@@ -33,7 +33,8 @@ static double busiest_bytes(const kl_cluster *cluster) {
 }
 
 /* The others differ from these only in spreading the load less evenly. */
-static bool is_candidate(const kl_cluster *cluster, const kl_evidence *evidence, kl_strategy_kind kind) {
+static bool is_candidate(const kl_topology *cluster, const kl_cost_measurements *evidence,
+                         kl_strategy_kind kind) {
     bool has_tables = cluster->spec->tables.count, has_tensors = cluster->spec->dense_partitions;
     if (kind == KL_UNEVEN_PS) return true;
     if (cluster->workers.count < 2) return false; /* no replica */
@@ -42,7 +43,7 @@ static bool is_candidate(const kl_cluster *cluster, const kl_evidence *evidence,
            (!has_tables || evidence->model_bytes <= MOST_HOSTED_BYTES);
 }
 
-static void explain(const kl_evidence *evidence, kl_choice *choice) {
+static void explain(const kl_cost_measurements *evidence, kl_strategy_choice *choice) {
     kl_buf text = {0};
     kl_buf_printf(&text, "auto keeps to the fastest, unless the gain is under 5%%. A step takes");
     for (size_t kind = 0, said = 0; kind < KL_STRATEGY_KINDS; kind++) {
@@ -58,9 +59,9 @@ static void explain(const kl_evidence *evidence, kl_choice *choice) {
     kl_buf_free(&text);
 }
 
-bool kl_choose_strategy(kl_cluster *cluster, const kl_evidence *evidence, kl_strategy_kind current,
-                        kl_choice *out) {
-    *out = (kl_choice){.kind = KL_UNEVEN_PS};
+bool kl_choose_strategy(kl_topology *cluster, const kl_cost_measurements *evidence, kl_strategy_kind current,
+                        kl_strategy_choice *out) {
+    *out = (kl_strategy_choice){.kind = KL_UNEVEN_PS};
     kl_map map = {0};
     bool fits = true, is_light = false;
     for (kl_strategy_kind kind = KL_UNEVEN_PS; fits && !is_light && kind < KL_STRATEGY_KINDS; kind++) {

@@ -13,22 +13,22 @@ typedef struct {
     double rate;                            /* of the links, by the last trial's pushes */
     double other_seconds;                   /* of that trial's step, not on the network */
     uint64_t model_bytes;
-} kl_evidence;
+} kl_cost_measurements;
 
 typedef struct {
     kl_strategy_kind kind;
     double seconds[KL_STRATEGY_KINDS]; /* 0 for one that was not considered */
     char reason[320];
-} kl_choice;
+} kl_strategy_choice;
 
 /* For a cluster whose traffic has been counted, and whose links all have a rate of 1. */
-void kl_evidence_add(kl_evidence *evidence, const kl_cluster *cluster, kl_strategy_kind kind,
+void kl_evidence_add(kl_cost_measurements *evidence, const kl_topology *cluster, kl_strategy_kind kind,
                      double step_seconds, double push_seconds);
 /* For a cluster whose traffic has been counted. */
-double kl_predict_step(const kl_evidence *evidence, const kl_cluster *cluster);
+double kl_predict_step(const kl_cost_measurements *evidence, const kl_topology *cluster);
 /* It keeps `current` unless another is clearly better. The cluster's counts are overwritten. False if out of
  * memory. */
-bool kl_choose_strategy(kl_cluster *cluster, const kl_evidence *evidence, kl_strategy_kind current,
-                        kl_choice *out);
+bool kl_choose_strategy(kl_topology *cluster, const kl_cost_measurements *evidence, kl_strategy_kind current,
+                        kl_strategy_choice *out);
 
 #endif

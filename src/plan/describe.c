@@ -5,7 +5,7 @@
 #include "base/fs.h"
 #include "base/json.h"
 
-static json_t *describe_hosts(const kl_cluster *cluster, const kl_map *map, kl_servers holders) {
+static json_t *describe_hosts(const kl_topology *cluster, const kl_map *map, kl_servers holders) {
     json_t *hosts = json_array();
     for (size_t i = 0; i < cluster->links.count; i++)
         if (kl_map_on_host(map, cluster->links.at[i].id) & holders)
@@ -16,15 +16,15 @@ static json_t *describe_hosts(const kl_cluster *cluster, const kl_map *map, kl_s
 static json_t *describe_seats(const kl_map *map, kl_servers holders) {
     uint64_t seats = 0;
     for (; holders; holders &= holders - 1)
-        if (map->servers[kl_servers_first(holders)].seat)
-            seats |= kl_server_bit(map->servers[kl_servers_first(holders)].seat - 1);
+        if (map->servers[kl_servers_first(holders)].ordinal)
+            seats |= kl_server_bit(map->servers[kl_servers_first(holders)].ordinal - 1);
     json_t *numbers = json_array();
     for (; seats; seats &= seats - 1)
         json_array_append_new(numbers, json_integer(kl_servers_first(seats) + 1));
     return numbers;
 }
 
-static json_t *describe_placed(const kl_cluster *cluster, const kl_map *map, size_t index) {
+static json_t *describe_placed(const kl_topology *cluster, const kl_map *map, size_t index) {
     kl_placed placed = kl_placed_at(cluster->spec, index);
     kl_servers holders = 0;
     for (uint32_t p = 0; p < placed.count; p++) holders |= map->holders.at[placed.first + p];
@@ -41,7 +41,7 @@ static json_t *describe_placed(const kl_cluster *cluster, const kl_map *map, siz
     return entry;
 }
 
-static json_t *describe_link(const kl_uplink *link, const kl_evidence *evidence) {
+static json_t *describe_link(const kl_uplink *link, const kl_cost_measurements *evidence) {
     double sent = 0, received = 0, rate = link->rate > 1 ? link->rate : evidence->rate;
     for (kl_flow flow = KL_PULLING; flow < KL_FLOWS; flow++) {
         sent += link->sent[flow];
@@ -52,7 +52,7 @@ static json_t *describe_link(const kl_uplink *link, const kl_evidence *evidence)
                      "bytes_per_second", rate > 0 ? kl_json_real(round(rate)) : json_null());
 }
 
-static json_t *describe_reason(const kl_strategy *strategy, const kl_choice *choice) {
+static json_t *describe_reason(const kl_strategy *strategy, const kl_strategy_choice *choice) {
     if (choice)
         return kl_json_text(
             *choice->reason ? choice->reason
@@ -63,8 +63,8 @@ static json_t *describe_reason(const kl_strategy *strategy, const kl_choice *cho
             .text);
 }
 
-json_t *kl_plan_describe(kl_cluster *cluster, const kl_map *map, const kl_strategy *strategy,
-                         const kl_evidence *evidence, const kl_choice *choice) {
+json_t *kl_plan_describe(kl_topology *cluster, const kl_map *map, const kl_strategy *strategy,
+                         const kl_cost_measurements *evidence, const kl_strategy_choice *choice) {
     kl_traffic_count(cluster, map);
     json_t *placement = json_array(), *links = json_array();
     for (size_t i = 0; i < kl_placed_count(cluster->spec); i++)

@@ -7,7 +7,7 @@
 
 /* Counts the cluster's traffic under the map. `choice` is NULL unless the strategy is auto's. The caller owns
  * the result, which is NULL if out of memory. */
-json_t *kl_plan_describe(kl_cluster *cluster, const kl_map *map, const kl_strategy *strategy,
-                         const kl_evidence *evidence, const kl_choice *choice);
+json_t *kl_plan_describe(kl_topology *cluster, const kl_map *map, const kl_strategy *strategy,
+                         const kl_cost_measurements *evidence, const kl_strategy_choice *choice);
 
 #endif

@@ -44,11 +44,11 @@ void kl_hosts_free(kl_hosts *hosts);
 /* The host of each of a job's workers and servers, as its index in the list. Zeroed is empty. */
 typedef struct {
     KL_LIST(size_t) workers, servers;
-} kl_seating;
+} kl_host_assignment;
 
 /* Deals them to the hosts in turn. 0 workers: one for each GPU, or else slot. 0 servers: one for each host,
  * as far as a job can have them. False if out of memory. The caller frees *out either way. */
-bool kl_hosts_seat(const kl_hosts *hosts, uint32_t workers, uint32_t servers, kl_seating *out);
-void kl_seating_free(kl_seating *seating);
+bool kl_hosts_assign(const kl_hosts *hosts, uint32_t workers, uint32_t servers, kl_host_assignment *out);
+void kl_host_assignment_free(kl_host_assignment *host_assignment);
 
 #endif

@@ -6,7 +6,7 @@
 
 static uint32_t places_of(const kl_host *host) { return host->gpus ? host->gpus : host->slots; }
 
-bool kl_hosts_seat(const kl_hosts *hosts, uint32_t workers, uint32_t servers, kl_seating *out) {
+bool kl_hosts_assign(const kl_hosts *hosts, uint32_t workers, uint32_t servers, kl_host_assignment *out) {
     size_t count = hosts->list.count;
     uint32_t places = 0, most = 1;
     for (size_t h = 0; h < count; h++) {
@@ -22,7 +22,7 @@ bool kl_hosts_seat(const kl_hosts *hosts, uint32_t workers, uint32_t servers, kl
     return fits;
 }
 
-void kl_seating_free(kl_seating *seating) {
-    free(seating->workers.at);
-    free(seating->servers.at);
+void kl_host_assignment_free(kl_host_assignment *host_assignment) {
+    free(host_assignment->workers.at);
+    free(host_assignment->servers.at);
 }

@@ -10,13 +10,13 @@
 
 enum { SECTION_BYTES = 8, KEY_BYTES = 8, COUNT_BYTES = 4 }; /* as on the wire */
 
-static kl_uplink *find_link(const kl_cluster *cluster, uint64_t id) {
+static kl_uplink *find_link(const kl_topology *cluster, uint64_t id) {
     for (size_t i = 0; i < cluster->links.count; i++)
         if (cluster->links.at[i].id == id) return &cluster->links.at[i];
     return NULL;
 }
 
-bool kl_cluster_add(kl_cluster *cluster, bool is_worker, const char *host, double rate) {
+bool kl_cluster_add(kl_topology *cluster, bool is_worker, const char *host, double rate) {
     kl_uplink added = {.id = kl_host_id(host), .name = host, .rate = rate};
     const kl_uplink *known = find_link(cluster, added.id);
     size_t link = known ? (size_t)(known - cluster->links.at) : cluster->links.count;
@@ -24,7 +24,7 @@ bool kl_cluster_add(kl_cluster *cluster, bool is_worker, const char *host, doubl
     return is_worker ? kl_list_push(&cluster->workers, link) : kl_list_push(&cluster->servers, link);
 }
 
-void kl_cluster_free(kl_cluster *cluster) {
+void kl_cluster_free(kl_topology *cluster) {
     free(cluster->links.at);
     free(cluster->workers.at);
     free(cluster->servers.at);
@@ -36,13 +36,13 @@ uint32_t kl_hosts_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers
     return KL_MIN(busy, KL_MIN(kl_placement_most_servers(spec, replicas), KL_MAX_SERVERS - servers));
 }
 
-static void seat(const kl_cluster *cluster, const size_t *links, uint32_t count, bool hosted, kl_map *map) {
+static void seat(const kl_topology *cluster, const size_t *links, uint32_t count, bool hosted, kl_map *map) {
     for (uint32_t s = 0; s < count; s++, map->server_count++)
         map->servers[map->server_count] =
             (kl_holder){map->server_count + 1, cluster->links.at[links[s]].id, hosted, s + 1, ""};
 }
 
-bool kl_cluster_place(const kl_cluster *cluster, const kl_strategy *strategy, kl_map *map) {
+bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map) {
     const kl_spec *spec = cluster->spec;
     uint32_t servers =
         (uint32_t)KL_MIN(cluster->servers.count, kl_placement_most_servers(spec, cluster->replicas));
@@ -52,7 +52,7 @@ bool kl_cluster_place(const kl_cluster *cluster, const kl_strategy *strategy, kl
     if (kl_strategy_uses(strategy, spec, true))
         seat(cluster, cluster->workers.at,
              kl_hosts_wanted(spec, (uint32_t)cluster->workers.count, servers, cluster->replicas), true, map);
-    return kl_placement_deal(map, spec, strategy, cluster->replicas);
+    return kl_placement_assign(map, spec, strategy, cluster->replicas);
 }
 
 /* What passes between one worker and each server: for each lease, for each step, and for each slot. */
@@ -61,7 +61,7 @@ typedef struct {
     double push[KL_MAX_SERVERS], ask[KL_MAX_SERVERS], answer[KL_MAX_SERVERS];
 } exchange;
 
-static void count_exchange(const kl_cluster *cluster, const kl_map *map, kl_servers near, exchange *out) {
+static void count_exchange(const kl_topology *cluster, const kl_map *map, kl_servers near, exchange *out) {
     const kl_spec *spec = cluster->spec;
     memset(out, 0, sizeof *out);
     for (uint32_t p = 0; p < spec->partitions.count; p++) {
@@ -100,7 +100,7 @@ static uint32_t count_leases(const kl_job *job, uint32_t first, uint32_t count) 
     return leases;
 }
 
-void kl_traffic_count(kl_cluster *cluster, const kl_map *map) {
+void kl_traffic_count(kl_topology *cluster, const kl_map *map) {
     const kl_job *job = &cluster->spec->job;
     kl_uplink *server_links[KL_MAX_SERVERS];
     for (uint32_t s = 0; s < map->server_count; s++)
@@ -135,7 +135,7 @@ void kl_traffic_count(kl_cluster *cluster, const kl_map *map) {
     }
 }
 
-double kl_traffic_time(const kl_cluster *cluster, kl_flow flow) {
+double kl_traffic_time(const kl_topology *cluster, kl_flow flow) {
     double longest = 0;
     for (size_t i = 0; i < cluster->links.count; i++) {
         const kl_uplink *link = &cluster->links.at[i];
@@ -144,7 +144,7 @@ double kl_traffic_time(const kl_cluster *cluster, kl_flow flow) {
     return longest;
 }
 
-double kl_traffic_total_time(const kl_cluster *cluster) {
+double kl_traffic_total_time(const kl_topology *cluster) {
     double total = 0;
     for (kl_flow flow = KL_PULLING; flow < KL_FLOWS; flow++) total += kl_traffic_time(cluster, flow);
     return total;

@@ -29,21 +29,21 @@ typedef struct {
     KL_LIST(kl_uplink) links;
     KL_LIST(size_t) workers, servers; /* the link of each; the servers are those that are not hosted */
     double pulled, pushed;            /* by all the workers in a step, on one machine or not */
-} kl_cluster;
+} kl_topology;
 
 /* `host` is borrowed. False if out of memory. */
-bool kl_cluster_add(kl_cluster *cluster, bool is_worker, const char *host, double rate);
-void kl_cluster_free(kl_cluster *cluster);
+bool kl_cluster_add(kl_topology *cluster, bool is_worker, const char *host, double rate);
+void kl_cluster_free(kl_topology *cluster);
 
 /* How many workers are to run a server, beside that many others. */
 uint32_t kl_hosts_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers, uint32_t replicas);
 /* The map that a master would come to. False if out of memory, or if the cluster has too few servers. */
-bool kl_cluster_place(const kl_cluster *cluster, const kl_strategy *strategy, kl_map *map);
+bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map);
 
 /* Fills in the links' bytes for that map. */
-void kl_traffic_count(kl_cluster *cluster, const kl_map *map);
+void kl_traffic_count(kl_topology *cluster, const kl_map *map);
 /* Then: how long the busiest link takes for that flow, or for all. */
-double kl_traffic_time(const kl_cluster *cluster, kl_flow flow);
-double kl_traffic_total_time(const kl_cluster *cluster);
+double kl_traffic_time(const kl_topology *cluster, kl_flow flow);
+double kl_traffic_total_time(const kl_topology *cluster);
 
 #endif

@@ -9,6 +9,6 @@
 
 /* For the `count` workers up to its maximum. The values never rise, and are 0 for workers that are not known
  * to help. False if out of memory. */
-bool kl_worth_of_workers(const kl_tenant *tenant, size_t count, double *worth);
+bool kl_worker_utility(const kl_job_request *job_request, size_t count, double *utility);
 
 #endif

@@ -36,9 +36,9 @@ kl_code kl_ask(const kl_access *access, const char *address, uint64_t master_id,
     *status = NULL;
     if (kl_loop_open(NULL, &loop, err)) return err->code;
     kl_loop_set_access(loop, access);
-    kl_port *port = kl_loop_port(loop);
-    kl_conn *conn = port->connect(port, address);
-    if (conn) kl_send(port, conn, question, NULL);
+    kl_io *io = kl_loop_io(loop);
+    kl_conn *conn = io->connect(io, address);
+    if (conn) kl_send(io, conn, question, NULL);
     for (uint64_t end_ms = kl_now_ms() + timeout_ms; !ask.status && !ask.cause && kl_now_ms() < end_ms;)
         kl_loop_turn(loop, &ask.machine);
     kl_loop_close(loop);

@@ -6,7 +6,7 @@
 #include "proto/message.h"
 
 enum {
-    KL_PULSE_US = 200000,
+    KL_HEARTBEAT_US = 200000,
     KL_DEFAULT_TIMEOUT_MS = 3000, /* of silence, after which a peer is lost */
 };
 
@@ -18,7 +18,7 @@ typedef struct {
 } kl_leader;
 
 typedef struct {
-    kl_port *port;
+    kl_io *io;
     kl_hello hello; /* the machine fills in who it is, with texts that outlive the link */
     kl_leader leader;
     kl_conn *conn;
@@ -35,12 +35,12 @@ typedef enum {
     KL_LINK_NOTHING,
     KL_LINK_ORDER, /* the message is for the machine, from a master that it must obey */
     KL_LINK_LOST,  /* what that master ordered is void */
-} kl_link_news;
+} kl_link_event;
 
-void kl_link_init(kl_link *link, kl_port *port, const kl_hello *hello);
-kl_link_news kl_link_follow(kl_link *link, const kl_leader *leader);
-kl_link_news kl_link_receive(kl_link *link, const kl_frame *frame, kl_message *message);
-kl_link_news kl_link_tick(kl_link *link);
+void kl_link_init(kl_link *link, kl_io *io, const kl_hello *hello);
+kl_link_event kl_link_follow(kl_link *link, const kl_leader *leader);
+kl_link_event kl_link_receive(kl_link *link, const kl_frame *frame, kl_message *message);
+kl_link_event kl_link_tick(kl_link *link);
 void kl_link_closed(kl_link *link); /* link->conn has closed: the master is lost */
 void kl_link_drop(kl_link *link);   /* the same, from our side: it will join anew */
 /* Drops the message if there is no master. */

@@ -13,7 +13,7 @@ static void hello_codec(kl_codec *c, kl_hello *hello) {
     kl_codec_u32(c, &hello->pid);
     kl_codec_text(c, &hello->host);
     kl_codec_text(c, &hello->address);
-    kl_codec_u64(c, &hello->partner);
+    kl_codec_u64(c, &hello->host_worker);
     kl_codec_text(c, &hello->build);
     kl_codec_text(c, &hello->spec);
     kl_codec_u64(c, &hello->job_id);
@@ -58,7 +58,7 @@ static void fields_codec(kl_codec *c, kl_message *m) {
         kl_codec_u64(c, &m->welcome.master_id);
         kl_codec_u32(c, &m->welcome.timeout_ms);
         break;
-    case KL_PULSE:
+    case KL_HEARTBEAT:
         kl_codec_f64(c, &m->usage.cores);
         kl_codec_u64(c, &m->usage.memory_bytes);
         kl_codec_u64(c, &m->id);
@@ -105,7 +105,7 @@ static void fields_codec(kl_codec *c, kl_message *m) {
     case KL_LEASE: lease_codec(c, &m->lease); break;
     case KL_DONE:
         kl_codec_u64(c, &m->done.attempt);
-        kl_codec_bool(c, &m->done.tame);
+        kl_codec_bool(c, &m->done.is_finite);
         kl_codec_f64(c, &m->done.squares);
         kl_codec_span(c, &m->done.slots);
         kl_codec_span(c, &m->done.optimizers);
@@ -160,10 +160,10 @@ bool kl_message_read(kl_span head, kl_message *message) {
     return !in.failed && !in.left;
 }
 
-void kl_send(kl_port *port, kl_conn *conn, const kl_message *message, const kl_pieces *body) {
+void kl_send(kl_io *io, kl_conn *conn, const kl_message *message, const kl_pieces *body) {
     kl_buf head = {0};
     kl_message_write(&head, message);
-    port->send(port, conn, head.failed ? (kl_span){(const uint8_t *)"", 1} : kl_span_of(&head), body);
+    io->send(io, conn, head.failed ? (kl_span){(const uint8_t *)"", 1} : kl_span_of(&head), body);
     kl_buf_free(&head);
 }
 

@@ -12,7 +12,7 @@ typedef enum {
     /* A member and the master. */
     KL_HELLO,
     KL_WELCOME,
-    KL_PULSE,
+    KL_HEARTBEAT,
     KL_END,   /* to a member: leave, for `outcome` */
     KL_ABORT, /* to the master: fail the job, for `outcome` */
     KL_LEAVE, /* to the master: take my work off me, then send END */
@@ -63,7 +63,7 @@ typedef struct {
     uint32_t pid;
     const char *host;
     const char *address;      /* a server's */
-    uint64_t partner;         /* a server's: the id of the worker that it runs in, or 0 */
+    uint64_t host_worker;     /* a server's: the id of the worker that it runs in, or 0 */
     const char *build, *spec; /* a worker's */
     uint64_t job_id;
     uint32_t term;      /* the highest that it has obeyed, */
@@ -78,7 +78,7 @@ typedef struct {
 
 typedef enum { KL_KEEP, KL_RESTORE, KL_EMPTY } kl_install_mode;
 typedef enum { KL_INITIALISE, KL_TRAIN, KL_EVALUATE } kl_work;
-typedef enum { KL_SERVED, KL_STALE, KL_FULL } kl_verdict;
+typedef enum { KL_SERVED, KL_STALE, KL_FULL } kl_reply_status;
 /* Whether DONE is to carry a digest of the gradient, and whether the gradient is then pushed as well. */
 typedef enum { KL_NO_DIGEST, KL_WITH_DIGEST, KL_ONLY_DIGEST } kl_proof;
 enum { KL_NOBODY = 0 };
@@ -148,9 +148,9 @@ typedef struct {
         kl_lease lease;
         struct {
             uint64_t attempt;
-            bool tame;
+            bool is_finite;
             double squares;     /* in async mode with clipping: of the gradient that was pushed */
-            kl_span slots;      /* for each, its loss and sum of squares (f64) and its figures */
+            kl_span slots;      /* for each, its loss and sum of squares (f64) and its metrics */
             kl_span optimizers; /* if the worker tuned them */
             uint64_t digest;
             uint32_t trained; /* slots, in these times; 0 for other work */
@@ -182,7 +182,7 @@ typedef struct {
 void kl_message_write(kl_buf *out, const kl_message *message);
 bool kl_message_read(kl_span head, kl_message *message); /* false unless it is exactly one message */
 /* `body` may be NULL. With no memory for the head, the peer gets one that makes it hang up. */
-void kl_send(kl_port *port, kl_conn *conn, const kl_message *message, const kl_pieces *body);
+void kl_send(kl_io *io, kl_conn *conn, const kl_message *message, const kl_pieces *body);
 
 /* A section says what the next part of a body is: a dense partition, or `rows` rows of a shard. Partitions
  * rise. A dense part is its bytes. Rows are keys in a LOOKUP, and keys, counts and gradients in a PUSH. Each

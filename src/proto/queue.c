@@ -6,7 +6,7 @@ static void request_codec(kl_codec *codec, kl_queue_request *request) {
     kl_codec_up_to(codec, &request->question, KL_QUEUE_SAVE);
     kl_codec_u64(codec, &request->trainer);
     kl_codec_u64(codec, &request->group);
-    if (request->question == KL_QUEUE_PULSE) return;
+    if (request->question == KL_QUEUE_HEARTBEAT) return;
     kl_codec_u64(codec, &request->number);
     kl_codec_u64(codec, &request->process.id);
     kl_codec_u64(codec, &request->process.age_ms);

@@ -9,10 +9,10 @@
 
 #define KL_QUEUE_ADDRESS_KEY "master/addr"
 
-enum { KL_QUEUE_PULSE_US = 100000 };
+enum { KL_QUEUE_HEARTBEAT_US = 100000 };
 
 typedef enum {
-    KL_QUEUE_PULSE,
+    KL_QUEUE_HEARTBEAT,
     KL_QUEUE_DATASET, /* answered once there is one; `yes` if it came from these patterns */
     KL_QUEUE_PASS,    /* asks for the pass; `yes` if an earlier run made the passes before it, and ended */
     KL_QUEUE_TASK,    /* answered with a task of that pass (`yes`), or once the pass is over */
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     uint32_t question;
     uint64_t trainer, group;
-    uint64_t number; /* rises with each request; 0 in a pulse */
+    uint64_t number; /* rises with each request; 0 in a heartbeat */
     kl_queue_process process;
 
     uint64_t ticket;  /* the number of the request that brought the trainer's last task */

@@ -19,6 +19,6 @@ typedef enum {
     KL_RULE_IDLE_CONTROL = 1 << 11, /* kills count against a slot only while idle workers are spared */
 } kl_rule;
 
-static inline bool kl_obeys(const kl_port *port, kl_rule rule) { return !(port->broken_rules & rule); }
+static inline bool kl_obeys(const kl_io *io, kl_rule rule) { return !(io->broken_rules & rule); }
 
 #endif

@@ -32,7 +32,7 @@ bool kl_shard_request_read(const kl_frame *frame, kl_shard_request *request) {
     if (in.failed || in.left) return false;
     uint64_t size_bytes = 0;
     in = kl_reader_of(request->entries);
-    for (kl_entry entry; kl_entry_read(&in, &entry);) size_bytes += entry.size_bytes;
+    for (kl_array_header entry; kl_array_header_read(&in, &entry);) size_bytes += entry.size_bytes;
     return !in.failed && frame->body_bytes == (request->verb == KL_SHARD_GET ? 0 : size_bytes);
 }
 
@@ -43,19 +43,19 @@ bool kl_shard_answer_read(const kl_frame *frame, kl_shard_answer *answer) {
 }
 
 /* Short of memory, it sends what the peer will hang up on. */
-static void send_head(kl_port *port, kl_conn *conn, kl_buf *head, const kl_pieces *body) {
-    port->send(port, conn, head->failed ? (kl_span){(const uint8_t *)"", 1} : kl_span_of(head), body);
+static void send_head(kl_io *io, kl_conn *conn, kl_buf *head, const kl_pieces *body) {
+    io->send(io, conn, head->failed ? (kl_span){(const uint8_t *)"", 1} : kl_span_of(head), body);
     kl_buf_free(head);
 }
 
-void kl_shard_request_send(kl_port *port, kl_conn *conn, kl_shard_request request, const kl_pieces *body) {
+void kl_shard_request_send(kl_io *io, kl_conn *conn, kl_shard_request request, const kl_pieces *body) {
     kl_buf head = {0};
     request_codec(&(kl_codec){.out = &head}, &request);
-    send_head(port, conn, &head, body);
+    send_head(io, conn, &head, body);
 }
 
-void kl_shard_answer_send(kl_port *port, kl_conn *conn, kl_shard_answer answer, const kl_pieces *body) {
+void kl_shard_answer_send(kl_io *io, kl_conn *conn, kl_shard_answer answer, const kl_pieces *body) {
     kl_buf head = {0};
     answer_codec(&(kl_codec){.out = &head}, &answer);
-    send_head(port, conn, &head, body);
+    send_head(io, conn, &head, body);
 }

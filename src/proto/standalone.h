@@ -32,7 +32,7 @@ typedef struct {
 /* What is read borrows from the head. A request's entries are well formed, and add up to its body. */
 bool kl_shard_request_read(const kl_frame *frame, kl_shard_request *request);
 bool kl_shard_answer_read(const kl_frame *frame, kl_shard_answer *answer);
-void kl_shard_request_send(kl_port *port, kl_conn *conn, kl_shard_request request, const kl_pieces *body);
-void kl_shard_answer_send(kl_port *port, kl_conn *conn, kl_shard_answer answer, const kl_pieces *body);
+void kl_shard_request_send(kl_io *io, kl_conn *conn, kl_shard_request request, const kl_pieces *body);
+void kl_shard_answer_send(kl_io *io, kl_conn *conn, kl_shard_answer answer, const kl_pieces *body);
 
 #endif

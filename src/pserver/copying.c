@@ -24,7 +24,7 @@ void kl_pserver_end_copy(kl_pserver *s, bool adopt) {
         s->installed = s->fenced;
     }
     for (size_t i = 0; i < KL_MAX_SERVERS; i++)
-        if (copy->lenders[i].conn) s->port->close(s->port, copy->lenders[i].conn);
+        if (copy->lenders[i].conn) s->io->close(s->io, copy->lenders[i].conn);
     kl_map_free(&copy->from);
     kl_map_free(&copy->to);
     kl_buf_free(&copy->chain);
@@ -40,7 +40,7 @@ static void report(kl_pserver *s, const kl_error *failure) {
     if (failure) kl_pserver_end_copy(s, false);
 }
 
-static uint32_t position_of(const kl_copy *copy, const kl_lender *lender) {
+static uint32_t position_of(const kl_copy *copy, const kl_transfer_source *lender) {
     return (uint32_t)(lender - copy->lenders);
 }
 
@@ -49,7 +49,7 @@ static bool is_new_here(const kl_copy *copy, uint32_t p) {
 }
 
 /* A dense tensor that trains changes all over with every step, so it is left for the last round. */
-static bool is_due(const kl_pserver *s, const kl_lender *lender, uint32_t p) {
+static bool is_due(const kl_pserver *s, const kl_transfer_source *lender, uint32_t p) {
     const kl_copy *copy = s->copy;
     const kl_partition *partition = &s->spec->partitions.at[p];
     if (!is_new_here(copy, p) || kl_map_primary(&copy->from, p) != position_of(copy, lender)) return false;
@@ -58,12 +58,12 @@ static bool is_due(const kl_pserver *s, const kl_lender *lender, uint32_t p) {
 }
 
 /* False if this round has nothing more for the lender. */
-static bool find_next(const kl_pserver *s, kl_lender *lender) {
+static bool find_next(const kl_pserver *s, kl_transfer_source *lender) {
     while (lender->next < s->spec->partitions.count && !is_due(s, lender, lender->next)) lender->next++;
     return lender->next < s->spec->partitions.count;
 }
 
-static kl_code fetch(kl_pserver *s, kl_lender *lender, kl_error *err) {
+static kl_code fetch(kl_pserver *s, kl_transfer_source *lender, kl_error *err) {
     const kl_copy *copy = s->copy;
     kl_buf wants = {0};
     for (uint32_t p = lender->next, count = 0; p < s->spec->partitions.count && count < MOST_WANTS; p++) {
@@ -75,9 +75,9 @@ static kl_code fetch(kl_pserver *s, kl_lender *lender, kl_error *err) {
     kl_message request = {KL_FETCH, s->fenced,
                           .request = {.version = copy->commit.step, .sections = kl_span_of(&wants)}};
     bool fits = !wants.failed;
-    if (fits) kl_send(s->port, lender->conn, &request, NULL);
+    if (fits) kl_send(s->io, lender->conn, &request, NULL);
     kl_buf_free(&wants);
-    lender->asked_us = s->port->now_us;
+    lender->asked_us = s->io->now_us;
     return fits ? KL_OK : kl_fail_memory(err);
 }
 
@@ -89,9 +89,9 @@ static kl_code begin_round(kl_pserver *s, kl_error *err) {
     copy->earlier_round_bytes = copy->round_bytes;
     copy->round_bytes = 0;
     for (size_t i = 0; i < KL_MAX_SERVERS; i++) {
-        kl_lender *lender = &copy->lenders[i];
+        kl_transfer_source *lender = &copy->lenders[i];
         if (!lender->conn) continue;
-        *lender = (kl_lender){.conn = lender->conn, .waiting = true};
+        *lender = (kl_transfer_source){.conn = lender->conn, .waiting = true};
         copy->waiting++;
         find_next(s, lender);
         if (fetch(s, lender, err)) return err->code;
@@ -110,12 +110,13 @@ static kl_code end_round(kl_pserver *s, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code refuse(const kl_pserver *s, const kl_lender *lender, const char *what, kl_error *err) {
+static kl_code refuse(const kl_pserver *s, const kl_transfer_source *lender, const char *what,
+                      kl_error *err) {
     return kl_fail(err, KL_EUNAVAILABLE, 0, "the server at %s %s",
                    s->copy->from.servers[position_of(s->copy, lender)].address, what);
 }
 
-static kl_code take_block(kl_pserver *s, kl_lender *lender, const kl_lent *lent, kl_error *err) {
+static kl_code take_block(kl_pserver *s, kl_transfer_source *lender, const kl_lent *lent, kl_error *err) {
     kl_copy *copy = s->copy;
     if (!find_next(s, lender) || lent->partition != lender->next ||
         (copy->chain.size && lent->version != copy->commit.step))
@@ -131,7 +132,7 @@ static kl_code take_block(kl_pserver *s, kl_lender *lender, const kl_lent *lent,
     return KL_OK;
 }
 
-static kl_code take_reply(kl_pserver *s, kl_lender *lender, const kl_frame *frame, kl_error *err) {
+static kl_code take_reply(kl_pserver *s, kl_transfer_source *lender, const kl_frame *frame, kl_error *err) {
     kl_message reply;
     if (!lender->waiting || !kl_message_read(frame->head, &reply) || reply.type != KL_REPLY ||
         reply.reply.verdict != KL_SERVED)
@@ -146,18 +147,18 @@ static kl_code take_reply(kl_pserver *s, kl_lender *lender, const kl_frame *fram
     return --s->copy->waiting ? KL_OK : end_round(s, err);
 }
 
-void kl_pserver_on_fetched(kl_pserver *s, kl_lender *lender, const kl_frame *frame) {
+void kl_pserver_on_fetched(kl_pserver *s, kl_transfer_source *lender, const kl_frame *frame) {
     kl_error err;
     if (take_reply(s, lender, frame, &err)) report(s, &err);
 }
 
-kl_lender *kl_pserver_lender(const kl_pserver *s, const kl_conn *conn) {
+kl_transfer_source *kl_pserver_lender(const kl_pserver *s, const kl_conn *conn) {
     for (uint32_t i = 0; s->copy && i < s->copy->from.server_count; i++)
         if (s->copy->lenders[i].conn == conn) return &s->copy->lenders[i];
     return NULL;
 }
 
-void kl_pserver_lose_lender(kl_pserver *s, kl_lender *lender) {
+void kl_pserver_lose_lender(kl_pserver *s, kl_transfer_source *lender) {
     kl_error err;
     lender->conn = NULL;
     if (!s->copy->complete && refuse(s, lender, "hung up", &err)) report(s, &err);
@@ -165,10 +166,10 @@ void kl_pserver_lose_lender(kl_pserver *s, kl_lender *lender) {
 
 void kl_pserver_watch_lenders(kl_pserver *s) {
     for (uint32_t i = 0; s->copy && i < s->copy->from.server_count; i++) {
-        const kl_lender *lender = &s->copy->lenders[i];
+        const kl_transfer_source *lender = &s->copy->lenders[i];
         kl_error err;
         if (lender->waiting &&
-            s->port->now_us - KL_MAX(lender->asked_us, lender->conn->moved_us) >
+            s->io->now_us - KL_MAX(lender->asked_us, lender->conn->moved_us) >
                 DEADLINE_TIMEOUTS * s->link.timeout_us &&
             refuse(s, lender, "does not answer", &err))
             report(s, &err);
@@ -185,10 +186,10 @@ static kl_code call_lenders(kl_pserver *s, kl_error *err) {
     if (!lenders) return kl_fail(err, KL_EINVAL, 0, "the master's order makes no sense");
     for (; lenders; lenders &= lenders - 1) {
         const kl_holder *holder = &copy->from.servers[kl_servers_first(lenders)];
-        kl_conn *conn = s->port->connect(s->port, holder->address);
+        kl_conn *conn = s->io->connect(s->io, holder->address);
         if (!conn) return kl_fail_memory(err);
         copy->lenders[kl_servers_first(lenders)].conn = conn;
-        kl_send(s->port, conn, &(kl_message){KL_ATTACH, .attach = {s->link.hello.job_id, holder->id}}, NULL);
+        kl_send(s->io, conn, &(kl_message){KL_ATTACH, .attach = {s->link.hello.job_id, holder->id}}, NULL);
     }
     return KL_OK;
 }
@@ -197,7 +198,7 @@ static kl_code begin_copy(kl_pserver *s, const kl_message *order, kl_error *err)
     kl_pserver_end_copy(s, false);
     if (s->installed != order->generation) kl_pserver_wipe(s); /* a spare, perhaps with an earlier life */
     s->fenced = order->generation;
-    if (s->restore.chore.busy) return kl_fail(err, KL_EAGAIN, 0, "it is still reading a checkpoint");
+    if (s->restore.io_task.busy) return kl_fail(err, KL_EAGAIN, 0, "it is still reading a checkpoint");
     if (kl_pserver_learn_the_job(s, order->copy.spec, err)) return err->code;
     kl_copy *copy = s->copy = calloc(1, sizeof *s->copy);
     if (!copy) return kl_fail_memory(err);

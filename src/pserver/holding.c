@@ -16,8 +16,8 @@ static void close_parts(kl_pserver *s) {
 void kl_pserver_wipe(kl_pserver *s) {
     kl_pserver_end_copy(s, false);
     kl_pserver_abandon_snapshots(s);
-    kl_stage_clear(&s->stage);
-    if (!s->restore.chore.busy) close_parts(s);
+    kl_staging_clear(&s->stage);
+    if (!s->restore.io_task.busy) close_parts(s);
     kl_commit_read((kl_span){0}, &s->commit);
     s->installed = s->chain.size = 0;
 }
@@ -55,13 +55,13 @@ typedef struct {
     kl_error *err; /* set by the first that fails */
 } applying;
 
-static void apply_partition(void *context, uint32_t p, uint32_t hand) {
+static void apply_partition(void *context, uint32_t p, uint32_t thread_index) {
     applying *job = context;
     kl_pserver *s = job->server;
-    kl_change sum = {0};
+    kl_partition_update sum = {0};
     kl_error err;
     if (!s->parts[p].spec || job->failed) return;
-    kl_code rc = s->commit.skipped || kl_stage_sum(&s->stage, s->spec, p, &s->rooms[hand], &sum)
+    kl_code rc = s->commit.skipped || kl_staging_sum(&s->stage, s->spec, p, &s->rooms[thread_index], &sum)
                      ? kl_part_apply(&s->parts[p], &s->commit, &sum, &err)
                      : kl_fail_memory(&err);
     if (rc && !atomic_exchange(&job->failed, true)) *job->err = err;
@@ -76,7 +76,7 @@ static kl_code apply(kl_pserver *s, kl_error *err) {
         for (size_t p = 0; p < staged->parts.count; p++)
             bytes += staged->parts.at[p].change.rows.count * KL_TABLE_FIND_BYTES;
     }
-    kl_hands_share(s->port->hands, (uint32_t)s->spec->partitions.count, bytes, apply_partition, &job);
+    kl_thread_pool_for(s->io->thread_pool, (uint32_t)s->spec->partitions.count, bytes, apply_partition, &job);
     return job.failed ? kl_error_code(err) : KL_OK;
 }
 
@@ -90,7 +90,7 @@ bool kl_pserver_commit(kl_pserver *s, kl_span bytes) {
 
     bool valid = kl_commit_read(bytes, commit) && commit->step == next + kl_commit_stride(commit) - 1 &&
                  fits_the_job(s, commit) && commit->parent_hash == last_hash(s) &&
-                 kl_stage_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts);
+                 kl_staging_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts);
     kl_chain_extend(&s->chain, bytes, (size_t)s->spec->job.staleness + 1);
     valid &= !s->chain.failed;
     if (!valid) kl_pserver_check_memory(s);
@@ -100,13 +100,14 @@ bool kl_pserver_commit(kl_pserver *s, kl_span bytes) {
         valid = false;
     }
     if (valid)
-        kl_stage_committed(&s->stage, s->spec, next);
+        kl_staging_committed(&s->stage, s->spec, next);
     else
         kl_pserver_wipe(s);
     return valid;
 }
 
-static double sum_of_squares(const kl_spec *spec, const kl_partition *partition, const kl_change *change) {
+static double sum_of_squares(const kl_spec *spec, const kl_partition *partition,
+                             const kl_partition_update *change) {
     if (partition->is_table)
         return kl_vector_sum_squares(change->rows.gradients,
                                      change->rows.count * spec->tables.at[partition->owner].declared.width);
@@ -119,12 +120,12 @@ void kl_pserver_measure(kl_pserver *s, const kl_message *measure) {
     kl_buf norms = {0};
     kl_reader in = kl_reader_of(measure->bytes);
     kl_attempts_codec(&(kl_codec){.in = &in}, &attempts);
-    bool valid =
-        !in.failed && kl_stage_choose(&s->stage, s->spec, measure->generation, s->commit.step + 1, &attempts);
+    bool valid = !in.failed &&
+                 kl_staging_choose(&s->stage, s->spec, measure->generation, s->commit.step + 1, &attempts);
     for (uint32_t p = 0; valid && p < s->spec->partitions.count; p++) {
         if (kl_map_primary(&s->map, p) != s->position) continue;
-        kl_change sum;
-        valid = kl_stage_sum(&s->stage, s->spec, p, s->rooms, &sum);
+        kl_partition_update sum;
+        valid = kl_staging_sum(&s->stage, s->spec, p, s->rooms, &sum);
         if (valid) kl_write_f64(&norms, sum_of_squares(s->spec, s->parts[p].partition, &sum));
         valid &= !norms.failed;
     }
@@ -143,7 +144,7 @@ static void report(kl_pserver *s, kl_code code, kl_error *err) {
         kl_pserver_wipe(s);
     else
         s->installed = s->fenced;
-    kl_stage_clear(&s->stage);
+    kl_staging_clear(&s->stage);
     if (code == KL_ENOMEM)
         kl_pserver_fail_for_memory(s, err);
     else
@@ -163,7 +164,7 @@ static kl_code take_map(kl_pserver *s, kl_span map, kl_error *err) {
 static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     kl_reader missed;
     bool valid = s->installed && kl_chain_after(install->install.chain, last_hash(s), &missed);
-    for (kl_span commit; valid && kl_obeys(s->port, KL_RULE_ROLL_FORWARD) && kl_chain_next(&missed, &commit);)
+    for (kl_span commit; valid && kl_obeys(s->io, KL_RULE_ROLL_FORWARD) && kl_chain_next(&missed, &commit);)
         valid = kl_pserver_commit(s, commit);
     if (valid && take_map(s, install->install.map, err)) return err->code;
     for (uint32_t p = 0; valid && p < s->spec->partitions.count; p++) {
@@ -175,17 +176,17 @@ static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     return valid ? KL_OK : kl_fail(err, KL_ECONFLICT, 0, "a server could not catch up");
 }
 
-static void run_restore(kl_chore *chore, kl_disk *disk) {
-    kl_pserver *s = chore->context;
-    kl_shelf shelf = {s->folder.text, s->link.hello.job_id, s->spec};
+static void run_restore(kl_io_task *io_task, kl_disk *disk) {
+    kl_pserver *s = io_task->context;
+    kl_catalog catalog = {s->folder.text, s->link.hello.job_id, s->spec};
     kl_manifest manifest = {0};
     const char *name = s->restore.checkpoint.text;
-    chore->code = *name ? kl_manifest_read(disk, &shelf, name, &manifest, &chore->err) : KL_OK;
-    for (uint32_t p = 0; !chore->code && !s->restore.cancelled && p < s->spec->partitions.count; p++) {
+    io_task->code = *name ? kl_manifest_read(disk, &catalog, name, &manifest, &io_task->err) : KL_OK;
+    for (uint32_t p = 0; !io_task->code && !s->restore.cancelled && p < s->spec->partitions.count; p++) {
         if (!kl_map_holds(&s->map, s->position, p)) continue;
-        chore->code =
-            *name ? kl_blocks_restore(disk, &shelf, &manifest, p, &s->budget, &s->parts[p], &chore->err)
-                  : kl_part_open(&s->parts[p], s->spec, p, &s->budget, &chore->err);
+        io_task->code =
+            *name ? kl_blocks_restore(disk, &catalog, &manifest, p, &s->budget, &s->parts[p], &io_task->err)
+                  : kl_part_open(&s->parts[p], s->spec, p, &s->budget, &io_task->err);
     }
     kl_manifest_free(&manifest);
 }
@@ -199,18 +200,18 @@ static void install_queued(kl_pserver *s) {
     kl_buf_free(&head);
 }
 
-static void end_restore(kl_chore *chore) {
-    kl_pserver *s = chore->context;
+static void end_restore(kl_io_task *io_task) {
+    kl_pserver *s = io_task->context;
     if (s->restore.cancelled) {
         close_parts(s);
         install_queued(s);
         return;
     }
-    kl_code rc = chore->code;
+    kl_code rc = io_task->code;
     if (!rc && !(kl_buf_assign(&s->chain, kl_span_of(&s->restore.chain)) &&
                  kl_commit_read(kl_chain_last(kl_span_of(&s->chain)), &s->commit)))
-        rc = kl_fail_memory(&chore->err);
-    report(s, rc, &chore->err);
+        rc = kl_fail_memory(&io_task->err);
+    report(s, rc, &io_task->err);
 }
 
 kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *text, kl_error *err) {
@@ -235,8 +236,8 @@ static kl_code begin_restore(kl_pserver *s, const kl_message *install, kl_error 
     if (!kl_buf_assign(&s->restore.chain, install->install.chain)) return kl_fail_memory(err);
     snprintf(s->restore.checkpoint.text, sizeof s->restore.checkpoint.text, "%s", name);
     s->restore.cancelled = false;
-    s->restore.chore = (kl_chore){.run = run_restore, .done = end_restore, .context = s};
-    s->port->start(s->port, &s->restore.chore);
+    s->restore.io_task = (kl_io_task){.run = run_restore, .done = end_restore, .context = s};
+    s->io->start(s->io, &s->restore.io_task);
     return KL_OK;
 }
 
@@ -246,7 +247,7 @@ void kl_pserver_install(kl_pserver *s, const kl_frame *frame, const kl_message *
         kl_pserver_wipe(s);
     } else if (install->install.mode == KL_KEEP) {
         report(s, keep(s, install, &err), &err);
-    } else if (s->restore.chore.busy) {
+    } else if (s->restore.io_task.busy) {
         s->restore.cancelled = true;
         if (!kl_buf_assign(&s->restore.queued, frame->head)) report(s, kl_fail_memory(&err), &err);
     } else if (begin_restore(s, install, &err)) {

@@ -31,10 +31,10 @@ static bool add_block(kl_pserver *s, uint32_t partition, kl_buf *blocks) {
     return size;
 }
 
-bool kl_pserver_lend(kl_pserver *s, kl_span wants, kl_buf *blocks) {
+bool kl_pserver_send_transfer(kl_pserver *s, kl_span wants, kl_buf *blocks) {
     if (s->commit.step < 0) return false;
-    if (!s->lending) kl_pserver_abandon_snapshots(s);
-    s->lending = s->installed;
+    if (!s->transfer) kl_pserver_abandon_snapshots(s);
+    s->transfer = s->installed;
     for (kl_reader in = kl_reader_of(wants); in.left && blocks->size < s->config.batch_bytes;) {
         kl_want want;
         kl_want_codec(&(kl_codec){.in = &in}, &want);

@@ -55,7 +55,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     kl_pserver *s = (kl_pserver *)machine;
     kl_message order;
     errno = 0; /* See kl_pserver_check_memory. */
-    kl_lender *lender = kl_pserver_lender(s, conn);
+    kl_transfer_source *lender = kl_pserver_lender(s, conn);
     if (lender)
         kl_pserver_on_fetched(s, lender, frame);
     else if (conn != s->link.conn)
@@ -76,13 +76,13 @@ static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)cause;
     kl_pserver *s = (kl_pserver *)machine;
-    kl_lender *lender = kl_pserver_lender(s, conn);
+    kl_transfer_source *lender = kl_pserver_lender(s, conn);
     if (conn == s->link.conn)
         kl_link_closed(&s->link);
     else if (lender)
         kl_pserver_lose_lender(s, lender);
     else if (conn->tag)
-        kl_pserver_forget_visitor(s, conn->tag);
+        kl_pserver_forget_session(s, conn->tag);
 }
 
 static void on_tick(kl_machine *machine) {
@@ -91,31 +91,31 @@ static void on_tick(kl_machine *machine) {
     kl_pserver_watch_lenders(s);
 }
 
-kl_pserver *kl_pserver_new(kl_port *port, const kl_pserver_config *config) {
+kl_pserver *kl_pserver_new(kl_io *io, const kl_pserver_config *config) {
     kl_pserver *s = calloc(1, sizeof *s);
     if (!s) return NULL;
     s->machine = (kl_machine){on_place, on_receive, on_closed, on_tick};
-    s->port = port;
+    s->io = io;
     s->config = *config;
     s->config.hello.role = KL_PSERVER;
     s->budget.limit_bytes = config->memory_bytes;
     s->commit.step = KL_NO_VERSION;
-    kl_link_init(&s->link, port, &s->config.hello);
+    kl_link_init(&s->link, io, &s->config.hello);
     return s;
 }
 
 void kl_pserver_free(kl_pserver *s) {
     if (!s) return;
-    s->restore.chore.busy = false;
+    s->restore.io_task.busy = false;
     for (size_t i = 0; s->copy && i < KL_MAX_SERVERS; i++) s->copy->lenders[i].conn = NULL;
     kl_pserver_wipe(s);
     kl_pserver_free_writer(s->save.flushing);
-    while (s->visitors.count) kl_pserver_forget_visitor(s, s->visitors.at[0]);
-    free(s->visitors.at);
+    while (s->sessions.count) kl_pserver_forget_session(s, s->sessions.at[0]);
+    free(s->sessions.at);
     free(s->lookups.at);
     free(s->pieces.at);
     free(s->parts);
-    kl_stage_free(&s->stage);
+    kl_staging_free(&s->stage);
     for (size_t i = 0; i < KL_COUNT(s->rooms); i++) kl_sum_room_free(&s->rooms[i]);
     kl_map_free(&s->map);
     kl_buf *buffers[] = {&s->chain, &s->sections, &s->restore.chain, &s->restore.queued};

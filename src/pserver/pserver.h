@@ -15,7 +15,7 @@ typedef struct {
 } kl_pserver_config;
 
 /* NULL if out of memory. */
-kl_pserver *kl_pserver_new(kl_port *port, const kl_pserver_config *config);
+kl_pserver *kl_pserver_new(kl_io *io, const kl_pserver_config *config);
 void kl_pserver_free(kl_pserver *server); /* once its driver has stopped; accepts NULL */
 kl_machine *kl_pserver_machine(kl_pserver *server);
 /* Its `ended` says when to stop. */

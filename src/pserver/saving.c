@@ -18,10 +18,10 @@ static void close_save(kl_pserver *s) {
 }
 
 void kl_pserver_abandon_snapshots(kl_pserver *s) {
-    if (!s->save.writer && !s->lending) return;
+    if (!s->save.writer && !s->transfer) return;
     for (size_t p = 0; p < s->spec->partitions.count; p++) kl_part_snapshot_abandon(&s->parts[p]);
     close_save(s);
-    s->lending = 0;
+    s->transfer = 0;
 }
 
 /* The master tries again until a disk has room, but the system will give no more memory. */
@@ -52,29 +52,29 @@ static void report_success(kl_pserver *s) {
     kl_buf_free(&extents);
 }
 
-static void run_flush(kl_chore *chore, kl_disk *disk) {
-    const kl_pserver *s = chore->context;
-    chore->code = kl_block_writer_flush(s->save.flushing, disk, &chore->err);
+static void run_flush(kl_io_task *io_task, kl_disk *disk) {
+    const kl_pserver *s = io_task->context;
+    io_task->code = kl_block_writer_flush(s->save.flushing, disk, &io_task->err);
 }
 
-static void end_flush(kl_chore *chore);
+static void end_flush(kl_io_task *io_task);
 
 static void next_batch(kl_pserver *s) {
-    if (!s->save.writer || s->save.chore.busy) return;
+    if (!s->save.writer || s->save.io_task.busy) return;
     kl_block_writer_fill(s->save.writer, s->parts, s->config.batch_bytes);
     s->save.flushing = s->save.writer;
-    s->save.chore = (kl_chore){.run = run_flush, .done = end_flush, .context = s};
-    s->port->start(s->port, &s->save.chore);
+    s->save.io_task = (kl_io_task){.run = run_flush, .done = end_flush, .context = s};
+    s->io->start(s->io, &s->save.io_task);
 }
 
-static void end_flush(kl_chore *chore) {
-    kl_pserver *s = chore->context;
+static void end_flush(kl_io_task *io_task) {
+    kl_pserver *s = io_task->context;
     kl_block_writer *flushed = s->save.flushing;
     s->save.flushing = NULL;
     if (flushed != s->save.writer)
         kl_pserver_free_writer(flushed);
-    else if (chore->code)
-        report_failure(s, &chore->err);
+    else if (io_task->code)
+        report_failure(s, &io_task->err);
     else if (kl_block_writer_finished(flushed))
         report_success(s);
     next_batch(s);
@@ -85,7 +85,7 @@ void kl_pserver_save(kl_pserver *s, const kl_message *save) {
         kl_link_drop(&s->link);
         return;
     }
-    if (s->lending) return; /* the master has given this save up, or it would not have begun a move */
+    if (s->transfer) return; /* the master has given this save up, or it would not have begun a move */
     kl_pserver_abandon_snapshots(s);
     snprintf(s->save.name.text, sizeof s->save.name.text, "%s", save->save.name);
     s->save.writer = calloc(1, sizeof *s->save.writer);

@@ -11,17 +11,17 @@
 
 enum { BATCH_BYTES = 4 << 20 };
 
-static kl_code run(kl_pserver *server, kl_loop *loop, kl_presence *presence, kl_folder_guard *guard,
+static kl_code run(kl_pserver *server, kl_loop *loop, kl_leader_watch *leader_watch, kl_job_dir_guard *guard,
                    const kl_pserver_options *options, kl_error *err) {
     kl_link *link = kl_pserver_link(server);
-    kl_news news;
+    kl_leader_state news;
     while (!link->ended && !(options->quit && *options->quit)) {
         kl_loop_turn(loop, kl_pserver_machine(server));
         *options->ready = link->welcomed;
         if (*options->stop || (options->drain && *options->drain)) kl_pserver_drain(server);
-        if (!kl_presence_poll(presence, &news)) continue;
+        if (!kl_leader_watch_poll(leader_watch, &news)) continue;
         /* Once a master has welcomed it, the server belongs to that job for good. */
-        if (!link->hello.term) kl_folder_guard_init(guard, news.folder.text, news.leader.job_id);
+        if (!link->hello.term) kl_job_dir_guard_init(guard, news.folder.text, news.leader.job_id);
         kl_pserver_follow(server, &news.leader, news.folder.text);
         if (news.done || news.err.code) kl_link_end(link, news.done ? NULL : &news.err);
     }
@@ -50,25 +50,25 @@ kl_code kl_pserver_serve(const kl_pserver_options *options, kl_error *err) {
                   .pid = (uint32_t)getpid(),
                   .host = host.text,
                   .address = address,
-                  .partner = options->partner},
+                  .host_worker = options->host_worker},
         .memory_bytes = memory_bytes,
         .staging_bytes = memory_bytes / 4,
         .batch_bytes = BATCH_BYTES,
         .shares_memory = !given_bytes,
     };
     kl_loop *loop;
-    kl_presence *presence = NULL;
+    kl_leader_watch *leader_watch = NULL;
     kl_pserver *server = NULL;
-    kl_folder_guard guard;
+    kl_job_dir_guard guard;
     kl_code rc = kl_loop_open(&options->log, &loop, err);
     if (!rc) kl_loop_set_disk(loop, &guard.disk);
     if (!rc) rc = kl_loop_listen(loop, options->listen, options->advertise, address, sizeof address, err);
     if (!rc)
-        rc = kl_presence_open(options->store, options->folder, config.hello.id, loop, &options->log,
-                              &presence, err);
-    if (!rc) server = kl_pserver_new(kl_loop_port(loop), &config);
-    if (!rc) rc = server ? run(server, loop, presence, &guard, options, err) : kl_fail_memory(err);
-    kl_presence_close(presence);
+        rc = kl_leader_watch_open(options->store, options->folder, config.hello.id, loop, &options->log,
+                                  &leader_watch, err);
+    if (!rc) server = kl_pserver_new(kl_loop_io(loop), &config);
+    if (!rc) rc = server ? run(server, loop, leader_watch, &guard, options, err) : kl_fail_memory(err);
+    kl_leader_watch_close(leader_watch);
     kl_loop_close(loop);
     kl_pserver_free(server);
     return rc;

@@ -16,7 +16,7 @@ typedef struct {
     const char *store, *folder;        /* one may be NULL */
     const char *listen, *advertise;    /* as in kl_loop_listen */
     uint64_t memory_bytes;             /* 0: the variable's, else a share of the default for this host */
-    uint64_t partner;                  /* as in kl_hello */
+    uint64_t host_worker;              /* as in kl_hello */
     const atomic_bool *quit;           /* may be NULL. Once set: return at once */
     const atomic_bool *drain;          /* may be NULL. Like `stop`, for another thread to set */
     const volatile sig_atomic_t *stop; /* once nonzero: hand the partitions over, and return */

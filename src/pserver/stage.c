@@ -8,7 +8,7 @@
 #include "kernels/vector.h"
 #include "params/buffer.h"
 
-kl_blob *kl_stage_allocate(kl_stage *stage, uint64_t size_bytes) {
+kl_blob *kl_staging_allocate(kl_staging *stage, uint64_t size_bytes) {
     for (size_t i = stage->spares.count; i--;) {
         kl_blob *spare = stage->spares.at[i];
         if (spare->size < size_bytes || spare->size / 2 > size_bytes) continue;
@@ -18,7 +18,7 @@ kl_blob *kl_stage_allocate(kl_stage *stage, uint64_t size_bytes) {
     return kl_blob_new(size_bytes + size_bytes / 8); /* the next may be a little larger */
 }
 
-static void drop(kl_stage *stage, size_t index, bool keep_memory) {
+static void drop(kl_staging *stage, size_t index, bool keep_memory) {
     kl_staged *staged = stage->staged.at[index];
     stage->choice.count = 0;
     stage->staged.at[index] = stage->staged.at[--stage->staged.count];
@@ -39,7 +39,7 @@ static bool is_listed(const kl_lease *lease, uint64_t number) {
     return count && bsearch(&number, lease->live.data, count, sizeof number, by_number);
 }
 
-void kl_stage_prune(kl_stage *stage, kl_generation generation, const kl_lease *lease) {
+void kl_staging_prune(kl_staging *stage, kl_generation generation, const kl_lease *lease) {
     for (size_t i = stage->staged.count; lease->floor && i--;) {
         const kl_staged *staged = stage->staged.at[i];
         if (staged->generation == generation && staged->attempt.number < lease->floor &&
@@ -48,7 +48,7 @@ void kl_stage_prune(kl_stage *stage, kl_generation generation, const kl_lease *l
     }
 }
 
-bool kl_stage_overlaps(const kl_stage *stage, kl_generation generation, const kl_lease *lease) {
+bool kl_staging_overlaps(const kl_staging *stage, kl_generation generation, const kl_lease *lease) {
     const kl_attempt *a = &lease->attempt;
     for (size_t i = 0; i < stage->staged.count; i++) {
         const kl_staged *staged = stage->staged.at[i];
@@ -60,7 +60,7 @@ bool kl_stage_overlaps(const kl_stage *stage, kl_generation generation, const kl
     return false;
 }
 
-static kl_staged *find(const kl_stage *stage, kl_generation generation, uint64_t number) {
+static kl_staged *find(const kl_staging *stage, kl_generation generation, uint64_t number) {
     for (size_t i = 0; i < stage->staged.count; i++)
         if (stage->staged.at[i]->attempt.number == number && stage->staged.at[i]->generation == generation)
             return stage->staged.at[i];
@@ -76,7 +76,8 @@ void *kl_body_take(kl_body_reader *in, size_t size) {
 }
 
 /* Points `change` into the body, whose parts are aligned to 8 bytes. */
-static bool view_section(const kl_spec *spec, kl_section section, kl_body_reader *body, kl_change *change) {
+static bool view_section(const kl_spec *spec, kl_section section, kl_body_reader *body,
+                         kl_partition_update *change) {
     const kl_partition *partition = &spec->partitions.at[section.partition];
     size_t size = partition->size_bytes, count = section.rows;
     if (partition->is_table) {
@@ -109,8 +110,8 @@ static bool view_body(kl_staged *staged, const kl_spec *spec, const kl_part *par
     return !in.failed && !body.piece.left && body.next == body.body->count;
 }
 
-bool kl_stage_add(kl_stage *stage, const kl_spec *spec, const kl_part *parts, const kl_message *push,
-                  const kl_pieces *body) {
+bool kl_staging_add(kl_staging *stage, const kl_spec *spec, const kl_part *parts, const kl_message *push,
+                    const kl_pieces *body) {
     const kl_lease *lease = &push->request.lease;
     if (find(stage, push->generation, lease->attempt.number)) return true;
     kl_staged *staged = malloc(sizeof *staged);
@@ -132,8 +133,8 @@ bool kl_stage_add(kl_stage *stage, const kl_spec *spec, const kl_part *parts, co
     return true;
 }
 
-bool kl_stage_choose(kl_stage *stage, const kl_spec *spec, kl_generation generation, int64_t step,
-                     const kl_attempts *attempts) {
+bool kl_staging_choose(kl_staging *stage, const kl_spec *spec, kl_generation generation, int64_t step,
+                       const kl_attempts *attempts) {
     stage->choice.count = 0;
     if (spec->job.async) {
         kl_staged *staged = attempts->count == 1 ? find(stage, generation, attempts->at[0].number) : NULL;
@@ -153,7 +154,7 @@ bool kl_stage_choose(kl_stage *stage, const kl_spec *spec, kl_generation generat
 }
 
 typedef struct {
-    const kl_stage *stage;
+    const kl_staging *stage;
     const kl_spec *spec;
     uint32_t partition;
     kl_sum_room *room;
@@ -161,7 +162,8 @@ typedef struct {
     bool failed;
 } summing;
 
-static kl_change add_dense(summing *sum, size_t level, kl_change left, kl_change right) {
+static kl_partition_update add_dense(summing *sum, size_t level, kl_partition_update left,
+                                     kl_partition_update right) {
     const kl_partition *partition = &sum->spec->partitions.at[sum->partition];
     size_t n = partition->size_bytes / sizeof(float);
     if (sum->spec->tensors.at[partition->owner].declared.dtype != KL_F32) return left;
@@ -172,7 +174,7 @@ static kl_change add_dense(summing *sum, size_t level, kl_change left, kl_change
     kl_vector_sum(sum->room->dense[level].at, left.dense, right.dense, n);
     if (kl_spec_rounds_sums(sum->spec) && kl_spec_packs(sum->spec, partition))
         kl_bfloat_round(sum->room->dense[level].at, n);
-    return (kl_change){.dense = sum->room->dense[level].at};
+    return (kl_partition_update){.dense = sum->room->dense[level].at};
 }
 
 /* The slots' share of the step's records, rounded slot by slot as the workers round it. */
@@ -180,15 +182,15 @@ static double weight_of(const summing *sum, uint32_t first, uint32_t count) {
     const kl_staged *staged = sum->stage->choice.at[0];
     double weight = 0;
     for (uint32_t slot = first; slot < first + count; slot++) {
-        kl_place place = kl_layout_place(&sum->spec->job, (uint64_t)staged->step, staged->stride, slot);
+        kl_place place = kl_sampler_place(&sum->spec->job, (uint64_t)staged->step, staged->stride, slot);
         weight += (float)((double)place.count / place.step_records);
     }
     return weight;
 }
 
 /* The two children of the node of `count` slots that starts at the slot `first`. One may be absent. */
-static kl_change average_buffers(summing *sum, size_t level, uint32_t first, uint32_t count, kl_change left,
-                                 kl_change right) {
+static kl_partition_update average_buffers(summing *sum, size_t level, uint32_t first, uint32_t count,
+                                           kl_partition_update left, kl_partition_update right) {
     const kl_part *part = &sum->stage->choice.at[0]->held[sum->partition];
     size_t n = part->partition->size_bytes / sizeof(float);
     if (!kl_list_reserve(&sum->room->dense[level], n)) {
@@ -199,7 +201,7 @@ static kl_change average_buffers(summing *sum, size_t level, uint32_t first, uin
     kl_buffer_mean(sum->room->dense[level].at, (const float *)part->values->data,
                    (kl_buffer_node){left.dense, weight_of(sum, first, split)},
                    (kl_buffer_node){right.dense, weight_of(sum, first + split, count - split)}, n);
-    return (kl_change){.dense = sum->room->dense[level].at};
+    return (kl_partition_update){.dense = sum->room->dense[level].at};
 }
 
 static bool is_float_buffer(const summing *sum) {
@@ -209,7 +211,8 @@ static bool is_float_buffer(const summing *sum) {
     return tensor->role == KL_BUFFER && tensor->dtype == KL_F32;
 }
 
-static kl_change add_rows(summing *sum, size_t level, kl_change left, kl_change right) {
+static kl_partition_update add_rows(summing *sum, size_t level, kl_partition_update left,
+                                    kl_partition_update right) {
     uint32_t width = sum->spec->tables.at[sum->spec->partitions.at[sum->partition].owner].declared.width;
     kl_rows *spare = &sum->room->rows[KL_SUM_LEVELS];
     kl_error err;
@@ -217,10 +220,10 @@ static kl_change add_rows(summing *sum, size_t level, kl_change left, kl_change 
     if (!sum->failed && kl_spec_rounds_sums(sum->spec))
         kl_bfloat_round(spare->gradients, spare->count * width);
     KL_SWAP(*spare, sum->room->rows[level]);
-    return (kl_change){.rows = sum->room->rows[level]};
+    return (kl_partition_update){.rows = sum->room->rows[level]};
 }
 
-static bool is_absent(const kl_change *change) { return !change->dense && !change->rows.count; }
+static bool is_absent(const kl_partition_update *change) { return !change->dense && !change->rows.count; }
 
 static int by_partition(const void *partition, const void *part) {
     return KL_COMPARE(*(const uint32_t *)partition, ((const kl_staged_part *)part)->partition);
@@ -228,11 +231,11 @@ static int by_partition(const void *partition, const void *part) {
 
 /* The sum of the node of `count` slots that starts at the next attempt. It lies in an attempt, or in the room
  * at `level`; lower levels are left alone. Absent + x is x, but for a float32 buffer, which is averaged. */
-static kl_change sum_node(summing *sum, uint32_t count, size_t level) {
+static kl_partition_update sum_node(summing *sum, uint32_t count, size_t level) {
     const kl_staged *staged = sum->stage->choice.at[sum->next];
     if (staged->attempt.count < count) {
-        kl_change left = sum_node(sum, kl_tree_left(count), level);
-        kl_change right = sum_node(sum, count - kl_tree_left(count), level + !is_absent(&left));
+        kl_partition_update left = sum_node(sum, kl_tree_left(count), level);
+        kl_partition_update right = sum_node(sum, count - kl_tree_left(count), level + !is_absent(&left));
         if ((left.dense || right.dense) && is_float_buffer(sum))
             return average_buffers(sum, level, staged->attempt.first, count, left, right);
         if (is_absent(&left) || is_absent(&right)) return is_absent(&left) ? right : left;
@@ -243,11 +246,11 @@ static kl_change sum_node(summing *sum, uint32_t count, size_t level) {
         staged->parts.count
             ? bsearch(&sum->partition, staged->parts.at, staged->parts.count, sizeof *part, by_partition)
             : NULL;
-    return part ? part->change : (kl_change){0};
+    return part ? part->change : (kl_partition_update){0};
 }
 
-bool kl_stage_sum(const kl_stage *stage, const kl_spec *spec, uint32_t partition, kl_sum_room *room,
-                  kl_change *sum) {
+bool kl_staging_sum(const kl_staging *stage, const kl_spec *spec, uint32_t partition, kl_sum_room *room,
+                    kl_partition_update *sum) {
     const kl_attempt *last = &stage->choice.at[stage->choice.count - 1]->attempt;
     summing state = {.stage = stage, .spec = spec, .partition = partition, .room = room};
     *sum = sum_node(&state, last->first + last->count - stage->choice.at[0]->attempt.first, 0);
@@ -259,24 +262,24 @@ void kl_sum_room_free(kl_sum_room *room) {
     for (size_t level = 0; level < KL_COUNT(room->rows); level++) kl_rows_free(&room->rows[level]);
 }
 
-static void release_spares(kl_stage *stage) {
+static void release_spares(kl_staging *stage) {
     while (stage->spares.count) kl_blob_release(stage->spares.at[--stage->spares.count]);
 }
 
-void kl_stage_committed(kl_stage *stage, const kl_spec *spec, int64_t step) {
+void kl_staging_committed(kl_staging *stage, const kl_spec *spec, int64_t step) {
     const kl_staged *first = stage->choice.at[0];
     release_spares(stage);
     for (size_t i = stage->staged.count; i--;)
         if (!spec->job.async || stage->staged.at[i] == first) drop(stage, i, step > 0);
 }
 
-void kl_stage_clear(kl_stage *stage) {
+void kl_staging_clear(kl_staging *stage) {
     release_spares(stage);
     while (stage->staged.count) drop(stage, 0, false);
 }
 
-void kl_stage_free(kl_stage *stage) {
-    kl_stage_clear(stage);
+void kl_staging_free(kl_staging *stage) {
+    kl_staging_clear(stage);
     free(stage->staged.at);
     free(stage->choice.at);
     free(stage->spares.at);

@@ -22,46 +22,46 @@ typedef struct {
 
 struct kl_standalone {
     kl_machine machine; /* first, so that the machine is its server */
-    kl_port *port;
+    kl_io *io;
     kl_standalone_config config;
     stage stage;
     kl_shard shard;
     KL_LIST(inbox *) inboxes;
 
-    kl_chore saving;
+    kl_io_task saving;
     kl_shard snapshot;
     bool unsaved, save_is_wanted;
     uint64_t save_at_us, retry_us;
 };
 
-static void run_save(kl_chore *chore, kl_disk *disk) {
-    const kl_standalone *s = chore->context;
-    chore->code = s->config.save(s->config.context, disk, &s->snapshot, &chore->err);
+static void run_save(kl_io_task *io_task, kl_disk *disk) {
+    const kl_standalone *s = io_task->context;
+    io_task->code = s->config.save(s->config.context, disk, &s->snapshot, &io_task->err);
 }
 
-static void end_save(kl_chore *chore) {
-    kl_standalone *s = chore->context;
-    if (chore->code) kl_logf(&s->config.warning, "no checkpoint was saved: %s", chore->err.text);
-    s->unsaved = chore->code || s->snapshot.version != s->shard.version;
+static void end_save(kl_io_task *io_task) {
+    kl_standalone *s = io_task->context;
+    if (io_task->code) kl_logf(&s->config.warning, "no checkpoint was saved: %s", io_task->err.text);
+    s->unsaved = io_task->code || s->snapshot.version != s->shard.version;
     s->retry_us =
-        chore->code ? KL_MIN(KL_MAX(2 * s->retry_us, FIRST_RETRY_US), s->config.save_interval_us) : 0;
-    s->save_at_us = s->port->now_us + (chore->code ? s->retry_us : s->config.save_interval_us);
+        io_task->code ? KL_MIN(KL_MAX(2 * s->retry_us, FIRST_RETRY_US), s->config.save_interval_us) : 0;
+    s->save_at_us = s->io->now_us + (io_task->code ? s->retry_us : s->config.save_interval_us);
     s->stage = READY;
     kl_shard_free(&s->snapshot);
 }
 
 static void begin_save(kl_standalone *s) {
-    s->saving = (kl_chore){.run = run_save, .done = end_save, .context = s};
+    s->saving = (kl_io_task){.run = run_save, .done = end_save, .context = s};
     s->saving.code = kl_shard_snapshot(&s->shard, &s->snapshot, &s->saving.err);
     if (s->saving.code)
         end_save(&s->saving);
     else
-        s->port->start(s->port, &s->saving);
+        s->io->start(s->io, &s->saving);
 }
 
 static void on_tick(kl_machine *machine) {
     kl_standalone *s = (kl_standalone *)machine;
-    bool is_due = s->save_is_wanted || (s->unsaved && s->port->now_us >= s->save_at_us);
+    bool is_due = s->save_is_wanted || (s->unsaved && s->io->now_us >= s->save_at_us);
     if (!is_due || s->saving.busy || !s->config.holds_index(s->config.context)) return;
     s->save_is_wanted = false;
     begin_save(s);
@@ -93,7 +93,7 @@ static inbox *accept_frame(kl_standalone *s, kl_conn *conn, const kl_frame *fram
     }
     if (conn->tag && kl_shard_request_read(frame, request)) return conn->tag;
     on_closed(&s->machine, conn, 0);
-    s->port->close(s->port, conn);
+    s->io->close(s->io, conn);
     return NULL;
 }
 
@@ -127,9 +127,10 @@ static kl_code place_values(inbox *box, kl_span entries, kl_pieces *into, kl_err
 static kl_code place_gradients(const kl_shard *shard, inbox *box, kl_span entries, kl_pieces *into,
                                kl_error *err) {
     size_t size = 0;
-    kl_entry entry;
+    kl_array_header entry;
     kl_parameter *known;
-    for (kl_reader in = kl_reader_of(entries); kl_entry_read(&in, &entry); size += kl_gradient_room(&entry))
+    for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);
+         size += kl_gradient_room(&entry))
         if (kl_shard_find(shard, &entry, &known, err)) return err->code;
     if (!box->gradients || box->gradients->size < size) {
         kl_blob_release(box->gradients);
@@ -137,7 +138,8 @@ static kl_code place_gradients(const kl_shard *shard, inbox *box, kl_span entrie
     }
     if (!box->gradients) return kl_fail_memory(err);
     uint8_t *at = box->gradients->data;
-    for (kl_reader in = kl_reader_of(entries); kl_entry_read(&in, &entry); at += kl_gradient_room(&entry))
+    for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);
+         at += kl_gradient_room(&entry))
         if (!kl_pieces_add(into, at, entry.size_bytes, box->gradients)) return kl_fail_memory(err);
     return KL_OK;
 }
@@ -171,8 +173,8 @@ static void initialise(kl_standalone *s, kl_shard *offered) {
 
 static kl_code gather(const kl_shard *shard, kl_span entries, kl_buf *elements, kl_pieces *body,
                       kl_error *err) {
-    kl_entry entry;
-    for (kl_reader in = kl_reader_of(entries); kl_entry_read(&in, &entry);) {
+    kl_array_header entry;
+    for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);) {
         kl_parameter *p;
         if (kl_shard_find(shard, &entry, &p, err)) return err->code;
         kl_write_u8(elements, (uint8_t)p->entry.element);
@@ -207,22 +209,22 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     if (!rc) rc = perform(s, box, &request, &elements, &body, &box->refusal);
     kl_shard_answer answer = {rc, rc ? box->refusal.text : "", s->stage == READY ? s->shard.lineage : 0,
                               kl_span_of(&elements)};
-    kl_shard_answer_send(s->port, conn, answer, rc ? NULL : &body);
+    kl_shard_answer_send(s->io, conn, answer, rc ? NULL : &body);
     kl_shard_free(&box->offered);
     kl_buf_free(&elements);
     free(body.at);
 }
 
-kl_standalone *kl_standalone_new(kl_port *port, const kl_standalone_config *config, kl_shard *restored) {
+kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_shard *restored) {
     kl_standalone *s = calloc(1, sizeof *s);
     if (!s) return NULL;
     s->machine = (kl_machine){on_place, on_receive, on_closed, on_tick};
-    s->port = port;
+    s->io = io;
     s->config = *config;
     s->shard = *restored;
     *restored = (kl_shard){0};
     if (s->shard.lineage) s->stage = config->restored_for_old_clients ? DORMANT : READY;
-    s->save_at_us = port->now_us + config->save_interval_us;
+    s->save_at_us = io->now_us + config->save_interval_us;
     return s;
 }
 

@@ -21,12 +21,12 @@ typedef struct {
 
     void *context;
     bool (*holds_index)(void *context); /* asked before every answer */
-    /* In a chore, so perhaps on another thread. */
+    /* In an I/O task, so perhaps on another thread. */
     kl_code (*save)(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err);
 } kl_standalone_config;
 
 /* Takes over *restored, which may be empty. NULL if out of memory. */
-kl_standalone *kl_standalone_new(kl_port *port, const kl_standalone_config *config, kl_shard *restored);
+kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_shard *restored);
 void kl_standalone_free(kl_standalone *server); /* accepts NULL */
 kl_machine *kl_standalone_machine(kl_standalone *server);
 /* Has it save at its next tick, if it is initialised, whether or not anything has changed. */

@@ -11,39 +11,41 @@
 #include "store/resume.h"
 
 static kl_path key_of(uint32_t index) { return kl_path_of("checkpoints/%u", index); }
-static kl_path path_of(const kl_archive *a, const char *name) {
+static kl_path path_of(const kl_pserver_checkpoints *a, const char *name) {
     return kl_path_of("%s/%s", a->folder.text, name);
 }
 
-void kl_archive_free(kl_archive *archive) { json_decref(archive->sound); }
+void kl_pserver_checkpoints_free(kl_pserver_checkpoints *archive) { json_decref(archive->sound); }
 
-kl_path kl_archive_path(const kl_archive *a, uint32_t index, const char *extension) {
+kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *a, uint32_t index, const char *extension) {
     if (!a->name_hash) return kl_path_of("%s/server-%u.%s", a->folder.text, index, extension);
     return kl_path_of("%s/server-%u-%016" PRIx64 ".%s", a->folder.text, index, a->name_hash, extension);
 }
 
-kl_code kl_archive_read_record(const kl_archive *a, kl_disk *disk, uint32_t index, json_t **out,
-                               kl_error *err) {
-    kl_code rc = kl_fs_read_json(disk, kl_archive_path(a, index, "json").text, out, err);
+kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *a, kl_disk *disk, uint32_t index,
+                                           json_t **out, kl_error *err) {
+    kl_code rc = kl_fs_read_json(disk, kl_pserver_checkpoints_path(a, index, "json").text, out, err);
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }
 
-kl_code kl_archive_is_known(const kl_archive *a, uint32_t index, bool *known, kl_error *err) {
+kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *a, uint32_t index, bool *known,
+                                        kl_error *err) {
     kl_code rc = kl_store_watch(a->store, key_of(index).text, 0, 0, err);
     *known = !rc;
     return rc == KL_EAGAIN ? KL_OK : rc;
 }
 
-kl_code kl_archive_check_folder(kl_disk *disk, const char *folder, kl_error *err) {
-    kl_draft draft = {0};
+kl_code kl_pserver_checkpoints_check_folder(kl_disk *disk, const char *folder, kl_error *err) {
+    kl_atomic_file draft = {0};
     kl_code rc = kl_fs_make_folders(disk, folder, err);
-    if (!rc) rc = kl_draft_open(&draft, disk, kl_path_of("%s/probe", folder).text, err);
-    kl_draft_close(&draft);
+    if (!rc) rc = kl_atomic_file_open(&draft, disk, kl_path_of("%s/probe", folder).text, err);
+    kl_atomic_file_close(&draft);
     return rc;
 }
 
 /* The folder may be mounted elsewhere than it was for the writer. */
-static kl_code restore_file(kl_archive *a, kl_disk *disk, json_t *record, kl_shard *out, kl_error *err) {
+static kl_code restore_file(kl_pserver_checkpoints *a, kl_disk *disk, json_t *record, kl_shard *out,
+                            kl_error *err) {
     kl_path path = path_of(a, kl_json_get_text(record, "uuid"));
     if (access(path.text, F_OK)) path = kl_path_of("%s", kl_json_get_text(record, "path"));
     if (kl_shard_file_read(disk, path.text, (uint32_t)kl_json_get_integer(record, "crc32"), out, err))
@@ -55,7 +57,8 @@ static kl_code restore_file(kl_archive *a, kl_disk *disk, json_t *record, kl_sha
     return a->sound ? KL_OK : kl_fail_memory(err);
 }
 
-static kl_code restore_newest(kl_archive *a, kl_disk *disk, json_t *record, kl_shard *out, kl_error *err) {
+static kl_code restore_newest(kl_pserver_checkpoints *a, kl_disk *disk, json_t *record, kl_shard *out,
+                              kl_error *err) {
     if (!*kl_json_get_text(record, "uuid"))
         return kl_fail(err, KL_ECORRUPT, 0, "its record names no checkpoint");
     json_t *previous = json_object_get(record, "previous");
@@ -66,34 +69,35 @@ static kl_code restore_newest(kl_archive *a, kl_disk *disk, json_t *record, kl_s
 }
 
 /* How this server's files begin. Jobs with stores of their own may share a folder. */
-static kl_path prefix_of(const kl_archive *a, const kl_shard *shard) {
+static kl_path prefix_of(const kl_pserver_checkpoints *a, const kl_shard *shard) {
     if (!a->claim) return kl_path_of("index-%u-", a->index);
     return kl_path_of("pserver-%u-%016" PRIx64 "-", a->index, shard->lineage);
 }
 
-static kl_code commit(kl_archive *a, const json_t *record, kl_revision revision, kl_error *err) {
+static kl_code commit(kl_pserver_checkpoints *a, const json_t *record, kl_revision revision, kl_error *err) {
     char *text = json_dumps(record, JSON_COMPACT);
     if (!text) return kl_fail_memory(err);
-    kl_guard guard = a->claim ? kl_claim_guard(a->claim) : (kl_guard){0};
+    kl_guard guard = a->claim ? kl_lease_lock_guard(a->claim) : (kl_guard){0};
     kl_code rc = kl_store_swap_guarded(a->store, a->claim ? &guard : NULL, key_of(a->index).text, text, 0,
                                        &revision, err);
     free(text);
     return rc;
 }
 
-static kl_code write_copy(const kl_archive *a, kl_disk *disk, json_t *record, kl_error *err) {
+static kl_code write_copy(const kl_pserver_checkpoints *a, kl_disk *disk, json_t *record, kl_error *err) {
     if (!a->claim) return KL_OK;
     json_t *copy = json_pack("{sO so sI sI}", "checkpoint", record, "address", kl_json_text(a->address),
                              "servers", (json_int_t)a->server_count, "pass", (json_int_t)a->pass);
-    kl_code rc = copy ? kl_fs_write_json(disk, kl_archive_path(a, a->index, "json").text, copy, true, err)
-                      : kl_fail_memory(err);
+    kl_code rc =
+        copy ? kl_fs_write_json(disk, kl_pserver_checkpoints_path(a, a->index, "json").text, copy, true, err)
+             : kl_fail_memory(err);
     json_decref(copy);
     return rc;
 }
 
 /* For a server with etcd of which etcd names no checkpoint: tells the others that the job has trained, or
  * learns it from them. */
-static kl_code compare_notes(kl_archive *a, const kl_shard *shard, kl_error *err) {
+static kl_code compare_notes(kl_pserver_checkpoints *a, const kl_shard *shard, kl_error *err) {
     if (a->sound) return shard->version ? kl_resume_write(a->store, a->pass, err) : KL_OK;
     uint32_t pass;
     kl_code rc = kl_resume_read(a->store, &pass, err);
@@ -109,7 +113,7 @@ static bool follows(const json_t *record, const json_t *stored) {
                       json_object_get(stored, "uuid"));
 }
 
-static kl_code restore_from_copy(kl_archive *a, kl_disk *disk, json_t *copy, kl_revision revision,
+static kl_code restore_from_copy(kl_pserver_checkpoints *a, kl_disk *disk, json_t *copy, kl_revision revision,
                                  kl_shard *out, kl_error *err) {
     json_t *record = json_object_get(copy, "checkpoint");
     if (kl_json_get_integer(copy, "servers") != a->server_count)
@@ -127,18 +131,19 @@ static kl_code restore_from_copy(kl_archive *a, kl_disk *disk, json_t *copy, kl_
     return rc ? rc : write_copy(a, disk, record, err);
 }
 
-static kl_code restore_from_store(kl_archive *a, kl_disk *disk, json_t *stored, kl_shard *out,
+static kl_code restore_from_store(kl_pserver_checkpoints *a, kl_disk *disk, json_t *stored, kl_shard *out,
                                   kl_error *err) {
     return restore_newest(a, disk, stored, out, err) ? err->code : write_copy(a, disk, stored, err);
 }
 
-kl_code kl_archive_restore(kl_archive *a, kl_disk *disk, kl_shard *out, kl_error *err) {
+kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *a, kl_disk *disk, kl_shard *out,
+                                       kl_error *err) {
     kl_buf text = {0};
     kl_revision revision = 0;
     json_t *copy = NULL;
     kl_code rc = kl_store_get(a->store, key_of(a->index).text, &text, &revision, err);
     json_t *stored = !rc && revision ? json_loads((char *)text.data, 0, NULL) : NULL;
-    if (!rc && a->claim) rc = kl_archive_read_record(a, disk, a->index, &copy, err);
+    if (!rc && a->claim) rc = kl_pserver_checkpoints_read_record(a, disk, a->index, &copy, err);
     if (rc == KL_ECORRUPT && revision) rc = KL_OK; /* The copy is written again from etcd's record. */
     a->pass = (uint32_t)kl_json_get_integer(copy, "pass");
     if (!rc && copy && (!revision || follows(json_object_get(copy, "checkpoint"), stored)))
@@ -148,7 +153,7 @@ kl_code kl_archive_restore(kl_archive *a, kl_disk *disk, kl_shard *out, kl_error
     else if (!rc && a->claim)
         rc = compare_notes(a, out, err);
     if (rc) kl_shard_free(out);
-    if (!rc && a->claim && a->sound) kl_claim_set_witness(a->claim, key_of(a->index).text);
+    if (!rc && a->claim && a->sound) kl_lease_lock_set_witness(a->claim, key_of(a->index).text);
     json_decref(stored);
     json_decref(copy);
     kl_buf_free(&text);
@@ -156,7 +161,8 @@ kl_code kl_archive_restore(kl_archive *a, kl_disk *disk, kl_shard *out, kl_error
 }
 
 /* `names` was listed before the commit, so none of them is a successor's. */
-static void tidy(const kl_archive *a, kl_disk *disk, const kl_strings *names, const char *prefix) {
+static void tidy(const kl_pserver_checkpoints *a, kl_disk *disk, const kl_strings *names,
+                 const char *prefix) {
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
         if (strncmp(name, prefix, strlen(prefix)) != 0 || !strcmp(name, kl_json_get_text(a->sound, "uuid")))
@@ -167,8 +173,8 @@ static void tidy(const kl_archive *a, kl_disk *disk, const kl_strings *names, co
 }
 
 /* The caller owns *record. */
-static kl_code write_file(const kl_archive *a, kl_disk *disk, const kl_shard *shard, kl_path *path,
-                          json_t **record, kl_error *err) {
+static kl_code write_file(const kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
+                          kl_path *path, json_t **record, kl_error *err) {
     kl_path name = kl_path_of("%s%016" PRIx64, prefix_of(a, shard).text, kl_random_id());
     *path = path_of(a, name.text);
     uint32_t checksum;
@@ -179,7 +185,8 @@ static kl_code write_file(const kl_archive *a, kl_disk *disk, const kl_shard *sh
     return *record ? KL_OK : kl_fail_memory(err);
 }
 
-kl_code kl_archive_save_aside(kl_archive *a, kl_disk *disk, const kl_shard *shard, kl_error *err) {
+kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
+                                          kl_error *err) {
     kl_path path;
     json_t *record;
     if (write_file(a, disk, shard, &path, &record, err)) return err->code;
@@ -191,8 +198,8 @@ kl_code kl_archive_save_aside(kl_archive *a, kl_disk *disk, const kl_shard *shar
     return rc;
 }
 
-static kl_code add_file(kl_archive *a, kl_disk *disk, const kl_shard *shard, const kl_strings *older,
-                        kl_revision revision, kl_error *err) {
+static kl_code add_file(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
+                        const kl_strings *older, kl_revision revision, kl_error *err) {
     kl_path prefix = prefix_of(a, shard), path;
     json_t *record;
     if (write_file(a, disk, shard, &path, &record, err)) return err->code;
@@ -202,7 +209,7 @@ static kl_code add_file(kl_archive *a, kl_disk *disk, const kl_shard *shard, con
     if (!rc) rc = write_copy(a, disk, record, err);
     if (!rc) {
         tidy(a, disk, older, prefix.text);
-        if (a->claim && !a->sound) kl_claim_set_witness(a->claim, key_of(a->index).text);
+        if (a->claim && !a->sound) kl_lease_lock_set_witness(a->claim, key_of(a->index).text);
         json_decref(a->sound);
         json_object_del(record, "previous");
         a->sound = json_incref(record);
@@ -212,7 +219,8 @@ static kl_code add_file(kl_archive *a, kl_disk *disk, const kl_shard *shard, con
     return rc;
 }
 
-kl_code kl_archive_save(kl_archive *a, kl_disk *disk, const kl_shard *shard, kl_error *err) {
+kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
+                                    kl_error *err) {
     kl_buf text = {0};
     kl_strings older = {0};
     kl_revision revision;

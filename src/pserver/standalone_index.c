@@ -11,7 +11,7 @@
 #include "store/roster.h"
 
 /* A launcher that restarts a server leaves its file unlocked for a moment. */
-enum { RESTART_MS = 3000, NO_INDEX = KL_MAX_ROSTER };
+enum { RESTART_MS = 3000, NO_INDEX = KL_MAX_REGISTERED };
 
 /* Why an index may be claimed, with the best reason first. */
 typedef enum {
@@ -33,15 +33,15 @@ typedef struct {
 } candidate;
 
 struct kl_index_search {
-    kl_archive *archive;
+    kl_pserver_checkpoints *archive;
     uint32_t own;
     int lock_fd;
-    uint64_t unlocked_since_ms[KL_MAX_ROSTER];
+    uint64_t unlocked_since_ms[KL_MAX_REGISTERED];
 };
 
-static bool is_locked(const kl_archive *a, uint32_t index) {
+static bool is_locked(const kl_pserver_checkpoints *a, uint32_t index) {
     struct flock probe = {.l_type = F_WRLCK};
-    int fd = open(kl_archive_path(a, index, "lock").text, O_RDONLY | O_CLOEXEC);
+    int fd = open(kl_pserver_checkpoints_path(a, index, "lock").text, O_RDONLY | O_CLOEXEC);
     bool locked = fd >= 0 && !fcntl(fd, F_OFD_GETLK, &probe) && probe.l_type != F_UNLCK;
     if (fd >= 0) close(fd);
     return locked;
@@ -50,7 +50,7 @@ static bool is_locked(const kl_archive *a, uint32_t index) {
 /* The lock is shared, so that a frozen server cannot keep it from its successor. It only guides the choice of
  * an index, and etcd decides, so a server can do without it. */
 static void lock(kl_index_search *s, uint32_t index) {
-    kl_path path = kl_archive_path(s->archive, index, "lock");
+    kl_path path = kl_pserver_checkpoints_path(s->archive, index, "lock");
     if (s->lock_fd >= 0) close(s->lock_fd);
     s->lock_fd = open(path.text, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
     if (s->lock_fd >= 0 && !fcntl(s->lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK})) return;
@@ -59,7 +59,8 @@ static void lock(kl_index_search *s, uint32_t index) {
     kl_logf(&s->archive->warning, "another server may take index %u if etcd is lost: %s", index, err.text);
 }
 
-kl_code kl_index_search_open(kl_archive *archive, uint32_t count, kl_index_search **out, kl_error *err) {
+kl_code kl_index_search_open(kl_pserver_checkpoints *archive, uint32_t count, kl_index_search **out,
+                             kl_error *err) {
     kl_index_search *s = *out = calloc(1, sizeof *s);
     if (!s) return kl_fail_memory(err);
     s->archive = archive;
@@ -68,7 +69,7 @@ kl_code kl_index_search_open(kl_archive *archive, uint32_t count, kl_index_searc
     for (uint32_t i = 0; i < count && s->own == NO_INDEX; i++) {
         json_t *record;
         kl_error reported_by_restore;
-        kl_archive_read_record(archive, kl_disk_real(), i, &record, &reported_by_restore);
+        kl_pserver_checkpoints_read_record(archive, kl_disk_real(), i, &record, &reported_by_restore);
         if (!strcmp(kl_json_get_text(record, "address"), archive->address) && !is_locked(archive, i))
             s->own = i;
         json_decref(record);
@@ -83,12 +84,12 @@ void kl_index_search_close(kl_index_search *search) {
 }
 
 static kl_code assess(kl_index_search *s, uint32_t index, candidate *out, kl_error *err) {
-    const kl_archive *a = s->archive;
+    const kl_pserver_checkpoints *a = s->archive;
     char holder[KL_ADDRESS_BYTES] = "";
-    bool recorded = !access(kl_archive_path(a, index, "json").text, F_OK), known = false;
+    bool recorded = !access(kl_pserver_checkpoints_path(a, index, "json").text, F_OK), known = false;
     *out = (candidate){.prospect = TAKEN, .index = index};
-    if (kl_roster_read(a->store, index, holder, &out->revision, err) ||
-        (recorded && kl_archive_is_known(a, index, &known, err)))
+    if (kl_registry_read(a->store, index, holder, &out->revision, err) ||
+        (recorded && kl_pserver_checkpoints_is_known(a, index, &known, err)))
         return err->code;
     bool locked = recorded && is_locked(a, index);
     uint64_t now_ms = kl_now_ms(), *since_ms = &s->unlocked_since_ms[index];
@@ -109,7 +110,8 @@ static kl_code assess(kl_index_search *s, uint32_t index, candidate *out, kl_err
     return KL_OK;
 }
 
-static kl_code stand_by(const kl_archive *a, const candidate *best, bool any_unlisted, kl_error *err) {
+static kl_code stand_by(const kl_pserver_checkpoints *a, const candidate *best, bool any_unlisted,
+                        kl_error *err) {
     if (best->prospect == AWAITED)
         return kl_fail(err, KL_EAGAIN, 0, "etcd has lost pserver %u: waiting a moment for it to come back",
                        best->index);
@@ -122,8 +124,8 @@ static kl_code stand_by(const kl_archive *a, const candidate *best, bool any_unl
     return kl_fail(err, KL_EAGAIN, 0, "standing by: every index below %u is held", a->server_count);
 }
 
-kl_code kl_index_search_try(kl_index_search *s, kl_claim *claim, kl_error *err) {
-    kl_archive *a = s->archive;
+kl_code kl_index_search_try(kl_index_search *s, kl_lease_lock *claim, kl_error *err) {
+    kl_pserver_checkpoints *a = s->archive;
     candidate best = {.prospect = TAKEN};
     bool any_vacant = false, any_unlisted = false;
     for (uint32_t i = 0; i < a->server_count; i++) {
@@ -141,7 +143,7 @@ kl_code kl_index_search_try(kl_index_search *s, kl_claim *claim, kl_error *err) 
     /* A server that lives keeps its index for as long as a dead one's is about to be free. */
     if (best.prospect == TAKEN || best.prospect == AWAITED || (best.prospect == HOLDER_SILENT && any_vacant))
         return stand_by(a, &best, any_unlisted, err);
-    kl_code rc = kl_roster_claim(claim, best.index, a->address, best.revision, err);
+    kl_code rc = kl_registry_claim(claim, best.index, a->address, best.revision, err);
     if (rc == KL_ECONFLICT)
         return kl_fail(err, KL_EAGAIN, 0, "another pserver was quicker to claim an index");
     if (rc) return rc;

@@ -13,10 +13,11 @@ typedef struct kl_index_search kl_index_search;
 
 /* Call it before etcd is contacted: it locks the index below `count` that this address had, if there is one.
  * It borrows the archive. The caller owns *out, and keeps it for as long as it holds the index. */
-kl_code kl_index_search_open(kl_archive *archive, uint32_t count, kl_index_search **out, kl_error *err);
+kl_code kl_index_search_open(kl_pserver_checkpoints *archive, uint32_t count, kl_index_search **out,
+                             kl_error *err);
 void kl_index_search_close(kl_index_search *search); /* accepts NULL */
 
 /* One try, which sets the archive's index if it succeeds. KL_EAGAIN if no index can be had yet. */
-kl_code kl_index_search_try(kl_index_search *search, kl_claim *claim, kl_error *err);
+kl_code kl_index_search_try(kl_index_search *search, kl_lease_lock *claim, kl_error *err);
 
 #endif

@@ -14,8 +14,8 @@ typedef struct {
     kl_buf head;    /* of a request that waits for a commit */
     kl_pieces body; /* it holds their one owner */
     uint64_t body_bytes;
-    kl_verdict verdict; /* on a push whose body was skipped */
-} kl_visitor;
+    kl_reply_status verdict; /* on a push whose body was skipped */
+} kl_session;
 
 /* A server that partitions are being copied from. */
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     bool resuming;   /* it has been begun, */
     int64_t version; /* at this version */
     uint64_t asked_us;
-} kl_lender;
+} kl_transfer_source;
 
 /* Partitions on their way here. They are kept apart until the next FENCE. */
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     uint32_t position; /* in `to` */
     kl_part *parts;
     int64_t *versions; /* that each part has got to */
-    kl_lender lenders[KL_MAX_SERVERS];
+    kl_transfer_source lenders[KL_MAX_SERVERS];
     uint32_t waiting, rounds;
     uint64_t round_bytes, earlier_round_bytes;
     kl_buf chain;     /* once the last round has begun, */
@@ -50,7 +50,7 @@ typedef struct {
 
 struct kl_pserver {
     kl_machine machine; /* first, so that a machine is its server */
-    kl_port *port;
+    kl_io *io;
     kl_pserver_config config;
     kl_link link;
     kl_path folder;
@@ -64,30 +64,30 @@ struct kl_pserver {
     kl_part *parts;    /* one for each of the spec's partitions */
     kl_commit commit;  /* the last applied */
     kl_buf chain;      /* as many commits as another holder can be behind */
-    kl_stage stage;
-    kl_sum_room rooms[KL_MOST_HANDS];
+    kl_staging stage;
+    kl_sum_room rooms[KL_MAX_THREADS];
 
-    KL_LIST(kl_visitor *) visitors;
+    KL_LIST(kl_session *) sessions;
     kl_buf sections; /* scratch for replies */
     KL_LIST(kl_shard_lookup) lookups;
     kl_pieces pieces;
 
     struct {
-        kl_chore chore; /* while it is busy, `parts` and `map` are its own */
+        kl_io_task io_task; /* while it is busy, `parts` and `map` are its own */
         atomic_bool cancelled;
         kl_checkpoint_name checkpoint;
-        kl_buf chain, queued; /* `queued` is a later INSTALL, which waits for the chore */
+        kl_buf chain, queued; /* `queued` is a later INSTALL, which waits for the I/O task */
     } restore;
 
     struct {
-        kl_chore chore;
+        kl_io_task io_task;
         kl_checkpoint_name name;
         kl_block_writer *writer,
-            *flushing; /* the second is the chore's; it may be of a save that was abandoned */
+            *flushing; /* the second is the I/O task's; it may be of a save that was abandoned */
     } save;
 
     kl_copy *copy;
-    kl_generation lending; /* in this one, snapshots are for other servers */
+    kl_generation transfer; /* in this one, snapshots are for other servers */
 };
 
 static inline bool kl_pserver_is_serving(const kl_pserver *s) {
@@ -110,9 +110,9 @@ kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *spec, kl_error *err)
 void kl_pserver_copy(kl_pserver *s, const kl_message *order);
 /* Ends the copy, if there is one. If it is complete and `adopt`, its partitions are now held. */
 void kl_pserver_end_copy(kl_pserver *s, bool adopt);
-kl_lender *kl_pserver_lender(const kl_pserver *s, const kl_conn *conn); /* or NULL */
-void kl_pserver_on_fetched(kl_pserver *s, kl_lender *lender, const kl_frame *frame);
-void kl_pserver_lose_lender(kl_pserver *s, kl_lender *lender);
+kl_transfer_source *kl_pserver_lender(const kl_pserver *s, const kl_conn *conn); /* or NULL */
+void kl_pserver_on_fetched(kl_pserver *s, kl_transfer_source *lender, const kl_frame *frame);
+void kl_pserver_lose_lender(kl_pserver *s, kl_transfer_source *lender);
 void kl_pserver_watch_lenders(kl_pserver *s);
 
 /* lending.c: the other side of that. A FETCH lists wants, and its reply has blocks. */
@@ -128,13 +128,14 @@ typedef struct {
 } kl_lent;
 void kl_want_codec(kl_codec *codec, kl_want *want);
 bool kl_lent_read(kl_reader *in, kl_lent *lent);
-bool kl_pserver_lend(kl_pserver *s, kl_span wants, kl_buf *blocks); /* false: it is no valid request */
+bool kl_pserver_send_transfer(kl_pserver *s, kl_span wants,
+                              kl_buf *blocks); /* false: it is no valid request */
 
 /* serving.c: the workers. */
 void kl_pserver_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_pieces *into);
 void kl_pserver_request(kl_pserver *s, kl_conn *conn, const kl_frame *frame);
 void kl_pserver_serve_waiting(kl_pserver *s);
-void kl_pserver_forget_visitor(kl_pserver *s, kl_visitor *visitor);
+void kl_pserver_forget_session(kl_pserver *s, kl_session *session);
 
 /* saving.c: checkpoints. */
 void kl_pserver_save(kl_pserver *s, const kl_message *save);
@@ -142,6 +143,6 @@ void kl_pserver_abandon_snapshots(kl_pserver *s); /* the save's, or those lent *
 void kl_pserver_free_writer(kl_block_writer *writer);
 
 /* Replaces the body of a compressed push. False if it does not fit its sections, or in memory. */
-bool kl_pserver_unpack(kl_pserver *s, const kl_message *push, kl_visitor *visitor);
+bool kl_pserver_unpack(kl_pserver *s, const kl_message *push, kl_session *session);
 
 #endif

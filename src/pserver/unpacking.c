@@ -55,19 +55,19 @@ static bool unpack(const kl_spec *spec, kl_span sections, kl_body_reader from, u
     return !from.piece.failed;
 }
 
-bool kl_pserver_unpack(kl_pserver *s, const kl_message *push, kl_visitor *visitor) {
+bool kl_pserver_unpack(kl_pserver *s, const kl_message *push, kl_session *session) {
     uint64_t size_bytes;
-    if (!s->spec->job.compression || !push->request.lease.step || !visitor->body.count) return true;
-    if (!measure(s->spec, push->request.sections, visitor->body_bytes, &size_bytes)) return false;
-    kl_blob *body = kl_stage_allocate(&s->stage, size_bytes);
+    if (!s->spec->job.compression || !push->request.lease.step || !session->body.count) return true;
+    if (!measure(s->spec, push->request.sections, session->body_bytes, &size_bytes)) return false;
+    kl_blob *body = kl_staging_allocate(&s->stage, size_bytes);
     if (!body ||
-        !unpack(s->spec, push->request.sections, (kl_body_reader){.body = &visitor->body}, body->data)) {
+        !unpack(s->spec, push->request.sections, (kl_body_reader){.body = &session->body}, body->data)) {
         kl_blob_release(body);
         return false;
     }
-    kl_blob_release(visitor->body.at[0].owner);
-    visitor->body.at[0] = (kl_piece){body->data, size_bytes, body};
-    visitor->body.count = 1;
-    visitor->body_bytes = size_bytes;
+    kl_blob_release(session->body.at[0].owner);
+    session->body.at[0] = (kl_piece){body->data, size_bytes, body};
+    session->body.count = 1;
+    session->body_bytes = size_bytes;
     return true;
 }

@@ -16,10 +16,11 @@ struct kl_election {
     kl_log log;
     bool is_embedded;
     bool claims_name; /* Members that have no folder will take the name for this job's identity. */
-    kl_record own;
-    kl_record followed; /* a standby's leader, unless its revision is 0: the store has told of no other */
+    kl_leader_record own;
+    kl_leader_record
+        followed; /* a standby's leader, unless its revision is 0: the store has told of no other */
     uint64_t lease;
-    kl_thread keeper;
+    kl_thread renewer;
     atomic_bool lost;
 };
 
@@ -42,9 +43,9 @@ kl_code kl_election_open(const char *url, const char *folder, const kl_log *log,
 
 void kl_election_close(kl_election *election) {
     if (!election) return;
-    kl_thread_tell_to_stop(&election->keeper);
+    kl_thread_tell_to_stop(&election->renewer);
     kl_store_interrupt(election->store);
-    kl_thread_join(&election->keeper);
+    kl_thread_join(&election->renewer);
     kl_store_close(election->store);
     free(election);
 }
@@ -54,30 +55,30 @@ bool kl_election_is_lost(const kl_election *election) { return election->lost; }
 static kl_code claim(kl_election *election, kl_revision revision, kl_error *err) {
     election->own.revision = revision;
     if (kl_store_grant(election->store, TTL_MS, &election->lease, err)) return err->code;
-    return kl_record_swap(election->store, KL_LEADER_KEY, &election->own, election->lease, err);
+    return kl_leader_record_swap(election->store, KL_LEADER_KEY, &election->own, election->lease, err);
 }
 
 static kl_code write_last(kl_election *election, kl_revision revision, kl_error *err) {
-    kl_record last = election->own;
+    kl_leader_record last = election->own;
     last.revision = revision;
-    return kl_record_swap(election->store, KL_LAST_KEY, &last, 0, err);
+    return kl_leader_record_swap(election->store, KL_LAST_KEY, &last, 0, err);
 }
 
 /* If the lease ran out, or the store was wiped, and no later term has been given out, the same term goes on.
  */
 static kl_code keep_up(kl_election *election, kl_error *err) {
-    kl_record leader, last;
+    kl_leader_record leader, last;
     kl_code rc = kl_store_renew(election->store, election->lease, err);
     if (rc && rc != KL_ENOTFOUND) return rc;
-    if (kl_record_get(election->store, KL_LEADER_KEY, &leader, err)) return err->code;
+    if (kl_leader_record_get(election->store, KL_LEADER_KEY, &leader, err)) return err->code;
     if (leader.revision) {
         election->lost = leader.leader.id != election->own.leader.id;
         return KL_OK;
     }
-    if (kl_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
+    if (kl_leader_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
     election->lost = last.revision && last.leader.id != election->own.leader.id;
     if (election->lost) return KL_OK;
-    if (kl_folder_check_id(election->own.folder.text, election->own.leader.job_id, err) ||
+    if (kl_job_dir_check_id(election->own.folder.text, election->own.leader.job_id, err) ||
         claim(election, 0, err))
         return err->code;
     return last.revision ? KL_OK : write_last(election, 0, err);
@@ -86,10 +87,10 @@ static kl_code keep_up(kl_election *election, kl_error *err) {
 static void *keep(void *context) {
     kl_election *election = context;
     bool reachable = true;
-    while (!election->lost && kl_thread_rest(&election->keeper, reachable ? TTL_MS / 3 : RETRY_MS)) {
+    while (!election->lost && kl_thread_rest(&election->renewer, reachable ? TTL_MS / 3 : RETRY_MS)) {
         kl_error err;
         kl_code rc = keep_up(election, &err);
-        bool failed = rc && rc != KL_ECONFLICT && !election->keeper.stopping;
+        bool failed = rc && rc != KL_ECONFLICT && !election->renewer.stopping;
         if (failed && reachable)
             kl_logf(&election->log, "training goes on, but nothing can join: %s", err.text);
         if (!rc && !reachable) kl_logf(&election->log, "the store answers again");
@@ -116,9 +117,9 @@ static kl_code probe(const kl_election *election, const kl_leader *leader, const
 /* A member that has only the name, and finds no master, takes the finished job of that name for its own. So
  * while that job is there, no other may have the name. */
 static kl_code check_name(const kl_election *election, uint64_t job_id, kl_error *err) {
-    kl_record last;
+    kl_leader_record last;
     if (!election->claims_name) return KL_OK;
-    if (kl_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
+    if (kl_leader_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
     if (!last.revision || last.leader.job_id == job_id ||
         !kl_job_is_done_in(last.folder.text, last.leader.job_id))
         return KL_OK;
@@ -131,20 +132,21 @@ static kl_code check_name(const kl_election *election, uint64_t job_id, kl_error
 
 /* The key is held before the term is drawn, so that terms rise in the order of leading. */
 static kl_code take_office(kl_election *election, kl_revision revision, uint32_t least_term, kl_error *err) {
-    kl_record last;
-    if (claim(election, revision, err) || kl_record_get(election->store, KL_LAST_KEY, &last, err))
+    kl_leader_record last;
+    if (claim(election, revision, err) || kl_leader_record_get(election->store, KL_LAST_KEY, &last, err))
         return err->code;
     election->own.leader.term = KL_MAX(last.leader.term, least_term) + 1;
     if (write_last(election, last.revision, err)) return err->code;
-    return kl_record_swap(election->store, KL_LEADER_KEY, &election->own, election->lease, err);
+    return kl_leader_record_swap(election->store, KL_LEADER_KEY, &election->own, election->lease, err);
 }
 
 kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_term, kl_error *err) {
-    kl_record current = election->followed;
+    kl_leader_record current = election->followed;
     election->followed.revision = 0;
-    if (!current.revision && kl_record_get(election->store, KL_LEADER_KEY, &current, err)) return err->code;
+    if (!current.revision && kl_leader_record_get(election->store, KL_LEADER_KEY, &current, err))
+        return err->code;
     /* The embedded store was copied with the folder, so its record is of a master that leads the original. */
-    bool is_copy = kl_folder_is_copy(election->own.folder.text, current.folder.text);
+    bool is_copy = kl_job_dir_is_copy(election->own.folder.text, current.folder.text);
     kl_code rc = is_copy && election->is_embedded ? KL_ENOTFOUND
                                                   : probe(election, &current.leader, self, !is_copy, err);
     if (rc != KL_ENOTFOUND) {
@@ -165,5 +167,5 @@ kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_t
         return kl_fail(err, KL_EAGAIN, 0, "standing by: another master was quicker");
     if (rc) return rc;
     self->term = election->own.leader.term;
-    return kl_thread_start(&election->keeper, keep, election, err);
+    return kl_thread_start(&election->renewer, keep, election, err);
 }

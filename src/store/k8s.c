@@ -1,4 +1,4 @@
-/* The store on the Kubernetes API: a ledger in an annotation of one Lease, changed by its resourceVersion.
+/* The store on the Kubernetes API: a document in an annotation of one Lease, changed by its resourceVersion.
  *
  * The server ends no lease. A client that has seen one go unrenewed for its TTL, on its own clock, ends it
  * with a write, so that all agree on whether it has ended. */
@@ -21,24 +21,26 @@ enum {
     PATIENCE_MS = 4000,
     RECHECK_MS = 5000, /* a stream from a frozen server is silent, so a watch also asks this often */
     BLIND_MS = 250,    /* and this often while it has no stream */
-    MIRROR_LAG_MS = 50,
+    INFORMER_LAG_MS = 50,
     STALL_MS = 500,
     MAX_NAME_BYTES = 200,
 };
 
 typedef struct {
     kl_kube *kube;
-    kl_mirror *mirror; /* from the first watch that waits */
+    kl_informer *informer; /* from the first watch that waits */
     char namespace[MAX_NAME_BYTES + 1], name[MAX_NAME_BYTES + sizeof "kilter-"];
-    json_t *object, *ledger; /* as last read or written; `object` is NULL if there was none */
+    json_t *object, *document; /* as last read or written; `object` is NULL if there was none */
     json_t *sightings;
     uint64_t read_ms, stalled_ms;
-    char doubted[32]; /* the last resourceVersion in the mirror that made a watch ask the server */
+    char doubted[32]; /* the last resourceVersion in the informer that made a watch ask the server */
 } k8s;
 
-/* As kl_ledger_observe, on a clock that stands still while the server does: nobody can renew a lease then. */
-static uint64_t observe(k8s *self, const json_t *ledger, uint64_t *end_ms) {
-    uint64_t lease = kl_ledger_observe(ledger, self->sightings, kl_now_ms() - self->stalled_ms, end_ms);
+/* As kl_k8s_document_observe, on a clock that stands still while the server does: nobody can renew a lease
+ * then. */
+static uint64_t observe(k8s *self, const json_t *document, uint64_t *end_ms) {
+    uint64_t lease =
+        kl_k8s_document_observe(document, self->sightings, kl_now_ms() - self->stalled_ms, end_ms);
     if (lease) *end_ms += self->stalled_ms;
     return lease;
 }
@@ -48,21 +50,22 @@ static kl_kube_target target_of(const k8s *self, const char *name) {
         .api = "coordination.k8s.io/v1", .resource = "leases", .namespace = self->namespace, .name = name};
 }
 
-static kl_code ledger_of(const k8s *self, const json_t *object, json_t **ledger, kl_error *err) {
+static kl_code document_of(const k8s *self, const json_t *object, json_t **document, kl_error *err) {
     const json_t *annotations = json_object_get(json_object_get(object, "metadata"), "annotations");
     /* Revisions start from the time, so that a store that is made anew repeats none. */
-    if (!kl_ledger_parse(kl_json_get_text(annotations, ANNOTATION), kl_wall_us(), ledger, err)) return KL_OK;
+    if (!kl_k8s_document_parse(kl_json_get_text(annotations, ANNOTATION), kl_wall_us(), document, err))
+        return KL_OK;
     return kl_wrap(err, "the annotation " ANNOTATION " of the Lease %s/%s", self->namespace, self->name);
 }
 
 /* Takes `object`. */
 static kl_code adopt(k8s *self, json_t *object, kl_error *err) {
     json_decref(self->object);
-    json_decref(self->ledger);
+    json_decref(self->document);
     self->object = object;
     self->read_ms = kl_now_ms();
-    if (ledger_of(self, object, &self->ledger, err)) return err->code;
-    observe(self, self->ledger, &(uint64_t){0});
+    if (document_of(self, object, &self->document, err)) return err->code;
+    observe(self, self->document, &(uint64_t){0});
     return KL_OK;
 }
 
@@ -81,8 +84,8 @@ static kl_code call(k8s *self, kl_kube_verb verb, const json_t *body, kl_error *
 
 /* Creates or updates the Lease, and keeps all else in it, such as its owner. KL_ECONFLICT if it has changed.
  */
-static kl_code write_ledger(k8s *self, const json_t *ledger, kl_error *err) {
-    char *text = json_dumps(ledger, JSON_COMPACT);
+static kl_code write_document(k8s *self, const json_t *document, kl_error *err) {
+    char *text = json_dumps(document, JSON_COMPACT);
     json_t *object = self->object ? json_deep_copy(self->object)
                                   : json_pack("{s{ss s{ss}}}", "metadata", "name", self->name, "labels",
                                               "app.kubernetes.io/managed-by", "kilter");
@@ -98,7 +101,7 @@ static kl_code write_ledger(k8s *self, const json_t *ledger, kl_error *err) {
 
 static void remove_lost_values(k8s *self, const json_t *before) {
     const char *key;
-    json_t *entry, *now = json_object_get(self->ledger, "keys");
+    json_t *entry, *now = json_object_get(self->document, "keys");
     json_object_foreach(json_object_get(before, "keys"), key, entry) {
         const char *map = kl_json_get_text(entry, "config_map");
         if (*map && strcmp(map, kl_json_get_text(json_object_get(now, key), "config_map")) != 0)
@@ -106,28 +109,29 @@ static void remove_lost_values(k8s *self, const json_t *before) {
     }
 }
 
-/* Changes a copy of the ledger, or refuses to. */
-typedef kl_code edit(k8s *self, json_t *ledger, void *context, kl_error *err);
+/* Changes a copy of the document, or refuses to. */
+typedef kl_code edit(k8s *self, json_t *document, void *context, kl_error *err);
 
 /* KL_EAGAIN if another writer was quicker. */
 static kl_code try_edit(k8s *self, edit *change, void *context, kl_error *err) {
-    json_t *before = json_incref(self->ledger), *ledger = json_deep_copy(before);
-    kl_code rc = ledger ? change(self, ledger, context, err) : kl_fail_memory(err);
-    if (!rc && (rc = write_ledger(self, ledger, err)) == KL_ECONFLICT) rc = KL_EAGAIN;
+    json_t *before = json_incref(self->document), *document = json_deep_copy(before);
+    kl_code rc = document ? change(self, document, context, err) : kl_fail_memory(err);
+    if (!rc && (rc = write_document(self, document, err)) == KL_ECONFLICT) rc = KL_EAGAIN;
     if (!rc) remove_lost_values(self, before);
-    json_decref(ledger);
+    json_decref(document);
     json_decref(before);
     return rc;
 }
 
-static kl_code need_lease(const json_t *ledger, uint64_t lease, kl_error *err) {
-    return kl_ledger_has_lease(ledger, lease) ? KL_OK : kl_fail(err, KL_ENOTFOUND, 0, "the lease has ended");
+static kl_code need_lease(const json_t *document, uint64_t lease, kl_error *err) {
+    return kl_k8s_document_has_lease(document, lease) ? KL_OK
+                                                      : kl_fail(err, KL_ENOTFOUND, 0, "the lease has ended");
 }
 
-static kl_code revoke_lease(k8s *self, json_t *ledger, void *lease, kl_error *err) {
+static kl_code revoke_lease(k8s *self, json_t *document, void *lease, kl_error *err) {
     (void)self;
-    if (need_lease(ledger, *(uint64_t *)lease, err)) return err->code;
-    kl_ledger_revoke(ledger, *(uint64_t *)lease);
+    if (need_lease(document, *(uint64_t *)lease, err)) return err->code;
+    kl_k8s_document_revoke(document, *(uint64_t *)lease);
     return KL_OK;
 }
 
@@ -136,14 +140,14 @@ static kl_code read_and_sweep(k8s *self, kl_error *err) {
     uint64_t began_ms = kl_now_ms();
     kl_code rc = call(self, KL_KUBE_GET, NULL, err);
     while (!rc) {
-        uint64_t end_ms, lease = observe(self, self->ledger, &end_ms);
+        uint64_t end_ms, lease = observe(self, self->document, &end_ms);
         if (end_ms > began_ms) break;
         rc = try_edit(self, revoke_lease, &lease, err);
     }
     return rc;
 }
 
-/* Reads the ledger, and changes it unless `change` is NULL. */
+/* Reads the document, and changes it unless `change` is NULL. */
 static kl_code transact(kl_store *store, edit *change, void *context, kl_error *err) {
     k8s *self = store->state;
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)2 * PATIENCE_MS;
@@ -163,10 +167,10 @@ static kl_code k8s_get(kl_store *store, const char *key, kl_buf *value, kl_revis
     k8s *self = store->state;
     for (kl_revision missing = 0;; missing = *revision) {
         if (transact(store, NULL, NULL, err)) return err->code;
-        const json_t *entry = kl_ledger_find(self->ledger, key);
+        const json_t *entry = kl_k8s_document_find(self->document, key);
         const char *map = kl_json_get_text(entry, "config_map");
-        *revision = kl_ledger_revision(self->ledger, key);
-        kl_ledger_value(entry, value);
+        *revision = kl_k8s_document_revision(self->document, key);
+        kl_k8s_document_value(entry, value);
         kl_code rc = *map ? kl_k8s_value_read(self->kube, self->namespace, map, value, err) : KL_OK;
         if (rc != KL_ENOTFOUND) return rc;
         if (*revision == missing)
@@ -184,24 +188,24 @@ typedef struct {
 
 static kl_code store_apart(k8s *self, swap *s, kl_error *err) {
     if (!self->object) { /* its owner must exist first */
-        kl_code rc = write_ledger(self, self->ledger, err);
+        kl_code rc = write_document(self, self->document, err);
         return !rc || rc == KL_ECONFLICT ? KL_EAGAIN : rc;
     }
     snprintf(s->config_map, sizeof s->config_map, "%s-%016" PRIx64, self->name, kl_random_id());
     return kl_k8s_value_write(self->kube, self->object, s->config_map, s->value, err);
 }
 
-static kl_code swap_key(k8s *self, json_t *ledger, void *context, kl_error *err) {
+static kl_code swap_key(k8s *self, json_t *document, void *context, kl_error *err) {
     swap *s = context;
-    if (kl_ledger_revision(ledger, s->key) != s->revision)
+    if (kl_k8s_document_revision(document, s->key) != s->revision)
         return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", s->key);
-    if (s->guard && kl_ledger_revision(ledger, s->guard->key) != s->guard->revision)
+    if (s->guard && kl_k8s_document_revision(document, s->guard->key) != s->guard->revision)
         return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", s->guard->key);
-    if (s->lease && need_lease(ledger, s->lease, err)) return err->code;
+    if (s->lease && need_lease(document, s->lease, err)) return err->code;
     bool apart = strlen(s->value) > KL_K8S_MAX_INLINE_BYTES;
     kl_code rc = apart && !*s->config_map ? store_apart(self, s, err) : KL_OK;
     if (rc) return rc;
-    return kl_ledger_put(ledger, s->key, s->value, apart ? s->config_map : NULL, s->lease)
+    return kl_k8s_document_put(document, s->key, s->value, apart ? s->config_map : NULL, s->lease)
                ? KL_OK
                : kl_fail_memory(err);
 }
@@ -211,50 +215,50 @@ static kl_code k8s_swap(kl_store *store, const kl_guard *guard, const char *key,
     k8s *self = store->state;
     swap s = {guard, key, value, lease, *revision, ""};
     kl_code rc = transact(store, swap_key, &s, err);
-    if (!rc) *revision = kl_ledger_revision(self->ledger, key);
+    if (!rc) *revision = kl_k8s_document_revision(self->document, key);
     if ((rc == KL_ECONFLICT || rc == KL_ENOTFOUND) && *s.config_map)
         kl_k8s_value_remove(self->kube, self->namespace, s.config_map);
     return rc;
 }
 
-/* From the mirror alone, which may lag: by when the server must be asked about the key. */
+/* From the informer alone, which may lag: by when the server must be asked about the key. */
 static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision, uint64_t *doubt_ms,
                           kl_error *err) {
     k8s *self = store->state;
     kl_kube_target target = target_of(self, self->name);
-    if (!self->mirror && kl_mirror_open(self->kube, &target, &self->mirror, err)) return err->code;
-    json_t *items, *ledger = NULL;
-    kl_code rc = kl_mirror_read(self->mirror, &items, err);
+    if (!self->informer && kl_informer_open(self->kube, &target, &self->informer, err)) return err->code;
+    json_t *items, *document = NULL;
+    kl_code rc = kl_informer_read(self->informer, &items, err);
     if (rc == KL_EINVAL) { /* such as a missing permission; callers who just try again must not spin */
         kl_store_wait(store, -1, BLIND_MS, &(kl_error){0});
         return rc;
     }
     *doubt_ms = self->read_ms + BLIND_MS;
     if (rc == KL_EUNAVAILABLE) return KL_OK;
-    if (!rc && !ledger_of(self, json_array_get(items, 0), &ledger, err)) {
+    if (!rc && !document_of(self, json_array_get(items, 0), &document, err)) {
         const char *version =
             kl_json_get_text(json_object_get(json_array_get(items, 0), "metadata"), "resourceVersion");
-        observe(self, ledger, doubt_ms);
+        observe(self, document, doubt_ms);
         *doubt_ms = KL_MIN(KL_MAX(*doubt_ms, self->read_ms + BLIND_MS), self->read_ms + RECHECK_MS);
-        if (kl_ledger_revision(ledger, key) != revision) {
+        if (kl_k8s_document_revision(document, key) != revision) {
             bool news = strcmp(version, self->doubted) != 0;
             *doubt_ms = news ? 0 : self->read_ms + BLIND_MS;
             snprintf(self->doubted, sizeof self->doubted, "%s", version);
         }
     }
-    json_decref(ledger);
+    json_decref(document);
     json_decref(items);
     return KL_OK;
 }
 
-/* Renewals reach a watcher through the mirror, and cost the server no call. */
+/* Renewals reach a watcher through the informer, and cost the server no call. */
 static kl_code await_doubt(kl_store *store, const char *key, kl_revision revision, uint64_t deadline_ms,
                            kl_error *err) {
     k8s *self = store->state;
     for (uint64_t now_ms, doubt_ms = 0; (now_ms = kl_now_ms()) < deadline_ms;) {
         if (next_doubt(store, key, revision, &doubt_ms, err)) return err->code;
         if (doubt_ms <= now_ms) return KL_OK;
-        if (kl_store_wait(store, kl_mirror_fd(self->mirror), KL_MIN(doubt_ms, deadline_ms) - now_ms, err))
+        if (kl_store_wait(store, kl_informer_fd(self->informer), KL_MIN(doubt_ms, deadline_ms) - now_ms, err))
             return err->code;
     }
     return kl_fail(err, KL_EAGAIN, 0, "'%s' has not changed", key);
@@ -263,13 +267,13 @@ static kl_code await_doubt(kl_store *store, const char *key, kl_revision revisio
 static kl_code k8s_watch(kl_store *store, const char *key, kl_revision revision, uint64_t deadline_ms,
                          kl_error *err) {
     const k8s *self = store->state;
-    /* A watch that has time to hear the mirror goes on where the last one ended, with no call. */
-    bool known = self->ledger && kl_ledger_revision(self->ledger, key) == revision &&
-                 deadline_ms >= kl_now_ms() + MIRROR_LAG_MS;
+    /* A watch that has time to hear the informer goes on where the last one ended, with no call. */
+    bool known = self->document && kl_k8s_document_revision(self->document, key) == revision &&
+                 deadline_ms >= kl_now_ms() + INFORMER_LAG_MS;
     for (;; known = true) {
         if (known && await_doubt(store, key, revision, deadline_ms, err)) return err->code;
         if (transact(store, NULL, NULL, err)) return err->code;
-        if (kl_ledger_revision(self->ledger, key) != revision) return KL_OK;
+        if (kl_k8s_document_revision(self->document, key) != revision) return KL_OK;
     }
 }
 
@@ -278,10 +282,10 @@ typedef struct {
     uint32_t ttl_ms;
 } grant;
 
-static kl_code grant_lease(k8s *self, json_t *ledger, void *context, kl_error *err) {
+static kl_code grant_lease(k8s *self, json_t *document, void *context, kl_error *err) {
     (void)self;
     const grant *g = context;
-    return kl_ledger_grant(ledger, g->lease, g->ttl_ms) ? KL_OK : kl_fail_memory(err);
+    return kl_k8s_document_grant(document, g->lease, g->ttl_ms) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code k8s_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_error *err) {
@@ -291,10 +295,10 @@ static kl_code k8s_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_e
     return rc;
 }
 
-static kl_code renew_lease(k8s *self, json_t *ledger, void *lease, kl_error *err) {
+static kl_code renew_lease(k8s *self, json_t *document, void *lease, kl_error *err) {
     (void)self;
-    if (need_lease(ledger, *(uint64_t *)lease, err)) return err->code;
-    return kl_ledger_renew(ledger, *(uint64_t *)lease) ? KL_OK : kl_fail_memory(err);
+    if (need_lease(document, *(uint64_t *)lease, err)) return err->code;
+    return kl_k8s_document_renew(document, *(uint64_t *)lease) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code k8s_renew(kl_store *store, uint64_t lease, kl_error *err) {
@@ -307,10 +311,10 @@ static kl_code k8s_revoke(kl_store *store, uint64_t lease, kl_error *err) {
 
 static void k8s_close(kl_store *store) {
     k8s *self = store->state;
-    kl_mirror_close(self->mirror);
+    kl_informer_close(self->informer);
     kl_kube_close(self->kube);
     json_decref(self->object);
-    json_decref(self->ledger);
+    json_decref(self->document);
     json_decref(self->sightings);
     free(self);
 }

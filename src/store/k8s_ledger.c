@@ -18,23 +18,23 @@ static lease_name name_of(uint64_t lease) {
     return name;
 }
 
-static json_t *keys_of(const json_t *ledger) { return json_object_get(ledger, "keys"); }
-static json_t *leases_of(const json_t *ledger) { return json_object_get(ledger, "leases"); }
+static json_t *keys_of(const json_t *document) { return json_object_get(document, "keys"); }
+static json_t *leases_of(const json_t *document) { return json_object_get(document, "leases"); }
 
-kl_code kl_ledger_parse(const char *text, kl_revision origin, json_t **ledger, kl_error *err) {
+kl_code kl_k8s_document_parse(const char *text, kl_revision origin, json_t **document, kl_error *err) {
     if (!text || !*text) {
-        *ledger =
+        *document =
             json_pack("{si sI s{} s{}}", "format", FORMAT, "revision", (json_int_t)origin, "leases", "keys");
-        return *ledger ? KL_OK : kl_fail_memory(err);
+        return *document ? KL_OK : kl_fail_memory(err);
     }
-    *ledger = json_loads(text, 0, NULL);
-    int64_t format = kl_json_get_integer(*ledger, "format"),
-            revision = kl_json_get_integer(*ledger, "revision");
-    if (format == FORMAT && revision > 0 && revision < INT64_MAX && json_is_object(keys_of(*ledger)) &&
-        json_is_object(leases_of(*ledger)))
+    *document = json_loads(text, 0, NULL);
+    int64_t format = kl_json_get_integer(*document, "format"),
+            revision = kl_json_get_integer(*document, "revision");
+    if (format == FORMAT && revision > 0 && revision < INT64_MAX && json_is_object(keys_of(*document)) &&
+        json_is_object(leases_of(*document)))
         return KL_OK;
-    json_decref(*ledger);
-    *ledger = NULL;
+    json_decref(*document);
+    *document = NULL;
     if (format > FORMAT) return kl_fail(err, KL_ECORRUPT, 0, "it was written by a later Kilter");
     return kl_fail(err, KL_ECORRUPT, 0, "it is damaged: remove it, and the job's master fills it again");
 }
@@ -48,16 +48,16 @@ static const char *escape(const char *text, char *out) {
     return out;
 }
 
-const json_t *kl_ledger_find(const json_t *ledger, const char *key) {
+const json_t *kl_k8s_document_find(const json_t *document, const char *key) {
     char escaped[3 * KL_STORE_MAX_KEY_BYTES + 1];
-    return json_object_get(keys_of(ledger), escape(key, escaped));
+    return json_object_get(keys_of(document), escape(key, escaped));
 }
 
-kl_revision kl_ledger_revision(const json_t *ledger, const char *key) {
-    return (kl_revision)kl_json_get_integer(kl_ledger_find(ledger, key), "revision");
+kl_revision kl_k8s_document_revision(const json_t *document, const char *key) {
+    return (kl_revision)kl_json_get_integer(kl_k8s_document_find(document, key), "revision");
 }
 
-void kl_ledger_value(const json_t *entry, kl_buf *value) {
+void kl_k8s_document_value(const json_t *entry, kl_buf *value) {
     for (const char *c = kl_json_get_text(entry, "value"); *c; c++) {
         if (*c == '%' && c[1] && c[2]) {
             kl_write_u8(value, (uint8_t)strtoul((char[]){c[1], c[2], '\0'}, NULL, 16));
@@ -68,58 +68,59 @@ void kl_ledger_value(const json_t *entry, kl_buf *value) {
     }
 }
 
-static json_int_t next_revision(json_t *ledger) {
-    json_t *revision = json_object_get(ledger, "revision");
+static json_int_t next_revision(json_t *document) {
+    json_t *revision = json_object_get(document, "revision");
     json_integer_set(revision, json_integer_value(revision) + 1);
     return json_integer_value(revision);
 }
 
-bool kl_ledger_put(json_t *ledger, const char *key, const char *value, const char *config_map,
-                   uint64_t lease) {
+bool kl_k8s_document_put(json_t *document, const char *key, const char *value, const char *config_map,
+                         uint64_t lease) {
     char escaped[3 * KL_STORE_MAX_KEY_BYTES + 1], *text = config_map ? NULL : malloc(3 * strlen(value) + 1);
     if (!config_map && !text) return false;
-    json_t *entry = json_pack("{sI ss* ss* ss*}", "revision", next_revision(ledger), "lease",
+    json_t *entry = json_pack("{sI ss* ss* ss*}", "revision", next_revision(document), "lease",
                               lease ? name_of(lease).text : NULL, "value", text ? escape(value, text) : NULL,
                               "config_map", config_map);
     free(text);
-    return !json_object_set_new(keys_of(ledger), escape(key, escaped), entry);
+    return !json_object_set_new(keys_of(document), escape(key, escaped), entry);
 }
 
-bool kl_ledger_has_lease(const json_t *ledger, uint64_t lease) {
-    return json_is_object(json_object_get(leases_of(ledger), name_of(lease).text));
+bool kl_k8s_document_has_lease(const json_t *document, uint64_t lease) {
+    return json_is_object(json_object_get(leases_of(document), name_of(lease).text));
 }
 
-bool kl_ledger_grant(json_t *ledger, uint64_t lease, uint32_t ttl_ms) {
-    return !json_object_set_new(leases_of(ledger), name_of(lease).text,
+bool kl_k8s_document_grant(json_t *document, uint64_t lease, uint32_t ttl_ms) {
+    return !json_object_set_new(leases_of(document), name_of(lease).text,
                                 json_pack("{sI}", "ttl_ms", (json_int_t)ttl_ms)) &&
-           kl_ledger_renew(ledger, lease);
+           kl_k8s_document_renew(document, lease);
 }
 
-bool kl_ledger_renew(json_t *ledger, uint64_t lease) {
-    return !json_object_set_new(json_object_get(leases_of(ledger), name_of(lease).text), "renewed",
-                                json_integer(next_revision(ledger)));
+bool kl_k8s_document_renew(json_t *document, uint64_t lease) {
+    return !json_object_set_new(json_object_get(leases_of(document), name_of(lease).text), "renewed",
+                                json_integer(next_revision(document)));
 }
 
-void kl_ledger_revoke(json_t *ledger, uint64_t lease) {
+void kl_k8s_document_revoke(json_t *document, uint64_t lease) {
     const char *key;
     json_t *entry;
     void *next;
-    json_object_foreach_safe(keys_of(ledger), next, key, entry) {
-        if (kl_json_get_id(entry, "lease") == lease) json_object_del(keys_of(ledger), key);
+    json_object_foreach_safe(keys_of(document), next, key, entry) {
+        if (kl_json_get_id(entry, "lease") == lease) json_object_del(keys_of(document), key);
     }
-    json_object_del(leases_of(ledger), name_of(lease).text);
+    json_object_del(leases_of(document), name_of(lease).text);
 }
 
-uint64_t kl_ledger_observe(const json_t *ledger, json_t *sightings, uint64_t now_ms, uint64_t *end_ms) {
+uint64_t kl_k8s_document_observe(const json_t *document, json_t *sightings, uint64_t now_ms,
+                                 uint64_t *end_ms) {
     const char *name;
     json_t *item;
     void *next;
     json_object_foreach_safe(sightings, next, name, item) {
-        if (!json_object_get(leases_of(ledger), name)) json_object_del(sightings, name);
+        if (!json_object_get(leases_of(document), name)) json_object_del(sightings, name);
     }
     uint64_t first = 0;
     *end_ms = UINT64_MAX;
-    json_object_foreach(leases_of(ledger), name, item) {
+    json_object_foreach(leases_of(document), name, item) {
         uint64_t lease = strtoull(name, NULL, 16), since_ms = now_ms;
         if (!lease || strcmp(name, name_of(lease).text) != 0) continue; /* nothing could revoke it */
         const json_t *seen = json_object_get(sightings, name);

@@ -12,25 +12,26 @@
 
 #include "store/store.h"
 
-/* NULL or "" is an empty store, whose revisions start above `origin`. The caller owns *ledger, which is NULL
- * on failure. */
-kl_code kl_ledger_parse(const char *text, kl_revision origin, json_t **ledger, kl_error *err);
+/* NULL or "" is an empty store, whose revisions start above `origin`. The caller owns *document, which is
+ * NULL on failure. */
+kl_code kl_k8s_document_parse(const char *text, kl_revision origin, json_t **document, kl_error *err);
 
-const json_t *kl_ledger_find(const json_t *ledger, const char *key); /* NULL if absent */
-kl_revision kl_ledger_revision(const json_t *ledger, const char *key);
-void kl_ledger_value(const json_t *entry, kl_buf *value); /* appends */
+const json_t *kl_k8s_document_find(const json_t *document, const char *key); /* NULL if absent */
+kl_revision kl_k8s_document_revision(const json_t *document, const char *key);
+void kl_k8s_document_value(const json_t *entry, kl_buf *value); /* appends */
 /* `config_map` is NULL, or holds the value, which is then left out. */
-bool kl_ledger_put(json_t *ledger, const char *key, const char *value, const char *config_map,
-                   uint64_t lease);
+bool kl_k8s_document_put(json_t *document, const char *key, const char *value, const char *config_map,
+                         uint64_t lease);
 
-bool kl_ledger_has_lease(const json_t *ledger, uint64_t lease);
-bool kl_ledger_grant(json_t *ledger, uint64_t lease, uint32_t ttl_ms);
-bool kl_ledger_renew(json_t *ledger, uint64_t lease);
-void kl_ledger_revoke(json_t *ledger, uint64_t lease);
+bool kl_k8s_document_has_lease(const json_t *document, uint64_t lease);
+bool kl_k8s_document_grant(json_t *document, uint64_t lease, uint32_t ttl_ms);
+bool kl_k8s_document_renew(json_t *document, uint64_t lease);
+void kl_k8s_document_revoke(json_t *document, uint64_t lease);
 
 /* `sightings`, at first an empty object, keeps when each lease's newest renewal was first seen. Gives the
  * lease that will be the first to have gone unrenewed for its TTL, and when; 0 and UINT64_MAX if there is
  * none. */
-uint64_t kl_ledger_observe(const json_t *ledger, json_t *sightings, uint64_t now_ms, uint64_t *end_ms);
+uint64_t kl_k8s_document_observe(const json_t *document, json_t *sightings, uint64_t now_ms,
+                                 uint64_t *end_ms);
 
 #endif

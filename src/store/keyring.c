@@ -9,12 +9,12 @@
 
 enum { WATCH_MS = 2000, RETRY_MS = 200 };
 
-struct kl_keyring {
+struct kl_shared_secret {
     kl_loop *loop;
     kl_store *store;
     kl_buf text; /* the last that etcd had, or the one to offer */
     kl_revision revision;
-    kl_thread keeper;
+    kl_thread renewer;
 };
 
 static kl_code read_access(kl_span text, kl_access *out, kl_error *err) {
@@ -27,7 +27,7 @@ static kl_code read_access(kl_span text, kl_access *out, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_keyring_look_up(kl_store *store, kl_access *out, kl_error *err) {
+kl_code kl_shared_secret_look_up(kl_store *store, kl_access *out, kl_error *err) {
     kl_buf text = {0};
     kl_revision revision;
     kl_code rc = kl_store_get(store, SECRET_KEY, &text, &revision, err);
@@ -38,69 +38,70 @@ kl_code kl_keyring_look_up(kl_store *store, kl_access *out, kl_error *err) {
     return rc;
 }
 
-static kl_code prepare(kl_keyring *keyring, const char *endpoints, kl_error *err) {
+static kl_code prepare(kl_shared_secret *shared_secret, const char *endpoints, kl_error *err) {
     kl_access access;
     char drawn[KL_SECRET_TEXT_BYTES];
     if (kl_access_from_environment(&access, err) ||
-        kl_store_open_endpoints(endpoints, &keyring->store, err) || kl_secret_draw(drawn, err))
+        kl_store_open_endpoints(endpoints, &shared_secret->store, err) || kl_secret_draw(drawn, err))
         return err->code;
-    kl_buf_printf(&keyring->text, "%s", drawn);
-    return keyring->text.failed ? kl_fail_memory(err) : KL_OK;
+    kl_buf_printf(&shared_secret->text, "%s", drawn);
+    return shared_secret->text.failed ? kl_fail_memory(err) : KL_OK;
 }
 
-kl_code kl_keyring_open(const char *endpoints, kl_loop *loop, kl_keyring **out, kl_error *err) {
-    kl_keyring *keyring = *out = calloc(1, sizeof *keyring);
-    if (!keyring) return kl_fail_memory(err);
-    keyring->loop = loop;
-    if (!prepare(keyring, endpoints, err)) return KL_OK;
-    kl_keyring_close(keyring);
+kl_code kl_shared_secret_open(const char *endpoints, kl_loop *loop, kl_shared_secret **out, kl_error *err) {
+    kl_shared_secret *shared_secret = *out = calloc(1, sizeof *shared_secret);
+    if (!shared_secret) return kl_fail_memory(err);
+    shared_secret->loop = loop;
+    if (!prepare(shared_secret, endpoints, err)) return KL_OK;
+    kl_shared_secret_close(shared_secret);
     *out = NULL;
     return kl_error_code(err);
 }
 
-void kl_keyring_close(kl_keyring *keyring) {
-    if (!keyring) return;
-    kl_thread_tell_to_stop(&keyring->keeper);
-    if (keyring->store) kl_store_interrupt(keyring->store);
-    kl_thread_join(&keyring->keeper);
-    kl_store_close(keyring->store);
-    kl_buf_free(&keyring->text);
-    free(keyring);
+void kl_shared_secret_close(kl_shared_secret *shared_secret) {
+    if (!shared_secret) return;
+    kl_thread_tell_to_stop(&shared_secret->renewer);
+    if (shared_secret->store) kl_store_interrupt(shared_secret->store);
+    kl_thread_join(&shared_secret->renewer);
+    kl_store_close(shared_secret->store);
+    kl_buf_free(&shared_secret->text);
+    free(shared_secret);
 }
 
-static kl_code agree(kl_keyring *keyring, kl_error *err) {
+static kl_code agree(kl_shared_secret *shared_secret, kl_error *err) {
     kl_buf stored = {0};
     kl_code rc;
     do {
-        rc = kl_store_get(keyring->store, SECRET_KEY, &stored, &keyring->revision, err);
+        rc = kl_store_get(shared_secret->store, SECRET_KEY, &stored, &shared_secret->revision, err);
         if (rc) break;
-        if (keyring->revision) {
-            kl_buf_free(&keyring->text);
-            keyring->text = stored;
+        if (shared_secret->revision) {
+            kl_buf_free(&shared_secret->text);
+            shared_secret->text = stored;
             stored = (kl_buf){0};
         } else {
-            rc = kl_store_swap(keyring->store, SECRET_KEY, (char *)keyring->text.data, 0, &keyring->revision,
-                               err);
+            rc = kl_store_swap(shared_secret->store, SECRET_KEY, (char *)shared_secret->text.data, 0,
+                               &shared_secret->revision, err);
         }
     } while (rc == KL_ECONFLICT);
     kl_buf_free(&stored);
     kl_access access;
-    if (!rc) rc = read_access(kl_span_of(&keyring->text), &access, err);
-    if (!rc) kl_loop_set_access(keyring->loop, &access);
+    if (!rc) rc = read_access(kl_span_of(&shared_secret->text), &access, err);
+    if (!rc) kl_loop_set_access(shared_secret->loop, &access);
     return rc;
 }
 
 /* A wiped etcd may give another secret the same revision, so the watch is short. */
 static void *keep(void *context) {
-    kl_keyring *keyring = context;
+    kl_shared_secret *shared_secret = context;
     kl_error ignored; /* the server's claim reports an etcd that is down */
-    while (kl_thread_rest(&keyring->keeper, RETRY_MS))
-        if (!agree(keyring, &ignored))
-            kl_store_watch(keyring->store, SECRET_KEY, keyring->revision, WATCH_MS, &ignored);
+    while (kl_thread_rest(&shared_secret->renewer, RETRY_MS))
+        if (!agree(shared_secret, &ignored))
+            kl_store_watch(shared_secret->store, SECRET_KEY, shared_secret->revision, WATCH_MS, &ignored);
     return NULL;
 }
 
-kl_code kl_keyring_settle(kl_keyring *keyring, kl_error *err) {
-    if (keyring->keeper.started) return KL_OK;
-    return agree(keyring, err) ? err->code : kl_thread_start(&keyring->keeper, keep, keyring, err);
+kl_code kl_shared_secret_settle(kl_shared_secret *shared_secret, kl_error *err) {
+    if (shared_secret->renewer.started) return KL_OK;
+    return agree(shared_secret, err) ? err->code
+                                     : kl_thread_start(&shared_secret->renewer, keep, shared_secret, err);
 }

@@ -7,9 +7,9 @@
 #include "base/json.h"
 #include "job/folder.h"
 
-kl_code kl_record_get(kl_store *store, const char *key, kl_record *out, kl_error *err) {
+kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err) {
     kl_buf value = {0};
-    *out = (kl_record){0};
+    *out = (kl_leader_record){0};
     kl_code rc = kl_store_get(store, key, &value, &out->revision, err);
     json_t *json = !rc && out->revision ? json_loadb((const char *)value.data, value.size, 0, NULL) : NULL;
     out->leader = (kl_leader){kl_json_get_id(json, "id"), kl_json_get_id(json, "job"),
@@ -21,7 +21,8 @@ kl_code kl_record_get(kl_store *store, const char *key, kl_record *out, kl_error
     return rc;
 }
 
-kl_code kl_record_swap(kl_store *store, const char *key, kl_record *record, uint64_t lease, kl_error *err) {
+kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record *record, uint64_t lease,
+                              kl_error *err) {
     const kl_leader *leader = &record->leader;
     json_t *json = json_pack("{so so sI so so}", "id", kl_json_id(leader->id), "job",
                              kl_json_id(leader->job_id), "term", (json_int_t)leader->term, "address",
@@ -40,5 +41,5 @@ bool kl_url_identifies_job(const char *url) {
 
 bool kl_job_is_done_in(const char *folder, uint64_t job_id) {
     kl_error ignored;
-    return kl_folder_is_done(kl_disk_real(), folder) && !kl_folder_check_id(folder, job_id, &ignored);
+    return kl_job_dir_is_done(kl_disk_real(), folder) && !kl_job_dir_check_id(folder, job_id, &ignored);
 }

@@ -15,11 +15,12 @@ typedef struct {
     kl_revision revision; /* 0: absent, and all else is zero */
     kl_leader leader;
     kl_path folder;
-} kl_record;
+} kl_leader_record;
 
-kl_code kl_record_get(kl_store *store, const char *key, kl_record *out, kl_error *err);
+kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err);
 /* As kl_store_swap, at record->revision. */
-kl_code kl_record_swap(kl_store *store, const char *key, kl_record *record, uint64_t lease, kl_error *err);
+kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record *record, uint64_t lease,
+                              kl_error *err);
 
 /* Whether the URL gives its job a name of its own. The default name is anybody's, so it identifies no job. */
 bool kl_url_identifies_job(const char *url);

@@ -26,18 +26,18 @@ static kl_code open_copy(const kl_buf *image, sqlite3 **db, kl_error *err) {
     return sqlite3_deserialize(*db, "main", copy, size, size, flags) ? kl_sqlite_fail(*db, err) : KL_OK;
 }
 
-static kl_code save(sqlite3 *db, kl_draft *draft, kl_error *err) {
+static kl_code save(sqlite3 *db, kl_atomic_file *draft, kl_error *err) {
     sqlite3_int64 size;
     unsigned char *image = sqlite3_serialize(db, "main", &size, 0);
     if (!image) return kl_fail_memory(err);
     kl_code rc = draft->disk->append(draft->disk, draft->file, image, (size_t)size, err);
     sqlite3_free(image);
-    if (!rc) rc = kl_draft_publish(draft, false, err);
+    if (!rc) rc = kl_atomic_file_publish(draft, false, err);
     return rc == KL_ENOTFOUND ? kl_fail(err, KL_EAGAIN, 0, "%s has too many writers", draft->path.text) : rc;
 }
 
 /* Saves the result through `draft`, unless that is NULL. */
-static kl_code visit_file(const char *folder, kl_sqlite_visit *visit, void *context, kl_draft *draft,
+static kl_code visit_file(const char *folder, kl_sqlite_visit *visit, void *context, kl_atomic_file *draft,
                           kl_error *err) {
     kl_path path = kl_path_of("%s/" KL_SQLITE_FILE_NAME, folder);
     kl_buf image = {0};
@@ -69,7 +69,7 @@ static int take_turn(const char *folder) {
     return fd;
 }
 
-static kl_code delete_other_drafts(const char *folder, const kl_draft *own, kl_error *err) {
+static kl_code delete_other_drafts(const char *folder, const kl_atomic_file *own, kl_error *err) {
     kl_strings names = {0};
     kl_code rc = own->disk->list(own->disk, folder, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++) {
@@ -83,12 +83,12 @@ static kl_code delete_other_drafts(const char *folder, const kl_draft *own, kl_e
 
 kl_code kl_sqlite_file_change(const char *folder, kl_sqlite_visit *visit, void *context, kl_error *err) {
     int turn = take_turn(folder);
-    kl_draft draft;
+    kl_atomic_file draft;
     kl_code rc =
-        kl_draft_open(&draft, kl_disk_real(), kl_path_of("%s/" KL_SQLITE_FILE_NAME, folder).text, err);
+        kl_atomic_file_open(&draft, kl_disk_real(), kl_path_of("%s/" KL_SQLITE_FILE_NAME, folder).text, err);
     if (!rc) rc = delete_other_drafts(folder, &draft, err);
     if (!rc) rc = visit_file(folder, visit, context, &draft, err);
-    kl_draft_close(&draft);
+    kl_atomic_file_close(&draft);
     if (turn >= 0) close(turn);
     return rc;
 }

@@ -81,7 +81,7 @@ const char *kl_stall_advice(const json_t *status) {
     return "read the master's output";
 }
 
-void kl_outlook_note_silence(json_t *status, uint64_t wall_us) {
+void kl_diagnosis_note_silence(json_t *status, uint64_t wall_us) {
     const json_t *master = json_object_get(status, "master");
     double silent_s = ((double)wall_us - kl_json_get_real(master, "reported_us")) / 1e6;
     if (kl_json_get_id(master, "id") && silent_s > patience_s)
@@ -90,7 +90,7 @@ void kl_outlook_note_silence(json_t *status, uint64_t wall_us) {
         json_object_del(status, "stalled_seconds");
 }
 
-void kl_outlook_add(json_t *status) {
+void kl_diagnosis_add(json_t *status) {
     if (!kl_status_is_live(status)) {
         json_object_del(status, "stalled_seconds");
         json_object_set_new(status, "url", json_null());

@@ -11,8 +11,8 @@ double kl_seconds_left(const json_t *status);
 const char *kl_stall_advice(const json_t *status);
 
 /* For a status whose master does not answer, at that time: marks it as stalled once that has lasted. */
-void kl_outlook_note_silence(json_t *status, uint64_t wall_us);
+void kl_diagnosis_note_silence(json_t *status, uint64_t wall_us);
 /* Adds `seconds_left` and `advice` where they apply. */
-void kl_outlook_add(json_t *status);
+void kl_diagnosis_add(json_t *status);
 
 #endif

@@ -65,7 +65,7 @@ json_t *kl_page_describe_job(const char *folder) {
     kl_path path;
     kl_spec *spec;
     kl_error ignored; /* the master says so */
-    kl_folder_read_spec(kl_disk_real(), folder, &spec, &ignored);
+    kl_job_dir_read_spec(kl_disk_real(), folder, &spec, &ignored);
     json_t *job = json_pack("{so so*}", "name",
                             kl_json_text(basename(realpath(folder, path.text) ? path.text : folder)),
                             "settings", spec ? describe_settings(spec) : NULL);

@@ -50,7 +50,8 @@ static void add_epochs(kl_recorder *r, double time_s) {
          epoch <= current; epoch++) {
         json_t *record;
         kl_error absent;
-        if (kl_fs_read_json(r->disk, kl_folder_epoch_path(r->folder, (uint32_t)epoch).text, &record, &absent))
+        if (kl_fs_read_json(r->disk, kl_job_dir_epoch_path(r->folder, (uint32_t)epoch).text, &record,
+                            &absent))
             continue;
         kl_tensorboard_add_epoch(&r->board, time_s, record);
         kl_history_add_epoch(&r->history, record);
@@ -100,30 +101,30 @@ kl_code kl_recorder_open(kl_disk *disk, const char *folder, uint32_t term, const
     return kl_error_code(err);
 }
 
-static void take(kl_recorder *r, kl_glance glance) {
+static void take(kl_recorder *r, kl_history_update update) {
     json_decref(r->status);
-    r->status = json_incref(glance.status);
-    r->step = glance.step;
-    if (!kl_buf_assign(&r->losses, glance.losses)) kl_buf_free(&r->losses);
+    r->status = json_incref(update.status);
+    r->step = update.step;
+    if (!kl_buf_assign(&r->losses, update.losses)) kl_buf_free(&r->losses);
 }
 
-void kl_recorder_offer(kl_recorder *r, kl_glance glance, uint64_t now_us) {
-    if (r->busy || (glance.status == r->status && glance.step == r->step)) return;
-    int64_t unkept = glance.step - r->kept_step;
-    bool urgent = unkept > (glance.trained ? 0 : MANY_LOSSES);
+void kl_recorder_offer(kl_recorder *r, kl_history_update update, uint64_t now_us) {
+    if (r->busy || (update.status == r->status && update.step == r->step)) return;
+    int64_t unkept = update.step - r->kept_step;
+    bool urgent = unkept > (update.trained ? 0 : MANY_LOSSES);
     if (!urgent && now_us - r->offered_us < OFFER_US) return;
     r->offered_us = now_us;
-    take(r, glance);
+    take(r, update);
     r->busy = true;
     sem_post(&r->thread.wake);
 }
 
 int64_t kl_recorder_kept_step(const kl_recorder *r) { return r->kept_step; }
 
-void kl_recorder_finish(kl_recorder *r, kl_glance glance, json_t *status) {
+void kl_recorder_finish(kl_recorder *r, kl_history_update update, json_t *status) {
     kl_thread_join(&r->thread);
-    glance.status = status;
-    take(r, glance);
+    update.status = status;
+    take(r, update);
     record(r);
 }
 

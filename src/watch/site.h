@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-typedef struct kl_site kl_site;
+typedef struct kl_routes kl_routes;
 
 /* What it points to must outlive the site. */
 typedef struct {
@@ -20,12 +20,12 @@ typedef struct {
     const char *token;
     const atomic_bool *ready;
     kl_code (*status)(const char *folder, json_t **out, kl_error *err); /* called on the site's threads */
-} kl_site_config;
+} kl_routes_config;
 
 /* The caller owns *out, which is NULL on failure. */
-kl_code kl_site_open(const kl_site_config *config, kl_site **out, kl_error *err);
-void kl_site_close(kl_site *site); /* accepts NULL */
-const char *kl_site_url(const kl_site *site);
-bool kl_site_asks_for_token(const kl_site *site);
+kl_code kl_routes_open(const kl_routes_config *config, kl_routes **out, kl_error *err);
+void kl_routes_close(kl_routes *routes); /* accepts NULL */
+const char *kl_routes_url(const kl_routes *routes);
+bool kl_routes_asks_for_token(const kl_routes *routes);
 
 #endif

@@ -1,4 +1,4 @@
-/* data.c: the targets for users' files. Each reads its input the whole way: kinds, every record, the figures,
+/* data.c: the targets for users' files. Each reads its input the whole way: kinds, every record, the metrics,
  * a batch, and the rewrite as RecordIO. */
 #include <assert.h>
 #include <stdlib.h>
@@ -39,22 +39,22 @@ static void scan(const kl_data_options *options, const kl_columns *columns) {
 }
 
 static void rewrite(const kl_input *input, const kl_columns *columns) {
-    kl_replay replay;
+    kl_row_reader row_reader;
     kl_error err;
     kl_buf pickle = {0};
     kl_row row = {0};
     bool got;
-    kl_code rc = kl_replay_open(input, columns, UINT64_MAX, &replay, &err);
-    for (int i = 0; !rc && i < 8 && !(rc = kl_replay_next(&replay, &got, &err)) && got; i++) {
-        json_t *json = kl_replay_json(&replay);
+    kl_code rc = kl_row_reader_open(input, columns, UINT64_MAX, &row_reader, &err);
+    for (int i = 0; !rc && i < 8 && !(rc = kl_row_reader_next(&row_reader, &got, &err)) && got; i++) {
+        json_t *json = kl_row_reader_json(&row_reader);
         assert(json);
         json_decref(json);
         pickle.size = row.cells.count = row.names.count = 0;
-        kl_replay_pickle(&replay, &pickle);
+        kl_row_reader_pickle(&row_reader, &pickle);
         bool readable = kl_pickle_parse(fuzz_text_of(&pickle), &row);
         assert(readable || strstr(row.problem, "limit"));
     }
-    kl_replay_close(&replay);
+    kl_row_reader_close(&row_reader);
     kl_buf_free(&pickle);
     kl_row_free(&row);
 }
@@ -66,26 +66,27 @@ static void read_file(kl_text bytes, kl_data_options options, size_t block_bytes
     options.path_count = options.threads = 1;
     options.skip_bad = UINT64_MAX;
     kl_input input;
-    kl_survey survey = {0}, again = {0};
+    kl_index_build index_build = {0}, again = {0};
     kl_error err;
     kl_buf text = {0};
     uint64_t hash = 0, hash_again = 0;
     if (!kl_input_resolve(&options, NULL, &input, &err) &&
-        !kl_survey_run(&input, &options, KL_PURPOSE_INSPECT, &(kl_record_sink){restart, hash_record, &hash},
-                       &survey, &err)) {
-        kl_columns_describe(&survey.columns, &text);
-        scan(&options, &survey.columns);
-        rewrite(&input, &survey.columns);
+        !kl_index_build_run(&input, &options, KL_PURPOSE_INSPECT,
+                            &(kl_record_sink){restart, hash_record, &hash}, &index_build, &err)) {
+        kl_columns_describe(&index_build.columns, &text);
+        scan(&options, &index_build.columns);
+        rewrite(&input, &index_build.columns);
         input.settings.block_bytes = block_bytes;
         if (block_bytes) {
-            kl_code rc = kl_survey_run(&input, &options, KL_PURPOSE_INSPECT,
-                                       &(kl_record_sink){restart, hash_record, &hash_again}, &again, &err);
-            assert(!rc && hash == hash_again && survey.skipped == again.skipped);
+            kl_code rc =
+                kl_index_build_run(&input, &options, KL_PURPOSE_INSPECT,
+                                   &(kl_record_sink){restart, hash_record, &hash_again}, &again, &err);
+            assert(!rc && hash == hash_again && index_build.skipped == again.skipped);
         }
     }
     kl_buf_free(&text);
-    kl_survey_free(&survey);
-    kl_survey_free(&again);
+    kl_index_build_free(&index_build);
+    kl_index_build_free(&again);
     kl_input_free(&input);
 }
 
@@ -167,7 +168,7 @@ static void fuzz_stream(kl_text bytes, uint8_t choice) {
     kl_path path = fuzz_write_file(0, bytes);
     kl_read_settings settings = {.block_bytes = 4096, .block_records = 64};
     kl_source *source;
-    kl_block block = {0};
+    kl_input_block block = {0};
     kl_error err;
     if (kl_source_open(path.text, NULL, &settings, &source, &err)) return;
     for (int i = 0; i < 64 && !block.last && !kl_source_cut(source, &block, &err);) i++;

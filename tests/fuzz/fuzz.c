@@ -16,17 +16,17 @@ kl_path fuzz_write_file(int slot, kl_text bytes) {
     return kl_path_of("/proc/self/fd/%d", fds[slot]);
 }
 
-const kl_shelf *fuzz_shelf(void) {
-    static kl_shelf shelf;
-    if (shelf.spec) return &shelf;
+const kl_catalog *fuzz_catalog(void) {
+    static kl_catalog catalog;
+    if (catalog.spec) return &catalog;
     kl_spec *spec = NULL;
     kl_error err;
-    shelf.folder = getenv("FUZZ_JOB");
-    if (!shelf.folder || kl_folder_id(kl_disk_real(), shelf.folder, &shelf.job_id, &err) ||
-        kl_folder_read_spec(kl_disk_real(), shelf.folder, &spec, &err) || !spec)
+    catalog.folder = getenv("FUZZ_JOB");
+    if (!catalog.folder || kl_job_dir_id(kl_disk_real(), catalog.folder, &catalog.job_id, &err) ||
+        kl_job_dir_read_spec(kl_disk_real(), catalog.folder, &spec, &err) || !spec)
         abort();
-    shelf.spec = spec;
-    return &shelf;
+    catalog.spec = spec;
+    return &catalog;
 }
 
 const fuzz_target *fuzz_target_at(size_t index) {

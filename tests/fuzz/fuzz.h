@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 /* Replaces one of two files in memory. */
 kl_path fuzz_write_file(int slot, kl_text bytes);
 /* Of the small finished job in $FUZZ_JOB. */
-const kl_shelf *fuzz_shelf(void);
+const kl_catalog *fuzz_catalog(void);
 
 static inline kl_text fuzz_text_of(const kl_buf *buf) {
     return (kl_text){buf->size ? (const char *)buf->data : "", buf->size};

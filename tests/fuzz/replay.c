@@ -10,7 +10,7 @@
 #include "fuzz.h"
 
 /* The input gets an allocation of exactly its size, so that AddressSanitizer sees a read past its end. */
-static bool replay(const char *path) {
+static bool row_reader(const char *path) {
     FILE *file = fopen(path, "rb");
     if (!file) return false;
     struct stat status;
@@ -28,7 +28,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; argc == 1 && fuzz_target_at(i); i++) puts(fuzz_target_at(i)->name);
     for (int i = 1; i < argc; i++) {
         puts(argv[i]);
-        if (!replay(argv[i])) {
+        if (!row_reader(argv[i])) {
             fprintf(stderr, "%s is empty or cannot be read\n", argv[i]);
             return 1;
         }

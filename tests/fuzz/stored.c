@@ -50,10 +50,10 @@ static void use_table(kl_table *table, uint32_t width) {
 }
 
 static void restore(kl_disk *disk, const kl_manifest *manifest, uint32_t partition) {
-    const kl_spec *spec = fuzz_shelf()->spec;
+    const kl_spec *spec = fuzz_catalog()->spec;
     kl_budget budget = {.limit_bytes = BUDGET_BYTES};
     kl_part part = {0};
-    if (!kl_blocks_restore(disk, fuzz_shelf(), manifest, partition, &budget, &part, &(kl_error){0}) &&
+    if (!kl_blocks_restore(disk, fuzz_catalog(), manifest, partition, &budget, &part, &(kl_error){0}) &&
         part.table)
         use_table(part.table, spec->tables.at[part.partition->owner].declared.width);
     kl_part_close(&part);
@@ -67,11 +67,11 @@ static void fuzz_manifest(kl_text bytes, uint8_t choice) {
     kl_disk disk = disk_with("/" KL_MANIFEST_FILE, &file);
     kl_manifest manifest;
     kl_error err;
-    if (!kl_manifest_read(&disk, fuzz_shelf(), "any", &manifest, &err)) {
+    if (!kl_manifest_read(&disk, fuzz_catalog(), "any", &manifest, &err)) {
         kl_manifest_needs_compacting(&manifest);
         for (uint32_t f = 0; f < manifest.files.count; f++)
-            kl_blocks_check(&disk, fuzz_shelf(), &manifest, f, true, &err);
-        restore(&disk, &manifest, choice % fuzz_shelf()->spec->partitions.count);
+            kl_blocks_check(&disk, fuzz_catalog(), &manifest, f, true, &err);
+        restore(&disk, &manifest, choice % fuzz_catalog()->spec->partitions.count);
     }
     kl_manifest_free(&manifest);
     kl_buf_free(&file);
@@ -83,7 +83,7 @@ static void fuzz_blocks(kl_text bytes, uint8_t choice) {
     kl_buf file = {0};
     kl_write_bytes(&file, "KLBLOCKS\1\0\0", HEAD_BYTES);
     kl_write_bytes(&file, bytes.at, bytes.size);
-    kl_extent extent = {choice % fuzz_shelf()->spec->partitions.count, .whole = true, .offset = HEAD_BYTES,
+    kl_extent extent = {choice % fuzz_catalog()->spec->partitions.count, .whole = true, .offset = HEAD_BYTES,
                         .size_bytes = bytes.size};
     uint32_t head[2];
     for (size_t at = HEAD_BYTES; file.size - at >= sizeof head; at += sizeof head + head[0]) {
@@ -127,7 +127,7 @@ static void fuzz_shard(kl_text bytes, uint8_t choice) {
 }
 
 static void fuzz_model(kl_text bytes, uint8_t choice) {
-    const kl_spec *spec = fuzz_shelf()->spec;
+    const kl_spec *spec = fuzz_catalog()->spec;
     kl_model *model;
     kl_model_tensor tensor;
     kl_error err;

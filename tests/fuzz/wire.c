@@ -117,7 +117,7 @@ static void fuzz_message(kl_text bytes, uint8_t choice) {
     switch (choice % 5) {
     case 0: read_head(&(kl_frame){fuzz_span_of(bytes), choice / 5, NULL}); break;
     case 1: read_chain(fuzz_span_of(bytes)); break;
-    case 2: kl_map_read(fuzz_span_of(bytes), fuzz_shelf()->spec, &map); break;
+    case 2: kl_map_read(fuzz_span_of(bytes), fuzz_catalog()->spec, &map); break;
     default: read_text(bytes, choice % 5 == 3);
     }
 }

@@ -50,12 +50,12 @@ static void sum(size_t n, uint64_t *digest) {
     draw(&rng, x);
     draw(&rng, y);
     kl_vector_add(x, y + 1, n);
-    bool tame = kl_vector_scale_add(x + 1, y, 0.3F, n) && kl_vector_scale(y, x, -0.7F, n);
+    bool is_finite = kl_vector_scale_add(x + 1, y, 0.3F, n) && kl_vector_scale(y, x, -0.7F, n);
     absorb(digest, x);
     absorb(digest, y);
     uint64_t bits;
     memcpy(&bits, &(double){kl_vector_sum_squares(x, n)}, sizeof bits);
-    *digest = kl_derive(*digest + tame, bits);
+    *digest = kl_derive(*digest + is_finite, bits);
 }
 
 int main(void) {

@@ -1,5 +1,5 @@
 /* The Kubernetes client for tests: each line of input is a JSON command, and each line of output its result.
- * `do` is open, mirror, read, wait, cancel, list or a verb; the other fields are the arguments. */
+ * `do` is open, informer, read, wait, cancel, list or a verb; the other fields are the arguments. */
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 #include "kube/mirror.h"
 
 static kl_kube *kube;
-static kl_mirror *mirror;
+static kl_informer *informer;
 static int cancel_fd;
 
 static const char *text_of(const json_t *command, const char *key) {
@@ -18,9 +18,9 @@ static const char *text_of(const json_t *command, const char *key) {
 }
 
 static void close_all(void) {
-    kl_mirror_close(mirror);
+    kl_informer_close(informer);
     kl_kube_close(kube);
-    mirror = NULL;
+    informer = NULL;
     kube = NULL;
 }
 
@@ -34,7 +34,7 @@ static kl_code open_client(const json_t *command, json_t **reply, kl_error *err)
 }
 
 static kl_code await_news(int ms, kl_error *err) {
-    if (poll(&(struct pollfd){kl_mirror_fd(mirror), POLLIN, 0}, 1, ms) > 0) return KL_OK;
+    if (poll(&(struct pollfd){kl_informer_fd(informer), POLLIN, 0}, 1, ms) > 0) return KL_OK;
     return kl_fail(err, KL_EAGAIN, 0, "nothing has changed");
 }
 
@@ -49,11 +49,11 @@ static kl_code obey(const json_t *command, json_t **reply, kl_error *err) {
     if (!strcmp(action, "open")) return open_client(command, reply, err);
     if (!strcmp(action, "cancel")) return eventfd_write(cancel_fd, 1) ? KL_EIO : KL_OK;
     if (!strcmp(action, "list")) return kl_kube_list(kube, &target, reply, err);
-    if (!strcmp(action, "read")) return kl_mirror_read(mirror, reply, err);
+    if (!strcmp(action, "read")) return kl_informer_read(informer, reply, err);
     if (!strcmp(action, "wait")) return await_news((int)kl_json_get_integer(command, "ms"), err);
     if (!strcmp(action, "mirror")) {
-        kl_mirror_close(mirror);
-        return kl_mirror_open(kube, &target, &mirror, err);
+        kl_informer_close(informer);
+        return kl_informer_open(kube, &target, &informer, err);
     }
     for (size_t i = 0; i < KL_COUNT(verbs); i++)
         if (!strcmp(action, verbs[i]))

@@ -19,7 +19,9 @@ void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt
     va_end(args);
 }
 
-static bool is_done(sim_cluster *cluster) { return kl_folder_is_done(&cluster->world.disk.disk, SIM_FOLDER); }
+static bool is_done(sim_cluster *cluster) {
+    return kl_job_dir_is_done(&cluster->world.disk.disk, SIM_FOLDER);
+}
 
 static void end(sim_process *process) {
     if (!process->node->machine) return;
@@ -32,10 +34,10 @@ static void end(sim_process *process) {
 
 void sim_kill(sim_process *process) {
     end(process);
-    if (process->partner) end(process->partner);
+    if (process->host_worker) end(process->host_worker);
 }
 
-static void start_server(sim_cluster *cluster, sim_process *partner);
+static void start_server(sim_cluster *cluster, sim_process *host_worker);
 
 static void hear_of(sim_world *world, sim_node *node, void *subject) {
     (void)world;
@@ -61,13 +63,13 @@ void sim_mislead(sim_process *member) {
 }
 
 /* What store/presence.h does. It goes on while a worker computes. */
-static void pulse(sim_world *world, sim_node *unused, void *subject) {
+static void heartbeat(sim_world *world, sim_node *unused, void *subject) {
     sim_process *member = subject;
     if (!member->node->machine) return;
-    sim_schedule(world, KL_PULSE_US, unused, pulse, member);
+    sim_schedule(world, KL_HEARTBEAT_US, unused, heartbeat, member);
     if (world->now_us < member->frozen_until_us) return;
     if (member->link->welcomed)
-        kl_link_send(member->link, &(kl_message){.type = KL_PULSE});
+        kl_link_send(member->link, &(kl_message){.type = KL_HEARTBEAT});
     else if (is_done(member->cluster))
         kl_link_end(member->link, NULL);
 }
@@ -85,10 +87,10 @@ static bool leave_if_ended(sim_process *member) {
     if (outcome->code && !expected)
         sim_cluster_fail(member->cluster, SIM_PROCESS_FAILED, "a %s: %s", kl_role_name(member->role),
                          outcome->text);
-    sim_process *partner = member->partner;
-    if (partner && member->server && outcome->code == KL_EUNAVAILABLE)
-        partner->partner = NULL; /* another starts */
-    if (partner && member->worker && outcome->code == KL_EDRAINED) sim_drain(partner);
+    sim_process *host_worker = member->host_worker;
+    if (host_worker && member->server && outcome->code == KL_EUNAVAILABLE)
+        host_worker->host_worker = NULL; /* another starts */
+    if (host_worker && member->worker && outcome->code == KL_EDRAINED) sim_drain(host_worker);
     (member->server || outcome->code == KL_EDRAINED ? end : sim_kill)(member);
     return true;
 }
@@ -115,7 +117,7 @@ static bool is_hunted(sim_cluster *cluster, const kl_task *task) {
 static void after_worker_event(sim_node *node) {
     sim_process *p = node->owner;
     sim_world *world = node->world;
-    if (kl_worker_is_to_host(p->worker) && !p->partner) start_server(p->cluster, p);
+    if (kl_worker_is_to_host(p->worker) && !p->host_worker) start_server(p->cluster, p);
     if (p->doing == SIM_WAITING && kl_worker_poll(p->worker, &p->task)) {
         sim_cluster_fail(p->cluster, sim_model_begin(&p->model, p->worker, &p->task), "at step %llu",
                          (unsigned long long)p->task.step);
@@ -162,7 +164,7 @@ static void judge_failed_job(const sim_process *p, const kl_error *err) {
 /* What master/serve.c does. */
 static void after_master_event(sim_node *node) {
     sim_process *p = node->owner;
-    kl_master_end end = *kl_master_ending(p->master);
+    kl_master_end end = *kl_master_outcome(p->master);
     if (end.fate == KL_MASTER_WORKING) return;
     p->fate = end.fate;
     if (end.fate == KL_MASTER_FAILED) judge_failed_job(p, &end.err);
@@ -194,7 +196,7 @@ void sim_start_master(sim_cluster *cluster, uint32_t least_term) {
     cluster->last_term = KL_MAX(cluster->last_term, KL_MAX(in_folder, least_term)) + 1;
     cluster->former_leader = cluster->leader;
     cluster->leader = (kl_leader){p->node->index + 1, JOB_ID,
-                                  kl_obeys(&p->node->port, KL_RULE_TERM) ? cluster->last_term : 1, ""};
+                                  kl_obeys(&p->node->io, KL_RULE_TERM) ? cluster->last_term : 1, ""};
     cluster->leading = p;
     snprintf(cluster->leader.address, sizeof cluster->leader.address, "%s", p->node->address);
     kl_master_config config = {cluster->leader,
@@ -209,7 +211,7 @@ void sim_start_master(sim_cluster *cluster, uint32_t least_term) {
                                 .verify = cluster->verify,
                                 .timeout_ms = TIMEOUT_MS,
                                 .checkpoint_ms = cluster->checkpoint_ms}};
-    if (kl_master_open(&p->node->port, &world->disk.disk, &config, &p->master, &err)) {
+    if (kl_master_open(&p->node->io, &world->disk.disk, &config, &p->master, &err)) {
         sim_cluster_fail(cluster, SIM_PROCESS_FAILED, "a master could not start: %s", err.text);
         return;
     }
@@ -228,20 +230,20 @@ static void start_member(sim_process *p, kl_machine *machine, kl_link *link) {
     p->node->machine = machine;
     p->link = link;
     tell_of_leader(p);
-    sim_schedule(&p->cluster->world, KL_PULSE_US, NULL, pulse, p);
+    sim_schedule(&p->cluster->world, KL_HEARTBEAT_US, NULL, heartbeat, p);
 }
 
-static void start_server(sim_cluster *cluster, sim_process *partner) {
+static void start_server(sim_cluster *cluster, sim_process *host_worker) {
     sim_process *p = new_process(cluster, KL_PSERVER, after_server_event);
     kl_pserver_config config = {hello_of(p), 0, cluster->staging_bytes, 64 + sim_below(&cluster->world, 2048),
                                 false};
-    if (partner) {
-        config.hello.partner = partner->link->hello.id;
-        config.hello.host = partner->host;
-        p->partner = partner;
-        partner->partner = p;
+    if (host_worker) {
+        config.hello.host_worker = host_worker->link->hello.id;
+        config.hello.host = host_worker->host;
+        p->host_worker = host_worker;
+        host_worker->host_worker = p;
     }
-    p->server = kl_pserver_new(&p->node->port, &config);
+    p->server = kl_pserver_new(&p->node->io, &config);
     start_member(p, kl_pserver_machine(p->server), kl_pserver_link(p->server));
 }
 
@@ -253,7 +255,7 @@ void sim_start_worker(sim_cluster *cluster, bool is_impostor) {
     sim_model_init(&p->model, &recipe, &cluster->world.rng);
     kl_hello hello = hello_of(p);
     kl_error err;
-    if (kl_worker_open(&p->node->port, p->model.spec, &hello, &p->worker, &err)) abort();
+    if (kl_worker_open(&p->node->io, p->model.spec, &hello, &p->worker, &err)) abort();
     start_member(p, kl_worker_machine(p->worker), kl_worker_link(p->worker));
 }
 
@@ -261,8 +263,8 @@ static void drain(sim_world *world, sim_node *node, void *subject) {
     (void)world, (void)node;
     sim_process *p = subject;
     if (p->master) kl_master_hand_over(p->master);
-    if (p->partner && p->server && p->partner->node->machine) {
-        sim_drain(p->partner); /* a signal is for the whole process */
+    if (p->host_worker && p->server && p->host_worker->node->machine) {
+        sim_drain(p->host_worker); /* a signal is for the whole process */
         return;
     }
     if (p->server) kl_pserver_drain(p->server);
@@ -276,7 +278,7 @@ void sim_drain(sim_process *process) {
 /* A worker that hangs is not counted, so that a job always has another to pass it by with. */
 static bool is_staying(const sim_process *p, kl_role role) {
     return p->role == role && p->node->machine && !p->hangs && !p->link->hello.leaving &&
-           !p->link->hello.partner;
+           !p->link->hello.host_worker;
 }
 
 static uint32_t count_alive(const sim_cluster *cluster, kl_role role) {

@@ -30,7 +30,7 @@ struct sim_process {
     sim_model model;
     kl_task task;
     enum { SIM_WAITING, SIM_LOOKING_UP, SIM_COMPUTING } doing;
-    sim_process *partner; /* a worker and the server in it: they die together */
+    sim_process *host_worker; /* a worker and the server in it: they die together */
 };
 
 struct sim_cluster {

@@ -71,7 +71,7 @@ static bool has_died(kl_disk *interface) {
     return !disk->writes_left;
 }
 
-/* A chore runs whole between two events, so an open file is simply its entry. */
+/* An I/O task runs whole between two events, so an open file is simply its entry. */
 static kl_code on_open(kl_disk *interface, const char *path, kl_file_mode mode, kl_file **out,
                        uint64_t *size_bytes, kl_error *err) {
     sim_disk *disk = (sim_disk *)interface;

@@ -5,7 +5,7 @@
 typedef enum {
     SIM_NO_FAILURE,
     SIM_WAITS_FOR_THE_DEAD, /* wedged, and the master still counts on a process that has died */
-    SIM_WAITS_FOR_THE_HUNG, /* wedged, with a worker that pulses but never answers */
+    SIM_WAITS_FOR_THE_HUNG, /* wedged, with a worker that heartbeats but never answers */
     SIM_ENDLESS_KILLS,      /* wedged, and one slot keeps getting its workers killed */
     SIM_STAGING_FULL,       /* wedged, and servers keep refusing gradients for lack of room */
     SIM_WEDGED,             /* for any other cause */

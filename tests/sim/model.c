@@ -29,7 +29,7 @@ sim_recipe sim_recipe_draw(kl_rng *rng) {
     if (job->compression == KL_BFLOAT16_FEEDBACK) recipe.has_nonces = true; /* it promises no equal bytes */
     /* Feedback would blur the ages, and so would bfloat16 above 256. */
     if (job->async && job->compression)
-        job->compression = kl_layout_commits(job) <= 256 ? KL_BFLOAT16 : KL_UNCOMPRESSED;
+        job->compression = kl_sampler_commits(job) <= 256 ? KL_BFLOAT16 : KL_UNCOMPRESSED;
     if (!job->async && job->slots > 1 && job->records > 3 * (uint64_t)job->batch_size && job->seed % 4) {
         job->max_batch_size = SIM_MOST_RECORDS;
         job->epochs += 10; /* so that there is time to grow */
@@ -44,7 +44,7 @@ static void declare(sim_model *model) {
     plain.lr = 1;
     kl_optimizer coasting = plain;
     coasting.momentum = 1;
-    uint64_t updates = model->recipe.job.async ? kl_layout_commits(&model->recipe.job) : 0;
+    uint64_t updates = model->recipe.job.async ? kl_sampler_commits(&model->recipe.job) : 0;
     const kl_tensor tensors[TENSORS] = {
         {"counts",
          model->recipe.job.max_batch_size ? KL_BUFFER : KL_PARAMETER,
@@ -99,7 +99,7 @@ static bool is_uniform(const float *marks) {
 
 sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *task) {
     if (task->kind == KL_TASK_TRAIN)
-        kl_layout_records(&model->spec->job, task->step, task->stride, task->slot, model->records);
+        kl_sampler_records(&model->spec->job, task->step, task->stride, task->slot, model->records);
     for (uint32_t i = 0; i < task->count; i++) model->keys[i] = model->records[i] % 23;
     if (model->recipe.has_table) kl_worker_lookup(worker, 0, model->keys, task->count);
     bool in_step = !model->spec->job.async || task->kind == KL_TASK_EVALUATE;
@@ -121,7 +121,7 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
           mark = draw(model->recipe.has_nonces ? nonces : &rng);
     float signal = model->mean[0] + model->frozen[task->step % KL_COUNT(model->frozen)];
     uint32_t step_records =
-        kl_layout_place(&model->spec->job, task->step, task->stride, task->slot).step_records;
+        kl_sampler_place(&model->spec->job, task->step, task->stride, task->slot).step_records;
     float one = -(float)step_records / (float)task->count; /* adds 1, once weighted */
     bool grows = model->spec->job.max_batch_size;
     for (uint32_t i = 0; i < task->count; i++)
@@ -166,9 +166,9 @@ static bool has_every_evaluation(const kl_job *job, sim_disk *disk, const char *
     for (uint32_t epoch = 1; epoch <= job->epochs; epoch++) {
         json_t *record;
         kl_error err;
-        kl_fs_read_json(&disk->disk, kl_folder_epoch_path(folder, epoch).text, &record, &err);
+        kl_fs_read_json(&disk->disk, kl_job_dir_epoch_path(folder, epoch).text, &record, &err);
         right &= kl_json_get_real(json_object_get(record, "test"), "batches") ==
-                 (double)(epoch * kl_layout_epoch_steps(job));
+                 (double)(epoch * kl_sampler_epoch_steps(job));
         json_decref(record);
     }
     return right;
@@ -176,7 +176,7 @@ static bool has_every_evaluation(const kl_job *job, sim_disk *disk, const char *
 
 static bool is_within_bound(const kl_job *job, const kl_buf *file) {
     float clock, read[SIM_MOST_UPDATES], since[SIM_MOST_UPDATES];
-    size_t updates = kl_layout_commits(job);
+    size_t updates = kl_sampler_commits(job);
     if (!read_tensor(file, "clock", &clock, 1) || !read_tensor(file, "read", read, updates) ||
         !read_tensor(file, "since", since, updates))
         return false;

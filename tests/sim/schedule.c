@@ -163,14 +163,14 @@ static bool fill_the_disk(sim_cluster *cluster, sim_process *p) {
 }
 
 /* Flips a bit in the newest checkpoint, if an earlier one does without that file. */
-static bool damage_file(sim_cluster *cluster, const kl_shelf *shelf) {
+static bool damage_file(sim_cluster *cluster, const kl_catalog *catalog) {
     kl_disk *disk = &cluster->world.disk.disk;
     kl_manifest newest, earlier = {0};
     kl_strings damaged = {0};
     kl_error err;
-    if (kl_shelf_newest(disk, shelf, "", &newest, &damaged, &err)) abort();
+    if (kl_catalog_newest(disk, catalog, "", &newest, &damaged, &err)) abort();
     bool safe = newest.files.count &&
-                !kl_shelf_newest(disk, shelf, newest.name.text, &earlier, &damaged, &err) &&
+                !kl_catalog_newest(disk, catalog, newest.name.text, &earlier, &damaged, &err) &&
                 earlier.files.count;
     const char *name = safe ? newest.files.at[sim_below(&cluster->world, newest.files.count)].name.text : "";
     sim_entry *file = safe && !kl_manifest_uses(&earlier, name)
@@ -186,7 +186,7 @@ static bool damage_file(sim_cluster *cluster, const kl_shelf *shelf) {
 static bool damage_checkpoint(sim_cluster *cluster, sim_process *p) {
     if (!p->worker || p->model.recipe.is_impostor || cluster->has_damage) return false;
     cluster->has_damage =
-        damage_file(cluster, &(kl_shelf){SIM_FOLDER, cluster->leader.job_id, p->model.spec});
+        damage_file(cluster, &(kl_catalog){SIM_FOLDER, cluster->leader.job_id, p->model.spec});
     return cluster->has_damage;
 }
 
@@ -311,7 +311,7 @@ static bool has_spare_copies(const sim_cluster *cluster) {
 
 static bool is_harmless(const sim_cluster *cluster, const sim_process *p, int kind) {
     if (faults[kind].strike == kill_one)
-        return (p->worker && !p->partner) || (p->link && has_spare_copies(cluster));
+        return (p->worker && !p->host_worker) || (p->link && has_spare_copies(cluster));
     return faults[kind].strike == resize || (faults[kind].strike == drain && p->link);
 }
 
@@ -350,7 +350,7 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
                            sim_verdict *verdict) {
     sim_world *world = &cluster->world;
     const kl_job *job = &cluster->recipe.job;
-    uint64_t messages = kl_layout_steps(job) *
+    uint64_t messages = kl_sampler_steps(job) *
                         (job->async ? job->slots : KL_MIN(job->slots, cluster->workers)) *
                         (2 + 3 * cluster->servers);
     uint64_t usual_gap = 1 + 3 * messages / (fault_count + 1), next = sim_below(world, usual_gap),

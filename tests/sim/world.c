@@ -24,7 +24,7 @@ void sim_world_free(sim_world *world) {
         free(world->ends.at[i]);
     }
     for (size_t i = 0; i < world->nodes.count; i++) {
-        free(world->nodes.at[i]->unrun_chores.at);
+        free(world->nodes.at[i]->unrun_io_tasks.at);
         free(world->nodes.at[i]);
     }
     free(world->ends.at);
@@ -85,8 +85,8 @@ void sim_advance(sim_world *world) {
         return;
     }
     if (node) {
-        node->port.now_us += KL_MIN(world->now_us - node->woke_us, LONGEST_GAP_US);
-        node->port.wall_us = node->woke_us = world->now_us;
+        node->io.now_us += KL_MIN(world->now_us - node->woke_us, LONGEST_GAP_US);
+        node->io.wall_us = node->woke_us = world->now_us;
     }
     event.happen(world, node, event.subject);
     if (node && node->machine) node->after_event(node);
@@ -116,16 +116,16 @@ static void transmit(sim_world *world, sim_end *to, kl_buf bytes) {
     sim_schedule(world, to->last_arrival_us - world->now_us, to->node, arrive, to);
 }
 
-static void port_close(kl_port *port, kl_conn *conn) {
+static void io_close(kl_io *io, kl_conn *conn) {
     sim_end *end = (sim_end *)conn;
     if (!end->open) abort(); /* a machine used a connection that it no longer has */
     end->open = false;
-    transmit(((sim_node *)port)->world, end->peer, (kl_buf){0});
+    transmit(((sim_node *)io)->world, end->peer, (kl_buf){0});
 }
 
 static void deliver(sim_end *end, kl_span input) {
     kl_machine *machine = end->node->machine;
-    end->conn.moved_us = end->node->port.now_us;
+    end->conn.moved_us = end->node->io.now_us;
     while (end->open) {
         kl_deframed event = kl_deframe(&end->deframer, &input);
         if (event == KL_DEFRAME_MORE) break;
@@ -152,8 +152,8 @@ static void arrive(sim_world *world, sim_node *node, void *subject) {
     kl_buf_free(&bytes);
 }
 
-static void port_send(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *body) {
-    sim_world *world = ((sim_node *)port)->world;
+static void io_send(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body) {
+    sim_world *world = ((sim_node *)io)->world;
     sim_end *end = (sim_end *)conn;
     if (!end->open) abort();
     kl_message message;
@@ -175,13 +175,13 @@ static void port_send(kl_port *port, kl_conn *conn, kl_span head, const kl_piece
 
 static sim_end *new_end(sim_node *node) {
     sim_end *end = sim_allocate(sizeof *end);
-    *end = (sim_end){.conn.moved_us = node->port.now_us, .node = node, .open = true};
+    *end = (sim_end){.conn.moved_us = node->io.now_us, .node = node, .open = true};
     sim_push(&node->world->ends, end);
     return end;
 }
 
-static kl_conn *port_connect(kl_port *port, const char *address) {
-    sim_node *node = (sim_node *)port, *target = node->world->nodes.at[strtoul(address + 1, NULL, 10)];
+static kl_conn *io_connect(kl_io *io, const char *address) {
+    sim_node *node = (sim_node *)io, *target = node->world->nodes.at[strtoul(address + 1, NULL, 10)];
     sim_end *end = new_end(node);
     if (target->machine) {
         end->peer = new_end(target);
@@ -192,32 +192,32 @@ static kl_conn *port_connect(kl_port *port, const char *address) {
     return &end->conn;
 }
 
-static void end_chore(sim_world *world, sim_node *node, void *subject) {
+static void end_io_task(sim_world *world, sim_node *node, void *subject) {
     (void)world, (void)node;
-    kl_chore *chore = subject;
-    chore->busy = false;
-    chore->done(chore);
+    kl_io_task *io_task = subject;
+    io_task->busy = false;
+    io_task->done(io_task);
 }
 
-static void run_chore(sim_world *world, sim_node *node, void *subject) {
-    kl_chore *chore = subject;
+static void run_io_task(sim_world *world, sim_node *node, void *subject) {
+    kl_io_task *io_task = subject;
     size_t i = 0;
-    while (node->unrun_chores.at[i] != chore) i++;
-    kl_list_remove(&node->unrun_chores, i);
-    chore->run(chore, &world->disk.disk);
-    sim_schedule(world, sim_delay(world, NETWORK_US), node, end_chore, chore);
+    while (node->unrun_io_tasks.at[i] != io_task) i++;
+    kl_list_remove(&node->unrun_io_tasks, i);
+    io_task->run(io_task, &world->disk.disk);
+    sim_schedule(world, sim_delay(world, NETWORK_US), node, end_io_task, io_task);
 }
 
-static void port_start(kl_port *port, kl_chore *chore) {
-    sim_node *node = (sim_node *)port;
-    for (size_t i = 0; i < node->unrun_chores.count; i++)
-        if (node->unrun_chores.at[i] == chore) abort();
-    chore->busy = true;
-    sim_push(&node->unrun_chores, chore);
-    sim_schedule(node->world, sim_delay(node->world, DISK_US), node, run_chore, chore);
+static void io_start(kl_io *io, kl_io_task *io_task) {
+    sim_node *node = (sim_node *)io;
+    for (size_t i = 0; i < node->unrun_io_tasks.count; i++)
+        if (node->unrun_io_tasks.at[i] == io_task) abort();
+    io_task->busy = true;
+    sim_push(&node->unrun_io_tasks, io_task);
+    sim_schedule(node->world, sim_delay(node->world, DISK_US), node, run_io_task, io_task);
 }
 
-static uint64_t port_stopwatch(kl_port *port) { return ((sim_node *)port)->world->now_us; }
+static uint64_t io_stopwatch(kl_io *io) { return ((sim_node *)io)->world->now_us; }
 
 static void tick(sim_world *world, sim_node *node, void *subject) {
     sim_schedule(world, KL_TICK_US, node, tick, subject);
@@ -233,16 +233,16 @@ static void write_log(void *context, const char *line) {
 
 sim_node *sim_node_new(sim_world *world, void (*after_event)(sim_node *), void *owner) {
     sim_node *node = sim_allocate(sizeof *node);
-    *node = (sim_node){.port = {1000000,
-                                world->now_us,
-                                {write_log, node},
-                                NULL,
-                                world->broken_rules,
-                                port_connect,
-                                port_send,
-                                port_close,
-                                port_start,
-                                port_stopwatch},
+    *node = (sim_node){.io = {1000000,
+                              world->now_us,
+                              {write_log, node},
+                              NULL,
+                              world->broken_rules,
+                              io_connect,
+                              io_send,
+                              io_close,
+                              io_start,
+                              io_stopwatch},
                        .world = world,
                        .index = (uint32_t)world->nodes.count,
                        .woke_us = world->now_us,
@@ -256,9 +256,9 @@ sim_node *sim_node_new(sim_world *world, void (*after_event)(sim_node *), void *
 
 void sim_node_kill(sim_node *node) {
     sim_world *world = node->world;
-    for (size_t i = 0; i < node->unrun_chores.count; i++) {
+    for (size_t i = 0; i < node->unrun_io_tasks.count; i++) {
         world->disk.writes_left = (int64_t)sim_below(world, 12);
-        node->unrun_chores.at[i]->run(node->unrun_chores.at[i], &world->disk.disk);
+        node->unrun_io_tasks.at[i]->run(node->unrun_io_tasks.at[i], &world->disk.disk);
     }
     world->disk.writes_left = -1;
     node->machine = NULL;
@@ -269,7 +269,7 @@ void sim_node_kill(sim_node *node) {
         if (node->vanished)
             end->open = false;
         else
-            port_close(&node->port, &end->conn);
+            io_close(&node->io, &end->conn);
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct sim_node sim_node;
 typedef struct sim_end sim_end;
 
 struct sim_node {
-    kl_port port; /* first, so that a port is its node */
+    kl_io io; /* first, so that a port is its node */
     sim_world *world;
     uint32_t index;
     char address[16];
@@ -26,7 +26,7 @@ struct sim_node {
     void (*after_event)(sim_node *);
     void (*on_sent_to)(sim_node *, const kl_message *); /* sees what is sent to it; may be NULL */
     void *owner;
-    KL_LIST(kl_chore *) unrun_chores;
+    KL_LIST(kl_io_task *) unrun_io_tasks;
 };
 
 /* One side of a connection. */
@@ -81,7 +81,7 @@ uint64_t sim_delay(sim_world *world, uint64_t usual_us);
 
 /* The caller sets its machine. */
 sim_node *sim_node_new(sim_world *world, void (*after_event)(sim_node *), void *owner);
-/* What it has sent is cut off anywhere, and so is a chore that it was doing. The caller then frees the
+/* What it has sent is cut off anywhere, and so is an I/O task that it was doing. The caller then frees the
  * machine. */
 void sim_node_kill(sim_node *node);
 /* Breaks a connection: what is on the way is lost, and one side may never hear of it. */

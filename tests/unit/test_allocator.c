@@ -25,10 +25,10 @@ static void test_rules(void **state) {
     /* clang-format off */
     static const struct {
         const char *name;
-        kl_node nodes[2];
+        kl_cluster_node nodes[2];
         double load;
-        kl_tenant jobs[2];
-        kl_share want[2];
+        kl_job_request jobs[2];
+        kl_job_allocation want[2];
     } cases[] = {
         {"a lone job stops at its maximum", {{.capacity = CPUS(9)}}, 1,
          {{CPUS(1), 1, 5, CURVE(linear)}}, {{5, false}}},
@@ -73,8 +73,9 @@ static void test_rules(void **state) {
     /* clang-format on */
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_error err;
-        kl_share got[2];
-        assert_ok(kl_allocate(&(kl_cluster){cases[i].nodes, 2, cases[i].jobs, 2, cases[i].load}, got, &err));
+        kl_job_allocation got[2];
+        assert_ok(kl_allocate(&(kl_allocation_problem){cases[i].nodes, 2, cases[i].jobs, 2, cases[i].load},
+                              got, &err));
         for (size_t j = 0; j < KL_COUNT(got); j++)
             if (got[j].workers != cases[i].want[j].workers || got[j].waits != cases[i].want[j].waits)
                 fail_msg("%s: job %zu got %u, waits=%d", cases[i].name, j, got[j].workers, got[j].waits);
@@ -83,24 +84,25 @@ static void test_rules(void **state) {
 
 static void test_bad_arguments_are_refused(void **state) {
     (void)state;
-    static const kl_tenant jobs[] = {
+    static const kl_job_request jobs[] = {
         {CPUS(1), 3, 2, HAS(0)}, {CPUS(-1), 1, 2, HAS(0)}, {CPUS(1), 1, 2, HAS(1)}};
     kl_error err;
-    kl_share share;
+    kl_job_allocation share;
     for (size_t i = 0; i < KL_COUNT(jobs); i++)
-        assert_int_equal(kl_allocate(&(kl_cluster){NULL, 0, &jobs[i], 1, 1}, &share, &err), KL_EINVAL);
-    assert_int_equal(kl_allocate(&(kl_cluster){.target_load = NAN}, &share, &err), KL_EINVAL);
+        assert_int_equal(kl_allocate(&(kl_allocation_problem){NULL, 0, &jobs[i], 1, 1}, &share, &err),
+                         KL_EINVAL);
+    assert_int_equal(kl_allocate(&(kl_allocation_problem){.target_load = NAN}, &share, &err), KL_EINVAL);
 }
 
 /* A cluster with a scheduler that puts each new worker on any node that has room. */
 typedef struct {
     kl_rng rng;
-    kl_cluster cluster;
-    kl_node nodes[MAX_NODES];
-    kl_tenant jobs[MAX_JOBS];
+    kl_allocation_problem cluster;
+    kl_cluster_node nodes[MAX_NODES];
+    kl_job_request jobs[MAX_JOBS];
     double curves[MAX_JOBS][MAX_WORKERS];
     uint32_t placed[MAX_JOBS][MAX_WORKERS];
-    kl_share shares[MAX_JOBS];
+    kl_job_allocation shares[MAX_JOBS];
 } world;
 
 static uint32_t draw(world *w, uint32_t least, uint32_t most) {
@@ -110,14 +112,14 @@ static uint32_t draw(world *w, uint32_t least, uint32_t most) {
 /* In a plain world all workers are alike, and all curves concave. */
 static void make_world(world *w, uint64_t seed, bool plain) {
     *w = (world){.rng = {seed}};
-    w->cluster = (kl_cluster){w->nodes, draw(w, 2, MAX_NODES), w->jobs, draw(w, 1, MAX_JOBS), 1};
+    w->cluster = (kl_allocation_problem){w->nodes, draw(w, 2, MAX_NODES), w->jobs, draw(w, 1, MAX_JOBS), 1};
     if (!plain) w->cluster.target_load = draw(w, 6, 10) / 10.0;
     for (size_t i = 0; i < MAX_NODES; i++)
         w->nodes[i].capacity = (kl_resources){draw(w, 3, 12), draw(w, 8, 30), draw(w, 0, 4)};
     for (size_t j = 0; j < MAX_JOBS; j++) {
-        kl_tenant *job = &w->jobs[j];
-        *job = (kl_tenant){{1, 0, 0},    1,           draw(w, 3, MAX_WORKERS),
-                           w->curves[j], MAX_WORKERS, .placed = w->placed[j]};
+        kl_job_request *job = &w->jobs[j];
+        *job = (kl_job_request){{1, 0, 0},    1,           draw(w, 3, MAX_WORKERS),
+                                w->curves[j], MAX_WORKERS, .placed = w->placed[j]};
         double gain = 1;
         for (size_t k = 0; k < MAX_WORKERS; k++) {
             w->curves[j][k] = (k ? w->curves[j][k - 1] : 0) + gain;
@@ -131,7 +133,7 @@ static void make_world(world *w, uint64_t seed, bool plain) {
 }
 
 static bool has_room(const world *w, uint32_t node, kl_resources need) {
-    for (size_t j = 0; j < w->cluster.tenant_count; j++)
+    for (size_t j = 0; j < w->cluster.job_request_count; j++)
         for (size_t k = 0; k < w->jobs[j].placed_count; k++) {
             if (w->placed[j][k] != node) continue;
             need.millicpu += w->jobs[j].worker.millicpu;
@@ -155,18 +157,18 @@ static bool schedule(world *w, size_t j) {
 /* Whether any job has, or was to have, another count than before. */
 static bool play_round(world *w) {
     kl_error err;
-    kl_share again[MAX_JOBS];
+    kl_job_allocation again[MAX_JOBS];
     assert_ok(kl_allocate(&w->cluster, w->shares, &err));
     assert_ok(kl_allocate(&w->cluster, again, &err));
     bool changed = false;
-    for (size_t j = 0; j < w->cluster.tenant_count; j++) {
-        kl_tenant *job = &w->jobs[j];
+    for (size_t j = 0; j < w->cluster.job_request_count; j++) {
+        kl_job_request *job = &w->jobs[j];
         assert_int_equal(w->shares[j].workers, again[j].workers);
         assert_in_range(w->shares[j].workers, job->min_workers, job->max_workers);
         changed |= !w->shares[j].waits && w->shares[j].workers != job->placed_count;
         job->placed_count = KL_MIN(job->placed_count, w->shares[j].workers);
     }
-    for (size_t j = 0; j < w->cluster.tenant_count; j++)
+    for (size_t j = 0; j < w->cluster.job_request_count; j++)
         while (!w->shares[j].waits && w->jobs[j].placed_count < w->shares[j].workers && schedule(w, j)) {
         }
     return changed;
@@ -174,9 +176,9 @@ static bool play_round(world *w) {
 
 /* The jobs arrive one at a time. */
 static void play(world *w, uint64_t seed) {
-    size_t jobs = w->cluster.tenant_count;
+    size_t jobs = w->cluster.job_request_count;
     for (size_t arrived = 1; arrived <= jobs; arrived++) {
-        w->cluster.tenant_count = arrived;
+        w->cluster.job_request_count = arrived;
         for (int round = 0; play_round(w); round++)
             if (round == 20) fail_msg("seed %d does not settle", (int)seed);
     }
@@ -193,7 +195,7 @@ static void test_random_clusters_settle_on_counts_that_fit(void **state) {
 
 static double best_total(const world *w, size_t room) {
     double best[MAX_NODES * 12 + 1] = {0}; /* of the jobs so far, by the room that they have */
-    for (size_t j = 0; j < w->cluster.tenant_count; j++)
+    for (size_t j = 0; j < w->cluster.job_request_count; j++)
         for (size_t r = room + 1; r--;) {
             best[r] = -INFINITY;
             for (size_t k = 1; k <= KL_MIN(r, w->jobs[j].max_workers); k++)
@@ -206,7 +208,7 @@ static void assert_near_best(const world *w, double factor) {
     size_t room = 0;
     double total = 0;
     for (size_t i = 0; i < w->cluster.node_count; i++) room += (size_t)w->nodes[i].capacity.millicpu;
-    for (size_t j = 0; j < w->cluster.tenant_count; j++) total += w->curves[j][w->shares[j].workers - 1];
+    for (size_t j = 0; j < w->cluster.job_request_count; j++) total += w->curves[j][w->shares[j].workers - 1];
     assert_true(total * factor >= best_total(w, room) && total <= best_total(w, room) + 1e-9);
 }
 

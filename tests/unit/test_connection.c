@@ -212,23 +212,23 @@ static void test_tls_needs_the_key_outlasts_its_changes_and_notices_a_flip(void 
 static sem_t name_server;
 
 /* Stands in for a name server, so that no question leaves this process. */
-int getaddrinfo(const char *host, const char *port, const struct addrinfo *hints, struct addrinfo **out) {
+int getaddrinfo(const char *host, const char *io, const struct addrinfo *hints, struct addrinfo **out) {
     int (*real)(const char *, const char *, const struct addrinfo *, struct addrinfo **) =
         dlsym(RTLD_NEXT, "getaddrinfo");
     struct addrinfo numeric = *hints;
     numeric.ai_flags |= AI_NUMERICHOST;
-    if (hints->ai_flags & AI_NUMERICHOST) return real(host, port, hints, out);
+    if (hints->ai_flags & AI_NUMERICHOST) return real(host, io, hints, out);
     if (!strcmp(host, "slow.test")) sem_wait(&name_server);
-    if (!strcmp(host, "slow.test")) return real("127.0.0.1", port, &numeric, out);
-    if (strcmp(host, "two.test") != 0) return real(host, port, &numeric, out);
-    int problem = real("127.0.0.2", port, &numeric, out);
-    return problem ? problem : real("127.0.0.1", port, &numeric, &(*out)->ai_next);
+    if (!strcmp(host, "slow.test")) return real("127.0.0.1", io, &numeric, out);
+    if (strcmp(host, "two.test") != 0) return real(host, io, &numeric, out);
+    int problem = real("127.0.0.2", io, &numeric, out);
+    return problem ? problem : real("127.0.0.1", io, &numeric, &(*out)->ai_next);
 }
 
 typedef struct {
     kl_machine machine;
     kl_loop *loop;
-    kl_port *port;
+    kl_io *io;
     kl_blob *body;  /* the last received */
     kl_blob *reply; /* sent for every frame, if there is one */
     bool keeps_loans;
@@ -254,7 +254,7 @@ static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, 
 static void send_blob(peer *from, kl_conn *conn, kl_span head, kl_blob *blob, size_t size) {
     size_t split = size / 3;
     kl_piece pieces[] = {{blob->data, split, blob}, {blob->data + split, size - split, blob}};
-    from->port->send(from->port, conn, head, size ? &(kl_pieces){pieces, 2, 2} : NULL);
+    from->io->send(from->io, conn, head, size ? &(kl_pieces){pieces, 2, 2} : NULL);
 }
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
@@ -277,15 +277,15 @@ static void open_peer(peer *p, kl_access access) {
     *p = (peer){.machine = {.place = on_place, .receive = on_receive, .closed = on_closed, .tick = on_tick}};
     assert_ok(kl_loop_open(NULL, &p->loop, &err));
     kl_loop_set_access(p->loop, &access);
-    p->port = kl_loop_port(p->loop);
+    p->io = kl_loop_io(p->loop);
 }
 
-typedef enum { OVER_TLS, OVER_TCP, NEARBY } way;
+typedef enum { OVER_TLS, OVER_TCP, UNIX_SOCKET } way;
 
 static void open_pair(way how) {
     kl_error err;
     kl_tls_mode tls = how == OVER_TLS ? KL_TLS_ON : KL_TLS_AUTO;
-    setenv("KILTER_TRANSPORT", how == NEARBY ? "auto" : "tcp", true);
+    setenv("KILTER_TRANSPORT", how == UNIX_SOCKET ? "auto" : "tcp", true);
     open_peer(&caller, access_of('a', 1, tls));
     open_peer(&listener, access_of('a', 1, tls));
     assert_ok(kl_loop_listen(listener.loop, NULL, NULL, address, sizeof address, &err));
@@ -311,8 +311,8 @@ static void turn(peer *p) {
 static kl_conn *say_to(const char *host) {
     char target[400];
     snprintf(target, sizeof target, "%s%s", host, strrchr(address, ':'));
-    kl_conn *conn = caller.port->connect(caller.port, target);
-    caller.port->send(caller.port, conn, (kl_span){(const uint8_t *)"x", 1}, NULL);
+    kl_conn *conn = caller.io->connect(caller.io, target);
+    caller.io->send(caller.io, conn, (kl_span){(const uint8_t *)"x", 1}, NULL);
     return conn;
 }
 
@@ -327,9 +327,9 @@ static void test_frames_of_any_size_arrive_whole_and_in_order(void **state) {
     (void)state;
     static const size_t sizes[] = {0, 3, 16383, 16384, 49153, 24 << 20, 0, 262145, 5};
     kl_blob *blob = noise(24 << 20);
-    for (way how = OVER_TLS; how <= NEARBY; how++) {
+    for (way how = OVER_TLS; how <= UNIX_SOCKET; how++) {
         open_pair(how);
-        kl_conn *conn = caller.port->connect(caller.port, address);
+        kl_conn *conn = caller.io->connect(caller.io, address);
         uint64_t hash = 0;
         for (size_t round = 1; round <= 2; round++) { /* before the handshake, and after */
             for (size_t i = 0; i < KL_COUNT(sizes); i++) {
@@ -341,7 +341,7 @@ static void test_frames_of_any_size_arrive_whole_and_in_order(void **state) {
             RUN_UNTIL(listener.frames == round * KL_COUNT(sizes));
             assert_int_equal(listener.hash, hash);
         }
-        assert_int_equal(listener.loans, how == NEARBY ? 5 : 0);
+        assert_int_equal(listener.loans, how == UNIX_SOCKET ? 5 : 0);
         close_pair();
     }
     kl_blob_release(blob);
@@ -350,18 +350,18 @@ static void test_frames_of_any_size_arrive_whole_and_in_order(void **state) {
 static void test_a_loan_is_not_copied_and_outlasts_its_connection(void **state) {
     (void)state;
     enum { SIZE = 1 << 20 };
-    open_pair(NEARBY);
+    open_pair(UNIX_SOCKET);
     listener.keeps_loans = true;
     kl_conn *conn = say_to("127.0.0.1");
     RUN_UNTIL(listener.frames);
-    kl_blob *blob = kl_arena_blob(SIZE);
+    kl_blob *blob = kl_shm_blob(SIZE);
     memset(blob->data, 1, SIZE);
     send_blob(&caller, conn, (kl_span){blob->data, 1}, blob, SIZE);
     RUN_UNTIL(listener.loans);
     blob->data[0] = 2;
-    caller.port->close(caller.port, conn);
+    caller.io->close(caller.io, conn);
     RUN_UNTIL(listener.cause);
-    for (uint64_t until_us = caller.port->now_us + 3 * KL_TICK_US; caller.port->now_us < until_us;)
+    for (uint64_t until_us = caller.io->now_us + 3 * KL_TICK_US; caller.io->now_us < until_us;)
         kl_loop_turn(caller.loop, &caller.machine);
     assert_true(blob->references > 1);
     assert_memory_equal(listener.kept.data, "\2\1\1", 3);
@@ -374,7 +374,7 @@ static void test_a_loan_is_not_copied_and_outlasts_its_connection(void **state) 
 static void test_bodies_go_through_the_socket_while_all_loans_are_out(void **state) {
     (void)state;
     enum { SENT = 40 };
-    open_pair(NEARBY);
+    open_pair(UNIX_SOCKET);
     kl_conn *conn = say_to("127.0.0.1");
     RUN_UNTIL(listener.frames);
     kl_blob *blob = noise(4096);
@@ -392,7 +392,7 @@ static void test_bodies_go_through_the_socket_while_all_loans_are_out(void **sta
 
 static void test_a_machine_never_hears_of_a_stranger(void **state) {
     (void)state;
-    open_pair(NEARBY);
+    open_pair(UNIX_SOCKET);
     kl_access other = access_of('b', 1, KL_TLS_AUTO);
     kl_loop_set_access(caller.loop, &other);
     say_to("127.0.0.1");
@@ -414,7 +414,7 @@ static void test_a_peer_that_takes_no_answers_must_wait(void **state) {
         kl_conn *conn = say_to("127.0.0.1");
         RUN_UNTIL(caller.frames);
         for (int i = 1; i < ASKED; i++) {
-            caller.port->send(caller.port, conn, (kl_span){(const uint8_t *)"x", 1}, NULL);
+            caller.io->send(caller.io, conn, (kl_span){(const uint8_t *)"x", 1}, NULL);
             for (int turns = 0; turns < 10; turns++) turn(&listener);
         }
         assert_in_range(listener.frames, 1, 14); /* 64 MiB, and what the kernel holds */
@@ -430,7 +430,7 @@ static void test_a_queue_that_only_grows_ends_its_connection(void **state) {
     kl_conn *conn = say_to("127.0.0.1");
     int sent = 0;
     for (; !caller.cause && sent < 1000; sent++, turn(&caller))
-        caller.port->send(caller.port, conn, (kl_span){head->data, head->size}, NULL);
+        caller.io->send(caller.io, conn, (kl_span){head->data, head->size}, NULL);
     assert_int_equal(caller.cause, ENOBUFS);
     assert_in_range(sent, 256, 260);
     kl_blob_release(head);
@@ -439,15 +439,15 @@ static void test_a_queue_that_only_grows_ends_its_connection(void **state) {
 
 static void test_ticks_slow_down_while_a_machine_is_idle(void **state) {
     (void)state;
-    open_pair(NEARBY);
+    open_pair(UNIX_SOCKET);
     const kl_loop *loop = caller.loop;
     kl_conn *conn = say_to("127.0.0.1");
     RUN_UNTIL(listener.frames);
-    uint64_t since_us = caller.port->now_us;
-    while (!loop->resting && caller.port->now_us - since_us < 2 * KL_REST_AFTER_US)
+    uint64_t since_us = caller.io->now_us;
+    while (!loop->resting && caller.io->now_us - since_us < 2 * KL_REST_AFTER_US)
         kl_loop_turn(caller.loop, &caller.machine);
     assert_true(uv_timer_get_repeat(&loop->timer) == KL_RESTING_TICK_US / 1000);
-    caller.port->send(caller.port, conn, (kl_span){(const uint8_t *)"x", 1}, NULL);
+    caller.io->send(caller.io, conn, (kl_span){(const uint8_t *)"x", 1}, NULL);
     assert_true(uv_timer_get_repeat(&loop->timer) == KL_TICK_US / 1000);
     close_pair();
 }

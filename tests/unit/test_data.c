@@ -53,24 +53,24 @@ static kl_code hash_record(void *hash, kl_text record, kl_error *unused) {
     return KL_OK;
 }
 
-/* A hash of the records and the figures; with `remarks`, also of the lines of the bad ones. */
+/* A hash of the records and the metrics; with `remarks`, also of the lines of the bad ones. */
 static uint64_t digest(const fixture *f, size_t block_bytes, uint32_t threads, bool remarks) {
     kl_input input;
-    kl_survey survey;
+    kl_index_build index_build;
     uint64_t hash;
     assert_ok(kl_input_resolve(&f->options, NULL, &input, &err));
     input.settings.block_bytes = block_bytes;
     input.threads = threads;
-    assert_ok(kl_survey_run(&input, &f->options, KL_PURPOSE_TRAIN,
-                            &(kl_record_sink){restart, hash_record, &hash}, &survey, &err));
-    assert_int_equal(survey.columns.records, 297);
-    json_t *json = kl_columns_to_json(&survey.columns, true);
+    assert_ok(kl_index_build_run(&input, &f->options, KL_PURPOSE_TRAIN,
+                                 &(kl_record_sink){restart, hash_record, &hash}, &index_build, &err));
+    assert_int_equal(index_build.columns.records, 297);
+    json_t *json = kl_columns_to_json(&index_build.columns, true);
     char *text = json_dumps(json, 0);
     hash = kl_hash(text, strlen(text), hash);
-    if (remarks) hash = kl_hash(survey.remarks.data, survey.remarks.size, hash);
+    if (remarks) hash = kl_hash(index_build.remarks.data, index_build.remarks.size, hash);
     free(text);
     json_decref(json);
-    kl_survey_free(&survey);
+    kl_index_build_free(&index_build);
     kl_input_free(&input);
     return hash;
 }
@@ -104,7 +104,7 @@ static void convert(fixture *f, void **state, uint64_t seed, kl_rng *rng) {
                              1 + (uint32_t)kl_rng_below(rng, 99), seed % 3};
     assert_ok(kl_input_resolve(&f->options, NULL, &input, &err));
     assert_ok(kl_convert(&input, &f->options, &to, &done, &err));
-    kl_survey_free(&done.survey);
+    kl_index_build_free(&done.index_build);
     kl_input_free(&input);
     f->path = folder;
 }
@@ -125,12 +125,12 @@ static void test_blocks_threads_and_shards_change_nothing(void **state) {
 }
 
 /* Fills `order` with an epoch's records, lane after lane, asking for its steps backwards. */
-static void deal_epoch(kl_order *order, const kl_job *job, uint32_t epoch, uint64_t *records) {
-    uint64_t steps = kl_layout_epoch_steps(job);
+static void deal_epoch(kl_shuffle *order, const kl_job *job, uint32_t epoch, uint64_t *records) {
+    uint64_t steps = kl_sampler_epoch_steps(job);
     for (uint64_t step = (epoch + 1) * steps; step > epoch * steps; step--) {
         for (uint32_t slot = 0; slot < job->slots; slot++) {
-            kl_place place = kl_layout_place(job, step, 1, slot);
-            kl_order_records(order, job, step, 1, slot, records + place.lane_start + place.offset);
+            kl_place place = kl_sampler_place(job, step, 1, slot);
+            kl_shuffle_records(order, job, step, 1, slot, records + place.lane_start + place.offset);
         }
     }
 }
@@ -139,7 +139,7 @@ static void test_each_epoch_has_each_record_once(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < 200; seed++) {
         kl_rng rng = {seed};
-        kl_chunk chunks[40];
+        kl_cache_chunk chunks[40];
         kl_job job = {.batch_size = 8 + (uint32_t)kl_rng_below(&rng, 90),
                       .epochs = 2,
                       .slots = 1 + seed % 8,
@@ -149,9 +149,9 @@ static void test_each_epoch_has_each_record_once(void **state) {
             chunks[i].size = 100 * chunks[i].records;
             job.records += chunks[i].records;
         }
-        kl_order order;
+        kl_shuffle order;
         uint64_t dealt[2][2000];
-        assert_true(kl_order_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), &order));
+        assert_true(kl_shuffle_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), &order));
         for (uint32_t epoch = 0; epoch < 2; epoch++) {
             bool seen[2000] = {0};
             deal_epoch(&order, &job, epoch, dealt[epoch]);
@@ -161,19 +161,19 @@ static void test_each_epoch_has_each_record_once(void **state) {
             }
         }
         assert_memory_not_equal(dealt[0], dealt[1], job.records * sizeof(uint64_t));
-        kl_order_free(&order);
+        kl_shuffle_free(&order);
     }
 }
 
 static void test_a_lane_is_shuffled_within_few_chunks(void **state) {
     (void)state;
     enum { CHUNKS = 400, EACH = 64, WINDOW = 1024 };
-    static kl_chunk chunks[CHUNKS];
+    static kl_cache_chunk chunks[CHUNKS];
     static uint64_t dealt[CHUNKS * EACH];
-    for (size_t i = 0; i < CHUNKS; i++) chunks[i] = (kl_chunk){.size = EACH * 10, .records = EACH};
+    for (size_t i = 0; i < CHUNKS; i++) chunks[i] = (kl_cache_chunk){.size = EACH * 10, .records = EACH};
     kl_job job = {.records = KL_COUNT(dealt), .batch_size = 128, .epochs = 1, .slots = 2};
-    kl_order order;
-    assert_true(kl_order_make(chunks, CHUNKS, (uint64_t)2 * WINDOW * 10, &order));
+    kl_shuffle order;
+    assert_true(kl_shuffle_make(chunks, CHUNKS, (uint64_t)2 * WINDOW * 10, &order));
     deal_epoch(&order, &job, 0, dealt);
     size_t distinct = 0, neighbours = 0, late = 0;
     bool seen[CHUNKS] = {0};
@@ -186,18 +186,18 @@ static void test_a_lane_is_shuffled_within_few_chunks(void **state) {
     assert_int_equal(distinct, WINDOW / EACH);
     assert_in_range(neighbours, 20, WINDOW / 8);
     assert_in_range(late, WINDOW / 8, WINDOW * 7 / 8);
-    kl_order_free(&order);
+    kl_shuffle_free(&order);
 }
 
 /* Checks every batch of an epoch of write_counting's records, and gives a hash of their order. */
 static uint64_t read_epoch(kl_data *data, uint64_t seed) {
     kl_job job = {.records = kl_data_records(data), .batch_size = 500, .epochs = 1, .slots = 3, .seed = seed};
     uint64_t hash = 0, sum = 0;
-    for (uint64_t step = 1; step <= kl_layout_steps(&job); step++) {
+    for (uint64_t step = 1; step <= kl_sampler_steps(&job); step++) {
         for (uint32_t slot = 0; slot < job.slots; slot++) {
             kl_batch b;
             assert_ok(kl_data_batch(data, &job, &(kl_task){.step = step, .slot = slot}, &b, &err));
-            assert_int_equal(b.count, kl_layout_place(&job, step, 1, slot).count);
+            assert_int_equal(b.count, kl_sampler_place(&job, step, 1, slot).count);
             for (uint32_t r = 0; r < b.count; r++) {
                 int n = (int)b.dense[r];
                 char category[] = {'c', (char)('0' + n % 7)};
@@ -271,18 +271,18 @@ static void test_loaded_chunks_keep_to_their_budget(void **state) {
     write_counting(&f, state, 100000);
     kl_input input;
     kl_cache cache;
-    kl_views views;
+    kl_chunk_cache chunk_cache;
     assert_ok(kl_input_resolve(&f.options, NULL, &input, &err));
     assert_ok(kl_cache_open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
-    assert_true(kl_views_make(&cache, 20, &views) && cache.chunks.count > 6);
-    views.budget_bytes = (uint64_t)cache.chunks.at[0].size * 2;
+    assert_true(kl_chunk_cache_make(&cache, 20, &chunk_cache) && cache.chunks.count > 6);
+    chunk_cache.budget_bytes = (uint64_t)cache.chunks.at[0].size * 2;
     for (size_t chunk = 1; chunk < cache.chunks.count; chunk++) {
         kl_text record;
-        assert_ok(kl_views_get(&views, (kl_spot){0, 0}, &record, &err));
-        assert_ok(kl_views_get(&views, (kl_spot){chunk, 0}, &record, &err));
-        assert_true(views.loaded.count == 2 && views.views[0].bytes);
+        assert_ok(kl_chunk_cache_get(&chunk_cache, (kl_record_position){0, 0}, &record, &err));
+        assert_ok(kl_chunk_cache_get(&chunk_cache, (kl_record_position){chunk, 0}, &record, &err));
+        assert_true(chunk_cache.loaded.count == 2 && chunk_cache.chunk_cache[0].bytes);
     }
-    kl_views_free(&views);
+    kl_chunk_cache_free(&chunk_cache);
     kl_cache_close(&cache);
     kl_input_free(&input);
 }
@@ -360,7 +360,7 @@ static void test_mutated_source_notes_are_read_safely(void **state) {
         kl_cache loaded = {.fd = -1};
         kl_code rc = kl_cache_load_note(path.text, &loaded, &files, &err);
         if (round % 4 == 0) assert_true(!rc && loaded.content == cache.content);
-        if (!rc) assert_int_equal(loaded.survey.file_records.count, files.files.count);
+        if (!rc) assert_int_equal(loaded.index_build.file_records.count, files.files.count);
         refused += rc == KL_ENOTFOUND;
         kl_cache_close(&loaded);
         kl_input_free(&files);

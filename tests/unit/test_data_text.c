@@ -102,13 +102,13 @@ static void test_one_spelling_for_a_category(void **state) {
 
 static void test_similar_ids_in_other_columns_have_other_keys(void **state) {
     (void)state;
-    kl_ids keys = {0};
+    kl_id_map keys = {0};
     for (uint32_t field = 0; field < 8; field++) {
         for (int digits = 3; digits < 23; digits++) {
             for (int id = 0; id < 1000; id++) {
                 char text[32];
                 snprintf(text, sizeof text, "%0*d", digits, id);
-                assert_true(kl_ids_add(&keys, kl_key_of(kl_text_of(text), field), 0));
+                assert_true(kl_id_map_add(&keys, kl_key_of(kl_text_of(text), field), 0));
             }
         }
     }
@@ -118,7 +118,7 @@ static void test_similar_ids_in_other_columns_have_other_keys(void **state) {
 
 /* Appends the rows of a block as text: line, state, and cells. */
 static uint64_t spell_rows(kl_text text, char separator, uint64_t first_line, kl_buf *out) {
-    kl_block block = {0};
+    kl_input_block block = {0};
     kl_row row = {0};
     kl_write_bytes(&block.bytes, text.at, text.size);
     for (int i = 0; i < KL_BLOCK_PADDING; i++) kl_write_u8(&block.bytes, '\n');

@@ -17,25 +17,25 @@ static void test_an_update_has_the_records_of_its_steps(void **state) {
         job.batch_size = 2 + (uint32_t)kl_rng_below(&rng, 20);
         job.slots = 2 + (uint32_t)kl_rng_below(&rng, job.batch_size - 1);
         job.max_batch_size = 2 * job.batch_size + (uint32_t)kl_rng_below(&rng, 250);
-        assert_ok(kl_layout_settle(&job, &err));
+        assert_ok(kl_sampler_settle(&job, &err));
         uint32_t seen[200] = {0};
-        for (uint64_t step = 1, stride; step <= kl_layout_steps(&job); step += stride) {
+        for (uint64_t step = 1, stride; step <= kl_sampler_steps(&job); step += stride) {
             uint32_t asked = 1 + (uint32_t)kl_rng_below(&rng, 12), records = 0;
-            stride = kl_layout_stride(&job, step, asked);
+            stride = kl_sampler_stride(&job, step, asked);
             for (uint32_t slot = 0; slot < job.slots; slot++) {
                 uint64_t together[200], apart[200], count = 0;
-                kl_task task = kl_layout_task(&job, step, asked, slot);
-                kl_layout_records(&job, step, asked, slot, together);
+                kl_task task = kl_sampler_task(&job, step, asked, slot);
+                kl_sampler_records(&job, step, asked, slot, together);
                 for (uint64_t s = step; s < step + stride; s++) {
-                    kl_layout_records(&job, s, 1, slot, apart + count);
-                    count += kl_layout_place(&job, s, 1, slot).count;
+                    kl_sampler_records(&job, s, 1, slot, apart + count);
+                    count += kl_sampler_place(&job, s, 1, slot).count;
                 }
                 assert_int_equal(task.count, count);
                 assert_memory_equal(together, apart, count * sizeof *apart);
                 for (uint32_t i = 0; i < count; i++) assert_int_equal(seen[together[i]]++, task.epoch);
                 records += task.count;
             }
-            assert_int_equal(records, kl_layout_place(&job, step, asked, 0).step_records);
+            assert_int_equal(records, kl_sampler_place(&job, step, asked, 0).step_records);
             assert_true(records <= job.max_batch_size);
         }
         for (uint64_t r = 0; r < job.records; r++) assert_int_equal(seen[r], 2);
@@ -46,16 +46,16 @@ static const kl_job growing = {.records = 32000, .batch_size = 32, .epochs = 2, 
 
 static void test_a_schedule_reads_back_and_cuts_updates(void **state) {
     (void)state;
-    kl_strides strides;
+    kl_batch_schedule strides;
     kl_error err;
     kl_buf text = {0};
-    assert_ok(kl_strides_parse("5:128,7:128,11:64,990:256", &growing, &strides, &err));
-    kl_strides_print(&strides, &growing, &text);
+    assert_ok(kl_batch_schedule_parse("5:128,7:128,11:64,990:256", &growing, &strides, &err));
+    kl_batch_schedule_print(&strides, &growing, &text);
     assert_string_equal((char *)text.data, "1:32,5:128,11:64,990:256");
     kl_buf_free(&text);
     static const uint32_t updates[][2] = {{4, 1}, {5, 4}, {9, 2}, {11, 2}, {990, 8}, {998, 3}, {1001, 8}};
     for (size_t i = 0; i < KL_COUNT(updates); i++)
-        assert_int_equal(kl_strides_update(&strides, &growing, updates[i][0]), updates[i][1]);
+        assert_int_equal(kl_batch_schedule_update(&strides, &growing, updates[i][0]), updates[i][1]);
 }
 
 static void test_bad_schedules_are_refused(void **state) {
@@ -75,16 +75,16 @@ static void test_bad_schedules_are_refused(void **state) {
         {"5:288", "maximum (256)"},
         {"5:4294967360", "size 4294967360"},
     };
-    kl_strides strides;
+    kl_batch_schedule strides;
     kl_error err;
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
-        if (kl_strides_parse(cases[i][0], &growing, &strides, &err) != KL_EINVAL)
+        if (kl_batch_schedule_parse(cases[i][0], &growing, &strides, &err) != KL_EINVAL)
             fail_msg("'%s' passed", cases[i][0]);
         assert_contains(err.text, cases[i][1]);
     }
     kl_buf text = {0};
     for (int i = 0; i <= KL_MOST_STRIDES; i++) kl_buf_printf(&text, ",%d:%d", i + 1, i % 2 ? 32 : 64);
-    assert_int_equal(kl_strides_parse((char *)text.data + 1, &growing, &strides, &err), KL_EINVAL);
+    assert_int_equal(kl_batch_schedule_parse((char *)text.data + 1, &growing, &strides, &err), KL_EINVAL);
     assert_contains(err.text, "over 256 changes");
     kl_buf_free(&text);
 }

@@ -67,11 +67,11 @@ static void test_a_wild_value_is_seen_anywhere(void **state) {
         skip();
         return;
     }
-    const float wild[] = {NAN, -NAN, INFINITY, -INFINITY, 3e38F, -nextafterf(KL_TAME_LIMIT, INFINITY)};
+    const float wild[] = {NAN, -NAN, INFINITY, -INFINITY, 3e38F, -nextafterf(KL_MAX_GRADIENT, INFINITY)};
     for (size_t n = 1; n <= 23; n++)
         for (size_t at = 0; at <= n; at++)
             for (size_t k = 0; k < KL_COUNT(wild); k++) {
-                float x[24] = {KL_TAME_LIMIT, -KL_TAME_LIMIT, 1e-42F}, out[24];
+                float x[24] = {KL_MAX_GRADIENT, -KL_MAX_GRADIENT, 1e-42F}, out[24];
                 x[at] = wild[k];
                 assert_int_equal(kernels->scale(out, x, 0, n), at == n);
                 assert_int_equal(kernels->scale_add(out, x, 1, n), at == n);

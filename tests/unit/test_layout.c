@@ -18,7 +18,7 @@ enum { MAX_RECORDS = 3000 };
 static kl_job settled(uint64_t records, uint32_t batch_size, uint32_t slots) {
     kl_error err;
     kl_job job = {.records = records, .batch_size = batch_size, .slots = slots, .epochs = 2, .seed = records};
-    assert_ok(kl_layout_settle(&job, &err));
+    assert_ok(kl_sampler_settle(&job, &err));
     return job;
 }
 
@@ -44,10 +44,10 @@ static void for_many_jobs(void (*check)(const kl_job *)) {
 static void check_records(const kl_job *job) {
     uint8_t seen[MAX_RECORDS] = {0};
     uint64_t indices[MAX_RECORDS];
-    for (uint64_t step = 1; step <= kl_layout_steps(job); step++) {
+    for (uint64_t step = 1; step <= kl_sampler_steps(job); step++) {
         for (uint32_t slot = 0; slot < job->slots; slot++) {
-            kl_task task = kl_layout_task(job, step, 1, slot);
-            kl_layout_records(job, step, 1, slot, indices);
+            kl_task task = kl_sampler_task(job, step, 1, slot);
+            kl_sampler_records(job, step, 1, slot, indices);
             for (uint32_t i = 0; i < task.count; i++)
                 expect(job, indices[i] < job->records && seen[indices[i]]++ == task.epoch);
         }
@@ -56,11 +56,11 @@ static void check_records(const kl_job *job) {
 }
 
 static void check_lanes(const kl_job *job) {
-    uint64_t steps = kl_layout_epoch_steps(job), line = 0;
+    uint64_t steps = kl_sampler_epoch_steps(job), line = 0;
     for (uint32_t slot = 0; slot < job->slots; slot++) {
-        uint64_t offset = 0, lane_records = kl_layout_place(job, 1, 1, slot).lane_records;
+        uint64_t offset = 0, lane_records = kl_sampler_place(job, 1, 1, slot).lane_records;
         for (uint64_t step = steps + 1; step <= 2 * steps; step++) {
-            kl_place place = kl_layout_place(job, step, 1, slot);
+            kl_place place = kl_sampler_place(job, step, 1, slot);
             expect(job, place.lane_start == line && place.lane_records == lane_records);
             expect(job, place.offset == offset && place.epoch == 1);
             offset += place.count;
@@ -72,11 +72,11 @@ static void check_lanes(const kl_job *job) {
 }
 
 static void check_sizes(const kl_job *job) {
-    uint64_t steps = kl_layout_epoch_steps(job);
+    uint64_t steps = kl_sampler_epoch_steps(job);
     for (uint64_t step = 1; step <= steps; step++) {
-        uint32_t records = kl_layout_place(job, step, 1, 0).step_records, sum = 0;
+        uint32_t records = kl_sampler_place(job, step, 1, 0).step_records, sum = 0;
         for (uint32_t slot = 0; slot < job->slots; slot++) {
-            kl_place place = kl_layout_place(job, step, 1, slot);
+            kl_place place = kl_sampler_place(job, step, 1, slot);
             expect(job, place.step_records == records && place.count - records / job->slots <= 1);
             sum += place.count;
         }
@@ -108,16 +108,16 @@ static void test_epoch_and_seed_change_the_order(void **state) {
     kl_job job = settled(100, 100, 1), reseeded = job;
     reseeded.seed++;
     uint64_t first[100], next[100];
-    kl_layout_records(&job, 1, 1, 0, first);
-    kl_layout_records(&job, 2, 1, 0, next);
+    kl_sampler_records(&job, 1, 1, 0, first);
+    kl_sampler_records(&job, 2, 1, 0, next);
     assert_memory_not_equal(first, next, sizeof first);
-    kl_layout_records(&reseeded, 1, 1, 0, next);
+    kl_sampler_records(&reseeded, 1, 1, 0, next);
     assert_memory_not_equal(first, next, sizeof first);
-    uint32_t seed = (uint32_t)kl_layout_task(&job, 1, 1, 0).seed; /* PyTorch uses the low half alone */
-    assert_int_not_equal(seed, (uint32_t)kl_layout_task(&job, 2, 1, 0).seed);
-    assert_int_not_equal(seed, (uint32_t)kl_layout_task(&reseeded, 1, 1, 0).seed);
+    uint32_t seed = (uint32_t)kl_sampler_task(&job, 1, 1, 0).seed; /* PyTorch uses the low half alone */
+    assert_int_not_equal(seed, (uint32_t)kl_sampler_task(&job, 2, 1, 0).seed);
+    assert_int_not_equal(seed, (uint32_t)kl_sampler_task(&reseeded, 1, 1, 0).seed);
     job.slots = 2;
-    assert_int_not_equal(seed, (uint32_t)kl_layout_task(&job, 1, 1, 1).seed);
+    assert_int_not_equal(seed, (uint32_t)kl_sampler_task(&job, 1, 1, 1).seed);
 }
 
 static void test_default_slots_follow_the_batch_size(void **state) {
@@ -147,7 +147,7 @@ static void test_impossible_jobs_are_refused(void **state) {
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_error err;
         kl_job job = cases[i].job;
-        assert_int_equal(kl_layout_settle(&job, &err), KL_EINVAL);
+        assert_int_equal(kl_sampler_settle(&job, &err), KL_EINVAL);
         assert_contains(err.text, cases[i].cause);
     }
 }

@@ -25,30 +25,30 @@ static void test_exp_and_ln_agree_with_libm(void **state) {
     assert_true(isnan(kl_exp(NAN)) && isnan(kl_ln(NAN)));
 }
 
-static json_t *figures_of(kl_target target, const kl_batch *batch, const float *outputs) {
+static json_t *metrics_of(kl_loss target, const kl_batch *batch, const float *outputs) {
     kl_error err;
     float scratch[16];
-    kl_metrics metrics = {.target = target};
-    assert_ok(kl_metrics_add(&metrics, batch, outputs, scratch, &err));
-    json_t *json = kl_metrics_to_json(&metrics);
-    kl_metrics_free(&metrics);
+    kl_model_metrics metrics = {.target = target};
+    assert_ok(kl_model_metrics_add(&metrics, batch, outputs, scratch, &err));
+    json_t *json = kl_model_metrics_to_json(&metrics);
+    kl_model_metrics_free(&metrics);
     return json;
 }
 
-static double figure(const json_t *json, const char *name) {
+static double metric(const json_t *json, const char *name) {
     assert_true(json_is_real(json_object_get(json, name)));
     return json_real_value(json_object_get(json, name));
 }
 
 static void test_mse_is_in_the_labels_units(void **state) {
     (void)state;
-    kl_target target = {.mean = 1000, .scale = 10};
+    kl_loss target = {.mean = 1000, .scale = 10};
     kl_batch batch = {.count = 2, .labels = (double[]){1013, 976}};
-    json_t *json = figures_of(target, &batch, (float[]){1, -2});
-    assert_near(figure(json, "mse"), (9 + 16) / 2.0, 1e-9);
+    json_t *json = metrics_of(target, &batch, (float[]){1, -2});
+    assert_near(metric(json, "mse"), (9 + 16) / 2.0, 1e-9);
     assert_int_equal(json_object_size(json), 1);
     json_decref(json);
-    json = figures_of(target, &batch, (float[]){1, NAN});
+    json = metrics_of(target, &batch, (float[]){1, NAN});
     assert_true(json_is_null(json_object_get(json, "mse")));
     json_decref(json);
 }
@@ -56,13 +56,13 @@ static void test_mse_is_in_the_labels_units(void **state) {
 static void test_figures_of_two_classes(void **state) {
     (void)state;
     kl_batch batch = {.count = 4, .classes = (int32_t[]){1, 0, 1, 0}};
-    json_t *json = figures_of((kl_target){.classes = 2}, &batch, (float[]){2, -1, -1, 1000});
-    assert_near(figure(json, "accuracy"), 0.5, 0);
-    assert_near(figure(json, "auc"), 1.5 / 4, 0);
-    assert_near(figure(json, "logloss"), (log1p(exp(-2)) + log1p(exp(-1)) + log1p(exp(1)) + 1000) / 4, 1e-12);
+    json_t *json = metrics_of((kl_loss){.classes = 2}, &batch, (float[]){2, -1, -1, 1000});
+    assert_near(metric(json, "accuracy"), 0.5, 0);
+    assert_near(metric(json, "auc"), 1.5 / 4, 0);
+    assert_near(metric(json, "logloss"), (log1p(exp(-2)) + log1p(exp(-1)) + log1p(exp(1)) + 1000) / 4, 1e-12);
     json_decref(json);
     batch.count = 1;
-    json = figures_of((kl_target){.classes = 2}, &batch, (float[]){2});
+    json = metrics_of((kl_loss){.classes = 2}, &batch, (float[]){2});
     assert_null(json_object_get(json, "auc"));
     json_decref(json);
 }
@@ -70,9 +70,9 @@ static void test_figures_of_two_classes(void **state) {
 static void test_figures_of_many_classes(void **state) {
     (void)state;
     kl_batch batch = {.count = 2, .classes = (int32_t[]){2, 0}};
-    json_t *json = figures_of((kl_target){.classes = 3}, &batch, (float[]){0, 1, 2, 500, 1000, -1000});
-    assert_near(figure(json, "accuracy"), 0.5, 0);
-    assert_near(figure(json, "logloss"), (log(1 + exp(1) + exp(2)) - 2 + 500) / 2, 1e-12);
+    json_t *json = metrics_of((kl_loss){.classes = 3}, &batch, (float[]){0, 1, 2, 500, 1000, -1000});
+    assert_near(metric(json, "accuracy"), 0.5, 0);
+    assert_near(metric(json, "logloss"), (log(1 + exp(1) + exp(2)) - 2 + 500) / 2, 1e-12);
     assert_null(json_object_get(json, "auc"));
     json_decref(json);
 }

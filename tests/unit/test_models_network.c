@@ -12,7 +12,7 @@ static const float PENALTY = 0.3F;
 /* A network with random weights, begun on a random batch. Records have 0 to 4 entries, in any field. */
 typedef struct {
     kl_network net;
-    kl_target target;
+    kl_loss target;
     uint32_t starts[RECORDS + 1], fields[MOST_ENTRIES];
     float values[MOST_ENTRIES];
     double labels[RECORDS];
@@ -29,7 +29,7 @@ static void example_open(example *x, kl_model_kind kind, uint32_t classes, uint3
     kl_rng rng = {kind * 1000 + classes * 100 + numbers * 10 + fields};
     *x = (example){.target = {.classes = classes, .mean = 1, .scale = 1}};
     kl_architecture arch = {
-        .kind = kind, .numbers = numbers, .fields = fields, .outputs = kl_target_outputs(&x->target)};
+        .kind = kind, .numbers = numbers, .fields = fields, .outputs = kl_loss_outputs(&x->target)};
     if (kl_has_embeddings(&arch)) arch.dim = DIM;
     if (kl_has_deep(kind)) arch.hidden = (kl_layers){2, {7, 5}};
     for (uint32_t r = 0; r < RECORDS; r++) {
@@ -69,7 +69,7 @@ static size_t features(const example *x, size_t record) {
 
 static double objective(example *x) {
     kl_network_forward(&x->net);
-    double loss = kl_target_loss(&x->target, &x->net.batch, x->net.outputs, x->net.output_gradients);
+    double loss = kl_loss_loss(&x->target, &x->net.batch, x->net.outputs, x->net.output_gradients);
     for (size_t r = 0; r < RECORDS; r++)
         for (size_t f = 0; f < features(x, r); f++)
             for (size_t k = 0; k < x->net.arch.dim; k++)

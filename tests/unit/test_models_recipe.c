@@ -44,10 +44,10 @@ static kl_train_options for_model(kl_model_kind kind) {
     return options;
 }
 
-static kl_code make(const kl_train_options *options, const kl_columns *columns, kl_recipe *out,
+static kl_code make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
                     kl_error *err) {
-    *out = (kl_recipe){0};
-    return kl_recipe_check(options, err) ? err->code : kl_recipe_make(options, columns, out, err);
+    *out = (kl_hyperparams){0};
+    return kl_hyperparams_check(options, err) ? err->code : kl_hyperparams_make(options, columns, out, err);
 }
 
 static void test_the_task_follows_the_model_and_the_label(void **state) {
@@ -77,13 +77,14 @@ static void test_the_task_follows_the_model_and_the_label(void **state) {
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_error err = {0};
         described data;
-        kl_recipe recipe;
+        kl_hyperparams hyperparams;
         kl_train_options options = for_model(cases[i].model);
         options.goal = cases[i].goal;
-        kl_code rc = make(&options, describe(&data, 1000, cases[i].label, false), &recipe, &err);
+        kl_code rc = make(&options, describe(&data, 1000, cases[i].label, false), &hyperparams, &err);
         bool right = cases[i].refusal ? rc == KL_EINVAL && strstr(err.text, cases[i].refusal)
-                                      : !rc && recipe.target.classes == cases[i].classes;
-        if (!right) fail_msg("%s: got %u classes, and '%s'", cases[i].name, recipe.target.classes, err.text);
+                                      : !rc && hyperparams.target.classes == cases[i].classes;
+        if (!right)
+            fail_msg("%s: got %u classes, and '%s'", cases[i].name, hyperparams.target.classes, err.text);
     }
 }
 
@@ -95,14 +96,15 @@ static void test_every_default_is_a_valid_setting(void **state) {
             for (size_t i = 0; i < 2 * KL_COUNT(sizes); i++) {
                 kl_error err;
                 described data;
-                kl_recipe recipe;
+                kl_hyperparams hyperparams;
                 kl_train_options options = for_model(model);
                 options.optimizer = optimizer;
-                assert_ok(make(&options, describe(&data, sizes[i / 2], TWO_NUMBERS, i % 2), &recipe, &err));
-                for (uint32_t g = 0; g < kl_recipe_groups(&recipe); g++) {
-                    assert_ok(kl_optimizer_check(&recipe.groups[g], &err));
-                    assert_true(recipe.groups[g].lr > 0);
-                    if (optimizer != KL_NOT_CHOSEN) assert_int_equal(recipe.groups[g].kind, optimizer);
+                assert_ok(
+                    make(&options, describe(&data, sizes[i / 2], TWO_NUMBERS, i % 2), &hyperparams, &err));
+                for (uint32_t g = 0; g < kl_hyperparams_groups(&hyperparams); g++) {
+                    assert_ok(kl_optimizer_check(&hyperparams.groups[g], &err));
+                    assert_true(hyperparams.groups[g].lr > 0);
+                    if (optimizer != KL_NOT_CHOSEN) assert_int_equal(hyperparams.groups[g].kind, optimizer);
                 }
             }
         }
@@ -113,36 +115,37 @@ static void test_flags_reach_the_optimizers_that_use_them(void **state) {
     (void)state;
     kl_error err;
     described data;
-    kl_recipe recipe;
+    kl_hyperparams hyperparams;
     kl_train_options options = for_model(KL_MODEL_FM);
     options.optimizer = KL_SGD;
     options.table_optimizer = KL_FTRL;
     options.lr = 0.25, options.table_lr = 0.5, options.momentum = 0.8, options.nesterov = true;
     options.weight_decay = 0.125, options.l1 = 2, options.l2 = 3;
-    assert_ok(make(&options, describe(&data, 1000, AMOUNTS, true), &recipe, &err));
-    const kl_optimizer *weights = &recipe.groups[KL_GROUP_WEIGHTS], *biases = &recipe.groups[KL_GROUP_BIASES],
-                       *rows = &recipe.groups[KL_GROUP_TABLE];
+    assert_ok(make(&options, describe(&data, 1000, AMOUNTS, true), &hyperparams, &err));
+    const kl_optimizer *weights = &hyperparams.groups[KL_GROUP_WEIGHTS],
+                       *biases = &hyperparams.groups[KL_GROUP_BIASES],
+                       *rows = &hyperparams.groups[KL_GROUP_TABLE];
     assert_true(weights->lr == 0.25 && weights->momentum == 0.8 && weights->nesterov &&
                 weights->weight_decay == 0.125);
     assert_true(biases->lr == 0.25 && biases->momentum == 0.8 && biases->weight_decay == 0);
     assert_true(rows->lr == 0.5 && rows->l1 == 2 && rows->l2 == 3);
-    for (int g = 0; g < KL_GROUPS; g++) assert_ok(kl_optimizer_check(&recipe.groups[g], &err));
+    for (int g = 0; g < KL_GROUPS; g++) assert_ok(kl_optimizer_check(&hyperparams.groups[g], &err));
 }
 
 static void test_the_tables_rate_follows_lr(void **state) {
     (void)state;
     kl_error err;
     described data;
-    kl_recipe usual, recipe;
+    kl_hyperparams usual, hyperparams;
     const kl_columns *columns = describe(&data, 1000, AMOUNTS, true);
     kl_train_options options = for_model(KL_MODEL_LINEAR);
     assert_ok(make(&options, columns, &usual, &err));
     options.lr = usual.groups[KL_GROUP_WEIGHTS].lr / 4;
-    assert_ok(make(&options, columns, &recipe, &err));
-    assert_true(recipe.groups[KL_GROUP_TABLE].lr == usual.groups[KL_GROUP_TABLE].lr / 4);
+    assert_ok(make(&options, columns, &hyperparams, &err));
+    assert_true(hyperparams.groups[KL_GROUP_TABLE].lr == usual.groups[KL_GROUP_TABLE].lr / 4);
     options.optimizer = KL_ADAGRAD;
-    assert_ok(make(&options, columns, &recipe, &err));
-    assert_true(recipe.groups[KL_GROUP_TABLE].lr == options.lr);
+    assert_ok(make(&options, columns, &hyperparams, &err));
+    assert_true(hyperparams.groups[KL_GROUP_TABLE].lr == options.lr);
 }
 
 static void test_hidden_widths(void **state) {

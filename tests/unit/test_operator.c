@@ -103,24 +103,25 @@ static json_t *pods_of(const kl_training_job *job, const char *text) {
     return pods;
 }
 
-static void record(kl_scene *scene, const char *key, const json_t *value) {
+static void record(kl_observed *observed, const char *key, const json_t *value) {
     char *text = json_dumps(value, 0);
-    json_object_set_new(kl_at(scene->record, "data"), key, json_string(text));
+    json_object_set_new(kl_at(observed->record, "data"), key, json_string(text));
     free(text);
 }
 
 /* As if its manifests had been applied. It needs no freeing. */
-static kl_scene scene_of(const kl_training_job *job, uint32_t workers, const char *pods, const char *report) {
-    kl_scene scene = {.pods = pods_of(job, pods)};
+static kl_observed observed_of(const kl_training_job *job, uint32_t workers, const char *pods,
+                               const char *report) {
+    kl_observed observed = {.pods = pods_of(job, pods)};
     json_t *manifests = keep(kl_manifests(job, workers)), *object;
     size_t i;
     json_array_foreach(manifests, i, object) {
         json_object_set(kl_at(object, "metadata"), "uid", kl_at(object, "metadata.name"));
-        if (kl_is_at(object, "kind", "ConfigMap")) scene.record = object;
-        if (kl_role_of(object) < KL_POD_ROLES) scene.workloads[kl_role_of(object)] = object;
+        if (kl_is_at(object, "kind", "ConfigMap")) observed.record = object;
+        if (kl_role_of(object) < KL_POD_ROLES) observed.workloads[kl_role_of(object)] = object;
     }
-    if (report) record(&scene, "report", yaml("%s", report));
-    return scene;
+    if (report) record(&observed, "report", yaml("%s", report));
+    return observed;
 }
 
 static void test_pods_give_a_status(void **state) {
@@ -268,8 +269,8 @@ static void test_pods_give_a_status(void **state) {
     };
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_training_job job = job_of(cases[i].spec);
-        kl_scene scene = scene_of(&job, 2, cases[i].pods, cases[i].report);
-        kl_path line = kl_verdict_line(keep(kl_verdict(&job, &scene, NOW)));
+        kl_observed observed = observed_of(&job, 2, cases[i].pods, cases[i].report);
+        kl_path line = kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW)));
         if (strcmp(line.text, cases[i].line) != 0) fail_msg("%s: got '%s'", cases[i].name, line.text);
     }
 }
@@ -277,18 +278,19 @@ static void test_pods_give_a_status(void **state) {
 static void test_events_explain_what_pods_do_not(void **state) {
     (void)state;
     kl_training_job job = job_of(OWN);
-    kl_scene scene = scene_of(&job, 1, POD("worker", 0, "status: {phase: Pending}"), NULL);
-    scene.events =
+    kl_observed observed = observed_of(&job, 1, POD("worker", 0, "status: {phase: Pending}"), NULL);
+    observed.events =
         yaml("[{involvedObject: {uid: j-master}, reason: FailedCreate, message: quota},"
              " {involvedObject: {uid: j-0}, reason: FailedMount, message: new, lastTimestamp: b},"
              " {involvedObject: {uid: j-0}, reason: FailedMount, message: old, lastTimestamp: a}]");
-    assert_contains(kl_verdict_line(keep(kl_verdict(&job, &scene, NOW))).text,
+    assert_contains(kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW))).text,
                     "FailedMount: worker-0 cannot start: new");
-    scene.pods = pods_of(&job, POD("worker", 0, RUNS));
-    assert_contains(kl_verdict_line(keep(kl_verdict(&job, &scene, NOW))).text,
+    observed.pods = pods_of(&job, POD("worker", 0, RUNS));
+    assert_contains(kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW))).text,
                     "FailedCreate: j-master lacks pods: quota");
-    scene.pods = pods_of(&job, POD("worker", 0, RUNS) POD("master", 0, RUNS));
-    assert_string_equal(kl_verdict_line(keep(kl_verdict(&job, &scene, NOW))).text, "Running, 1/1 workers");
+    observed.pods = pods_of(&job, POD("worker", 0, RUNS) POD("master", 0, RUNS));
+    assert_string_equal(kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW))).text,
+                        "Running, 1/1 workers");
 }
 
 static void test_only_a_new_step_is_an_advance(void **state) {
@@ -305,11 +307,11 @@ static void test_only_a_new_step_is_an_advance(void **state) {
 }
 
 /* Each change as "+name" (create), "-name" (delete) or "name{spec}". */
-static kl_path plan(const kl_training_job *job, const kl_scene *scene, uint32_t workers) {
-    kl_changes changes = {0};
-    kl_plan_changes(job, scene, keep(kl_verdict(job, scene, NOW)), workers, &changes);
+static kl_path plan(const kl_training_job *job, const kl_observed *observed, uint32_t workers) {
+    kl_object_writes changes = {0};
+    kl_plan_changes(job, observed, keep(kl_reply_status(job, observed, NOW)), workers, &changes);
     kl_path text = {""};
-    for (const kl_change *c = changes.list.at; c && c < changes.list.at + changes.list.count; c++) {
+    for (const kl_object_write *c = changes.list.at; c && c < changes.list.at + changes.list.count; c++) {
         char *spec = c->verb == KL_KUBE_MERGE_PATCH ? json_dumps(kl_at(c->body, "spec"), JSON_COMPACT) : NULL;
         text = kl_path_of("%s%s%s%s ", text.text,
                           c->verb == KL_KUBE_CREATE   ? "+"
@@ -318,7 +320,7 @@ static kl_path plan(const kl_training_job *job, const kl_scene *scene, uint32_t 
                           c->name.text, spec ? spec : "");
         free(spec);
     }
-    kl_changes_free(&changes);
+    kl_object_writes_free(&changes);
     return text;
 }
 
@@ -326,16 +328,16 @@ static void test_sizes_change_in_place_and_all_else_restarts(void **state) {
     (void)state;
     kl_training_job job = job_of(OWN), larger = job_of(OWN "workers: {count: 3}, servers: {count: 2}"),
                     other = job_of(OWN "threads: 2");
-    kl_scene scene = scene_of(&job, 1, "", NULL);
-    assert_string_equal(plan(&job, &scene, 1).text, "");
-    assert_string_equal(plan(&larger, &scene, 3).text,
+    kl_observed observed = observed_of(&job, 1, "", NULL);
+    assert_string_equal(plan(&job, &observed, 1).text, "");
+    assert_string_equal(plan(&larger, &observed, 3).text,
                         "j-job j-pserver{\"replicas\":2} j-worker{\"parallelism\":3,\"completions\":3} ");
-    assert_string_equal(plan(&other, &scene, 1).text, "-j-master -j-pserver -j-worker -j-monitor ");
-    scene.workloads[KL_POD_SERVER] = NULL;
-    assert_contains(plan(&job, &scene, 1).text, "+j-pserver");
+    assert_string_equal(plan(&other, &observed, 1).text, "-j-master -j-pserver -j-worker -j-monitor ");
+    observed.workloads[KL_POD_SERVER] = NULL;
+    assert_contains(plan(&job, &observed, 1).text, "+j-pserver");
 
     other.uid = "of a later job with the same name";
-    assert_null(strstr(plan(&other, &scene, 1).text, "-j-"));
+    assert_null(strstr(plan(&other, &observed, 1).text, "-j-"));
 }
 
 static void test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another(void **state) {
@@ -351,19 +353,19 @@ static void test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another(void 
 static void test_an_end_stops_the_pods_and_stands(void **state) {
     (void)state;
     kl_training_job job = job_of(OWN "retries: 0");
-    kl_scene scene = scene_of(&job, 1, POD("worker", 0, RUNS), DONE);
-    assert_string_equal(plan(&job, &scene, 4).text, "j-master{\"replicas\":0} j-pserver{\"replicas\":0} ");
+    kl_observed observed = observed_of(&job, 1, POD("worker", 0, RUNS), DONE);
+    assert_string_equal(plan(&job, &observed, 4).text, "j-master{\"replicas\":0} j-pserver{\"replicas\":0} ");
 
-    scene = scene_of(&job, 2, POD("worker", 0, ENDED(999)) POD("worker", 1, NO_NODE), DONE);
-    assert_contains(plan(&job, &scene, 2).text, "j-worker{\"suspend\":true}");
+    observed = observed_of(&job, 2, POD("worker", 0, ENDED(999)) POD("worker", 1, NO_NODE), DONE);
+    assert_contains(plan(&job, &observed, 2).text, "j-worker{\"suspend\":true}");
 
-    scene = scene_of(&job, 1, POD("worker", 0, DIED(1, 999, "")), NULL);
-    assert_string_equal(plan(&job, &scene, 1).text,
+    observed = observed_of(&job, 1, POD("worker", 0, DIED(1, 999, "")), NULL);
+    assert_string_equal(plan(&job, &observed, 1).text,
                         "j-job j-master{\"replicas\":0} j-pserver{\"replicas\":0} "
                         "j-worker{\"activeDeadlineSeconds\":1} j-monitor{\"backoffLimit\":0} ");
-    record(&scene, "outcome", keep(kl_verdict(&job, &scene, NOW)));
-    kl_scene later = {.record = scene.record};
-    assert_true(kl_is_at(keep(kl_verdict(&job, &later, NOW)), "phase", "Failed"));
+    record(&observed, "outcome", keep(kl_reply_status(&job, &observed, NOW)));
+    kl_observed later = {.record = observed.record};
+    assert_true(kl_is_at(keep(kl_reply_status(&job, &later, NOW)), "phase", "Failed"));
     assert_string_equal(plan(&job, &later, 1).text, "");
 }
 
@@ -440,25 +442,25 @@ static void test_jobs_share_a_node_of_four_gpus(void **state) {
          POD("web", 0, ON_GPU ENDED(9)) POD("web", 0, ON_GPU GOING(9) RUNS), 2, 2},
     };
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
-        kl_entrant entrants[2] = {
+        kl_elastic_job elastic_jobs[2] = {
             {.job = named_job("first", OWN "workers: {max: 8, " GPU "}")},
             {.job = named_job("second",
                               kl_path_of(OWN "retries: 0, workers: {%s, " GPU "}", cases[i].second).text)}};
         kl_training_job stranger = named_job("stranger", OWN);
         json_t *pods = pods_of(&stranger, cases[i].strangers);
         for (int e = 0; e < 2; e++) {
-            kl_entrant *entrant = &entrants[e];
-            entrant->scene = scene_of(&entrant->job, 4, e ? cases[i].second_pods : cases[i].pods,
-                                      e ? NULL : cases[i].report);
-            entrant->status = keep(kl_verdict(&entrant->job, &entrant->scene, NOW));
-            entrant->valid = true;
-            entrant->workers = entrant->job.most_workers;
-            json_array_extend(pods, entrant->scene.pods);
+            kl_elastic_job *elastic_job = &elastic_jobs[e];
+            elastic_job->observed = observed_of(
+                &elastic_job->job, 4, e ? cases[i].second_pods : cases[i].pods, e ? NULL : cases[i].report);
+            elastic_job->status = keep(kl_reply_status(&elastic_job->job, &elastic_job->observed, NOW));
+            elastic_job->valid = true;
+            elastic_job->workers = elastic_job->job.most_workers;
+            json_array_extend(pods, elastic_job->observed.pods);
         }
         kl_error err;
-        assert_ok(kl_share_cluster(entrants, 2, yaml("[" NODE("") "]"), pods, 1, &err));
-        if (entrants[0].workers != cases[i].first_gets || entrants[1].workers != cases[i].second_gets)
-            fail_msg("%s: got %u and %u", cases[i].name, entrants[0].workers, entrants[1].workers);
+        assert_ok(kl_allocate_workers(elastic_jobs, 2, yaml("[" NODE("") "]"), pods, 1, &err));
+        if (elastic_jobs[0].workers != cases[i].first_gets || elastic_jobs[1].workers != cases[i].second_gets)
+            fail_msg("%s: got %u and %u", cases[i].name, elastic_jobs[0].workers, elastic_jobs[1].workers);
     }
 }
 

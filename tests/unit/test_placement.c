@@ -36,7 +36,7 @@ static kl_map deal(const kl_spec *spec, kl_strategy_kind kind, uint32_t servers,
     kl_map map = {.server_count = servers};
     for (uint32_t s = 0; s < servers; s++)
         map.servers[s] = (kl_holder){s + 1, s / per_host + 1, false, s + 1, ""};
-    assert_true(kl_placement_deal(&map, spec, &(kl_strategy){.kind = kind}, replicas));
+    assert_true(kl_placement_assign(&map, spec, &(kl_strategy){.kind = kind}, replicas));
     return map;
 }
 
@@ -106,13 +106,13 @@ static void test_steps_reach_any_goal_and_never_lose_a_copy(void **unused) {
 }
 
 static kl_strategy_kind choose(const kl_spec *spec, uint32_t workers, uint32_t servers,
-                               kl_evidence evidence) {
+                               kl_cost_measurements evidence) {
     static const char *const hosts[] = {"a", "b", "c", "d", "e", "f", "g", "h",
                                         "i", "j", "k", "l", "m", "n", "o", "p"};
-    kl_cluster cluster = {.spec = spec, .keys = &(kl_table_keys){20000, 20000}, .replicas = 1};
+    kl_topology cluster = {.spec = spec, .keys = &(kl_table_keys){20000, 20000}, .replicas = 1};
     for (uint32_t i = 0; i < workers + servers; i++)
         assert_true(kl_cluster_add(&cluster, i < workers, hosts[i], 1e8));
-    kl_choice choice;
+    kl_strategy_choice choice;
     assert_true(kl_choose_strategy(&cluster, &evidence, KL_UNEVEN_PS, &choice));
     kl_cluster_free(&cluster);
     return choice.kind;
@@ -123,13 +123,15 @@ static void test_auto_goes_by_the_cluster_the_model_and_what_it_has_measured(voi
     uint64_t state = 0;
     kl_spec *dense = declare(8, 1000000, false, &state), *mixed = declare(8, 1000000, true, &state);
     kl_spec *tiny = declare(2, 100, false, &state);
-    assert_int_equal(choose(dense, 8, 1, (kl_evidence){0}), KL_ALLREDUCE);
-    assert_int_equal(choose(dense, 8, 8, (kl_evidence){0}), KL_UNEVEN_PS);
-    assert_int_equal(choose(dense, 1, 1, (kl_evidence){0}), KL_UNEVEN_PS);
-    assert_int_equal(choose(tiny, 8, 1, (kl_evidence){0}), KL_UNEVEN_PS);
-    assert_int_equal(choose(mixed, 8, 1, (kl_evidence){.model_bytes = (uint64_t)8 << 30}), KL_PARALLAX);
+    assert_int_equal(choose(dense, 8, 1, (kl_cost_measurements){0}), KL_ALLREDUCE);
+    assert_int_equal(choose(dense, 8, 8, (kl_cost_measurements){0}), KL_UNEVEN_PS);
+    assert_int_equal(choose(dense, 1, 1, (kl_cost_measurements){0}), KL_UNEVEN_PS);
+    assert_int_equal(choose(tiny, 8, 1, (kl_cost_measurements){0}), KL_UNEVEN_PS);
+    assert_int_equal(choose(mixed, 8, 1, (kl_cost_measurements){.model_bytes = (uint64_t)8 << 30}),
+                     KL_PARALLAX);
     assert_int_equal(
-        choose(dense, 8, 1, (kl_evidence){.step_seconds = {[KL_UNEVEN_PS] = 1, [KL_ALLREDUCE] = 0.97}}),
+        choose(dense, 8, 1,
+               (kl_cost_measurements){.step_seconds = {[KL_UNEVEN_PS] = 1, [KL_ALLREDUCE] = 0.97}}),
         KL_UNEVEN_PS);
     kl_spec_free(dense);
     kl_spec_free(mixed);

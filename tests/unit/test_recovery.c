@@ -8,23 +8,23 @@
 #include "sim/disk.h"
 
 typedef struct {
-    kl_port port;
+    kl_io io;
     sim_disk disk;
-    kl_chore *chore; /* the last one started */
-    int mode;        /* of the last INSTALL, or -1 */
+    kl_io_task *io_task; /* the last one started */
+    int mode;            /* of the last INSTALL, or -1 */
     kl_generation fenced;
 } script;
 
-static void on_send(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *body) {
+static void on_send(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body) {
     (void)conn, (void)body;
-    script *s = (script *)port;
+    script *s = (script *)io;
     kl_message message;
     assert_true(kl_message_read(head, &message));
     if (message.type == KL_FENCE) s->fenced = message.generation;
     if (message.type == KL_INSTALL) s->mode = (int)message.install.mode;
 }
 
-static void on_start(kl_port *port, kl_chore *chore) { ((script *)port)->chore = chore; }
+static void on_start(kl_io *io, kl_io_task *io_task) { ((script *)io)->io_task = io_task; }
 
 static void tell(kl_master *master, kl_conn *conn, const kl_message *message) {
     kl_buf head = {0};
@@ -59,24 +59,24 @@ static kl_spec *declare(void) {
 }
 
 static int decision(const char *const histories[2], const kl_generation installed[2]) {
-    script s = {.port = {.send = on_send, .start = on_start}, .mode = -1};
+    script s = {.io = {.send = on_send, .start = on_start}, .mode = -1};
     kl_error err;
     kl_spec *spec = declare();
     kl_map map = {.server_count = 2, .servers = {{.id = 1}, {.id = 2}}};
     kl_buf map_bytes = {0};
-    assert_true(kl_placement_deal(&map, spec, &(kl_strategy){0}, 1));
+    assert_true(kl_placement_assign(&map, spec, &(kl_strategy){0}, 1));
     kl_map_write(&map_bytes, &map);
     sim_disk_init(&s.disk, "job");
-    assert_ok(kl_folder_write_spec(&s.disk.disk, "job", spec, &err));
+    assert_ok(kl_job_dir_write_spec(&s.disk.disk, "job", spec, &err));
     kl_master *master;
-    assert_ok(kl_master_open(&s.port, &s.disk.disk,
+    assert_ok(kl_master_open(&s.io, &s.disk.disk,
                              &(kl_master_config){{9, 7, 5, "m"}, "job", "", .policy.servers = 2}, &master,
                              &err));
 
     kl_conn conns[2] = {{0}, {0}};
     for (size_t i = 0; i < 2; i++)
         tell(master, &conns[i], &(kl_message){KL_HELLO, .hello = {KL_PSERVER, i + 1, .job_id = 7}});
-    s.port.now_us += 1000000;
+    s.io.now_us += 1000000;
     for (size_t i = 0; i < 2; i++) {
         kl_buf chain = chain_of(histories[i]);
         uint8_t held = 0;
@@ -86,9 +86,9 @@ static int decision(const char *const histories[2], const kl_generation installe
                            .state = {installed[i], kl_span_of(&map_bytes), kl_span_of(&chain), {&held, 1}}});
         kl_buf_free(&chain);
     }
-    if (s.chore) { /* the search for a checkpoint, which finds none */
-        s.chore->run(s.chore, &s.disk.disk);
-        s.chore->done(s.chore);
+    if (s.io_task) { /* the search for a checkpoint, which finds none */
+        s.io_task->run(s.io_task, &s.disk.disk);
+        s.io_task->done(s.io_task);
     }
     kl_master_close(master);
     sim_disk_free(&s.disk);

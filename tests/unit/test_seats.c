@@ -30,18 +30,20 @@ static void change(json_t *items, int number, kl_rng *rng) {
     }
 }
 
-static void check(const kl_seats *before, const kl_seats *after, const kl_pods *pods, uint32_t count) {
+static void check(const kl_rank_assignment *before, const kl_rank_assignment *after, const kl_pods *pods,
+                  uint32_t count) {
     uint32_t live = kl_pods_count(pods, "Running");
-    assert_int_equal(kl_seats_taken(after), count ? KL_MIN(live, count) : live);
+    assert_int_equal(kl_rank_assignment_taken(after), count ? KL_MIN(live, count) : live);
     for (size_t rank = 0; rank < after->count; rank++) {
         const kl_pod *holder = kl_pods_find(pods, after->at[rank].uid);
         if (!*after->at[rank].uid) continue;
         assert_true(holder && kl_pod_is_live(holder) && !strcmp(holder->ip, after->at[rank].ip));
-        assert_int_equal(kl_seats_rank_of(after, after->at[rank].uid), rank);
+        assert_int_equal(kl_rank_assignment_rank_of(after, after->at[rank].uid), rank);
     }
     for (size_t rank = 0; rank < before->count; rank++) {
         const kl_pod *holder = kl_pods_find(pods, before->at[rank].uid);
-        if (holder && kl_pod_is_live(holder)) assert_int_equal(kl_seats_rank_of(after, holder->uid), rank);
+        if (holder && kl_pod_is_live(holder))
+            assert_int_equal(kl_rank_assignment_rank_of(after, holder->uid), rank);
     }
 }
 
@@ -49,18 +51,19 @@ static void run_history(uint64_t seed, uint32_t count) {
     kl_rng rng = {seed};
     json_t *items = json_array();
     kl_pods pods = {0};
-    kl_seats record = {0}, next = {0}, again = {0};
+    kl_rank_assignment record = {0}, next = {0}, again = {0};
     kl_error err;
     for (int event = 0; event < EVENTS; event++) {
         change(items, event, &rng);
         if (kl_rng_below(&rng, 2)) continue; /* nobody saw this state */
         assert_ok(kl_pods_set(&pods, items, &err));
-        assert_true(kl_seats_assign(&record, &pods, count, &next));
+        assert_true(kl_rank_assignment_assign(&record, &pods, count, &next));
         check(&record, &next, &pods, count);
-        assert_true(kl_seats_assign(&next, &pods, count, &again) && kl_seats_equal(&next, &again));
-        assert_true(kl_seats_assign(NULL, &pods, count, &again));
-        check(&(kl_seats){0}, &again, &pods, count);
-        if (kl_seats_taken(&next) >= count) assert_true(kl_seats_copy(&record, &next));
+        assert_true(kl_rank_assignment_assign(&next, &pods, count, &again) &&
+                    kl_rank_assignment_equal(&next, &again));
+        assert_true(kl_rank_assignment_assign(NULL, &pods, count, &again));
+        check(&(kl_rank_assignment){0}, &again, &pods, count);
+        if (kl_rank_assignment_taken(&next) >= count) assert_true(kl_rank_assignment_copy(&record, &next));
     }
     free(record.at);
     free(next.at);

@@ -70,7 +70,7 @@ static void leave_a_master_without_workers(sim_cluster *cluster) {
     sim_process *second = cluster->leading;
     cluster->servers++;
     while (second->master->phase != KL_LEASING) advance_without(worker);
-    assert_false(kl_folder_is_done(&cluster->world.disk.disk, SIM_FOLDER));
+    assert_false(kl_job_dir_is_done(&cluster->world.disk.disk, SIM_FOLDER));
 
     while (first->node->machine) advance_without(second);
     assert_int_equal(first->fate, KL_MASTER_DONE);

@@ -13,19 +13,19 @@ enum { INTERVAL_US = 1000000 };
 
 /* A server of the one float "w", under SGD at a rate of 1. */
 typedef struct {
-    kl_port port; /* first, so that the port is its rig */
+    kl_io io; /* first, so that the port is its rig */
     kl_standalone *server;
     kl_conn conn;
     kl_buf entries, head;
     kl_piece body; /* of the last answer, held as a socket would hold it */
-    kl_chore *chore;
-    kl_archive archive;
+    kl_io_task *io_task;
+    kl_pserver_checkpoints archive;
     bool holds_index, closed;
 } rig;
 
-static void record(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *body) {
+static void record(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body) {
     (void)conn;
-    rig *r = (rig *)port;
+    rig *r = (rig *)io;
     assert_true(kl_buf_assign(&r->head, head));
     if (!body || !body->count) return;
     kl_blob_release(r->body.owner);
@@ -33,43 +33,44 @@ static void record(kl_port *port, kl_conn *conn, kl_span head, const kl_pieces *
     kl_blob_keep(r->body.owner);
 }
 
-static void note_close(kl_port *port, kl_conn *conn) {
+static void note_close(kl_io *io, kl_conn *conn) {
     (void)conn;
-    ((rig *)port)->closed = true;
+    ((rig *)io)->closed = true;
 }
 
-static void note_chore(kl_port *port, kl_chore *chore) {
-    chore->busy = true;
-    ((rig *)port)->chore = chore;
+static void note_io_task(kl_io *io, kl_io_task *io_task) {
+    io_task->busy = true;
+    ((rig *)io)->io_task = io_task;
 }
 
 static bool holds_index(void *context) { return ((rig *)context)->holds_index; }
 
 static kl_code save(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err) {
-    return kl_archive_save(&((rig *)context)->archive, disk, shard, err);
+    return kl_pserver_checkpoints_save(&((rig *)context)->archive, disk, shard, err);
 }
 
 static void start(rig *r, const char *folder) {
     kl_error err;
     kl_shard restored = {0};
-    *r = (rig){.port = {.send = record, .close = note_close, .start = note_chore},
+    *r = (rig){.io = {.send = record, .close = note_close, .start = note_io_task},
                .archive.folder = kl_path_of("%s", folder),
                .holds_index = true};
-    kl_entry_codec(&(kl_codec){.out = &r->entries}, &(kl_entry){"w", KL_ELEMENT_FLOAT32, sizeof(float), {0}});
+    kl_array_header_codec(&(kl_codec){.out = &r->entries},
+                          &(kl_array_header){"w", KL_ELEMENT_FLOAT32, sizeof(float), {0}});
     assert_ok(kl_store_open(NULL, folder, NULL, &r->archive.store, &err));
-    assert_ok(kl_archive_restore(&r->archive, kl_disk_real(), &restored, &err));
+    assert_ok(kl_pserver_checkpoints_restore(&r->archive, kl_disk_real(), &restored, &err));
     kl_standalone_config config = {.lineage = 7,
                                    .save_interval_us = INTERVAL_US,
                                    .context = r,
                                    .holds_index = holds_index,
                                    .save = save};
-    r->server = kl_standalone_new(&r->port, &config, &restored);
+    r->server = kl_standalone_new(&r->io, &config, &restored);
     assert_non_null(r->server);
 }
 
 static void crash(rig *r) {
     kl_standalone_free(r->server);
-    kl_archive_free(&r->archive);
+    kl_pserver_checkpoints_free(&r->archive);
     kl_store_close(r->archive.store);
     kl_blob_release(r->body.owner);
     kl_buf_free(&r->entries);
@@ -87,7 +88,7 @@ static void deliver(rig *r, const kl_frame *frame, float value) {
 
 static kl_code ask(rig *r, kl_shard_verb verb, uint64_t sequence, float value) {
     kl_shard_request request = {verb, .client = 1, .sequence = sequence, .entries = kl_span_of(&r->entries)};
-    kl_shard_request_send(&r->port, &r->conn, request, NULL);
+    kl_shard_request_send(&r->io, &r->conn, request, NULL);
     kl_buf head = r->head;
     r->head = (kl_buf){0};
     deliver(r, &(kl_frame){kl_span_of(&head), verb == KL_SHARD_GET ? 0 : sizeof value, NULL}, value);
@@ -105,18 +106,18 @@ static int weight(rig *r) {
 }
 
 static void begin_save(rig *r) {
-    r->port.now_us += INTERVAL_US;
+    r->io.now_us += INTERVAL_US;
     kl_standalone_machine(r->server)->tick(kl_standalone_machine(r->server));
 }
 
 static kl_code end_save(rig *r, kl_disk *disk) {
-    kl_chore *chore = r->chore;
-    if (!chore) return KL_ENOTFOUND;
-    r->chore = NULL;
-    chore->run(chore, disk);
-    chore->busy = false;
-    chore->done(chore);
-    return chore->code;
+    kl_io_task *io_task = r->io_task;
+    if (!io_task) return KL_ENOTFOUND;
+    r->io_task = NULL;
+    io_task->run(io_task, disk);
+    io_task->busy = false;
+    io_task->done(io_task);
+    return io_task->code;
 }
 
 static void start_at_zero(rig *r, const char *folder) {
@@ -170,7 +171,7 @@ static void test_without_its_index_it_neither_serves_nor_saves(void **state) {
     assert_int_equal(ask(&r, KL_SHARD_PUSH, 2, -1), KL_EUNAVAILABLE);
     assert_int_equal(ask(&r, KL_SHARD_GET, 3, 0), KL_EUNAVAILABLE);
     begin_save(&r);
-    assert_null(r.chore);
+    assert_null(r.io_task);
     r.holds_index = true;
     assert_int_equal(weight(&r), 1);
     crash(&r);
@@ -251,7 +252,7 @@ static void test_garbled_requests_are_refused_or_hung_up_on(void **state) {
     int hang_ups = 0;
     for (int round = 0; round < 2000; round++) {
         kl_shard_request request = {.verb = KL_SHARD_PUSH, .entries = kl_span_of(&r.entries)};
-        kl_shard_request_send(&r.port, &r.conn, request, NULL);
+        kl_shard_request_send(&r.io, &r.conn, request, NULL);
         kl_buf head = r.head;
         r.head = (kl_buf){0};
         head.data[kl_rng_below(&rng, head.size)] = (uint8_t)kl_rng_next(&rng);
@@ -282,8 +283,8 @@ static void test_only_the_longest_silent_sender_is_forgotten(void **state) {
 
 static void test_placement_is_fnv_1a(void **state) {
     (void)state;
-    assert_int_equal(kl_entry_server("param_a", UINT32_MAX), 0xc39eda42);
-    assert_int_equal(kl_entry_server("param_a", 7), 0xc39eda42 % 7);
+    assert_int_equal(kl_array_header_server("param_a", UINT32_MAX), 0xc39eda42);
+    assert_int_equal(kl_array_header_server("param_a", 7), 0xc39eda42 % 7);
 }
 
 int main(void) {
