@@ -44,7 +44,9 @@ function(kilter_sources out)
 endfunction()
 
 # What a worker needs: libkilter, which links no BLAS and no HTTP server.
-kilter_sources(core_sources base kernels job net proto data params kube store checkpoint client pserver library)
+# Of Paddle's mode it has only the client of the task queue, which kilter/queue.h declares.
+kilter_sources(core_sources base kernels job net proto data/formats data/schema data/dataset params kube store
+  checkpoint worker pserver client compat/client compat/protocol compat/etcd)
 list(FILTER core_sources EXCLUDE REGEX "/(http|relay)_server\\.c$")
 add_library(kilter_core OBJECT ${core_sources})
 target_include_directories(kilter_core PUBLIC include src)
@@ -56,24 +58,25 @@ target_link_libraries(kilter_shared PRIVATE PkgConfig::DEPS Threads::Threads m)
 set_target_properties(kilter_shared PROPERTIES OUTPUT_NAME kilter VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # Paddle's C client API. It holds what it needs of the core, and exports only what paddle.map names.
-kilter_sources(paddle_sources paddle)
-add_library(kilter_paddle SHARED ${paddle_sources})
+kilter_sources(paddle_sources compat/capi)
+add_library(kilter_paddle SHARED ${paddle_sources} src/compat/pserver/optimizer.c)
 target_link_libraries(kilter_paddle PRIVATE kilter_core)
 target_include_directories(kilter_paddle INTERFACE include)
-target_link_options(kilter_paddle PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/paddle/paddle.map)
+target_link_options(kilter_paddle PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/compat/capi/paddle.map)
 set_target_properties(kilter_paddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # Everything but the command line, for the binary and the tests.
-kilter_sources(role_sources plan watch master local launch operator models)
+kilter_sources(role_sources placement autoscale monitor master supervisor launch operator models
+  compat compat/queue compat/pserver compat/pod_scripts compat/edl)
 add_library(kilter_all STATIC ${role_sources} src/net/http_server.c src/store/relay_server.c)
 target_link_libraries(kilter_all PUBLIC kilter_core PkgConfig::BLAS PkgConfig::HTTPD)
 set(crd_file ${PROJECT_SOURCE_DIR}/deploy/chart/crds/trainingjobs.yaml)
-set_source_files_properties(src/operator/schema.c PROPERTIES
+set_source_files_properties(src/operator/crd_schema.c PROPERTIES
   COMPILE_DEFINITIONS KILTER_CRD_FILE="${crd_file}" OBJECT_DEPENDS ${crd_file})
 # The assembler includes the page's files.
-file(GLOB page_files CONFIGURE_DEPENDS src/watch/page/*)
-set_source_files_properties(src/watch/page.c PROPERTIES OBJECT_DEPENDS "${page_files}"
-  COMPILE_DEFINITIONS KILTER_PAGE_FOLDER="${PROJECT_SOURCE_DIR}/src/watch/page")
+file(GLOB page_files CONFIGURE_DEPENDS src/monitor/page/*)
+set_source_files_properties(src/monitor/page.c PROPERTIES OBJECT_DEPENDS "${page_files}"
+  COMPILE_DEFINITIONS KILTER_PAGE_FOLDER="${PROJECT_SOURCE_DIR}/src/monitor/page")
 # At -O2 GCC leaves the networks' elementwise loops scalar, and they then cost a quarter of the products.
 kilter_sources(model_sources models)
 set_source_files_properties(${model_sources} PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
@@ -97,7 +100,7 @@ if(KILTER_TESTS)
   target_link_libraries(table_worker PRIVATE kilter_shared)
   add_library(sleeper MODULE EXCLUDE_FROM_ALL bench/sleeper.c)
   target_link_libraries(sleeper PRIVATE PkgConfig::BLAS ${CMAKE_DL_LIBS})
-  foreach(name step_worker crowd)
+  foreach(name step_worker fake_workers)
     add_executable(${name} bench/${name}.c)
     target_link_libraries(${name} PRIVATE kilter_core)
   endforeach()

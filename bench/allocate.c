@@ -2,9 +2,9 @@
  * of output the seconds that planning took and each job's workers, which are 0 for one that waits. */
 #include <stdlib.h>
 
+#include "autoscale/allocator.h"
 #include "base/clock.h"
 #include "base/json.h"
-#include "plan/allocator.h"
 
 static void *zeroed(size_t count, size_t item_bytes) {
     void *items = calloc(count + 1, item_bytes);

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/export.h"
-#include "checkpoint/shelf.h"
-#include "job/folder.h"
+#include "checkpoint/catalog.h"
+#include "checkpoint/model_export.h"
+#include "job/job_dir.h"
 
 enum { BLOCK_BYTES = 1 << 20 };
 

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "local/agent.h"
+#include "supervisor/agent.h"
 
 int kl_command_agent(int argc, char **argv) {
     (void)argv;

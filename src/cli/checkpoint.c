@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/audit.h"
-#include "cli/cluster.h"
+#include "checkpoint/verify.h"
+#include "cli/k8s_job.h"
 
 typedef struct {
     const char *name;

@@ -3,9 +3,9 @@
 
 #include "cli/cli.h"
 #include "cli/data_flags.h"
-#include "cli/data_show.h"
-#include "data/convert.h"
-#include "data/files.h"
+#include "cli/data_print.h"
+#include "data/dataset/convert.h"
+#include "data/formats/file_list.h"
 
 typedef struct {
     kl_data_options data;

@@ -6,9 +6,9 @@
 #include "base/fs.h"
 #include "base/system.h"
 #include "cli/cli.h"
+#include "compat/pod_scripts/pod_scripts.h"
 #include "launch/frameworks.h"
-#include "launch/scripts.h"
-#include "launch/seats.h"
+#include "launch/rank_assignment.h"
 
 enum { DEFAULT_TIMEOUT_MS = 30 * 60 * 1000 };
 

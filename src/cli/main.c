@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "cli/log.h"
 #include "cli/output.h"
-#include "cli/paddle.h"
+#include "cli/paddle_flags.h"
 
 typedef struct {
     const char *name;

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/paddle.h"
-#include "cli/serving.h"
-#include "data/pins.h"
-#include "job/folder.h"
+#include "cli/live_page.h"
+#include "cli/paddle_flags.h"
+#include "data/dataset/pinned_data.h"
+#include "job/job_dir.h"
 #include "kilter/path.h"
-#include "master/serve.h"
+#include "master/process.h"
 
 static const kl_help help = {
     "kilter master --out DIR [flags]",

@@ -1,15 +1,15 @@
 /* operator.c: `kilter operator`. */
 #include <stdlib.h>
 
-#include "cli/cluster.h"
+#include "cli/k8s_job.h"
 #include "cli/role_flags.h"
-#include "job/folder.h"
-#include "local/scale.h"
-#include "local/status.h"
+#include "job/job_dir.h"
 #include "net/http_server.h"
 #include "operator/controller.h"
-#include "operator/monitor.h"
-#include "operator/objects.h"
+#include "operator/monitor_pod.h"
+#include "operator/object_fields.h"
+#include "supervisor/job_status.h"
+#include "supervisor/scale.h"
 
 #define DEFAULT_MAX_LOAD 0.97
 enum { FRESH_US = 3000000 };

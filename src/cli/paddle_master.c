@@ -1,6 +1,6 @@
 /* paddle_master.c: the master in Paddle's mode. */
-#include "cli/paddle.h"
-#include "master/queue.h"
+#include "cli/paddle_flags.h"
+#include "compat/queue/queue_master.h"
 #include "store/etcd_auth.h"
 
 enum { LEAST_TIMEOUT_MS = 500 }; /* a few heartbeats */

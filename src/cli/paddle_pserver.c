@@ -1,7 +1,7 @@
 /* paddle_pserver.c: `pserver`, and `kilter pserver` with Paddle's flags. */
-#include "cli/paddle.h"
-#include "pserver/standalone_serve.h"
-#include "store/roster.h"
+#include "cli/paddle_flags.h"
+#include "compat/etcd/registry.h"
+#include "compat/pserver/process.h"
 
 static const kl_help help = {
     "pserver [flags], or kilter pserver -etcd-endpoint URLS|-index N [flags]",

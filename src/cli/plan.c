@@ -4,15 +4,15 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "cli/cluster.h"
+#include "cli/k8s_job.h"
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
-#include "job/folder.h"
-#include "library/check.h"
-#include "local/status.h"
+#include "client/spec_check.h"
+#include "job/job_dir.h"
 #include "models/trainer.h"
-#include "plan/describe.h"
-#include "plan/hosts.h"
+#include "placement/hosts.h"
+#include "placement/plan_json.h"
+#include "supervisor/job_status.h"
 
 static const kl_help help = {
     "kilter plan DIR [--json], or kilter plan --hosts FILE (DIR | DATA... --model M) [flags]",

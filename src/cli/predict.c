@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/cluster.h"
 #include "cli/data_flags.h"
-#include "data/data.h"
+#include "cli/k8s_job.h"
+#include "data/dataset/dataset.h"
 #include "models/predictor.h"
 
 static const kl_help help = {

@@ -11,8 +11,8 @@
 #include "base/printable.h"
 #include "cli/log.h"
 #include "cli/output.h"
-#include "job/folder.h"
-#include "watch/outlook.h"
+#include "job/job_dir.h"
+#include "monitor/diagnosis.h"
 
 enum { LINE_MS = 2000, BAR_WIDTH = 20 };
 

@@ -1,9 +1,9 @@
 /* pserver.c: `kilter pserver`. */
-#include "cli/paddle.h"
+#include "cli/paddle_flags.h"
 #include "cli/role_flags.h"
 #include "kilter/path.h"
 #include "net/http_server.h"
-#include "pserver/serve.h"
+#include "pserver/process.h"
 
 static const kl_help help = {
     "kilter pserver --store URL [flags]",

@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/cluster.h"
-#include "local/status.h"
-#include "watch/history.h"
-#include "watch/page.h"
+#include "cli/k8s_job.h"
+#include "monitor/history.h"
+#include "monitor/page.h"
+#include "supervisor/job_status.h"
 
 static const kl_help help = {
     "kilter report DIR [--out FILE]",

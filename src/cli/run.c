@@ -4,9 +4,9 @@
 
 #include "base/json.h"
 #include "base/system.h"
-#include "cli/local_job.h"
-#include "job/folder.h"
-#include "job/naming.h"
+#include "cli/supervised_job.h"
+#include "job/describe_slot.h"
+#include "job/job_dir.h"
 
 static const kl_help help = {
     "kilter run --out DIR [flags] -- COMMAND...",

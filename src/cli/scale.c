@@ -1,7 +1,7 @@
 /* scale.c: `kilter scale`. */
-#include "local/scale.h"
+#include "supervisor/scale.h"
 
-#include "cli/cluster.h"
+#include "cli/k8s_job.h"
 #include "cli/role_flags.h"
 
 static const kl_help help = {

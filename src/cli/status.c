@@ -1,5 +1,5 @@
 /* status.c: `kilter status`. */
-#include "local/status.h"
+#include "supervisor/job_status.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "cli/cluster.h"
+#include "cli/k8s_job.h"
 #include "cli/log.h"
 #include "cli/progress.h"
 

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 
 #include "base/yaml.h"
-#include "cli/cluster.h"
+#include "cli/k8s_job.h"
 #include "cli/train_flags.h"
+#include "compat/edl/job_file.h"
 #include "kilter/path.h"
-#include "operator/edl.h"
 #include "operator/manifests.h"
-#include "operator/verdict.h"
+#include "operator/status.h"
 
 enum { LOOK_MS = 1000, PROGRESS_MS = 10000 };
 

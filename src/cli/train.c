@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "cli/local_job.h"
+#include "cli/supervised_job.h"
 #include "cli/train_flags.h"
-#include "library/check.h"
+#include "client/spec_check.h"
 #include "models/trainer.h"
 
 static const kl_help help = {

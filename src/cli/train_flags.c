@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "cli/data_flags.h"
-#include "job/layout.h"
 #include "job/optimizer.h"
+#include "job/sampler.h"
 #include "job/spec.h"
 #include "models/architecture.h"
 

@@ -2,10 +2,10 @@
 #include "cli/cli.h"
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
-#include "data/pins.h"
+#include "data/dataset/pinned_data.h"
 #include "kilter/path.h"
 #include "models/trainer.h"
-#include "store/presence.h"
+#include "store/leader_watch.h"
 
 static const kl_help help = {
     "kilter worker DATA... --model M --store URL [flags]",

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "job/layout.h"
 #include "job/optimizer.h"
+#include "job/sampler.h"
 #include "job/spec.h"
 
 void kl_attempt_codec(kl_codec *codec, kl_attempt *attempt) {

@@ -4,8 +4,8 @@
 
 #include "base/codec.h"
 #include "base/util.h"
-#include "job/figures.h"
-#include "job/noise.h"
+#include "job/metrics.h"
+#include "job/noise_scale.h"
 #include "job/spec.h"
 
 /* A master's term, then a counter that rises with each of its recoveries. Later ones compare greater. */

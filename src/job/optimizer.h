@@ -1,4 +1,4 @@
-/* optimizer.h: optimizer settings as part of a job. The arithmetic is in params/update.h. */
+/* optimizer.h: optimizer settings as part of a job. The arithmetic is in params/optimizer_step.h. */
 #ifndef KL_JOB_OPTIMIZER_H
 #define KL_JOB_OPTIMIZER_H
 

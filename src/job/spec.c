@@ -8,9 +8,9 @@
 
 #include "base/fs.h"
 #include "job/dtype.h"
-#include "job/layout.h"
 #include "job/optimizer.h"
-#include "job/shards.h"
+#include "job/sampler.h"
+#include "job/table_shards.h"
 
 enum {
     LONGEST_NAME = 1024,

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "job/strides.h"
+#include "job/batch_schedule.h"
 #include "kilter/client.h"
 
 enum { KL_MAX_GROUPS = 4096, KL_MAX_TENSORS = 65536, KL_MAX_TABLES = 1024, KL_MAX_WIDTH = 65536 };

@@ -8,7 +8,7 @@
 #define LANES_TARGET __attribute__((target("avx2")))
 #define LANES_ROOT _mm256_sqrt_ps
 
-#include "kernels/formulas.h"
+#include "kernels/optimizer_formulas.h"
 #include "kernels/sums.h"
 
 const kl_kernels *kl_kernels_avx2(void) {

@@ -1,7 +1,7 @@
 /* kernels.h: the set of kernels for each instruction set, and the choice between them.
  *
- * The kernels are written once, in sums.h and formulas.h, on the vectors of lanes.h. Each instruction set
- * has a file that picks a vector width and compiles them. */
+ * The kernels are written once, in sums.h and optimizer_formulas.h, on the vectors of simd.h. Each
+ * instruction set has a file that picks a vector width and compiles them. */
 #ifndef KL_KERNELS_KERNELS_H
 #define KL_KERNELS_KERNELS_H
 

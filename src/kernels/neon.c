@@ -6,7 +6,7 @@
 
 #define LANES_ROOT vsqrtq_f32
 
-#include "kernels/formulas.h"
+#include "kernels/optimizer_formulas.h"
 #include "kernels/sums.h"
 
 const kl_kernels *kl_kernels_neon(void) {

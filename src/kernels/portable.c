@@ -1,5 +1,5 @@
 /* The kernels on four lanes, which the compiler maps to whatever the baseline CPU has. */
-#include "kernels/formulas.h"
+#include "kernels/optimizer_formulas.h"
 #include "kernels/sums.h"
 
 const kl_kernels *kl_kernels_portable(void) {

@@ -2,7 +2,7 @@
 #ifndef KL_KERNELS_SUMS_H
 #define KL_KERNELS_SUMS_H
 
-#include "kernels/lanes.h"
+#include "kernels/simd.h"
 #include "kernels/vector.h"
 
 INLINE void scale_lanes(float *out, const float *x, float scale, bool add, mask *wild, size_t i, size_t n) {

@@ -4,8 +4,8 @@
 
 #include "base/system.h"
 #include "kilter/path.h"
-#include "launch/contracts.h"
-#include "launch/variables.h"
+#include "launch/env_settings.h"
+#include "launch/framework_env.h"
 #include "store/relay_server.h"
 
 typedef struct {

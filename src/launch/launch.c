@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "launch/handoff.h"
-#include "net/probe.h"
+#include "launch/broadcast.h"
+#include "net/address_probe.h"
 
 enum { COMMAND = 0 }; /* among the children */
 enum { WAITING_TICK_MS = 100, RUNNING_TICK_MS = 1000, REMARK_MS = 1000, REMINDER_MS = 30000 };

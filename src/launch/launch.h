@@ -3,9 +3,9 @@
 #ifndef KL_LAUNCH_LAUNCH_H
 #define KL_LAUNCH_LAUNCH_H
 
-#include "launch/ending.h"
-#include "launch/family.h"
+#include "launch/init.h"
 #include "launch/membership.h"
+#include "launch/termination_log.h"
 
 /* The flags of `kilter launch`. What was not given is 0, unless it says otherwise. */
 typedef struct {

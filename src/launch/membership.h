@@ -2,7 +2,7 @@
 #ifndef KL_LAUNCH_MEMBERSHIP_H
 #define KL_LAUNCH_MEMBERSHIP_H
 
-#include "launch/program.h"
+#include "launch/command_line.h"
 #include "net/address.h"
 
 typedef enum { KL_TASK_TYPE_WORKERS, KL_TASK_TYPE_SERVERS, KL_TASK_TYPE_MASTER, KL_TASK_TYPES } kl_task_type;

@@ -6,8 +6,8 @@
 
 #include "base/json.h"
 #include "base/rlimits.h"
-#include "checkpoint/shelf.h"
-#include "job/folder.h"
+#include "checkpoint/catalog.h"
+#include "job/job_dir.h"
 #include "master/state.h"
 
 void kl_master_finish(kl_master *m, kl_master_fate fate) {

@@ -4,9 +4,9 @@
 
 #include <jansson.h>
 
-#include "plan/strategy.h"
-#include "proto/link.h"
-#include "watch/recorder.h"
+#include "monitor/recorder.h"
+#include "placement/strategy.h"
+#include "proto/master_link.h"
 
 typedef struct kl_master kl_master;
 

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "job/folder.h"
+#include "job/job_dir.h"
 #include "master/state.h"
-#include "proto/rules.h"
+#include "proto/rule_switches.h"
 
 enum { MOST_STANDBYS = 16, STANDBY_US = 1000000, HEARTBEATS_IN_TIMEOUT = 6 };
 

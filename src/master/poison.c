@@ -6,9 +6,9 @@
  * idle before each further try, for longer than any of them lasted with it. If an idle worker is lost, the
  * slot is cleared. It is poison if workers always outlive the pause, and never the slot. */
 #include "base/json.h"
-#include "job/naming.h"
+#include "job/describe_slot.h"
 #include "master/state.h"
-#include "proto/rules.h"
+#include "proto/rule_switches.h"
 
 enum {
     POISON_CRASHES = 3,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "checkpoint/shelf.h"
+#include "checkpoint/catalog.h"
 #include "master/state.h"
 
 enum {

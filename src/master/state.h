@@ -2,11 +2,11 @@
 #ifndef KL_MASTER_STATE_H
 #define KL_MASTER_STATE_H
 
-#include "checkpoint/export.h"
-#include "job/layout.h"
+#include "autoscale/goodput.h"
+#include "checkpoint/model_export.h"
+#include "job/sampler.h"
 #include "master/master.h"
-#include "plan/choice.h"
-#include "plan/goodput.h"
+#include "placement/cost_model.h"
 
 enum { KL_MAX_MEMBERS = 4096 };
 enum { KL_RECENT = 8 };
@@ -350,12 +350,12 @@ void kl_master_on_installed(kl_master *m, kl_member *server, const kl_message *i
 void kl_master_gather(kl_master *m); /* goes on, if what it waits for has come */
 void kl_master_send_map(kl_master *m, kl_member *worker);
 
-/* copies.c */
+/* reconcile.c */
 typedef enum { KL_COPIES_WHOLE, KL_COPIES_AWAITED, KL_COPIES_LOST } kl_copies;
 /* What the servers' states add up to. If they are whole, sets the map and the chain to install. */
 kl_copies kl_master_find_copies(kl_master *m);
 
-/* seats.c: `hosted` are the servers that run in workers. */
+/* placement.c: `hosted` are the servers that run in workers. */
 uint32_t kl_master_servers_wanted(const kl_master *m, bool hosted);
 uint32_t kl_master_count_servers(const kl_master *m, bool hosted); /* that are staying */
 bool kl_master_lacks_servers(const kl_master *m);
@@ -366,20 +366,20 @@ kl_holder kl_holder_of(const kl_member *server);
 /* Makes the map that the job should have with the servers that it has, if it can be placed on them. */
 bool kl_master_place(kl_master *m, kl_map *goal);
 
-/* planning.c */
+/* auto_strategy.c */
 void kl_master_adopt_strategy(kl_master *m, kl_strategy_kind kind); /* also once the spec is known */
 void kl_master_note_traffic(kl_master *m, const kl_message *done);
 void kl_master_distrust_hosts(kl_master *m); /* one of their servers could not be reached */
 void kl_master_restart_measuring(kl_master *m);
 void kl_master_plan(kl_master *m);
 
-/* moves.c */
+/* rebalance.c */
 void kl_master_servers_changed(kl_master *m);
 void kl_master_consider_moving(kl_master *m);
 void kl_master_end_move(kl_master *m); /* between two steps, once it has caught up */
 void kl_master_on_copied(kl_master *m, kl_member *server, const kl_message *copied);
 
-/* shares.c */
+/* load_balance.c */
 void kl_master_note_times(kl_master *m, kl_member *worker, uint32_t slots, kl_times times);
 /* How many of `slots` each of these workers should take. Reorders them; returns how many get some. */
 uint32_t kl_master_balance_load(kl_master *m, kl_member **workers, uint32_t count, uint32_t slots,
@@ -391,7 +391,7 @@ void kl_master_time_commit(kl_master *m);
 void kl_master_describe_goodput(const kl_master *m, json_t *status);
 void kl_master_recall_goodput(kl_master *m, const json_t *status);
 
-/* batching.c */
+/* adaptive_batch.c */
 void kl_master_choose_stride(kl_master *m); /* of the step that is about to be leased */
 void kl_master_sample_noise(kl_master *m, double squares);
 void kl_master_apply_gain(kl_master *m); /* to the commit that is being made */
@@ -410,7 +410,7 @@ bool kl_master_is_check(const kl_master *m, const kl_member *worker, kl_generati
                         uint64_t attempt);
 bool kl_master_is_faulty(const kl_master *m, uint64_t id);
 
-/* leases.c */
+/* scheduler.c */
 void kl_master_lease(kl_master *m, kl_work work, int64_t step);
 void kl_master_schedule(kl_master *m);
 bool kl_master_on_done(kl_master *m, kl_member *worker, const kl_message *done);
@@ -437,26 +437,26 @@ void kl_master_clear_slots(kl_master *m, int64_t step, kl_attempt done);
 bool kl_master_pauses_for_trial(const kl_master *m);
 void kl_master_describe_poison(const kl_master *m, json_t *status);
 
-/* lanes.c */
+/* async.c */
 void kl_master_schedule_lanes(kl_master *m);
 
-/* steps.c */
+/* committer.c */
 void kl_master_next(kl_master *m); /* between two steps: decides what comes */
 void kl_master_retry_record(kl_master *m);
 void kl_master_on_covered(kl_master *m);
 void kl_master_on_verified(kl_master *m);
 bool kl_master_on_norms(kl_master *m, kl_member *server, const kl_message *norms);
 
-/* checkpoints.c */
+/* checkpointer.c */
 void kl_master_consider_saving(kl_master *m);
 bool kl_master_on_saved(kl_master *m, kl_member *server, const kl_message *saved);
 void kl_master_abandon_save(kl_master *m);
 
-/* glance.c */
+/* history_feed.c */
 void kl_master_note_step_loss(kl_master *m, double loss); /* of the step that is about to be committed */
 void kl_master_add_usage(json_t *process, kl_usage usage);
 
-/* report.c */
+/* events.c */
 bool kl_master_recall(kl_master *m, const json_t *status);
 size_t kl_master_worker_stats(kl_master *m, const kl_hello *hello); /* SIZE_MAX if it is not counted */
 /* Logs it, and keeps it among the latest events. */

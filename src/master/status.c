@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "job/folder.h"
+#include "job/job_dir.h"
 #include "master/state.h"
-#include "watch/outlook.h"
+#include "monitor/diagnosis.h"
 
 enum { PUBLISH_US = 100000, IDLE_PUBLISH_US = 1000000, PACE_US = 500000, NAG_US = 10000000 };
 enum { PUBLISH_WORKER_US = 1000 }; /* a report lists them all, so a large job makes fewer */

@@ -3,7 +3,7 @@
  * finish.
  */
 #include "master/state.h"
-#include "proto/rules.h"
+#include "proto/rule_switches.h"
 
 enum {
     LATE_US = 50000, /* A lease is late after this, plus LATE_TIMES its usual time. */

@@ -3,7 +3,7 @@
 #define KL_MODELS_METRICS_H
 
 #include "models/auc.h"
-#include "models/target.h"
+#include "models/loss.h"
 
 /* Zeroed, but for its target, it is empty. */
 typedef struct {

@@ -8,7 +8,7 @@
 
 #include "base/hash.h"
 #include "models/blas.h"
-#include "models/terms.h"
+#include "models/network_terms.h"
 
 enum { MAX_PARAMETERS = 1 << 30, LINE_FLOATS = 16 };
 

@@ -1,4 +1,4 @@
-/* options.h: what the user asked of a built-in model. recipe.h fills in the rest from the data. */
+/* options.h: what the user asked of a built-in model. hyperparams.h fills in the rest from the data. */
 #ifndef KL_MODELS_OPTIONS_H
 #define KL_MODELS_OPTIONS_H
 

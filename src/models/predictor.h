@@ -2,12 +2,12 @@
 #ifndef KL_MODELS_PREDICTOR_H
 #define KL_MODELS_PREDICTOR_H
 
-#include "base/hands.h"
+#include "base/thread_pool.h"
 #include "kilter/model.h"
+#include "models/loss.h"
 #include "models/network.h"
 #include "models/scaler.h"
-#include "models/target.h"
-#include "models/units.h"
+#include "models/sparse_scaler.h"
 
 /* It must not be moved once open. */
 typedef struct {

@@ -6,7 +6,7 @@
 #ifndef KL_MODELS_SCALER_H
 #define KL_MODELS_SCALER_H
 
-#include "data/columns.h"
+#include "data/schema/columns.h"
 #include "kilter/data.h"
 
 typedef struct {

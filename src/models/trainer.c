@@ -5,14 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "data/data.h"
-#include "data/input.h"
+#include "data/dataset/dataset.h"
+#include "data/formats/input.h"
 #include "job/optimizer.h"
 #include "kilter/path.h"
 #include "models/blas.h"
-#include "models/measure.h"
+#include "models/evaluate.h"
+#include "models/hyperparams.h"
 #include "models/predictor.h"
-#include "models/recipe.h"
 
 struct kl_trainer {
     const kl_train_options *options;

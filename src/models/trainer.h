@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "base/bytes.h"
-#include "data/permissions.h"
+#include "data/formats/permissions.h"
 #include "kilter/client.h"
 #include "models/options.h"
 

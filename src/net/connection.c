@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "net/forking.h"
+#include "net/close_on_fork.h"
 #include "net/loop_state.h"
-#include "net/nearby.h"
+#include "net/unix_socket.h"
 
 enum {
     PLAIN_INPUT_BYTES = 64 << 10, /* more would copy more of a body before its place is known */

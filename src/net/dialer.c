@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "net/loop_state.h"
-#include "net/nearby.h"
+#include "net/unix_socket.h"
 
 enum { ADDRESS_PATIENCE_US = 500000 }; /* while there is another to try */
 

@@ -1,12 +1,12 @@
 /* framing.h: frames in a stream of bytes, with no I/O.
  *
- * A frame is "KL", the version (u8), whether the body is a note of net/loans.h (u8), the size of the head
- * (u32) and of the body (u64), the head, the body.
+ * A frame is "KL", the version (u8), whether the body is a note of net/shm_transport.h (u8), the size of the
+ * head (u32) and of the body (u64), the head, the body.
  */
 #ifndef KL_NET_FRAMING_H
 #define KL_NET_FRAMING_H
 
-#include "net/port.h"
+#include "net/io.h"
 
 enum { KL_FRAME_PREFIX_BYTES = 16, KL_PROTOCOL_VERSION = 1 };
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "net/loop_state.h"
-#include "net/nearby.h"
+#include "net/unix_socket.h"
 
 enum {
     MOST_CONNECTIONS = 16384,

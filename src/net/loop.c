@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/arena.h"
 #include "base/clock.h"
+#include "base/shm.h"
 #include "base/system.h"
 #include "net/loop_state.h"
 

@@ -5,7 +5,7 @@
 #define KL_NET_LOOP_H
 
 #include "net/access.h"
-#include "net/port.h"
+#include "net/io.h"
 
 typedef struct kl_loop kl_loop;
 

@@ -1,7 +1,7 @@
-/* loop_state.h: what the files of the loop share. loop.c has the time, and chores.c the disk work; listener.c
- * and dialer.c open connections; connection.c takes them through the handshake and reads them; sending.c
- * writes them.
- * Between processes of one host, the socket is that of nearby.h, and large bodies go by loans.h. */
+/* loop_state.h: what the files of the loop share. loop.c has the time, and io_tasks.c the disk work;
+ * listener.c and dialer.c open connections; connection.c takes them through the handshake and reads them;
+ * send_queue.c writes them. Between processes of one host, the socket is that of unix_socket.h, and large
+ * bodies go by shm_transport.h. */
 #ifndef KL_NET_LOOP_STATE_H
 #define KL_NET_LOOP_STATE_H
 
@@ -10,12 +10,12 @@
 #include <uv.h>
 
 #include "base/thread.h"
-#include "kernels/bulk.h"
+#include "kernels/parallel_ops.h"
 #include "net/framing.h"
 #include "net/handshake.h"
-#include "net/loans.h"
-#include "net/lookup.h"
 #include "net/loop.h"
+#include "net/resolver.h"
+#include "net/shm_transport.h"
 #include "net/tls.h"
 
 enum { KL_INPUT_BYTES = 256 << 10 };
@@ -106,7 +106,7 @@ struct kl_loop {
 };
 
 void kl_loop_read_clock(kl_loop *loop);    /* at each event */
-void kl_loop_note_activity(kl_loop *loop); /* as port.h has it, for the pace of the ticks */
+void kl_loop_note_activity(kl_loop *loop); /* as io.h has it, for the pace of the ticks */
 /* Logs it, unless another complaint was logged a moment ago. */
 void kl_loop_complain(kl_loop *loop, const kl_error *trouble);
 

@@ -4,10 +4,10 @@
 
 #include "base/clock.h"
 #include "base/printable.h"
-#include "operator/changes.h"
-#include "operator/share.h"
-#include "operator/verdict.h"
-#include "operator/view.h"
+#include "operator/informer_set.h"
+#include "operator/reconcile.h"
+#include "operator/status.h"
+#include "operator/worker_allocation.h"
 
 enum { JOBS, RECORDS, REPLICA_SETS, BATCH_JOBS, PODS, EVENTS, NODES, SOURCES };
 enum { LOOK_MS = 1000, REST_MS = 200, RETRY_MS = 3000 };

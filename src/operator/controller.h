@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-#include "kube/kube.h"
+#include "kube/api_client.h"
 
 typedef struct {
     const char *namespace; /* NULL for all; with one, it sees no nodes and every job gets its most workers */

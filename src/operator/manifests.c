@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "net/access.h"
-#include "operator/pods.h"
+#include "operator/pod_templates.h"
 
 #define RBAC "rbac.authorization.k8s.io"
 
@@ -115,7 +115,7 @@ static void add_replica_set(builder *b, kl_pod_role role, uint32_t workers) {
                   kl_pod_template(b->job, role, workers)));
 }
 
-/* A Job counts a deleted pod as a failure, so none has a limit: verdict.h tells crashes from losses. Indexes
+/* A Job counts a deleted pod as a failure, so none has a limit: status.h tells crashes from losses. Indexes
  * keep one worker's losses from delaying the others' replacements. There is no podFailurePolicy, with which a
  * Job would wait for a pod that never finishes terminating. */
 static json_t *job_policy(const kl_training_job *job, kl_pod_role role, uint32_t workers) {

@@ -3,7 +3,7 @@
 #ifndef KL_OPERATOR_MANIFESTS_H
 #define KL_OPERATOR_MANIFESTS_H
 
-#include "operator/spec.h"
+#include "operator/training_job.h"
 
 /* In the order in which to create them. The caller owns the array, which is NULL if out of memory. */
 json_t *kl_manifests(const kl_training_job *job, uint32_t workers);

@@ -6,9 +6,9 @@
 
 #include "base/util.h"
 #include "job/optimizer.h"
-#include "params/row.h"
+#include "params/optimizer_step.h"
+#include "params/row_ops.h"
 #include "params/table_state.h"
-#include "params/update.h"
 
 /* Slots swept for each key added. Under steady turnover, forgotten keys hold at most about one slot in this
  * many. */

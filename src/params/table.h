@@ -7,8 +7,8 @@
 
 #include "base/bytes.h"
 #include "kilter/optimizer.h"
-#include "params/region.h"
-#include "params/rows.h"
+#include "params/sparse_rows.h"
+#include "params/table_memory.h"
 
 typedef struct kl_table kl_table;
 

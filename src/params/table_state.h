@@ -1,4 +1,4 @@
-/* table_state.h: the inside of a table, shared by table.c and snapshot.c.
+/* table_state.h: the inside of a table, shared by table.c and table_snapshot.c.
  *
  * One number for each key, the step that last named it, decides everything that depends on time:
  *   - A key is forgotten if that step is too old, whether or not a sweep has freed its slot yet. So eviction
@@ -8,7 +8,7 @@
 #ifndef KL_PARAMS_TABLE_STATE_H
 #define KL_PARAMS_TABLE_STATE_H
 
-#include "params/pool.h"
+#include "params/hash_map.h"
 #include "params/table.h"
 
 /* A key is in one part at most. A candidate's value is how often it has come, as a uint32_t. */

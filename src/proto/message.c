@@ -1,6 +1,6 @@
 #include "proto/message.h"
 
-#include "job/layout.h"
+#include "job/sampler.h"
 
 const char *kl_role_name(kl_role role) {
     return role == KL_WORKER ? "worker" : role == KL_PSERVER ? "pserver" : "master";

@@ -6,7 +6,7 @@
 
 #include "base/system.h"
 #include "job/commit.h"
-#include "net/port.h"
+#include "net/io.h"
 
 typedef enum {
     /* A member and the master. */
@@ -169,7 +169,7 @@ typedef struct {
             int64_t held;     /* PULL: only what changed after this version is sent */
             uint64_t near;    /* PULL: as in kl_map_reader */
             kl_lease lease;   /* PUSH */
-            kl_span sections; /* LOOKUP, PUSH. FETCH: as in pserver/lending.c */
+            kl_span sections; /* LOOKUP, PUSH. FETCH: as in pserver/transfer_send.c */
         } request;
         struct {
             uint32_t verdict;

@@ -4,9 +4,9 @@
 
 #include <stdatomic.h>
 
-#include "checkpoint/blocks.h"
-#include "pserver/pserver.h"
-#include "pserver/stage.h"
+#include "checkpoint/block_file.h"
+#include "pserver/server.h"
+#include "pserver/staging.h"
 
 /* A worker's connection, or another server's. It has one request open at a time. */
 typedef struct {
@@ -94,7 +94,7 @@ static inline bool kl_pserver_is_serving(const kl_pserver *s) {
     return s->installed && s->installed == s->fenced;
 }
 
-/* holding.c: the partitions. */
+/* partitions.c: the partitions. */
 void kl_pserver_install(kl_pserver *s, const kl_frame *frame, const kl_message *install);
 void kl_pserver_measure(kl_pserver *s, const kl_message *measure);
 bool kl_pserver_commit(kl_pserver *s, kl_span commit); /* false: refused, and nothing is held any more */
@@ -106,7 +106,7 @@ void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err);
 void kl_pserver_check_memory(kl_pserver *s);
 kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *spec, kl_error *err);
 
-/* copying.c: getting partitions from other servers. */
+/* transfer_receive.c: getting partitions from other servers. */
 void kl_pserver_copy(kl_pserver *s, const kl_message *order);
 /* Ends the copy, if there is one. If it is complete and `adopt`, its partitions are now held. */
 void kl_pserver_end_copy(kl_pserver *s, bool adopt);
@@ -115,7 +115,7 @@ void kl_pserver_on_fetched(kl_pserver *s, kl_transfer_source *lender, const kl_f
 void kl_pserver_lose_lender(kl_pserver *s, kl_transfer_source *lender);
 void kl_pserver_watch_lenders(kl_pserver *s);
 
-/* lending.c: the other side of that. A FETCH lists wants, and its reply has blocks. */
+/* transfer_send.c: the other side of that. A FETCH lists wants, and its reply has blocks. */
 typedef struct {
     uint32_t partition;
     int64_t since;
@@ -131,13 +131,13 @@ bool kl_lent_read(kl_reader *in, kl_lent *lent);
 bool kl_pserver_send_transfer(kl_pserver *s, kl_span wants,
                               kl_buf *blocks); /* false: it is no valid request */
 
-/* serving.c: the workers. */
+/* requests.c: the workers. */
 void kl_pserver_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_pieces *into);
 void kl_pserver_request(kl_pserver *s, kl_conn *conn, const kl_frame *frame);
 void kl_pserver_serve_waiting(kl_pserver *s);
 void kl_pserver_forget_session(kl_pserver *s, kl_session *session);
 
-/* saving.c: checkpoints. */
+/* checkpoint.c: checkpoints. */
 void kl_pserver_save(kl_pserver *s, const kl_message *save);
 void kl_pserver_abandon_snapshots(kl_pserver *s); /* the save's, or those lent */
 void kl_pserver_free_writer(kl_block_writer *writer);

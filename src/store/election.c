@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "job/folder.h"
-#include "proto/ask.h"
-#include "store/records.h"
+#include "job/job_dir.h"
+#include "proto/master_query.h"
+#include "store/leader_record.h"
 
 enum { TTL_MS = KL_DEFAULT_TIMEOUT_MS, RETRY_MS = 250, PROBE_MS = 200, WATCH_MS = 100 };
 

@@ -5,7 +5,7 @@
 #ifndef KL_STORE_ELECTION_H
 #define KL_STORE_ELECTION_H
 
-#include "proto/link.h"
+#include "proto/master_link.h"
 
 typedef struct kl_election kl_election;
 

@@ -10,10 +10,10 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/util.h"
-#include "kube/mirror.h"
+#include "kube/informer.h"
 #include "store/backend.h"
-#include "store/k8s_ledger.h"
-#include "store/k8s_values.h"
+#include "store/k8s_document.h"
+#include "store/k8s_large_values.h"
 
 #define ANNOTATION "kilter.dev/store"
 

@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/printable.h"
+#include "net/address_probe.h"
 #include "net/http_server.h"
-#include "net/probe.h"
-#include "store/records.h"
+#include "store/leader_record.h"
 
 enum { FRESH_MS = 20 }; /* however many poll, the store is read no more often */
 

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "data/frames.h"
-#include "data/recordio.h"
-#include "data/replay.h"
-#include "data/survey.h"
+#include "data/dataset/index_build.h"
+#include "data/dataset/row_reader.h"
+#include "data/formats/binary_records.h"
+#include "data/formats/recordio.h"
 #include "fuzz.h"
 
 static kl_code restart(void *hash, kl_error *err) {

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "job/folder.h"
+#include "job/job_dir.h"
 
 kl_path fuzz_write_file(int slot, kl_text bytes) {
     static int fds[2];

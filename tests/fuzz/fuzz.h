@@ -4,7 +4,7 @@
 
 #include "base/fs.h"
 #include "checkpoint/manifest.h"
-#include "data/text.h"
+#include "data/formats/text.h"
 
 typedef struct {
     const char *name;                           /* NULL ends a table */

@@ -6,8 +6,8 @@
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "checkpoint/blocks.h"
-#include "checkpoint/shard_file.h"
+#include "checkpoint/block_file.h"
+#include "compat/pserver/checkpoint_file.h"
 #include "fuzz.h"
 #include "kilter/model.h"
 

@@ -5,14 +5,14 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "compat/protocol/pserver_messages.h"
+#include "compat/protocol/queue_messages.h"
 #include "fuzz.h"
-#include "job/map.h"
+#include "job/partition_map.h"
 #include "net/address.h"
 #include "net/framing.h"
 #include "net/handshake.h"
 #include "proto/message.h"
-#include "proto/queue.h"
-#include "proto/standalone.h"
 
 enum { LARGEST_PLACED_BYTES = 4096 };
 

@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "kernels/vector.h"
-#include "params/update.h"
+#include "params/optimizer_step.h"
 #include "support/optimizers.h"
 
 enum { LONGEST = 40, OFFSETS = 8, ROOM = 4 * LONGEST + OFFSETS, STEPS = 5 };

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/util.h"
-#include "kube/mirror.h"
+#include "kube/informer.h"
 
 static kl_kube *kube;
 static kl_informer *informer;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/json.h"
-#include "job/folder.h"
-#include "proto/rules.h"
+#include "job/job_dir.h"
+#include "proto/rule_switches.h"
 
 enum { JOB_ID = 7, TIMEOUT_MS = 1000, STORE_US = 3000, COMPUTE_US = 3000, SUPERVISE_US = 15000 };
 
@@ -62,7 +62,7 @@ void sim_mislead(sim_process *member) {
     sim_schedule(&member->cluster->world, 0, member->node, mislead, &member->cluster->former_leader);
 }
 
-/* What store/presence.h does. It goes on while a worker computes. */
+/* What store/leader_watch.h does. It goes on while a worker computes. */
 static void heartbeat(sim_world *world, sim_node *unused, void *subject) {
     sim_process *member = subject;
     if (!member->node->machine) return;
@@ -113,7 +113,7 @@ static bool is_hunted(sim_cluster *cluster, const kl_task *task) {
     return hunted;
 }
 
-/* What library/client.c and a training loop do. */
+/* What client/client.c and a training loop do. */
 static void after_worker_event(sim_node *node) {
     sim_process *p = node->owner;
     sim_world *world = node->world;
@@ -161,7 +161,7 @@ static void judge_failed_job(const sim_process *p, const kl_error *err) {
     json_decref(status);
 }
 
-/* What master/serve.c does. */
+/* What master/process.c does. */
 static void after_master_event(sim_node *node) {
     sim_process *p = node->owner;
     kl_master_end end = *kl_master_outcome(p->master);

@@ -4,7 +4,7 @@
 #define KL_SIM_CLUSTER_H
 
 #include "master/master.h"
-#include "pserver/pserver.h"
+#include "pserver/server.h"
 #include "sim/model.h"
 
 #define SIM_FOLDER "job"

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "job/folder.h"
-#include "job/layout.h"
+#include "job/job_dir.h"
+#include "job/sampler.h"
 
 enum { PLAIN_GROUP, ADAM_GROUP, COASTING_GROUP, EXACT_TENSORS = 6, TENSORS = 9 };
 

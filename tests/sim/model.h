@@ -12,9 +12,9 @@
 #ifndef KL_SIM_MODEL_H
 #define KL_SIM_MODEL_H
 
-#include "client/worker.h"
 #include "sim/failure.h"
 #include "sim/world.h"
+#include "worker/worker.h"
 
 enum {
     SIM_MOST_RECORDS = 64,

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/shelf.h"
-#include "job/folder.h"
-#include "job/layout.h"
+#include "checkpoint/catalog.h"
+#include "job/job_dir.h"
+#include "job/sampler.h"
 
 enum { MOST_WORKERS = 5, MOST_SERVERS = 5, MOST_REPLICAS = 3, MOST_FAULTS = 14, WEDGED_US = 120000000 };
 

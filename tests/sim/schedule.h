@@ -10,7 +10,7 @@
 
 enum { SIM_FAULT_KINDS = 22, SIM_RULES = 12 };
 
-/* In the order of the bits of proto/rules.h. */
+/* In the order of the bits of proto/rule_switches.h. */
 #define SIM_RULE_NAMES                                                                                       \
     "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
     "idle-control"

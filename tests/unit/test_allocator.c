@@ -1,9 +1,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "autoscale/allocator.h"
 #include "base/hash.h"
 #include "base/util.h"
-#include "plan/allocator.h"
 #include "support/check.h"
 
 enum { MAX_JOBS = 6, MAX_NODES = 6, MAX_WORKERS = 12 };

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arena.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/shm.h"
 #include "net/address.h"
 #include "net/handshake.h"
 #include "net/loop_state.h"

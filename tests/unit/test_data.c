@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "data/convert.h"
-#include "data/views.h"
-#include "job/layout.h"
+#include "data/dataset/chunk_cache.h"
+#include "data/dataset/convert.h"
+#include "job/sampler.h"
 #include "support/check.h"
 
 static kl_error err;

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "data/encoding.h"
-#include "data/lines.h"
+#include "data/formats/csv_tokenizer.h"
+#include "data/schema/record_encoding.h"
 #include "support/check.h"
 
 static void test_numbers(void **state) {

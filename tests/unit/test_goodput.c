@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "autoscale/goodput.h"
 #include "base/hash.h"
-#include "job/layout.h"
-#include "job/strides.h"
-#include "plan/goodput.h"
+#include "job/batch_schedule.h"
+#include "job/sampler.h"
 
 static void test_an_update_has_the_records_of_its_steps(void **state) {
     (void)state;

@@ -1,5 +1,5 @@
 /* A job's history: bounded, exact in its means, and whole through masters that die at any point. */
-#include "watch/history.h"
+#include "monitor/history.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,9 +8,9 @@
 
 #include "base/hash.h"
 #include "base/json.h"
-#include "job/folder.h"
+#include "job/job_dir.h"
+#include "monitor/diagnosis.h"
 #include "support/check.h"
-#include "watch/outlook.h"
 
 static kl_path file_in(const char *folder) { return kl_path_of("%s/" KL_HISTORY_FILE, folder); }
 static double field(const json_t *row, size_t index) { return json_number_value(json_array_get(row, index)); }

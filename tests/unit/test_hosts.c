@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "plan/hosts.h"
+#include "placement/hosts.h"
 #include "support/check.h"
 
 static kl_code parse(const char *text, kl_hosts *hosts, kl_error *err) {

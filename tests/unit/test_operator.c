@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "base/yaml.h"
-#include "operator/changes.h"
 #include "operator/manifests.h"
-#include "operator/monitor.h"
-#include "operator/nodes.h"
-#include "operator/share.h"
-#include "operator/verdict.h"
+#include "operator/monitor_pod.h"
+#include "operator/node_fit.h"
+#include "operator/reconcile.h"
+#include "operator/status.h"
+#include "operator/worker_allocation.h"
 
 enum { NOW = 1000 };
 

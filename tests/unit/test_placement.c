@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "base/hash.h"
-#include "plan/choice.h"
-#include "plan/placement.h"
+#include "placement/cost_model.h"
+#include "placement/placement.h"
 
 static uint32_t below(uint64_t *state, uint32_t limit) {
     ++*state;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "master/queue_tasks.h"
+#include "compat/queue/task_state.h"
 #include "support/check.h"
 
 enum { TASKS = 3000, TRAINERS = 8, FAILURE_LIMIT = 3 };

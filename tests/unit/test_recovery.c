@@ -2,9 +2,9 @@
  */
 #include "support/check.h"
 
-#include "job/folder.h"
+#include "job/job_dir.h"
 #include "master/master.h"
-#include "plan/placement.h"
+#include "placement/placement.h"
 #include "sim/disk.h"
 
 typedef struct {

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "job/folder.h"
+#include "job/job_dir.h"
 #include "master/state.h"
-#include "proto/rules.h"
+#include "proto/rule_switches.h"
 #include "sim/schedule.h"
 
 enum { SCRIPT_LIMIT_US = 60000000, MOST_SEEDS = 3000 };

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "params/search.h"
-#include "params/sort.h"
+#include "params/key_search.h"
+#include "params/key_sort.h"
 #include "support/check.h"
 
 enum { MOST = 5000, SPREADS = 5, SEEDS = 200 };

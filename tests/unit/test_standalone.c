@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "proto/standalone.h"
-#include "pserver/standalone.h"
-#include "pserver/standalone_archive.h"
+#include "compat/protocol/pserver_messages.h"
+#include "compat/pserver/checkpoints.h"
+#include "compat/pserver/server.h"
 #include "support/check.h"
 
 enum { INTERVAL_US = 1000000 };

@@ -4,8 +4,8 @@
 
 #include "base/util.h"
 #include "job/optimizer.h"
+#include "params/optimizer_step.h"
 #include "params/table.h"
-#include "params/update.h"
 #include "support/check.h"
 
 enum { KEYS = 700, WIDEST = 13, MOST_VALUES = 4 * WIDEST };

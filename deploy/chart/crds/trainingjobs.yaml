@@ -1,5 +1,5 @@
 # The kilter binary holds a copy of this file, and checks jobs against it without a cluster. It does not read
-# x-kubernetes-validations: src/operator/spec.c has the same rules.
+# x-kubernetes-validations: src/operator/training_job.c has the same rules.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,0 +1,258 @@
+/* Each worker above its job's minimum is a seat, with a worth that does not depend on who holds what. A seat
+ * displaces only seats that are worth less, so every change improves the sorted list of the seats held, and
+ * asking again and again must come to rest. */
+#include "autoscale/allocator.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "autoscale/utility.h"
+#include "base/util.h"
+
+/* These keep noise in a curve from moving pods. */
+#define HOLDERS_BONUS 1.1
+#define LEAST_TO_GAIN 0.02
+#define LEAST_TO_KEEP 0.01
+
+#define NO_NODE SIZE_MAX
+
+typedef struct {
+    double utility;
+    const kl_job_request *job_request;
+    uint32_t index; /* among the job's workers */
+} seat;
+
+typedef KL_LIST(seat) seats;
+
+typedef struct {
+    size_t node;
+    kl_resources request;
+} booking;
+
+typedef struct {
+    const kl_allocation_problem *cluster;
+    kl_job_allocation *shares;
+    kl_resources *free;    /* of each node */
+    kl_resources headroom; /* below the target load */
+    seats held, wanted;    /* best first */
+    size_t standing;       /* the held seats from here on are lifted: their room counts as free for now */
+    bool *closed;          /* for each job, whether it may grow no further */
+    const kl_job_request *displacer; /* the first job for which another has lost a seat */
+} allocation;
+
+static size_t job_of(const allocation *a, const seat *s) {
+    return (size_t)(s->job_request - a->cluster->job_requests);
+}
+
+static void add(kl_resources *to, const kl_resources *amount, int64_t times) {
+    to->millicpu += amount->millicpu * times;
+    to->memory_bytes += amount->memory_bytes * times;
+    to->gpus += amount->gpus * times;
+}
+
+/* It does not matter that there is too little of something that it does not ask for. */
+static bool fits(const kl_resources *request, const kl_resources *room) {
+    return (!request->gpus || request->gpus <= room->gpus) &&
+           (!request->millicpu || request->millicpu <= room->millicpu) &&
+           (!request->memory_bytes || request->memory_bytes <= room->memory_bytes);
+}
+
+static void occupy(allocation *a, size_t node, const kl_resources *request, int64_t times) {
+    add(&a->free[node], request, -times);
+    add(&a->headroom, request, -times);
+}
+
+static size_t lift_worst(allocation *a) {
+    const seat *s = &a->held.at[--a->standing];
+    occupy(a, s->job_request->placed[s->index], &s->job_request->worker, -1);
+    return s->job_request->placed[s->index];
+}
+
+/* Puts the lifted seats back, best first. A job loses one that has no room left, with all its later ones. It
+ * cannot have a new one instead: the count would stay, and so would the pod. */
+static void put_back(allocation *a, const kl_job_request *newcomer, bool within_load) {
+    for (size_t i = a->standing; i < a->held.count; i++) {
+        const seat *s = &a->held.at[i];
+        const kl_resources *request = &s->job_request->worker;
+        size_t job = job_of(a, s), node = s->job_request->placed[s->index];
+        if (s->index >= a->shares[job].workers) continue;
+        if (fits(request, &a->free[node]) && (!within_load || fits(request, &a->headroom))) {
+            occupy(a, node, request, 1);
+            a->held.at[a->standing++] = *s;
+        } else {
+            a->shares[job].workers = s->index;
+            a->closed[job] = true;
+            if (!a->displacer) a->displacer = newcomer;
+        }
+    }
+    a->held.count = a->standing;
+}
+
+static bool suits(const allocation *a, const kl_job_request *job_request, const kl_resources *request,
+                  size_t node) {
+    return fits(request, &a->free[node]) && (!job_request->eligible || job_request->eligible[node]);
+}
+
+/* Finds a node for a pod, lifting seats worth less than it as needed. One of infinite worth ignores the load.
+ */
+static size_t make_room(allocation *a, const kl_job_request *job_request, const kl_resources *request,
+                        double utility) {
+    size_t node = NO_NODE;
+    for (size_t i = 0; i < a->cluster->node_count && node == NO_NODE; i++)
+        if (suits(a, job_request, request, i)) node = i;
+    while (node == NO_NODE || (isfinite(utility) && !fits(request, &a->headroom))) {
+        if (!a->standing || a->held.at[a->standing - 1].utility >= utility) return NO_NODE;
+        size_t freed = lift_worst(a);
+        if (node == NO_NODE && suits(a, job_request, request, freed)) node = freed;
+    }
+    return node;
+}
+
+/* Its minimum and its other pods, all or none: nobody shrinks for a job that could not run anyway. */
+static bool admit(allocation *a, size_t job) {
+    const kl_job_request *job_request = &a->cluster->job_requests[job];
+    size_t missing = job_request->min_workers - KL_MIN(job_request->min_workers, job_request->placed_count);
+    size_t pods = missing + job_request->unplaced_count, booked = 0;
+    booking *bookings = malloc((pods + 1) * sizeof *bookings);
+    if (!bookings) return false;
+    for (; booked < pods; booked++) {
+        const kl_resources *request =
+            booked < missing ? &job_request->worker : &job_request->unplaced[booked - missing];
+        bookings[booked] = (booking){make_room(a, job_request, request, INFINITY), *request};
+        if (bookings[booked].node == NO_NODE) break;
+        occupy(a, bookings[booked].node, request, 1);
+    }
+    if (booked < pods) {
+        a->shares[job].waits = a->closed[job] = true;
+        while (booked--) occupy(a, bookings[booked].node, &bookings[booked].request, -1);
+    }
+    put_back(a, job_request, false);
+    free(bookings);
+    return true;
+}
+
+static bool are_alike(const allocation *a, const kl_job_request *x, const kl_job_request *y) {
+    if (memcmp(&x->worker, &y->worker, sizeof x->worker) != 0) return false;
+    if (!x->eligible || !y->eligible) return x->eligible == y->eligible;
+    return !memcmp(x->eligible, y->eligible, a->cluster->node_count * sizeof *x->eligible);
+}
+
+/* The scheduler does not know for whom room was made. So that no pod of another shape spoils it, those wait
+ * for the next call. */
+static void grow(allocation *a, const seat *s) {
+    size_t job = job_of(a, s);
+    if (a->closed[job] || (a->displacer && !are_alike(a, a->displacer, s->job_request))) return;
+    size_t node = make_room(a, s->job_request, &s->job_request->worker, s->utility);
+    if (node == NO_NODE) {
+        a->closed[job] = true;
+    } else {
+        occupy(a, node, &s->job_request->worker, 1);
+        a->shares[job].workers++;
+    }
+    put_back(a, s->job_request, true);
+}
+
+/* Among equals, as in EDL, the job with the smaller workers comes first. */
+static int compare_seats(const void *left, const void *right) {
+    const seat *a = left, *b = right;
+    const kl_resources *x = &a->job_request->worker, *y = &b->job_request->worker;
+    int order = KL_COMPARE(b->utility, a->utility);
+    if (!order) order = KL_COMPARE(x->gpus, y->gpus);
+    if (!order) order = KL_COMPARE(x->millicpu, y->millicpu);
+    if (!order) order = KL_COMPARE(x->memory_bytes, y->memory_bytes);
+    if (!order) order = KL_COMPARE(a->job_request, b->job_request);
+    return order ? order : KL_COMPARE(a->index, b->index);
+}
+
+static bool list_seats(allocation *a, size_t job) {
+    const kl_job_request *job_request = &a->cluster->job_requests[job];
+    uint32_t least = job_request->min_workers,
+             most = KL_MIN(job_request->max_workers, KL_MAX_ALLOCATED_WORKERS);
+    for (size_t i = 0; i < KL_MIN(least, job_request->placed_count); i++)
+        occupy(a, job_request->placed[i], &job_request->worker, 1);
+    a->shares[job] = (kl_job_allocation){.workers = least};
+    double *utility = malloc((most - least + 1) * sizeof *utility);
+    bool ok = utility && kl_worker_utility(job_request, most - least, utility),
+         has_curve = job_request->speedup_count;
+    for (uint32_t index = least; ok && index < most; index++) {
+        seat s = {utility[index - least], job_request, index};
+        bool is_held = index < job_request->placed_count;
+        if (has_curve && s.utility < (is_held ? LEAST_TO_KEEP : LEAST_TO_GAIN)) break;
+        if (is_held && has_curve) s.utility *= HOLDERS_BONUS;
+        ok = is_held ? kl_list_push(&a->held, s) : kl_list_push(&a->wanted, s);
+        if (is_held) a->shares[job].workers++;
+    }
+    free(utility);
+    return ok;
+}
+
+static void survey(allocation *a) {
+    const kl_allocation_problem *cluster = a->cluster;
+    kl_resources total = {0};
+    for (size_t i = 0; i < cluster->node_count; i++) {
+        a->free[i] = cluster->nodes[i].capacity;
+        add(&total, &cluster->nodes[i].capacity, 1);
+        occupy(a, i, &cluster->nodes[i].taken, 1);
+    }
+    /* Rounded up, or a cluster of a few GPUs could never use its last. */
+    double load = cluster->target_load - 1e-12;
+    add(&a->headroom,
+        &(kl_resources){(int64_t)ceil(load * (double)total.millicpu),
+                        (int64_t)ceil(load * (double)total.memory_bytes),
+                        (int64_t)ceil(load * (double)total.gpus)},
+        1);
+}
+
+static bool share_out(allocation *a) {
+    size_t jobs = a->cluster->job_request_count;
+    survey(a);
+    for (size_t job = 0; job < jobs; job++)
+        if (!list_seats(a, job)) return false;
+    if (a->held.count) qsort(a->held.at, a->held.count, sizeof(seat), compare_seats);
+    if (a->wanted.count) qsort(a->wanted.at, a->wanted.count, sizeof(seat), compare_seats);
+    put_back(a, NULL, false);
+    for (size_t job = 0; job < jobs; job++)
+        if (!admit(a, job)) return false;
+    while (a->standing) lift_worst(a);
+    put_back(a, NULL, true);
+    for (size_t i = 0; i < a->wanted.count; i++) grow(a, &a->wanted.at[i]);
+    return true;
+}
+
+static bool is_request(const kl_resources *r) {
+    return r->millicpu >= 0 && r->memory_bytes >= 0 && r->gpus >= 0;
+}
+
+static kl_code check(const kl_allocation_problem *cluster, kl_error *err) {
+    if (!(cluster->target_load > 0 && cluster->target_load <= 1))
+        return kl_fail(err, KL_EINVAL, 0, "the target load must be above 0, and at most 1");
+    for (size_t job = 0; job < cluster->job_request_count; job++) {
+        const kl_job_request *job_request = &cluster->job_requests[job];
+        bool valid = is_request(&job_request->worker) &&
+                     job_request->min_workers <= KL_MIN(job_request->max_workers, KL_MAX_ALLOCATED_WORKERS);
+        for (size_t i = 0; i < job_request->placed_count; i++)
+            valid &= job_request->placed[i] < cluster->node_count;
+        for (size_t i = 0; i < job_request->unplaced_count; i++)
+            valid &= is_request(&job_request->unplaced[i]);
+        if (!valid)
+            return kl_fail(err, KL_EINVAL, 0,
+                           "job %zu has a minimum above its maximum, a negative request or an unknown node",
+                           job);
+    }
+    return KL_OK;
+}
+
+kl_code kl_allocate(const kl_allocation_problem *cluster, kl_job_allocation *shares, kl_error *err) {
+    if (check(cluster, err)) return err->code;
+    allocation a = {.cluster = cluster,
+                    .shares = shares,
+                    .free = calloc(cluster->node_count + 1, sizeof *a.free),
+                    .closed = calloc(cluster->job_request_count + 1, sizeof *a.closed)};
+    bool done = a.free && a.closed && share_out(&a);
+    free(a.free);
+    free(a.closed);
+    free(a.held.at);
+    free(a.wanted.at);
+    return done ? KL_OK : kl_fail_memory(err);
+}

@@ -1,0 +1,46 @@
+/* block_file.h: a server's checkpoint file: a header, then checksummed blocks, those of each partition
+ * together.
+ */
+#ifndef KL_CHECKPOINT_BLOCK_FILE_H
+#define KL_CHECKPOINT_BLOCK_FILE_H
+
+#include "checkpoint/manifest.h"
+#include "job/partition_map.h"
+#include "params/partition.h"
+
+typedef struct {
+    size_t at, size; /* in the batch */
+    size_t extent;
+} kl_checkpoint_block;
+
+/* Takes turns: the thread that owns the partitions fills a batch, then any thread writes it. Zeroed is free.
+ */
+typedef struct {
+    kl_path folder, path;
+    kl_extents extents;  /* once it is finished, those that are whole or hold something are the file's */
+    uint64_t size_bytes; /* written so far */
+    size_t reading;      /* the extent that the next batch starts with */
+    kl_buf batch;
+    KL_LIST(kl_checkpoint_block) blocks;
+} kl_block_writer;
+
+/* Begins a snapshot of every part of which that server is the primary: what changed after step `since`. */
+kl_code kl_block_writer_begin(kl_block_writer *writer, const char *folder, const char *checkpoint,
+                              const kl_map *map, uint32_t server, kl_part *parts, int64_t since,
+                              kl_error *err);
+void kl_block_writer_fill(kl_block_writer *writer, kl_part *parts, size_t batch_bytes);
+/* Writes the batch. After the last, the file is durable. */
+kl_code kl_block_writer_flush(kl_block_writer *writer, kl_disk *disk, kl_error *err);
+bool kl_block_writer_finished(const kl_block_writer *writer); /* the batch in hand is the last */
+void kl_block_writer_free(kl_block_writer *writer);
+
+/* Opens a partition and restores it. Errors name the file. The caller closes the part, also after a failure.
+ */
+kl_code kl_blocks_restore(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+                          uint32_t partition, kl_budget *budget, kl_part *part, kl_error *err);
+/* Whether one of the manifest's files is there at its size, and if `thorough`, whether every block that a
+ * restore would read of it is sound. */
+kl_code kl_blocks_check(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest, uint32_t file,
+                        bool thorough, kl_error *err);
+
+#endif

@@ -1,0 +1,20 @@
+/* model_export.h: turns the final checkpoint into model.safetensors. */
+#ifndef KL_CHECKPOINT_MODEL_EXPORT_H
+#define KL_CHECKPOINT_MODEL_EXPORT_H
+
+#include <openssl/types.h>
+
+#include "base/thread_pool.h"
+#include "checkpoint/manifest.h"
+
+enum { KL_SHA256_HEX_BYTES = 65 };
+
+/* Ends a SHA-256 digest, and writes it in hexadecimal as a result gives it. */
+kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], kl_error *err);
+
+/* Writes the file durably and gives its SHA-256. It holds the keys and weights of all tables in memory
+ * meanwhile, but beside them only one partition for each of the `thread_pool`, which may be NULL. */
+kl_code kl_export_model(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+                        kl_thread_pool *thread_pool, char sha256[KL_SHA256_HEX_BYTES], kl_error *err);
+
+#endif

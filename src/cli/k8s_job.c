@@ -1,0 +1,47 @@
+#include "cli/k8s_job.h"
+
+#include <string.h>
+
+#include "kilter/path.h"
+#include "operator/object_fields.h"
+
+#define SCHEME "k8s://"
+
+static bool is_on_cluster(const char *job) { return !strncmp(job, SCHEME, strlen(SCHEME)); }
+
+kl_code kl_cli_need_folder(const char *job, kl_error *err) {
+    if (!is_on_cluster(job)) return kl_path_check(job, err);
+    return kl_fail(
+        err, KL_EINVAL, 0,
+        "this command needs the job's folder, not %s: run it in a pod that mounts the job's volume, "
+        "or fetch the folder with kubectl cp",
+        job);
+}
+
+kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_job_client *remote,
+                     kl_error *err) {
+    *remote = (kl_job_client){0};
+    if (!is_on_cluster(job))
+        return options->kubeconfig || options->context
+                   ? kl_fail(err, KL_EINVAL, 0,
+                             "--kubeconfig and --context are for a job named as k8s://NAME")
+                   : kl_path_check(job, err);
+    *room = kl_path_of("%s", job + strlen(SCHEME));
+    char *slash = strchr(room->text, '/');
+    *remote = (kl_job_client){.name = slash ? slash + 1 : room->text};
+    if (!*remote->name || slash == room->text || strchr(remote->name, '/'))
+        return kl_fail(err, KL_EINVAL, 0, "%s names no job: write k8s://NAME or k8s://NAMESPACE/NAME", job);
+    if (kl_kube_open(options, -1, &remote->kube, err)) return err->code;
+    if (slash) *slash = 0;
+    remote->namespace = slash ? room->text : kl_kube_namespace(remote->kube);
+    return KL_OK;
+}
+
+void kl_cli_cluster_explain(const json_t *status, const kl_log *output) {
+    const json_t *verdict = kl_at(status, "kubernetes");
+    if (kl_at(verdict, "workers")) kl_logf(output, "workers: %s running", kl_text_at(verdict, "workers"));
+    /* The status has these in its own words. */
+    if (kl_at(verdict, "reason") && !kl_at(status, "error") && !kl_is_at(verdict, "reason", "Waiting") &&
+        !kl_is_at(verdict, "reason", "CheckpointsFailing"))
+        kl_logf(output, "%s: %s", kl_text_at(verdict, "reason"), kl_text_at(verdict, "message"));
+}

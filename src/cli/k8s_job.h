@@ -1,0 +1,26 @@
+/* k8s_job.h: a job on Kubernetes, which commands name as k8s://[NAMESPACE/]NAME in place of a folder. */
+#ifndef KL_CLI_K8S_JOB_H
+#define KL_CLI_K8S_JOB_H
+
+#include "base/fs.h"
+#include "cli/cli.h"
+#include "operator/job_client.h"
+
+/* At the offset of a kl_kube_options. */
+/* clang-format off */
+#define KL_KUBE_FLAGS(at) \
+    {"kubeconfig", KL_FLAG_TEXT, (at) + offsetof(kl_kube_options, kubeconfig), "FILE", \
+     "default: $KUBECONFIG, the pod's own account, or ~/.kube/config", 0, 0}, \
+    {"context", KL_FLAG_TEXT, (at) + offsetof(kl_kube_options, context), "NAME", "of the kubeconfig (default: its current one)", 0, 0}
+/* clang-format on */
+
+/* Reaches the cluster of `job`, whose names are kept in `room`. For a folder, remote->kube is NULL. The
+ * caller closes that, also after a failure. */
+kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_job_client *remote,
+                     kl_error *err);
+/* For a command that reads a job's files, and so cannot take such a name. */
+kl_code kl_cli_need_folder(const char *job, kl_error *err);
+/* Says what Kubernetes adds to such a status; nothing for a job that is not on a cluster. */
+void kl_cli_cluster_explain(const json_t *status, const kl_log *output);
+
+#endif

@@ -1,0 +1,45 @@
+/* supervised_job.h: what `train` and `run` share: the flags of a supervised job, running it, and its result.
+ */
+#ifndef KL_CLI_SUPERVISED_JOB_H
+#define KL_CLI_SUPERVISED_JOB_H
+
+#include "cli/cli.h"
+#include "cli/progress.h"
+#include "master/master.h"
+#include "monitor/routes.h"
+#include "supervisor/supervisor.h"
+
+enum { KL_LOCAL_FLAG_GROUPS = 2 };
+#define KL_WORKERS_NOT_GIVEN UINT32_MAX
+
+typedef struct {
+    const char *out, *store, *strategy, *http, *host_list;
+    kl_policy policy;
+    uint64_t server_memory_bytes, chaos_ms;
+    bool json, quiet;
+
+    kl_hosts hosts;
+    int lock;
+    uint64_t id;
+    kl_supervised supervised;
+    kl_progress progress;
+    kl_routes *routes;
+} kl_supervised_job;
+
+/* Sets the defaults, and fills the groups. */
+void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]);
+/* The fewest that the flags allow, for a job that is not told how many. */
+uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job);
+/* Checks the flags and the store, then makes the folder and locks it. */
+kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err);
+/* Runs it with this worker: a command, or with `own` the arguments of `kilter worker`. `threads` is for each.
+ */
+kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
+                              kl_error *err);
+/* Of a job that is done. The caller owns *out. */
+kl_code kl_supervised_job_result(const kl_supervised_job *job, json_t **out, kl_error *err);
+/* Prints how it ended, by `code`: the result, the error or the stop. Unlocks it, and returns the exit status.
+ */
+int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result);
+
+#endif

@@ -1,0 +1,401 @@
+/* client.c: kilter/client.h. It checks the caller's arguments, and drives the worker's machine while the
+ * caller waits. */
+#include "kilter/client.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/json.h"
+#include "base/system.h"
+#include "checkpoint/model_reader.h"
+#include "client/cpu_affinity.h"
+#include "client/embedded_server.h"
+#include "client/spec_check.h"
+#include "job/fingerprint.h"
+#include "job/job_dir.h"
+#include "job/optimizer.h"
+#include "job/sampler.h"
+#include "job/supervisor_link.h"
+#include "kilter/path.h"
+#include "params/key_sort.h"
+#include "store/leader_watch.h"
+#include "worker/worker.h"
+
+#define MAX_ROWS_BYTES ((uint64_t)1 << 30) /* in one call */
+
+struct kl_client {
+    kl_spec *spec;
+    char *store, *folder, *build;
+    uint32_t patience_ms;
+    kl_log log;
+    kl_host_name host;
+    pid_t pid;
+
+    kl_loop *loop;
+    kl_leader_watch *leader_watch;
+    kl_worker *worker;
+    kl_embedded_server embedded_server;
+    bool pins_to_core;
+    kl_cpu_affinity cpu_affinity;
+    kl_leader_state news;
+    kl_model *model; /* once the job is done */
+
+    atomic_bool draining;
+    bool has_task;
+    kl_task task;
+    uint64_t lookup; /* names the lookup that gave KL_EAGAIN, or is 0 */
+};
+
+static bool copy_option(char **copy, const char *given, const char *variable) {
+    if (!given && variable) given = kl_environment(variable);
+    *copy = given ? strdup(given) : NULL;
+    return *copy || !given;
+}
+
+kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_client **out, kl_error *err) {
+    static const kl_client_options defaults;
+    if (!options) options = &defaults;
+    *out = NULL;
+    kl_client *client = calloc(1, sizeof *client);
+    if (!client) return kl_fail_memory(err);
+    client->patience_ms = options->patience_ms;
+    client->log = options->log;
+    client->pid = getpid();
+    client->pins_to_core = kl_environment(KL_FULL_HOST_VARIABLE);
+    bool copied = copy_option(&client->store, options->store, "KILTER_STORE") &&
+                  copy_option(&client->folder, options->folder, "KILTER_OUT") &&
+                  copy_option(&client->build, options->build, NULL);
+    kl_code rc = copied ? kl_spec_new(job, &client->spec, err) : kl_fail_memory(err);
+    if (!rc && kl_path_check(client->folder, err)) rc = kl_wrap(err, "the job's folder");
+    if (rc)
+        kl_client_close(client);
+    else
+        *out = client;
+    return rc;
+}
+
+static void leave(kl_client *client) {
+    if (client->worker) kl_finish_mark_leave(kl_client_folder(client));
+    kl_embedded_server_stop(&client->embedded_server);
+    kl_leader_watch_close(client->leader_watch);
+    kl_loop_close(client->loop);
+    kl_worker_close(client->worker);
+    client->leader_watch = NULL;
+    client->loop = NULL;
+    client->worker = NULL;
+}
+
+void kl_client_close(kl_client *client) {
+    if (!client) return;
+    if (client->pid == getpid()) leave(client); /* a forked child has neither the threads nor the sockets */
+    kl_model_close(client->model);
+    kl_spec_free(client->spec);
+    free(client->store);
+    free(client->folder);
+    free(client->build);
+    free(client);
+}
+
+kl_code kl_client_add_group(kl_client *client, const kl_optimizer *optimizer, kl_error *err) {
+    return kl_spec_add_group(client->spec, optimizer, err);
+}
+
+kl_code kl_client_add_tensor(kl_client *client, const kl_tensor *tensor, kl_error *err) {
+    bool empty = false;
+    for (uint32_t axis = 0; axis < KL_MIN(tensor->rank, KL_MAX_RANK); axis++) empty |= !tensor->shape[axis];
+    if (!tensor->values && !empty) return kl_fail(err, KL_EINVAL, 0, "a tensor needs its values");
+    return kl_spec_add_tensor(client->spec, tensor, err);
+}
+
+kl_code kl_client_add_table(kl_client *client, const kl_table_config *table, kl_error *err) {
+    if (!table->rows != !table->initial)
+        return kl_fail(err, KL_EINVAL, 0, "a table has both `rows` and `initial`, or neither");
+    return kl_spec_add_table(client->spec, table, err);
+}
+
+kl_code kl_client_add_alias(kl_client *client, const char *alias, const char *name, kl_error *err) {
+    return kl_spec_add_alias(client->spec, alias, name, err);
+}
+
+kl_code kl_client_add_setting(kl_client *client, const char *name, const char *value, kl_error *err) {
+    return kl_spec_add_text(client->spec, "settings", name, value, err);
+}
+
+kl_code kl_client_add_metadata(kl_client *client, const char *name, const char *value, kl_error *err) {
+    return kl_spec_add_text(client->spec, "metadata", name, value, err);
+}
+
+kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const double *values, size_t count,
+                                  double tolerance, kl_error *err) {
+    if (!(tolerance >= 0 && tolerance < 1))
+        return kl_fail(err, KL_EINVAL, 0, "a tolerance must be at least 0 and below 1, not %g", tolerance);
+    if (count && !values) return kl_fail(err, KL_EINVAL, 0, "a fingerprint needs its values");
+    return kl_spec_add_fingerprint(client->spec, name, kl_fingerprint_new(values, count, tolerance), err);
+}
+
+const kl_job *kl_client_job(const kl_client *client) { return &client->spec->job; }
+uint64_t kl_client_steps(const kl_client *client) { return kl_sampler_steps(&client->spec->job); }
+const char *kl_client_folder(const kl_client *client) {
+    return client->folder ? client->folder : client->news.folder.text;
+}
+
+static bool is_slot(const kl_client *client, uint64_t step, uint32_t slot) {
+    return step >= 1 && step <= kl_client_steps(client) && slot < client->spec->job.slots;
+}
+
+kl_task kl_client_peek(const kl_client *client, uint64_t step, uint32_t stride, uint32_t slot) {
+    return is_slot(client, step, slot) ? kl_sampler_task(&client->spec->job, step, stride, slot)
+                                       : (kl_task){.kind = KL_TASK_END};
+}
+
+void kl_client_records(const kl_client *client, const kl_task *task, uint64_t *indices) {
+    if (task->kind == KL_TASK_TRAIN && is_slot(client, task->step, task->slot))
+        kl_sampler_records(&client->spec->job, task->step, task->stride, task->slot, indices);
+}
+
+/* Pulls would overwrite each other, in any order. */
+static kl_code check_apart(const kl_spec *spec, kl_error *err) {
+    const kl_spec_tensor *tensors = spec->tensors.at, *last = NULL;
+    uint64_t *starts = calloc(spec->tensors.count + 1, sizeof *starts), end = 0;
+    if (!starts) return kl_fail_memory(err);
+    for (size_t t = 0; t < spec->tensors.count; t++) starts[t] = (uintptr_t)tensors[t].declared.values;
+    kl_sorter order = {0};
+    kl_code rc = kl_sort(&order, starts, spec->tensors.count, err);
+    for (size_t i = 0; !rc && i < spec->tensors.count; i++) {
+        size_t t = order.places.at[i];
+        if (!tensors[t].size_bytes) continue;
+        if (last && starts[t] < end)
+            rc =
+                kl_fail(err, KL_EINVAL, 0, "'%s' and '%s' share memory: declare one, and add an alias for it",
+                        last->declared.name, tensors[t].declared.name);
+        last = &tensors[t];
+        end = starts[t] + last->size_bytes;
+    }
+    kl_sorter_free(&order);
+    free(starts);
+    return rc;
+}
+
+/* `kilter run --threads` decides the last bits of a gradient, so it is a setting of the job. */
+static kl_code seal(kl_client *client, kl_error *err) {
+    if (!client->spec->text && check_apart(client->spec, err)) return err->code;
+    const char *threads = kl_environment("KILTER_THREADS");
+    bool unsaid =
+        !client->spec->text && !json_object_get(json_object_get(client->spec->json, "settings"), "--threads");
+    if (unsaid && threads && strcmp(threads, "1") != 0 &&
+        kl_client_add_setting(client, "--threads", threads, err))
+        return err->code;
+    return kl_spec_seal(client->spec, err);
+}
+
+kl_code kl_client_check(kl_client *client, const char *folder, kl_error *err) {
+    return seal(client, err) ? err->code : kl_job_dir_check_spec(kl_disk_real(), folder, client->spec, err);
+}
+
+kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
+    *out = client->spec;
+    return seal(client, err);
+}
+
+static kl_code join(kl_client *client, kl_error *err) {
+    kl_lifeline_join();
+    client->host = kl_this_host();
+    kl_hello hello = {.id = kl_random_id(),
+                      .launch = kl_this_launch(),
+                      .pid = (uint32_t)client->pid,
+                      .host = client->host.text,
+                      .build = client->build};
+    if (seal(client, err) || kl_loop_open(&client->log, &client->loop, err)) return kl_error_code(err);
+    if (client->pins_to_core) kl_loop_work_alone(client->loop); /* every other core has a worker already */
+    if (!kl_worker_open(kl_loop_io(client->loop), client->spec, &hello, &client->worker, err) &&
+        !kl_leader_watch_open(client->store, client->folder, hello.id, client->loop, &client->log,
+                              &client->leader_watch, err))
+        return KL_OK;
+    leave(client);
+    return kl_error_code(err);
+}
+
+/* Lets the machine have some events. KL_EAGAIN once the call that began at since_ms has waited long enough.
+ */
+static kl_code turn(kl_client *client, uint64_t since_ms, kl_error *err) {
+    if (client->patience_ms && kl_now_ms() - since_ms >= client->patience_ms)
+        return kl_fail(err, KL_EAGAIN, 0, "still waiting");
+    kl_loop_turn(client->loop, kl_worker_machine(client->worker));
+    if (kl_worker_is_to_host(client->worker) && !client->embedded_server.thread.started) {
+        kl_cpu_affinity_unpin(&client->cpu_affinity);
+        if (kl_embedded_server_start(&client->embedded_server, client->store, kl_client_folder(client),
+                                     kl_worker_link(client->worker), err))
+            return err->code;
+    }
+    if (client->embedded_server.ended && client->embedded_server.failure.code)
+        kl_link_end(kl_worker_link(client->worker), &client->embedded_server.failure);
+    if (!kl_leader_watch_poll(client->leader_watch, &client->news)) return KL_OK;
+    /* The leader comes first: if it is of another job, so is the end that follows. */
+    kl_worker_follow(client->worker, &client->news.leader);
+    if (client->news.done || client->news.err.code)
+        kl_link_end(kl_worker_link(client->worker), client->news.done ? NULL : &client->news.err);
+    return KL_OK;
+}
+
+static kl_code copy_final_weights(const kl_client *client, const kl_model *model, kl_error *err) {
+    for (size_t t = 0; t < client->spec->tensors.count; t++) {
+        const kl_spec_tensor *tensor = &client->spec->tensors.at[t];
+        kl_model_tensor saved;
+        if (kl_model_find(model, tensor->declared.name, &saved, err)) return err->code;
+        if (saved.size_bytes != tensor->size_bytes)
+            return kl_fail(err, KL_ECORRUPT, 0, "'%s' has another size in the model file",
+                           tensor->declared.name);
+        if (saved.size_bytes) memcpy(tensor->declared.values, saved.values, saved.size_bytes);
+    }
+    return KL_OK;
+}
+
+/* From the file, not the servers, so that a worker that comes after the end needs nothing else. */
+static kl_code finish(kl_client *client, kl_error *err) {
+    const char *folder = kl_client_folder(client);
+    kl_model *model = NULL;
+    if (kl_job_dir_check_spec(kl_disk_real(), folder, client->spec, err) ||
+        (client->news.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
+        copy_final_weights(client, model, err)) {
+        kl_model_close(model);
+        return kl_error_code(err);
+    }
+    if (!client->task.step && !kl_this_launch()) /* It never had a task, and no supervisor has said why. */
+        kl_logf(&client->log,
+                "the job in %s is already done, so nothing is trained: to train again, choose another folder",
+                folder);
+    client->model = model;
+    leave(client);
+    return KL_OK;
+}
+
+static kl_code check_process(const kl_client *client, kl_error *err) {
+    return client->pid == getpid() ? KL_OK
+                                   : kl_fail(err, KL_EINVAL, 0, "a client cannot be used in a forked child");
+}
+
+static kl_code await_task(kl_client *client, kl_task *task, kl_error *err) {
+    for (uint64_t since_ms = kl_now_ms(); !client->model;) {
+        if (client->draining) kl_link_leave(kl_worker_link(client->worker), 0);
+        client->has_task = kl_worker_poll(client->worker, &client->task);
+        if (client->has_task) {
+            *task = client->task;
+            return KL_OK;
+        }
+        const kl_link *link = kl_worker_link(client->worker);
+        if (link->ended) *err = link->outcome;
+        if (link->outcome.code == KL_EDRAINED) kl_embedded_server_hand_over(&client->embedded_server);
+        if (link->ended ? err->code || finish(client, err) : turn(client, since_ms, err)) return err->code;
+    }
+    *task = (kl_task){.kind = KL_TASK_END,
+                      .step = kl_client_steps(client),
+                      .epoch = client->spec->job.epochs - 1,
+                      .stride = 1};
+    return KL_OK;
+}
+
+/* Workers keep their slots from step to step, so a slot's place among them gives each a core of its own. */
+kl_code kl_client_next(kl_client *client, kl_task *task, kl_error *err) {
+    if (check_process(client, err)) return err->code;
+    if (client->has_task) return kl_fail(err, KL_EINVAL, 0, "the last task has not been submitted");
+    if (!client->worker && !client->model && join(client, err)) return err->code;
+    if (client->pins_to_core && client->task.count && !client->spec->job.async)
+        kl_cpu_affinity_pin(&client->cpu_affinity, client->task.slot, client->spec->job.slots);
+    kl_code rc = await_task(client, task, err);
+    kl_cpu_affinity_unpin(&client->cpu_affinity);
+    return rc;
+}
+
+static kl_code check_task(const kl_client *client, bool training, kl_error *err) {
+    if (client->has_task && (!training || client->task.kind == KL_TASK_TRAIN)) return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0, "that needs a task%s from kl_client_next", training ? " to train" : "");
+}
+
+static kl_code check_keys(const kl_client *client, uint32_t table, const uint64_t *keys, size_t count,
+                          kl_error *err) {
+    if (table >= client->spec->tables.count) return kl_fail(err, KL_EINVAL, 0, "there is no table %u", table);
+    const kl_table_config *config = &client->spec->tables.at[table].declared;
+    if (count > MAX_ROWS_BYTES / sizeof(float) / config->width)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "%zu rows of '%s' are over the limit of 1 GiB a call: use more slots", count,
+                       config->name);
+    for (size_t i = 0; config->rows && i < count; i++)
+        if (keys[i] >= config->rows)
+            return kl_fail(err, KL_EINVAL, 0, "'%s' has no row %lld: it has %llu", config->name,
+                           (long long)keys[i], (unsigned long long)config->rows);
+    return KL_OK;
+}
+
+kl_code kl_client_lookup(kl_client *client, uint32_t table, const uint64_t *keys, size_t count, float *rows,
+                         kl_error *err) {
+    if (check_keys(client, table, keys, count, err)) return err->code;
+    const kl_table_config *config = &client->spec->tables.at[table].declared;
+    if (client->model)
+        return kl_model_lookup(client->model, config->name, config->width, keys, count, rows, err);
+    if (check_task(client, false, err) || check_process(client, err)) return err->code;
+    if (client->lookup && client->lookup != (kl_hash(keys, count * sizeof *keys, table) | 1))
+        return kl_fail(err, KL_EINVAL, 0, "a lookup that gave KL_EAGAIN must be repeated with the same keys");
+    if (!client->lookup) kl_worker_lookup(client->worker, table, keys, count);
+    client->lookup = 0;
+    for (uint64_t since_ms = kl_now_ms(); !kl_worker_looked_up(client->worker, rows);) {
+        if (!turn(client, since_ms, err)) continue;
+        client->lookup = kl_hash(keys, count * sizeof *keys, table) | 1;
+        return err->code;
+    }
+    return KL_OK;
+}
+
+kl_code kl_client_add_rows(kl_client *client, uint32_t table, const uint64_t *keys, size_t count,
+                           const float *gradients, kl_error *err) {
+    if (check_task(client, true, err) || check_keys(client, table, keys, count, err)) return err->code;
+    kl_worker_add_rows(client->worker, table, keys, count, gradients);
+    return KL_OK;
+}
+
+kl_code kl_client_tune(kl_client *client, uint32_t group, const kl_optimizer *optimizer, kl_error *err) {
+    if (check_task(client, true, err) || kl_optimizer_check(optimizer, err)) return err->code;
+    if (group >= client->spec->groups.count) return kl_fail(err, KL_EINVAL, 0, "there is no group %u", group);
+    if (!kl_spec_suits_group(client->spec, group, optimizer))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "group %u cannot change its kind, turn amsgrad or centering on or off, or have a "
+                       "momentum unless it was declared with one",
+                       group);
+    kl_worker_tune(client->worker, group, optimizer);
+    return KL_OK;
+}
+
+kl_code kl_client_log(kl_client *client, const char *name, double value, kl_error *err) {
+    if (check_task(client, false, err)) return err->code;
+    json_t *utf8 = json_string(name);
+    bool valid = utf8 && kl_worker_log(client->worker, name, value);
+    json_decref(utf8);
+    if (valid) return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0, "cannot log '%s': the limit is %d names, each of %d bytes of UTF-8",
+                   name, KL_MAX_METRICS, KL_METRIC_NAME_BYTES - 1);
+}
+
+kl_code kl_client_submit(kl_client *client, const float *const *gradients, double loss, kl_error *err) {
+    if (check_task(client, false, err) || check_process(client, err)) return err->code;
+    for (size_t t = 0; gradients && t < client->spec->tensors.count; t++) {
+        const kl_tensor *tensor = &client->spec->tensors.at[t].declared;
+        if (gradients[t] && (tensor->role != KL_PARAMETER || client->task.kind != KL_TASK_TRAIN))
+            return kl_fail(err, KL_EINVAL, 0, "'%s' takes no gradient: only parameters do, in training",
+                           tensor->name);
+    }
+    client->has_task = false;
+    client->lookup = 0;
+    kl_worker_submit(client->worker, gradients, loss);
+    return KL_OK;
+}
+
+void kl_client_drain(kl_client *client) { client->draining = true; }
+
+void kl_client_fail(kl_client *client, const char *reason) {
+    kl_error cause;
+    kl_error_set(&cause, KL_EFAILED, 0, "%s", reason);
+    if (client->worker && client->pid == getpid()) kl_link_abort(kl_worker_link(client->worker), &cause);
+}

@@ -1,0 +1,13 @@
+/* spec_check.h: for a command that declares a job only to see whether it may start. */
+#ifndef KL_CLIENT_SPEC_CHECK_H
+#define KL_CLIENT_SPEC_CHECK_H
+
+#include "job/spec.h"
+
+/* Ends the declarations. KL_ECONFLICT, with the differences, if the folder holds another job. */
+kl_code kl_client_check(kl_client *client, const char *folder, kl_error *err);
+
+/* Ends the declarations, and borrows them. */
+kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err);
+
+#endif

@@ -1,0 +1,20 @@
+/* queue_connection.h: a trainer's connection to whichever master has the task queue. A thread of its own
+ * finds that master, sends it heartbeats however long the trainer computes, and repeats the open request. */
+#ifndef KL_COMPAT_CLIENT_QUEUE_CONNECTION_H
+#define KL_COMPAT_CLIENT_QUEUE_CONNECTION_H
+
+#include "compat/protocol/queue_messages.h"
+#include "kilter/queue.h"
+
+typedef struct kl_queue_connection kl_queue_connection;
+
+kl_code kl_queue_connection_open(const kl_queue_options *options, kl_queue_connection **out, kl_error *err);
+void kl_queue_connection_close(kl_queue_connection *line); /* accepts NULL */
+
+/* Replaces the open request; fills in who sends it. Its patterns are sent only where they are needed. False
+ * if out of memory. */
+bool kl_queue_connection_post(kl_queue_connection *line, const kl_queue_request *request);
+/* False if there is no reply by the deadline. Else swaps `head` for the reply's. */
+bool kl_queue_connection_await(kl_queue_connection *line, uint64_t deadline_ms, kl_buf *head);
+
+#endif

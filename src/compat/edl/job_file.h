@@ -1,0 +1,12 @@
+/* job_file.h: EDL's TrainingJob files (paddlepaddle.org/v1). */
+#ifndef KL_COMPAT_EDL_JOB_FILE_H
+#define KL_COMPAT_EDL_JOB_FILE_H
+
+#include "operator/training_job.h"
+
+bool kl_is_edl_job(const json_t *document);
+/* The caller owns *resource, Kilter's TrainingJob, which has yet to be checked. Each field that is left out
+ * is named in the log. */
+kl_code kl_edl_convert(const json_t *document, const kl_log *log, json_t **resource, kl_error *err);
+
+#endif

@@ -1,0 +1,107 @@
+#include "compat/etcd/secret.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/thread.h"
+
+#define SECRET_KEY "secret"
+
+enum { WATCH_MS = 2000, RETRY_MS = 200 };
+
+struct kl_shared_secret {
+    kl_loop *loop;
+    kl_store *store;
+    kl_buf text; /* the last that etcd had, or the one to offer */
+    kl_revision revision;
+    kl_thread renewer;
+};
+
+static kl_code read_access(kl_span text, kl_access *out, kl_error *err) {
+    uint8_t id[KL_KEY_BYTES];
+    if (kl_access_from_environment(out, err)) return err->code;
+    if (!out->has_secret && kl_access_set_secret(out, text, err))
+        return kl_wrap(err, "/" SECRET_KEY " in etcd");
+    if (!kl_key_derive(text, "kilter job", (kl_span){0}, id)) return kl_fail_memory(err);
+    memcpy(&out->job_id, id, sizeof out->job_id);
+    return KL_OK;
+}
+
+kl_code kl_shared_secret_look_up(kl_store *store, kl_access *out, kl_error *err) {
+    kl_buf text = {0};
+    kl_revision revision;
+    kl_code rc = kl_store_get(store, SECRET_KEY, &text, &revision, err);
+    if (!rc)
+        rc = revision ? read_access(kl_span_of(&text), out, err)
+                      : kl_fail(err, KL_EAGAIN, 0, "no server has written /" SECRET_KEY " to etcd");
+    kl_buf_free(&text);
+    return rc;
+}
+
+static kl_code prepare(kl_shared_secret *shared_secret, const char *endpoints, kl_error *err) {
+    kl_access access;
+    char drawn[KL_SECRET_TEXT_BYTES];
+    if (kl_access_from_environment(&access, err) ||
+        kl_store_open_endpoints(endpoints, &shared_secret->store, err) || kl_secret_draw(drawn, err))
+        return err->code;
+    kl_buf_printf(&shared_secret->text, "%s", drawn);
+    return shared_secret->text.failed ? kl_fail_memory(err) : KL_OK;
+}
+
+kl_code kl_shared_secret_open(const char *endpoints, kl_loop *loop, kl_shared_secret **out, kl_error *err) {
+    kl_shared_secret *shared_secret = *out = calloc(1, sizeof *shared_secret);
+    if (!shared_secret) return kl_fail_memory(err);
+    shared_secret->loop = loop;
+    if (!prepare(shared_secret, endpoints, err)) return KL_OK;
+    kl_shared_secret_close(shared_secret);
+    *out = NULL;
+    return kl_error_code(err);
+}
+
+void kl_shared_secret_close(kl_shared_secret *shared_secret) {
+    if (!shared_secret) return;
+    kl_thread_tell_to_stop(&shared_secret->renewer);
+    if (shared_secret->store) kl_store_interrupt(shared_secret->store);
+    kl_thread_join(&shared_secret->renewer);
+    kl_store_close(shared_secret->store);
+    kl_buf_free(&shared_secret->text);
+    free(shared_secret);
+}
+
+static kl_code agree(kl_shared_secret *shared_secret, kl_error *err) {
+    kl_buf stored = {0};
+    kl_code rc;
+    do {
+        rc = kl_store_get(shared_secret->store, SECRET_KEY, &stored, &shared_secret->revision, err);
+        if (rc) break;
+        if (shared_secret->revision) {
+            kl_buf_free(&shared_secret->text);
+            shared_secret->text = stored;
+            stored = (kl_buf){0};
+        } else {
+            rc = kl_store_swap(shared_secret->store, SECRET_KEY, (char *)shared_secret->text.data, 0,
+                               &shared_secret->revision, err);
+        }
+    } while (rc == KL_ECONFLICT);
+    kl_buf_free(&stored);
+    kl_access access;
+    if (!rc) rc = read_access(kl_span_of(&shared_secret->text), &access, err);
+    if (!rc) kl_loop_set_access(shared_secret->loop, &access);
+    return rc;
+}
+
+/* A wiped etcd may give another secret the same revision, so the watch is short. */
+static void *keep(void *context) {
+    kl_shared_secret *shared_secret = context;
+    kl_error ignored; /* the server's claim reports an etcd that is down */
+    while (kl_thread_rest(&shared_secret->renewer, RETRY_MS))
+        if (!agree(shared_secret, &ignored))
+            kl_store_watch(shared_secret->store, SECRET_KEY, shared_secret->revision, WATCH_MS, &ignored);
+    return NULL;
+}
+
+kl_code kl_shared_secret_settle(kl_shared_secret *shared_secret, kl_error *err) {
+    if (shared_secret->renewer.started) return KL_OK;
+    return agree(shared_secret, err) ? err->code
+                                     : kl_thread_start(&shared_secret->renewer, keep, shared_secret, err);
+}

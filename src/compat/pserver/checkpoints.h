@@ -1,0 +1,53 @@
+/* checkpoints.h: the checkpoints of one standalone pserver.
+ *
+ * The store's key checkpoints/<i> names the newest file, and the one before it. A file is durable before the
+ * key names it, and is deleted only after the key has ceased to.
+ *
+ * With etcd, the folder has a copy of that record, for an etcd that has lost it or was away at the last save.
+ * The copy also has the server's address, the number of servers and the queue's pass. */
+#ifndef KL_COMPAT_PSERVER_CHECKPOINTS_H
+#define KL_COMPAT_PSERVER_CHECKPOINTS_H
+
+#include "compat/etcd/lease_lock.h"
+#include "compat/pserver/checkpoint_file.h"
+
+/* One thread at a time. It borrows all but `sound`. */
+typedef struct {
+    kl_store *store;
+    kl_path folder;
+    uint32_t index;
+    kl_log info, warning;
+    json_t *sound; /* the record of the last file that was read or written */
+
+    /* The rest is for a server with etcd. */
+    kl_lease_lock *claim; /* NULL if this process has the index to itself in `folder` */
+    uint64_t name_hash;   /* Jobs with names of their own may share a folder. */
+    const char *address;
+    uint32_t server_count, pass;
+} kl_pserver_checkpoints;
+
+/* The folder's file for an index: its record ("json") or its "lock". */
+kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *archive, uint32_t index,
+                                    const char *extension);
+/* The caller owns *out, which is NULL if the folder has no record for that index. */
+kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *archive, kl_disk *disk,
+                                           uint32_t index, json_t **out, kl_error *err);
+/* Whether the store names a checkpoint of that index. */
+kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *archive, uint32_t index, bool *known,
+                                        kl_error *err);
+
+/* Makes the folder, and tries a write. */
+kl_code kl_pserver_checkpoints_check_folder(kl_disk *disk, const char *folder, kl_error *err);
+/* Fills an empty shard from the newest sound file. It stays empty if none is named.
+ *
+ * This and a first save give KL_EFAILED if the other servers have trained, and this one has nothing. */
+kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *archive, kl_disk *disk, kl_shard *out,
+                                       kl_error *err);
+kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *archive, kl_disk *disk, const kl_shard *shard,
+                                    kl_error *err);
+/* For a last save while etcd is away: only the folder's record names the file. */
+kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *archive, kl_disk *disk,
+                                          const kl_shard *shard, kl_error *err);
+void kl_pserver_checkpoints_free(kl_pserver_checkpoints *archive);
+
+#endif

@@ -1,0 +1,23 @@
+/* choose_index.h: which index a standalone pserver claims in etcd.
+ *
+ * An etcd that has lost its data, or was away for longer than a lease, shows every index as free. So the
+ * checkpoint folder is asked too. There each index has a record with the address of its last server, and a
+ * file that its server keeps locked while it lives. A server takes back the index that is recorded for its
+ * address, and a newcomer takes that of a server which is gone. */
+#ifndef KL_COMPAT_PSERVER_CHOOSE_INDEX_H
+#define KL_COMPAT_PSERVER_CHOOSE_INDEX_H
+
+#include "compat/pserver/checkpoints.h"
+
+typedef struct kl_index_search kl_index_search;
+
+/* Call it before etcd is contacted: it locks the index below `count` that this address had, if there is one.
+ * It borrows the archive. The caller owns *out, and keeps it for as long as it holds the index. */
+kl_code kl_index_search_open(kl_pserver_checkpoints *archive, uint32_t count, kl_index_search **out,
+                             kl_error *err);
+void kl_index_search_close(kl_index_search *search); /* accepts NULL */
+
+/* One try, which sets the archive's index if it succeeds. KL_EAGAIN if no index can be had yet. */
+kl_code kl_index_search_try(kl_index_search *search, kl_lease_lock *claim, kl_error *err);
+
+#endif

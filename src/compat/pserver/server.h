@@ -1,0 +1,37 @@
+/* server.h: a parameter server with no master. It applies each push on arrival, and saves on its own
+ * timer. A state machine, as in net/io.h.
+ *
+ * It counts as initialised only once it has tried to save its first values, so that no trainer builds on a
+ * server that a restart would find empty. */
+#ifndef KL_COMPAT_PSERVER_SERVER_H
+#define KL_COMPAT_PSERVER_SERVER_H
+
+#include "compat/pserver/parameters.h"
+#include "net/io.h"
+
+typedef struct kl_standalone kl_standalone;
+
+typedef struct {
+    uint32_t index;
+    uint64_t lineage; /* for the shard, if this server is initialised; not 0 */
+    uint64_t save_interval_us;
+    /* What was restored is served once a client that knew it asks. A new initialiser replaces it. */
+    bool restored_for_old_clients;
+    kl_log warning;
+
+    void *context;
+    bool (*holds_index)(void *context); /* asked before every answer */
+    /* In an I/O task, so perhaps on another thread. */
+    kl_code (*save)(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err);
+} kl_standalone_config;
+
+/* Takes over *restored, which may be empty. NULL if out of memory. */
+kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_shard *restored);
+void kl_standalone_free(kl_standalone *server); /* accepts NULL */
+kl_machine *kl_standalone_machine(kl_standalone *server);
+/* Has it save at its next tick, if it is initialised, whether or not anything has changed. */
+void kl_standalone_save_soon(kl_standalone *server);
+/* The shard, if it has changed since the last save that is known to have succeeded; else NULL. */
+const kl_shard *kl_standalone_unsaved(const kl_standalone *server);
+
+#endif

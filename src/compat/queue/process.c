@@ -1,0 +1,97 @@
+/* process.c: drives the task queue with real sockets and etcd. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "compat/etcd/secret.h"
+#include "compat/queue/queue_master.h"
+#include "job/partition_map.h"
+
+enum { RETRY_MS = 200, COMPLAINT_MS = 10000 };
+
+typedef struct {
+    const kl_queue_master_options *options;
+    uint64_t id;
+    char address[KL_ADDRESS_BYTES];
+    kl_loop *loop;
+    kl_shared_secret *shared_secret;
+    kl_queue_store *queue_store;
+    kl_queue_dataset dataset;
+    kl_tasks tasks;
+    kl_queue_master *master;
+} serving;
+
+static void drop_state(serving *s) {
+    kl_recordio_index_free(&s->dataset.chunks);
+    kl_tasks_free(&s->tasks);
+}
+
+static kl_code win(serving *s, kl_error *err) {
+    const kl_queue_master_options *options = s->options;
+    if (kl_queue_store_open(options->endpoints, options->ttl_ms, s->id, s->address, &options->warning,
+                            &s->queue_store, err) ||
+        kl_shared_secret_open(options->endpoints, s->loop, &s->shared_secret, err))
+        return err->code;
+    kl_code said = KL_OK;
+    for (uint64_t said_ms = 0; !*options->stop;) {
+        kl_code rc = kl_shared_secret_settle(s->shared_secret, err);
+        if (!rc) rc = kl_queue_store_lead(s->queue_store, &s->dataset, &s->tasks, err);
+        if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return rc;
+        drop_state(s);
+        if (rc != said || (rc == KL_EUNAVAILABLE && kl_now_ms() - said_ms > COMPLAINT_MS)) {
+            kl_logf(&options->warning, "%s%s", err->text, rc == KL_EAGAIN ? "" : "; still trying");
+            said = rc;
+            said_ms = kl_now_ms();
+        }
+        if (rc == KL_EUNAVAILABLE) kl_sleep_ms(RETRY_MS);
+    }
+    return KL_OK;
+}
+
+static kl_code admit_own_user(serving *s, kl_error *err) {
+    kl_access access;
+    if (kl_access_of_user(&access, err)) return err->code;
+    kl_loop_set_access(s->loop, &access);
+    return KL_OK;
+}
+
+static void announce(const serving *s) {
+    const kl_queue_master_options *options = s->options;
+    const kl_tasks *tasks = &s->tasks;
+    if (!s->queue_store)
+        kl_logf(&options->warning, "-endpoints is empty, so the queue's state will end with this process");
+    if (tasks->count)
+        kl_logf(&options->info, "resuming pass %u with %" PRIu64 " of %" PRIu64 " tasks left", tasks->pass,
+                tasks->count - tasks->next + tasks->open.count, tasks->count);
+    if (tasks->count && s->dataset.chunks_per_task != options->chunks_per_task)
+        kl_logf(&options->warning, "-chunk-per-task stays %" PRIu64 ", as when the data set was given",
+                s->dataset.chunks_per_task);
+    kl_logf(&options->info, "the task queue is at %s", s->address);
+}
+
+static kl_code lead(serving *s, kl_error *err) {
+    announce(s);
+    s->master =
+        kl_queue_master_open(kl_loop_io(s->loop), s->options, s->id, s->queue_store, &s->dataset, &s->tasks);
+    if (!s->master) return kl_fail_memory(err);
+    const kl_error *failure = NULL;
+    while (!*s->options->stop && !(failure = kl_queue_master_failure(s->master)))
+        kl_loop_turn(s->loop, kl_queue_master_machine(s->master));
+    return failure ? kl_fail(err, KL_EFAILED, 0, "%s", failure->text) : KL_OK;
+}
+
+kl_code kl_queue_master_serve(const kl_queue_master_options *options, kl_error *err) {
+    serving s = {.options = options, .id = kl_random_id()};
+    kl_code rc = kl_loop_open(&options->warning, &s.loop, err);
+    if (!rc)
+        rc = kl_loop_listen(s.loop, options->listen, options->advertise, s.address, sizeof s.address, err);
+    if (!rc) rc = *options->endpoints ? win(&s, err) : admit_own_user(&s, err);
+    if (!rc && !*options->stop) rc = lead(&s, err);
+    kl_shared_secret_close(s.shared_secret);
+    kl_loop_close(s.loop);
+    kl_queue_master_close(s.master);
+    kl_queue_store_close(s.queue_store);
+    drop_state(&s);
+    return rc;
+}

@@ -1,0 +1,78 @@
+/* batch.c: parsed records into the arrays of a batch. */
+#include "data/schema/record_encoding.h"
+
+enum { LANES = 16 }; /* a loop of fixed length is vectorised */
+
+static void widen(const uint8_t *restrict bytes, float *restrict out, size_t count) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) out[i + lane] = bytes[i + lane];
+    for (; i < count; i++) out[i] = bytes[i];
+}
+
+void kl_record_dense(const kl_encoding *encoding, kl_text record, float *out) {
+    const uint8_t *dense = (const uint8_t *)record.at + 8 + 8 * (size_t)encoding->keys;
+    if (encoding->bytes)
+        widen(dense, out, encoding->columns->dense_width);
+    else
+        memcpy(out, dense, encoding->columns->dense_width * sizeof *out);
+}
+
+void kl_batcher_clear(kl_batcher *b) {
+    b->dense.size = b->starts.size = b->keys.size = b->values.size = b->fields.size = 0;
+    b->labels.size = b->classes.size = b->count = 0;
+    kl_write_u32(&b->starts, 0);
+}
+
+static void add_entries(kl_batcher *b, const kl_encoding *encoding, kl_text record) {
+    size_t fixed = encoding->keys,
+           count = fixed + (record.size - encoding->blank.size) / sizeof(kl_sparse_feature);
+    uint64_t *keys = (uint64_t *)kl_buf_extend(&b->keys, count * sizeof *keys);
+    float *values = (float *)kl_buf_extend(&b->values, count * sizeof *values);
+    uint32_t *fields = (uint32_t *)kl_buf_extend(&b->fields, count * sizeof *fields);
+    if (!keys || !values || !fields) return;
+    memcpy(keys, record.at + 8, fixed * sizeof *keys);
+    for (uint32_t i = 0; i < fixed; i++) values[i] = 1, fields[i] = i;
+    for (size_t i = fixed; i < count; i++) {
+        kl_sparse_feature entry;
+        memcpy(&entry, record.at + encoding->blank.size + (i - fixed) * sizeof entry, sizeof entry);
+        keys[i] = entry.key, values[i] = entry.value, fields[i] = entry.field;
+    }
+}
+
+void kl_batcher_add(kl_batcher *b, const kl_encoding *encoding, kl_text record) {
+    uint64_t label;
+    memcpy(&label, record.at, sizeof label);
+    kl_write_u64(&b->labels, label);
+    kl_write_u32(&b->classes, (uint32_t)kl_id_map_find(&encoding->classes, label));
+    float *dense = (float *)kl_buf_extend(&b->dense, encoding->columns->dense_width * sizeof *dense);
+    if (dense) kl_record_dense(encoding, record, dense);
+    add_entries(b, encoding, record);
+    kl_write_u32(&b->starts, (uint32_t)(b->keys.size / sizeof(uint64_t)));
+    b->count++;
+}
+
+kl_code kl_batcher_finish(kl_batcher *b, const kl_encoding *encoding, kl_batch *out, kl_error *err) {
+    if (b->dense.failed || b->starts.failed || b->keys.failed || b->values.failed || b->fields.failed ||
+        b->labels.failed || b->classes.failed)
+        return kl_fail_memory(err);
+    if (b->keys.size / sizeof(uint64_t) > UINT32_MAX)
+        return kl_fail(err, KL_EINVAL, 0, "a batch has over 2^32 sparse entries: use a smaller one");
+    *out = (kl_batch){
+        .count = b->count,
+        .dense_width = encoding->columns->dense_width,
+        .dense = (const float *)b->dense.data,
+        .starts = (const uint32_t *)b->starts.data,
+        .keys = (const uint64_t *)b->keys.data,
+        .values = (const float *)b->values.data,
+        .fields = (const uint32_t *)b->fields.data,
+        .labels = (const double *)b->labels.data,
+        .classes = (const int32_t *)b->classes.data,
+    };
+    return KL_OK;
+}
+
+void kl_batcher_free(kl_batcher *b) {
+    kl_buf *arrays[] = {&b->dense, &b->starts, &b->keys, &b->values, &b->fields, &b->labels, &b->classes};
+    for (size_t i = 0; i < KL_COUNT(arrays); i++) kl_buf_free(arrays[i]);
+}

@@ -1,0 +1,315 @@
+#include "data/dataset/cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/system.h"
+#include "data/dataset/pinned_data.h"
+#include "data/formats/permissions.h"
+
+/* The names are hidden, in case the folder also holds data. */
+#define RECORDS_PREFIX ".kilter-records-"
+#define NOTE_PREFIX ".kilter-source-"
+#define STAGING_PREFIX ".kilter-staging-"
+
+enum { TICK_US = 12000 }; /* File times are this coarse. */
+
+/* ---- Names ---- */
+
+static kl_path path_in(const char *folder, const char *prefix, uint64_t id) {
+    return kl_path_of("%s/%s%016" PRIx64, folder, prefix, id);
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed) {
+    return kl_hash(text, text ? strlen(text) : 0, kl_mix(seed + KL_GOLDEN));
+}
+
+/* Of all but the files that decides what the records are. */
+static uint64_t hash_settings(const kl_cache_request *request, const char *label) {
+    const kl_data_options *o = request->options;
+    const char *texts[] = {KILTER_VERSION, label,        o->ignore,  o->categorical,
+                           o->format,      o->separator, o->decimal, o->header};
+    uint64_t hash = kl_derive(KL_CACHE_MAGIC, o->skip_bad);
+    for (size_t i = 0; i < KL_COUNT(texts); i++) hash = hash_text(texts[i], hash);
+    return request->training ? kl_derive(kl_derive(hash, request->training->content), request->labels) : hash;
+}
+
+uint64_t kl_cache_key(const kl_cache_request *request) {
+    const kl_data_options *o = request->options;
+    kl_path here;
+    if (!getcwd(here.text, sizeof here.text)) *here.text = '\0';
+    uint64_t key = hash_settings(request, o->label);
+    for (size_t i = 0; i < o->path_count; i++)
+        key = hash_text(o->paths[i], *o->paths[i] == '/' ? key : hash_text(here.text, key));
+    return key;
+}
+
+static kl_code stamp_of(const kl_cache_request *request, const kl_input *input, uint64_t *stamp,
+                        uint64_t *changed_us, kl_error *err) {
+    *stamp = hash_settings(request, input->settings.label);
+    return kl_input_stamp(input, stamp, changed_us, err);
+}
+
+bool kl_cache_is_current(const kl_cache_request *request, const kl_input *input, const kl_cache *cache) {
+    uint64_t stamp;
+    kl_error ignored;
+    return !stamp_of(request, input, &stamp, &(uint64_t){0}, &ignored) && stamp == cache->stamp;
+}
+
+/* ---- The folder ---- */
+
+/* Whoever writes in a folder holds its lock. Where there are no locks, each process builds for itself. */
+typedef struct {
+    int fd;
+    bool held;
+} folder_lock;
+
+static kl_code lock_folder(const char *folder, const kl_log *log, folder_lock *lock, kl_error *err) {
+    *lock = (folder_lock){.fd = -1};
+    if (!folder) return KL_OK;
+    if (kl_fs_make_folders(kl_disk_real(), folder, err)) return err->code;
+    kl_path path = kl_path_of("%s/.kilter-lock", folder);
+    lock->fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (lock->fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", path.text);
+    lock->held = !flock(lock->fd, LOCK_EX | LOCK_NB);
+    if (lock->held || errno != EWOULDBLOCK) return KL_OK;
+    kl_logf(log, "waiting for another process that is indexing the data in %s", folder);
+    do lock->held = !flock(lock->fd, LOCK_EX);
+    while (!lock->held && errno == EINTR);
+    return KL_OK;
+}
+
+static void unlock_folder(folder_lock lock) {
+    if (lock.fd < 0) return;
+    flock(lock.fd,
+          LOCK_UN); /* A child that was forked meanwhile shares the lock, and closing would leave it. */
+    close(lock.fd);
+}
+
+static bool starts(const char *name, const char *prefix) { return kl_text_starts(kl_text_of(name), prefix); }
+
+/* Removes the records that no process has open, except the newest, which a job may be about to open again. */
+static void remove_unused_records(const char *folder, const kl_strings *names) {
+    kl_path kept = {""};
+    time_t kept_time = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        kl_path path = kl_path_of("%s/%s", folder, names->at[i]);
+        int fd = starts(names->at[i], RECORDS_PREFIX) ? open(path.text, O_RDWR | O_CLOEXEC) : -1;
+        if (fd < 0) continue;
+        struct stat status;
+        if (!flock(fd, LOCK_EX | LOCK_NB) && !fstat(fd, &status)) {
+            bool newest = kl_cache_has_magic(fd) && status.st_mtime >= kept_time;
+            unlink(newest ? kept.text : path.text);
+            if (newest) kept = path, kept_time = status.st_mtime;
+        }
+        close(fd);
+    }
+}
+
+static bool leads_nowhere(const char *folder, const char *note) {
+    kl_cache cache = {.fd = -1};
+    kl_input input = {0};
+    kl_error err;
+    kl_code rc = kl_cache_load_note(note, &cache, &input, &err);
+    bool dangling =
+        rc ? rc == KL_ENOTFOUND : access(path_in(folder, RECORDS_PREFIX, cache.content).text, F_OK);
+    kl_input_free(&input);
+    kl_cache_close(&cache);
+    return dangling;
+}
+
+/* Frees space, for the holder of the lock. A running job's folder keeps all its records, since there may be a
+ * moment at which no worker has them open. */
+static void tidy(const char *folder) {
+    kl_disk *disk = kl_disk_real();
+    kl_strings names = {0};
+    kl_error ignored;
+    disk->list(disk, folder, &names, &ignored);
+    bool pinned = false;
+    for (size_t i = 0; i < names.count; i++) pinned |= starts(names.at[i], KL_PIN_PREFIX);
+    if (!pinned) remove_unused_records(folder, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        kl_path path = kl_path_of("%s/%s", folder, names.at[i]);
+        if (starts(names.at[i], STAGING_PREFIX) ||
+            (starts(names.at[i], NOTE_PREFIX) && leads_nowhere(folder, path.text)))
+            kl_fs_remove_tree(disk, path.text, &ignored);
+    }
+    kl_strings_free(&names);
+}
+
+/* ---- Writing ---- */
+
+/* A private folder in which a file is made and given its permissions, before it is moved into the cache. */
+typedef struct {
+    kl_path folder, file;
+    kl_permissions permissions;
+} staging;
+
+static kl_code open_staging(const char *parent, const kl_input *input, staging *out, kl_error *err) {
+    out->folder = kl_path_of("%s.tmp", path_in(parent, STAGING_PREFIX, kl_random_id()).text);
+    out->file = kl_path_of("%s/file", out->folder.text);
+    out->permissions = KL_UNRESTRICTED;
+    kl_input_narrow(input, parent, &out->permissions);
+    return kl_private_folder_make(out->folder.text, err);
+}
+
+static void close_staging(const staging *s) {
+    kl_error ignored; /* The next builder removes what is left. */
+    kl_fs_remove_tree(kl_disk_real(), s->folder.text, &ignored);
+}
+
+static kl_code publish_note(const staging *s, const kl_cache *cache, const kl_input *input, const char *path,
+                            kl_error *err) {
+    if (kl_cache_write_note(s->file.text, cache, input, err) ||
+        kl_permissions_apply(s->permissions, s->file.text, err))
+        return err->code;
+    return kl_disk_real()->rename(kl_disk_real(), s->file.text, path, err);
+}
+
+static bool is_no_more_open(const char *path, const char *than) {
+    struct stat a, b;
+    return !stat(path, &a) && !stat(than, &b) && !(a.st_mode & ~b.st_mode & (S_IRWXG | S_IRWXO)) &&
+           (a.st_gid == b.st_gid || !(a.st_mode & S_IRWXG) || (b.st_mode & S_IROTH));
+}
+
+/* A file of the same records that is there already stays, unless `replace`: on a network file system, other
+ * hosts could not go on reading one that was replaced. */
+static kl_code publish_records(const staging *s, bool replace, kl_cache *cache, kl_error *err) {
+    if (kl_permissions_apply(s->permissions, s->file.text, err)) return err->code;
+    if (!replace && is_no_more_open(cache->path.text, s->file.text) && kl_cache_load_records(cache))
+        return KL_OK;
+    if (kl_disk_real()->rename(kl_disk_real(), s->file.text, cache->path.text, err)) return err->code;
+    if (kl_cache_load_records(cache)) return KL_OK;
+    return kl_fail(err, KL_EIO, 0, "%s cannot be read back after writing", cache->path.text);
+}
+
+/* Parses the files into a closed cache. If it is to replace `damaged`, they must hold the same records. */
+static kl_code build(const kl_cache_request *request, const kl_input *input, const kl_cache *damaged,
+                     kl_cache *cache, kl_error *err) {
+    uint64_t changed_us = 0;
+    if (stamp_of(request, input, &cache->stamp, &changed_us, err)) return err->code;
+    /* A change within the tick of the last one would leave the stamp as it is. */
+    uint64_t age_us = kl_wall_us() - changed_us;
+    if (request->folder && age_us < TICK_US) kl_sleep_ms((TICK_US - age_us) / 1000 + 1);
+
+    const char *folder = request->folder, *temporary = kl_environment("TMPDIR");
+    const kl_columns *columns = request->training ? &request->training->index_build.columns : NULL;
+    staging s;
+    if (open_staging(folder ? folder : temporary ? temporary : "/tmp", input, &s, err)) return err->code;
+    kl_code rc =
+        kl_cache_write_records(s.file.text, input, request->options, columns, request->labels, cache, err);
+    if (!rc)
+        rc =
+            kl_input_check_unchanged(input, hash_settings(request, input->settings.label), cache->stamp, err);
+    if (!rc && damaged && cache->content != damaged->content)
+        rc = kl_fail(err, KL_EDATA, 0, "%s%s has changed since it was first read", input->files.at[0],
+                     input->files.count > 1 ? " or another file" : "");
+    cache->path = path_in(folder ? folder : s.folder.text, RECORDS_PREFIX, cache->content);
+    if (!rc) rc = publish_records(&s, damaged, cache, err);
+    if (!rc && folder)
+        rc = publish_note(&s, cache, input, path_in(folder, NOTE_PREFIX, cache->stamp).text, err);
+    close_staging(&s);
+    return rc;
+}
+
+kl_code kl_cache_pin(const kl_cache *cache, const kl_input *input, const char *pin, kl_error *err) {
+    kl_cache pinned = {.fd = -1};
+    kl_input files = {0};
+    bool is_there = !kl_cache_load_note(pin, &pinned, &files, err) && pinned.content == cache->content;
+    kl_input_free(&files);
+    kl_cache_close(&pinned);
+    if (is_there) return KL_OK;
+
+    kl_path folder = kl_path_of("%.*s", (int)(strrchr(pin, '/') - pin), pin);
+    folder_lock lock;
+    staging s;
+    kl_code rc = lock_folder(folder.text, NULL, &lock, err);
+    if (!rc && !(rc = open_staging(folder.text, input, &s, err))) {
+        rc = publish_note(&s, cache, input, pin, err);
+        close_staging(&s);
+    }
+    unlock_folder(lock);
+    return rc;
+}
+
+/* ---- Opening ---- */
+
+/* False, with the cache closed, unless these very files have been parsed before. */
+static bool find(const char *folder, uint64_t stamp, kl_cache *cache) {
+    kl_input files = {0};
+    kl_error absent;
+    bool found =
+        folder && !kl_cache_load_note(path_in(folder, NOTE_PREFIX, stamp).text, cache, &files, &absent);
+    if (found) cache->path = path_in(folder, RECORDS_PREFIX, cache->content);
+    found = found && kl_cache_load_records(cache);
+    kl_input_free(&files);
+    if (!found) kl_cache_close(cache);
+    return found;
+}
+
+kl_code kl_cache_open(const kl_cache_request *request, const kl_input *input, kl_cache *out, kl_error *err) {
+    *out = (kl_cache){.fd = -1};
+    uint64_t stamp;
+    if (stamp_of(request, input, &stamp, &(uint64_t){0}, err)) return err->code;
+    if (find(request->folder, stamp, out)) return KL_OK;
+    folder_lock lock;
+    kl_code rc = lock_folder(request->folder, &request->options->log, &lock, err);
+    if (!rc && !find(request->folder, stamp, out)) {
+        if (lock.held) tidy(request->folder);
+        rc = build(request, input, NULL, out, err);
+    }
+    unlock_folder(lock);
+    return rc;
+}
+
+/* Opens the file that now has the damaged one's name, if another process has put one there. */
+static bool find_replacement(const kl_cache *damaged, kl_cache *out) {
+    *out = (kl_cache){.fd = -1, .path = damaged->path, .content = damaged->content};
+    struct stat ours, theirs;
+    if (kl_cache_load_records(out) &&
+        (fstat(damaged->fd, &ours) || (!fstat(out->fd, &theirs) && ours.st_ino != theirs.st_ino)))
+        return true;
+    kl_cache_close(out);
+    return false;
+}
+
+kl_code kl_cache_repair(const kl_cache_request *request, const kl_input *input, kl_cache *cache,
+                        kl_error *err) {
+    kl_cache fresh = {.fd = -1};
+    folder_lock lock;
+    kl_code rc = lock_folder(request->folder, &request->options->log, &lock, err);
+    if (!rc && !find_replacement(cache, &fresh)) rc = build(request, input, cache, &fresh, err);
+    unlock_folder(lock);
+    if (!rc) KL_SWAP(cache->fd, fresh.fd);
+    kl_cache_close(&fresh);
+    if (!rc) return KL_OK;
+    return kl_fail(
+        err, KL_EDATA, 0,
+        "the cache %s is damaged or gone, and cannot be made again (%s): put back the data that the "
+        "job began with, and run it again",
+        cache->path.text, err->text);
+}
+
+kl_code kl_cache_open_pinned(const kl_cache_request *request, const char *pin, kl_input *input, kl_cache *out,
+                             kl_error *err) {
+    *out = (kl_cache){.fd = -1};
+    *input = (kl_input){0};
+    if (kl_cache_load_note(pin, out, input, err) || kl_input_configure(request->options, input, err))
+        return err->code;
+    out->path = path_in(request->folder, RECORDS_PREFIX, out->content);
+    if (kl_cache_load_records(out)) return KL_OK;
+    kl_cache lost = {.fd = -1, .path = out->path, .content = out->content};
+    kl_code rc = kl_cache_repair(request, input, &lost, err);
+    if (!rc && !kl_cache_load_records(out))
+        rc = kl_fail(err, KL_EIO, 0, "%s cannot be read back after writing", out->path.text);
+    kl_cache_close(&lost);
+    return rc;
+}

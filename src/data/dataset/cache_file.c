@@ -1,0 +1,240 @@
+#include "data/dataset/cache_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "data/formats/binary_records.h"
+
+enum { CHUNK_BYTES = 256 << 10 };
+
+/* ---- What both kinds of file end in ---- */
+
+enum { FOOTER_SIZE, FOOTER_HASH, FOOTER_MAGIC, FOOTER_FIELDS };
+
+static void write_part(kl_buf *out, const void *bytes, size_t n) {
+    kl_write_u64(out, n);
+    kl_write_bytes(out, bytes, n);
+}
+
+static kl_text read_part(kl_reader *reader) { return kl_read_text(reader, kl_read_u64(reader)); }
+
+/* Gives the hash of the index. */
+static uint64_t write_footer(kl_buf *index) {
+    uint64_t footer[FOOTER_FIELDS] = {index->size, kl_hash(index->data, index->size, 0), KL_CACHE_MAGIC};
+    kl_write_bytes(index, footer, sizeof footer);
+    return footer[FOOTER_HASH];
+}
+
+/* Gives the offset of the index, or -1. */
+static off_t read_footer(int fd, uint64_t footer[FOOTER_FIELDS]) {
+    const ssize_t size = FOOTER_FIELDS * sizeof *footer;
+    struct stat status;
+    if (fstat(fd, &status) || status.st_size < size) return -1;
+    off_t end = status.st_size - size;
+    bool ok = pread(fd, footer, (size_t)size, end) == size && footer[FOOTER_MAGIC] == KL_CACHE_MAGIC &&
+              footer[FOOTER_SIZE] <= (uint64_t)KL_MIN(end, INT32_MAX);
+    return ok ? end - (off_t)footer[FOOTER_SIZE] : -1;
+}
+
+/* Gives its offset, or -1 if it is damaged. */
+static off_t read_index(int fd, kl_buf *index, uint64_t *hash) {
+    uint64_t footer[FOOTER_FIELDS];
+    off_t at = read_footer(fd, footer);
+    if (at < 0 || !kl_buf_extend(index, footer[FOOTER_SIZE]) ||
+        pread(fd, index->data, index->size, at) != (ssize_t)index->size)
+        return -1;
+    *hash = kl_hash(index->data, index->size, 0);
+    return *hash == footer[FOOTER_HASH] ? at : -1;
+}
+
+bool kl_cache_has_magic(int fd) { return read_footer(fd, (uint64_t[FOOTER_FIELDS]){0}) >= 0; }
+
+/* ---- Records ---- */
+
+typedef struct {
+    const char *path;
+    kl_atomic_file draft;
+    kl_buf chunk, ends, table;
+} writer;
+
+static kl_code start(void *context, kl_error *err) {
+    writer *w = context;
+    kl_atomic_file_close(&w->draft);
+    w->chunk.size = w->ends.size = w->table.size = 0;
+    return kl_atomic_file_open(&w->draft, kl_disk_real(), w->path, err);
+}
+
+static kl_code append(writer *w, const kl_buf *bytes, kl_error *err) {
+    if (bytes->failed) return kl_fail_memory(err);
+    return w->draft.disk->append(w->draft.disk, w->draft.file, bytes->data, bytes->size, err);
+}
+
+static kl_code flush(writer *w, kl_error *err) {
+    if (w->ends.failed) return kl_fail_memory(err);
+    if (!w->ends.size) return KL_OK;
+    kl_write_bytes(&w->chunk, w->ends.data, w->ends.size);
+    kl_write_u64(&w->table, kl_hash(w->chunk.data, w->chunk.size, 0));
+    kl_write_u32(&w->table, (uint32_t)w->chunk.size);
+    kl_write_u32(&w->table, (uint32_t)(w->ends.size / 4));
+    kl_code rc = append(w, &w->chunk, err);
+    w->chunk.size = w->ends.size = 0;
+    return rc;
+}
+
+static kl_code add(void *context, kl_text record, kl_error *err) {
+    writer *w = context;
+    kl_write_bytes(&w->chunk, record.at, record.size);
+    kl_write_u32(&w->ends, (uint32_t)w->chunk.size);
+    return w->chunk.size + w->ends.size < CHUNK_BYTES ? KL_OK : flush(w, err);
+}
+
+static kl_code write_index(writer *w, const kl_columns *columns, uint64_t *hash, kl_error *err) {
+    json_t *json = kl_columns_to_json(columns, true);
+    char *text = json ? json_dumps(json, JSON_COMPACT) : NULL;
+    kl_buf index = {.failed = !text || w->table.failed};
+    write_part(&index, w->table.data, w->table.size);
+    write_part(&index, text, text ? strlen(text) : 0);
+    *hash = write_footer(&index);
+    kl_code rc = append(w, &index, err);
+    kl_buf_free(&index);
+    free(text);
+    json_decref(json);
+    return rc;
+}
+
+kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl_data_options *options,
+                               const kl_columns *columns, kl_label_use labels, kl_cache *cache,
+                               kl_error *err) {
+    writer w = {.path = path};
+    kl_record_sink sink = {start, add, &w};
+    kl_index_build *index_build = &cache->index_build;
+    kl_code rc = columns ? kl_index_build_scan(input, options, columns, labels, &sink, index_build, err)
+                         : kl_index_build_run(input, options, KL_PURPOSE_TRAIN, &sink, index_build, err);
+    if (!rc) rc = flush(&w, err);
+    if (!rc) rc = write_index(&w, columns ? columns : &index_build->columns, &cache->content, err);
+    if (!rc) rc = kl_atomic_file_publish(&w.draft, false, err);
+    kl_columns_free(&index_build->columns);
+    kl_atomic_file_close(&w.draft);
+    kl_buf_free(&w.chunk);
+    kl_buf_free(&w.ends);
+    kl_buf_free(&w.table);
+    return rc;
+}
+
+static bool read_chunks(kl_cache *cache, kl_text table, uint64_t size) {
+    uint64_t offset = 0;
+    for (kl_reader reader = kl_text_reader(table); reader.left && !reader.failed;) {
+        kl_cache_chunk chunk = {.offset = offset, .hash = kl_read_u64(&reader)};
+        chunk.size = kl_read_u32(&reader);
+        chunk.records = kl_read_u32(&reader);
+        offset += chunk.size;
+        if (!kl_list_push(&cache->chunks, chunk)) return false;
+    }
+    cache->fingerprint = kl_hash(table.at, table.size, 0);
+    return offset == size;
+}
+
+static bool read_columns(kl_cache *cache, kl_text text) {
+    kl_write_bytes(&cache->columns_json, text.at, text.size);
+    kl_write_u8(&cache->columns_json, '\0');
+    json_t *json = json_loadb(text.at, text.size, 0, NULL);
+    kl_error damaged;
+    bool ok = !kl_columns_from_json(json, &cache->index_build.columns, &damaged);
+    json_decref(json);
+    return ok && !cache->columns_json.failed;
+}
+
+static void close_records(kl_cache *cache) {
+    if (cache->fd >= 0) close(cache->fd);
+    cache->fd = -1;
+    free(cache->chunks.at);
+    memset(&cache->chunks, 0, sizeof cache->chunks);
+    kl_columns_free(&cache->index_build.columns);
+    kl_buf_free(&cache->columns_json);
+}
+
+bool kl_cache_load_records(kl_cache *cache) {
+    cache->fd = open(cache->path.text, O_RDONLY | O_CLOEXEC);
+    if (cache->fd < 0) return false;
+    flock(cache->fd, LOCK_SH | LOCK_NB); /* Where there are no locks, nobody can take one to delete it. */
+    kl_buf index = {0};
+    uint64_t hash = 0;
+    off_t at = read_index(cache->fd, &index, &hash);
+    kl_reader reader = {.at = index.data, .left = index.size, .failed = at < 0 || hash != cache->content};
+    kl_text table = read_part(&reader), columns = read_part(&reader);
+    bool ok = !reader.failed && read_chunks(cache, table, (uint64_t)at) && read_columns(cache, columns);
+    kl_buf_free(&index);
+    if (!ok) close_records(cache);
+    return ok;
+}
+
+void kl_cache_close(kl_cache *cache) {
+    close_records(cache);
+    kl_index_build_free(&cache->index_build);
+    *cache = (kl_cache){.fd = -1};
+}
+
+/* ---- Source notes ---- */
+
+static void write_names(kl_buf *out, const kl_strings *names) {
+    kl_write_u64(out, names->count);
+    for (size_t i = 0; i < names->count; i++) write_part(out, names->at[i], strlen(names->at[i]));
+}
+
+static bool read_names(kl_reader *reader, kl_strings *names) {
+    for (uint64_t count = kl_read_u64(reader); count; count--) {
+        kl_text name = read_part(reader);
+        if (reader->failed || !kl_strings_add(names, kl_path_of("%.*s", (int)name.size, name.at).text))
+            return false;
+    }
+    return true;
+}
+
+kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err) {
+    const kl_index_build *index_build = &cache->index_build;
+    kl_buf note = {0};
+    kl_write_u64(&note, cache->content);
+    kl_write_u64(&note, cache->stamp);
+    kl_write_u64(&note, index_build->skipped);
+    write_part(&note, index_build->how.data, index_build->how.size);
+    write_part(&note, index_build->remarks.data, index_build->remarks.size);
+    write_names(&note, &input->files);
+    write_names(&note, &input->label_files);
+    kl_write_bytes(&note, index_build->file_records.at, index_build->file_records.count * sizeof(uint64_t));
+    write_footer(&note);
+    kl_code rc = note.failed ? kl_fail_memory(err)
+                             : kl_fs_write(kl_disk_real(), path, note.data, note.size, false, err);
+    kl_buf_free(&note);
+    return rc;
+}
+
+static bool read_note(kl_reader reader, kl_cache *cache, kl_input *input) {
+    kl_index_build *index_build = &cache->index_build;
+    cache->content = kl_read_u64(&reader);
+    cache->stamp = kl_read_u64(&reader);
+    index_build->skipped = kl_read_u64(&reader);
+    kl_text how = read_part(&reader), remarks = read_part(&reader);
+    if (reader.failed || !read_names(&reader, &input->files) || !read_names(&reader, &input->label_files))
+        return false;
+    kl_write_bytes(&index_build->how, how.at, how.size);
+    kl_write_bytes(&index_build->remarks, remarks.at, remarks.size);
+    for (size_t i = 0; i < input->files.count; i++)
+        if (!kl_list_push(&index_build->file_records, kl_read_u64(&reader))) return false;
+    return input->files.count && !reader.failed && !index_build->how.failed && !index_build->remarks.failed;
+}
+
+kl_code kl_cache_load_note(const char *path, kl_cache *cache, kl_input *input, kl_error *err) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", path);
+    kl_buf note = {0};
+    bool ok = read_index(fd, &note, &(uint64_t){0}) == 0 &&
+              read_note((kl_reader){.at = note.data, .left = note.size}, cache, input);
+    close(fd);
+    kl_buf_free(&note);
+    return ok ? KL_OK : kl_fail(err, KL_ENOTFOUND, 0, "%s is damaged", path);
+}

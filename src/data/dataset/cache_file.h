@@ -1,0 +1,54 @@
+/* cache_file.h: the two kinds of file in a cache. Records, with their index:
+ *
+ *     chunks | index | u64 size of the index | u64 its hash | u64 magic
+ *
+ * A chunk is records back to back, then a u32 for the end of each. Chunks are cut by parsed size and the
+ * index has only their table and the columns, so the whole file depends on the records alone. A source note
+ * has the rest, which is where they came from, and ends in the same three numbers. Both can be made again
+ * from the data, so they are checksummed rather than synced. */
+#ifndef KL_DATA_DATASET_CACHE_FILE_H
+#define KL_DATA_DATASET_CACHE_FILE_H
+
+#include "base/fs.h"
+#include "data/dataset/index_build.h"
+
+/* "kldata5". It changes whenever files would be parsed or kept otherwise. */
+#define KL_CACHE_MAGIC 0x35617461646c6bU
+
+typedef struct {
+    uint64_t offset, hash;
+    uint32_t size, records;
+} kl_cache_chunk;
+
+/* {.fd = -1} is closed. */
+typedef struct {
+    int fd;
+    kl_path path;
+    KL_LIST(kl_cache_chunk) chunks;
+    kl_index_build
+        index_build;      /* Its columns are from the file of records, and the rest from the source note. */
+    kl_buf columns_json;  /* with a NUL after it */
+    uint64_t fingerprint; /* of the records; jobs' specs hold it */
+    uint64_t content;     /* The hash of the index, which covers the records and the columns. */
+    uint64_t stamp;       /* of the options and the files, when they were parsed */
+} kl_cache;
+
+/* Parses the input into a new file at `path`, and sets the survey, but for its columns, and the content of
+ * *cache. With `columns` the input is read by those, as test data with `labels`. */
+kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl_data_options *options,
+                               const kl_columns *columns, kl_label_use labels, kl_cache *cache,
+                               kl_error *err);
+/* Opens cache->path, and holds a shared flock on it until it is closed. False, with nothing changed, if the
+ * file is absent, or its index is damaged or is not that of cache->content. */
+bool kl_cache_load_records(kl_cache *cache);
+/* Whether the file ends as this version's do. */
+bool kl_cache_has_magic(int fd);
+
+kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err);
+/* Sets the content, the stamp and the survey, but for its columns, of a closed cache, and adds to both lists
+ * of files. KL_ENOTFOUND if the note is absent or damaged. */
+kl_code kl_cache_load_note(const char *path, kl_cache *cache, kl_input *input, kl_error *err);
+
+void kl_cache_close(kl_cache *cache);
+
+#endif

@@ -1,0 +1,30 @@
+/* convert.h: rewrites a data set as RecordIO shards, which read as the same records in the same order. */
+#ifndef KL_DATA_DATASET_CONVERT_H
+#define KL_DATA_DATASET_CONVERT_H
+
+#include "base/fs.h"
+#include "data/dataset/index_build.h"
+#include "data/formats/recordio.h"
+
+enum { KL_MOST_SHARDS = 99999 };
+
+typedef struct {
+    const char *out;        /* the shards are OUT-00000 and on; if it is a folder, OUT/part-00000 */
+    uint32_t shards;        /* 0: one for each million records */
+    uint32_t chunk_records; /* at least 1. A chunk also ends at 4 MiB */
+    kl_recordio_compressor compressor;
+} kl_convert_options;
+
+typedef struct {
+    kl_index_build index_build;
+    kl_path prefix;
+    uint32_t shards;
+} kl_converted;
+
+/* Checks every record first, overwrites nothing, and writes all the shards or none
+ * (data/dataset/shard_writer.h). They are no more open than the input. RecordIO's own records are copied as
+ * they are, unless the options name columns. The caller frees out->survey, also after a failure. */
+kl_code kl_convert(const kl_input *input, const kl_data_options *options, const kl_convert_options *to,
+                   kl_converted *out, kl_error *err);
+
+#endif

@@ -1,0 +1,137 @@
+#include "data/dataset/index_build.h"
+
+#include <stdlib.h>
+
+#include "data/schema/column_stats.h"
+#include "data/schema/infer.h"
+
+enum { SECOND_OPINION_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
+
+/* `column_stats` may be NULL. */
+static kl_code read_all(kl_pipeline *pipeline, kl_column_stats *column_stats, const kl_record_sink *sink,
+                        kl_read_progress *progress, kl_index_build *out, kl_error *err) {
+    if (sink && sink->start(sink->context, err)) return err->code;
+    for (kl_parsed_record record;;) {
+        if (kl_pipeline_next(pipeline, &record, err)) return err->code;
+        if (!record.bytes.at)
+            return !column_stats || kl_column_stats_finish(column_stats) ? KL_OK : kl_fail_memory(err);
+        out->file_records.at[record.file]++;
+        kl_progress_add(progress, "read");
+        if (column_stats && !kl_column_stats_add(column_stats, &record)) return kl_fail_memory(err);
+        if (sink && sink->add(sink->context, record.bytes, err)) return err->code;
+    }
+}
+
+static bool start_counts(const kl_input *input, kl_index_build *out) {
+    out->file_records.at = calloc(input->files.count, sizeof *out->file_records.at);
+    out->file_records.count = out->file_records.capacity = input->files.count;
+    return out->file_records.at;
+}
+
+/* Frees the findings. */
+static void take_findings(kl_findings *findings, kl_index_build *out) {
+    out->skipped = findings->skips.count;
+    kl_write_bytes(&out->how, findings->how.data, findings->how.size);
+    kl_write_bytes(&out->remarks, findings->remarks.data, findings->remarks.size);
+    kl_skips_describe(&findings->skips, &out->remarks);
+    kl_findings_free(findings);
+}
+
+static kl_code run_pass(const kl_input *input, const kl_log *log, kl_purpose purpose,
+                        const kl_record_sink *sink, kl_findings *findings, kl_index_build *out,
+                        kl_error *err) {
+    kl_encoding encoding;
+    kl_pipeline *pipeline = NULL;
+    kl_column_stats *column_stats = NULL;
+    kl_code rc = kl_encoding_make(&out->columns, purpose, KL_LABELS_OPTIONAL, &encoding, err);
+    if (!rc &&
+        (!start_counts(input, out) || !(column_stats = kl_column_stats_open(&encoding, &out->columns))))
+        rc = kl_fail_memory(err);
+    if (!rc) rc = kl_pipeline_open(input, &encoding, findings, &pipeline, err);
+    if (!rc) rc = read_all(pipeline, column_stats, sink, &(kl_read_progress){.log = log}, out, err);
+    kl_pipeline_close(pipeline);
+    kl_column_stats_close(column_stats);
+    kl_encoding_free(&encoding);
+    if (rc || out->columns.records) return rc;
+    const char *first = findings->skips.report.size ? (const char *)findings->skips.report.data + 2 : "";
+    return kl_fail(err, KL_EDATA, 0, "every record is bad; the first is %.*s", (int)strcspn(first, "\n"),
+                   first);
+}
+
+/* A model learns such a column by heart, and then scores perfectly on its training data alone. The margin is
+ * for `distinct`, which is an estimate. */
+static void remark_on_ids(const kl_columns *columns, kl_buf *remarks) {
+    for (size_t i = 0, listed = 0; columns->records >= FEWEST_FOR_IDS && i < columns->list.count; i++) {
+        const kl_column *column = &columns->list.at[i];
+        double share = (double)column->distinct / (double)columns->records;
+        if (column->kind == KL_COLUMN_CATEGORICAL && share > 0.9 && share <= 1 && listed++ < IDS_LISTED)
+            kl_buf_printf(
+                remarks,
+                "column '%s' differs in nearly every record, so a model can only learn it by heart: "
+                "if it is an id, leave it out with --ignore\n",
+                kl_excerpt_of(kl_text_of(column->name)).text);
+    }
+}
+
+kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options, kl_purpose purpose,
+                           const kl_record_sink *sink, kl_index_build *out, kl_error *err) {
+    /* The first rows decide the kinds. If one of those does not fit, many more have a say before it is called
+     * bad; if a later one does not, all have. */
+    for (uint64_t least_rows = 0;;) {
+        kl_inference inference;
+        kl_findings findings = {.skips.limit = options->skip_bad};
+        kl_code rc = kl_infer(input, options, least_rows, &inference, err);
+        *out = (kl_index_build){.columns = inference.columns, .remarks = inference.remarks};
+        if (!rc) rc = run_pass(input, &options->log, purpose, sink, &findings, out, err);
+        take_findings(&findings, out);
+        const kl_column *label = kl_columns_label(&out->columns);
+        if (!rc && label && label->missing)
+            kl_buf_printf(&out->remarks,
+                          "%llu of the records have no label in column '%s', and are bad records to kilter "
+                          "train; --label names another column\n",
+                          (unsigned long long)label->missing, kl_excerpt_of(kl_text_of(label->name)).text);
+        if (!rc) remark_on_ids(&out->columns, &out->remarks);
+        if (!rc && (out->how.failed || out->remarks.failed)) return kl_fail_memory(err);
+        uint64_t more_rows = findings.rows <= inference.rows ? SECOND_OPINION_ROWS : UINT64_MAX;
+        if (!rc || !findings.misfit || inference.complete || more_rows <= least_rows) return rc;
+        least_rows = more_rows;
+        kl_index_build_free(out);
+    }
+}
+
+kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
+                            kl_label_use labels, const kl_record_sink *sink, kl_index_build *out,
+                            kl_error *err) {
+    kl_input unlabelled = *input; /* The columns say which is the label. */
+    unlabelled.settings.label = NULL;
+    kl_encoding encoding;
+    kl_pipeline *pipeline = NULL;
+    kl_findings findings = {.skips.limit = options->skip_bad};
+    *out = (kl_index_build){0};
+    kl_code rc = kl_encoding_make(columns, KL_PURPOSE_SCAN, labels, &encoding, err);
+    if (!rc && !start_counts(input, out)) rc = kl_fail_memory(err);
+    if (!rc) rc = kl_pipeline_open(&unlabelled, &encoding, &findings, &pipeline, err);
+    if (!rc) rc = read_all(pipeline, NULL, sink, &(kl_read_progress){.log = &options->log}, out, err);
+    kl_pipeline_close(pipeline);
+    kl_encoding_free(&encoding);
+    if (!rc && !findings.rows) rc = kl_input_fail_empty(input, err);
+    take_findings(&findings, out);
+    return !rc && (out->how.failed || out->remarks.failed) ? kl_fail_memory(err) : rc;
+}
+
+void kl_index_build_free(kl_index_build *index_build) {
+    kl_columns_free(&index_build->columns);
+    free(index_build->file_records.at);
+    kl_buf_free(&index_build->how);
+    kl_buf_free(&index_build->remarks);
+    *index_build = (kl_index_build){0};
+}
+
+void kl_index_build_describe_files(const kl_index_build *index_build, const kl_input *input, kl_buf *out) {
+    size_t more = input->files.count - 1;
+    kl_buf_printf(out, "%s", input->files.at[0]);
+    if (more) kl_buf_printf(out, " and %zu more file%s", more, more == 1 ? "" : "s");
+    kl_buf_printf(out, ": %llu record%s (%.*s)\n", (unsigned long long)index_build->columns.records,
+                  index_build->columns.records == 1 ? "" : "s", (int)index_build->how.size,
+                  (const char *)index_build->how.data);
+}

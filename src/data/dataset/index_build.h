@@ -1,0 +1,34 @@
+/* index_build.h: the one pass over a data set that checks every record and settles its columns. */
+#ifndef KL_DATA_DATASET_INDEX_BUILD_H
+#define KL_DATA_DATASET_INDEX_BUILD_H
+
+#include "data/dataset/parallel_parse.h"
+
+/* Zeroed is empty. */
+typedef struct {
+    kl_columns columns;
+    KL_LIST(uint64_t) file_records; /* for each file */
+    uint64_t skipped;
+    kl_buf how;     /* the first file is written */
+    kl_buf remarks; /* lines: titles passed over, records skipped, and the like */
+} kl_index_build;
+
+/* Gets each good record, in order. A pass may start over, and `start` is called before each. */
+typedef struct {
+    kl_code (*start)(void *context, kl_error *err);
+    kl_code (*add)(void *context, kl_text record, kl_error *err);
+    void *context;
+} kl_record_sink;
+
+/* `sink` may be NULL. The caller frees *out, also after a failure. */
+kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options, kl_purpose purpose,
+                           const kl_record_sink *sink, kl_index_build *out, kl_error *err);
+/* The same pass over test data, which is read by the columns of other data. It leaves out->columns empty. */
+kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
+                            kl_label_use labels, const kl_record_sink *sink, kl_index_build *out,
+                            kl_error *err);
+void kl_index_build_free(kl_index_build *index_build);
+/* Appends one line: the files, their format and the number of records. */
+void kl_index_build_describe_files(const kl_index_build *index_build, const kl_input *input, kl_buf *out);
+
+#endif

@@ -1,0 +1,247 @@
+#include "data/dataset/parallel_parse.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+enum { REMARKS_LISTED = 5 };
+
+typedef struct {
+    uint32_t size, spelling_size; /* of a record and of what follows it; or 0, and of a bad one's problem */
+} item_head;
+
+typedef struct {
+    uint64_t line, offset;
+    uint32_t lost;
+    bool misfit, unknown;
+} bad_row;
+
+typedef struct {
+    kl_input_block block;
+    kl_buf items; /* each followed by a record and its label's spelling, or by a bad_row and its problem */
+    kl_error err;
+    bool done;
+} delivery;
+
+typedef struct {
+    kl_row row;
+    kl_encoder encoder;
+} workbench;
+
+/* Parcels from `taken` up to `cut` are in flight, in a ring. A thread that has cut one parses it. The
+ * caller's thread does so too when it would wait. */
+struct kl_pipeline {
+    const kl_encoding *encoding;
+    kl_findings *findings;
+    kl_pass pass; /* belongs to whoever set `cutting` */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    uint64_t cut, taken;
+    bool cutting, ended;
+    KL_LIST(pthread_t) threads;
+    workbench own;
+
+    delivery *current; /* the caller's */
+    kl_reader rest;    /* of its items */
+    uint64_t lines;    /* of its file, before it */
+    bool in_file;
+    uint32_t remarks;
+
+    size_t ring_size;
+    delivery ring[];
+};
+
+static void add_row(const kl_pipeline *p, workbench *parser, delivery *parcel) {
+    kl_buf *items = &parcel->items;
+    kl_row *row = &parser->row;
+    kl_encoder *encoder = &parser->encoder;
+    size_t start = items->size;
+    item_head item = {0};
+    encoder->misfit = encoder->unknown = false;
+    if (!kl_buf_extend(items, sizeof item)) return;
+    kl_text text;
+    if (!row->lost && kl_encode(p->encoding, encoder, parcel->block.source, row, items)) {
+        item.size = (uint32_t)(items->size - start - sizeof item);
+        text = encoder->spelling;
+    } else {
+        kl_write_bytes(items,
+                       &(bad_row){row->line, row->offset, row->lost, encoder->misfit, encoder->unknown},
+                       sizeof(bad_row));
+        text = (kl_text){row->problem, strlen(row->problem) + 1};
+    }
+    item.spelling_size = (uint32_t)text.size;
+    kl_write_bytes(items, text.at, text.size);
+    memcpy(items->data + start, &item, sizeof item);
+}
+
+static void parse(const kl_pipeline *p, workbench *parser, delivery *parcel) {
+    uint64_t lost = 0;
+    while (lost <= p->findings->skips.limit && kl_block_parse(&parcel->block, &parser->row)) {
+        add_row(p, parser, parcel);
+        lost += parser->row.lost;
+    }
+    if (parser->row.failed || parcel->items.failed) kl_error_set(&parcel->err, KL_ENOMEM, 0, "out of memory");
+}
+
+/* With the lock held, which it lets go meanwhile: cuts and parses one block. False if it cannot now. */
+static bool work(kl_pipeline *p, workbench *parser) {
+    if (p->cutting || p->ended || p->cut - p->taken == p->ring_size) return false;
+    delivery *parcel = &p->ring[p->cut++ % p->ring_size];
+    p->cutting = true;
+    pthread_mutex_unlock(&p->lock);
+    parcel->items.size = 0;
+    kl_code rc = parcel->err.code = kl_pass_cut(&p->pass, &parcel->block, &parcel->err);
+    pthread_mutex_lock(&p->lock);
+    p->cutting = false;
+    p->ended |= rc || kl_pass_over(&p->pass);
+    pthread_cond_broadcast(&p->changed);
+    pthread_mutex_unlock(&p->lock);
+    if (!rc) parse(p, parser, parcel);
+    pthread_mutex_lock(&p->lock);
+    parcel->done = true;
+    pthread_cond_broadcast(&p->changed);
+    return true;
+}
+
+static void free_parser(workbench *parser) {
+    kl_row_free(&parser->row);
+    kl_buf_free(&parser->encoder.scratch);
+}
+
+static void *run_thread(void *argument) {
+    kl_pipeline *p = argument;
+    workbench parser = {0};
+    pthread_mutex_lock(&p->lock);
+    while (!p->ended)
+        if (!work(p, &parser)) pthread_cond_wait(&p->changed, &p->lock);
+    pthread_mutex_unlock(&p->lock);
+    free_parser(&parser);
+    return NULL;
+}
+
+/* The first file of a data set defines the columns, so it is read as it was then: without knowing them. */
+static kl_code opened(void *context, kl_source *source, kl_error *err) {
+    kl_pipeline *p = context;
+    kl_encoding_inform(p->encoding, &p->pass.settings);
+    return kl_encoding_bind(p->encoding, source, err);
+}
+
+/* A thread that cannot be started leaves more to the others. */
+static void start_threads(kl_pipeline *p, uint32_t count) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    if (kl_list_reserve(&p->threads, count))
+        while (p->threads.count < count &&
+               !pthread_create(&p->threads.at[p->threads.count], NULL, run_thread, p))
+            p->threads.count++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_findings *findings,
+                         kl_pipeline **out, kl_error *err) {
+    size_t ring_size = 3 * (size_t)input->threads;
+    kl_pipeline *p = *out = calloc(1, sizeof *p + ring_size * sizeof *p->ring);
+    if (!p) return kl_fail_memory(err);
+    p->encoding = encoding;
+    p->findings = findings;
+    p->ring_size = ring_size;
+    p->pass = (kl_pass){.input = input, .settings = input->settings, .opened = opened, .context = p};
+    if (encoding->purpose == KL_PURPOSE_SCAN) kl_encoding_inform(encoding, &p->pass.settings);
+    pthread_mutex_init(&p->lock, NULL);
+    pthread_cond_init(&p->changed, NULL);
+    start_threads(p, input->threads - 1);
+    return KL_OK;
+}
+
+static void begin_file(kl_pipeline *p, const kl_source *source) {
+    kl_findings *findings = p->findings;
+    p->lines = source->lines_before;
+    p->in_file = true;
+    if (!findings->how.size && !source->empty)
+        kl_write_bytes(&findings->how, source->how.data, source->how.size);
+    if (source->remark.size && p->remarks++ < REMARKS_LISTED)
+        kl_buf_printf(&findings->remarks, "%s: %s\n", source->path, (const char *)source->remark.data);
+}
+
+/* Gives the current parcel back and waits for the next, which is NULL at the end. */
+static void advance(kl_pipeline *p) {
+    if (p->current) {
+        p->lines += p->current->block.lines;
+        p->in_file = !p->current->block.last;
+        if (!p->in_file) kl_source_close(p->current->block.source);
+    }
+    pthread_mutex_lock(&p->lock);
+    if (p->current) {
+        p->current->done = false;
+        p->taken++;
+        pthread_cond_broadcast(&p->changed);
+    }
+    delivery *next = &p->ring[p->taken % p->ring_size];
+    while (!next->done && !(p->ended && p->taken == p->cut))
+        if (!work(p, &p->own)) pthread_cond_wait(&p->changed, &p->lock);
+    p->current = next->done ? next : NULL;
+    pthread_mutex_unlock(&p->lock);
+}
+
+static kl_code skip(kl_pipeline *p, item_head item, kl_error *err) {
+    bad_row bad;
+    memcpy(&bad, kl_read_bytes(&p->rest, sizeof bad), sizeof bad);
+    const char *problem = (const char *)kl_read_bytes(&p->rest, item.spelling_size);
+    kl_skips none = {0}; /* a column that was overlooked makes no record bad */
+    kl_code rc = kl_skips_add(bad.unknown ? &none : &p->findings->skips, p->current->block.source,
+                              p->lines + bad.line, bad.offset, bad.lost, problem, err);
+    p->findings->misfit = rc && bad.misfit;
+    return rc;
+}
+
+kl_code kl_pipeline_next(kl_pipeline *p, kl_parsed_record *out, kl_error *err) {
+    for (;;) {
+        while (!p->rest.left) {
+            advance(p);
+            *out = (kl_parsed_record){0};
+            if (!p->current) return KL_OK;
+            if (p->current->err.code) return (*err = p->current->err).code;
+            if (!p->in_file) begin_file(p, p->current->block.source);
+            p->rest = (kl_reader){p->current->items.data, p->current->items.size, false};
+        }
+        item_head item;
+        memcpy(&item, kl_read_bytes(&p->rest, sizeof item), sizeof item);
+        p->findings->rows++;
+        if (!item.size) {
+            if (skip(p, item, err)) return err->code;
+            continue;
+        }
+        const char *bytes = (const char *)kl_read_bytes(&p->rest, (size_t)item.size + item.spelling_size);
+        *out = (kl_parsed_record){
+            {bytes, item.size}, {bytes + item.size, item.spelling_size}, p->current->block.source->file};
+        return KL_OK;
+    }
+}
+
+void kl_pipeline_close(kl_pipeline *p) {
+    if (!p) return;
+    pthread_mutex_lock(&p->lock);
+    p->ended = true;
+    pthread_cond_broadcast(&p->changed);
+    pthread_mutex_unlock(&p->lock);
+    for (size_t i = 0; i < p->threads.count; i++) pthread_join(p->threads.at[i], NULL);
+    for (uint64_t i = p->taken; i < p->cut; i++)
+        if (p->ring[i % p->ring_size].block.last) kl_source_close(p->ring[i % p->ring_size].block.source);
+    for (size_t i = 0; i < p->ring_size; i++) {
+        kl_buf_free(&p->ring[i].block.bytes);
+        kl_buf_free(&p->ring[i].items);
+    }
+    kl_pass_close(&p->pass);
+    free_parser(&p->own);
+    free(p->threads.at);
+    pthread_mutex_destroy(&p->lock);
+    pthread_cond_destroy(&p->changed);
+    free(p);
+}
+
+void kl_findings_free(kl_findings *findings) {
+    kl_buf_free(&findings->skips.report);
+    kl_buf_free(&findings->how);
+    kl_buf_free(&findings->remarks);
+}

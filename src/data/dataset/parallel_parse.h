@@ -1,0 +1,34 @@
+/* parallel_parse.h: parses blocks on several threads, and hands them over in input order. */
+#ifndef KL_DATA_DATASET_PARALLEL_PARSE_H
+#define KL_DATA_DATASET_PARALLEL_PARSE_H
+
+#include "data/formats/input.h"
+#include "data/schema/record_encoding.h"
+
+typedef struct kl_pipeline kl_pipeline;
+
+typedef struct {
+    kl_text bytes;    /* NULL at the end */
+    kl_text spelling; /* of its label; empty in a scan */
+    size_t file;
+} kl_parsed_record;
+
+/* What a pipeline has met so far. */
+typedef struct {
+    kl_skips skips;
+    uint64_t rows;  /* good or bad */
+    bool misfit;    /* the last bad one might have been good with other kinds of column */
+    kl_buf how;     /* the first file is written */
+    kl_buf remarks; /* lines about the first few files that have any */
+} kl_findings;
+
+/* Borrows the input, the encoding and `findings`, whose skips.limit is set. The caller owns *out, NULL on
+ * failure. */
+kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_findings *findings,
+                         kl_pipeline **out, kl_error *err);
+/* Borrows the next good record until the next call. After a failure, only close it. */
+kl_code kl_pipeline_next(kl_pipeline *pipeline, kl_parsed_record *out, kl_error *err);
+void kl_pipeline_close(kl_pipeline *pipeline); /* accepts NULL */
+void kl_findings_free(kl_findings *findings);
+
+#endif

@@ -1,0 +1,72 @@
+#include "data/dataset/pinned_data.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "data/formats/text.h"
+#include "job/job_dir.h"
+
+kl_path kl_job_data_folder(const char *job_folder) { return kl_path_of("%s/data", job_folder); }
+
+kl_path kl_pin_path(const char *job_folder, uint64_t key) {
+    return kl_path_of("%s/" KL_PIN_PREFIX "%016" PRIx64, kl_job_data_folder(job_folder).text, key);
+}
+
+static pthread_mutex_t used_keys_lock = PTHREAD_MUTEX_INITIALIZER;
+static kl_id_map used_keys;
+
+uint64_t kl_pin_next_key(uint64_t request_key) {
+    uint64_t key = request_key;
+    pthread_mutex_lock(&used_keys_lock);
+    while (kl_id_map_find(&used_keys, key) >= 0) key = kl_derive(key, 0);
+    pthread_mutex_unlock(&used_keys_lock);
+    return key;
+}
+
+kl_code kl_pin_use_key(uint64_t key, kl_error *err) {
+    pthread_mutex_lock(&used_keys_lock);
+    bool added = kl_id_map_add(&used_keys, key, 0);
+    pthread_mutex_unlock(&used_keys_lock);
+    return added ? KL_OK : kl_fail_memory(err);
+}
+
+static bool is_declared(const char *job_folder) {
+    return !access(kl_path_of("%s/spec.json", job_folder).text, F_OK);
+}
+
+/* A master that is killed, or that hands over, leaves the status live: its run goes on under the next. */
+static bool has_ended(const char *job_folder) {
+    json_t *status;
+    kl_error absent;
+    kl_fs_read_json(kl_disk_real(), kl_path_of("%s/" KL_STATUS_FILE, job_folder).text, &status, &absent);
+    bool ended = status && !kl_status_is_live(status);
+    json_decref(status);
+    return ended;
+}
+
+/* Under a supervisor every pin is of this run, as it cleared the others when it started. */
+bool kl_pins_are_binding(const char *job_folder) {
+    return kl_this_launch() || (is_declared(job_folder) && !has_ended(job_folder));
+}
+
+bool kl_pins_are_free(const char *job_folder) { return kl_this_launch() || !is_declared(job_folder); }
+
+kl_code kl_pins_clear(const char *job_folder, kl_error *err) {
+    kl_disk *disk = kl_disk_real();
+    kl_path folder = kl_job_data_folder(job_folder);
+    kl_strings names = {0};
+    kl_code rc = disk->list(disk, folder.text, &names, err);
+    if (rc == KL_ENOTFOUND || (rc && err->os_errno == ENOTDIR)) rc = KL_OK;
+    for (size_t i = 0; !rc && i < names.count; i++)
+        if (kl_text_starts(kl_text_of(names.at[i]), KL_PIN_PREFIX))
+            rc = kl_fs_remove_tree(disk, kl_path_of("%s/%s", folder.text, names.at[i]).text, err);
+    kl_strings_free(&names);
+    return rc;
+}
+
+kl_code kl_pins_clear_if_ended(const char *job_folder, kl_error *err) {
+    return has_ended(job_folder) ? kl_pins_clear(job_folder, err) : KL_OK;
+}

@@ -1,0 +1,35 @@
+/* pinned_data.h: how a running job keeps the records that it began with.
+ *
+ * A pin is a small file in the job's folder that ties the paths and options by which a data set was asked for
+ * to its records in the cache. While the job runs, a process that asks in the same words gets those records
+ * and does not look at the files. Pins last for one run: the next reads the files again, and the job's spec
+ * refuses them if they have changed. */
+#ifndef KL_DATA_DATASET_PINNED_DATA_H
+#define KL_DATA_DATASET_PINNED_DATA_H
+
+#include "base/fs.h"
+
+#define KL_PIN_PREFIX ".kilter-pin-"
+
+/* The job's cache folder, which also holds its pins. */
+kl_path kl_job_data_folder(const char *job_folder);
+kl_path kl_pin_path(const char *job_folder, uint64_t key);
+
+/* A program may rewrite a file and open it again, so each time that a process opens the same data has a pin
+ * of its own. The first function gives the key of the next, and the second counts one that has been opened.
+ * Any thread may call them. */
+uint64_t kl_pin_next_key(uint64_t request_key);
+kl_code kl_pin_use_key(uint64_t key, kl_error *err);
+
+/* Whether this process joins a run that has begun, and so must follow its pins. */
+bool kl_pins_are_binding(const char *job_folder);
+/* Whether data may be pinned as soon as it is opened. Otherwise the job must first have accepted it, or a
+ * worker that is refused would leave a pin that has the right data refused too. */
+bool kl_pins_are_free(const char *job_folder);
+
+/* For a supervisor, which holds the folder's lock, at the start of its run. */
+kl_code kl_pins_clear(const char *job_folder, kl_error *err);
+/* For a master with no supervisor: clears them unless it takes over a run that is going on. */
+kl_code kl_pins_clear_if_ended(const char *job_folder, kl_error *err);
+
+#endif

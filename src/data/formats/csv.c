@@ -1,0 +1,138 @@
+/* csv.c: CSV, TSV and whitespace tables. */
+#include <stdio.h>
+
+#include "data/formats/csv_header.h"
+#include "data/formats/csv_tokenizer.h"
+
+/* Criteo's click logs: a label (not in the test set), 13 counts and 26 hashed categories, with no header. */
+enum { CRITEO_COUNTS = 13, CRITEO_FEATURES = 39, CRITEO_HASH_DIGITS = 8 };
+
+static bool is_criteo(const kl_csv_sample *s, kl_header header) {
+    if (header.named || header.width < CRITEO_FEATURES || header.width > CRITEO_FEATURES + 1) return false;
+    size_t labels = header.width - CRITEO_FEATURES, texts = 0, misfits = 0;
+    bool usual = labels && s->separator == '\t'; /* otherwise the categories must look like its hashes */
+    for (size_t r = header.titles; r < s->rows.count; r++) {
+        const kl_csv_sample_row *row = &s->rows.at[r];
+        for (size_t c = 0; row->count >= header.width && c < header.width; c++) {
+            double value = 0;
+            bool text = kl_number_read(row->cells[c].text, KL_MARK_POINT, &value) == KL_NUMBER_TEXT;
+            misfits +=
+                c < labels + CRITEO_COUNTS && (text || (c < labels && value != 0 && value * value != 1));
+            texts += c >= labels + CRITEO_COUNTS && text &&
+                     (usual || row->cells[c].text.size == CRITEO_HASH_DIGITS);
+        }
+    }
+    size_t rows = s->rows.count - header.titles;
+    return texts >= rows * 8 && misfits * 10 <= rows;
+}
+
+static bool name_criteo(kl_source *source) {
+    bool labelled = source->dialect.width > CRITEO_FEATURES,
+         ok = !labelled || kl_strings_add(&source->names, "label");
+    for (int i = 0; ok && i < CRITEO_FEATURES; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%c%d", i < CRITEO_COUNTS ? 'I' : 'C',
+                 i < CRITEO_COUNTS ? i + 1 : i + 1 - CRITEO_COUNTS);
+        ok = kl_strings_add(&source->names, name);
+    }
+    source->label = 0;
+    source->unlabelled = !labelled;
+    source->categorical_from = CRITEO_COUNTS + labelled;
+    return ok;
+}
+
+/* A column with no name is called by its number, and so is told from an earlier one with the same name. Only
+ * a header's first may stay "": it is over row numbers. */
+static bool name_columns(kl_source *source, const kl_csv_sample_row *row, kl_header header) {
+    kl_buf name = {0};
+    kl_names seen = {0};
+    bool ok = true;
+    for (size_t c = 0; ok && c < header.width; c++) {
+        kl_text text = header.named && c >= header.unnamed ? row->cells[c - header.unnamed + header.hash].text
+                                                           : kl_text_of("");
+        if (!c && kl_text_starts(text, "# ")) text = (kl_text){text.at + 2, text.size - 2};
+        text = kl_text_normalise(text, &name);
+        if (!text.size && (c || !header.named))
+            kl_buf_printf(&name, "%zu", c);
+        else if (kl_names_find_exact(&seen, text) >= 0)
+            kl_buf_printf(&name, "#%zu", c);
+        ok = !name.failed && kl_strings_add(&source->names, (const char *)name.data) &&
+             (!header.named || kl_names_add(&seen, kl_text_of(source->names.at[c]), c));
+    }
+    kl_buf_free(&name);
+    kl_names_free(&seen);
+    return ok;
+}
+
+static void describe(kl_source *source, const kl_csv_sample *s, kl_header header, bool criteo) {
+    char separator = s->separator;
+    kl_buf_printf(&source->how, "%s",
+                  separator == '\t'  ? "TSV"
+                  : separator == ' ' ? "whitespace table"
+                                     : "CSV");
+    if (!strchr(",\t ", separator)) kl_buf_printf(&source->how, " separated by '%c'", separator);
+    if (s->mark == KL_MARK_COMMA) kl_buf_printf(&source->how, ", decimal commas");
+    kl_buf_printf(&source->how, criteo         ? ", in Criteo's layout"
+                                : header.named ? ", with a header"
+                                               : ", no header");
+    for (size_t r = 0; r < header.titles && !source->remark.size; r++)
+        if (!kl_text_starts(s->rows.at[r].cells[0].text, "#"))
+            kl_buf_printf(&source->remark,
+                          "the table starts on line %llu; what is above it ('%s') is taken for a title",
+                          (unsigned long long)s->rows.at[header.titles].line + 1,
+                          kl_excerpt_of(s->rows.at[r].cells[0].text).text);
+}
+
+static kl_code settle(kl_source *source, const kl_csv_sample *s, kl_error *err) {
+    kl_header header = kl_header_find(s, source->settings);
+    const kl_csv_sample_row *first = &s->rows.at[header.titles];
+    unsigned long long line = first->line + 1;
+    if (header.width > KL_MAX_COLUMNS)
+        return kl_fail(err, KL_EDATA, 0,
+                       "%s, line %llu: more than the limit of %d columns; libsvm suits such data",
+                       source->path, line, KL_MAX_COLUMNS);
+    bool criteo = source->settings->criteo ? !header.named : is_criteo(s, header);
+    if (source->settings->criteo && header.width != CRITEO_FEATURES && header.width != CRITEO_FEATURES + 1)
+        return kl_fail(err, KL_EDATA, 0,
+                       "%s, line %llu: %zu cells, but Criteo's layout has 40, with tabs between",
+                       source->path, line, header.width);
+    source->dialect = (kl_dialect){s->separator, (uint32_t)header.width};
+    source->mark = s->mark;
+    source->positional = !header.named;
+    source->lines_before = header.named ? first->next_line : first->line;
+    describe(source, s, header, criteo);
+    if (!(criteo ? name_criteo(source) : name_columns(source, first, header))) return kl_fail_memory(err);
+    if (source->settings->criteo && header.named)
+        source->label = 0, source->categorical_from = CRITEO_COUNTS + 1;
+    kl_stream_skip(source->stream, header.named ? first->end : first->start);
+    return KL_OK;
+}
+
+static kl_code open_table(kl_source *source, kl_error *err) {
+    kl_csv_sample sample = {0};
+    kl_code rc = kl_csv_sample_take(source, &sample, err);
+    source->empty = !sample.rows.count;
+    if (!rc && !source->empty) rc = settle(source, &sample, err);
+    kl_csv_sample_free(&sample);
+    return rc;
+}
+
+static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *row) {
+    kl_dialect dialect = source->dialect;
+    while (kl_lines_start(block)) {
+        kl_lines_split(block, dialect.separator, row);
+        if (row->lost) return true;
+        size_t count = row->cells.count, used = count;
+        while (used && !row->cells.at[used - 1].text.size) used--;
+        if (!used || kl_is_remark(row->cells.at, count, dialect)) continue;
+        if (count >= dialect.width && used <= dialect.width)
+            row->cells.count = dialect.width;
+        else
+            kl_row_reject(row, "%zu cell%s where the table has %u columns", count, count == 1 ? "" : "s",
+                          dialect.width);
+        return true;
+    }
+    return false;
+}
+
+const kl_format kl_format_table = {"table", false, open_table, kl_lines_cut, parse_table};

@@ -1,0 +1,26 @@
+/* csv_tokenizer.h: text as rows and cells. A line ends with LF, CRLF or CR. A quote opens only at the start
+ * of a cell, after any blanks, and inside it two quotes are one. */
+#ifndef KL_DATA_FORMATS_CSV_TOKENIZER_H
+#define KL_DATA_FORMATS_CSV_TOKENIZER_H
+
+#include "data/formats/format.h"
+
+/* The length of the whole rows at the start of `text`, of which more follows. A separator of 0 means that
+ * there are no quotes. */
+size_t kl_lines_whole(kl_text text, char separator);
+/* A format's `cut`, by the source's separator. */
+kl_code kl_lines_cut(kl_source *source, kl_input_block *block, kl_error *err);
+/* Passes the line end at `at`, which may be the block's padding, and counts it. */
+void kl_lines_finish(kl_input_block *block, const char *at);
+/* Passes a run of empty lines at once. False if the block ends with them. */
+static inline bool kl_lines_start(kl_input_block *block) {
+    size_t at = block->at;
+    while (at < block->bytes.size && block->bytes.data[at] == '\n') at++;
+    block->lines += at - block->at;
+    block->at = at;
+    return at < block->bytes.size;
+}
+/* Splits the block's next row into trimmed text cells, and sets row->line. It takes quotes out in place. */
+void kl_lines_split(kl_input_block *block, char separator, kl_row *row);
+
+#endif

@@ -1,0 +1,209 @@
+#include "data/formats/decompress.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/util.h"
+
+enum {
+    STEP_BYTES = 128 << 10,
+    BOMB_BYTES = 64 << 20, /* what any file may unpack to */
+    BOMB_RATIO = 400,      /* and beyond that, how many times its size. Tables reach about 20 */
+};
+
+typedef struct {
+    kl_buf buf;
+    size_t start;
+    bool ended; /* nothing more will be added */
+} byte_queue;
+
+/* Bytes pass from the file through `packed` (if compressed) and `wide` (if UTF-16) into `ready`. */
+struct kl_stream {
+    const char *path;
+    int fd;
+    enum { PLAIN, GZIP, ZSTD } codec;
+    z_stream gzip;
+    ZSTD_DStream *zstd;
+    bool in_frame, utf16, big_endian;
+    byte_queue packed, wide, ready;
+    uint64_t packed_bytes, unpacked_bytes, offset;
+};
+
+static size_t waiting(const byte_queue *q) { return q->buf.size - q->start; }
+static uint8_t *front(const byte_queue *q) { return q->buf.data + q->start; }
+
+/* Borrows STEP_BYTES at the back of the queue; the caller adds those that it fills to the size. */
+static uint8_t *make_room(byte_queue *q) {
+    if (q->start && q->start >= waiting(q)) {
+        memmove(q->buf.data, front(q), waiting(q));
+        q->buf.size -= q->start;
+        q->start = 0;
+    }
+    uint8_t *room = kl_buf_extend(&q->buf, STEP_BYTES);
+    if (room) q->buf.size -= STEP_BYTES;
+    return room;
+}
+
+static kl_code read_more(kl_stream *s, byte_queue *to, kl_error *err) {
+    uint8_t *room = make_room(to);
+    if (!room) return kl_fail_memory(err);
+    ssize_t got;
+    do got = read(s->fd, room, STEP_BYTES);
+    while (got < 0 && errno == EINTR);
+    if (got < 0) return kl_fail(err, KL_EIO, errno, "read %s", s->path);
+    to->buf.size += (size_t)got;
+    to->ended = !got;
+    return KL_OK;
+}
+
+/* These two move bytes from `in` to `out`, and give the cause of a failure or NULL. */
+static const char *unpack_gzip(kl_stream *s, ZSTD_inBuffer *in, ZSTD_outBuffer *out) {
+    const uint8_t *bytes = in->src;
+    if (!s->in_frame) {
+        while (in->pos < in->size && !bytes[in->pos]) in->pos++; /* tapes and some writers pad with zeros */
+        if (in->pos) return NULL;
+        inflateReset(&s->gzip);
+    }
+    s->gzip.next_in = (uint8_t *)bytes;
+    s->gzip.avail_in = (unsigned)in->size;
+    s->gzip.next_out = out->dst;
+    s->gzip.avail_out = (unsigned)out->size;
+    int rc = inflate(&s->gzip, Z_NO_FLUSH);
+    in->pos = in->size - s->gzip.avail_in;
+    out->pos = out->size - s->gzip.avail_out;
+    s->in_frame = rc != Z_STREAM_END;
+    if (rc == Z_OK || rc == Z_STREAM_END || rc == Z_BUF_ERROR) return NULL;
+    return s->gzip.msg ? s->gzip.msg : zError(rc);
+}
+
+static const char *unpack_zstd(kl_stream *s, ZSTD_inBuffer *in, ZSTD_outBuffer *out) {
+    size_t rc = ZSTD_decompressStream(s->zstd, out, in);
+    s->in_frame = rc != 0;
+    return ZSTD_isError(rc) ? ZSTD_getErrorName(rc) : NULL;
+}
+
+static kl_code unpack_more(kl_stream *s, byte_queue *to, kl_error *err) {
+    if (s->codec == PLAIN) return read_more(s, to, err);
+    if (!waiting(&s->packed) && !s->packed.ended && read_more(s, &s->packed, err)) return kl_error_code(err);
+    if (!waiting(&s->packed) && !s->in_frame) {
+        to->ended = true;
+        return KL_OK;
+    }
+    ZSTD_inBuffer in = {front(&s->packed), waiting(&s->packed), 0};
+    ZSTD_outBuffer out = {make_room(to), STEP_BYTES, 0};
+    if (!out.dst) return kl_fail_memory(err);
+    const char *problem = s->codec == GZIP ? unpack_gzip(s, &in, &out) : unpack_zstd(s, &in, &out);
+    if (!problem && !in.pos && !out.pos && s->in_frame) problem = "the file is cut short";
+    s->packed.start += in.pos;
+    s->packed_bytes += in.pos;
+    to->buf.size += out.pos;
+    s->unpacked_bytes += out.pos;
+    if (problem)
+        return kl_fail(err, KL_EDATA, 0,
+                       "%s, offset %llu: the %s data cannot be unpacked (%s); copy or compress it again",
+                       s->path, (unsigned long long)s->packed_bytes, kl_stream_compression(s), problem);
+    return kl_refuse_bomb(s->path, s->packed_bytes, s->unpacked_bytes, err);
+}
+
+kl_code kl_refuse_bomb(const char *path, uint64_t packed_bytes, uint64_t unpacked_bytes, kl_error *err) {
+    if (unpacked_bytes > BOMB_BYTES && unpacked_bytes / BOMB_RATIO > packed_bytes)
+        return kl_fail(err, KL_EDATA, 0,
+                       "%s unpacks to over %d times its size, as a compression bomb does; if it is real "
+                       "data, unpack it first",
+                       path, BOMB_RATIO);
+    return KL_OK;
+}
+
+static uint32_t unit_at(const kl_stream *s, size_t index) {
+    const uint8_t *b = front(&s->wide) + 2 * index;
+    return s->big_endian ? (uint32_t)b[0] << 8 | b[1] : (uint32_t)b[1] << 8 | b[0];
+}
+
+static kl_code decode_more(kl_stream *s, kl_error *err) {
+    if (!s->wide.ended && unpack_more(s, &s->wide, err)) return kl_error_code(err);
+    if (!make_room(&s->ready)) return kl_fail_memory(err);
+    while (waiting(&s->wide) >= (s->wide.ended ? 2U : 4U)) {
+        uint32_t unit = unit_at(s, 0), next = waiting(&s->wide) >= 4 ? unit_at(s, 1) : 0;
+        bool pair = unit >> 10 == 0x36 && next >> 10 == 0x37;
+        kl_write_utf8(&s->ready.buf, pair ? 0x10000 + ((unit & 0x3ff) << 10 | (next & 0x3ff)) : unit);
+        s->wide.start += pair ? 4 : 2;
+    }
+    if (s->ready.buf.failed) return kl_fail_memory(err);
+    s->ready.ended = s->wide.ended;
+    if (s->wide.ended && waiting(&s->wide))
+        return kl_fail(err, KL_EDATA, 0, "%s ends in the middle of a UTF-16 character: it is cut short",
+                       s->path);
+    return KL_OK;
+}
+
+kl_code kl_stream_peek(kl_stream *s, size_t n, kl_text *out, kl_error *err) {
+    while (waiting(&s->ready) < n && !s->ready.ended)
+        if (s->utf16 ? decode_more(s, err) : unpack_more(s, &s->ready, err)) return kl_error_code(err);
+    *out = (kl_text){waiting(&s->ready) ? (const char *)front(&s->ready) : "", KL_MIN(n, waiting(&s->ready))};
+    return KL_OK;
+}
+
+void kl_stream_skip(kl_stream *s, size_t n) {
+    s->ready.start += n;
+    s->offset += n;
+}
+
+uint64_t kl_stream_offset(const kl_stream *s) { return s->offset; }
+
+void kl_stream_decode_utf16(kl_stream *s, bool big_endian) {
+    s->utf16 = true;
+    s->big_endian = big_endian;
+    s->wide = s->ready;
+    s->ready = (byte_queue){0};
+}
+
+const char *kl_stream_compression(const kl_stream *s) {
+    return s->codec == GZIP ? "gzip" : s->codec == ZSTD ? "zstd" : NULL;
+}
+
+static kl_code find_codec(kl_stream *s, kl_error *err) {
+    kl_text head;
+    if (kl_stream_peek(s, 4, &head, err)) return kl_error_code(err);
+    bool skippable = head.size == 4 && (head.at[0] & 0xf0) == 0x50 && !memcmp(head.at + 1, "\x2a\x4d\x18", 3);
+    if (head.size == 4 && kl_text_starts(head, "\x1f\x8b\x08")) {
+        if (inflateInit2(&s->gzip, 16 + MAX_WBITS) != Z_OK) return kl_fail_memory(err);
+        s->codec = GZIP;
+    } else if (kl_text_is(head, "\x28\xb5\x2f\xfd") || skippable) {
+        if (!(s->zstd = ZSTD_createDStream())) return kl_fail_memory(err);
+        s->codec = ZSTD;
+    } else {
+        return KL_OK;
+    }
+    s->packed = s->ready;
+    s->ready = (byte_queue){0};
+    return KL_OK;
+}
+
+kl_code kl_stream_open(const char *path, kl_stream **out, kl_error *err) {
+    *out = NULL;
+    kl_stream *s = calloc(1, sizeof *s);
+    if (!s) return kl_fail_memory(err);
+    s->path = path;
+    s->fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    kl_code rc = s->fd < 0 ? kl_fail(err, KL_EIO, errno, "open %s", path) : find_codec(s, err);
+    if (rc)
+        kl_stream_close(s);
+    else
+        *out = s;
+    return rc;
+}
+
+void kl_stream_close(kl_stream *s) {
+    if (!s) return;
+    if (s->fd >= 0) close(s->fd);
+    if (s->codec == GZIP) inflateEnd(&s->gzip);
+    ZSTD_freeDStream(s->zstd);
+    kl_buf_free(&s->packed.buf);
+    kl_buf_free(&s->wide.buf);
+    kl_buf_free(&s->ready.buf);
+    free(s);
+}

@@ -1,0 +1,112 @@
+#include "data/formats/file_list.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "base/fs.h"
+#include "base/hash.h"
+#include "data/dataset/shard_writer.h"
+#include "kilter/path.h"
+
+enum { DEEPEST_FOLDER = 16 };
+
+typedef struct {
+    kl_strings *files;
+    struct stat avoided[2];
+} walk;
+
+static bool is_data_name(const char *name) {
+    return name[0] != '.' && name[0] != '_' && strncasecmp(name, "readme", 6) != 0;
+}
+
+static bool is_avoided(const walk *w, const struct stat *folder) {
+    for (size_t i = 0; i < KL_COUNT(w->avoided); i++)
+        if (w->avoided[i].st_ino == folder->st_ino && w->avoided[i].st_dev == folder->st_dev) return true;
+    return false;
+}
+
+static bool is_job_folder(const char *path) {
+    struct stat status;
+    return !stat(kl_path_of("%s/job.json", path).text, &status) &&
+           !stat(kl_path_of("%s/lock", path).text, &status);
+}
+
+static kl_code add(walk *w, const char *path, int depth, kl_error *err) {
+    struct stat status;
+    if (stat(path, &status))
+        return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", path);
+    if (!S_ISDIR(status.st_mode)) {
+        if (kl_shard_check_complete(path, err)) return err->code;
+        return kl_strings_add(w->files, path) ? KL_OK : kl_fail_memory(err);
+    }
+    if (depth && (is_avoided(w, &status) || is_job_folder(path))) return KL_OK;
+    if (depth == DEEPEST_FOLDER)
+        return kl_fail(err, KL_EDATA, 0, "%s is over %d folders deep: is there a loop of links?", path,
+                       depth);
+    kl_strings names = {0};
+    kl_disk *disk = kl_disk_real();
+    const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
+    kl_code rc = disk->list(disk, path, &names, err);
+    for (size_t i = 0; !rc && i < names.count; i++)
+        if (is_data_name(names.at[i]))
+            rc = add(w, kl_path_of("%s%s%s", path, slash, names.at[i]).text, depth + 1, err);
+    kl_strings_free(&names);
+    return rc;
+}
+
+static kl_code add_matches(walk *w, const char *pattern, kl_error *err) {
+    glob_t found = {0};
+    kl_strings sorted = {0}; /* glob's own order follows the locale */
+    kl_code rc = glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, &found)
+                     ? kl_fail(err, KL_ENOTFOUND, 0, "no file matches %s", pattern)
+                     : KL_OK;
+    for (size_t i = 0; !rc && i < found.gl_pathc; i++)
+        if (!kl_strings_add(&sorted, found.gl_pathv[i])) rc = kl_fail_memory(err);
+    kl_strings_sort(&sorted);
+    for (size_t i = 0; !rc && i < sorted.count; i++) rc = add(w, sorted.at[i], 1, err);
+    kl_strings_free(&sorted);
+    globfree(&found);
+    return rc;
+}
+
+kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
+    if (!strcmp(path, "-")) return kl_strings_add(files, path) ? KL_OK : kl_fail_memory(err);
+    if (kl_path_check(path, err)) return err->code;
+    walk w = {.files = files};
+    struct stat status;
+    if (avoid) {
+        const char *slash = strrchr(avoid, '/');
+        if (!stat(avoid, &status)) w.avoided[0] = status;
+        if (slash && !stat(kl_path_of("%.*s", (int)(slash - avoid), avoid).text, &status))
+            w.avoided[1] = status;
+    }
+    size_t before = files->count;
+    bool pattern = stat(path, &status) && strpbrk(path, "*?[{");
+    if (pattern ? add_matches(&w, path, err) : add(&w, path, 0, err)) return err->code;
+    return files->count > before ? KL_OK : kl_fail(err, KL_ENOTFOUND, 0, "%s holds no data files", path);
+}
+
+static uint64_t nanoseconds(struct timespec time) {
+    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
+}
+
+kl_code kl_files_stamp(const kl_strings *files, uint64_t *stamp, uint64_t *changed_us, kl_error *err) {
+    for (size_t i = 0; i < files->count; i++) {
+        const char *path = files->at[i];
+        struct stat status = {0};
+        if (strcmp(path, "-") != 0 && stat(path, &status))
+            return kl_fail(err, KL_EIO, errno, "open %s", path);
+        if (!S_ISREG(status.st_mode))
+            return kl_fail(
+                err, KL_EINVAL, 0,
+                "%s is a pipe or a device, and this data is read more than once: save it to a file", path);
+        uint64_t facts[] = {status.st_ino, (uint64_t)status.st_size, nanoseconds(status.st_mtim),
+                            nanoseconds(status.st_ctim)};
+        *stamp = kl_hash(facts, sizeof facts, *stamp);
+        *changed_us = KL_MAX(*changed_us, nanoseconds(status.st_ctim) / 1000);
+    }
+    return KL_OK;
+}

@@ -1,0 +1,52 @@
+/* text.h: users' text: one spelling for what is equal, and names that are matched loosely. */
+#ifndef KL_DATA_FORMATS_TEXT_H
+#define KL_DATA_FORMATS_TEXT_H
+
+#include <string.h>
+
+#include "base/bytes.h"
+#include "data/formats/id_map.h"
+
+/* Borrowed bytes, with no NUL after them. */
+typedef struct {
+    const char *at;
+    size_t size;
+} kl_text;
+
+static inline kl_text kl_text_of(const char *string) { return (kl_text){string, strlen(string)}; }
+
+static inline bool kl_text_starts(kl_text text, const char *prefix) {
+    return text.size >= strlen(prefix) && !memcmp(text.at, prefix, strlen(prefix));
+}
+
+static inline bool kl_text_is(kl_text text, const char *string) {
+    return text.size == strlen(string) && kl_text_starts(text, string);
+}
+
+bool kl_text_is_utf8(kl_text text);
+void kl_write_utf8(kl_buf *out, uint32_t code_point);
+/* The text as composed UTF-8 with no NUL in it, taking what is not UTF-8 for Windows-1252. The result has a
+ * NUL after it, and lies in `scratch`, whose `failed` tells of a lack of memory. */
+kl_text kl_text_normalise(kl_text text, kl_buf *scratch);
+/* Equal for texts that differ only in letter case, full-width letters, spaces, underscores, hyphens between
+ * words, or a final period. */
+uint64_t kl_text_loose_hash(kl_text text);
+
+typedef struct {
+    char text[64];
+} kl_excerpt;
+
+/* The start of a text, safe to print. */
+kl_excerpt kl_excerpt_of(kl_text text);
+
+/* Finds names by their exact spelling, or else loosely. Zeroed is empty. */
+typedef struct {
+    kl_id_map exact, loose;
+} kl_names;
+
+bool kl_names_add(kl_names *names, kl_text name, size_t number);  /* false if out of memory */
+int32_t kl_names_find_exact(const kl_names *names, kl_text name); /* -1 if absent */
+int32_t kl_names_find(const kl_names *names, kl_text name);
+void kl_names_free(kl_names *names);
+
+#endif

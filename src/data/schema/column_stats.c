@@ -1,0 +1,234 @@
+#include "data/schema/column_stats.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    EXACT_KEYS = 4096,
+    MOST_AMOUNTS = 4096, /* numbers that were not declared classes are amounts beyond this many */
+    LONGEST_CLASS = 1024,
+    WAITING_RECORDS = 2048,
+    WAITING_KEYS = 1 << 16,
+};
+
+/* Of differences from the first value, so that a large mean does not swallow a small deviation. */
+typedef struct {
+    double origin, sum, squares, min, max;
+    uint64_t count;
+} sums;
+
+/* Keeps the keys whose hash starts with `zeros` zero bits, and raises that when there are too many. */
+typedef struct {
+    kl_id_map kept;
+    uint64_t mask; /* of those bits */
+    unsigned zeros;
+    uint64_t missing, missing_keys[2];
+} category_counts;
+
+struct kl_column_stats {
+    const kl_encoding *encoding;
+    kl_columns *columns;
+    float *values;
+    sums *dense, label;
+    category_counts *fields;
+    uint64_t *waiting; /* [waiting_most, keys]: keys are counted a field at a time */
+    size_t waiting_count, waiting_most;
+    uint64_t records, entries, unlabelled;
+    double entry_squares;
+    kl_id_map class_ids;
+    KL_LIST(kl_class) classes;
+    bool too_many_classes;
+};
+
+static inline void add_value(sums *s, double value) {
+    /* Missing values come at random, so they take no branch: they count as the origin, and add nothing. */
+    if (!s->count && !isnan(value)) s->origin = s->min = s->max = value;
+    const double choices[] = {s->origin, value};
+    s->count += !isnan(value);
+    value = choices[!isnan(value)];
+    double difference = value - s->origin;
+    s->sum += difference;
+    s->squares += difference * difference;
+    s->min = KL_MIN(s->min, value);
+    s->max = KL_MAX(s->max, value);
+}
+
+static kl_moments moments_of(const sums *s, uint64_t records) {
+    if (!s->count) return (kl_moments){.missing = records};
+    double count = (double)s->count, shift = s->sum / count, variance = s->squares / count - shift * shift;
+    return (kl_moments){s->origin + shift, sqrt(KL_MAX(variance, 0)), s->min, s->max, records - s->count};
+}
+
+static bool thin_out(category_counts *c) {
+    kl_id_map before = c->kept;
+    bool ok = true;
+    c->kept = (kl_id_map){0};
+    c->mask = ~(UINT64_MAX >> ++c->zeros);
+    for (size_t i = 0; ok && i < before.capacity; i++)
+        if (before.slots[i].successor && !(before.slots[i].id & c->mask))
+            ok = kl_id_map_add(&c->kept, before.slots[i].id, 0);
+    free(before.slots);
+    return ok;
+}
+
+static bool add_key(category_counts *c, uint64_t hash) {
+    if ((hash & c->mask) || kl_id_map_find(&c->kept, hash) >= 0) return true;
+    return kl_id_map_add(&c->kept, hash, 0) && (c->kept.count <= EXACT_KEYS || thin_out(c));
+}
+
+/* Up to 64 keys. Nearly every one is thinned out or in its first slot: two passes with no branch fetch and
+ * compare those, and leave the others. */
+static bool add_keys(category_counts *c, const uint64_t *keys, size_t stride, size_t count) {
+    static const kl_id_slot none;
+    const kl_id_slot *homes[64];
+    uint64_t kept[64], unsettled = 0, missing = 0;
+    const category_counts before = *c;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t key = keys[i * stride];
+        missing += (key == before.missing_keys[0]) | (key == before.missing_keys[1]);
+        kept[i] = key & -(uint64_t) !(key & before.mask);
+        homes[i] = before.kept.count ? kl_id_map_home(&before.kept, kept[i]) : &none;
+        __builtin_prefetch(homes[i]);
+    }
+    for (size_t i = count; i--;) unsettled = 2 * unsettled + ((homes[i]->id != kept[i]) & (kept[i] != 0));
+    c->missing += missing;
+    for (; unsettled; unsettled &= unsettled - 1)
+        if (!add_key(c, kept[__builtin_ctzll(unsettled)])) return false;
+    return true;
+}
+
+static bool add_waiting(kl_column_stats *t) {
+    size_t keys = t->encoding->keys;
+    bool ok = true;
+    for (size_t field = 0; field < keys; field++)
+        for (size_t at = 0; at < t->waiting_count; at += 64)
+            ok &= add_keys(&t->fields[field], t->waiting + at * keys + field, keys,
+                           KL_MIN(t->waiting_count - at, 64));
+    t->waiting_count = 0;
+    return ok;
+}
+
+static void drop_classes(kl_column_stats *t) {
+    for (size_t i = 0; i < t->classes.count; i++) free(t->classes.at[i].text);
+    t->classes.count = 0;
+    t->too_many_classes = true;
+}
+
+static bool add_label(kl_column_stats *t, const kl_parsed_record *record) {
+    kl_class class = {.count = 1};
+    memcpy(&class.id, record->bytes.at, 8);
+    memcpy(&class.value, record->bytes.at, 8);
+    t->unlabelled += class.id == KL_NO_LABEL;
+    add_value(&t->label, class.value);
+    if (class.id == KL_NO_LABEL || t->too_many_classes) return true;
+    int32_t place = kl_id_map_find(&t->class_ids, class.id);
+    if (place >= 0) {
+        t->classes.at[place].count++;
+    } else if (t->classes.count == (t->columns->label.categorical ? KL_MAX_CLASSES : MOST_AMOUNTS) ||
+               record->spelling.size > LONGEST_CLASS) {
+        drop_classes(t);
+    } else {
+        if (!kl_id_map_add(&t->class_ids, class.id, t->classes.count) || !kl_list_push(&t->classes, class))
+            return false;
+        return (t->classes.at[t->classes.count - 1].text =
+                    strndup(record->spelling.at, record->spelling.size));
+    }
+    return true;
+}
+
+bool kl_column_stats_add(kl_column_stats *t, const kl_parsed_record *record) {
+    const kl_encoding *encoding = t->encoding;
+    bool ok = add_label(t, record);
+    kl_record_dense(encoding, record->bytes, t->values);
+    for (uint32_t i = 0; i < t->columns->dense_width; i++) add_value(&t->dense[i], t->values[i]);
+    memcpy(t->waiting + t->waiting_count * encoding->keys, record->bytes.at + 8, 8 * (size_t)encoding->keys);
+    if (++t->waiting_count == t->waiting_most) ok &= add_waiting(t);
+    t->entries += encoding->keys;
+    t->entry_squares += encoding->keys;
+    for (size_t at = encoding->blank.size; at < record->bytes.size;
+         at += sizeof(kl_sparse_feature), t->entries++) {
+        kl_sparse_feature entry;
+        memcpy(&entry, record->bytes.at + at, sizeof entry);
+        t->entry_squares += (double)entry.value * entry.value;
+        ok &= add_key(&t->fields[entry.field], entry.field < encoding->keys ? entry.key : kl_mix(entry.key));
+    }
+    t->records++;
+    return ok;
+}
+
+static int by_value(const void *a, const void *b) {
+    return KL_COMPARE(((const kl_class *)a)->value, ((const kl_class *)b)->value);
+}
+static int by_bytes(const void *a, const void *b) {
+    return strcmp(((const kl_class *)a)->text, ((const kl_class *)b)->text);
+}
+
+static void finish_label(kl_column_stats *t) {
+    kl_columns *columns = t->columns;
+    columns->label.numeric = t->label.count && t->label.count + t->unlabelled == t->records;
+    if (columns->label.numeric) columns->label.moments = moments_of(&t->label, t->records);
+    if (t->classes.count)
+        qsort(t->classes.at, t->classes.count, sizeof(kl_class),
+              columns->label.numeric ? by_value : by_bytes);
+    columns->label.classes.at = t->classes.at;
+    columns->label.classes.count = columns->label.classes.capacity = t->classes.count;
+    t->classes.at = NULL;
+    t->classes.count = 0;
+}
+
+bool kl_column_stats_finish(kl_column_stats *t) {
+    kl_columns *columns = t->columns;
+    if (!add_waiting(t) || !(columns->dense = calloc(columns->dense_width + 1, sizeof *columns->dense)))
+        return false;
+    columns->records = t->records;
+    columns->entries = t->entries;
+    columns->entry_squares = t->entry_squares;
+    for (uint32_t i = 0; i < columns->dense_width; i++)
+        columns->dense[i] = moments_of(&t->dense[i], t->records);
+    for (kl_column *column = columns->list.at; column < columns->list.at + columns->list.count; column++) {
+        if (column->kind == KL_COLUMN_LABEL) column->missing = t->unlabelled;
+        for (uint32_t i = 0; column->kind == KL_COLUMN_NUMERIC && i < column->width; i++)
+            column->missing += columns->dense[column->first + i].missing;
+        if (column->kind != KL_COLUMN_CATEGORICAL && column->kind != KL_COLUMN_SPARSE) continue;
+        const category_counts *c = &t->fields[column->first];
+        column->missing = c->missing;
+        column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,
+                                  t->entries - t->records * t->encoding->keys + t->records);
+    }
+    finish_label(t);
+    return true;
+}
+
+kl_column_stats *kl_column_stats_open(const kl_encoding *encoding, kl_columns *columns) {
+    kl_column_stats *t = calloc(1, sizeof *t);
+    if (!t) return NULL;
+    *t = (kl_column_stats){.encoding = encoding, .columns = columns};
+    t->values = calloc(columns->dense_width + 1, sizeof *t->values);
+    t->dense = calloc(columns->dense_width + 1, sizeof *t->dense);
+    t->fields = calloc(columns->fields + 1, sizeof *t->fields);
+    t->waiting_most = KL_MIN(WAITING_KEYS / (encoding->keys + 1) + 1, WAITING_RECORDS);
+    t->waiting = calloc(t->waiting_most * encoding->keys + 1, sizeof *t->waiting);
+    if (!t->values || !t->dense || !t->fields || !t->waiting) {
+        kl_column_stats_close(t);
+        return NULL;
+    }
+    for (uint32_t field = 0; field < encoding->keys; field++) {
+        t->fields[field].missing_keys[0] = kl_key_of(kl_text_of(""), field);
+        t->fields[field].missing_keys[1] = kl_key_of(kl_text_of("?"), field);
+    }
+    return t;
+}
+
+void kl_column_stats_close(kl_column_stats *t) {
+    if (!t) return;
+    drop_classes(t);
+    for (uint32_t field = 0; t->fields && field < t->columns->fields; field++)
+        free(t->fields[field].kept.slots);
+    free(t->classes.at);
+    free(t->class_ids.slots);
+    free(t->values);
+    free(t->dense);
+    free(t->fields);
+    free(t->waiting);
+    free(t);
+}

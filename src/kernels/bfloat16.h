@@ -1,0 +1,14 @@
+/* bfloat16.h: bfloat16, the upper half of a float32: the same range, and 8 bits of precision. Rounding is to
+ * the nearest, ties to even, in integers. For tame values (kernels/vector.h), at any alignment. */
+#ifndef KL_KERNELS_BFLOAT16_H
+#define KL_KERNELS_BFLOAT16_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+void kl_bfloat_round(float *x, size_t n);
+/* Unless `owed` is NULL, it is added to x first, and becomes what the rounding left out. */
+void kl_bfloat_pack(uint16_t *out, const float *x, float *owed, size_t n);
+void kl_bfloat_unpack(float *out, const uint16_t *x, size_t n);
+
+#endif

@@ -1,0 +1,84 @@
+#include "kernels/parallel_ops.h"
+
+#include <string.h>
+
+#include "kernels/vector.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum {
+    SHORT_BYTES = 16 << 10, /* not worth listing */
+    LONGEST_BYTES = 1 << 20,
+    CACHED_BYTES = 4 << 20,    /* up to here, another core would only take the bytes from this one's cache */
+    STREAMED_BYTES = 16 << 20, /* beyond these, what is written would not stay in any cache */
+    LINE_BYTES = 64,
+    STRIP_FLOATS = 256,
+};
+
+static void pass_through(kl_parallel_op *bulk, kl_parallel_range s) {
+    if (s.kind == KL_PARALLEL_OP_COPY)
+        memcpy(s.out, s.in, s.size_bytes);
+    else if (!(s.kind == KL_PARALLEL_OP_SCALE ? kl_vector_scale : kl_vector_scale_add)(
+                 s.out, s.in, s.scale, s.size_bytes / sizeof(float)))
+        bulk->wild = true;
+}
+
+/* An ordinary store first reads the line that it replaces. `out` and `size` are whole lines. */
+static void stream(char *out, const char *in, size_t size) {
+#ifdef __SSE2__
+    for (size_t at = 0; at < size; at += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(out + at), _mm_loadu_si128((const __m128i *)(in + at)));
+#else
+    memcpy(out, in, size);
+#endif
+}
+
+static kl_parallel_range part_of(kl_parallel_range s, size_t at, size_t most) {
+    return (kl_parallel_range){s.kind, s.scale, (char *)s.out + at, (const char *)s.in + at,
+                               KL_MIN(s.size_bytes - at, most)};
+}
+
+static void stream_through(kl_parallel_op *bulk, kl_parallel_range s) {
+    size_t start = -(uintptr_t)s.out % LINE_BYTES,
+           end = start + (s.size_bytes - start) / LINE_BYTES * LINE_BYTES;
+    pass_through(bulk, part_of(s, 0, start));
+    for (size_t at = start; at < end; at += STRIP_FLOATS * sizeof(float)) {
+        float strip[STRIP_FLOATS];
+        kl_parallel_range part = part_of(s, at, KL_MIN(end - at, sizeof strip));
+        if (s.kind == KL_PARALLEL_OP_SCALE &&
+            !kl_vector_scale(strip, part.in, s.scale, part.size_bytes / sizeof(float)))
+            bulk->wild = true;
+        stream(part.out, s.kind == KL_PARALLEL_OP_SCALE ? (const void *)strip : part.in, part.size_bytes);
+    }
+    pass_through(bulk, part_of(s, end, LINE_BYTES));
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+void kl_parallel_op_add(kl_parallel_op *bulk, kl_parallel_range stretch) {
+    for (size_t at = 0; at < stretch.size_bytes; at += LONGEST_BYTES) {
+        kl_parallel_range part = part_of(stretch, at, LONGEST_BYTES);
+        if (part.size_bytes > SHORT_BYTES && kl_list_push(&bulk->stretches, part))
+            bulk->size_bytes += part.size_bytes;
+        else
+            pass_through(bulk, part);
+    }
+}
+
+static void take_stretch(void *context, uint32_t item, uint32_t thread_index) {
+    (void)thread_index;
+    kl_parallel_op *bulk = context;
+    kl_parallel_range s = bulk->stretches.at[item];
+    (bulk->size_bytes > STREAMED_BYTES && s.kind != KL_PARALLEL_OP_SCALE_ADD ? stream_through
+                                                                             : pass_through)(bulk, s);
+}
+
+bool kl_parallel_op_finish(kl_parallel_op *bulk, kl_thread_pool *thread_pool) {
+    kl_thread_pool_for(bulk->size_bytes > CACHED_BYTES ? thread_pool : NULL, (uint32_t)bulk->stretches.count,
+                       bulk->size_bytes, take_stretch, bulk);
+    bulk->stretches.count = bulk->size_bytes = 0;
+    return !atomic_exchange(&bulk->wild, false);
+}

@@ -1,0 +1,278 @@
+/* A request is a verb (u8), the members' digest (u64) and a number (u64). A reply is an outcome (u8), and
+ * then what was asked for. */
+#include "launch/broadcast.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/hash.h"
+#include "launch/broadcast_connection.h"
+#include "net/address_probe.h"
+
+enum { PIECE_BYTES = 1 << 20, ASK_MS = 2000, PIECE_MS = 60000 };
+
+typedef enum {
+    DESCRIBE, /* gives the file's size (u64), CRC-32C (u32) and mode (u32) */
+    READ,     /* gives its bytes from the offset in the number, PIECE_BYTES at most */
+    CONFIRM,  /* the member with that number has it */
+} verb;
+
+enum { GRANTED, UNPUBLISHED, OTHER_MEMBERS };
+
+typedef struct {
+    uint64_t size;
+    uint32_t crc, mode;
+} fingerprint;
+
+struct kl_broadcast {
+    const char *path;
+    const kl_log *log;
+    kl_disk *disk;
+    char address[sizeof(kl_address) + 8];
+    _Atomic uint64_t digest;
+    size_t member, member_count; /* workers first, and then servers */
+    kl_broadcast_connection *link;
+    int cancel_fd;
+
+    int inotify_fd;
+    kl_file *file; /* this and `print` are fixed once `published` */
+    fingerprint print;
+    atomic_bool published, *delivered;
+};
+
+/* The caller closes *file, also after a failure. */
+static kl_code measure(kl_broadcast *h, kl_file **file, fingerprint *out, kl_error *err) {
+    uint8_t bytes[1 << 16];
+    *out = (fingerprint){0};
+    kl_code rc = h->disk->open(h->disk, h->path, KL_FILE_READ, file, &out->size, err);
+    struct stat status = {0};
+    if (!rc && stat(h->path, &status)) rc = kl_fail(err, KL_EIO, errno, "open %s", h->path);
+    out->mode = status.st_mode & ACCESSPERMS;
+    for (uint64_t at = 0; !rc && at < out->size; at += sizeof bytes) {
+        size_t n = KL_MIN(sizeof bytes, out->size - at);
+        rc = h->disk->read(h->disk, *file, at, bytes, n, err);
+        if (!rc) out->crc = kl_crc32c(out->crc, bytes, n);
+    }
+    return rc;
+}
+
+/* ---- The chief ---- */
+
+static void read_piece(kl_broadcast *h, uint64_t offset, kl_buf *out) {
+    size_t n = offset < h->print.size ? KL_MIN(PIECE_BYTES, h->print.size - offset) : 0;
+    uint8_t *bytes = n ? kl_buf_extend(out, n) : NULL;
+    /* An empty piece tells the member that the file has changed. */
+    if (bytes && h->disk->read(h->disk, h->file, offset, bytes, n, &(kl_error){0})) out->size -= n;
+}
+
+static void answer(void *context, kl_reader request, kl_buf *reply) {
+    kl_broadcast *h = context;
+    uint8_t asked = kl_read_u8(&request);
+    uint64_t digest = kl_read_u64(&request), number = kl_read_u64(&request);
+    uint8_t outcome = request.failed || digest != h->digest ? OTHER_MEMBERS
+                      : h->published                        ? GRANTED
+                                                            : UNPUBLISHED;
+    kl_write_u8(reply, outcome);
+    if (outcome != GRANTED) return;
+    if (asked == DESCRIBE) {
+        kl_write_u64(reply, h->print.size);
+        kl_write_u32(reply, h->print.crc);
+        kl_write_u32(reply, h->print.mode);
+    } else if (asked == READ) {
+        read_piece(h, number, reply);
+    } else if (asked == CONFIRM && number < h->member_count) {
+        h->delivered[number] = true;
+    }
+}
+
+static kl_code become_chief(kl_broadcast *h, const char *folder, const kl_address *address, kl_error *err) {
+    h->delivered = calloc(h->member_count, sizeof *h->delivered);
+    if (!h->delivered) return kl_fail_memory(err);
+    h->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (h->inotify_fd < 0 || inotify_add_watch(h->inotify_fd, folder, IN_CLOSE_WRITE | IN_MOVED_TO) < 0)
+        return kl_fail(err, KL_EIO, errno, "watch %s", folder);
+    kl_address listening = kl_listening_address(address);
+    kl_address_format(&listening, h->address, sizeof h->address);
+    return KL_OK;
+}
+
+int kl_broadcast_fd(const kl_broadcast *broadcast) { return broadcast->inotify_fd; }
+
+kl_code kl_broadcast_publish(kl_broadcast *h, kl_error *err) {
+    if (h->published) return KL_OK;
+    close(h->inotify_fd);
+    h->inotify_fd = -1;
+    if (measure(h, &h->file, &h->print, err)) return kl_wrap(err, "--handoff");
+    h->published = true;
+    kl_logf(h->log, "published %s, of %" PRIu64 " bytes", h->path, h->print.size);
+    return KL_OK;
+}
+
+kl_code kl_broadcast_notice(kl_broadcast *h, kl_error *err) {
+    _Alignas(struct inotify_event) char events[4096];
+    const char *slash = strrchr(h->path, '/'), *name = slash ? slash + 1 : h->path;
+    for (ssize_t got; h->inotify_fd >= 0 && (got = read(h->inotify_fd, events, sizeof events)) > 0;)
+        for (const char *at = events; at < events + got;) {
+            const struct inotify_event *event = (const void *)at;
+            if (event->len && !strcmp(event->name, name)) return kl_broadcast_publish(h, err);
+            at += sizeof *event + event->len;
+        }
+    return KL_OK;
+}
+
+kl_code kl_broadcast_check_delivered(const kl_broadcast *h, kl_error *err) {
+    if (!h->published)
+        return kl_fail(err, KL_ENOTFOUND, 0,
+                       "the command ended without writing %s; to publish a file that is there already, give "
+                       "--prepare true",
+                       h->path);
+    size_t lacking = 0;
+    for (size_t i = 1; i < h->member_count; i++) lacking += !h->delivered[i];
+    if (!lacking) return KL_OK;
+    return kl_fail(err, KL_EAGAIN, 0, "%zu of the members have yet to fetch %s", lacking, h->path);
+}
+
+/* ---- The others ---- */
+
+static kl_code ask(kl_broadcast *h, verb asked, uint64_t number, kl_reader *body, kl_error *err) {
+    kl_buf request = {0};
+    kl_write_u8(&request, (uint8_t)asked);
+    kl_write_u64(&request, h->digest);
+    kl_write_u64(&request, number);
+    kl_code rc = request.failed ? kl_fail_memory(err)
+                                : kl_broadcast_connection_ask(h->link, kl_span_of(&request),
+                                                              asked == READ ? PIECE_MS : ASK_MS, h->cancel_fd,
+                                                              body, err);
+    kl_buf_free(&request);
+    if (rc) return rc;
+    uint8_t outcome = kl_read_u8(body);
+    if (outcome == GRANTED) return KL_OK;
+    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, %s %s", h->address,
+                   outcome == OTHER_MEMBERS ? "has other members, and keeps back" : "has not published",
+                   h->path);
+}
+
+static kl_code copy_into(kl_broadcast *h, FILE *file, fingerprint wanted, kl_error *err) {
+    fingerprint got = {0};
+    for (kl_reader piece = {.left = 1}; piece.left && got.size < wanted.size; got.size += piece.left) {
+        if (ask(h, READ, got.size, &piece, err)) return err->code;
+        if (fwrite(piece.at, 1, piece.left, file) != piece.left)
+            return kl_fail(err, KL_EIO, errno, "write %s", h->path);
+        got.crc = kl_crc32c(got.crc, piece.at, piece.left);
+    }
+    if (got.size != wanted.size || got.crc != wanted.crc)
+        return kl_fail(err, KL_ECORRUPT, 0, "the chief changed %s after it was published: write it only once",
+                       h->path);
+    return fchmod(fileno(file), wanted.mode) ? kl_fail(err, KL_EIO, errno, "set the mode of %s", h->path)
+                                             : KL_OK;
+}
+
+/* The temporary file is its owner's alone from the start, since whoever has opened a file can go on reading
+ * it whatever its mode becomes. */
+static kl_code download(kl_broadcast *h, fingerprint wanted, kl_error *err) {
+    kl_path temporary = kl_path_of("%s.XXXXXX", h->path);
+    int fd = mkostemp(temporary.text, O_CLOEXEC);
+    if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", h->path);
+    FILE *file = fdopen(fd, "w");
+    kl_code rc = file ? copy_into(h, file, wanted, err) : kl_fail_memory(err);
+    if ((file ? fclose(file) : close(fd)) && !rc) rc = kl_fail(err, KL_EIO, errno, "write %s", h->path);
+    if (!rc) rc = h->disk->rename(h->disk, temporary.text, h->path, err);
+    if (rc) unlink(temporary.text);
+    return rc;
+}
+
+/* On a shared volume, it is the chief's own. */
+static bool is_here_already(kl_broadcast *h, fingerprint wanted) {
+    kl_file *file = NULL;
+    fingerprint found;
+    bool same = !measure(h, &file, &found, &(kl_error){0}) && found.size == wanted.size &&
+                found.crc == wanted.crc && found.mode == wanted.mode;
+    h->disk->close(h->disk, file);
+    return same;
+}
+
+kl_code kl_broadcast_fetch(kl_broadcast *h, kl_error *err) {
+    kl_reader body;
+    if (ask(h, DESCRIBE, 0, &body, err)) return err->code;
+    fingerprint wanted = {.size = kl_read_u64(&body)};
+    wanted.crc = kl_read_u32(&body);
+    wanted.mode = kl_read_u32(&body) & ACCESSPERMS;
+    if (body.failed || body.left)
+        return kl_fail(err, KL_EINVAL, 0, "the chief, at %s, runs another version of Kilter", h->address);
+    if (!is_here_already(h, wanted) && download(h, wanted, err)) return err->code;
+    /* With no answer the chief has probably ended, because we were the last. */
+    for (int tries = 3; tries-- && ask(h, CONFIRM, h->member, &body, err);) continue;
+    kl_logf(h->log, "fetched %s, of %" PRIu64 " bytes", h->path, wanted.size);
+    return KL_OK;
+}
+
+/* ---- Both ---- */
+
+void kl_broadcast_set_members(kl_broadcast *broadcast, const kl_membership *members) {
+    broadcast->digest = kl_membership_digest(members);
+}
+
+static bool is_on_one_machine(const kl_membership *members) {
+    for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++)
+        for (size_t i = 0; i < members->task_types[task_type].count; i++)
+            if (!kl_is_this_machine(&members->task_types[task_type].at[i])) return false;
+    return true;
+}
+
+static kl_code find_secret(const kl_membership *members, kl_access *out, kl_error *err) {
+    if (kl_access_from_environment(out, err)) return err->code;
+    if (out->has_secret) return KL_OK;
+    if (is_on_one_machine(members)) return kl_access_of_user(out, err);
+    return kl_fail(
+        err, KL_EINVAL, 0,
+        "members on several machines need a secret: make a file with `openssl rand -hex 32`, and name "
+        "it in KILTER_SECRET_FILE for each of them");
+}
+
+kl_code kl_broadcast_open(const char *path, const kl_membership *members, int port, int cancel_fd,
+                          const kl_log *log, kl_broadcast **out, kl_error *err) {
+    kl_broadcast *h = *out = calloc(1, sizeof *h);
+    if (!h) return kl_fail_memory(err);
+    size_t workers = members->task_types[KL_TASK_TYPE_WORKERS].count;
+    *h = (kl_broadcast){.path = path,
+                        .log = log,
+                        .disk = kl_disk_real(),
+                        .member = (size_t)members->rank +
+                                  (members->task_type == KL_TASK_TYPE_WORKERS ? 0 : workers),
+                        .member_count = workers + members->task_types[KL_TASK_TYPE_SERVERS].count,
+                        .cancel_fd = cancel_fd,
+                        .inotify_fd = -1};
+    kl_broadcast_set_members(h, members);
+    kl_address chief = members->task_types[KL_TASK_TYPE_WORKERS].at[0];
+    chief.port = port;
+    kl_address_format(&chief, h->address, sizeof h->address);
+    kl_path copy = kl_path_of("%s", path);
+    const char *folder = dirname(copy.text);
+    kl_access access;
+    if (!find_secret(members, &access, err) && !kl_fs_make_folders(h->disk, folder, err) &&
+        (h->member || !become_chief(h, folder, &chief, err)) &&
+        !kl_broadcast_connection_open(h->address, &access, h->member ? NULL : answer, h, log, &h->link, err))
+        return KL_OK;
+    kl_broadcast_close(h);
+    *out = NULL;
+    return kl_wrap(err, "--handoff");
+}
+
+void kl_broadcast_close(kl_broadcast *h) {
+    if (!h) return;
+    kl_broadcast_connection_close(h->link);
+    if (h->inotify_fd >= 0) close(h->inotify_fd);
+    h->disk->close(h->disk, h->file);
+    free(h->delivered);
+    free(h);
+}

@@ -1,0 +1,35 @@
+#include "launch/env_settings.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/system.h"
+
+kl_code kl_variables_require(const char *const *names, kl_error *err) {
+    kl_buf missing = {0};
+    for (; *names; names++)
+        if (!kl_environment(*names)) kl_buf_printf(&missing, "%s%s", missing.size ? ", " : "", *names);
+    kl_code rc = missing.failed ? kl_fail_memory(err)
+                 : missing.size
+                     ? kl_fail(err, KL_EINVAL, 0, "%s must be set in the environment", missing.data)
+                     : KL_OK;
+    kl_buf_free(&missing);
+    return rc;
+}
+
+kl_code kl_variable_number(const char *name, uint32_t min, uint32_t max, uint32_t *value, kl_error *err) {
+    const char *text = kl_environment(name);
+    if (!text) return KL_OK;
+    char *end;
+    long long number = strtoll(text, &end, 10);
+    if (*end || number < min || number > max)
+        return kl_fail(err, KL_EINVAL, 0, "%s is '%s': it must be a whole number from %u to %u", name, text,
+                       min, max);
+    *value = (uint32_t)number;
+    return KL_OK;
+}
+
+const char *kl_variable_or(const char *name, const char *otherwise) {
+    const char *text = kl_environment(name);
+    return text ? text : otherwise;
+}

@@ -1,0 +1,23 @@
+/* evaluate.h: a model's metrics on its training and test data. */
+#ifndef KL_MODELS_EVALUATE_H
+#define KL_MODELS_EVALUATE_H
+
+#include "data/dataset/dataset.h"
+#include "models/metrics.h"
+#include "models/network.h"
+
+/* A finished model, or one in training. `run` sets the network's outputs for a batch. */
+typedef struct {
+    const kl_columns *columns;
+    kl_network *network;
+    kl_code (*run)(void *context, const kl_batch *batch, kl_error *err);
+    void *context;
+} kl_measured;
+
+/* Adds all the test data to `metrics`. */
+kl_code kl_measure_test(const kl_measured *model, kl_data *test, kl_model_metrics *metrics, kl_error *err);
+/* As kl_trainer_measure. `test_data` may be NULL. */
+kl_code kl_measure(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
+                   json_t *result, kl_error *err);
+
+#endif

@@ -1,0 +1,298 @@
+#include "models/hyperparams.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "data/formats/parse_number.h"
+#include "job/batch_schedule.h"
+#include "job/optimizer.h"
+#include "job/sampler.h"
+#include "models/optimizer_defaults.h"
+#include "models/scaler.h"
+
+static kl_code check_model(const kl_train_options *options, kl_error *err) {
+    if (options->model == KL_NOT_CHOSEN)
+        return kl_fail(err, KL_EINVAL, 0, "say what to train: --model " KL_MODEL_NAMES);
+    kl_model_kind kind = (kl_model_kind)options->model;
+    if (kind == KL_MODEL_LINEAR && options->goal == KL_GOAL_CLASSIFICATION)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--model linear is a regression; for --task classification use --model logistic");
+    if (kind == KL_MODEL_LOGISTIC && options->goal == KL_GOAL_REGRESSION)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--model logistic classifies; for --task regression use --model linear");
+    if (options->hidden && !kl_has_deep(kind))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--hidden has no effect on --model %s; only mlp and deepfm have layers",
+                       kl_model_name(kind));
+    if ((options->dim || !isnan(options->embedding_l2)) && !kl_has_deep(kind) && !kl_has_pairs(kind))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "%s has no effect on --model %s; only mlp, fm and deepfm have embeddings",
+                       options->dim ? "--dim" : "--embedding-l2", kl_model_name(kind));
+    kl_layers layers;
+    return options->hidden ? kl_layers_parse(options->hidden, &layers, err) : KL_OK;
+}
+
+kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err) {
+    if (options->staleness != KL_NOT_CHOSEN && options->mode != KL_MODE_ASYNC)
+        return kl_fail(err, KL_EINVAL, 0, "--staleness has no effect in exact mode; add --mode async");
+    if (options->max_batch_size && options->mode == KL_MODE_ASYNC)
+        return kl_fail(err, KL_EINVAL, 0, "--max-batch-size needs --mode exact");
+    if (options->batch_schedule && !options->max_batch_size)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--batch-schedule needs the --max-batch-size of the job that chose it");
+    if (options->batch_size && options->slots > options->batch_size)
+        return kl_fail(err, KL_EINVAL, 0, "--slots %u is more than --batch-size %u; each slot needs a record",
+                       options->slots, options->batch_size);
+    return check_model(options, err) ? err->code : kl_optimizers_check(options, true, err);
+}
+
+/* The first flag given that only a table would read; NULL if there is none. */
+static const char *table_flag(const kl_train_options *options) {
+    bool pairs = kl_has_pairs((kl_model_kind)options->model);
+    if (options->table_optimizer != KL_NOT_CHOSEN) return "--table-optimizer";
+    if (!isnan(options->table_lr)) return "--table-lr";
+    if (options->admit_count) return "--admit-count";
+    if (options->evict_steps) return "--evict-steps";
+    if (options->dim && !pairs) return "--dim";
+    return !isnan(options->embedding_l2) && !pairs ? "--embedding-l2" : NULL;
+}
+
+static kl_code check_columns(const kl_train_options *options, const kl_columns *columns, kl_error *err) {
+    if (!kl_columns_label(columns))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "the data has no label; name it with --label (for IDX images, the label file)");
+    if (!columns->dense_width && !columns->fields)
+        return kl_fail(
+            err, KL_EINVAL, 0,
+            "the data has no column to learn from beside the label '%s'; check --ignore and --separator",
+            kl_columns_label(columns)->name);
+    if (columns->fields) return KL_OK;
+    if (table_flag(options))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "%s has no effect, as no column is categorical; leave it out, or name such columns "
+                       "with --categorical",
+                       table_flag(options));
+    return kl_optimizers_check(options, false, err);
+}
+
+static bool whole_labels(const kl_columns *columns) {
+    for (size_t c = 0; c < columns->label.classes.count; c++)
+        if (columns->label.classes.at[c].value != floor(columns->label.classes.at[c].value)) return false;
+    return true;
+}
+
+static bool wants_classes(const kl_train_options *options, const kl_columns *columns) {
+    if (options->goal != KL_NOT_CHOSEN) return options->goal == KL_GOAL_CLASSIFICATION;
+    if (options->model == KL_MODEL_LINEAR || options->model == KL_MODEL_LOGISTIC)
+        return options->model == KL_MODEL_LOGISTIC;
+    return columns->label.categorical || !columns->label.numeric || columns->label.classes.count == 2;
+}
+
+static kl_code check_classes(const kl_train_options *options, const kl_columns *columns, kl_error *err) {
+    enum { FEW_CLASSES = 100 };
+    const char *label = kl_columns_label(columns)->name;
+    size_t classes = columns->label.classes.count;
+    if (!classes)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "the label '%s' has more than %d values, too many for classes; choose another "
+                       "--label, or a regression",
+                       label, KL_MAX_CLASSES);
+    if (classes == 1)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "the label '%s' is '%s' in every record, so there is nothing to tell apart; choose "
+                       "another --label",
+                       label, columns->label.classes.at[0].text);
+    if (classes == 2 || options->goal == KL_GOAL_CLASSIFICATION) return KL_OK;
+    bool amounts = columns->label.numeric && !columns->label.categorical;
+    bool sparse = classes > FEW_CLASSES && columns->records < (amounts ? 10 : 2) * classes;
+    if (sparse || (amounts && !whole_labels(columns)))
+        return kl_fail(
+            err, KL_EINVAL, 0,
+            "the label '%s' has %zu values in %" PRIu64
+            " records, and looks like %s; choose another --label, or insist with --task classification",
+            label, classes, columns->records,
+            amounts ? "an amount, which --model linear predicts" : "a name");
+    return KL_OK;
+}
+
+static kl_code choose_target(const kl_train_options *options, const kl_columns *columns, kl_loss *out,
+                             kl_error *err) {
+    bool classify = wants_classes(options, columns);
+    if (classify && check_classes(options, columns, err)) return err->code;
+    if (!classify && !columns->label.numeric)
+        return kl_fail(
+            err, KL_EINVAL, 0,
+            "the label '%s' is text, and a regression needs numbers; use %s, or choose another --label",
+            kl_columns_label(columns)->name,
+            options->model == KL_MODEL_LINEAR ? "--model logistic" : "--task classification");
+    *out = kl_loss_of(columns, classify);
+    return KL_OK;
+}
+
+static kl_code choose_architecture(const kl_train_options *options, const kl_columns *columns,
+                                   kl_hyperparams *hyperparams, kl_error *err) {
+    kl_architecture *arch = &hyperparams->arch;
+    *arch = (kl_architecture){.kind = (kl_model_kind)options->model,
+                              .numbers = kl_scaler_features(columns),
+                              .fields = columns->fields,
+                              .outputs = kl_loss_outputs(&hyperparams->target)};
+    if (kl_has_embeddings(arch)) arch->dim = options->dim ? options->dim : 16;
+    if (!kl_has_deep(arch->kind)) return KL_OK;
+    const char *usual = arch->kind == KL_MODEL_DEEPFM ? "64,32" : arch->numbers >= 256 ? "256,128" : "128,64";
+    return kl_layers_parse(options->hidden ? options->hidden : usual, &arch->hidden, err);
+}
+
+static kl_traits traits_of(const kl_columns *columns, const kl_hyperparams *hyperparams) {
+    double records = (double)columns->records, entries = (double)columns->entries,
+           keys = hyperparams->arch.numbers;
+    for (size_t c = 0; c < columns->list.count; c++) keys += (double)columns->list.at[c].distinct;
+    return (kl_traits){
+        .features = fmax(hyperparams->arch.numbers + entries / records, 1),
+        .keys_per_record = keys / records,
+        .noise = hyperparams->target.classes ? 1 : 3.5,
+    };
+}
+
+/* Larger data gets larger steps, so that an epoch has at most 1,024 and more workers can help. */
+static uint32_t usual_batch_size(uint64_t records) {
+    uint32_t size = records < 4096 ? 128 : 256;
+    while (size < 4096 && records > (uint64_t)size * 1024) size *= 2;
+    return size;
+}
+
+static uint32_t usual_epochs(const kl_hyperparams *hyperparams) {
+    /* With no linear term to fall back on, layers over embeddings soon learn the keys by heart. */
+    uint64_t wanted = hyperparams->arch.kind == KL_MODEL_MLP && hyperparams->arch.fields ? 1000 : 2000;
+    /* So does any model, where the keys are many and have few records each. */
+    double records = (double)hyperparams->job.records,
+           keys = hyperparams->traits.keys_per_record * records - hyperparams->arch.numbers;
+    if (keys >= 256 && keys >= records / 4) wanted = hyperparams->arch.kind == KL_MODEL_MLP ? 40 : 100;
+    uint64_t steps = kl_sampler_epoch_steps(&hyperparams->job), epochs = (wanted + steps - 1) / steps;
+    return (uint32_t)KL_MAX(2, KL_MIN(epochs, 1000));
+}
+
+static kl_code choose_job(const kl_train_options *options, const kl_columns *columns,
+                          kl_hyperparams *hyperparams, kl_error *err) {
+    kl_job *job = &hyperparams->job;
+    uint32_t usual_size = usual_batch_size(columns->records);
+    if (options->max_batch_size) usual_size = KL_MIN(usual_size, KL_MAX(options->max_batch_size / 2, 1));
+    *job = (kl_job){
+        .records = columns->records,
+        .batch_size = options->batch_size ? options->batch_size : KL_MAX(usual_size, options->slots),
+        .epochs = 1,
+        .slots = options->slots,
+        .seed = options->seed,
+        .evaluate = options->test_each_epoch,
+        .async = options->mode == KL_MODE_ASYNC,
+        .staleness = options->mode == KL_MODE_ASYNC ? options->staleness : 0,
+        .compression = (kl_compression)options->compression,
+        .max_batch_size = options->max_batch_size,
+        .clip_norm = isnan(options->clip_norm) ? 0 : options->clip_norm,
+        .schedule = {.kind =
+                         options->schedule == KL_NOT_CHOSEN ? KL_COSINE : (kl_schedule_kind)options->schedule,
+                     .warmup_steps = options->warmup_steps},
+    };
+    if (kl_sampler_settle(job, err)) return err->code;
+    job->epochs = options->epochs ? options->epochs : usual_epochs(hyperparams);
+    job->batch_schedule = options->batch_schedule;
+    kl_batch_schedule strides;
+    if (kl_sampler_settle(job, err) || kl_batch_schedule_parse(job->batch_schedule, job, &strides, err))
+        return err->code;
+    if (options->warmup_steps > kl_sampler_steps(job))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--warmup-steps %" PRIu64 " is more than the job's %" PRIu64
+                       " steps; lower it, or raise --epochs",
+                       options->warmup_steps, kl_sampler_steps(job));
+    return KL_OK;
+}
+
+/* Chance alone makes pairs of features look related, about as strongly as the root of keys_per_record, and
+ * more so the more features a record has. A penalty near that level keeps only what is real. */
+static double usual_embedding_l2(const kl_traits *traits) {
+    return 0.2 * traits->noise * sqrt(traits->keys_per_record * sqrt(traits->features));
+}
+
+static void choose_embeddings(const kl_train_options *options, kl_hyperparams *hyperparams) {
+    hyperparams->factor_scale = (float)(0.15 / sqrt(hyperparams->traits.features));
+    hyperparams->table = (kl_table_config){
+        .name = KL_FEATURE_TABLE,
+        .width = kl_row_width(&hyperparams->arch),
+        .group = KL_GROUP_TABLE,
+        .init_scale = hyperparams->arch.dim ? hyperparams->factor_scale : 0,
+        .admit_count = options->admit_count,
+        .evict_steps = options->evict_steps,
+    };
+    if (hyperparams->arch.dim)
+        hyperparams->embedding_l2 =
+            isnan(options->embedding_l2) ? usual_embedding_l2(&hyperparams->traits) : options->embedding_l2;
+}
+
+kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
+                            kl_error *err) {
+    *out = (kl_hyperparams){.threads = KL_MAX(options->threads, 1)};
+    if (check_columns(options, columns, err) || choose_target(options, columns, &out->target, err) ||
+        choose_architecture(options, columns, out, err))
+        return err->code;
+    out->traits = traits_of(columns, out);
+    if (choose_job(options, columns, out, err)) return err->code;
+    choose_embeddings(options, out);
+    kl_optimizers_choose(options, out);
+    return KL_OK;
+}
+
+static void describe_model(const kl_hyperparams *hyperparams, const kl_columns *columns, kl_buf *out) {
+    const kl_architecture *arch = &hyperparams->arch;
+    kl_buf_printf(out, "%s", kl_model_name(arch->kind));
+    if (hyperparams->target.classes == 2)
+        kl_buf_printf(out, " for the probability of '%s'", columns->label.classes.at[1].text);
+    else if (hyperparams->target.classes)
+        kl_buf_printf(out, " for %u classes", hyperparams->target.classes);
+    else
+        kl_buf_printf(out, " regression");
+    if (arch->hidden.count) kl_buf_printf(out, ", hidden %s", kl_layers_text(&arch->hidden).text);
+    if (arch->dim) kl_buf_printf(out, ", dim %u, embedding L2 %.3g", arch->dim, hyperparams->embedding_l2);
+}
+
+static void describe_training(const kl_hyperparams *hyperparams, kl_buf *out) {
+    const kl_optimizer *dense = &hyperparams->groups[KL_GROUP_WEIGHTS],
+                       *rows = &hyperparams->groups[KL_GROUP_TABLE];
+    uint32_t size = hyperparams->job.batch_size, most = hyperparams->job.max_batch_size;
+    kl_buf_printf(out, "epochs %u, batch size %u", hyperparams->job.epochs, size);
+    if (most) kl_buf_printf(out, " to %u", most / size * size);
+    kl_buf_printf(out, ", slots %u; %s at lr %.3g", hyperparams->job.slots, kl_optimizer_name(dense->kind),
+                  dense->lr);
+    if (dense->weight_decay > 0) kl_buf_printf(out, ", weight decay %.3g", dense->weight_decay);
+    if (hyperparams->arch.fields)
+        kl_buf_printf(out, "; the table by %s at lr %.3g", kl_optimizer_name(rows->kind), rows->lr);
+}
+
+/* NA may be North America. But if it is a gap, it turns two classes into three, which have no AUC. */
+static void remark_on_gaps(const kl_columns *columns, const kl_log *log) {
+    for (size_t c = 0; c < columns->label.classes.count; c++) {
+        const kl_class *class = &columns->label.classes.at[c];
+        double value;
+        if (kl_number_read(kl_text_of(class->text), KL_MARK_POINT, &value) == KL_NUMBER_MISSING)
+            kl_logf(log,
+                    "warning: the label '%s' (x %" PRIu64
+                    ") is a class of its own; if it means unknown, remove those records",
+                    class->text, class->count);
+    }
+}
+
+void kl_hyperparams_report(const kl_hyperparams *hyperparams, const kl_train_options *options,
+                           const kl_columns *columns, const kl_log *log) {
+    enum { LIKELY_CLASSES = 32 };
+    kl_buf model = {0}, training = {0};
+    describe_model(hyperparams, columns, &model);
+    describe_training(hyperparams, &training);
+    if (!model.failed) kl_logf(log, "model: %s", (char *)model.data);
+    if (hyperparams->target.classes > 2) remark_on_gaps(columns, log);
+    size_t values = columns->label.classes.count;
+    if (!hyperparams->target.classes && options->goal == KL_NOT_CHOSEN && options->model != KL_MODEL_LINEAR &&
+        values > 2 && values <= LIKELY_CLASSES && whole_labels(columns))
+        kl_logf(log, "the label has only %zu values; if they are classes, pass --task classification",
+                values);
+    if (!training.failed) kl_logf(log, "training: %s", (char *)training.data);
+    kl_buf_free(&model);
+    kl_buf_free(&training);
+}

@@ -1,0 +1,50 @@
+/* hyperparams.h: everything that decides a job's result: the user's options, and defaults for the rest.
+ *
+ * A pure function of the options and the training data's statistics, with no libm beyond sqrt, so that every
+ * worker arrives at the same. docs/models.md explains the defaults. */
+#ifndef KL_MODELS_HYPERPARAMS_H
+#define KL_MODELS_HYPERPARAMS_H
+
+#include "kilter/client.h"
+#include "models/architecture.h"
+#include "models/loss.h"
+#include "models/options.h"
+
+/* The optimizer groups. The last is declared only with a table. */
+enum { KL_GROUP_WEIGHTS, KL_GROUP_BIASES, KL_GROUP_TABLE, KL_GROUPS };
+
+/* What the defaults go by. */
+typedef struct {
+    double features; /* in a record, on average; at least 1 */
+    double
+        keys_per_record; /* distinct features, over the number of records: how easily they are overfitted */
+    double noise;        /* the size of an output's gradient, where that of the log loss is 1 */
+} kl_traits;
+
+typedef struct {
+    kl_traits traits;
+    kl_architecture arch;
+    kl_loss target;
+    kl_job job;
+    kl_optimizer groups[KL_GROUPS];
+    kl_table_config table; /* if arch.fields */
+    float factor_scale;    /* of the numeric features' initial factors */
+    double embedding_l2;
+    uint32_t threads;
+} kl_hyperparams;
+
+/* KL_EINVAL, naming the flag, for options that no data could make right. */
+kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err);
+/* For options that passed. KL_EINVAL for data that the model cannot learn, and for a flag that it would
+ * ignore. */
+kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
+                            kl_error *err);
+/* Tells `log` what will be trained, and how. */
+void kl_hyperparams_report(const kl_hyperparams *hyperparams, const kl_train_options *options,
+                           const kl_columns *columns, const kl_log *log);
+
+static inline uint32_t kl_hyperparams_groups(const kl_hyperparams *hyperparams) {
+    return hyperparams->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;
+}
+
+#endif

@@ -1,0 +1,100 @@
+#include "models/loss.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "models/exp_log.h"
+
+kl_loss kl_loss_of(const kl_columns *columns, bool classify) {
+    if (classify) return (kl_loss){.classes = (uint32_t)columns->label.classes.count};
+    const kl_moments *moments = &columns->label.moments;
+    return (kl_loss){.mean = moments->mean, .scale = moments->deviation > 0 ? moments->deviation : 1};
+}
+
+void kl_loss_constant(const kl_loss *target, const kl_columns *columns, float *outputs) {
+    const kl_class *classes = columns->label.classes.at;
+    if (!target->classes) {
+        outputs[0] = 0;
+    } else if (target->classes == 2) {
+        outputs[0] = (float)kl_ln((double)classes[1].count / (double)classes[0].count);
+    } else {
+        for (uint32_t c = 0; c < target->classes; c++)
+            outputs[c] = (float)kl_ln((double)classes[c].count * target->classes / (double)columns->records);
+    }
+}
+
+double kl_loss_constant_loss(const kl_loss *target, const kl_columns *columns) {
+    if (!target->classes) return columns->label.moments.deviation * columns->label.moments.deviation;
+    double entropy = 0;
+    for (uint32_t c = 0; c < target->classes; c++) {
+        double share = (double)columns->label.classes.at[c].count / (double)columns->records;
+        entropy -= share * kl_ln(share);
+    }
+    return entropy;
+}
+
+static double lesser_odds(double x) { return kl_exp(-fabs(x)); }
+static double sigmoid(double x, double lesser) { return (x < 0 ? lesser : 1) / (1 + lesser); }
+
+/* Each of these three gives one record's loss, and sets its gradient times `weight`. */
+
+static double squared_error(const kl_loss *target, float output, double label, double weight,
+                            float *gradient) {
+    double error = output - (label - target->mean) / target->scale;
+    *gradient = (float)(2 * error * weight);
+    return error * target->scale * error * target->scale;
+}
+
+static double binary_loss(float output, bool second, double weight, float *gradient) {
+    double wrong = second ? -output : output; /* the log odds of the other class */
+    double lesser = lesser_odds(wrong);
+    *gradient = (float)((second ? -weight : weight) * sigmoid(wrong, lesser));
+    return (wrong > 0 ? wrong : 0) + kl_ln(1 + lesser);
+}
+
+static double softmax_loss(const kl_loss *target, const float *outputs, int32_t class, double weight,
+                           float *gradients) {
+    double largest = outputs[kl_loss_class(target, outputs)], sum = 0;
+    for (uint32_t c = 0; c < target->classes; c++) {
+        double odds = kl_exp(outputs[c] - largest);
+        gradients[c] = (float)odds;
+        sum += odds;
+    }
+    for (uint32_t c = 0; c < target->classes; c++) gradients[c] = (float)(gradients[c] * (weight / sum));
+    gradients[class] -= (float)weight;
+    return kl_ln(sum) + (largest - outputs[class]);
+}
+
+double kl_loss_loss(const kl_loss *target, const kl_batch *batch, const float *outputs, float *gradients) {
+    double weight = 1.0 / batch->count, sum = 0;
+    for (size_t r = 0; r < batch->count; r++) {
+        size_t at = r * kl_loss_outputs(target);
+        if (!target->classes)
+            sum += squared_error(target, outputs[at], batch->labels[r], weight, gradients + at);
+        else if (target->classes == 2)
+            sum += binary_loss(outputs[at], batch->classes[r] == 1, weight, gradients + at);
+        else
+            sum += softmax_loss(target, outputs + at, batch->classes[r], weight, gradients + at);
+    }
+    return sum * weight;
+}
+
+double kl_loss_value(const kl_loss *target, const float *outputs) {
+    return target->classes ? sigmoid(outputs[0], lesser_odds(outputs[0]))
+                           : target->mean + target->scale * outputs[0];
+}
+
+uint32_t kl_loss_class(const kl_loss *target, const float *outputs) {
+    if (target->classes == 2) return outputs[0] > 0;
+    uint32_t best = 0;
+    for (uint32_t c = 1; c < target->classes; c++)
+        if (outputs[c] > outputs[best]) best = c;
+    return best;
+}
+
+int kl_loss_digits(const kl_loss *target) {
+    int digits = FLT_DECIMAL_DIG;
+    double size = fabs(target->mean);
+    while (digits < DBL_DECIMAL_DIG && size > 100 * target->scale) size /= 10, digits++;
+    return digits;
+}

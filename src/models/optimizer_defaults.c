@@ -1,0 +1,192 @@
+#include "models/optimizer_defaults.h"
+
+#include <math.h>
+
+#include "job/optimizer.h"
+#include "job/sampler.h"
+
+#define KNOB(flag, field)                                                                                    \
+    { flag, offsetof(kl_train_options, field), offsetof(kl_optimizer, field) }
+
+/* The flags that go to whichever optimizer has a use for them. */
+static const struct knob {
+    const char *flag;
+    size_t in_options, in_optimizer;
+} knobs[] = {
+    KNOB("--weight-decay", weight_decay),
+    KNOB("--momentum", momentum),
+    KNOB("--beta1", beta1),
+    KNOB("--beta2", beta2),
+    KNOB("--rho", rho),
+    KNOB("--eps", eps),
+    KNOB("--l1", l1),
+    KNOB("--l2", l2),
+};
+
+static double given(const kl_train_options *options, const struct knob *knob) {
+    return *(const double *)((const char *)options + knob->in_options);
+}
+
+static void turn(kl_optimizer *optimizer, const struct knob *knob, double value) {
+    *(double *)((char *)optimizer + knob->in_optimizer) = value;
+}
+
+static kl_code try_knob(kl_optimizer_kind kind, const struct knob *knob, double value, kl_error *err) {
+    kl_optimizer optimizer = kl_optimizer_defaults(kind);
+    turn(&optimizer, knob, value);
+    return kl_optimizer_check(&optimizer, err);
+}
+
+static bool has_knob(kl_optimizer_kind kind, const struct knob *knob) {
+    kl_error unused;
+    return !try_knob(kind, knob, 0.5, &unused); /* in the range of every knob */
+}
+
+static kl_optimizer_kind dense_kind(const kl_train_options *options) {
+    if (options->optimizer != KL_NOT_CHOSEN) return (kl_optimizer_kind)options->optimizer;
+    return options->model == KL_MODEL_MLP ? KL_ADAMW : KL_ADAM;
+}
+
+static kl_optimizer_kind table_kind(const kl_train_options *options) {
+    if (options->table_optimizer != KL_NOT_CHOSEN) return (kl_optimizer_kind)options->table_optimizer;
+    return options->optimizer != KL_NOT_CHOSEN ? (kl_optimizer_kind)options->optimizer : KL_ADAGRAD;
+}
+
+static kl_code refuse_unused(const char *flag, kl_optimizer_kind dense, kl_optimizer_kind rows,
+                             kl_error *err) {
+    if (dense == rows)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "%s has no effect on the optimizer %s; leave it out, or choose another --optimizer",
+                       flag, kl_optimizer_name(dense));
+    return kl_fail(err, KL_EINVAL, 0,
+                   "%s has no effect on the optimizer %s, nor on the table's %s; leave it out, or choose "
+                   "another --optimizer",
+                   flag, kl_optimizer_name(dense), kl_optimizer_name(rows));
+}
+
+kl_code kl_optimizers_check(const kl_train_options *options, bool table, kl_error *err) {
+    kl_optimizer_kind dense = dense_kind(options), rows = table ? table_kind(options) : dense;
+    for (const struct knob *knob = knobs; knob < knobs + KL_COUNT(knobs); knob++) {
+        double value = given(options, knob);
+        if (isnan(value)) continue;
+        if (!has_knob(dense, knob) && !has_knob(rows, knob))
+            return refuse_unused(knob->flag, dense, rows, err);
+        if ((has_knob(dense, knob) && try_knob(dense, knob, value, err)) ||
+            (has_knob(rows, knob) && try_knob(rows, knob, value, err)))
+            return kl_wrap(err, "%s", knob->flag);
+    }
+    if (options->nesterov && dense != KL_SGD && rows != KL_SGD)
+        return refuse_unused("--nesterov", dense, rows, err);
+    if (options->nesterov && !(options->momentum > 0))
+        return kl_fail(err, KL_EINVAL, 0, "--nesterov needs a momentum, such as --momentum 0.9");
+    if (dense == KL_FTRL && rows == KL_FTRL && (options->schedule > KL_CONSTANT || options->warmup_steps))
+        return refuse_unused(options->warmup_steps ? "--warmup-steps" : "--schedule", dense, rows, err);
+    if (options->lr == 0 || options->table_lr == 0)
+        return kl_fail(err, KL_EINVAL, 0, "%s must be above 0", options->lr == 0 ? "--lr" : "--table-lr");
+    return KL_OK;
+}
+
+static void apply_knobs(const kl_train_options *options, kl_optimizer *optimizer) {
+    for (const struct knob *knob = knobs; knob < knobs + KL_COUNT(knobs); knob++)
+        if (!isnan(given(options, knob)) && has_knob(optimizer->kind, knob))
+            turn(optimizer, knob, given(options, knob));
+    optimizer->nesterov = options->nesterov && optimizer->kind == KL_SGD;
+}
+
+/* Plain gradient descent is stable below the inverse of the curvature, which grows with a record's features.
+ */
+static double sgd_rate(const kl_train_options *options, const kl_hyperparams *hyperparams) {
+    double linear = (hyperparams->target.classes ? 4 : 0.5) / (hyperparams->traits.features + 1),
+           other = 0.05;
+    double rate = kl_has_linear(hyperparams->arch.kind) ? linear : other;
+    if (hyperparams->arch.dim) rate = fmin(rate, other);
+    return options->momentum > 0 ? rate * fmax(1 - options->momentum, 0.01) : rate;
+}
+
+/* An adaptive optimizer first moves every weight by its whole rate, and a record's features may all push its
+ * output the same way. A job of a few steps has no time to come back from that. */
+static double safe_rate(const kl_hyperparams *hyperparams, double rate) {
+    return fmin(rate, 0.2 * (double)kl_sampler_steps(&hyperparams->job) / hyperparams->traits.features);
+}
+
+/* Adam moves every weight about as far, so many inputs together move an output further. */
+static double adam_rate(const kl_architecture *arch) {
+    if (!kl_has_deep(arch->kind)) return 0.2 / sqrt(fmax(arch->numbers, 16));
+    return 0.04 / sqrt(fmax(arch->numbers + arch->fields * arch->dim, 16));
+}
+
+static double usual_decay(const kl_hyperparams *hyperparams, const kl_optimizer *optimizer) {
+    const kl_architecture *arch = &hyperparams->arch;
+    if (optimizer->kind == KL_ADAMW && kl_has_deep(arch->kind)) {
+        /* A weight forgets in this many epochs. A curve through plain numbers needs the longer memory. */
+        double memory = hyperparams->target.classes || arch->fields ? 7 : 60;
+        return 1 / (optimizer->lr * memory * fmax((double)kl_sampler_epoch_steps(&hyperparams->job), 16));
+    }
+    if (optimizer->kind == KL_ADAMW || optimizer->kind == KL_FTRL || !kl_has_pairs(arch->kind))
+        return optimizer->weight_decay;
+    /* Else the weights above the embeddings would grow to undo their penalty, and learn rare keys by heart.
+     */
+    return 0.06 * hyperparams->traits.noise * fmin(hyperparams->traits.keys_per_record, 0.05);
+}
+
+static kl_optimizer dense_defaults(const kl_train_options *options, const kl_hyperparams *hyperparams) {
+    kl_optimizer optimizer = kl_optimizer_defaults(dense_kind(options));
+    double rate = adam_rate(&hyperparams->arch);
+    switch (optimizer.kind) {
+    case KL_SGD: optimizer.lr = sgd_rate(options, hyperparams); break;
+    case KL_ADAGRAD:
+    case KL_FTRL: optimizer.lr = rate * (hyperparams->arch.kind == KL_MODEL_FM ? 2 : 10); break;
+    case KL_ADADELTA: break;
+    default: optimizer.lr = rate;
+    }
+    if (options->optimizer == KL_NOT_CHOSEN && hyperparams->arch.kind == KL_MODEL_LINEAR) {
+        /* Correlated columns, such as x and its square, make a long narrow valley. This gets to the end of
+         * it. */
+        optimizer.lr *= 6;
+        optimizer.beta2 = 0.99;
+    }
+    if (optimizer.kind != KL_SGD && optimizer.kind != KL_ADADELTA)
+        optimizer.lr = safe_rate(hyperparams, optimizer.lr);
+    optimizer.weight_decay = usual_decay(hyperparams, &optimizer);
+    return optimizer;
+}
+
+/* A row moves in proportion to its gradients until their squares add up to the square of `patience`. That
+ * holds a rare key near its start, much as an L2 penalty does, and as firmly for one epoch as for ten.
+ * Embeddings get less of it, because they must first grow from near 0, and have a penalty of their own. */
+static kl_optimizer table_defaults(const kl_train_options *options, const kl_hyperparams *hyperparams) {
+    kl_optimizer optimizer = kl_optimizer_defaults(table_kind(options));
+    double rate = safe_rate(hyperparams, hyperparams->arch.dim ? 0.15 : 0.3);
+    double records = (hyperparams->arch.dim ? 0.7 : 3) * rate * fmin(hyperparams->job.epochs, 10);
+    double patience = records * hyperparams->traits.noise / hyperparams->job.batch_size;
+    switch (optimizer.kind) {
+    case KL_SGD: optimizer.lr = sgd_rate(options, hyperparams); break;
+    case KL_ADAGRAD:
+        optimizer.lr = rate;
+        optimizer.initial_accumulator = patience * patience;
+        break;
+    case KL_FTRL:
+        optimizer.lr = rate;
+        if (!hyperparams->arch.dim) optimizer.eps = patience; /* it would wipe an embedding's random start */
+        break;
+    case KL_ADADELTA: break;
+    default: optimizer.lr = rate / 20;
+    }
+    return optimizer;
+}
+
+void kl_optimizers_choose(const kl_train_options *options, kl_hyperparams *hyperparams) {
+    kl_optimizer dense = dense_defaults(options, hyperparams), rows = table_defaults(options, hyperparams);
+    if (!isnan(options->lr)) {
+        rows.lr = rows.kind == dense.kind ? options->lr : rows.lr * (options->lr / dense.lr);
+        dense.lr = options->lr;
+    }
+    if (!isnan(options->table_lr)) rows.lr = options->table_lr;
+    apply_knobs(options, &dense);
+    apply_knobs(options, &rows);
+    hyperparams->groups[KL_GROUP_WEIGHTS] = dense;
+    hyperparams->groups[KL_GROUP_TABLE] = rows;
+    dense.weight_decay = dense.l1 = dense.l2 = 0;
+    if (dense.kind == KL_FTRL) dense.eps = 0; /* it would wipe the bias's start */
+    hyperparams->groups[KL_GROUP_BIASES] = dense;
+}

@@ -1,0 +1,43 @@
+/* history.h: a job's curves and events, in a file of bounded size that outlives its masters. docs/formats.md
+ * describes it.
+ *
+ * It only grows forwards: a step or an epoch that is replayed keeps what was first recorded of it. */
+#ifndef KL_MONITOR_HISTORY_H
+#define KL_MONITOR_HISTORY_H
+
+#include "base/codec.h"
+#include "base/fs.h"
+
+enum { KL_HISTORY_SERIES = 4 };
+
+/* For the one master that writes it. Zeroed, it owns nothing. */
+typedef struct {
+    kl_disk *disk;
+    const char *folder;
+    json_t *json;
+    size_t saved[KL_HISTORY_SERIES]; /* how many rows of each the file has right */
+    bool changed;
+    bool taken;            /* it has been saved in this term */
+    uint64_t file_bytes;   /* 0: it must be written afresh */
+    uint64_t append_bytes; /* since it last was */
+} kl_history;
+
+/* The caller owns *out, which is NULL on failure, and has every series: all empty if there is no file.
+ * KL_ECONFLICT if a newer Kilter wrote it, KL_ECORRUPT if not even its first line can be used. */
+kl_code kl_history_read(kl_disk *disk, const char *folder, json_t **out, kl_error *err);
+
+/* Takes the folder's history over, for a master of that term. After KL_ECORRUPT it is open, and empty. */
+kl_code kl_history_open(kl_history *history, kl_disk *disk, const char *folder, uint32_t term, kl_error *err);
+void kl_history_close(kl_history *history);
+/* Whether the master of a later term has taken it over. */
+bool kl_history_is_superseded(kl_history *history);
+
+/* `losses` are the f32 of the steps up to `step`. */
+void kl_history_add_losses(kl_history *history, int64_t step, kl_span losses);
+/* The speed and the events, from a master's status. */
+void kl_history_add_status(kl_history *history, const json_t *status);
+void kl_history_add_epoch(kl_history *history, json_t *record);
+/* After a failure nothing is lost: the next call writes it all. */
+kl_code kl_history_save(kl_history *history, kl_error *err);
+
+#endif

@@ -1,0 +1,139 @@
+#include "monitor/recorder.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/thread.h"
+#include "job/job_dir.h"
+#include "monitor/history.h"
+#include "monitor/tensorboard.h"
+
+enum { OFFER_US = 200000, MANY_LOSSES = 512, REST_MS = 60000 };
+
+struct kl_recorder {
+    kl_disk *disk;
+    const char *folder;
+    uint32_t term;
+    const kl_log *log;
+    kl_thread thread;
+    uint64_t offered_us;
+    _Atomic int64_t kept_step;
+
+    /* While it is busy, the rest is the thread's. */
+    atomic_bool busy;
+    json_t *status;
+    int64_t step;
+    kl_buf losses;
+    kl_history history;
+    kl_tensorboard board;
+    int64_t first_open_epoch;
+    bool complained;
+};
+
+static void complain(kl_recorder *r, const kl_error *err) {
+    if (!r->complained) kl_logf(r->log, "warning: the job's history will have gaps: %s", err->text);
+    r->complained = true;
+}
+
+static void take_over(kl_recorder *r) {
+    kl_error err;
+    if (kl_history_open(&r->history, r->disk, r->folder, r->term, &err)) complain(r, &err);
+    if (r->history.json && kl_history_save(&r->history, &err)) complain(r, &err);
+    if (kl_tensorboard_open(&r->board, r->disk, r->folder, &err)) complain(r, &err);
+}
+
+/* The job never passes an epoch before its record is written, so one that is missing behind it stays so. */
+static void add_epochs(kl_recorder *r, double time_s) {
+    int64_t current = KL_MIN(kl_json_get_integer(r->status, "epoch"), UINT32_MAX);
+    for (int64_t epoch = KL_MAX(kl_json_get_integer(r->history.json, "epoch") + 1, r->first_open_epoch);
+         epoch <= current; epoch++) {
+        json_t *record;
+        kl_error absent;
+        if (kl_fs_read_json(r->disk, kl_job_dir_epoch_path(r->folder, (uint32_t)epoch).text, &record,
+                            &absent))
+            continue;
+        kl_tensorboard_add_epoch(&r->board, time_s, record);
+        kl_history_add_epoch(&r->history, record);
+        json_decref(record);
+    }
+    r->first_open_epoch = KL_MAX(r->first_open_epoch, current);
+}
+
+static void record(kl_recorder *r) {
+    if (r->history.json && kl_history_is_superseded(&r->history)) kl_history_close(&r->history);
+    if (!r->history.json) return;
+    double time_s = (double)kl_wall_us() / 1e6;
+    kl_error err;
+    kl_tensorboard_add_losses(&r->board, time_s, r->step, kl_span_of(&r->losses),
+                              kl_json_get_integer(r->status, "total_steps"));
+    kl_history_add_losses(&r->history, r->step, kl_span_of(&r->losses));
+    kl_history_add_status(&r->history, r->status);
+    add_epochs(r, time_s);
+    /* In this order, since a successor looks for epochs only after the history's last. */
+    if (kl_tensorboard_save(&r->board, time_s, &err)) complain(r, &err);
+    if (kl_history_save(&r->history, &err)) complain(r, &err);
+}
+
+static void *run(void *context) {
+    kl_recorder *r = context;
+    take_over(r);
+    while (kl_thread_rest(&r->thread, REST_MS)) {
+        if (!r->busy) continue;
+        record(r);
+        r->kept_step = KL_MAX(r->kept_step, r->step);
+        r->busy = false;
+    }
+    return NULL;
+}
+
+kl_code kl_recorder_open(kl_disk *disk, const char *folder, uint32_t term, const kl_log *log,
+                         kl_recorder **out, kl_error *err) {
+    kl_recorder *r = *out = calloc(1, sizeof *r);
+    if (!r) return kl_fail_memory(err);
+    r->disk = disk;
+    r->folder = folder;
+    r->term = term;
+    r->log = log;
+    if (!kl_thread_start(&r->thread, run, r, err)) return KL_OK;
+    free(r);
+    *out = NULL;
+    return kl_error_code(err);
+}
+
+static void take(kl_recorder *r, kl_history_update update) {
+    json_decref(r->status);
+    r->status = json_incref(update.status);
+    r->step = update.step;
+    if (!kl_buf_assign(&r->losses, update.losses)) kl_buf_free(&r->losses);
+}
+
+void kl_recorder_offer(kl_recorder *r, kl_history_update update, uint64_t now_us) {
+    if (r->busy || (update.status == r->status && update.step == r->step)) return;
+    int64_t unkept = update.step - r->kept_step;
+    bool urgent = unkept > (update.trained ? 0 : MANY_LOSSES);
+    if (!urgent && now_us - r->offered_us < OFFER_US) return;
+    r->offered_us = now_us;
+    take(r, update);
+    r->busy = true;
+    sem_post(&r->thread.wake);
+}
+
+int64_t kl_recorder_kept_step(const kl_recorder *r) { return r->kept_step; }
+
+void kl_recorder_finish(kl_recorder *r, kl_history_update update, json_t *status) {
+    kl_thread_join(&r->thread);
+    update.status = status;
+    take(r, update);
+    record(r);
+}
+
+void kl_recorder_close(kl_recorder *r) {
+    if (!r) return;
+    kl_thread_join(&r->thread);
+    kl_history_close(&r->history);
+    kl_tensorboard_close(&r->board);
+    json_decref(r->status);
+    kl_buf_free(&r->losses);
+    free(r);
+}

@@ -1,0 +1,218 @@
+#include "monitor/routes.h"
+
+#include <arpa/inet.h>
+#include <openssl/crypto.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/printable.h"
+#include "job/job_dir.h"
+#include "monitor/folder_permissions.h"
+#include "monitor/history.h"
+#include "monitor/metrics.h"
+#include "monitor/page.h"
+#include "net/access.h"
+#include "net/http_server.h"
+
+enum { FRESH_MS = 200, LINGER_MS = 3000, REPLY_MS = 100, SHORTEST_TOKEN = 16, LONGEST_TOKEN = 4096 };
+enum { OK = 200, UNAUTHORIZED = 401, FORBIDDEN = 403, UNAVAILABLE = 503 };
+
+struct kl_routes {
+    kl_routes_config config;
+    kl_http_server *server;
+    char url[320];
+
+    /* Over the rest. However many read, the master is asked at most once in FRESH_MS. */
+    pthread_mutex_t mutex;
+    bool guarded; /* a token is needed; while it is empty, none is right */
+    kl_buf token;
+    json_t *job, *status, *history;
+    uint64_t asked_ms;
+    _Atomic uint64_t polled_ms;
+    char version[64]; /* of the history's file */
+    kl_error history_err;
+};
+
+static void refresh_history(kl_routes *routes) {
+    struct stat info = {0};
+    char version[sizeof routes->version];
+    stat(kl_path_of("%s/" KL_HISTORY_FILE, routes->config.folder).text, &info);
+    snprintf(version, sizeof version, "%llx-%llx-%lx", (long long)info.st_size,
+             (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
+    if (!strcmp(version, routes->version)) return;
+    memcpy(routes->version, version, sizeof version);
+    json_decref(routes->history);
+    kl_history_read(kl_disk_real(), routes->config.folder, &routes->history, &routes->history_err);
+}
+
+static kl_code refresh(kl_routes *routes, kl_error *err) {
+    if (routes->status && kl_now_ms() - routes->asked_ms < FRESH_MS) return KL_OK;
+    json_decref(routes->status);
+    if (routes->config.status(routes->config.folder, &routes->status, err)) return err->code;
+    routes->asked_ms = kl_now_ms();
+    if (!json_object_get(routes->job, "settings")) {
+        json_decref(routes->job);
+        routes->job = kl_page_describe_job(routes->config.folder);
+    }
+    refresh_history(routes);
+    return KL_OK;
+}
+
+static void serve_data(kl_routes *routes, const kl_http_request *request, kl_http_reply *reply) {
+    routes->polled_ms = kl_now_ms();
+    bool known = !strcmp(kl_http_request_parameter(request, "have"), routes->version);
+    json_t *data = kl_page_data(routes->job, routes->status, known ? NULL : routes->history);
+    json_object_set_new(data, "version", json_string(routes->version));
+    if (!routes->history) json_object_set_new(data, "history_error", kl_json_text(routes->history_err.text));
+    reply->type = "application/json";
+    kl_write_printable_json(&reply->body, data, JSON_COMPACT | JSON_REAL_PRECISION(13));
+    kl_write_u8(&reply->body, '\n');
+    json_decref(data);
+}
+
+static bool has_token(const kl_routes *routes, const kl_http_request *request) {
+    static const char scheme[] = "Bearer ";
+    const char *given = kl_http_request_header(request, "Authorization");
+    if (strncasecmp(given, scheme, strlen(scheme)) != 0) return false;
+    given += strlen(scheme);
+    return routes->token.size && strlen(given) == routes->token.size &&
+           !CRYPTO_memcmp(given, routes->token.data, routes->token.size);
+}
+
+/* Without a token, a page from elsewhere could read this one by making its own name resolve to loopback. It
+ * cannot do that with a number, with localhost, or with the name that the user chose. */
+static bool is_called_by_own_name(const kl_routes *routes, const kl_http_request *request) {
+    const char *host = kl_http_request_header(request, "Host");
+    kl_address called;
+    kl_error ignored;
+    struct in6_addr number;
+    if (!*host) return true;
+    return !kl_address_parse(host, &called, &ignored) &&
+           (!strcasecmp(called.host, "localhost") || inet_pton(AF_INET, called.host, &number) > 0 ||
+            inet_pton(AF_INET6, called.host, &number) > 0 ||
+            !strcasecmp(called.host, kl_http_server_address(routes->server)->host));
+}
+
+/* Prometheus runs as a user of its own, and needs no token for metrics that it could read from the folder. */
+static bool is_from_allowed_user(const kl_routes *routes, const kl_http_request *request, bool for_metrics) {
+    return kl_http_request_is_from_owner(request) ||
+           (for_metrics && kl_everyone_may_read_job(routes->config.folder));
+}
+
+/* The page itself holds nothing of the job, and asks for the token, so it is the body of a refusal too. */
+static void answer(kl_routes *routes, const kl_http_request *request, kl_http_reply *reply) {
+    bool page = !strcmp(request->path, "/"), metrics = !strcmp(request->path, "/metrics");
+    kl_error err;
+    if (!page && !metrics && strcmp(request->path, "/page.json") != 0) return;
+    reply->status = OK;
+    if (routes->guarded && !has_token(routes, request)) {
+        reply->status = UNAUTHORIZED;
+        reply->header.name = "WWW-Authenticate";
+        reply->header.value = "Bearer realm=\"kilter\"";
+        if (!page) return;
+    } else if (!routes->guarded && !is_called_by_own_name(routes, request)) {
+        reply->status = FORBIDDEN;
+        kl_buf_printf(&reply->body, "Open this page at %s, or set KILTER_TOKEN to serve it by other names\n",
+                      routes->url);
+        return;
+    } else if (!routes->guarded && !is_from_allowed_user(routes, request, metrics)) {
+        reply->status = FORBIDDEN;
+        kl_buf_printf(&reply->body, "This job is shown only to the user who runs it. To let others in, or if "
+                                    "you are that user and still see this, start it with KILTER_TOKEN set\n");
+        return;
+    }
+    if (page) {
+        reply->type = "text/html; charset=utf-8";
+        kl_page_write(NULL, &reply->body);
+    } else if (refresh(routes, &err)) {
+        reply->status = UNAVAILABLE;
+        kl_make_printable(err.text);
+        kl_buf_printf(&reply->body, "%s\n", err.text);
+    } else if (metrics) {
+        reply->type = KL_METRICS_TYPE;
+        kl_metrics_write(kl_json_get_text(routes->job, "name"), routes->status, routes->history,
+                         &reply->body);
+    } else {
+        serve_data(routes, request, reply);
+    }
+}
+
+static void handle(void *context, const kl_http_request *request, kl_http_reply *reply) {
+    kl_routes *routes = context;
+    pthread_mutex_lock(&routes->mutex);
+    answer(routes, request, reply);
+    pthread_mutex_unlock(&routes->mutex);
+}
+
+static kl_code find_token(kl_routes *routes, kl_error *err) {
+    kl_path path = kl_path_of("%s/" KL_TOKEN_FILE, routes->config.folder);
+    kl_buf *token = &routes->token;
+    if (routes->config.token)
+        kl_write_bytes(token, routes->config.token, strlen(routes->config.token));
+    else if (kl_secret_make(path.text, err) ||
+             kl_fs_read(kl_disk_real(), path.text, LONGEST_TOKEN, token, err))
+        return err->code;
+    if (token->failed) return kl_fail_memory(err);
+    while (token->size && token->data[token->size - 1] <= ' ') token->size--;
+    bool plain = token->size >= SHORTEST_TOKEN && token->size <= LONGEST_TOKEN;
+    for (size_t i = 0; i < token->size; i++) plain &= token->data[i] > ' ' && token->data[i] < 0x7f;
+    if (plain) return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0, "%s must hold %d to %d printable ASCII characters, with no blanks",
+                   routes->config.token ? "KILTER_TOKEN" : path.text, SHORTEST_TOKEN, LONGEST_TOKEN);
+}
+
+static kl_code start(kl_routes *routes, kl_error *err) {
+    kl_http_server_config http = {routes->config.listen, routes->config.ready, handle, routes};
+    if (kl_http_server_open(&http, &routes->server, err)) return kl_wrap(err, "--http");
+    char address[300];
+    kl_address_format(kl_http_server_address(routes->server), address, sizeof address);
+    snprintf(routes->url, sizeof routes->url, "http://%s/", address);
+    routes->guarded = routes->config.token || !kl_http_server_is_on_loopback(routes->server);
+    return routes->guarded ? find_token(routes, err) : KL_OK;
+}
+
+kl_code kl_routes_open(const kl_routes_config *config, kl_routes **out, kl_error *err) {
+    *out = NULL;
+    kl_routes *routes = calloc(1, sizeof *routes);
+    if (!routes) return kl_fail_memory(err);
+    routes->config = *config;
+    pthread_mutex_init(&routes->mutex, NULL);
+    pthread_mutex_lock(&routes->mutex); /* no request is answered before the token is known */
+    kl_code rc = start(routes, err);
+    if (rc) routes->token.size = 0;
+    pthread_mutex_unlock(&routes->mutex);
+    if (rc)
+        kl_routes_close(routes);
+    else
+        *out = routes;
+    return rc;
+}
+
+/* An open page asks every second. It is given the time to learn how the job ended. */
+static void linger(kl_routes *routes) {
+    pthread_mutex_lock(&routes->mutex);
+    uint64_t polled_ms = routes->polled_ms;
+    routes->asked_ms = 0;
+    pthread_mutex_unlock(&routes->mutex);
+    for (bool told = !polled_ms; !told && kl_now_ms() - polled_ms < LINGER_MS; kl_sleep_ms(REPLY_MS))
+        told = routes->polled_ms != polled_ms;
+}
+
+void kl_routes_close(kl_routes *routes) {
+    if (!routes) return;
+    linger(routes);
+    kl_http_server_close(routes->server);
+    pthread_mutex_destroy(&routes->mutex);
+    kl_buf_free(&routes->token);
+    json_decref(routes->job);
+    json_decref(routes->status);
+    json_decref(routes->history);
+    free(routes);
+}
+
+const char *kl_routes_url(const kl_routes *routes) { return routes->url; }
+bool kl_routes_asks_for_token(const kl_routes *routes) { return routes->guarded; }

@@ -1,0 +1,32 @@
+/* tensorboard.h: a job's losses and epochs as the event files that TensorBoard reads.
+ *
+ * Each master writes a file of its own, and goes on after the last step in the earlier ones. So a step is
+ * there once, for any reader, however often it is replayed. */
+#ifndef KL_MONITOR_TENSORBOARD_H
+#define KL_MONITOR_TENSORBOARD_H
+
+#include "base/codec.h"
+#include "base/fs.h"
+
+/* Zeroed, it owns nothing. */
+typedef struct {
+    kl_disk *disk;
+    kl_path folder;
+    uint32_t files;                /* the highest number in use */
+    kl_file *file;                 /* NULL until there is something to write */
+    int64_t loss_step, epoch_step; /* the last that have been added */
+    kl_buf pending;
+} kl_tensorboard;
+
+/* Reads what earlier masters wrote in that job's folder. It is open even after a failure. */
+kl_code kl_tensorboard_open(kl_tensorboard *board, kl_disk *disk, const char *job_folder, kl_error *err);
+void kl_tensorboard_close(kl_tensorboard *board);
+
+/* `losses` are the f32 of the steps up to `step`. Of a job with over a million steps it takes a million. */
+void kl_tensorboard_add_losses(kl_tensorboard *board, double time_s, int64_t step, kl_span losses,
+                               int64_t total_steps);
+void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *record);
+/* What a failure could not write is dropped. */
+kl_code kl_tensorboard_save(kl_tensorboard *board, double time_s, kl_error *err);
+
+#endif

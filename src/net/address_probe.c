@@ -1,0 +1,83 @@
+#include "net/address_probe.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+enum { PATIENCE_MS = 1000 };
+
+/* Returns an errno. */
+static int connect_to(int fd, const struct sockaddr_storage *to, int cancel_fd) {
+    if (!connect(fd, (const struct sockaddr *)to, sizeof *to)) return 0;
+    if (errno != EINPROGRESS) return errno;
+    struct pollfd fds[] = {{.fd = fd, .events = POLLOUT}, {.fd = cancel_fd, .events = POLLIN}};
+    int cause = ETIMEDOUT;
+    if (poll(fds, 2, PATIENCE_MS) > 0 && fds[0].revents)
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    return cause;
+}
+
+kl_code kl_probe(const kl_address *address, int cancel_fd, kl_error *err) {
+    struct sockaddr_storage to;
+    if (kl_address_resolve(address, &to, err)) return err->code = KL_EAGAIN;
+    int fd = socket(to.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int cause = fd < 0 ? errno : connect_to(fd, &to, cancel_fd);
+    if (fd >= 0) close(fd);
+    char text[sizeof *address + 8];
+    kl_address_format(address, text, sizeof text);
+    return cause ? kl_fail(err, KL_EAGAIN, cause, "nothing listens at %s", text) : KL_OK;
+}
+
+static bool is_same_host(const struct sockaddr *own, const struct sockaddr_storage *other) {
+    if (!own || own->sa_family != other->ss_family) return false;
+    if (own->sa_family == AF_INET6)
+        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)own)->sin6_addr,
+                                  &((const struct sockaddr_in6 *)other)->sin6_addr);
+    uint32_t ip = ((const struct sockaddr_in *)other)->sin_addr.s_addr;
+    return ip == ((const struct sockaddr_in *)own)->sin_addr.s_addr || ntohl(ip) >> 24 == IN_LOOPBACKNET;
+}
+
+bool kl_is_this_machine(const kl_address *address) {
+    if (!strcmp(address->host, kl_this_host().text)) return true;
+    struct sockaddr_storage at;
+    struct ifaddrs *all;
+    if (kl_address_resolve(address, &at, &(kl_error){0}) || getifaddrs(&all)) return false;
+    bool found = false;
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) found |= is_same_host(one->ifa_addr, &at);
+    freeifaddrs(all);
+    return found;
+}
+
+/* A name may stand for loopback here and for another address elsewhere, as Debian's host names do. */
+kl_address kl_listening_address(const kl_address *address) {
+    kl_address listening = *address;
+    bool v6 = strchr(address->host, ':');
+    bool certain = v6 || !strcmp(address->host, "localhost") ||
+                   inet_pton(AF_INET, address->host, &(struct in_addr){0}) == 1;
+    if (!certain || !kl_is_this_machine(address))
+        snprintf(listening.host, sizeof listening.host, "%s", v6 ? "::" : "0.0.0.0");
+    return listening;
+}
+
+/* Connecting a datagram socket chooses a route, and sends nothing. */
+kl_code kl_address_towards(const kl_address *peer, kl_address *own, kl_error *err) {
+    struct sockaddr_storage at;
+    kl_address to = *peer;
+    to.port = 9;
+    if (kl_address_resolve(&to, &at, err)) return err->code;
+    int fd = socket(at.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool found = fd >= 0 && !connect(fd, (struct sockaddr *)&at, sizeof at) &&
+                 !getsockname(fd, (struct sockaddr *)&at, &(socklen_t){sizeof at});
+    int cause = errno;
+    if (fd >= 0) close(fd);
+    if (!found) return kl_fail(err, KL_EINVAL, cause, "find a route to %s", peer->host);
+    *own = kl_address_of((struct sockaddr *)&at);
+    own->port = 0;
+    return KL_OK;
+}

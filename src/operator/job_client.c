@@ -1,0 +1,244 @@
+#include "operator/job_client.h"
+
+#include "base/hash.h"
+#include "operator/manifests.h"
+#include "operator/reconcile.h"
+#include "operator/status.h"
+
+enum { MOST_TRIES = 10, OPERATOR_PATIENCE_S = 5 };
+
+static kl_kube_target job_target(const kl_job_client *remote) {
+    return (kl_kube_target){KL_TRAINING_API, "trainingjobs", remote->namespace, remote->name,
+                            .query = "fieldValidation=Strict"};
+}
+
+static kl_code get_resource(const kl_job_client *remote, json_t **resource, kl_error *err) {
+    kl_kube_target target = job_target(remote);
+    target.query = NULL;
+    return kl_kube_call(remote->kube, KL_KUBE_GET, &target, NULL, resource, err);
+}
+
+static kl_code create(const kl_job_client *remote, const json_t *resource, kl_error *err) {
+    kl_kube_target target = job_target(remote);
+    target.name = NULL;
+    if (!kl_kube_call(remote->kube, KL_KUBE_CREATE, &target, resource, NULL, err)) return KL_OK;
+    if (err->code != KL_ENOTFOUND || strstr(err->text, "namespaces \"")) return err->code;
+    return kl_fail(
+        err, KL_ENOTFOUND, 0,
+        "this cluster has no TrainingJob resource: install the chart in deploy/chart, or run the job "
+        "with no operator: kilter submit --dry-run FILE | kubectl apply -f -");
+}
+
+static void add_texts(json_t *metadata, const char *key, json_t *texts) {
+    if (!kl_at(metadata, key)) json_object_set_new(metadata, key, json_object());
+    json_object_update(kl_at(metadata, key), texts);
+}
+
+/* A change must not stop a fault-tolerant Paddle job only for it to find no checkpoints that it can use. */
+static kl_code check_resumable(const json_t *present, const json_t *resource, kl_error *err) {
+    kl_training_job before, after;
+    if (kl_training_job_read(present, &before, err) || !before.fault_tolerant) return KL_OK;
+    if (kl_training_job_read(resource, &after, err)) return err->code;
+    after.uid = before.uid;
+    kl_path folder = kl_training_job_out(&before);
+    if (!after.fault_tolerant ||
+        (after.servers == before.servers && !strcmp(kl_training_job_out(&after).text, folder.text)))
+        return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0,
+                   "the job's checkpoints are those of %u pservers, in %s: keep that number and that volume, "
+                   "or start afresh after kubectl delete tj %s",
+                   before.servers, folder.text, before.name);
+}
+
+static kl_code update(const kl_job_client *remote, const json_t *resource, json_t *present,
+                      const char **outcome, kl_error *err) {
+    if (kl_is_terminating(present))
+        return kl_fail(err, KL_EUNAVAILABLE, 0, "the job %s is still being deleted: try again", remote->name);
+    if (check_resumable(present, resource, err)) return err->code;
+    json_t *metadata = kl_at(present, "metadata"), *stored;
+    kl_training_job before, after;
+    kl_training_job_read(present, &before, err);
+    add_texts(metadata, "labels", kl_at(resource, "metadata.labels"));
+    add_texts(metadata, "annotations", kl_at(resource, "metadata.annotations"));
+    if (kl_is_at(present, "status.phase", "Failed"))
+        json_object_set_new(kl_at(metadata, "annotations"), KL_ATTEMPT_ANNOTATION,
+                            kl_json_id(kl_random_id()));
+    json_object_set(present, "spec", kl_at(resource, "spec"));
+    kl_kube_target target = job_target(remote);
+    if (kl_kube_call(remote->kube, KL_KUBE_UPDATE, &target, present, &stored, err)) return err->code;
+    kl_training_job_read(stored, &after, err);
+    *outcome = strcmp(before.revision, after.revision) != 0                                      ? "restarted"
+               : json_equal(kl_at(stored, "metadata.generation"), kl_at(metadata, "generation")) ? "unchanged"
+                                                                                                 : "updated";
+    json_decref(stored);
+    return KL_OK;
+}
+
+kl_code kl_job_client_submit(const kl_job_client *remote, const json_t *resource, const char **outcome,
+                             kl_error *err) {
+    kl_code rc = KL_ECONFLICT; /* as when the operator writes the status in between */
+    for (int tries = 0; rc == KL_ECONFLICT && tries < MOST_TRIES; tries++) {
+        json_t *present;
+        *outcome = "created";
+        rc = get_resource(remote, &present, err);
+        if (rc == KL_ENOTFOUND)
+            rc = create(remote, resource, err);
+        else if (!rc)
+            rc = update(remote, resource, present, outcome, err);
+        json_decref(present);
+    }
+    return rc;
+}
+
+/* A job as it is now. */
+typedef struct {
+    json_t *resource; /* the TrainingJob, or what its record says */
+    kl_training_job job;
+    kl_observed observed;
+    json_t *verdict;
+} sighting;
+
+static void forget(sighting *seen) {
+    json_decref(seen->resource);
+    json_decref(seen->verdict);
+    kl_observed_free(&seen->observed);
+}
+
+static kl_code list_items(const kl_job_client *remote, const kl_kube_target *target, json_t **items,
+                          kl_error *err) {
+    json_t *list;
+    if (kl_kube_list(remote->kube, target, &list, err)) return err->code;
+    *items = json_incref(kl_at(list, "items"));
+    json_decref(list);
+    return KL_OK;
+}
+
+/* With no operator, nobody else knows. */
+static kl_code judge_alone(const kl_job_client *remote, sighting *seen, kl_error *err) {
+    kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", remote->name);
+    kl_observed *observed = &seen->observed;
+    if (kl_observed_fetch_workloads(remote->kube, &seen->job, observed, err) ||
+        list_items(remote, &(kl_kube_target){"v1", "pods", remote->namespace, .labels = labels.text},
+                   &observed->pods, err))
+        return err->code;
+    /* Events only add detail, and not everybody may read them. */
+    list_items(remote, &(kl_kube_target){"v1", "events", remote->namespace, .fields = "type=Warning"},
+               &observed->events, err);
+    seen->verdict = kl_reply_status(&seen->job, observed, kl_wall_s());
+    return KL_OK;
+}
+
+static int64_t written_s(const json_t *resource) {
+    int64_t last_s = kl_seconds_at(resource, "metadata.creationTimestamp");
+    size_t i;
+    const json_t *write;
+    json_array_foreach(kl_at(resource, "metadata.managedFields"), i, write) {
+        last_s = KL_MAX(last_s, kl_seconds_at(write, "time"));
+    }
+    return last_s;
+}
+
+static kl_code judge_resource(const kl_job_client *remote, sighting *seen, kl_error *err) {
+    const json_t *status = kl_at(seen->resource, "status");
+    kl_code invalid = kl_training_job_read(seen->resource, &seen->job, err);
+    bool noticed = kl_is_at(status, "revision", seen->job.revision),
+         made = !invalid && kl_is_current(&seen->job, seen->observed.record);
+    /* The operator's word on what it could not do is all there is. Otherwise it may be away, and behind. */
+    if (noticed && (!made || kl_has_ended(status) || kl_is_at(status, "reason", "NameTaken") ||
+                    kl_is_at(status, "reason", "Refused")))
+        seen->verdict = json_deep_copy(status);
+    else if (made)
+        return judge_alone(remote, seen, err);
+    else if (kl_wall_s() - written_s(seen->resource) < OPERATOR_PATIENCE_S)
+        seen->verdict = kl_observed_status(&seen->job, "Pending", "", "", kl_wall_s());
+    else
+        seen->verdict =
+            kl_observed_status(&seen->job, "Pending", "NoOperator",
+                               "no operator has taken up the job yet: see whether one runs, with kubectl get "
+                               "pods -A -l app.kubernetes.io/name=kilter-operator",
+                               kl_wall_s());
+    return KL_OK;
+}
+
+static kl_code sight(const kl_job_client *remote, sighting *seen, kl_error *err) {
+    kl_object_name name = kl_record_name(remote->name);
+    json_t **record = &seen->observed.record;
+    kl_code rc = kl_kube_call(remote->kube, KL_KUBE_GET,
+                              &(kl_kube_target){"v1", "configmaps", remote->namespace, .name = name.text},
+                              NULL, record, err);
+    if (rc && rc != KL_ENOTFOUND) return rc;
+    if (*kl_label_of(*record, KL_JOB_LABEL) && !kl_at(*record, "metadata.ownerReferences"))
+        return kl_training_job_recall(*record, &seen->resource, &seen->job, err)
+                   ? err->code
+                   : judge_alone(remote, seen, err);
+    rc = get_resource(remote, &seen->resource, err);
+    if (rc == KL_ENOTFOUND)
+        return kl_fail(err, rc, 0,
+                       "there is no job %s in the namespace %s: name another as k8s://NAMESPACE/NAME",
+                       remote->name, remote->namespace);
+    return rc ? rc : judge_resource(remote, seen, err);
+}
+
+static json_t *describe(const sighting *seen) {
+    json_t *status = kl_observed_recorded(&seen->job, &seen->observed, "report");
+    if (!status) status = json_object();
+    json_object_update_missing_new(status,
+                                   json_pack("{si si s[]}", "step", 0, "total_steps", 0, "processes"));
+    const char *phase = kl_text_at(seen->verdict, "phase");
+    const char *state = !strcmp(phase, "Succeeded")           ? "done"
+                        : !strcmp(phase, "Failed")            ? "failed"
+                        : !strcmp(phase, "Pending")           ? "pending"
+                        : kl_is_at(status, "state", "paused") ? "paused"
+                                                              : "running";
+    json_object_set_new(status, "state", json_string(state));
+    json_object_set(status, "kubernetes", seen->verdict);
+    json_object_set_new(status, "url", json_null()); /* the master's is of no use outside the cluster */
+    json_object_del(status, "error");
+    if (!kl_has_ended(seen->verdict)) return status;
+    json_object_del(status, "waiting_for");
+    json_object_set_new(status, "processes", json_array());
+    if (!strcmp(phase, "Failed")) json_object_set(status, "error", kl_at(seen->verdict, "message"));
+    return status;
+}
+
+kl_code kl_job_client_status(const kl_job_client *remote, json_t **out, kl_error *err) {
+    sighting seen = {0};
+    kl_code rc = sight(remote, &seen, err);
+    *out = rc ? NULL : describe(&seen);
+    forget(&seen);
+    return rc || *out ? rc : kl_fail_memory(err);
+}
+
+static kl_code resize(const kl_job_client *remote, sighting *seen, json_t *counts, kl_error *err) {
+    if (kl_has_ended(seen->verdict))
+        return kl_fail(err, KL_EFAILED, 0, "the job %s has ended: %s", remote->name,
+                       kl_text_at(seen->verdict, "phase"));
+    kl_training_job job;
+    json_object_update_recursive(kl_at(seen->resource, "spec"), counts);
+    if (kl_training_job_read(seen->resource, &job, err)) return err->code;
+    if (job.paddle && (job.servers != seen->job.servers || job.min_workers != seen->job.min_workers))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "of a Paddle job, only fault-tolerant trainers can change in number");
+    if (*job.uid) {
+        kl_kube_target target = job_target(remote);
+        json_t *patch = json_pack("{sO}", "spec", counts);
+        kl_code rc = kl_kube_call(remote->kube, KL_KUBE_MERGE_PATCH, &target, patch, NULL, err);
+        json_decref(patch);
+        return rc;
+    }
+    kl_object_writes changes = {0};
+    memcpy(job.revision, seen->job.revision, sizeof job.revision);
+    kl_plan_changes(&job, &seen->observed, seen->verdict, job.most_workers, &changes);
+    return kl_object_writes_make(remote->kube, &job, &changes, err);
+}
+
+kl_code kl_job_client_scale(const kl_job_client *remote, uint32_t workers, uint32_t servers, kl_error *err) {
+    sighting seen = {0};
+    json_t *counts = json_pack("{so* so*}", "workers", workers ? json_pack("{si}", "count", workers) : NULL,
+                               "servers", servers ? json_pack("{si}", "count", servers) : NULL);
+    kl_code rc = sight(remote, &seen, err);
+    if (!rc) rc = resize(remote, &seen, counts, err);
+    json_decref(counts);
+    forget(&seen);
+    return rc;
+}

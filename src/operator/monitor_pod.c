@@ -1,0 +1,199 @@
+#include "operator/monitor_pod.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "job/job_dir.h"
+#include "operator/informer_set.h"
+#include "operator/manifests.h"
+#include "operator/reconcile.h"
+#include "operator/status.h"
+
+enum { RECORD, PODS, WORKERS, SOURCES };
+enum {
+    LOOK_MS = 400,
+    REST_MS = 100,
+    /* A new job is being watched, and an old one should cost the API server little. */
+    FASTEST_REPORT_MS = 1000,
+    SLOWEST_REPORT_MS = 10000,
+    AGE_PER_REPORT = 30,
+    LOG_MS = 30000,
+    MOST_REPORT_BYTES = 512 << 10, /* half of what a ConfigMap holds */
+};
+
+typedef struct {
+    kl_kube *kube;
+    const kl_monitor_options *options;
+    kl_informer_set view;
+    char revision[17];
+    json_t *report; /* the newest, which may not be in the record yet */
+    json_t *logged; /* a verdict */
+    uint64_t began_ms, reported_ms, logged_ms;
+    bool over;
+} monitor;
+
+void kl_monitor_stamp(json_t *status, const json_t *last, int64_t now_s) {
+    int64_t step = kl_integer_at(status, "step"), furthest = kl_integer_at(last, "furthest_step");
+    const struct {
+        const char *key;
+        int64_t value;
+    } stamps[] = {{"reported_at", now_s},
+                  {"watched_since", last ? kl_integer_at(last, "watched_since") : now_s},
+                  {"furthest_step", KL_MAX(step, furthest)},
+                  {"advanced_at", step > furthest ? now_s : kl_integer_at(last, "advanced_at")}};
+    for (size_t i = 0; i < KL_COUNT(stamps); i++)
+        json_object_set_new(status, stamps[i].key, json_integer(stamps[i].value));
+    if (json_dumpb(status, NULL, 0, JSON_COMPACT) <= MOST_REPORT_BYTES) return;
+    json_object_del(status, "workers");
+    json_object_del(status, "processes");
+}
+
+static kl_path finish_mark(const kl_training_job *job, const json_t *pod) {
+    return kl_path_of("%s" KL_FINISH_MARK "%s", kl_training_job_out(job).text, kl_name_of(pod));
+}
+
+/* The names of the pods whose workers have left their marks, as the keys of an object. */
+static json_t *finished_pods(const kl_training_job *job, const kl_observed *observed) {
+    json_t *finished = json_object(), *pod;
+    size_t i;
+    json_array_foreach(observed->pods, i, pod) {
+        if (kl_role_of(pod) == KL_POD_WORKER && !access(finish_mark(job, pod).text, F_OK))
+            json_object_set_new(finished, kl_name_of(pod), json_true());
+    }
+    return finished;
+}
+
+/* Once the job has ended. A mark that stays does no harm, since no later pod has that name. */
+static void remove_finish_marks(const kl_training_job *job, const kl_observed *observed) {
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(observed->pods, i, pod) unlink(finish_mark(job, pod).text);
+}
+
+static void look_at_folder(monitor *m, const kl_training_job *job, const kl_observed *observed,
+                           int64_t now_s) {
+    kl_path folder = kl_training_job_out(job);
+    json_t *status;
+    kl_error err;
+    if (m->options->read_status(folder.text, &status, &err))
+        status = json_pack("{ss so}", "state", "stopped", "waiting_for",
+                           err.code == KL_ENOTFOUND ? json_sprintf("a master to make %s", folder.text)
+                                                    : kl_json_text(err.text));
+    int64_t servers = kl_integer_at(status, "size.servers");
+    if (kl_status_is_live(status) && servers && job->servers && servers != job->servers &&
+        m->options->ask_for_servers(folder.text, job->servers, &err))
+        kl_logf(m->options->log, "%s", err.text);
+    if (kl_is_at(status, "state", "done"))
+        json_object_set_new(status, "finished_pods", finished_pods(job, observed));
+    if (!m->report) m->report = kl_observed_recorded(job, observed, "report");
+    kl_monitor_stamp(status, m->report, now_s);
+    json_decref(m->report);
+    m->report = status;
+}
+
+static bool is_report_due(const monitor *m, const kl_training_job *job, const kl_observed *observed) {
+    json_t *recorded = kl_observed_recorded(job, observed, "report");
+    bool turned = !kl_is_at(recorded, "state", kl_text_at(m->report, "state"));
+    json_decref(recorded);
+    uint64_t now_ms = kl_now_ms(), gap_ms = (now_ms - m->began_ms) / AGE_PER_REPORT;
+    return turned || now_ms - m->reported_ms >= KL_MIN(KL_MAX(gap_ms, FASTEST_REPORT_MS), SLOWEST_REPORT_MS);
+}
+
+static void log_verdict(monitor *m, json_t *status) {
+    if (kl_is_at(m->logged, "phase", kl_text_at(status, "phase")) &&
+        kl_is_at(m->logged, "reason", kl_text_at(status, "reason")) && kl_now_ms() - m->logged_ms < LOG_MS)
+        return;
+    kl_logf(m->options->log, "%s", kl_observed_status_line(status).text);
+    json_decref(m->logged);
+    m->logged = json_incref(status);
+    m->logged_ms = kl_now_ms();
+}
+
+/* The verdict goes by the record, so that it is the operator's too. */
+static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed, int64_t now_s,
+                   json_t **status, kl_error *err) {
+    kl_object_writes changes = {0};
+    *status = kl_reply_status(job, observed, now_s);
+    if (kl_has_ended(*status) || kl_is_at(m->report, "state", "done")) {
+        if (kl_observed_fetch_workloads(m->kube, job, observed, err)) return err->code;
+        kl_launch_plan_termination(job, observed, *status, &changes);
+    }
+    if (!kl_has_ended(*status) && is_report_due(m, job, observed)) {
+        kl_plan_recording(observed, "report", m->report, &changes);
+        m->reported_ms = kl_now_ms();
+    }
+    return kl_object_writes_make(m->kube, job, &changes, err);
+}
+
+static kl_code do_round(monitor *m, const kl_training_job *job, kl_observed *observed, kl_error *err) {
+    int64_t now_s = kl_wall_s();
+    json_t *status;
+    look_at_folder(m, job, observed, now_s);
+    kl_code rc = act(m, job, observed, now_s, &status, err);
+    if (rc && rc != KL_EAGAIN) kl_logf(m->options->log, "%s; still trying", err->text);
+    m->over = !rc && kl_has_ended(status);
+    if (m->over) remove_finish_marks(job, observed);
+    if (m->over && kl_is_at(status, "phase", "Failed"))
+        rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_observed_status_line(status).text);
+    else if (!rc)
+        log_verdict(m, status);
+    json_decref(status);
+    return m->over ? rc : KL_OK;
+}
+
+static kl_code look(monitor *m, json_t *record, kl_error *err) {
+    kl_observed observed = {.record = json_incref(record),
+                            .pods = json_incref(m->view.items[PODS]),
+                            .workloads[KL_POD_WORKER] =
+                                json_incref(json_array_get(m->view.items[WORKERS], 0))};
+    json_t *resource;
+    kl_training_job job;
+    kl_code rc = kl_training_job_recall(record, &resource, &job, err);
+    if (!*m->revision) snprintf(m->revision, sizeof m->revision, "%s", job.revision);
+    /* After a change of the spec, this pod's volume may be another than the job's. It is about to be deleted.
+     */
+    if (!rc && !strcmp(m->revision, job.revision)) rc = do_round(m, &job, &observed, err);
+    json_decref(resource);
+    kl_observed_free(&observed);
+    return rc;
+}
+
+/* This pod may be stopping because its namespace is. */
+static kl_code release_namespace(monitor *m, kl_error *err) {
+    kl_training_job job = {.name = m->options->name, .namespace = m->options->namespace};
+    kl_kube_target target = {"v1", "namespaces", .name = job.namespace};
+    kl_observed observed = {0};
+    kl_object_writes changes = {0};
+    json_t *namespace;
+    kl_code rc = kl_kube_call(m->kube, KL_KUBE_GET, &target, NULL, &namespace, err);
+    if (!rc && kl_is_terminating(namespace)) rc = kl_observed_fetch_workloads(m->kube, &job, &observed, err);
+    kl_plan_abandoning(&observed, &changes);
+    if (changes.list.count || changes.failed) rc = kl_object_writes_make(m->kube, &job, &changes, err);
+    kl_observed_free(&observed);
+    json_decref(namespace);
+    return rc;
+}
+
+kl_code kl_monitor_run(kl_kube *kube, const kl_monitor_options *options, kl_error *err) {
+    kl_object_name record_name = kl_record_name(options->name),
+                   workers_name = kl_workload_name(&(kl_training_job){.name = options->name}, KL_POD_WORKER);
+    kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", options->name);
+    const kl_kube_target targets[SOURCES] = {
+        [RECORD] = {"v1", "configmaps", options->namespace, .name = record_name.text},
+        [PODS] = {"v1", "pods", options->namespace, .labels = labels.text},
+        [WORKERS] = {"batch/v1", "jobs", options->namespace, .name = workers_name.text}};
+    monitor m = {.kube = kube, .options = options, .began_ms = kl_now_ms()};
+    kl_code rc = kl_informer_set_open(&m.view, kube, targets, SOURCES, options->log, err);
+    while (!rc && !m.over && !*options->stop) {
+        json_t *record =
+            kl_informer_set_refresh(&m.view, LOOK_MS) ? json_array_get(m.view.items[RECORD], 0) : NULL;
+        if (record) rc = look(&m, record, err);
+        kl_sleep_ms(REST_MS);
+    }
+    if (!rc && !m.over && release_namespace(&m, err)) kl_logf(options->log, "%s", err->text);
+    kl_informer_set_close(&m.view);
+    json_decref(m.report);
+    json_decref(m.logged);
+    return rc;
+}

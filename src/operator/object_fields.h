@@ -1,0 +1,43 @@
+/* object_fields.h: reading Kubernetes objects. A path is keys joined by dots. Whatever is absent, or of
+ * another type, gives NULL, "" or 0, and every object may be NULL. What is returned is borrowed. */
+#ifndef KL_OPERATOR_OBJECT_FIELDS_H
+#define KL_OPERATOR_OBJECT_FIELDS_H
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+
+json_t *kl_at(const json_t *object, const char *path);
+const char *kl_text_at(const json_t *object, const char *path);
+static inline int64_t kl_integer_at(const json_t *object, const char *path) {
+    return json_integer_value(kl_at(object, path));
+}
+static inline bool kl_is_at(const json_t *object, const char *path, const char *text) {
+    return !strcmp(kl_text_at(object, path), text);
+}
+int64_t kl_seconds_at(const json_t *object, const char *path); /* a time, since 1970 */
+json_t *kl_time_text(int64_t seconds);                         /* the caller owns it */
+static inline int64_t kl_wall_s(void) { return (int64_t)(kl_wall_us() / 1000000); }
+
+static inline const char *kl_name_of(const json_t *object) { return kl_text_at(object, "metadata.name"); }
+static inline const char *kl_label_of(const json_t *object, const char *label) {
+    return kl_json_get_text(kl_at(object, "metadata.labels"), label);
+}
+static inline bool kl_is_terminating(const json_t *object) {
+    return kl_at(object, "metadata.deletionTimestamp");
+}
+static inline bool kl_pod_has_ended(const json_t *pod) {
+    return kl_is_at(pod, "status.phase", "Succeeded") || kl_is_at(pod, "status.phase", "Failed");
+}
+unsigned long kl_pod_index(const json_t *pod); /* in an Indexed Job */
+/* The condition of this type, if it has this status. */
+const json_t *kl_condition_of(const json_t *object, const char *type, const char *status);
+
+/* What a container's `resources` take of one resource, in thousandths: the request, or else the limit. */
+int64_t kl_requested_milli(const json_t *resources, const char *name);
+/* A quantity such as "500m" or 2, in thousandths, rounded up. -1 if it is none. */
+int64_t kl_quantity_milli(const json_t *quantity);
+
+#endif

@@ -1,0 +1,133 @@
+#include "operator/pod_diagnosis.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "operator/observed.h"
+
+void kl_pod_diagnosis_note(kl_pod_diagnosis *trouble, const char *reason, const char *fmt, ...) {
+    if (*trouble->reason) return;
+    snprintf(trouble->reason, sizeof trouble->reason, "%s", reason);
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(trouble->message, sizeof trouble->message, fmt, args);
+    va_end(args);
+    for (char *c = trouble->message; (c = strchr(c, '\n'));) *c = ' ';
+}
+
+bool kl_pod_is_working(const json_t *pod) {
+    if (!kl_is_at(pod, "status.phase", "Running") || kl_is_terminating(pod)) return false;
+    return !kl_condition_of(pod, "Ready", "False");
+}
+
+kl_crash kl_pod_crash(const json_t *pod) {
+    kl_crash newest = {0};
+    if (kl_is_terminating(pod) || kl_condition_of(pod, "DisruptionTarget", "True") ||
+        *kl_text_at(pod, "status.reason")) /* which the node sets when it evicts a pod, or turns it away */
+        return newest;
+    size_t i;
+    const json_t *container;
+    json_array_foreach(kl_at(pod, "status.containerStatuses"), i, container) {
+        const json_t *end = kl_at(container, "state.terminated");
+        if (!end) end = kl_at(container, "lastState.terminated");
+        int64_t status = kl_integer_at(end, "exitCode"), ended_s = kl_seconds_at(end, "finishedAt");
+        /* The kubelet makes up a status for a container that went with a restart of its node. */
+        bool vanished =
+            kl_is_at(end, "reason", "Unknown") || kl_is_at(end, "reason", "ContainerStatusUnknown");
+        if (!status || vanished || (newest.pod && ended_s < newest.ended_s)) continue;
+        bool restarted = kl_at(container, "state.running");
+        /* A command that cannot be started has no time of starting. */
+        int64_t began_s = kl_seconds_at(end, "startedAt");
+        newest = (kl_crash){pod,
+                            end,
+                            began_s > 0 ? began_s : ended_s,
+                            ended_s,
+                            (uint32_t)kl_integer_at(container, "restartCount") + !restarted,
+                            restarted,
+                            status == 128 + SIGTERM && !kl_is_at(end, "reason", "OOMKilled")};
+    }
+    return newest;
+}
+
+/* Of a traceback, that is the exception. */
+static kl_path last_line(const char *text) {
+    size_t end = strlen(text);
+    while (end && (unsigned char)text[end - 1] <= ' ') end--;
+    size_t begin = end;
+    while (begin && text[begin - 1] != '\n') begin--;
+    return kl_path_of("%s%.*s", begin < end ? ": " : "", (int)(end - begin), text + begin);
+}
+
+void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *trouble, const kl_crash *crash) {
+    static const char *const parts[] = {"master", "servers", "workers", NULL, NULL};
+    const char *name = kl_name_of(crash->pod), *part = parts[kl_role_of(crash->pod)],
+               *limit = kl_text_at(json_array_get(kl_at(crash->pod, "spec.containers"), 0),
+                                   "resources.limits.memory");
+    int status = (int)kl_integer_at(crash->end, "exitCode");
+    kl_path said = last_line(kl_text_at(crash->end, "message"));
+    if (kl_is_at(crash->end, "reason", "OOMKilled") && *limit && part)
+        kl_pod_diagnosis_note(trouble, "OOMKilled",
+                              "%s ran out of its %s of memory: raise spec.%s.resources.limits.memory", name,
+                              limit, part);
+    else if (kl_is_at(crash->end, "reason", "OOMKilled"))
+        kl_pod_diagnosis_note(trouble, "OOMKilled", "%s ran out of memory", name);
+    else if (kl_is_at(crash->end, "reason", "StartError"))
+        kl_pod_diagnosis_note(trouble, "StartError", "%s could not start its command%s", name, said.text);
+    else if (crash->stopped)
+        kl_pod_diagnosis_note(trouble, "Crashed",
+                              "%s exited with status 143, though Kubernetes did not stop it%s", name,
+                              said.text);
+    else if (status > 128 && status < 128 + 32)
+        kl_pod_diagnosis_note(trouble, "Crashed", "%s died of signal %d (%s)%s", name, status - 128,
+                              strsignal(status - 128), said.text);
+    else
+        kl_pod_diagnosis_note(trouble, "Crashed", "%s exited with status %d%s", name, status, said.text);
+}
+
+const json_t *kl_newest_event(const json_t *events, const json_t *object) {
+    size_t i;
+    const json_t *event, *newest = NULL;
+    json_array_foreach(events, i, event) {
+        /* A pod's own conditions say whether these still hold. */
+        if (kl_is_at(event, "reason", "FailedScheduling") || kl_is_at(event, "reason", "Unhealthy")) continue;
+        if (kl_is_at(event, "involvedObject.uid", kl_text_at(object, "metadata.uid")) &&
+            strcmp(kl_text_at(event, "lastTimestamp"), kl_text_at(newest, "lastTimestamp")) >= 0)
+            newest = event;
+    }
+    return newest;
+}
+
+/* The scheduler goes on to tell why it preempts nothing, which helps nobody. */
+static int length_before_preemption(const char *message) {
+    static const char *const tails[] = {" no new claims to deallocate", " preemption:", ". not found"};
+    size_t length = strlen(message);
+    for (size_t i = 0; i < KL_COUNT(tails); i++) {
+        const char *tail = strstr(message, tails[i]);
+        if (tail) length = KL_MIN(length, (size_t)(tail - message));
+    }
+    return (int)length;
+}
+
+void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, const json_t *events) {
+    const char *name = kl_name_of(pod);
+    if (kl_is_terminating(pod)) return;
+    const json_t *unscheduled = kl_condition_of(pod, "PodScheduled", "False"), *container;
+    if (unscheduled) {
+        const char *message = kl_text_at(unscheduled, "message");
+        kl_pod_diagnosis_note(trouble, "Unschedulable", "%s has no node: %.*s", name,
+                              length_before_preemption(message), message);
+    }
+    size_t i;
+    json_array_foreach(kl_at(pod, "status.containerStatuses"), i, container) {
+        const char *reason = kl_text_at(container, "state.waiting.reason");
+        if (strstr(reason, "Err") || strstr(reason, "Image"))
+            kl_pod_diagnosis_note(trouble, reason, "%s cannot start: %s", name,
+                                  kl_text_at(container, "state.waiting.message"));
+    }
+    const json_t *event = kl_is_at(pod, "status.phase", "Pending") ? kl_newest_event(events, pod) : NULL;
+    if (event)
+        kl_pod_diagnosis_note(trouble, kl_text_at(event, "reason"), "%s cannot start: %s", name,
+                              kl_text_at(event, "message"));
+}

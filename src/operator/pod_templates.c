@@ -1,0 +1,347 @@
+#include "operator/pod_templates.h"
+
+#include <stdio.h>
+
+#include "base/util.h"
+#include "store/etcd_auth.h"
+
+#define ETCD_MOUNT "/var/lib/kilter-etcd"
+#define SECRET_MOUNT "/var/run/secrets/kilter.dev"
+
+enum { USER = 65532, HTTP_PORT = 8080, LOST_NODE_SECONDS = 30 };
+
+static json_t *copy_or_array(const json_t *array) { return array ? json_deep_copy(array) : json_array(); }
+
+static void copy_field(json_t *to, const char *key, const json_t *from) {
+    if (kl_at(from, key)) json_object_set_new(to, key, json_deep_copy(kl_at(from, key)));
+}
+
+static json_t *number_text(int64_t number) { return json_sprintf("%lld", (long long)number); }
+
+/* Takes `value`. In a container's command and variables Kubernetes expands $(NAME), and turns $$ into $. This
+ * doubles each $ of a text, so that the program gets it as it was. Any other value comes back unchanged. */
+static json_t *literal(json_t *value) {
+    const char *text = json_string_value(value);
+    if (!text || !strchr(text, '$')) return value;
+    kl_buf escaped = {0};
+    for (; *text; text++) kl_buf_printf(&escaped, *text == '$' ? "%c$" : "%c", *text);
+    json_decref(value);
+    value = escaped.failed ? NULL : json_string((char *)escaped.data);
+    kl_buf_free(&escaped);
+    return value;
+}
+
+/* Appends the user's words to a command, and gives the command. */
+static json_t *add_words(json_t *command, const json_t *words) {
+    size_t i;
+    json_t *word;
+    json_array_foreach(words, i, word) json_array_append_new(command, literal(json_incref(word)));
+    return command;
+}
+
+static void add_users_variables(const kl_training_job *job, json_t *container) {
+    size_t i;
+    const json_t *given;
+    json_array_foreach(kl_at(job->spec, "env"), i, given) {
+        json_t *variable = json_deep_copy(given), *value = kl_at(variable, "value");
+        if (value) json_object_set_new(variable, "value", literal(json_incref(value)));
+        json_array_append_new(kl_at(container, "env"), variable);
+    }
+}
+
+/* Takes `value`, which is a text or a source. A variable of the user's with that name takes its place. */
+static void add_variable(const kl_training_job *job, json_t *container, const char *name, json_t *value) {
+    size_t i;
+    const json_t *given;
+    json_array_foreach(kl_at(job->spec, "env"), i, given) {
+        if (!kl_is_at(given, "name", name)) continue;
+        json_decref(value);
+        return;
+    }
+    const char *key = json_is_string(value) ? "value" : "valueFrom";
+    json_array_append_new(kl_at(container, "env"), json_pack("{ss so}", "name", name, key, literal(value)));
+}
+
+static json_t *pod_field(const char *path) { return json_pack("{s{ss}}", "fieldRef", "fieldPath", path); }
+
+/* ---- Kilter's own jobs */
+
+static json_t *probe(const char *path, int period_s, int failures) {
+    return json_pack("{s{ss ss} si si si}", "httpGet", "path", path, "port", "http", "periodSeconds",
+                     period_s, "timeoutSeconds", 5, "failureThreshold", failures);
+}
+
+static void serve(const kl_training_job *job, kl_pod_role role, json_t *container, json_t *command) {
+    add_variable(job, container, "POD_IP", pod_field("status.podIP"));
+    json_array_append_new(command, json_string("--listen=$(POD_IP)"));
+    json_array_append_new(command, json_sprintf("--http=[::]:%d", HTTP_PORT));
+    add_words(command, kl_at(kl_role_spec(job, role), "args"));
+    json_object_update_new(container,
+                           json_pack("{s[{ss si}] so so}", "ports", "name", "http", "containerPort",
+                                     HTTP_PORT, "livenessProbe", probe("/healthz", 10, 6), "readinessProbe",
+                                     probe("/readyz", 5, 3)));
+}
+
+static json_t *master_command(const kl_training_job *job, uint32_t workers) {
+    json_t *command = json_pack("[ss o]", "kilter", "master", json_sprintf("--workers=%u", workers));
+    /* With this flag, the servers get a share whatever `auto` finds. */
+    if (kl_at(job->spec, "servers.count"))
+        json_array_append_new(command, json_sprintf("--servers=%u", job->servers));
+    if (kl_at(job->spec, "strategy"))
+        json_array_append_new(command, json_sprintf("--strategy=%s", kl_text_at(job->spec, "strategy")));
+    if (job->replicas > 1) json_array_append_new(command, json_sprintf("--replicas=%u", job->replicas));
+    if (job->min_workers > 1)
+        json_array_append_new(command, json_sprintf("--min-workers=%u", job->min_workers));
+    return command;
+}
+
+static void add_finish_mark(const kl_training_job *job, json_t *container) {
+    json_t *folder = literal(json_string(kl_training_job_out(job).text));
+    add_variable(job, container, "KILTER_POD_NAME", pod_field("metadata.name"));
+    if (folder)
+        json_array_append_new(
+            kl_at(container, "env"),
+            json_pack("{ss so}", "name", "KILTER_FINISH_MARK", "value",
+                      json_sprintf("%s" KL_FINISH_MARK "$(KILTER_POD_NAME)", json_string_value(folder))));
+    json_decref(folder);
+}
+
+/* With the variables of `kilter run`, since they decide the model's last bits. */
+static json_t *worker_command(const kl_training_job *job, json_t *container) {
+    static const char *const thread_counts[] = {"KILTER_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS",
+                                                "OPENBLAS_NUM_THREADS"};
+    copy_field(container, "workingDir", job->spec);
+    add_finish_mark(job, container);
+    if (kl_at(job->spec, "train"))
+        return add_words(json_pack("[ss]", "kilter", "worker"), kl_at(job->spec, "train"));
+    for (size_t i = 0; i < KL_COUNT(thread_counts); i++)
+        add_variable(job, container, thread_counts[i],
+                     number_text(KL_MAX(kl_integer_at(job->spec, "threads"), 1)));
+    add_variable(job, container, "PYTHONUNBUFFERED", json_string("1"));
+    if (!kl_at(job->spec, "securityContext")) { /* libraries look for these, and the image has no such user */
+        add_variable(job, container, "USER", json_string("kilter"));
+        add_variable(job, container, "HOME", json_string("/tmp"));
+    }
+    return add_words(json_array(), kl_at(job->spec, "command"));
+}
+
+static json_t *monitor_command(const kl_training_job *job, json_t *container) {
+    json_object_set_new(container, "resources",
+                        json_pack("{s{ss ss} s{ss ss}}", "requests", "cpu", "10m", "memory", "32Mi", "limits",
+                                  "cpu", "1", "memory", "256Mi"));
+    return json_pack("[sso]", "kilter", "operator", json_sprintf("--monitor=%s", job->name));
+}
+
+/* As Kubernetes's "restricted" standard asks. */
+static void restrict_pod(json_t *pod, json_t *container) {
+    json_object_set_new(pod, "securityContext",
+                        json_pack("{sb si si si ss s{ss}}", "runAsNonRoot", true, "runAsUser", USER,
+                                  "runAsGroup", USER, "fsGroup", USER, "fsGroupChangePolicy",
+                                  "OnRootMismatch", "seccompProfile", "type", "RuntimeDefault"));
+    json_object_set_new(
+        container, "securityContext",
+        json_pack("{sb s{s[s]}}", "allowPrivilegeEscalation", false, "capabilities", "drop", "ALL"));
+}
+
+static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t workers, json_t *pod,
+                     json_t *container) {
+    add_variable(job, container, "KILTER_OUT", json_string(kl_training_job_out(job).text));
+    add_variable(job, container, "KILTER_STORE", json_sprintf("k8s://%s", job->name));
+    json_t *command = role == KL_POD_MASTER   ? master_command(job, workers)
+                      : role == KL_POD_SERVER ? json_pack("[ss]", "kilter", "pserver")
+                      : role == KL_POD_WORKER ? worker_command(job, container)
+                                              : monitor_command(job, container);
+    if (role == KL_POD_MASTER || role == KL_POD_SERVER) serve(job, role, container, command);
+    json_object_set_new(container, "command", command);
+
+    json_t *volume = json_pack("{ss}", "name", "kilter-data");
+    json_object_update(volume, kl_at(job->spec, "volume"));
+    json_array_insert_new(kl_at(pod, "volumes"), 0, volume);
+    json_array_insert_new(kl_at(container, "volumeMounts"), 0,
+                          json_pack("{ss ss}", "name", "kilter-data", "mountPath", KL_DATA_MOUNT));
+    if (!kl_at(job->spec, "securityContext")) restrict_pod(pod, container);
+    /* As process 1, a worker would ignore SIGTERM until it had a handler, and would have to reap orphans. */
+    if (role == KL_POD_WORKER) json_object_set_new(pod, "shareProcessNamespace", json_true());
+}
+
+/* ---- Paddle's jobs, with EDL's commands, labels and variables */
+
+static int64_t paddle_number(const kl_training_job *job, const char *key, int64_t otherwise) {
+    return kl_at(job->paddle, key) ? kl_integer_at(job->paddle, key) : otherwise;
+}
+
+static void add_paddle_variables(const kl_training_job *job, json_t *container) {
+    const json_t *resources = kl_at(job->spec, "workers.resources");
+    int64_t gpus = kl_requested_milli(resources, "nvidia.com/gpu") / 1000,
+            cpus = (kl_requested_milli(resources, "cpu") + 999) / 1000;
+    const struct {
+        const char *name;
+        json_t *value;
+    } variables[] = {
+        {"PADDLE_JOB_NAME", json_string(job->name)},
+        {"TRAINERS", number_text(job->min_workers)},
+        {"PSERVERS", number_text(job->servers)},
+        {"ENTRY", json_string(kl_text_at(job->paddle, "entrypoint"))},
+        {"TOPOLOGY", json_string(kl_text_at(job->paddle, "entrypoint"))},
+        {"TRAINER_PACKAGE",
+         json_string(kl_at(job->paddle, "workspace") ? kl_text_at(job->paddle, "workspace") : ".")},
+        {"PADDLE_INIT_PORT", number_text(paddle_number(job, "port", 7164))},
+        {"PADDLE_INIT_PORTS_NUM", number_text(paddle_number(job, "portsNum", 1))},
+        {"PADDLE_INIT_PORTS_NUM_FOR_SPARSE", number_text(paddle_number(job, "portsNumForSparse", 1))},
+        {"PADDLE_INIT_NUM_GRADIENT_SERVERS", number_text(job->min_workers)},
+        {"PADDLE_INIT_NUM_PASSES", number_text(paddle_number(job, "passes", 1))},
+        {"PADDLE_INIT_USE_GPU", number_text(gpus > 0)},
+        {"PADDLE_INIT_TRAINER_COUNT", number_text(gpus ? gpus : KL_MAX(cpus, 1))},
+        {"NAMESPACE", pod_field("metadata.namespace")},
+        {"POD_NAME", pod_field("metadata.name")},
+        {"POD_IP", pod_field("status.podIP")},
+    };
+    for (size_t i = 0; i < KL_COUNT(variables); i++)
+        add_variable(job, container, variables[i].name, variables[i].value);
+}
+
+/* A URL needs brackets around an IPv6 address and must have none around an IPv4 address, and only the pod
+ * knows which it has. The job's image has a shell to choose with. One that has only etcd may not, so there
+ * etcd advertises the name that holds in both families; the job's own clients never ask for it. */
+static json_t *etcd_command(bool has_shell) {
+    static const char script[] = "case $POD_IP in *:*) host=[$POD_IP] ;; *) host=$POD_IP ;; esac; "
+                                 "exec etcd \"$@\" \"--advertise-client-urls=http://$host:2379\"";
+    static const char *const flags[] = {
+        ("--name=" KL_SIDECAR_ETCD_NAME), ("--data-dir=" ETCD_MOUNT "/data"),
+        "--listen-client-urls=http://0.0.0.0:2379", /* Go listens on both families for this address. */
+        /* Each change to the task queue is a write, and etcd would keep them all until it is full. */
+        "--auto-compaction-mode=periodic", "--auto-compaction-retention=5m",
+        "--bcrypt-cost=4", /* The password is random, so a slow hash would only delay each login. */
+    };
+    json_t *command = has_shell ? json_pack("[ssss]", "sh", "-c", script, "etcd")
+                                : json_pack("[ss]", "etcd", "--advertise-client-urls=http://localhost:2379");
+    for (size_t i = 0; i < KL_COUNT(flags); i++) json_array_append_new(command, json_string(flags[i]));
+    return command;
+}
+
+/* Its data outlasts its container, but not its pod: the pservers' checkpoints have what a successor needs. So
+ * no master waits for a lost node to release a lock, and etcd never waits for a network file system. */
+static void add_etcd(const kl_training_job *job, json_t *pod) {
+    const json_t *image = kl_at(job->paddle, "etcdImage");
+    json_t *etcd = json_pack("{ss ss so s[{ss so}] s[{ss ss}] ss}", "name", "etcd", "image",
+                             json_string_value(image ? image : kl_at(job->spec, "image")), "command",
+                             etcd_command(!image), "env", "name", "POD_IP", "valueFrom",
+                             pod_field("status.podIP"), "volumeMounts", "name", "kilter-etcd", "mountPath",
+                             ETCD_MOUNT, "terminationMessagePolicy", "FallbackToLogsOnError");
+    copy_field(etcd, "imagePullPolicy", job->spec);
+    json_array_append_new(kl_at(pod, "containers"), etcd);
+    json_array_append_new(kl_at(pod, "volumes"), json_pack("{ss s{}}", "name", "kilter-etcd", "emptyDir"));
+}
+
+/* Only the job's own pods can then talk to its master, its pservers and its etcd. */
+static void add_credentials(const kl_training_job *job, json_t *pod, json_t *container) {
+    json_array_append_new(kl_at(pod, "volumes"), json_pack("{ss s{ss}}", "name", "kilter-secret", "secret",
+                                                           "secretName", kl_unique_name(job).text));
+    json_array_append_new(kl_at(container, "volumeMounts"),
+                          json_pack("{ss ss}", "name", "kilter-secret", "mountPath", SECRET_MOUNT));
+    add_variable(job, container, "KILTER_SECRET_FILE", json_string(SECRET_MOUNT "/" KL_SECRET_KEY));
+    add_variable(job, container, "KILTER_ETCD_USER", json_string("root"));
+    add_variable(job, container, "KILTER_ETCD_PASSWORD_FILE", json_string(SECRET_MOUNT "/" KL_PASSWORD_KEY));
+    add_variable(job, container, "SECURE_ETCD", json_string("on"));
+}
+
+static void add_fault_tolerance(const kl_training_job *job, kl_pod_role role, json_t *pod,
+                                json_t *container) {
+    add_credentials(job, pod, container);
+    if (role == KL_POD_MASTER) add_etcd(job, pod);
+    if (role != KL_POD_SERVER) return;
+    add_variable(job, container, "CHECKPOINT_PATH", json_string(kl_training_job_out(job).text));
+    /* The queue does not go back with a pserver, so the training since its last checkpoint is lost for good.
+     */
+    add_variable(job, container, "CHECKPOINT_INTERVAL", json_string("30s"));
+}
+
+static void fill_paddle(const kl_training_job *job, kl_pod_role role, json_t *labels, json_t *pod,
+                        json_t *container) {
+    static const struct {
+        const char *label, *fault_tolerant, *plain, *version;
+    } roles[] = {[KL_POD_MASTER] = {"paddle-job-master", "start_master", NULL, NULL},
+                 [KL_POD_SERVER] = {"paddle-job-pserver", "start_new_pserver", "start_pserver", NULL},
+                 [KL_POD_WORKER] = {"paddle-job", "start_new_trainer", "start_trainer", "v2"}};
+    json_object_set_new(labels, roles[role].label, json_string(job->name));
+    json_object_set_new(container, "command",
+                        job->fault_tolerant
+                            ? json_pack("[ss]", "paddle_k8s", roles[role].fault_tolerant)
+                            : json_pack("[sss*]", "paddle_k8s", roles[role].plain, roles[role].version));
+    add_paddle_variables(job, container);
+    if (role == KL_POD_WORKER) copy_field(container, "workingDir", job->spec);
+    if (job->fault_tolerant) add_fault_tolerance(job, role, pod, container);
+    if (json_is_true(kl_at(job->paddle, "hostNetwork")))
+        json_object_update_new(
+            pod, json_pack("{sb ss}", "hostNetwork", true, "dnsPolicy", "ClusterFirstWithHostNet"));
+}
+
+/* ---- Both */
+
+/* A copy is of little use on the node of the original. */
+static json_t *spread(const kl_training_job *job, kl_pod_role role) {
+    return json_pack("[{si ss ss s{so}}]", "maxSkew", 1, "topologyKey", "kubernetes.io/hostname",
+                     "whenUnsatisfiable", "ScheduleAnyway", "labelSelector", "matchLabels",
+                     kl_job_labels(job, kl_pod_role_name(role)));
+}
+
+static void place(const kl_training_job *job, kl_pod_role role, json_t *pod) {
+    static const char *const fields[] = {"nodeSelector", "tolerations", "affinity"},
+                             *const taints[] = {"node.kubernetes.io/not-ready",
+                                                "node.kubernetes.io/unreachable"};
+    for (size_t i = 0; i < KL_COUNT(fields); i++) {
+        copy_field(pod, fields[i], job->spec);
+        copy_field(pod, fields[i], kl_role_spec(job, role == KL_POD_MONITOR ? KL_POD_MASTER : role));
+    }
+    if (job->paddle) return;
+    /* Kubernetes would wait five minutes before it replaced the pods of a lost node. */
+    json_t *tolerations = copy_or_array(kl_at(pod, "tolerations"));
+    for (size_t i = 0; i < KL_COUNT(taints); i++)
+        json_array_append_new(tolerations,
+                              json_pack("{ss ss ss si}", "key", taints[i], "operator", "Exists", "effect",
+                                        "NoExecute", "tolerationSeconds", LOST_NODE_SECONDS));
+    json_object_set_new(pod, "tolerations", tolerations);
+    if (role == KL_POD_MASTER || role == KL_POD_SERVER)
+        json_object_set_new(pod, "topologySpreadConstraints", spread(job, role));
+}
+
+json_t *kl_job_labels(const kl_training_job *job, const char *role) {
+    return json_pack("{ss ss* ss}", KL_JOB_LABEL, job->name, KL_ROLE_LABEL, role, KL_REVISION_LABEL,
+                     job->revision);
+}
+
+const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_object_name *room) {
+    if (role != KL_POD_MONITOR && kl_at(job->spec, "serviceAccountName"))
+        return kl_text_at(job->spec, "serviceAccountName");
+    snprintf(room->text, sizeof room->text, "%s-%s", job->name, role == KL_POD_MONITOR ? "monitor" : "job");
+    return room->text;
+}
+
+json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers) {
+    static const char *const pod_fields[] = {"imagePullSecrets", "priorityClassName", "runtimeClassName",
+                                             "terminationGracePeriodSeconds", "securityContext"};
+    kl_object_name account;
+    json_t *pod = json_pack(
+        "{ss ss sb s[{ss ss s[] so ss}] so}", "restartPolicy", role >= KL_POD_WORKER ? "Never" : "Always",
+        "serviceAccountName", kl_account_name(job, role, &account), "enableServiceLinks", false, "containers",
+        "name", kl_pod_role_name(role), "image", kl_text_at(job->spec, "image"), "env", "volumeMounts",
+        copy_or_array(kl_at(job->spec, "volumeMounts")), "terminationMessagePolicy", "FallbackToLogsOnError",
+        "volumes", copy_or_array(kl_at(job->spec, "volumes")));
+    json_t *container = json_array_get(kl_at(pod, "containers"), 0),
+           *labels = kl_job_labels(job, kl_pod_role_name(role));
+    for (size_t i = 0; i < KL_COUNT(pod_fields); i++) copy_field(pod, pod_fields[i], job->spec);
+    copy_field(container, "imagePullPolicy", job->spec);
+    copy_field(container, "envFrom", job->spec);
+    copy_field(container, "resources", kl_role_spec(job, role));
+    if (job->paddle)
+        fill_paddle(job, role, labels, pod, container);
+    else
+        fill_own(job, role, workers, pod, container);
+    /* Otherwise each Python worker orders a set of strings in its own way, and they disagree. */
+    if (role == KL_POD_WORKER) add_variable(job, container, "PYTHONHASHSEED", json_string("0"));
+    add_users_variables(job, container);
+    place(job, role, pod);
+    json_object_update_missing(labels, kl_at(job->spec, "podLabels"));
+    return json_pack("{s{so sO*} so}", "metadata", "labels", labels, "annotations",
+                     kl_at(job->spec, "podAnnotations"), "spec", pod);
+}

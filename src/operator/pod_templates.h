@@ -1,0 +1,18 @@
+/* pod_templates.h: the pod of each of a job's roles. No I/O. */
+#ifndef KL_OPERATOR_POD_TEMPLATES_H
+#define KL_OPERATOR_POD_TEMPLATES_H
+
+#include "operator/training_job.h"
+
+/* The keys of a fault-tolerant Paddle job's Secret, whose name is kl_unique_name. */
+#define KL_SECRET_KEY "secret"
+#define KL_PASSWORD_KEY "etcd-password"
+
+/* The caller owns what these return. */
+json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers);
+json_t *kl_job_labels(const kl_training_job *job, const char *role); /* `role` may be NULL */
+
+/* The service account of that role's pods. */
+const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_object_name *room);
+
+#endif

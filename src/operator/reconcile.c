@@ -1,0 +1,221 @@
+#include "operator/reconcile.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "operator/manifests.h"
+#include "operator/status.h"
+
+static const struct {
+    const char *kind, *api, *resource;
+} kinds[] = {
+    {"ConfigMap", "v1", "configmaps"},
+    {"Secret", "v1", "secrets"},
+    {"ServiceAccount", "v1", "serviceaccounts"},
+    {"Role", "rbac.authorization.k8s.io/v1", "roles"},
+    {"RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings"},
+    {"Lease", "coordination.k8s.io/v1", "leases"},
+    {"ReplicaSet", "apps/v1", "replicasets"},
+    {"Job", "batch/v1", "jobs"},
+};
+
+/* Takes `body`. */
+static void add(kl_object_writes *changes, kl_kube_verb verb, const char *kind, const json_t *object,
+                const char *subresource, json_t *body) {
+    size_t k = 0;
+    while (k + 1 < KL_COUNT(kinds) && strcmp(kinds[k].kind, kind) != 0) k++;
+    kl_object_write change = {verb, kinds[k].api, kinds[k].resource, subresource, {""}, body};
+    snprintf(change.name.text, sizeof change.name.text, "%s", kl_name_of(object));
+    if (body && kl_list_push(&changes->list, change)) return;
+    json_decref(body);
+    changes->failed = true;
+}
+
+static const char *kind_of(kl_pod_role role) { return role >= KL_POD_WORKER ? "Job" : "ReplicaSet"; }
+
+static bool is_own(const kl_training_job *job, const json_t *object) {
+    return !strcmp(kl_label_of(object, KL_JOB_LABEL), job->name) &&
+           kl_is_at(json_array_get(kl_at(object, "metadata.ownerReferences"), 0), "uid", job->uid);
+}
+
+/* Takes `spec`. The uid keeps it from striking a successor of the same name. */
+static void patch_workload(kl_object_writes *changes, const kl_observed *observed, kl_pod_role role,
+                           json_t *spec) {
+    const json_t *workload = observed->workloads[role];
+    add(changes, KL_KUBE_MERGE_PATCH, kind_of(role), workload, role >= KL_POD_WORKER ? NULL : "scale",
+        json_pack("{s{ss} so}", "metadata", "uid", kl_text_at(workload, "metadata.uid"), "spec", spec));
+}
+
+void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes) {
+    for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
+        const json_t *workload = observed->workloads[role];
+        if (is_own(job, workload) && !kl_is_current(job, workload) && !kl_is_terminating(workload))
+            add(changes, KL_KUBE_DELETE, kind_of(role), workload, NULL,
+                json_pack("{ss s{ss}}", "propagationPolicy", "Background", "preconditions", "uid",
+                          kl_text_at(workload, "metadata.uid")));
+    }
+}
+
+void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
+                       kl_object_writes *changes) {
+    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(10));
+    add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", observed->record, NULL,
+        json_pack("{s{ss} s{ss}}", "metadata", "resourceVersion",
+                  kl_text_at(observed->record, "metadata.resourceVersion"), "data", key, text));
+    free(text);
+}
+
+static bool is_running(const kl_training_job *job, const json_t *batch_job) {
+    return kl_is_current(job, batch_job) && !json_is_true(kl_at(batch_job, "spec.suspend")) &&
+           !kl_condition_of(batch_job, "Complete", "True") && !kl_condition_of(batch_job, "Failed", "True");
+}
+
+static bool has_model(const kl_training_job *job, const kl_observed *observed) {
+    json_t *report = kl_observed_recorded(job, observed, "report");
+    bool done = kl_is_at(report, "state", "done");
+    json_decref(report);
+    return done;
+}
+
+static bool awaits_replacement(const kl_observed *observed) {
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(observed->pods, i, pod) {
+        if (kl_role_of(pod) == KL_POD_WORKER && kl_at(pod, "metadata.finalizers") &&
+            (kl_is_terminating(pod) || kl_is_at(pod, "status.phase", "Failed")))
+            return true;
+    }
+    return false;
+}
+
+void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes) {
+    const json_t *workers = observed->workloads[KL_POD_WORKER];
+    if (workers && !kl_at(workers, "spec.activeDeadlineSeconds"))
+        patch_workload(changes, observed, KL_POD_WORKER, json_pack("{si}", "activeDeadlineSeconds", 1));
+}
+
+void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                                kl_object_writes *changes) {
+    bool ended = kl_has_ended(status);
+    if (ended && kl_is_current(job, observed->record) && !kl_at(observed->record, "data.outcome"))
+        kl_plan_recording(observed, "outcome", status, changes);
+    /* With the model written these exit, and their ReplicaSets would start them again for ever. */
+    for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++)
+        if (kl_is_current(job, observed->workloads[role]) &&
+            kl_integer_at(observed->workloads[role], "spec.replicas") && (ended || has_model(job, observed)))
+            patch_workload(changes, observed, role, json_pack("{si}", "replicas", 0));
+    /* Either removes the pods that run or wait, and keeps the output of those that have ended. */
+    const json_t *workers = observed->workloads[KL_POD_WORKER];
+    if (ended && is_running(job, workers)) {
+        if (kl_is_at(status, "phase", "Failed") || awaits_replacement(observed))
+            kl_plan_abandoning(observed, changes);
+        else
+            patch_workload(changes, observed, KL_POD_WORKER, json_pack("{sb}", "suspend", true));
+    }
+    /* The monitor's Job ends as the job did. */
+    const json_t *monitor = observed->workloads[KL_POD_MONITOR];
+    if (kl_is_at(status, "phase", "Failed") && is_running(job, monitor) &&
+        kl_integer_at(monitor, "spec.backoffLimit"))
+        patch_workload(changes, observed, KL_POD_MONITOR, json_pack("{si}", "backoffLimit", 0));
+}
+
+static bool is_whole(const kl_training_job *job, const kl_observed *observed) {
+    for (kl_pod_role role = 0; role < KL_POD_ROLES; role++)
+        if (kl_pods_wanted(job, role, 1) && !kl_is_current(job, observed->workloads[role])) return false;
+    return kl_is_current(job, observed->record);
+}
+
+static void plan_creation(const kl_training_job *job, uint32_t workers, kl_object_writes *changes) {
+    json_t *manifests = kl_manifests(job, workers), *object;
+    size_t i;
+    changes->failed |= !manifests;
+    json_array_foreach(manifests, i, object) {
+        add(changes, KL_KUBE_CREATE, kl_text_at(object, "kind"), object, NULL, json_incref(object));
+    }
+    json_decref(manifests);
+}
+
+static void plan_sizes(const kl_training_job *job, const kl_observed *observed, uint32_t workers,
+                       kl_object_writes *changes) {
+    json_t *spec = kl_record_spec(job); /* from which the monitor tells the master how many servers to use */
+    if (!json_equal(spec, kl_at(observed->record, "data.spec")))
+        add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", observed->record, NULL,
+            json_pack("{s{sO}}", "data", "spec", spec));
+    json_decref(spec);
+    if (has_model(job, observed)) return;
+    /* None means that the monitor has seen the end, and its record is on the way. */
+    int64_t servers = kl_integer_at(observed->workloads[KL_POD_SERVER], "spec.replicas");
+    if (servers && servers != job->servers)
+        patch_workload(changes, observed, KL_POD_SERVER, json_pack("{si}", "replicas", job->servers));
+    const json_t *batch_job = observed->workloads[KL_POD_WORKER];
+    if (is_running(job, batch_job) && kl_observed_workers(job, observed) != workers)
+        patch_workload(changes, observed, KL_POD_WORKER,
+                       json_pack("{si so*}", "parallelism", workers, "completions",
+                                 kl_at(batch_job, "spec.completions") ? json_integer(workers) : NULL));
+}
+
+void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                     uint32_t workers, kl_object_writes *changes) {
+    kl_plan_clearing(job, observed, changes);
+    kl_launch_plan_termination(job, observed, status, changes);
+    if (kl_has_ended(status)) return;
+    if (is_whole(job, observed))
+        plan_sizes(job, observed, workers, changes);
+    else if (!changes->list.count)
+        plan_creation(job, workers, changes);
+}
+
+static kl_code renew(kl_kube *kube, const kl_kube_target *target, json_t *manifest, kl_error *err) {
+    if (kl_at(manifest, "spec.template"))
+        return kl_fail(err, KL_EAGAIN, 0, "%s of an earlier revision is still there", target->name);
+    json_object_update_new(kl_at(manifest, "data"), json_pack("{sn sn}", "report", "outcome"));
+    return kl_kube_call(kube, KL_KUBE_MERGE_PATCH, target, manifest, NULL, err);
+}
+
+static kl_code ensure(kl_kube *kube, const kl_training_job *job, const kl_kube_target *target,
+                      json_t *manifest, kl_error *err) {
+    kl_kube_target collection = *target;
+    collection.name = NULL;
+    collection.query = "fieldValidation=Strict";
+    kl_code rc = kl_kube_call(kube, KL_KUBE_CREATE, &collection, manifest, NULL, err);
+    if (rc == KL_EINVAL && (kl_kube_status(kube) == 400 || kl_kube_status(kube) == 422))
+        return err->code = KL_EDATA;
+    if (rc != KL_ECONFLICT) return rc;
+    /* The operator may not read Secrets. This one's name comes from the job's uid, so it is the job's own. */
+    if (kl_is_at(manifest, "kind", "Secret")) return KL_OK;
+    json_t *present;
+    if (kl_kube_call(kube, KL_KUBE_GET, target, NULL, &present, err)) return err->code;
+    if (!is_own(job, present))
+        rc = kl_fail(err, KL_ECONFLICT, 0,
+                     "the %s %s is not this job's: delete it, or give the job another name",
+                     kl_text_at(manifest, "kind"), target->name);
+    else
+        rc = kl_is_current(job, present) ? KL_OK : renew(kube, target, manifest, err);
+    json_decref(present);
+    return rc;
+}
+
+static kl_code make(kl_kube *kube, const kl_training_job *job, const kl_object_write *change, kl_error *err) {
+    kl_kube_target target = {.api = change->api,
+                             .resource = change->resource,
+                             .namespace = job->namespace,
+                             .name = change->name.text,
+                             .subresource = change->subresource};
+    if (change->verb == KL_KUBE_CREATE) return ensure(kube, job, &target, change->body, err);
+    kl_code rc = kl_kube_call(kube, change->verb, &target, change->body, NULL, err);
+    return rc == KL_ECONFLICT || rc == KL_ENOTFOUND ? err->code = KL_EAGAIN : rc;
+}
+
+kl_code kl_object_writes_make(kl_kube *kube, const kl_training_job *job, kl_object_writes *changes,
+                              kl_error *err) {
+    kl_code rc = changes->failed ? kl_fail_memory(err) : KL_OK;
+    for (size_t i = 0; !rc && i < changes->list.count; i++) rc = make(kube, job, &changes->list.at[i], err);
+    kl_object_writes_free(changes);
+    return rc;
+}
+
+void kl_object_writes_free(kl_object_writes *changes) {
+    for (size_t i = 0; i < changes->list.count; i++) json_decref(changes->list.at[i].body);
+    free(changes->list.at);
+    *changes = (kl_object_writes){0};
+}

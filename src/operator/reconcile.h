@@ -1,0 +1,44 @@
+/* reconcile.h: the writes that bring a job's objects to what its spec and its status ask for. */
+#ifndef KL_OPERATOR_RECONCILE_H
+#define KL_OPERATOR_RECONCILE_H
+
+#include "base/util.h"
+#include "operator/observed.h"
+
+typedef struct {
+    kl_kube_verb verb; /* to create is to ensure: the job's own object of an earlier revision is patched */
+    const char *api, *resource, *subresource;
+    kl_object_name name;
+    json_t *body;
+} kl_object_write;
+
+/* Zeroed is empty. */
+typedef struct {
+    KL_LIST(kl_object_write) list;
+    bool failed; /* out of memory */
+} kl_object_writes;
+
+/* These do no I/O, and append. */
+
+/* Removes the workloads of earlier revisions. */
+void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes);
+/* Makes the workers' Job fail. Until it has ended, it keeps each lost pod for as long as that has no
+ * replacement; and a namespace that is being deleted waits for its pods before it deletes its Jobs. */
+void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes);
+/* Records an outcome, and stops the pods that a job in this status no longer needs. */
+void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                                kl_object_writes *changes);
+/* All that is due, for a job that is to have so many workers. */
+void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                     uint32_t workers, kl_object_writes *changes);
+/* Sets a key of the record's data, unless the record has changed since the scene. */
+void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
+                       kl_object_writes *changes);
+
+/* Makes them in order, up to the first failure, and releases them. KL_EAGAIN if the scene was out of date,
+ * KL_ECONFLICT if a name is somebody else's, and KL_EDATA if Kubernetes finds an object invalid. */
+kl_code kl_object_writes_make(kl_kube *kube, const kl_training_job *job, kl_object_writes *changes,
+                              kl_error *err);
+void kl_object_writes_free(kl_object_writes *changes);
+
+#endif

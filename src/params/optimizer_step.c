@@ -1,0 +1,80 @@
+#include "params/optimizer_step.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "job/optimizer.h"
+
+void kl_update_reset(const kl_optimizer *optimizer, float *values, size_t n) {
+    memset(values + n, 0, kl_optimizer_state_count(optimizer) * n * sizeof *values);
+    if (optimizer->initial_accumulator == 0) return;
+    /* Adagrad and FTRL both keep their sums of squares first. */
+    for (size_t i = 0; i < n; i++) values[n + i] = (float)optimizer->initial_accumulator;
+}
+
+/* 1 - beta^count, by repeated squaring. */
+static double bias_correction(double beta, uint64_t count) {
+    double power = 1;
+    for (; count; count >>= 1) {
+        if (beta < 0x1p-60) return 1; /* the power is too small to show, and on its way to the denormals */
+        if (count & 1) power *= beta;
+        beta *= beta;
+    }
+    return 1 - power;
+}
+
+static void set_adam(kl_update_params *rule, const kl_optimizer *o, uint64_t count) {
+    rule->formula = KL_FORMULA_ADAM;
+    double root_bias = sqrt(bias_correction(o->beta2, count)); /* multiplied through, to save an operation */
+    rule->lr = (float)(o->lr * root_bias / bias_correction(o->beta1, count));
+    rule->eps = (float)(o->eps * root_bias);
+    rule->keep1 = (float)o->beta1;
+    rule->take1 = (float)(1 - o->beta1);
+    rule->keep2 = (float)o->beta2;
+    rule->take2 = (float)(1 - o->beta2);
+    if (o->kind == KL_ADAMW) {
+        rule->shrink = (float)(1 - o->lr * o->weight_decay);
+        rule->shrinks = rule->decays;
+        rule->decays = false;
+    }
+}
+
+kl_update_params kl_update_rule(const kl_optimizer *optimizer, uint64_t count, float scale) {
+    assert(count > 0);
+    const kl_optimizer *o = optimizer;
+    kl_update_params rule = {
+        .scale = o->maximize ? -scale : scale,
+        .weight_decay = (float)o->weight_decay,
+        .lr = (float)(o->lr / (1 + (double)(count - 1) * o->lr_decay)),
+        .eps = (float)o->eps,
+        .keep1 = (float)o->momentum,
+        .take1 = count == 1 ? 1 : (float)(1 - o->dampening), /* SGD's first update copies the gradient */
+        .keep2 = (float)o->rho,
+        .take2 = (float)(1 - o->rho),
+        .momentum = (float)o->momentum,
+        .l1 = (float)fabs(o->l1 * o->lr), /* never -0: the kernels compare its bits */
+        .l2 = (float)(o->l2 * o->lr),
+        .decays = o->weight_decay != 0,
+        .has_momentum = o->momentum != 0,
+        .nesterov = o->nesterov,
+        .amsgrad = o->amsgrad,
+        .centered = o->centered,
+    };
+    switch (o->kind) {
+    case KL_SGD: rule.formula = KL_FORMULA_SGD; break;
+    case KL_ADAGRAD: rule.formula = KL_FORMULA_ADAGRAD; break;
+    case KL_ADADELTA: rule.formula = KL_FORMULA_ADADELTA; break;
+    case KL_ADAM:
+    case KL_ADAMW: set_adam(&rule, o, count); break;
+    case KL_RMSPROP: rule.formula = KL_FORMULA_RMSPROP; break;
+    case KL_FTRL: rule.formula = KL_FORMULA_FTRL; break;
+    }
+    return rule;
+}
+
+void kl_update_apply(const kl_optimizer *optimizer, uint64_t count, float scale, float *values,
+                     const float *gradient, size_t n) {
+    kl_update_params rule = kl_update_rule(optimizer, count, scale);
+    kl_kernels_chosen()->update(&rule, &values, &gradient, 1, n);
+}

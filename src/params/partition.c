@@ -1,0 +1,132 @@
+#include "params/partition.h"
+
+#include <string.h>
+
+#include "base/shm.h"
+#include "job/optimizer.h"
+#include "kernels/vector.h"
+#include "params/optimizer_step.h"
+
+static const kl_tensor *tensor_of(const kl_part *part) {
+    return &part->spec->tensors.at[part->partition->owner].declared;
+}
+
+static const kl_table_config *table_of(const kl_part *part) {
+    return &part->spec->tables.at[part->partition->owner].declared;
+}
+
+static kl_code open_table(kl_part *part, kl_error *err) {
+    const kl_table_config *table = table_of(part);
+    kl_table_shape shape = {.width = table->width,
+                            .optimizer = part->spec->groups.at[table->group],
+                            .seed = kl_rows_seed(part->spec->job.seed, table->name),
+                            .init_scale = table->init_scale,
+                            .admit_count = table->admit_count,
+                            .evict_steps = table->evict_steps};
+    return kl_table_open(&shape, part->budget, &part->table, err) ? kl_wrap(err, "table '%s'", table->name)
+                                                                  : KL_OK;
+}
+
+kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_budget *budget,
+                     kl_error *err) {
+    *part = (kl_part){.spec = spec, .partition = &spec->partitions.at[partition], .budget = budget};
+    if (part->partition->is_table) return open_table(part, err);
+    const kl_tensor *tensor = tensor_of(part);
+    size_t size = part->partition->size_bytes;
+    if (tensor->role == KL_PARAMETER) size *= 1 + kl_optimizer_state_count(&spec->groups.at[tensor->group]);
+    if (budget->limit_bytes && budget->used_bytes + size > budget->limit_bytes)
+        return kl_fail(err, KL_ENOMEM, 0, "tensor '%s' does not fit in the memory budget of %llu bytes",
+                       tensor->name, (unsigned long long)budget->limit_bytes);
+    part->values = kl_shm_blob(size);
+    if (!part->values) return kl_fail_memory(err);
+    memset(part->values->data, 0, size);
+    budget->used_bytes += size;
+    return KL_OK;
+}
+
+void kl_part_close(kl_part *part) {
+    if (part->values) part->budget->used_bytes -= part->values->size;
+    kl_blob_release(part->values);
+    kl_blob_release(part->pinned);
+    kl_table_close(part->table);
+    *part = (kl_part){0};
+}
+
+static kl_code apply_rows(kl_part *part, const kl_commit *commit, const kl_rows *rows, kl_error *err) {
+    const kl_table_config *table = table_of(part);
+    uint64_t step = (uint64_t)commit->step,
+             count = KL_MAX(kl_commit_updates(commit) - commit->train_stats.skipped_steps, 1);
+    kl_code rc = step ? kl_table_apply(part->table, step, rows, &commit->optimizers.at[table->group], count,
+                                       kl_commit_scale(commit, table->group), err)
+                      : kl_table_assign(part->table, rows, err);
+    return rc ? kl_wrap(err, "table '%s'", table->name) : KL_OK;
+}
+
+/* Copy on write: the values may be in a snapshot, or still on their way to a slow worker. */
+static kl_code unpin(kl_part *part, kl_error *err) {
+    if (part->values->references == 1) return KL_OK;
+    kl_blob *copy = kl_shm_blob(part->values->size);
+    if (!copy) return kl_fail_memory(err);
+    memcpy(copy->data, part->values->data, copy->size);
+    kl_blob_release(part->values);
+    part->values = copy;
+    return KL_OK;
+}
+
+kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
+                      kl_error *err) {
+    if (part->table) return apply_rows(part, commit, &change->rows, err);
+    if (!change->dense) return KL_OK;
+    if (unpin(part, err)) return err->code;
+    const kl_tensor *tensor = tensor_of(part);
+    float *values = (float *)part->values->data;
+    size_t n = part->partition->size_bytes / sizeof(float);
+    if (!commit->step || (tensor->role != KL_PARAMETER && !change->is_difference)) {
+        memcpy(values, change->dense, part->partition->size_bytes);
+        if (tensor->role == KL_PARAMETER) kl_update_reset(&part->spec->groups.at[tensor->group], values, n);
+    } else if (tensor->role == KL_PARAMETER) {
+        kl_update_apply(&commit->optimizers.at[tensor->group], ++part->updates,
+                        kl_commit_scale(commit, tensor->group), values, change->dense, n);
+    } else {
+        kl_vector_add(values, change->dense, n);
+    }
+    part->changed = commit->step;
+    return KL_OK;
+}
+
+bool kl_part_snapshot_begin(kl_part *part, int64_t since) {
+    if (part->table) return kl_table_snapshot_begin(part->table, since);
+    kl_part_snapshot_abandon(part);
+    if (part->changed > since) part->pinned = kl_blob_keep(part->values);
+    part->pinned_updates = part->updates;
+    return part->pinned != NULL;
+}
+
+void kl_part_snapshot_read(kl_part *part, size_t limit_bytes, kl_buf *block) {
+    if (part->table) kl_table_snapshot_read(part->table, limit_bytes, block);
+    if (!part->pinned) return;
+    kl_write_u64(block, part->pinned_updates);
+    kl_write_bytes(block, part->pinned->data, part->pinned->size);
+    kl_part_snapshot_abandon(part);
+}
+
+void kl_part_snapshot_abandon(kl_part *part) {
+    if (part->table) kl_table_snapshot_abandon(part->table);
+    kl_blob_release(part->pinned);
+    part->pinned = NULL;
+}
+
+kl_code kl_part_load(kl_part *part, kl_span block, kl_error *err) {
+    if (part->table) return kl_table_load(part->table, block.data, block.size, err);
+    kl_reader in = kl_reader_of(block);
+    part->updates = kl_read_u64(&in);
+    if (in.left != part->values->size || in.failed)
+        return kl_fail(err, KL_ECORRUPT, 0, "a block of '%s' has the wrong size", tensor_of(part)->name);
+    memcpy(part->values->data, in.at, in.left);
+    return KL_OK;
+}
+
+bool kl_part_loaded(kl_part *part, int64_t step) {
+    part->changed = step;
+    return !part->table || kl_table_loaded(part->table, (uint64_t)step);
+}

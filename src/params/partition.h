@@ -1,0 +1,46 @@
+/* partition.h: the state of one partition, dense or sparse. One thread at a time. */
+#ifndef KL_PARAMS_PARTITION_H
+#define KL_PARAMS_PARTITION_H
+
+#include "base/blob.h"
+#include "job/commit.h"
+#include "job/spec.h"
+#include "params/table.h"
+
+/* What a step does to a partition: a gradient, a buffer's new values, or in step 0 the values. Zeroed is
+ * absent. */
+typedef struct {
+    void *dense;
+    kl_rows rows;
+    bool is_difference; /* The buffer's values are to be added to it, as in async mode. */
+} kl_partition_update;
+
+/* Zeroed is a partition that is not held. */
+typedef struct {
+    const kl_spec *spec;
+    const kl_partition *partition;
+    kl_budget *budget;
+    kl_table *table;
+    kl_blob *values;  /* dense: the weights, then the optimizer's state */
+    uint64_t updates; /* how often the optimizer has run on them */
+    int64_t changed;  /* the version that last changed them, or a later one */
+    kl_blob *pinned;  /* the values of a snapshot that has yet to be read */
+    uint64_t pinned_updates;
+} kl_part;
+
+/* `spec` and `budget` must outlive the part. It must be closed after a failure too. */
+kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_budget *budget,
+                     kl_error *err);
+void kl_part_close(kl_part *part);
+/* Called for every commit. After a failure the part can only be closed. */
+kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
+                      kl_error *err);
+
+/* As the functions of the same names in table.h. */
+bool kl_part_snapshot_begin(kl_part *part, int64_t since);
+void kl_part_snapshot_read(kl_part *part, size_t limit_bytes, kl_buf *block);
+void kl_part_snapshot_abandon(kl_part *part);
+kl_code kl_part_load(kl_part *part, kl_span block, kl_error *err);
+bool kl_part_loaded(kl_part *part, int64_t step);
+
+#endif

@@ -1,0 +1,256 @@
+/* partitions.c: how a server comes to hold partitions, and applies commits to them. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/rlimits.h"
+#include "kernels/vector.h"
+#include "proto/rule_switches.h"
+#include "pserver/state.h"
+
+static void close_parts(kl_pserver *s) {
+    for (size_t p = 0; s->parts && p < s->spec->partitions.count; p++) kl_part_close(&s->parts[p]);
+}
+
+void kl_pserver_wipe(kl_pserver *s) {
+    kl_pserver_end_copy(s, false);
+    kl_pserver_abandon_snapshots(s);
+    kl_staging_clear(&s->stage);
+    if (!s->restore.io_task.busy) close_parts(s);
+    kl_commit_read((kl_span){0}, &s->commit);
+    s->installed = s->chain.size = 0;
+}
+
+/* An error with no errno is the budget's. */
+void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err) {
+    if (err->os_errno)
+        kl_error_set(err, KL_ENOMEM, 0, "a server is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
+    else
+        kl_error_set(
+            err, KL_ENOMEM, 0,
+            "a server is out of memory (%s): raise --server-memory, add servers on other machines, or keep "
+            "fewer rows by admission or eviction",
+            err->text);
+    kl_link_abort(&s->link, err);
+}
+
+void kl_pserver_check_memory(kl_pserver *s) {
+    if (errno != ENOMEM) return;
+    kl_error err;
+    (void)kl_fail_memory(&err);
+    kl_pserver_fail_for_memory(s, &err);
+}
+
+static bool fits_the_job(const kl_pserver *s, const kl_commit *commit) {
+    if (commit->optimizers.count != s->spec->groups.count) return false;
+    for (size_t g = 0; g < commit->optimizers.count; g++)
+        if (!kl_spec_suits_group(s->spec, (uint32_t)g, &commit->optimizers.at[g])) return false;
+    return true;
+}
+
+typedef struct {
+    kl_pserver *server;
+    atomic_bool failed;
+    kl_error *err; /* set by the first that fails */
+} applying;
+
+static void apply_partition(void *context, uint32_t p, uint32_t thread_index) {
+    applying *job = context;
+    kl_pserver *s = job->server;
+    kl_partition_update sum = {0};
+    kl_error err;
+    if (!s->parts[p].spec || job->failed) return;
+    kl_code rc = s->commit.skipped || kl_staging_sum(&s->stage, s->spec, p, &s->rooms[thread_index], &sum)
+                     ? kl_part_apply(&s->parts[p], &s->commit, &sum, &err)
+                     : kl_fail_memory(&err);
+    if (rc && !atomic_exchange(&job->failed, true)) *job->err = err;
+}
+
+static kl_code apply(kl_pserver *s, kl_error *err) {
+    applying job = {.server = s, .err = err};
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < s->stage.choice.count; i++) {
+        const kl_staged *staged = s->stage.choice.at[i];
+        bytes += staged->body_bytes;
+        for (size_t p = 0; p < staged->parts.count; p++)
+            bytes += staged->parts.at[p].change.rows.count * KL_TABLE_FIND_BYTES;
+    }
+    kl_thread_pool_for(s->io->thread_pool, (uint32_t)s->spec->partitions.count, bytes, apply_partition, &job);
+    return job.failed ? kl_error_code(err) : KL_OK;
+}
+
+static uint64_t last_hash(const kl_pserver *s) {
+    return kl_commit_hash(kl_chain_last(kl_span_of(&s->chain)));
+}
+
+bool kl_pserver_commit(kl_pserver *s, kl_span bytes) {
+    kl_commit *commit = &s->commit;
+    int64_t next = commit->step + 1;
+
+    bool valid = kl_commit_read(bytes, commit) && commit->step == next + kl_commit_stride(commit) - 1 &&
+                 fits_the_job(s, commit) && commit->parent_hash == last_hash(s) &&
+                 kl_staging_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts);
+    kl_chain_extend(&s->chain, bytes, (size_t)s->spec->job.staleness + 1);
+    valid &= !s->chain.failed;
+    if (!valid) kl_pserver_check_memory(s);
+    kl_error err;
+    if (valid && apply(s, &err)) {
+        kl_pserver_fail_for_memory(s, &err);
+        valid = false;
+    }
+    if (valid)
+        kl_staging_committed(&s->stage, s->spec, next);
+    else
+        kl_pserver_wipe(s);
+    return valid;
+}
+
+static double sum_of_squares(const kl_spec *spec, const kl_partition *partition,
+                             const kl_partition_update *change) {
+    if (partition->is_table)
+        return kl_vector_sum_squares(change->rows.gradients,
+                                     change->rows.count * spec->tables.at[partition->owner].declared.width);
+    if (!change->dense || spec->tensors.at[partition->owner].declared.role != KL_PARAMETER) return 0;
+    return kl_vector_sum_squares(change->dense, partition->size_bytes / sizeof(float));
+}
+
+void kl_pserver_measure(kl_pserver *s, const kl_message *measure) {
+    kl_attempts attempts = {0};
+    kl_buf norms = {0};
+    kl_reader in = kl_reader_of(measure->bytes);
+    kl_attempts_codec(&(kl_codec){.in = &in}, &attempts);
+    bool valid = !in.failed &&
+                 kl_staging_choose(&s->stage, s->spec, measure->generation, s->commit.step + 1, &attempts);
+    for (uint32_t p = 0; valid && p < s->spec->partitions.count; p++) {
+        if (kl_map_primary(&s->map, p) != s->position) continue;
+        kl_partition_update sum;
+        valid = kl_staging_sum(&s->stage, s->spec, p, s->rooms, &sum);
+        if (valid) kl_write_f64(&norms, sum_of_squares(s->spec, s->parts[p].partition, &sum));
+        valid &= !norms.failed;
+    }
+    if (valid) {
+        kl_link_send(&s->link, &(kl_message){KL_NORMS, measure->generation, .bytes = kl_span_of(&norms)});
+    } else {
+        kl_pserver_check_memory(s);
+        kl_link_drop(&s->link);
+    }
+    free(attempts.at);
+    kl_buf_free(&norms);
+}
+
+static void report(kl_pserver *s, kl_code code, kl_error *err) {
+    if (code)
+        kl_pserver_wipe(s);
+    else
+        s->installed = s->fenced;
+    kl_staging_clear(&s->stage);
+    if (code == KL_ENOMEM)
+        kl_pserver_fail_for_memory(s, err);
+    else
+        kl_link_send(&s->link,
+                     &(kl_message){KL_INSTALLED, s->fenced, .outcome = {code, code ? err->text : ""}});
+}
+
+static kl_code take_map(kl_pserver *s, kl_span map, kl_error *err) {
+    int position = kl_map_read(map, s->spec, &s->map) ? kl_map_find(&s->map, s->config.hello.id) : -1;
+    if (position < 0) return kl_fail(err, KL_EINVAL, 0, "the master's order makes no sense");
+    s->position = (uint32_t)position;
+    uint32_t sharers = kl_servers_count(kl_map_on_host(&s->map, s->map.servers[position].host));
+    s->budget.limit_bytes = s->config.memory_bytes / (s->config.shares_memory ? sharers : 1);
+    return KL_OK;
+}
+
+static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
+    kl_reader missed;
+    bool valid = s->installed && kl_chain_after(install->install.chain, last_hash(s), &missed);
+    for (kl_span commit; valid && kl_obeys(s->io, KL_RULE_ROLL_FORWARD) && kl_chain_next(&missed, &commit);)
+        valid = kl_pserver_commit(s, commit);
+    if (valid && take_map(s, install->install.map, err)) return err->code;
+    for (uint32_t p = 0; valid && p < s->spec->partitions.count; p++) {
+        if (kl_map_holds(&s->map, s->position, p))
+            valid = s->parts[p].spec;
+        else
+            kl_part_close(&s->parts[p]);
+    }
+    return valid ? KL_OK : kl_fail(err, KL_ECONFLICT, 0, "a server could not catch up");
+}
+
+static void run_restore(kl_io_task *io_task, kl_disk *disk) {
+    kl_pserver *s = io_task->context;
+    kl_catalog catalog = {s->folder.text, s->link.hello.job_id, s->spec};
+    kl_manifest manifest = {0};
+    const char *name = s->restore.checkpoint.text;
+    io_task->code = *name ? kl_manifest_read(disk, &catalog, name, &manifest, &io_task->err) : KL_OK;
+    for (uint32_t p = 0; !io_task->code && !s->restore.cancelled && p < s->spec->partitions.count; p++) {
+        if (!kl_map_holds(&s->map, s->position, p)) continue;
+        io_task->code =
+            *name ? kl_blocks_restore(disk, &catalog, &manifest, p, &s->budget, &s->parts[p], &io_task->err)
+                  : kl_part_open(&s->parts[p], s->spec, p, &s->budget, &io_task->err);
+    }
+    kl_manifest_free(&manifest);
+}
+
+static void install_queued(kl_pserver *s) {
+    kl_buf head = s->restore.queued;
+    s->restore.queued = (kl_buf){0};
+    kl_frame frame = {.head = kl_span_of(&head)};
+    kl_message install;
+    if (head.size && kl_message_read(frame.head, &install)) kl_pserver_install(s, &frame, &install);
+    kl_buf_free(&head);
+}
+
+static void end_restore(kl_io_task *io_task) {
+    kl_pserver *s = io_task->context;
+    if (s->restore.cancelled) {
+        close_parts(s);
+        install_queued(s);
+        return;
+    }
+    kl_code rc = io_task->code;
+    if (!rc && !(kl_buf_assign(&s->chain, kl_span_of(&s->restore.chain)) &&
+                 kl_commit_read(kl_chain_last(kl_span_of(&s->chain)), &s->commit)))
+        rc = kl_fail_memory(&io_task->err);
+    report(s, rc, &io_task->err);
+}
+
+kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *text, kl_error *err) {
+    if (s->spec) return kl_spec_match(s->spec, text, err);
+    kl_spec *spec;
+    if (kl_spec_parse(text, &spec, err)) return err->code;
+    s->parts = calloc(spec->partitions.count, sizeof *s->parts);
+    if (s->parts)
+        s->spec = spec;
+    else
+        kl_spec_free(spec);
+    return s->parts ? KL_OK : kl_fail_memory(err);
+}
+
+static kl_code begin_restore(kl_pserver *s, const kl_message *install, kl_error *err) {
+    kl_pserver_wipe(s);
+    if (kl_pserver_learn_the_job(s, install->install.spec, err) || take_map(s, install->install.map, err))
+        return err->code;
+    const char *name = install->install.mode == KL_RESTORE ? install->install.checkpoint : "";
+    if (*name && !kl_checkpoint_term(name))
+        return kl_fail(err, KL_EINVAL, 0, "the master's order makes no sense");
+    if (!kl_buf_assign(&s->restore.chain, install->install.chain)) return kl_fail_memory(err);
+    snprintf(s->restore.checkpoint.text, sizeof s->restore.checkpoint.text, "%s", name);
+    s->restore.cancelled = false;
+    s->restore.io_task = (kl_io_task){.run = run_restore, .done = end_restore, .context = s};
+    s->io->start(s->io, &s->restore.io_task);
+    return KL_OK;
+}
+
+void kl_pserver_install(kl_pserver *s, const kl_frame *frame, const kl_message *install) {
+    kl_error err;
+    if (!install->install.map.size) { /* it is a spare */
+        kl_pserver_wipe(s);
+    } else if (install->install.mode == KL_KEEP) {
+        report(s, keep(s, install, &err), &err);
+    } else if (s->restore.io_task.busy) {
+        s->restore.cancelled = true;
+        if (!kl_buf_assign(&s->restore.queued, frame->head)) report(s, kl_fail_memory(&err), &err);
+    } else if (begin_restore(s, install, &err)) {
+        report(s, err.code, &err);
+    }
+}

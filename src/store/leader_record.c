@@ -1,0 +1,45 @@
+#include "store/leader_record.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "job/job_dir.h"
+
+kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err) {
+    kl_buf value = {0};
+    *out = (kl_leader_record){0};
+    kl_code rc = kl_store_get(store, key, &value, &out->revision, err);
+    json_t *json = !rc && out->revision ? json_loadb((const char *)value.data, value.size, 0, NULL) : NULL;
+    out->leader = (kl_leader){kl_json_get_id(json, "id"), kl_json_get_id(json, "job"),
+                              (uint32_t)kl_json_get_integer(json, "term"), ""};
+    snprintf(out->leader.address, sizeof out->leader.address, "%s", kl_json_get_text(json, "address"));
+    out->folder = kl_path_of("%s", kl_json_get_text(json, "folder"));
+    json_decref(json);
+    kl_buf_free(&value);
+    return rc;
+}
+
+kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record *record, uint64_t lease,
+                              kl_error *err) {
+    const kl_leader *leader = &record->leader;
+    json_t *json = json_pack("{so so sI so so}", "id", kl_json_id(leader->id), "job",
+                             kl_json_id(leader->job_id), "term", (json_int_t)leader->term, "address",
+                             kl_json_text(leader->address), "folder", kl_json_text(record->folder.text));
+    char *text = json_dumps(json, JSON_COMPACT);
+    json_decref(json);
+    kl_code rc = text ? kl_store_swap(store, key, text, lease, &record->revision, err) : kl_fail_memory(err);
+    free(text);
+    return rc;
+}
+
+bool kl_url_identifies_job(const char *url) {
+    const char *name = kl_store_url_name(url);
+    return *name && strcmp(name, KL_DEFAULT_JOB_NAME) != 0;
+}
+
+bool kl_job_is_done_in(const char *folder, uint64_t job_id) {
+    kl_error ignored;
+    return kl_job_dir_is_done(kl_disk_real(), folder) && !kl_job_dir_check_id(folder, job_id, &ignored);
+}

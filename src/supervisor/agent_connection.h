@@ -1,0 +1,68 @@
+/* agent_connection.h: the supervisor's end of the line to one host's agent, from dialling it to giving it up.
+ */
+#ifndef KL_SUPERVISOR_AGENT_CONNECTION_H
+#define KL_SUPERVISOR_AGENT_CONNECTION_H
+
+#include "base/system.h"
+#include "placement/hosts.h"
+#include "supervisor/agent_protocol.h"
+#include "supervisor/child.h"
+
+typedef enum {
+    KL_AGENT_CONNECTION_DOWN,
+    KL_AGENT_CONNECTION_DIALLING,
+    KL_AGENT_CONNECTION_GREETED, /* it awaits its brief */
+    KL_AGENT_CONNECTION_BRIEFED,
+    KL_AGENT_CONNECTION_UP,
+    KL_AGENT_CONNECTION_BROKEN, /* for the reason in `trouble`; to be dropped */
+} kl_agent_connection_state;
+
+typedef struct kl_agent_connection kl_agent_connection;
+
+/* What all the remotes of a job share. */
+typedef struct {
+    const char *folder;
+    const kl_watchdog *watchdog;
+    uint64_t timeout_ms; /* of silence */
+    void *context;
+    void (*on_message)(void *context, const kl_agent_connection *from,
+                       const kl_agent_message *message); /* about a process */
+    kl_log log;
+} kl_agent_connection_config;
+
+struct kl_agent_connection {
+    const kl_agent_connection_config *config;
+    const kl_host *host;
+    bool is_here; /* it is reached without ssh */
+    kl_strings command;
+
+    kl_agent_connection_state state;
+    kl_child ssh;
+    kl_buf outbox;
+    uint64_t since_ms, heard_ms, beat_ms, mark; /* since_ms: when it came into this state */
+    char last_said[512], trouble[1024];
+
+    kl_host_name name;  /* what it calls itself, and its processes tell the master */
+    kl_address address; /* where ssh has reached it; empty if is_here */
+};
+
+/* Its pointers are borrowed, and it must not move. The caller frees it, also after a failure. */
+kl_code kl_agent_connection_init(kl_agent_connection *remote, const kl_agent_connection_config *config,
+                                 const kl_host *host, const char *program, kl_error *err);
+void kl_agent_connection_free(kl_agent_connection *remote);
+
+void kl_agent_connection_dial(kl_agent_connection *remote);
+void kl_agent_connection_tell(kl_agent_connection *remote, kl_agent_message message);
+/* Ends the brief that the caller has told it. */
+void kl_agent_connection_join(kl_agent_connection *remote);
+/* Reads and writes what can be, and breaks it if it has been silent for too long. */
+void kl_agent_connection_tend(kl_agent_connection *remote);
+KL_PRINTF(2, 3) void kl_agent_connection_break(kl_agent_connection *remote, const char *fmt, ...);
+/* For one whose ssh has exited and is not yet reaped. */
+void kl_agent_connection_ended(kl_agent_connection *remote);
+/* Kills its ssh, if need be. It is then down. */
+void kl_agent_connection_drop(kl_agent_connection *remote);
+/* Asks the agent to kill its processes and end. */
+void kl_agent_connection_hang_up(kl_agent_connection *remote);
+
+#endif

@@ -1,0 +1,65 @@
+#include "supervisor/scale.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "job/job_dir.h"
+#include "supervisor/job_status.h"
+
+enum { PATIENCE_MS = 15000, ANSWER_MS = 500, RETRY_MS = 10 };
+
+static kl_code check_running(const char *folder, kl_error *err) {
+    json_t *status;
+    if (kl_status_now(folder, &status, err)) return err->code;
+    kl_code rc = kl_status_is_live(status)
+                     ? KL_OK
+                     : kl_fail(err, KL_EFAILED, 0,
+                               "the job in %s is not running (it is %s), so it has no size to change", folder,
+                               kl_json_get_text(status, "state"));
+    if (json_object_get(status, "refused"))
+        rc = kl_fail(err, KL_ECONFLICT, 0, "%s", kl_json_get_text(status, "refused"));
+    json_decref(status);
+    return rc;
+}
+
+static bool has(const json_t *recorded, const char *key, uint32_t count) {
+    const json_t *number = json_object_get(json_object_get(recorded, "size"), key);
+    return count == KL_UNCHANGED || (number && json_integer_value(number) == count);
+}
+
+/* KL_EAGAIN until a master has both answered and recorded it. */
+static kl_code try_once(const char *folder, const json_t *recorded, kl_size size, kl_error *err) {
+    const json_t *master = json_object_get(recorded, "master");
+    bool starts_workers = json_is_true(json_object_get(master, "supervised")) &&
+                          kl_json_get_integer(json_object_get(master, "given"), "workers");
+    if (!kl_json_get_id(master, "id")) return KL_EAGAIN;
+    if (size.workers != KL_UNCHANGED && !starts_workers)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--workers: this job's workers were started one by one, so start more of them, or "
+                       "send some SIGTERM");
+    if (!size.servers && kl_json_get_integer(json_object_get(master, "given"), "servers"))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--servers must be at least 1, unless the job was started under all-reduce with none");
+    json_t *answer = kl_status_ask(folder, recorded, &(kl_message){KL_SCALE, .size = size}, ANSWER_MS);
+    bool taken = answer && has(recorded, "workers", size.workers) && has(recorded, "servers", size.servers);
+    json_decref(answer);
+    return taken ? KL_OK : KL_EAGAIN;
+}
+
+/* The order goes only to a master that has been seen to report to this folder. The report in a copy names the
+ * original's master, but never changes. */
+kl_code kl_scale_job(const char *folder, kl_size size, kl_error *err) {
+    json_t *first = kl_status_recorded(folder);
+    kl_code rc = KL_EAGAIN;
+    for (uint64_t end_ms = kl_now_ms() + PATIENCE_MS; rc == KL_EAGAIN && kl_now_ms() < end_ms;
+         kl_sleep_ms(RETRY_MS)) {
+        json_t *recorded = kl_status_recorded(folder);
+        rc = check_running(folder, err);
+        if (!rc) rc = json_equal(recorded, first) ? KL_EAGAIN : try_once(folder, recorded, size, err);
+        json_decref(recorded);
+    }
+    json_decref(first);
+    if (rc != KL_EAGAIN) return rc;
+    return kl_fail(err, KL_EUNAVAILABLE, 0,
+                   "no master of the job in %s has taken the request in %d s: see kilter status %s", folder,
+                   PATIENCE_MS / 1000, folder);
+}

@@ -1,0 +1,11 @@
+/* scale.h: asking a running job for another size. */
+#ifndef KL_SUPERVISOR_SCALE_H
+#define KL_SUPERVISOR_SCALE_H
+
+#include "proto/message.h"
+
+/* Returns once the size is in the job's status, where the supervisor and any later master find it. Either
+ * number may be KL_UNCHANGED. */
+kl_code kl_scale_job(const char *folder, kl_size size, kl_error *err);
+
+#endif

@@ -1,0 +1,493 @@
+#include "supervisor/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/json.h"
+#include "base/system.h"
+#include "job/job_dir.h"
+#include "supervisor/hung_workers.h"
+#include "supervisor/job_status.h"
+#include "supervisor/process_set.h"
+
+enum {
+    LOOK_MS = 100,
+    RESTING_LOOK_MS = 750, /* once no new step has come for REST_AFTER_MS */
+    REST_AFTER_MS = 2000,
+    ANSWER_MS = 500,
+    SILENCE_MS = 10000,
+    SPARE_CRASHES = 10,     /* with no new step, beyond two for each worker, before the job fails */
+    SPARE_FALSE_STARTS = 8, /* likewise, with no worker joining either */
+    FRUITLESS_KILLS = 12,   /* with no new step, before chaos holds off */
+    REMARKABLE_KILLS = 24,  /* by others, with no new step, before that is remarked on, */
+    HOPELESS_KILLS = 200,   /* and before the job fails */
+    REPEAT_MS = 250,        /* a signal within this of the first is the same one, passed on twice */
+    MASTER_START_MS = 3000,
+};
+
+typedef struct {
+    const kl_supervision *plan;
+    kl_supervised *out;
+    kl_process_set process_set;
+    kl_hangs hangs;
+    KL_LIST(struct pollfd) polled;
+
+    bool done, stopping; /* the model is there; the master is to stop */
+    bool lost_folder;    /* It was deleted, or holds another job: nothing more is read or written there. */
+    uint64_t stopping_ms;
+    kl_error failure;
+    kl_child *culprit;
+
+    json_t *status;
+    int64_t best_step;
+    uint32_t crashes, kills, chaos_kills; /* since it passed best_step */
+    uint32_t false_starts;                /* since then, and since the master last counted another worker */
+    size_t workers_joined;
+    uint64_t look_ms, chaos_ms, heard_ms, stepped_ms;
+    bool silence_noted;
+    kl_rng rng;
+} supervisor;
+
+static int wake_pipe[2];
+static volatile sig_atomic_t stop_signal, stop_at_once;
+
+/* SIGPIPE only wakes: the job goes on, and can still be saved, when whoever read its output has gone. */
+static void on_signal(int number) {
+    static uint64_t first_ms;
+    int saved = errno;
+    if (number == SIGINT && stop_signal && kl_now_ms() - first_ms > REPEAT_MS) stop_at_once = true;
+    if (number != SIGCHLD && number != SIGPIPE && !stop_signal) {
+        first_ms = kl_now_ms();
+        stop_signal = number;
+    }
+    if (write(wake_pipe[1], "", 1) < 0) errno = saved; /* a full pipe wakes as well */
+}
+
+static kl_code take_signals(kl_error *err) {
+    if (pipe2(wake_pipe, O_CLOEXEC | O_NONBLOCK)) return kl_fail(err, KL_EIO, errno, "make a pipe");
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_NOCLDSTOP}, hangup;
+    sigfillset(&action.sa_mask);
+    sigaction(SIGCHLD, &action, NULL);
+    sigaction(SIGPIPE, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL); /* not under nohup */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    return KL_OK;
+}
+
+static void wake_the_frozen(const supervisor *s) {
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (kl_process_stop_signal(s->process_set.processes.at[i]))
+            kl_process_signal(s->process_set.processes.at[i], SIGCONT, true);
+}
+
+/* The master writes a checkpoint and exits; the rest are killed after that. */
+static void stop(supervisor *s) {
+    if (s->stopping) return;
+    s->stopping = true;
+    s->stopping_ms = kl_now_ms();
+    s->look_ms = 0;
+    wake_the_frozen(s);
+}
+
+/* A master that has only just replaced another must first be leading, or it would have nothing to save. A
+ * standby must not take over from the one that stops. */
+static void tell_masters_to_stop(supervisor *s, uint64_t now_ms) {
+    if (!s->stopping) return;
+    const json_t *first = json_array_get(json_object_get(s->status, "processes"), 0);
+    const kl_process *leader = kl_process_set_find(&s->process_set, kl_json_get_integer(first, "pid"));
+    if (!leader && s->process_set.restarts[KL_MASTER] && !s->done &&
+        now_ms - s->stopping_ms < MASTER_START_MS)
+        return;
+    for (size_t i = 0; i < s->process_set.processes.count; i++) {
+        kl_process *p = s->process_set.processes.at[i];
+        if (p->role != KL_MASTER || !p->child.pid || p->told) continue;
+        p->told = true;
+        p->parting = leader && p != leader;
+        kill(p->child.pid, p->parting ? SIGKILL : SIGINT);
+    }
+}
+
+static void fail(supervisor *s, kl_child *culprit, const kl_error *cause) {
+    if (s->stopping) return;
+    s->failure = *cause;
+    s->culprit = culprit;
+    stop(s);
+}
+
+static void check_folder(supervisor *s) {
+    kl_error err;
+    if (s->lost_folder || s->done) return;
+    bool done = kl_job_dir_is_done(kl_disk_real(), s->plan->folder);
+    s->lost_folder = kl_job_dir_check_id(s->plan->folder, s->plan->job_id, &err) == KL_EFAILED;
+    s->done = done && !s->lost_folder;
+    if (!s->lost_folder) return;
+    stop(s);
+    s->failure = err;
+}
+
+/* Once the job is done, only a user's worker has something left to do, and it is enough that one does it. */
+static void fill_processes(supervisor *s) {
+    kl_error err;
+    s->process_set.job_is_done = s->done;
+    bool needs_last_worker = !s->plan->own_workers && s->plan->counts[KL_WORKER] &&
+                             kl_hangs_needs_last_worker(&s->hangs, &s->process_set, kl_now_ms());
+    if (s->stopping || (s->done && !needs_last_worker)) return;
+    if (s->plan->hosts && !s->process_set.host_pool.is_assembled) return;
+    if (s->done ? kl_process_set_start(&s->process_set, KL_WORKER, &err)
+                : kl_process_set_fill(&s->process_set, &err))
+        fail(s, NULL, &err);
+}
+
+static void tend_hosts(supervisor *s) {
+    kl_error err;
+    if (!s->plan->hosts) return;
+    if (!s->process_set.host_pool.is_assembled) s->heard_ms = kl_now_ms(); /* no master is due yet */
+    if (kl_host_pool_tend(&s->process_set.host_pool, &err)) fail(s, NULL, &err);
+    if (s->process_set.refusal.code) fail(s, NULL, &s->process_set.refusal);
+}
+
+/* A shell in between turns a signal into 128 + its number. */
+static int killing_signal(int status) {
+    if (WIFSIGNALED(status)) return WTERMSIG(status);
+    return WEXITSTATUS(status) > 128 && WEXITSTATUS(status) < 128 + 32 ? WEXITSTATUS(status) - 128 : 0;
+}
+
+static bool is_preemption(int number) {
+    return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
+}
+
+static void describe_exit(const kl_process *p, int status, const char *more, kl_error *err) {
+    int number = killing_signal(status);
+    kl_path name = kl_process_name(p);
+    if (number && (WIFSIGNALED(status) || !is_preemption(number)))
+        kl_error_set(err, KL_EFAILED, 0, "%s died of signal %d (%s)%s", name.text, number, strsignal(number),
+                     more);
+    else
+        kl_error_set(err, KL_EFAILED, 0, "%s exited with status %d%s", name.text, WEXITSTATUS(status), more);
+}
+
+/* Of a worker's crash or preemption, which the master cannot tell apart by itself. */
+static void tell_master(const supervisor *s, kl_message_type news, const kl_process *p) {
+    if (p->role != KL_WORKER) return;
+    json_t *recorded = kl_status_recorded(s->plan->folder);
+    json_decref(
+        kl_status_ask(s->plan->folder, recorded, &(kl_message){news, .id = p->child.launch}, ANSWER_MS));
+    json_decref(recorded);
+}
+
+static void note_crash(supervisor *s, kl_process *p, int status) {
+    kl_error cause;
+    describe_exit(p, status, "", &cause);
+    if (killing_signal(status)) kl_logf(&s->plan->log, "%s", cause.text);
+    tell_master(s, KL_CRASHED, p);
+    describe_exit(p, status, ", as have others before it, and the job gets no further", &cause);
+    if (++s->crashes > SPARE_CRASHES + 2 * s->process_set.wanted[KL_WORKER]) fail(s, NULL, &cause);
+}
+
+/* The master judges the workers that join. Before that, a death counts only with some sign that it was no
+ * preemption: the program chose its own exit status, or the kernel ran out of memory. */
+static void note_false_start(supervisor *s, kl_process *p, int status) {
+    bool by_kill = killing_signal(status) == SIGKILL;
+    if (by_kill ? !kl_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
+    json_t *recorded = kl_status_recorded(s->plan->folder);
+    size_t joined = json_array_size(json_object_get(recorded, "workers"));
+    json_decref(recorded);
+    s->false_starts = joined == s->workers_joined ? s->false_starts + 1 : 0;
+    s->workers_joined = joined;
+    if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->process_set.wanted[KL_WORKER]) return;
+    kl_error cause;
+    describe_exit(
+        p, status,
+        kl_path_of(
+            " %s, as have others before it: %s", s->done ? "after the job was done" : "before it joined",
+            by_kill ? "the kernel reports running out of memory, so use fewer workers or give them more"
+                    : "read their output, in the job's logs folder")
+            .text,
+        &cause);
+    fail(s, NULL, &cause);
+}
+
+static void note_kill(supervisor *s, kl_process *p, int status) {
+    kl_error cause;
+    if (p->role == KL_WORKER) note_false_start(s, p, status);
+    describe_exit(p, status,
+                  ", as have many before it, and the job gets no further: is the machine out of memory?",
+                  &cause);
+    int64_t kills = (int64_t)++s->kills - s->chaos_kills;
+    if (kills == REMARKABLE_KILLS) kl_logf(&s->plan->log, "%s", cause.text);
+    if (kills >= HOPELESS_KILLS) fail(s, NULL, &cause);
+}
+
+static bool was_found_faulty(const supervisor *s, const kl_process *p) {
+    if (!json_object_get(s->status, "faulty_workers")) return false;
+    json_t *recorded = kl_status_recorded(s->plan->folder);
+    json_t *answer = kl_status_ask(s->plan->folder, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS);
+    const json_t *worker;
+    size_t i;
+    bool found = false;
+    json_array_foreach(json_object_get(answer ? answer : recorded, "faulty_workers"), i, worker) found |=
+        kl_json_get_id(worker, "launch") == p->child.launch;
+    json_decref(answer);
+    json_decref(recorded);
+    return found;
+}
+
+/* An exit status is the program's own verdict, which a new process would only repeat. A server's is the
+ * exception: the master may have dismissed it, and otherwise ends the job itself. So is a faulty worker's. */
+static void on_exit_of(supervisor *s, kl_process *p, int status) {
+    int number = killing_signal(status);
+    kl_error cause;
+    if (p->role == KL_WORKER && !p->host) kl_child_collect_mark(&p->child, s->plan->folder);
+    if (p->overdue && !p->child.finished && number == SIGKILL) {
+        p->parting = true;
+        kl_logf(&s->plan->log,
+                "%s %s, so it was ended: the job is done, and another worker has run the rest of the script",
+                kl_process_name(p).text,
+                p->joined ? "was still stuck in its work" : "had not got through its start");
+    }
+    bool save_is_lost = p->role == KL_MASTER && !p->parting && number == SIGKILL &&
+                        kl_now_ms() - s->stopping_ms < MASTER_START_MS;
+    if (s->stopping && save_is_lost)
+        (void)kl_process_set_start(&s->process_set, KL_MASTER, &cause); /* else it just stops */
+    if (s->stopping) return;
+    if (p->parting) {
+        kl_child_release_held(&p->child);
+        return;
+    }
+    check_folder(s);
+    if (s->lost_folder) return;
+    if (!number && WEXITSTATUS(status) && p->role != KL_PSERVER && !was_found_faulty(s, p)) {
+        describe_exit(p, status, s->done ? " after the job was done" : "", &cause);
+        fail(s, &p->child, &cause);
+        return;
+    }
+    kl_child_release_held(&p->child);
+    p->released = !number && !WEXITSTATUS(status);
+    if (p->released) {
+        describe_exit(
+            p, status,
+            " before the job was done, and no worker is left: each must take tasks until the job ends",
+            &cause);
+        if (!s->done && p->role == KL_WORKER && !kl_process_set_count_alive(&s->process_set, KL_WORKER))
+            fail(s, NULL, &cause);
+        return;
+    }
+    (is_preemption(number) ? note_kill : note_crash)(s, p, status);
+}
+
+static void replace_watchdog(supervisor *s) {
+    kl_error err;
+    kl_watchdog_dismiss(&s->process_set.watchdog);
+    if (kl_watchdog_start(&s->process_set.watchdog, &err)) fail(s, NULL, &err);
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.pid)
+            kl_watchdog_watch(&s->process_set.watchdog, s->process_set.processes.at[i]->child.pid);
+    for (size_t b = 0; b < s->process_set.host_pool.count; b++)
+        kl_watchdog_watch(&s->process_set.watchdog, s->process_set.host_pool.pool_hosts[b].remote.ssh.pid);
+}
+
+/* A child's group is killed before the child is reaped, while its number cannot yet be anyone else's. */
+static void reap(supervisor *s) {
+    for (siginfo_t info = {0}; !waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) && info.si_pid;
+         info.si_pid = 0) {
+        kl_process *p = kl_process_set_find(&s->process_set, info.si_pid);
+        if (p) kl_child_ended(&p->child, &s->process_set.watchdog);
+        kl_host_pool_note_exit(&s->process_set.host_pool, info.si_pid);
+        int status = 0;
+        waitpid(info.si_pid, &status, 0);
+        if (p)
+            on_exit_of(s, p, status);
+        else if (info.si_pid == s->process_set.watchdog.pid)
+            replace_watchdog(s);
+    }
+    for (size_t i = 0; i < s->process_set.processes.count; i++) {
+        kl_process *p = s->process_set.processes.at[i];
+        if (!p->has_exited) continue;
+        p->has_exited = false;
+        kl_child_ended(&p->child, &s->process_set.watchdog);
+        on_exit_of(s, p, p->exit_status);
+    }
+}
+
+static void cause_chaos(supervisor *s, uint64_t now_ms) {
+    if (!s->plan->chaos_ms || now_ms < s->chaos_ms || s->done || s->stopping) return;
+    s->chaos_ms = now_ms + s->plan->chaos_ms;
+    const kl_process *victim = NULL;
+    for (size_t i = 0, alive = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.running && s->process_set.processes.at[i]->pid &&
+            !kl_rng_below(&s->rng, ++alive))
+            victim = s->process_set.processes.at[i];
+    if (s->chaos_kills == FRUITLESS_KILLS || !victim) return;
+    kl_logf(&s->plan->log, "chaos: killing %s %u%s", kl_role_name(victim->role), victim->pid,
+            kl_process_place(victim).text);
+    tell_master(s, KL_PREEMPTED, victim);
+    kl_process_signal(victim, SIGKILL, true);
+    if (++s->chaos_kills == FRUITLESS_KILLS)
+        kl_logf(&s->plan->log, "chaos: holding off until the job gets further");
+}
+
+static void note_silence(const supervisor *s) {
+    kl_path names = {""};
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.running &&
+            s->process_set.processes.at[i]->role != KL_PSERVER)
+            names = kl_path_of("%s%s %s", names.text, *names.text ? "," : "",
+                               kl_process_name(s->process_set.processes.at[i]).text);
+    if (s->done)
+        kl_logf(&s->plan->log, "the job is done: waiting for its workers to exit:%s", names.text);
+    else
+        kl_logf(&s->plan->log, "no master has reported for %d s: see whether the job's folder can be written",
+                SILENCE_MS / 1000);
+}
+
+static void look(supervisor *s, uint64_t now_ms) {
+    check_folder(s);
+    if (s->lost_folder) return;
+    json_t *status = kl_status_recorded(s->plan->folder);
+    if (!json_equal(status, s->status)) s->heard_ms = now_ms;
+    kl_error cause;
+    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->process_set, &cause)) fail(s, NULL, &cause);
+    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->process_set, now_ms);
+    if (now_ms - s->heard_ms > SILENCE_MS && !s->silence_noted) note_silence(s);
+    s->silence_noted = now_ms - s->heard_ms > SILENCE_MS;
+    json_decref(s->status);
+    s->status = status;
+    int64_t step = kl_json_get_integer(status, "step");
+    if (step > s->best_step) {
+        s->best_step = step;
+        s->stepped_ms = now_ms;
+        s->crashes = s->kills = s->chaos_kills = s->false_starts = 0;
+    }
+    s->look_ms = now_ms + (now_ms - s->stepped_ms > REST_AFTER_MS ? RESTING_LOOK_MS : LOOK_MS);
+    if (!s->done && !s->stopping) {
+        kl_process_set_follow(&s->process_set, status, now_ms);
+        kl_hangs_name_absent(&s->process_set, status, now_ms);
+    }
+    if (status) s->plan->progress(s->plan->context, status);
+}
+
+/* The processes', and then each host's ssh. */
+static kl_child *child_at(const supervisor *s, size_t index) {
+    size_t processes = s->process_set.processes.count;
+    return index < processes ? &s->process_set.processes.at[index]->child
+                             : &s->process_set.host_pool.pool_hosts[index - processes].remote.ssh;
+}
+
+static void wait_for_events(supervisor *s) {
+    uint64_t now_ms = kl_now_ms(), until_ms = s->plan->chaos_ms && !s->done && !s->stopping
+                                                  ? KL_MIN(s->look_ms, s->chaos_ms)
+                                                  : s->look_ms;
+    size_t count = s->process_set.processes.count + s->process_set.host_pool.count;
+    if (!kl_list_reserve(&s->polled, 2 * count + 1)) count = 0;
+    struct pollfd *polled = s->polled.at;
+    polled[0] = (struct pollfd){.fd = wake_pipe[0], .events = POLLIN};
+    for (size_t i = 0; i < 2 * count; i++)
+        polled[i + 1] = (struct pollfd){.fd = child_at(s, i / 2)->pipes[i % 2].fd, .events = POLLIN};
+    poll(polled, 2 * count + 1, until_ms > now_ms ? (int)(until_ms - now_ms) : 0);
+    for (char bytes[256]; read(wake_pipe[0], bytes, sizeof bytes) > 0;) continue;
+    for (size_t i = 0; i < count; i++)
+        if (polled[2 * i + 1].revents || polled[2 * i + 2].revents || child_at(s, i)->held.size)
+            kl_child_read(child_at(s, i));
+}
+
+static bool is_over(const supervisor *s) {
+    if (stop_at_once || s->lost_folder) return true;
+    if (kl_process_set_count_alive(&s->process_set, KL_MASTER)) return false;
+    return s->stopping ||
+           (s->done && (s->plan->own_workers || !kl_process_set_count_alive(&s->process_set, KL_WORKER)));
+}
+
+static void watch(supervisor *s) {
+    s->heard_ms = s->stepped_ms = kl_now_ms();
+    s->chaos_ms = s->heard_ms + s->plan->chaos_ms;
+    while (!is_over(s)) {
+        wait_for_events(s);
+        bool orphaned = s->plan->parent && getppid() != s->plan->parent;
+        if ((stop_signal || orphaned) && !s->stopping) {
+            s->out->signal = orphaned ? SIGHUP : stop_signal;
+            if (s->out->signal == SIGINT && !s->done)
+                kl_logf(&s->plan->log, "writing a checkpoint; Ctrl-C again stops at once");
+            stop(s);
+        }
+        reap(s);
+        tend_hosts(s);
+        uint64_t now_ms = kl_now_ms();
+        cause_chaos(s, now_ms);
+        if (now_ms >= s->look_ms) look(s, now_ms);
+        fill_processes(s);
+        tell_masters_to_stop(s, now_ms);
+    }
+}
+
+static void clear_out(supervisor *s) {
+    s->stopping = true;
+    kl_host_pool_dismiss(&s->process_set.host_pool);
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        if (s->process_set.processes.at[i]->child.running)
+            kl_child_ended(&s->process_set.processes.at[i]->child, &s->process_set.watchdog);
+    kl_watchdog_dismiss(&s->process_set.watchdog);
+    kl_child_await_all();
+    for (size_t i = 0; i < s->process_set.processes.count; i++)
+        kl_child_collect_mark(&s->process_set.processes.at[i]->child, s->plan->folder);
+    check_folder(s);
+    if (!s->lost_folder) kl_job_dir_sweep(s->plan->folder);
+}
+
+/* A worker that is told of a failure exits with one too, so the master's word comes first. */
+static kl_code conclude(supervisor *s, kl_error *err) {
+    look(s, kl_now_ms());
+    if (s->lost_folder) return (*err = s->failure).code;
+    const json_t *poison = json_object_get(s->status, "poison");
+    s->out->poison_step = kl_json_get_integer(poison, "step");
+    s->out->poison_stride = (uint32_t)kl_json_get_integer(poison, "stride");
+    s->out->poison_slot = (uint32_t)kl_json_get_integer(poison, "slot");
+    if (!s->done && !strcmp(kl_json_get_text(s->status, "state"), "failed"))
+        return kl_fail(err, KL_EFAILED, 0, "%s", kl_json_get_text(s->status, "error"));
+    if (s->culprit) kl_child_release_held(s->culprit);
+    if (!s->done)
+        kl_status_record(s->plan->folder, s->failure.code ? "failed" : "stopped",
+                         s->failure.code ? s->failure.text : NULL);
+    *err = s->failure;
+    return err->code;
+}
+
+kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *err) {
+    *out = (kl_supervised){0};
+    supervisor s = {.plan = plan,
+                    .out = out,
+                    .rng = {kl_random_id()},
+                    .done = kl_job_dir_is_done(kl_disk_real(), plan->folder)};
+    kl_child_allow_descriptors();
+    kl_code rc = kl_process_set_open(&s.process_set, plan, err);
+    if (!rc && !kl_list_reserve(&s.polled, 1)) rc = kl_fail_memory(err);
+    if (!rc) rc = kl_fs_make_folders(kl_disk_real(), kl_path_of("%s/logs", plan->folder).text, err);
+    if (!rc) rc = take_signals(err);
+    if (!rc) rc = kl_watchdog_start(&s.process_set.watchdog, err);
+    if (!rc) {
+        kl_job_dir_sweep(plan->folder);
+        if (!s.done) kl_status_record(plan->folder, "running", NULL);
+        fill_processes(&s);
+        watch(&s);
+        clear_out(&s);
+        rc = conclude(&s, err);
+    }
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
+    memcpy(out->restarts, s.process_set.restarts, sizeof out->restarts);
+    kl_process_set_free(&s.process_set);
+    free(s.polled.at);
+    json_decref(s.status);
+    return rc;
+}

@@ -1,0 +1,496 @@
+#include "worker/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/rlimits.h"
+#include "job/sampler.h"
+#include "worker/compression.h"
+#include "worker/gradient.h"
+#include "worker/row_lookup.h"
+#include "worker/server_requests.h"
+
+enum { REST_US = 20000 }; /* after a failure, so that leasing again does not spin */
+
+typedef struct {
+    kl_generation generation;
+    kl_lease lease;
+    kl_buf live;
+} held_lease;
+
+typedef enum { IDLE, PULLING, BETWEEN_SLOTS, COMPUTING, PUSHING } activity;
+
+struct kl_worker {
+    kl_machine machine; /* first, so that a machine is its worker */
+    const kl_spec *spec;
+    kl_link link;
+    kl_server_requests exchange;
+    kl_gradient gradient;
+    kl_packing packing;
+    KL_LIST(held_lease) leases; /* the first is being worked on, unless IDLE */
+    activity activity;
+    uint64_t rested_us;
+    kl_times times; /* of the lease */
+    uint64_t lap_us;
+    uint32_t (*keys)[2]; /* as in DONE */
+    bool is_to_host;
+
+    void **bases;    /* for each tensor, where pulls go: the caller's memory, or for a buffer our own */
+    void **initials; /* copies, while step 0 may be needed again after the caller's have been overwritten */
+    bool overwritten;
+    int64_t held; /* the version in `bases`, of this generation */
+
+    uint32_t slot;
+    kl_task task;
+    kl_metrics metrics;
+    kl_buf results; /* of the lease's slots so far */
+    kl_optimizers tuned;
+    kl_row_lookup lookup;
+};
+
+static void run_out_of_memory(kl_worker *w) {
+    kl_error err;
+    kl_error_set(&err, KL_ENOMEM, 0, "the worker is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
+    kl_link_end(&w->link, &err);
+}
+
+/* The time since the last call. */
+static uint64_t lap(kl_worker *w) {
+    uint64_t before_us = w->lap_us;
+    w->lap_us = w->link.io->stopwatch(w->link.io);
+    return w->lap_us - before_us;
+}
+
+static void drop_first_lease(kl_worker *w) {
+    kl_buf_free(&w->leases.at[0].live);
+    kl_list_remove(&w->leases, 0);
+    w->activity = IDLE;
+}
+
+/* The master waits for one answer to every lease. */
+static void give_up_lease(kl_worker *w, uint64_t blamed) {
+    const held_lease *first = &w->leases.at[0];
+    kl_link_send(&w->link, &(kl_message){KL_FAILED, first->generation,
+                                         .failed = {first->lease.attempt.number, blamed}});
+    drop_first_lease(w);
+}
+
+static void lose_master(kl_worker *w) {
+    kl_server_requests_cancel(&w->exchange, KL_NOBODY);
+    while (w->leases.count) drop_first_lease(w);
+}
+
+/* True while the exchange is open; if it failed, so has the lease. */
+static bool is_exchanging(kl_worker *w) {
+    if (w->exchange.failed && w->activity != IDLE) {
+        give_up_lease(w, w->exchange.blamed);
+        w->rested_us = w->link.io->now_us + REST_US;
+    }
+    w->exchange.failed = false;
+    return w->exchange.waiting;
+}
+
+static void ask(kl_worker *w, kl_message request) {
+    if (!kl_server_requests_ask(&w->exchange, request)) run_out_of_memory(w);
+}
+
+/* To the push of each of the partition's holders. */
+static bool add_padded(kl_worker *w, kl_section section, const kl_piece *pieces, size_t count) {
+    static const uint8_t zeros[8];
+    for (kl_servers rest = w->exchange.map.holders.at[section.partition]; rest; rest &= rest - 1) {
+        kl_server_request *call = &w->exchange.calls[kl_servers_first(rest)];
+        size_t size = 0;
+        kl_section_write(&call->sections, section);
+        for (size_t i = 0; i < count; size += pieces[i++].size)
+            if (!kl_pieces_add(&call->body, pieces[i].data, pieces[i].size, pieces[i].owner)) return false;
+        if (!kl_pieces_add(&call->body, (void *)zeros, kl_padding(size), NULL)) return false;
+    }
+    return true;
+}
+
+static bool is_packing(const kl_worker *w) { return w->spec->job.compression && w->leases.at[0].lease.step; }
+
+/* In place of a piece of `all`. */
+static kl_piece packed_piece(const kl_packed *packed, const void *all, kl_piece piece) {
+    return (kl_piece){packed->values.at + ((const float *)piece.data - (const float *)all), piece.size / 2,
+                      NULL};
+}
+
+static bool add_partition(kl_worker *w, const kl_sum *sum, uint32_t p) {
+    const kl_partition *partition = &w->spec->partitions.at[p];
+    uint32_t owner = partition->owner;
+    if (!partition->is_table) {
+        kl_blob *blob = sum->tensors[owner].present ? sum->tensors[owner].values : NULL;
+        char *values = blob ? (char *)blob->data : NULL;
+        if (!w->leases.at[0].lease.step)
+            values = w->overwritten ? w->initials[owner] : w->spec->tensors.at[owner].declared.values;
+        if (!values) return true;
+        kl_piece piece = {values + partition->offset_bytes, partition->size_bytes, blob};
+        if (is_packing(w) && kl_spec_packs(w->spec, partition))
+            piece = packed_piece(&w->packing.tensors[owner], values, piece);
+        return add_padded(w, (kl_section){p, blob && sum->tensors[owner].is_difference}, &piece, 1);
+    }
+    if (!sum->tables[owner].count) return true;
+    uint32_t width = w->spec->tables.at[owner].declared.width;
+    kl_rows rows = kl_rows_shard(&sum->tables[owner], width, partition->shard);
+    w->keys[owner][1] += (uint32_t)rows.count;
+    kl_piece pieces[] = {{rows.keys, rows.count * sizeof *rows.keys, NULL},
+                         {rows.seen, rows.count * sizeof *rows.seen, NULL},
+                         {rows.gradients, rows.count * width * sizeof(float), NULL}};
+    if (rows.count && is_packing(w))
+        pieces[2] = packed_piece(&w->packing.tables[owner], sum->tables[owner].gradients, pieces[2]);
+    return !rows.count || add_padded(w, (kl_section){p, (uint32_t)rows.count}, pieces, KL_COUNT(pieces));
+}
+
+/* A gradient that is not tame is pushed empty: the step will be skipped. */
+static void push(kl_worker *w) {
+    const kl_sum *total;
+    kl_error err;
+    bool fits = !kl_gradient_total(&w->gradient, &total, &err);
+    w->times.compute = lap(w);
+    w->activity = PUSHING;
+    if (fits && w->leases.at[0].lease.proof == KL_ONLY_DIGEST) return;
+    kl_server_requests_begin(&w->exchange);
+    if (fits && w->gradient.is_finite && is_packing(w)) fits = kl_packing_fill(&w->packing, w->spec, total);
+    for (uint32_t p = 0; fits && w->gradient.is_finite && p < w->spec->partitions.count; p++)
+        fits = add_partition(w, total, p);
+    if (fits)
+        ask(w, (kl_message){KL_PUSH, .request.lease = w->leases.at[0].lease});
+    else
+        run_out_of_memory(w);
+}
+
+static void report_done(kl_worker *w) {
+    const held_lease *first = &w->leases.at[0];
+    const kl_job *job = &w->spec->job;
+    double squares = job->async && job->clip_norm > 0 && first->lease.work == KL_TRAIN
+                         ? kl_gradient_squares(&w->gradient)
+                         : 0;
+    w->times.push = lap(w);
+    kl_buf optimizers = {0};
+    if (w->tuned.count) kl_optimizers_codec(&(kl_codec){.out = &optimizers}, &w->tuned);
+    kl_message done = {KL_DONE, first->generation,
+                       .done = {first->lease.attempt.number, w->gradient.is_finite, squares,
+                                kl_span_of(&w->results), kl_span_of(&optimizers),
+                                first->lease.proof ? kl_gradient_digest(&w->gradient) : 0,
+                                first->lease.work == KL_TRAIN ? first->lease.attempt.count : 0, w->times}};
+    done.done.keys = (kl_span){(const uint8_t *)w->keys, w->spec->tables.count * sizeof *w->keys};
+    if (optimizers.failed || w->results.failed)
+        run_out_of_memory(w);
+    else
+        kl_link_send(&w->link, &done);
+    kl_buf_free(&optimizers);
+    drop_first_lease(w);
+}
+
+static void note_result(kl_worker *w, double loss) {
+    kl_write_f64(&w->results, loss);
+    kl_write_f64(&w->results, w->gradient.slot_squares);
+    kl_metrics_codec(&(kl_codec){.out = &w->results}, &w->metrics);
+    w->metrics.count = 0;
+}
+
+static void release_initials(kl_worker *w) {
+    for (size_t t = 0; w->initials && t < w->spec->tensors.count; t++) free(w->initials[t]);
+    free(w->initials);
+    w->initials = NULL;
+}
+
+static bool copy_initials(kl_worker *w) {
+    w->initials = calloc(w->spec->tensors.count + 1, sizeof *w->initials);
+    for (size_t t = 0; w->initials && t < w->spec->tensors.count; t++) {
+        const kl_spec_tensor *tensor = &w->spec->tensors.at[t];
+        if (!tensor->size_bytes) continue;
+        w->initials[t] = malloc(tensor->size_bytes);
+        if (!w->initials[t]) return false;
+        memcpy(w->initials[t], tensor->declared.values, tensor->size_bytes);
+    }
+    return w->initials;
+}
+
+static void initialise(kl_worker *w) {
+    kl_error err;
+    if (w->overwritten && !w->initials) {
+        kl_error_set(&err, KL_EFAILED, 0,
+                     "the job's checkpoints are gone: run the command again to train from the start");
+        kl_link_abort(&w->link, &err);
+    } else if (kl_gradient_add_initial_rows(&w->gradient, &err)) {
+        run_out_of_memory(w);
+    } else {
+        note_result(w, 0);
+        push(w);
+    }
+}
+
+static void begin_lease(kl_worker *w) {
+    const kl_lease *lease = &w->leases.at[0].lease;
+    kl_gradient_reset(&w->gradient);
+    w->gradient.sampled = lease->sampled;
+    w->results.size = w->tuned.count = w->metrics.count = 0;
+    w->slot = lease->attempt.first;
+    w->activity = PULLING;
+    w->times = (kl_times){0};
+    memset(w->keys, 0, w->spec->tables.count * sizeof *w->keys);
+    lap(w);
+    if (lease->work == KL_INITIALISE) {
+        initialise(w);
+        return;
+    }
+    if (lease->checkpointed)
+        release_initials(w);
+    else if (!w->overwritten && !copy_initials(w))
+        run_out_of_memory(w);
+    w->overwritten = true;
+    if (w->held == lease->version || !w->spec->dense_partitions) return;
+    kl_server_requests_begin(&w->exchange);
+    ask(w, (kl_message){KL_PULL, .request = {.version = lease->version, .held = w->held}});
+}
+
+static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
+    const kl_lease *lease = &w->leases.at[0].lease;
+    kl_place place = kl_sampler_place(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
+    float weight = (float)((double)place.count / place.step_records);
+    kl_error err;
+    kl_code rc =
+        kl_gradient_add_slot(&w->gradient, gradients, place.count ? w->bases : NULL, weight, !w->slot, &err);
+    note_result(w, loss);
+    w->activity = BETWEEN_SLOTS;
+    if (rc)
+        run_out_of_memory(w);
+    else if (++w->slot == lease->attempt.first + lease->attempt.count)
+        push(w);
+}
+
+static void begin_slot(kl_worker *w) {
+    const kl_lease *lease = &w->leases.at[0].lease;
+    w->task = kl_sampler_task(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
+    if (lease->work == KL_EVALUATE) {
+        w->task = (kl_task){KL_TASK_EVALUATE, w->task.step, w->task.epoch, .seed = kl_mix(w->task.seed),
+                            .stride = 1};
+    } else if (!w->task.count) {
+        end_slot(w, NULL, 0);
+        return;
+    }
+    for (size_t t = 0; t < w->spec->tensors.count; t++) {
+        const kl_spec_tensor *tensor = &w->spec->tensors.at[t];
+        if (tensor->declared.role == KL_BUFFER && tensor->size_bytes)
+            memcpy(tensor->declared.values, w->bases[t], tensor->size_bytes);
+    }
+    w->activity = COMPUTING;
+}
+
+bool kl_worker_poll(kl_worker *w, kl_task *task) {
+    while (!w->link.ended && !is_exchanging(w)) {
+        switch (w->activity) {
+        case IDLE:
+            if (!w->leases.count || w->link.io->now_us < w->rested_us) return false;
+            begin_lease(w);
+            break;
+        case PULLING:
+            if (w->held != w->leases.at[0].lease.version) w->times.pull = lap(w);
+            w->held = w->leases.at[0].lease.version;
+            w->activity = BETWEEN_SLOTS;
+            break;
+        case BETWEEN_SLOTS: begin_slot(w); break;
+        case COMPUTING: *task = w->task; return true;
+        case PUSHING: report_done(w); break;
+        }
+    }
+    return false;
+}
+
+static bool has_task(const kl_worker *w) { return w->activity == COMPUTING && !w->link.ended; }
+
+void kl_worker_lookup(kl_worker *w, uint32_t table, const uint64_t *keys, size_t count) {
+    w->lookup.width = w->spec->tables.at[table].declared.width;
+    w->lookup.count = count;
+    if (!has_task(w) || !count) return;
+    if (kl_row_lookup_ask(&w->lookup, &w->exchange, &w->spec->tables.at[table], keys, w->held))
+        w->keys[table][0] += (uint32_t)w->lookup.distinct.count;
+    else
+        run_out_of_memory(w);
+}
+
+bool kl_worker_looked_up(kl_worker *w, float *rows) {
+    if (!w->link.ended && is_exchanging(w)) return false;
+    kl_row_lookup_take(&w->lookup, has_task(w), rows);
+    return true;
+}
+
+void kl_worker_add_rows(kl_worker *w, uint32_t table, const uint64_t *keys, size_t count,
+                        const float *gradients) {
+    kl_error err;
+    if (has_task(w) &&
+        kl_gradient_add_rows(&w->gradient, table, keys, count, gradients, &w->lookup.distinct, &err))
+        run_out_of_memory(w);
+}
+
+/* Those of a commit's first slot count: they are the same in all. Groups that are not tuned still follow the
+ * schedule. */
+void kl_worker_tune(kl_worker *w, uint32_t group, const kl_optimizer *optimizer) {
+    if (!has_task(w) || (w->slot && !w->spec->job.async)) return;
+    if (!w->tuned.count && !kl_spec_scheduled(w->spec, w->task.step, &w->tuned))
+        run_out_of_memory(w);
+    else
+        w->tuned.at[group] = *optimizer;
+}
+
+bool kl_worker_log(kl_worker *w, const char *name, double value) {
+    double weight = w->task.kind == KL_TASK_TRAIN ? w->task.count : 1;
+    return !has_task(w) || kl_metrics_add(&w->metrics, name, value * weight, weight);
+}
+
+void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) {
+    if (w->activity == COMPUTING)
+        kl_server_requests_cancel(&w->exchange, KL_NOBODY); /* a lookup that was left open */
+    if (is_exchanging(w) || !has_task(w)) return;
+    if (w->task.kind == KL_TASK_TRAIN) {
+        end_slot(w, gradients, loss);
+    } else {
+        note_result(w, 0);
+        report_done(w);
+    }
+}
+
+static bool take_map(kl_worker *w, const kl_message *order) {
+    while (w->leases.count) give_up_lease(w, KL_NOBODY);
+    w->held = KL_NO_VERSION;
+    w->rested_us = 0;
+    return kl_server_requests_set_map(&w->exchange, w->spec, order->generation, order->bytes);
+}
+
+static bool take_lease(kl_worker *w, const kl_message *order) {
+    const kl_lease *lease = &order->lease;
+    uint32_t slots = lease->work == KL_TRAIN ? w->spec->job.slots : 1;
+    if (!order->generation || order->generation != w->exchange.generation || !lease->attempt.count ||
+        lease->attempt.first + lease->attempt.count > slots ||
+        (lease->work == KL_INITIALISE) != !lease->step || (lease->proof && lease->work != KL_TRAIN))
+        return false;
+    held_lease held = {.generation = order->generation, .lease = *lease};
+    bool copied = !lease->live.size || kl_buf_assign(&held.live, lease->live);
+    held.lease.live = kl_span_of(&held.live);
+    if (copied && kl_list_push(&w->leases, held)) return true;
+    kl_buf_free(&held.live);
+    return false;
+}
+
+static bool obey(kl_worker *w, const kl_message *order) {
+    switch (order->type) {
+    case KL_MAP: return take_map(w, order);
+    case KL_LEASE: return take_lease(w, order);
+    case KL_HOST: w->is_to_host = true; return true;
+    default: return false;
+    }
+}
+
+static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
+    kl_worker *w = (kl_worker *)machine;
+    if (conn->tag) {
+        kl_server_requests_receive(&w->exchange, conn->tag, frame);
+        return;
+    }
+    kl_message order;
+    kl_link_event news = kl_link_receive(&w->link, frame, &order);
+    if (news == KL_LINK_ORDER && !obey(w, &order)) {
+        kl_link_drop(&w->link);
+        news = KL_LINK_LOST;
+    }
+    if (news == KL_LINK_LOST) lose_master(w);
+}
+
+/* Pulled values go straight to where they are used. If the pull then fails, `held` still makes the next one
+ * fetch them. */
+static bool place_values(kl_worker *w, kl_span sections, kl_pieces *into) {
+    kl_reader in = kl_reader_of(sections);
+    for (kl_section section; kl_section_read(&in, &section);) {
+        if (section.partition >= w->spec->dense_partitions) return false;
+        const kl_partition *partition = &w->spec->partitions.at[section.partition];
+        if (!kl_pieces_add(into, (char *)w->bases[partition->owner] + partition->offset_bytes,
+                           partition->size_bytes, NULL))
+            return false;
+    }
+    return !in.failed;
+}
+
+static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
+    kl_worker *w = (kl_worker *)machine;
+    kl_server_request *call = conn->tag;
+    if (!call) return; /* the master sends no bodies */
+    kl_message reply;
+    bool valid = call->waiting && kl_message_read(frame->head, &reply) && reply.type == KL_REPLY;
+    if (valid && w->exchange.asked == KL_PULL) valid = place_values(w, reply.reply.sections, into);
+    for (size_t i = 0; valid && i < call->into.count; i++) valid = kl_list_push(into, call->into.at[i]);
+    if (!valid || kl_pieces_size(into) != frame->body_bytes) kl_server_requests_blame(&w->exchange, call);
+}
+
+static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
+    (void)cause;
+    kl_worker *w = (kl_worker *)machine;
+    if (conn->tag) {
+        kl_server_requests_closed(&w->exchange, conn->tag);
+    } else {
+        kl_link_closed(&w->link);
+        lose_master(w);
+    }
+}
+
+static void on_tick(kl_machine *machine) {
+    kl_worker *w = (kl_worker *)machine;
+    if (kl_link_tick(&w->link) == KL_LINK_LOST) lose_master(w);
+    kl_server_requests_tick(&w->exchange);
+}
+
+void kl_worker_follow(kl_worker *w, const kl_leader *leader) {
+    if (kl_link_follow(&w->link, leader) == KL_LINK_LOST) lose_master(w);
+}
+
+kl_code kl_worker_open(kl_io *io, const kl_spec *spec, const kl_hello *hello, kl_worker **out,
+                       kl_error *err) {
+    *out = NULL;
+    kl_worker *w = calloc(1, sizeof *w);
+    if (!w) return kl_fail_memory(err);
+    w->machine = (kl_machine){on_place, on_receive, on_closed, on_tick};
+    w->spec = spec;
+    w->held = KL_NO_VERSION;
+    kl_link_init(&w->link, io, hello);
+    w->link.hello.role = KL_WORKER;
+    w->link.hello.spec = spec->text;
+    w->exchange.link = &w->link;
+    w->bases = calloc(spec->tensors.count + 1, sizeof *w->bases);
+    w->keys = calloc(spec->tables.count + 1, sizeof *w->keys);
+    bool fits = !kl_gradient_init(&w->gradient, spec, io->thread_pool, err) && w->bases && w->keys;
+    for (size_t t = 0; fits && t < spec->tensors.count; t++) {
+        const kl_spec_tensor *tensor = &spec->tensors.at[t];
+        w->bases[t] =
+            tensor->declared.role == KL_BUFFER ? malloc(tensor->size_bytes + 1) : tensor->declared.values;
+        fits = w->bases[t] || !tensor->size_bytes;
+    }
+    if (fits)
+        *out = w;
+    else
+        kl_worker_close(w);
+    return fits ? KL_OK : kl_fail_memory(err);
+}
+
+void kl_worker_close(kl_worker *w) {
+    if (!w) return;
+    while (w->leases.count) drop_first_lease(w);
+    for (size_t t = 0; w->bases && t < w->spec->tensors.count; t++)
+        if (w->spec->tensors.at[t].declared.role == KL_BUFFER) free(w->bases[t]);
+    release_initials(w);
+    kl_server_requests_free(&w->exchange);
+    kl_gradient_free(&w->gradient);
+    kl_packing_free(&w->packing, w->spec);
+    kl_row_lookup_free(&w->lookup);
+    kl_buf_free(&w->results);
+    free(w->bases);
+    free(w->keys);
+    free(w->leases.at);
+    free(w->tuned.at);
+    free(w);
+}
+
+kl_machine *kl_worker_machine(kl_worker *w) { return &w->machine; }
+kl_link *kl_worker_link(kl_worker *w) { return &w->link; }
+bool kl_worker_is_to_host(const kl_worker *w) { return w->is_to_host; }
