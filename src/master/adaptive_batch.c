@@ -2,6 +2,7 @@
  * scale and the gain follow from the gradients, with no libm but sqrt, so a schedule replays to the same
  * bytes. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -33,15 +34,26 @@ static uint32_t most_stride(const kl_spec *spec) {
     return most;
 }
 
+static void record_plan(kl_master *m) {
+    kl_buf text = {0};
+    kl_batch_schedule_print(&m->batching.plan, &m->spec->job, &text);
+    if (!text.failed)
+        snprintf(m->control.record.batch_schedule, sizeof m->control.record.batch_schedule, "%.*s",
+                 (int)text.size, (const char *)text.data);
+    kl_buf_free(&text);
+}
+
 /* What has been committed is certain. The plan's later changes hold if it agrees with that. */
 static void reconcile(kl_master *m) {
     const kl_batch_schedule *past = &m->commit.batching.strides;
     kl_batch_schedule *plan = &m->batching.plan;
-    if (m->spec->job.batch_schedule)
+    if (m->spec->job.batch_schedule) {
         *plan = m->spec->strides;
-    else if (kl_batch_schedule_count_up_to(plan, (uint64_t)m->commit.step) != past->count ||
-             memcmp(plan->at, past->at, past->count * sizeof *past->at) != 0)
+    } else if (kl_batch_schedule_count_up_to(plan, (uint64_t)m->commit.step) != past->count ||
+               memcmp(plan->at, past->at, past->count * sizeof *past->at) != 0) {
         *plan = *past;
+        record_plan(m);
+    }
 }
 
 void kl_master_choose_stride(kl_master *m) {
@@ -89,14 +101,14 @@ void kl_master_apply_gain(kl_master *m) {
     batching->strides.count = kl_batch_schedule_count_up_to(&m->batching.plan, (uint64_t)m->step.number);
     for (size_t g = 0; g < m->commit.optimizers.count; g++)
         kl_optimizer_apply_gain(&m->commit.optimizers.at[g], batching->gain);
-    m->batching.reached = KL_MAX(m->batching.reached, m->commit.step);
+    m->control.record.batches_until = KL_MAX(m->control.record.batches_until, m->commit.step);
 }
 
 bool kl_master_may_change_batch(const kl_master *m) {
     const kl_job *job = &m->spec->job;
     const kl_batch_schedule *plan = &m->batching.plan;
     uint64_t step = (uint64_t)m->commit.step, steps = kl_sampler_steps(job);
-    return job->max_batch_size && !job->batch_schedule && m->commit.step >= m->batching.reached &&
+    return job->max_batch_size && !job->batch_schedule && m->commit.step >= m->control.record.batches_until &&
            step < steps && kl_batch_schedule_count_up_to(plan, step) == plan->count &&
            plan->count < FREE_CHANGES + (KL_MOST_STRIDES - FREE_CHANGES) * step / steps;
 }
@@ -110,6 +122,7 @@ void kl_master_consider_batch(kl_master *m, uint32_t workers) {
     if (wanted == current) return;
     plan->at[plan->count].step = step;
     plan->at[plan->count++].stride = wanted;
+    record_plan(m);
     kl_master_event(m, "resized", "going from batches of %u to %u at step %u: the noise scale is %.0f",
                     current * size, wanted * size, step, noise_scale(m));
 }
@@ -122,14 +135,13 @@ static json_t *schedule_text(const kl_batch_schedule *strides, const kl_job *job
     return json;
 }
 
-/* The status shows the plan, which a successor reads there; the result, what was committed. */
+/* The status shows the plan, which may reach beyond the commit; the result, what was committed. */
 void kl_master_describe_batching(const kl_master *m, json_t *json) {
     if (!m->spec || !m->spec->job.max_batch_size) return;
     const kl_job *job = &m->spec->job;
     const kl_batching *batching = &m->commit.batching;
     const kl_batch_schedule *strides = kl_master_is_finished(m) ? &batching->strides : &m->batching.plan;
     json_object_set_new(json, "batch_schedule", schedule_text(strides, job));
-    json_object_set_new(json_object_get(json, "master"), "batches_until", json_integer(m->batching.reached));
     if (m->commit.step <= 0) return;
     uint32_t size = kl_batch_schedule_at(strides, (uint64_t)m->commit.step) * job->batch_size;
     json_object_update_new(json, json_pack("{sI sI so so}", "batch_size", (json_int_t)size, "updates",
@@ -138,11 +150,11 @@ void kl_master_describe_batching(const kl_master *m, json_t *json) {
                                            kl_json_real(batching->progress / (double)m->commit.step)));
 }
 
-void kl_master_recall_batching(kl_master *m, const json_t *status) {
-    kl_error err;
-    const char *text = json_string_value(json_object_get(status, "batch_schedule"));
-    if (!m->spec || !text || kl_batch_schedule_parse(text, &m->spec->job, &m->batching.plan, &err))
-        m->batching.plan.count = 0;
-    else
-        m->batching.reached = kl_json_get_integer(json_object_get(status, "master"), "batches_until");
+void kl_master_recall_batching(kl_master *m) {
+    kl_control *record = &m->control.record;
+    if (m->spec &&
+        !kl_batch_schedule_parse(record->batch_schedule, &m->spec->job, &m->batching.plan, &(kl_error){0}))
+        return;
+    m->batching.plan.count = 0;
+    record->batches_until = 0;
 }

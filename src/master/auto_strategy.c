@@ -1,7 +1,7 @@
 /* auto_strategy.c: timing steps under the map in use, letting `auto` choose by that, and publishing the plan.
  */
 #include <math.h>
-#include <string.h>
+#include <stdio.h>
 
 #include "base/hash.h"
 #include "job/job_dir.h"
@@ -22,6 +22,8 @@ static int64_t updates(const kl_master *m) { return (int64_t)kl_commit_updates(&
 void kl_master_adopt_strategy(kl_master *m, kl_strategy_kind kind) {
     kl_error err;
     m->plan.strategy.kind = kind == KL_AUTO ? KL_UNEVEN_PS : kind;
+    snprintf(m->control.record.strategy, sizeof m->control.record.strategy, "%s",
+             kl_strategy_name(m->plan.strategy.kind));
     for (int hosted = 0; hosted < 2; hosted++)
         m->plan.uses[hosted] = kl_strategy_uses(&m->plan.strategy, m->spec, hosted);
     while (m->plan.keys.count < m->spec->tables.count)
@@ -69,13 +71,14 @@ void kl_master_note_traffic(kl_master *m, const kl_message *done) {
 
 static bool survey(const kl_master *m, kl_topology *cluster) {
     const kl_policy *policy = &m->config.policy;
-    *cluster = (kl_topology){m->spec, m->plan.keys.at, policy->replicas,
-                             policy->pins_servers || m->size.servers != policy->servers, .pulled = 0};
+    *cluster =
+        (kl_topology){m->spec, m->plan.keys.at, policy->replicas,
+                      policy->pins_servers || m->control.record.servers != policy->servers, .pulled = 0};
     bool fits = true;
     for (size_t i = 0; i < m->workers.count; i++)
         if (!m->workers.at[i]->leaving) fits &= kl_cluster_add(cluster, true, m->workers.at[i]->host, 1);
     for (int spare = 0; spare < 2; spare++) { /* holders first */
-        for (size_t i = 0; i < m->servers.count && cluster->servers.count < m->size.servers; i++) {
+        for (size_t i = 0; i < m->servers.count && cluster->servers.count < m->control.record.servers; i++) {
             const kl_member *server = m->servers.at[i];
             if (!server->host_worker && !server->leaving && (server->position < 0) == spare)
                 fits &= kl_cluster_add(cluster, false, server->host, 1);

@@ -114,7 +114,7 @@ static void end_seal(kl_io_task *io_task) {
         m->save.sealing = (kl_manifest){0};
         m->save.whole = false;
         kl_master_note(m, "checkpoint", "step %lld is saved", (long long)m->save.newest.step);
-        m->report.saved_wall_us = m->io->wall_us;
+        m->control.record.saved_wall_us = m->io->wall_us;
         *m->save.fault = *m->recovery.below.text = '\0';
         uint64_t cost_us = m->io->now_us - m->save.start_us;
         uint64_t wait_us = KL_MIN(KL_MAX(COST_TIMES * cost_us, SHORTEST_US), LONGEST_US);

@@ -8,7 +8,6 @@
 #include "master/state.h"
 
 enum {
-    FRESH_US = 60000000, /* a longer gap before a successor is no stall: the job was not running */
     MOST_RECOVERIES = 1000,
     MOST_ALL_WORKER_STATS = 4096,
     MOST_BUILDS = 8,
@@ -99,7 +98,7 @@ static void note_replay(kl_master *m, int64_t steps) {
 
 void kl_master_note_install(kl_master *m, int64_t step_before) {
     int64_t step = KL_MAX(m->commit.step, 0);
-    bool was_running = m->settled || m->report.took_over;
+    bool was_running = m->settled || m->control.took_over;
     if (m->recovery.mode != KL_KEEP && was_running && step < step_before) {
         kl_logf(&m->io->log, "going back from step %lld to %s %lld", (long long)step_before,
                 step ? "the checkpoint of step" : "step", (long long)step);
@@ -151,13 +150,6 @@ static json_t *copy_array(const json_t *object, const char *key) {
     return json_is_array(array) ? json_deep_copy(array) : json_array();
 }
 
-/* What `kilter scale` asked for outlasts a master, unless the next is started with another number. */
-static void recall_size(const json_t *status, const char *key, uint32_t *size) {
-    const json_t *given = json_object_get(json_object_get(status, "master"), "given");
-    const json_t *scaled = json_object_get(json_object_get(status, "size"), key);
-    if (scaled && kl_json_get_integer(given, key) == *size) *size = (uint32_t)json_integer_value(scaled);
-}
-
 bool kl_master_recall(kl_master *m, const json_t *status) {
     const json_t *master = json_object_get(status, "master"), *item;
     size_t i;
@@ -167,20 +159,12 @@ bool kl_master_recall(kl_master *m, const json_t *status) {
     m->report.saved_step = saved ? json_integer_value(saved) : -1;
     m->report.samples = get_us(status, "samples");
     m->report.builds = copy_array(status, "builds");
-    m->report.took_over = kl_json_get_id(master, "id") && kl_status_is_live(status) &&
-                          m->io->wall_us < get_us(master, "reported_us") + FRESH_US; /* it may be ahead */
-    if (!m->report.took_over) status = master = NULL;
+    if (!m->control.took_over) status = master = NULL;
     m->report.recoveries = copy_array(status, "recoveries");
     m->report.events = copy_array(status, "events");
-    m->report.faulty = copy_array(status, "faulty_workers");
     m->report.verified_slots = get_us(status, "verified_slots");
     kl_master_recall_goodput(m, status);
-    if (m->config.policy.strategy.kind == KL_AUTO)
-        kl_strategy_named(kl_json_get_text(status, "strategy"), &m->plan.strategy.kind);
-    recall_size(status, "workers", &m->size.workers);
-    recall_size(status, "servers", &m->size.servers);
     m->report.origin_wall_us = get_us(master, "origin_us");
-    m->report.saved_wall_us = get_us(master, "saved_us");
     m->report.committed_wall_us = get_us(master, "committed_us");
     json_array_foreach(json_object_get(status, "workers"), i, item) {
         kl_worker_stats worker_stats = {kl_json_get_id(item, "id"), get_us(item, "slots"),
@@ -192,9 +176,9 @@ bool kl_master_recall(kl_master *m, const json_t *status) {
                           kl_json_get_integer(item, "replayed"), get_us(item, "since_us")};
         fits &= kl_list_push(&m->report.stalls, stall);
     }
-    if (m->report.took_over) {
+    if (m->control.took_over) {
         kl_master_event(m, "lost", "master %u takes over", m->config.pid);
         kl_master_note_loss(m, KL_MASTER);
     }
-    return fits && m->report.builds && m->report.recoveries && m->report.events && m->report.faulty;
+    return fits && m->report.builds && m->report.recoveries && m->report.events;
 }

@@ -33,7 +33,9 @@ static void draw_curve(kl_master *m) {
 static void consider_resizing(kl_master *m, uint32_t timed, double seconds) {
     kl_sizer *sizer = &m->goodput.sizer;
     kl_goodput *model = &m->goodput.model;
-    if (!m->config.policy.max_workers || m->goodput.pinned || timed != m->size.workers) return;
+    if (!m->config.policy.max_workers || m->control.record.workers_pinned ||
+        timed != m->control.record.workers)
+        return;
     sizer->least = m->config.policy.workers;
     sizer->most = m->config.policy.max_workers;
     uint32_t wanted = kl_sizer_advise(sizer, model, timed, seconds);
@@ -41,7 +43,25 @@ static void consider_resizing(kl_master *m, uint32_t timed, double seconds) {
     kl_master_event(m, "resized", "going from %u to %u workers, which %s %.2f times as fast", timed, wanted,
                     sizer->returned ? "were" : "may be",
                     kl_goodput_speedup(model, wanted) / kl_goodput_speedup(model, timed));
-    m->size.workers = wanted;
+    m->control.record.workers = wanted;
+}
+
+static void record_timings(kl_master *m) {
+    const kl_throughput *throughput = &m->goodput.model.throughput;
+    kl_control *r = &m->control.record;
+    if (!m->config.policy.max_workers && !m->spec->job.max_batch_size &&
+        r->goodput.count == throughput->count)
+        return;
+    r->goodput.count = (uint32_t)throughput->count;
+    for (size_t i = 0; i < throughput->count; i++) {
+        r->goodput.timings[i].workers = throughput->timings[i].workers;
+        r->goodput.timings[i].stride = throughput->timings[i].stride;
+        r->goodput.timings[i].slot_s = throughput->timings[i].slot_s;
+        r->goodput.timings[i].update_s = throughput->timings[i].update_s;
+    }
+    r->goodput.stayed_s = m->goodput.sizer.stayed_s;
+    r->goodput.returns = m->goodput.sizer.returns;
+    r->goodput.returned = m->goodput.sizer.returned;
 }
 
 static void close_window(kl_master *m) {
@@ -61,6 +81,7 @@ static void close_window(kl_master *m) {
     consider_resizing(m, window.workers, seconds);
     kl_master_consider_batch(m, window.workers);
     draw_curve(m);
+    record_timings(m);
 }
 
 void kl_master_time_commit(kl_master *m) {
@@ -83,33 +104,17 @@ void kl_master_time_commit(kl_master *m) {
 }
 
 void kl_master_describe_goodput(const kl_master *m, json_t *status) {
-    const kl_throughput *throughput = &m->goodput.model.throughput;
-    const kl_sizer *sizer = &m->goodput.sizer;
-    json_t *timings = json_array();
-    for (const kl_timing *t = throughput->timings; t < throughput->timings + throughput->count; t++)
-        json_array_append_new(timings,
-                              json_pack("[ii ff]", (int)t->workers, (int)t->stride, t->slot_s, t->update_s));
-    json_object_set_new(json_object_get(status, "master"), "goodput",
-                        json_pack("{so sf si sb sb}", "timings", timings, "stayed_s", sizer->stayed_s,
-                                  "returns", (int)sizer->returns, "returned", sizer->returned, "pinned",
-                                  m->goodput.pinned));
     if (m->goodput.speedup) json_object_set_new(status, "speedup", json_deep_copy(m->goodput.speedup));
 }
 
 void kl_master_recall_goodput(kl_master *m, const json_t *status) {
-    const json_t *kept = json_object_get(json_object_get(status, "master"), "goodput");
-    json_t *item;
-    size_t i;
-    json_array_foreach(json_object_get(kept, "timings"), i, item) {
-        int workers, stride;
-        double slot_s, update_s;
-        if (!json_unpack(item, "[ii FF]", &workers, &stride, &slot_s, &update_s) && workers <= KL_MAX_SLOTS)
+    const kl_control *r = &m->control.record;
+    for (uint32_t i = 0; i < r->goodput.count; i++)
+        if (r->goodput.timings[i].workers <= KL_MAX_SLOTS)
             kl_throughput_add(&m->goodput.model.throughput,
-                              (kl_timing){(uint32_t)KL_MAX(workers, 0), (uint32_t)stride, slot_s, update_s});
-    }
-    m->goodput.sizer = (kl_sizer){.stayed_s = kl_json_get_real(kept, "stayed_s"),
-                                  .returns = (uint32_t)kl_json_get_integer(kept, "returns"),
-                                  .returned = json_is_true(json_object_get(kept, "returned"))};
-    m->goodput.pinned = json_is_true(json_object_get(kept, "pinned"));
+                              (kl_timing){r->goodput.timings[i].workers, r->goodput.timings[i].stride,
+                                          r->goodput.timings[i].slot_s, r->goodput.timings[i].update_s});
+    m->goodput.sizer = (kl_sizer){
+        .stayed_s = r->goodput.stayed_s, .returns = r->goodput.returns, .returned = r->goodput.returned};
     m->goodput.speedup = json_deep_copy(json_object_get(status, "speedup"));
 }

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/rlimits.h"
@@ -14,6 +15,10 @@ void kl_master_finish(kl_master *m, kl_master_fate fate) {
     if (m->phase == KL_OVER) return;
     m->phase = KL_OVER;
     m->end.fate = fate;
+    if (fate == KL_MASTER_DONE) m->control.record.state = KL_RUN_DONE;
+    if (fate == KL_MASTER_STOPPED) m->control.record.state = KL_RUN_STOPPED;
+    if (fate == KL_MASTER_FAILED) m->control.record.state = KL_RUN_FAILED;
+    memcpy(m->control.record.error, m->end.err.text, sizeof m->end.err.text);
     if (fate != KL_MASTER_DONE && fate != KL_MASTER_FAILED) return; /* they wait for a successor */
     for (size_t i = 0; fate == KL_MASTER_DONE && i < m->workers.count; i++)
         kl_master_name_if_hung(m, m->workers.at[i]);
@@ -66,15 +71,15 @@ void kl_master_hand_over(kl_master *m) {
 }
 
 void kl_master_scale(kl_master *m, kl_size size) {
-    m->goodput.pinned |= size.workers != KL_UNCHANGED;
-    if (size.workers != KL_UNCHANGED && size.workers != m->size.workers) {
-        kl_master_event(m, "resized", "going from %u to %u workers", m->size.workers, size.workers);
-        m->size.workers = size.workers;
+    m->control.record.workers_pinned |= size.workers != KL_UNCHANGED;
+    if (size.workers != KL_UNCHANGED && size.workers != m->control.record.workers) {
+        kl_master_event(m, "resized", "going from %u to %u workers", m->control.record.workers, size.workers);
+        m->control.record.workers = size.workers;
     }
     bool possible = size.servers <= KL_MAX_SERVERS && (size.servers || !m->config.policy.servers);
-    if (possible && size.servers != m->size.servers) {
-        kl_master_event(m, "resized", "going from %u to %u servers", m->size.servers, size.servers);
-        m->size.servers = size.servers;
+    if (possible && size.servers != m->control.record.servers) {
+        kl_master_event(m, "resized", "going from %u to %u servers", m->control.record.servers, size.servers);
+        m->control.record.servers = size.servers;
         kl_master_servers_changed(m);
     }
 }
@@ -104,6 +109,7 @@ static bool from_stranger(kl_master *m, kl_conn *conn, const kl_message *message
     case KL_LEAVE: return true; /* it has been sent away already */
     default: return false;
     }
+    kl_controller_store(&m->control);
     send_report(m, conn);
     return true;
 }
@@ -171,6 +177,7 @@ static void on_tick(kl_machine *machine) {
     kl_master_consider_saving(m);
     kl_master_plan(m);
     kl_master_consider_moving(m);
+    kl_controller_store(&m->control);
     kl_master_publish(m);
 }
 
@@ -183,10 +190,9 @@ static json_t *read_status(kl_disk *disk, const char *folder) {
 
 kl_code kl_master_last_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err) {
     if (kl_catalog_term(disk, folder, term, err)) return err->code;
-    json_t *status = read_status(disk, folder);
-    uint32_t reported = (uint32_t)kl_json_get_integer(json_object_get(status, "master"), "term");
-    *term = KL_MAX(*term, reported);
-    json_decref(status);
+    kl_control control;
+    kl_control_read(disk, folder, &control, &(kl_error){0});
+    *term = KL_MAX(*term, control.master.term);
     return KL_OK;
 }
 
@@ -199,15 +205,17 @@ kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config,
     m->io = io;
     m->config = *config;
     m->config.policy.replicas = KL_MAX(config->policy.replicas, 1);
-    m->size = (kl_size){config->policy.workers, config->policy.servers};
+    kl_controller_open(&m->control, io, disk, config);
     m->awaits_workers = true;
     m->plan.strategy = config->policy.strategy;
+    if (m->plan.strategy.kind == KL_AUTO)
+        kl_strategy_named(m->control.record.strategy, &m->plan.strategy.kind);
     m->commit.step = KL_NO_VERSION;
     m->generation = kl_generation_first(config->self.term);
     json_t *status = read_status(disk, config->folder);
     kl_code rc = kl_master_recall(m, status) ? KL_OK : kl_fail_memory(err);
     if (!rc) rc = kl_job_dir_read_spec(disk, config->folder, &m->spec, err);
-    kl_master_recall_batching(m, status);
+    kl_master_recall_batching(m);
     json_decref(status);
     if (rc || kl_job_dir_last_epoch(disk, config->folder, &m->epochs.last, err)) {
         kl_master_close(m);
@@ -217,7 +225,8 @@ kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config,
     if (m->spec) kl_master_adopt_strategy(m, m->plan.strategy.kind);
     if (m->phase != KL_OVER) kl_master_recover(m);
     m->recovery.expects_copies = m->spec != NULL;
-    m->recovery.patience_us = m->report.took_over ? kl_master_timeout_us(m) : UINT64_MAX;
+    m->recovery.patience_us = m->control.took_over ? kl_master_timeout_us(m) : UINT64_MAX;
+    kl_controller_store(&m->control);
     *out = m;
     return KL_OK;
 }
@@ -235,9 +244,8 @@ void kl_master_close(kl_master *m) {
     kl_manifest *manifests[] = {&m->recovery.found, &m->recovery.restoring, &m->save.newest,
                                 &m->save.building, &m->save.sealing};
     for (size_t i = 0; i < KL_COUNT(manifests); i++) kl_manifest_free(manifests[i]);
-    json_t *values[] = {m->epochs.record,     m->finish.result, m->report.writing,
-                        m->report.recoveries, m->report.builds, m->report.poison,
-                        m->report.events,     m->report.faulty, m->plan.writing};
+    json_t *values[] = {m->epochs.record, m->finish.result, m->report.writing, m->report.recoveries,
+                        m->report.builds, m->report.events, m->plan.writing};
     for (size_t i = 0; i < KL_COUNT(values); i++) json_decref(values[i]);
     json_decref(m->goodput.speedup);
     kl_buf_free(&m->map_bytes);
@@ -252,4 +260,5 @@ void kl_master_close(kl_master *m) {
 }
 
 kl_machine *kl_master_machine(kl_master *m) { return &m->machine; }
+const kl_control *kl_master_control(const kl_master *m) { return &m->control.record; }
 const kl_master_end *kl_master_outcome(const kl_master *m) { return &m->end; }

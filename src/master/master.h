@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "job/control.h"
 #include "monitor/recorder.h"
 #include "placement/strategy.h"
 #include "proto/master_link.h"
@@ -65,6 +66,7 @@ void kl_master_hand_over(kl_master *master);
 /* An event: the job is to have this size from now on. */
 void kl_master_scale(kl_master *master, kl_size size);
 const kl_master_end *kl_master_outcome(const kl_master *master);
+const kl_control *kl_master_control(const kl_master *master);
 json_t *kl_master_status(const kl_master *master); /* the caller's; NULL if out of memory */
 
 /* What only the driver knows. */

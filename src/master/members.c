@@ -87,7 +87,7 @@ static void greet_worker(kl_master *m, kl_member *worker, const kl_hello *hello)
     kl_master_note_returned_worker(m, worker->id);
     worker->build = build_of(hello);
     worker->worker_stats = kl_master_worker_stats(m, hello);
-    if (!m->report.took_over && m->report.all_worker_stats.count == m->spec->job.slots + 1 &&
+    if (!m->control.took_over && m->report.all_worker_stats.count == m->spec->job.slots + 1 &&
         m->workers.count == m->report.all_worker_stats.count)
         kl_logf(&m->io->log,
                 "warning: there are more workers than slots (%u), so the rest only stand by: raise --slots "
@@ -99,7 +99,7 @@ static void greet_worker(kl_master *m, kl_member *worker, const kl_hello *hello)
 }
 
 static kl_code check_worker(kl_master *m, const kl_hello *hello, kl_error *err) {
-    if (kl_master_is_faulty(m, hello->id))
+    if (kl_controller_is_faulty(&m->control, hello->id))
         return kl_fail(err, KL_EFAILED, 0,
                        "this worker has computed a wrong gradient, and may not come back");
     if (m->config.policy.verify > 0 && m->workers.count && m->workers.at[0]->build != build_of(hello))

@@ -19,11 +19,12 @@ uint32_t kl_master_count_servers(const kl_master *m, bool hosted) {
 uint32_t kl_master_servers_wanted(const kl_master *m, bool hosted) {
     const kl_policy *policy = &m->config.policy;
     uint32_t most = kl_placement_most_servers(m->spec, policy->replicas);
-    bool pinned = policy->pins_servers || m->size.servers != policy->servers;
-    uint32_t servers =
-        m->plan.uses[0] || pinned || !kl_master_count_servers(m, true) ? KL_MIN(m->size.servers, most) : 0;
+    bool pinned = policy->pins_servers || m->control.record.servers != policy->servers;
+    uint32_t servers = m->plan.uses[0] || pinned || !kl_master_count_servers(m, true)
+                           ? KL_MIN(m->control.record.servers, most)
+                           : 0;
     if (!hosted) return servers;
-    uint32_t workers = KL_MAX(kl_master_count_workers(m), m->size.workers);
+    uint32_t workers = KL_MAX(kl_master_count_workers(m), m->control.record.workers);
     return m->plan.uses[1] ? kl_hosts_wanted(m->spec, workers, servers, policy->replicas) : 0;
 }
 

@@ -62,8 +62,7 @@ static kl_path name_records(const kl_master *m, const kl_assignment *slot) {
 /* A supervisor adds the records itself, since it may know their files and lines. */
 static void convict(kl_master *m, const kl_assignment *slot, const char *deed) {
     if (slot->work == KL_TRAIN)
-        m->report.poison = json_pack("{sI sI si}", "step", (json_int_t)slot->step, "stride",
-                                     (json_int_t)slot->stride, "slot", (int)slot->first);
+        m->control.record.poison = (kl_poison_slot){slot->step, slot->stride, slot->first};
     kl_master_fail(m, KL_EFAILED, "%s %s%s", name_slot(m, slot).text, deed,
                    m->config.supervised ? "" : name_records(m, slot).text);
 }
@@ -173,7 +172,8 @@ bool kl_master_pauses_for_trial(const kl_master *m) {
 }
 
 void kl_master_describe_poison(const kl_master *m, json_t *status) {
-    if (m->report.poison) json_object_set_new(status, "poison", json_deep_copy(m->report.poison));
+    if (m->control.record.poison.step)
+        json_object_set_new(status, "poison", kl_poison_slot_to_json(m->control.record.poison));
     for (size_t i = m->poison.strikes.count; i--;) {
         const kl_assignment *slot = &m->poison.strikes.at[i].held;
         if (!is_alone(slot) || !is_current(m, slot)) continue;

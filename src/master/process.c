@@ -83,6 +83,8 @@ static kl_code lead(master_process *t, kl_error *err) {
     }
     kl_loop_stop(t->loop); /* no earlier status can now land after the last */
     t->over = end->fate != KL_MASTER_WORKING && end->fate != KL_MASTER_SUPERSEDED;
+    if (t->over)
+        kl_control_write(&t->guard.disk, t->config.folder, kl_master_control(t->master), &(kl_error){0});
     t->least_term = KL_MAX(end->term_seen, t->config.self.term);
     if (end->fate == KL_MASTER_HANDED_OVER)
         kl_logf(&t->options->log, "master %u hands over", t->config.pid);

@@ -88,12 +88,14 @@ kl_copies kl_master_find_copies(kl_master *m) {
     const kl_member *head = heard_all && !m->recovery.from_checkpoint ? find_head(m) : NULL;
     bool all_here = head && recall_ordinals(m, head);
     if (!head || !map_copies(m, head)) {
-        uint64_t patience_us = m->report.took_over && !m->settled ? NEWS_US : SETTLE_US;
-        if (m->stopping && m->report.step > 0) patience_us = LAST_CALL_US;
+        uint64_t patience_us = m->control.took_over && !m->settled ? NEWS_US : SETTLE_US;
+        if (m->stopping && (m->settled ? m->commit.step > 0 : m->control.record.generation != 0))
+            patience_us = LAST_CALL_US;
         return m->recovery.expects_copies && waited_us < patience_us ? KL_COPIES_AWAITED : KL_COPIES_LOST;
     }
     /* To a new master, a replica that was cut off long ago looks whole too. */
-    uint64_t patience_us = version_of(head) < m->report.step ? kl_master_timeout_us(m) : SETTLE_US;
+    uint64_t patience_us =
+        head->installed < m->control.record.generation ? kl_master_timeout_us(m) : SETTLE_US;
     if (!m->settled && !all_here && waited_us < patience_us) return KL_COPIES_AWAITED;
     if (m->move.stage == KL_ARRIVED) drop_old_copies(m);
     kl_buf_assign(&m->recovery.target, kl_span_of(&head->chain));

@@ -23,7 +23,7 @@ void kl_master_recover(kl_master *m) {
     m->phase = KL_GATHERING;
     m->generation++;
     m->recovery.since_us = m->io->now_us;
-    m->recovery.patience_us = m->settled || m->report.took_over ? REPLACEMENT_US : UINT64_MAX;
+    m->recovery.patience_us = m->settled || m->control.took_over ? REPLACEMENT_US : UINT64_MAX;
     m->recovery.expects_copies = m->settled && !m->recovery.from_checkpoint;
     m->move.evacuating = false;
     if (m->move.stage != KL_ARRIVED) m->move.stage = KL_NO_MOVE;
@@ -160,8 +160,9 @@ void kl_master_gather(kl_master *m) {
 static void time_first_save(kl_master *m) {
     uint64_t wall_us = m->io->wall_us,
              wait_us = m->config.policy.checkpoint_ms ? m->config.policy.checkpoint_ms * 1000 : FIRST_SAVE_US;
-    if (!m->report.saved_wall_us || m->report.saved_wall_us > wall_us) m->report.saved_wall_us = wall_us;
-    m->save.due_us = m->io->now_us + wait_us - KL_MIN(wait_us, wall_us - m->report.saved_wall_us);
+    if (!m->control.record.saved_wall_us || m->control.record.saved_wall_us > wall_us)
+        m->control.record.saved_wall_us = wall_us;
+    m->save.due_us = m->io->now_us + wait_us - KL_MIN(wait_us, wall_us - m->control.record.saved_wall_us);
 }
 
 static void settle(kl_master *m) {
@@ -183,11 +184,12 @@ static void settle(kl_master *m) {
     }
     uint32_t busy = kl_servers_count(kl_map_hosted(&m->map, false));
     if (!m->settled && m->recovery.mode != KL_KEEP &&
-        busy < KL_MIN(m->size.servers, kl_master_count_servers(m, false)) && m->config.policy.pins_servers)
+        busy < KL_MIN(m->control.record.servers, kl_master_count_servers(m, false)) &&
+        m->config.policy.pins_servers)
         kl_logf(&m->io->log,
                 "warning: this model and --strategy keep only %u servers busy, so the others of --servers %u "
                 "stand by",
-                busy, m->size.servers);
+                busy, m->control.record.servers);
     kl_master_note_install(m, step_before);
     if (!m->settled) {
         time_first_save(m);
@@ -199,7 +201,7 @@ static void settle(kl_master *m) {
             return;
         }
     }
-    m->settled = m->generation;
+    m->settled = m->control.record.generation = m->generation;
     m->recovery.from_checkpoint = false;
     if (m->move.stage == KL_ARRIVED) m->move.failures = 0;
     m->move.stage = KL_NO_MOVE;

@@ -154,7 +154,7 @@ void kl_master_send_leases(kl_master *m, size_t from) {
 }
 
 static bool waits_for_workers(kl_master *m) {
-    if (m->workers.count >= m->size.workers || m->report.took_over ||
+    if (m->workers.count >= m->control.record.workers || m->control.took_over ||
         (m->declared_us && m->io->now_us - m->declared_us > START_WAIT_US))
         m->awaits_workers = false;
     uint32_t needed = kl_master_workers_needed(m);

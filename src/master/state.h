@@ -5,7 +5,7 @@
 #include "autoscale/goodput.h"
 #include "checkpoint/model_export.h"
 #include "job/sampler.h"
-#include "master/master.h"
+#include "master/control.h"
 #include "placement/cost_model.h"
 
 enum { KL_MAX_MEMBERS = 4096 };
@@ -156,8 +156,8 @@ struct kl_master {
     bool stopping;
     bool handing_over;
     int64_t parting_step; /* to have a checkpoint of by then */
-    kl_size size;         /* the policy's, until it is scaled */
-    bool awaits_workers;  /* at the start */
+    kl_controller control;
+    bool awaits_workers; /* at the start */
     KL_LIST(kl_standby) standbys;
     uint64_t watched_us;
 
@@ -269,13 +269,11 @@ struct kl_master {
         kl_goodput model;
         kl_window window;
         kl_sizer sizer;
-        bool pinned; /* by `kilter scale` */
         json_t *speedup;
     } goodput;
 
     struct {
         kl_batch_schedule plan; /* after a rollback it reaches beyond the commit */
-        int64_t reached;        /* up to this step, the plan is settled */
         uint32_t stride;        /* the last that was leased whole */
     } batching;
 
@@ -289,11 +287,10 @@ struct kl_master {
         json_t *writing;
         uint64_t due_us, nagged_us;
         kl_process_facts process_facts;
-        bool took_over;
         bool deserted, found_done; /* the I/O task's: no worker is here; and the folder has the result */
         int64_t step;              /* shown while the last commit is unknown */
         int64_t saved_step; /* of an earlier master's checkpoint, shown until there is a `newest`; or -1 */
-        uint64_t samples, origin_wall_us, committed_wall_us, saved_wall_us;
+        uint64_t samples, origin_wall_us, committed_wall_us;
         uint64_t paced_us, paced_samples;
         double samples_per_second;
         KL_LIST(kl_stall) stalls;
@@ -302,7 +299,7 @@ struct kl_master {
         uint64_t step_us;
         int64_t paced_step;
         uint64_t verified_slots;
-        json_t *recoveries, *builds, *poison, *events, *faulty;
+        json_t *recoveries, *builds, *events;
     } report;
 };
 
@@ -398,7 +395,7 @@ void kl_master_apply_gain(kl_master *m); /* to the commit that is being made */
 bool kl_master_may_change_batch(const kl_master *m);
 void kl_master_consider_batch(kl_master *m, uint32_t workers); /* after a commit, with a timing */
 void kl_master_describe_batching(const kl_master *m, json_t *json);
-void kl_master_recall_batching(kl_master *m, const json_t *status);
+void kl_master_recall_batching(kl_master *m);
 
 /* verify.c */
 bool kl_master_is_to_verify(const kl_master *m); /* the next update */
@@ -408,7 +405,6 @@ void kl_master_schedule_checks(kl_master *m);
 void kl_master_on_checked(kl_master *m, kl_member *worker, const uint64_t *digest);
 bool kl_master_is_check(const kl_master *m, const kl_member *worker, kl_generation generation,
                         uint64_t attempt);
-bool kl_master_is_faulty(const kl_master *m, uint64_t id);
 
 /* scheduler.c */
 void kl_master_lease(kl_master *m, kl_work work, int64_t step);

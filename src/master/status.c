@@ -25,7 +25,7 @@ static bool is_paused(const kl_master *m) {
     if (!trains && !lacks_hosts(m)) return false;
     uint32_t workers = kl_master_count_workers(m);
     return workers < kl_master_workers_needed(m) ||
-           (!workers && !m->size.workers && m->config.policy.workers);
+           (!workers && !m->control.record.workers && m->config.policy.workers);
 }
 
 static kl_path describe_checks(const kl_master *m) {
@@ -149,12 +149,11 @@ static json_t *describe_master(const kl_master *m) {
                                         (json_int_t)stall->reached, "replayed", (json_int_t)stall->replayed,
                                         "since_us", (json_int_t)stall->since_wall_us));
     }
-    return json_pack("{so so so sI sI sI sI sI so so sb}", "id", kl_json_id(m->config.self.id), "folder",
+    return json_pack("{so so so sI sI sI sI so so sb}", "id", kl_json_id(m->config.self.id), "folder",
                      kl_json_text(m->config.folder), "address", kl_json_text(m->config.self.address), "term",
                      (json_int_t)m->config.self.term, "reported_us", (json_int_t)m->io->wall_us, "origin_us",
                      (json_int_t)m->report.origin_wall_us, "committed_us",
-                     (json_int_t)m->report.committed_wall_us, "saved_us", (json_int_t)m->report.saved_wall_us,
-                     "stalls", stalls, "given",
+                     (json_int_t)m->report.committed_wall_us, "stalls", stalls, "given",
                      describe_size((kl_size){m->config.policy.workers, m->config.policy.servers}),
                      "supervised", m->config.supervised);
 }
@@ -179,7 +178,7 @@ static json_t *with_history(const kl_master *m, json_t *json) {
     if (m->config.policy.verify > 0)
         json_object_update_new(history,
                                json_pack("{sI so}", "verified_slots", (json_int_t)m->report.verified_slots,
-                                         "faulty_workers", json_deep_copy(m->report.faulty)));
+                                         "faulty_workers", kl_control_faulty_to_json(&m->control.record)));
     if (!json_object_update_new(json, history)) return json;
     json_decref(json);
     return NULL;
@@ -205,9 +204,11 @@ json_t *kl_master_status(const kl_master *m) {
                      "samples_per_second", m->report.samples_per_second, "waiting_for",
                      kl_json_text(waiting_for(m).text), "url", "processes", list_processes(m), "master",
                      describe_master(m)));
-    json_object_update_new(status, json_pack("{so sI sb so}", "size", describe_size(m->size), "replicas",
-                                             (json_int_t)m->copies, "moving", m->move.stage || m->move.due,
-                                             "events", json_deep_copy(m->report.events)));
+    json_object_update_new(
+        status, json_pack("{so sI sb so}", "size",
+                          describe_size((kl_size){m->control.record.workers, m->control.record.servers}),
+                          "replicas", (json_int_t)m->copies, "moving", m->move.stage || m->move.due, "events",
+                          json_deep_copy(m->report.events)));
     kl_master_describe_goodput(m, status);
     json_object_set_new(status, "strategy", json_string(kl_strategy_name(m->plan.strategy.kind)));
     if (m->report.step_us) json_object_set_new(status, "times", describe_times(m));

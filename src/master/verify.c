@@ -2,11 +2,12 @@
  * only digests. Where two differ a third decides, and the step is done again without the one that was wrong.
  */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/json.h"
 #include "master/state.h"
 
-enum { MOST_FAULTY = 100, MOST_DOUBLINGS = 20 };
+enum { MOST_DOUBLINGS = 20 };
 
 bool kl_master_is_to_verify(const kl_master *m) {
     double share = m->config.policy.verify, done = (double)kl_commit_updates(&m->commit);
@@ -86,20 +87,12 @@ bool kl_master_is_check(const kl_master *m, const kl_member *worker, kl_generati
     return check && generation == m->generation && check->attempt.number == attempt;
 }
 
-bool kl_master_is_faulty(const kl_master *m, uint64_t id) {
-    for (size_t i = 0; i < json_array_size(m->report.faulty); i++)
-        if (kl_json_get_id(json_array_get(m->report.faulty, i), "id") == id) return true;
-    return false;
-}
-
 static void convict(kl_master *m, kl_vote wrong, uint32_t slot) {
     kl_member *worker = kl_master_member(m, wrong.worker);
     const char *host = worker ? worker->host : "";
-    if (json_array_size(m->report.faulty) == MOST_FAULTY) json_array_remove(m->report.faulty, 0);
-    json_array_append_new(m->report.faulty,
-                          json_pack("{so so sI so sI}", "id", kl_json_id(wrong.worker), "launch",
-                                    kl_json_id(wrong.launch), "pid", (json_int_t)wrong.pid, "host",
-                                    kl_json_text(host), "step", (json_int_t)m->step.number));
+    kl_faulty_worker faulty = {wrong.worker, wrong.launch, wrong.pid, m->step.number, ""};
+    snprintf(faulty.host, sizeof faulty.host, "%s", host);
+    kl_controller_add_faulty(&m->control, faulty);
     kl_master_event(
         m, "evicted",
         "worker %u%s%s computed a wrong gradient for slot %u of step %lld: two others agree on another",

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/system.h"
+#include "job/control.h"
 #include "job/job_dir.h"
 #include "monitor/diagnosis.h"
 #include "proto/master_query.h"
@@ -64,7 +65,9 @@ void kl_status_record(const char *folder, const char *state, const char *error) 
     if (!status) status = blank_status();
     forget_master(status, state);
     if (error) json_object_set_new(status, "error", kl_json_text(error));
-    kl_error ignored; /* it is only a report */
+    kl_error ignored; /* A folder that cannot be written is reported by the master. */
+    kl_run_state run = error ? KL_RUN_FAILED : kl_status_is_live(status) ? KL_RUN_RUNNING : KL_RUN_STOPPED;
+    kl_control_reset(kl_disk_real(), folder, run, error, &ignored);
     if (status)
         kl_fs_write_json(kl_disk_real(), kl_path_of("%s/" KL_STATUS_FILE, folder).text, status, false,
                          &ignored);

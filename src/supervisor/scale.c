@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "job/control.h"
 #include "job/job_dir.h"
 #include "supervisor/job_status.h"
 
@@ -21,9 +22,11 @@ static kl_code check_running(const char *folder, kl_error *err) {
     return rc;
 }
 
-static bool has(const json_t *recorded, const char *key, uint32_t count) {
-    const json_t *number = json_object_get(json_object_get(recorded, "size"), key);
-    return count == KL_UNCHANGED || (number && json_integer_value(number) == count);
+static bool is_recorded(const char *folder, kl_size size) {
+    kl_control control;
+    return !kl_control_read(kl_disk_real(), folder, &control, &(kl_error){0}) &&
+           (size.workers == KL_UNCHANGED || (control.workers == size.workers && control.workers_pinned)) &&
+           (size.servers == KL_UNCHANGED || control.servers == size.servers);
 }
 
 /* KL_EAGAIN until a master has both answered and recorded it. */
@@ -40,7 +43,7 @@ static kl_code try_once(const char *folder, const json_t *recorded, kl_size size
         return kl_fail(err, KL_EINVAL, 0,
                        "--servers must be at least 1, unless the job was started under all-reduce with none");
     json_t *answer = kl_status_ask(folder, recorded, &(kl_message){KL_SCALE, .size = size}, ANSWER_MS);
-    bool taken = answer && has(recorded, "workers", size.workers) && has(recorded, "servers", size.servers);
+    bool taken = answer && is_recorded(folder, size);
     json_decref(answer);
     return taken ? KL_OK : KL_EAGAIN;
 }
