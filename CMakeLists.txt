@@ -45,7 +45,7 @@ endfunction()
 
 # What a worker needs: libkilter, which links no BLAS and no HTTP server.
 # Of Paddle's mode it has only the client of the task queue, which kilter/queue.h declares.
-kilter_sources(core_sources base kernels job net proto data/formats data/schema data/dataset params kube store
+kilter_sources(core_sources base storage kernels job net proto data/formats data/schema data/dataset params kube store
   checkpoint worker pserver client compat/client compat/protocol compat/etcd)
 list(FILTER core_sources EXCLUDE REGEX "/(http|relay)_server\\.c$")
 add_library(kilter_core OBJECT ${core_sources})

@@ -30,6 +30,9 @@ foreach(source ${unit_sources})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+foreach(call kl_file_append kl_file_sync kl_fs_rename kl_fs_sync_folder kl_fs_remove)
+  target_link_options(test_standalone PRIVATE -Wl,--wrap=${call})
+endforeach()
 
 # Every build can replay the fuzz targets' seeds; fuzz/run links the targets with libFuzzer.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/json.h"
 
 kl_path kl_path_of(const char *fmt, ...) {
     kl_path path;
@@ -18,44 +19,34 @@ kl_path kl_path_of(const char *fmt, ...) {
     return path;
 }
 
-kl_code kl_fs_read(kl_disk *disk, const char *path, size_t limit_bytes, kl_buf *out, kl_error *err) {
+kl_code kl_fs_read(const char *path, size_t limit_bytes, kl_buf *out, kl_error *err) {
     kl_file *file;
     uint64_t size;
-    kl_code rc = disk->open(disk, path, KL_FILE_READ, &file, &size, err);
+    kl_code rc = kl_file_open(path, KL_FILE_READ, &file, &size, err);
     if (rc) return rc;
     if (size > limit_bytes) {
         rc = kl_fail(err, KL_ECORRUPT, 0, "%s is larger than the limit of %zu bytes", path, limit_bytes);
     } else {
         uint8_t *bytes = kl_buf_extend(out, size);
-        rc = bytes ? disk->read(disk, file, 0, bytes, size, err) : kl_fail_memory(err);
+        rc = bytes ? kl_file_read(file, 0, bytes, size, err) : kl_fail_memory(err);
     }
-    disk->close(disk, file);
+    kl_file_close(file);
     return rc;
 }
 
-kl_code kl_fs_read_json(kl_disk *disk, const char *path, json_t **out, kl_error *err) {
+kl_code kl_fs_read_json(const char *path, json_t **out, kl_error *err) {
     kl_buf text = {0};
     *out = NULL;
-    kl_code rc = kl_fs_read(disk, path, (size_t)256 << 20, &text, err);
-    if (!rc) {
-        json_error_t problem;
-        json_t *json = json_loadb((const char *)text.data, text.size, 0, &problem);
-        if (json_is_object(json))
-            *out = json_incref(json);
-        else
-            rc = kl_fail(err, KL_ECORRUPT, 0, "%s is damaged (%s)", path,
-                         json ? "not an object" : problem.text);
-        json_decref(json);
-    }
+    kl_code rc = kl_fs_read(path, (size_t)256 << 20, &text, err);
+    if (!rc) rc = kl_json_parse_object(&text, path, out, err);
     kl_buf_free(&text);
     return rc;
 }
 
-kl_code kl_atomic_file_open(kl_atomic_file *draft, kl_disk *disk, const char *path, kl_error *err) {
-    draft->disk = disk;
+kl_code kl_atomic_file_open(kl_atomic_file *draft, const char *path, kl_error *err) {
     draft->path = kl_path_of("%s", path);
     draft->temporary = kl_path_of("%s.%016" PRIx64 ".tmp", path, kl_random_id());
-    kl_code rc = disk->open(disk, draft->temporary.text, KL_FILE_CREATE, &draft->file, NULL, err);
+    kl_code rc = kl_file_open(draft->temporary.text, KL_FILE_CREATE, &draft->file, NULL, err);
     draft->exists = !rc;
     return rc;
 }
@@ -66,73 +57,68 @@ static kl_path parent_of(const char *path) {
 }
 
 kl_code kl_atomic_file_finish(kl_atomic_file *draft, bool durable, kl_error *err) {
-    kl_disk *disk = draft->disk;
     kl_file *file = draft->file;
     if (!file) return KL_OK;
-    if (durable && disk->sync(disk, file, err)) return err->code;
+    if (durable && kl_file_sync(file, err)) return err->code;
     draft->file = NULL;
-    return disk->finish(disk, file, err);
+    return kl_file_finish(file, err);
 }
 
 kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *err) {
-    kl_disk *disk = draft->disk;
     if (kl_atomic_file_finish(draft, durable, err) ||
-        disk->rename(disk, draft->temporary.text, draft->path.text, err))
+        kl_fs_rename(draft->temporary.text, draft->path.text, err))
         return err->code;
     draft->exists = false;
-    return durable ? disk->sync_folder(disk, parent_of(draft->path.text).text, err) : KL_OK;
+    return durable ? kl_fs_sync_folder(parent_of(draft->path.text).text, err) : KL_OK;
 }
 
 void kl_atomic_file_close(kl_atomic_file *draft) {
     if (!draft->exists) return;
     kl_error ignored; /* the caller has the cause already */
-    draft->disk->close(draft->disk, draft->file);
-    draft->disk->remove(draft->disk, draft->temporary.text, &ignored);
+    kl_file_close(draft->file);
+    kl_fs_remove(draft->temporary.text, &ignored);
     draft->file = NULL;
     draft->exists = false;
 }
 
-kl_code kl_fs_write(kl_disk *disk, const char *path, const void *bytes, size_t n, bool durable,
-                    kl_error *err) {
+kl_code kl_fs_write(const char *path, const void *bytes, size_t n, bool durable, kl_error *err) {
     kl_atomic_file draft;
-    kl_code rc = kl_atomic_file_open(&draft, disk, path, err);
-    if (!rc) rc = disk->append(disk, draft.file, bytes, n, err);
+    kl_code rc = kl_atomic_file_open(&draft, path, err);
+    if (!rc) rc = kl_file_append(draft.file, bytes, n, err);
     if (!rc) rc = kl_atomic_file_publish(&draft, durable, err);
     kl_atomic_file_close(&draft);
     return rc;
 }
 
-kl_code kl_fs_write_json(kl_disk *disk, const char *path, const json_t *json, bool durable, kl_error *err) {
-    char *text = json_dumps(json, 0);
-    if (!text) return kl_fail_memory(err);
-    size_t length = strlen(text);
-    text[length] = '\n';
-    kl_code rc = kl_fs_write(disk, path, text, length + 1, durable, err);
-    free(text);
+kl_code kl_fs_write_json(const char *path, const json_t *json, bool durable, kl_error *err) {
+    kl_buf text = {0};
+    kl_json_write_line(&text, json);
+    kl_code rc = text.failed ? kl_fail_memory(err) : kl_fs_write(path, text.data, text.size, durable, err);
+    kl_buf_free(&text);
     return rc;
 }
 
-kl_code kl_fs_make_folders(kl_disk *disk, const char *path, kl_error *err) {
-    kl_code rc = disk->make_folder(disk, path, err);
+kl_code kl_fs_make_folders(const char *path, kl_error *err) {
+    kl_code rc = kl_fs_make_folder(path, err);
     if (rc != KL_ENOTFOUND || !strchr(path, '/')) return rc;
     kl_path part = kl_path_of("%s", path);
     for (char *slash = strchr(part.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        if (disk->make_folder(disk, part.text, err)) return err->code;
+        if (kl_fs_make_folder(part.text, err)) return err->code;
         *slash = '/';
     }
-    return disk->make_folder(disk, path, err);
+    return kl_fs_make_folder(path, err);
 }
 
-kl_code kl_fs_remove_tree(kl_disk *disk, const char *path, kl_error *err) {
-    kl_code rc = disk->remove(disk, path, err); /* first, so that a link is never followed */
+kl_code kl_fs_remove_tree(const char *path, kl_error *err) {
+    kl_code rc = kl_fs_remove(path, err); /* first, so that a link is never followed */
     if (rc == KL_EIO && (err->os_errno == ENOTEMPTY || err->os_errno == EEXIST)) {
         kl_strings names = {0};
-        rc = disk->list(disk, path, &names, err);
+        rc = kl_fs_list(path, &names, err);
         for (size_t i = 0; !rc && i < names.count; i++)
-            rc = kl_fs_remove_tree(disk, kl_path_of("%s/%s", path, names.at[i]).text, err);
+            rc = kl_fs_remove_tree(kl_path_of("%s/%s", path, names.at[i]).text, err);
         kl_strings_free(&names);
-        if (!rc) rc = disk->remove(disk, path, err);
+        if (!rc) rc = kl_fs_remove(path, err);
     }
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }

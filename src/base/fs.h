@@ -1,4 +1,4 @@
-/* fs.h: whole files and folders, on any disk. */
+/* fs.h: whole files and folders of this machine's file system. */
 #ifndef KL_BASE_FS_H
 #define KL_BASE_FS_H
 
@@ -6,7 +6,7 @@
 #include <limits.h>
 
 #include "base/bytes.h"
-#include "base/disk.h"
+#include "base/file.h"
 
 /* One byte more than the system takes, so that a path cut to fit is refused and names no other file. */
 typedef struct {
@@ -16,19 +16,18 @@ typedef struct {
 kl_path kl_path_of(const char *fmt, ...) KL_PRINTF(1, 2);
 
 /* Appends the file to `out`. KL_ECORRUPT if it has more than limit_bytes. */
-kl_code kl_fs_read(kl_disk *disk, const char *path, size_t limit_bytes, kl_buf *out, kl_error *err);
+kl_code kl_fs_read(const char *path, size_t limit_bytes, kl_buf *out, kl_error *err);
 /* The caller owns *out, which is NULL on failure. KL_ECORRUPT unless it is an object of at most 256 MiB. */
-kl_code kl_fs_read_json(kl_disk *disk, const char *path, json_t **out, kl_error *err);
+kl_code kl_fs_read_json(const char *path, json_t **out, kl_error *err);
 
 /* A file that appears whole or not at all. It is written beside its place, under a name ending in ".tmp". */
 typedef struct {
-    kl_disk *disk;
     kl_file *file; /* append to this */
     kl_path path, temporary;
     bool exists; /* The temporary file has been made, and not yet published or removed. */
 } kl_atomic_file;
 
-kl_code kl_atomic_file_open(kl_atomic_file *draft, kl_disk *disk, const char *path, kl_error *err);
+kl_code kl_atomic_file_open(kl_atomic_file *draft, const char *path, kl_error *err);
 /* Closes the temporary file, after syncing it if `durable`. After a failure the draft can only be closed. */
 kl_code kl_atomic_file_finish(kl_atomic_file *draft, bool durable, kl_error *err);
 /* Finishes it, unless that has been done, and puts it in place. If `durable`, it then survives a loss of
@@ -38,11 +37,10 @@ kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *er
 void kl_atomic_file_close(kl_atomic_file *draft);
 
 /* Through a draft. */
-kl_code kl_fs_write(kl_disk *disk, const char *path, const void *bytes, size_t n, bool durable,
-                    kl_error *err);
-kl_code kl_fs_write_json(kl_disk *disk, const char *path, const json_t *json, bool durable, kl_error *err);
+kl_code kl_fs_write(const char *path, const void *bytes, size_t n, bool durable, kl_error *err);
+kl_code kl_fs_write_json(const char *path, const json_t *json, bool durable, kl_error *err);
 
-kl_code kl_fs_make_folders(kl_disk *disk, const char *path, kl_error *err); /* with its parents */
-kl_code kl_fs_remove_tree(kl_disk *disk, const char *path, kl_error *err);  /* it may be absent */
+kl_code kl_fs_make_folders(const char *path, kl_error *err); /* with its parents */
+kl_code kl_fs_remove_tree(const char *path, kl_error *err);  /* it may be absent */
 
 #endif

@@ -35,3 +35,20 @@ double kl_json_get_real(const json_t *object, const char *key) {
 uint64_t kl_json_get_id(const json_t *object, const char *key) {
     return strtoull(kl_json_get_text(object, key), NULL, 16);
 }
+
+kl_code kl_json_parse_object(const kl_buf *text, const char *name, json_t **out, kl_error *err) {
+    json_error_t problem;
+    json_t *json = json_loadb(text->size ? (const char *)text->data : "", text->size, 0, &problem);
+    *out = json_is_object(json) ? json : NULL;
+    if (*out) return KL_OK;
+    kl_error_set(err, KL_ECORRUPT, 0, "%s is damaged (%s)", name, json ? "not an object" : problem.text);
+    json_decref(json);
+    return KL_ECORRUPT;
+}
+
+void kl_json_write_line(kl_buf *out, const json_t *json) {
+    char *text = json_dumps(json, 0);
+    if (text) kl_buf_printf(out, "%s\n", text);
+    out->failed |= !text;
+    free(text);
+}

@@ -5,6 +5,8 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "base/bytes.h"
+
 json_t *kl_json_text(const char *text); /* bytes that are not UTF-8 become '?' */
 json_t *kl_json_real(double value);     /* null unless finite */
 json_t *kl_json_id(uint64_t id);        /* 16 hexadecimal digits: JSON's numbers are too short */
@@ -14,5 +16,10 @@ const char *kl_json_get_text(const json_t *object, const char *key);
 int64_t kl_json_get_integer(const json_t *object, const char *key);
 double kl_json_get_real(const json_t *object, const char *key);
 uint64_t kl_json_get_id(const json_t *object, const char *key);
+
+/* The caller owns *out. KL_ECORRUPT, naming the file `name`, unless the text is a JSON object. */
+kl_code kl_json_parse_object(const kl_buf *text, const char *name, json_t **out, kl_error *err);
+/* Appends the value as a line of text. */
+void kl_json_write_line(kl_buf *out, const json_t *json);
 
 #endif

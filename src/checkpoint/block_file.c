@@ -10,11 +10,9 @@ enum { BLOCK_HEAD_BYTES = 8, USUAL_BLOCK_BYTES = 1 << 20, LARGEST_BLOCK_BYTES = 
 static const uint8_t file_head[12] = {'K', 'L', 'B', 'L', 'O', 'C',
                                       'K', 'S', 1,   0,   0,   0}; /* then the format */
 
-kl_code kl_block_writer_begin(kl_block_writer *writer, const char *folder, const char *checkpoint,
-                              const kl_map *map, uint32_t server, kl_part *parts, int64_t since,
-                              kl_error *err) {
-    writer->folder = kl_checkpoint_path(folder, checkpoint);
-    writer->path = kl_checkpoint_path(folder, kl_checkpoint_file_of(checkpoint, server).text);
+kl_code kl_block_writer_begin(kl_block_writer *writer, const char *checkpoint, const kl_map *map,
+                              uint32_t server, kl_part *parts, int64_t since, kl_error *err) {
+    writer->name = kl_checkpoint_file_of(checkpoint, server);
     writer->extents.count = writer->reading = writer->size_bytes = 0;
     if (!kl_list_reserve(&writer->extents, map->holders.count)) return kl_fail_memory(err);
     for (uint32_t p = 0; p < map->holders.count; p++) {
@@ -58,93 +56,97 @@ static void seal_block(kl_block_writer *writer, const kl_checkpoint_block *block
     extent->checksum = kl_crc32c(extent->checksum, head, sizeof head);
 }
 
-kl_code kl_block_writer_flush(kl_block_writer *writer, kl_disk *disk, kl_error *err) {
+kl_code kl_block_writer_flush(kl_block_writer *writer, kl_storage *storage, kl_error *err) {
     if (writer->batch.failed) return kl_fail_memory(err);
     for (size_t b = 0; b < writer->blocks.count; b++) seal_block(writer, &writer->blocks.at[b]);
-    bool first = !writer->size_bytes;
-    kl_file *file;
-    if ((first && kl_fs_make_folders(disk, writer->folder.text, err)) ||
-        disk->open(disk, writer->path.text, first ? KL_FILE_CREATE : KL_FILE_APPEND, &file, NULL, err))
+    if (!writer->upload &&
+        kl_storage_begin_put(storage, kl_checkpoint_key(writer->name.text).text, &writer->upload, err))
         return err->code;
-    kl_code rc = disk->append(disk, file, writer->batch.data, writer->batch.size, err);
-    if (!rc && kl_block_writer_finished(writer)) rc = disk->sync(disk, file, err);
-    if (rc)
-        disk->close(disk, file);
-    else
-        rc = disk->finish(disk, file, err);
+    kl_code rc = kl_upload_write(writer->upload, writer->batch.data, writer->batch.size, err);
     writer->size_bytes += writer->batch.size;
-    kl_error ignored;
-    if (rc) disk->remove(disk, writer->path.text, &ignored); /* the disk may be full */
+    if (!rc && !kl_block_writer_finished(writer)) return KL_OK;
+    if (!rc) rc = kl_upload_commit(writer->upload, KL_PUT_DURABLE, err);
+    kl_upload_end(writer->upload);
+    writer->upload = NULL;
     return rc;
 }
 
 void kl_block_writer_free(kl_block_writer *writer) {
+    kl_upload_end(writer->upload);
     free(writer->extents.at);
     free(writer->blocks.at);
     kl_buf_free(&writer->batch);
     memset(writer, 0, sizeof *writer);
 }
 
+/* One checkpoint file that is being read. */
 typedef struct {
-    kl_disk *disk;
-    kl_file *file;
-    kl_path path;
-    kl_buf block;
-} source;
+    kl_storage *storage;
+    const kl_manifest_file *file;
+    kl_buf bytes;
+} block_reader;
 
-static kl_code damaged(const source *from, uint64_t offset, kl_error *err) {
-    return kl_fail(err, KL_ECORRUPT, 0, "%s fails its checksum at byte %llu", from->path.text,
+static kl_path name_of(const block_reader *from) {
+    return kl_storage_name(from->storage, kl_checkpoint_key(from->file->name.text).text);
+}
+
+static kl_code damaged(const block_reader *from, uint64_t offset, kl_error *err) {
+    return kl_fail(err, KL_ECORRUPT, 0, "%s fails its checksum at byte %llu", name_of(from).text,
                    (unsigned long long)offset);
 }
 
-/* With no part, it only checks them. */
-static kl_code load_blocks(source *from, const kl_extent *extent, kl_part *part, kl_error *err) {
-    uint32_t checksum = 0;
-    for (uint64_t at = extent->offset, end = at + extent->size_bytes; at < end;
-         at += BLOCK_HEAD_BYTES + from->block.size) {
-        uint32_t head[2];
-        if (from->disk->read(from->disk, from->file, at, head, sizeof head, err)) return err->code;
+/* Replaces from->bytes with exactly that range of the file. */
+static kl_code fetch(block_reader *from, uint64_t offset, size_t n, kl_error *err) {
+    uint64_t size;
+    from->bytes.size = 0;
+    if (kl_storage_get_range(from->storage, kl_checkpoint_key(from->file->name.text).text, offset, n,
+                             &from->bytes, &size, err))
+        return err->code;
+    if (size != from->file->size_bytes)
+        return kl_fail(err, KL_ECORRUPT, 0, "%s has %llu bytes instead of %llu", name_of(from).text,
+                       (unsigned long long)size, (unsigned long long)from->file->size_bytes);
+    return from->bytes.size == n ? KL_OK : damaged(from, offset, err);
+}
+
+/* With no part, it only checks the blocks. Each request fetches a block and the head of the next. */
+static kl_code load_blocks(block_reader *from, const kl_extent *extent, kl_part *part, kl_error *err) {
+    uint32_t checksum = 0, head[2];
+    uint64_t at = extent->offset, end = at + extent->size_bytes;
+    if (at < end && fetch(from, at, sizeof head, err)) return err->code;
+    while (at < end) {
+        memcpy(head, from->bytes.data + from->bytes.size - sizeof head, sizeof head);
         if (head[0] > LARGEST_BLOCK_BYTES || BLOCK_HEAD_BYTES + head[0] > end - at)
             return damaged(from, at, err);
-        from->block.size = 0;
-        uint8_t *bytes = kl_buf_extend(&from->block, head[0]);
-        if (!bytes) return kl_fail_memory(err);
-        if (from->disk->read(from->disk, from->file, at + BLOCK_HEAD_BYTES, bytes, head[0], err))
+        uint64_t next = at + BLOCK_HEAD_BYTES + head[0];
+        if (fetch(from, at + BLOCK_HEAD_BYTES, head[0] + (next < end ? sizeof head : 0), err))
             return err->code;
-        if (kl_crc32c(0, bytes, head[0]) != head[1]) return damaged(from, at, err);
-        if (part && kl_part_load(part, kl_span_of(&from->block), err))
-            return kl_wrap(err, "load %s", from->path.text);
+        kl_span block = {from->bytes.data, head[0]};
+        if (kl_crc32c(0, block.data, block.size) != head[1]) return damaged(from, at, err);
+        if (part && kl_part_load(part, block, err)) return kl_wrap(err, "load %s", name_of(from).text);
         checksum = kl_crc32c(checksum, head, sizeof head);
+        at = next;
     }
     return checksum == extent->checksum ? KL_OK : damaged(from, extent->offset, err);
 }
 
-/* The caller closes from->file, also after a failure. */
-static kl_code open_source(source *from, const kl_catalog *catalog, const kl_manifest_file *file,
-                           kl_error *err) {
-    kl_disk *disk = from->disk;
-    uint64_t size;
-    uint8_t head[sizeof file_head];
-    from->path = kl_checkpoint_path(catalog->folder, file->name.text);
-    if (disk->open(disk, from->path.text, KL_FILE_READ, &from->file, &size, err)) return err->code;
-    if (size != file->size_bytes)
-        return kl_fail(err, KL_ECORRUPT, 0, "%s has %llu bytes instead of %llu", from->path.text,
-                       (unsigned long long)size, (unsigned long long)file->size_bytes);
-    if (disk->read(disk, from->file, 0, head, sizeof head, err)) return err->code;
-    return memcmp(head, file_head, sizeof head) ? damaged(from, 0, err) : KL_OK;
+/* Turns to that file, and checks its header unless it is the file that was read last. */
+static kl_code open_file(block_reader *from, const kl_manifest_file *file, kl_error *err) {
+    if (from->file == file) return KL_OK;
+    from->file = file;
+    if (fetch(from, 0, sizeof file_head, err)) return err->code;
+    return memcmp(from->bytes.data, file_head, sizeof file_head) ? damaged(from, 0, err) : KL_OK;
 }
 
-kl_code kl_blocks_check(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest, uint32_t file,
-                        bool thorough, kl_error *err) {
-    source from = {.disk = disk};
+kl_code kl_blocks_check(kl_storage *storage, const kl_manifest *manifest, uint32_t file, bool thorough,
+                        kl_error *err) {
+    block_reader from = {.storage = storage};
     kl_code rc = KL_OK;
     for (size_t e = 0; !rc && e < manifest->extents.count; e++) {
         if (manifest->extents.at[e].file != file) continue;
-        if (!from.file) rc = open_source(&from, catalog, &manifest->files.at[file], err);
+        rc = open_file(&from, &manifest->files.at[file], err);
         if (!rc && thorough) rc = load_blocks(&from, &manifest->extents.at[e], NULL, err);
     }
-    disk->close(disk, from.file);
-    kl_buf_free(&from.block);
+    kl_buf_free(&from.bytes);
     return rc;
 }
 
@@ -160,19 +162,19 @@ static size_t first_extent(const kl_manifest *manifest, uint32_t partition) {
     return low;
 }
 
-kl_code kl_blocks_restore(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+kl_code kl_blocks_restore(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                           uint32_t partition, kl_budget *budget, kl_part *part, kl_error *err) {
-    source from = {.disk = disk};
+    block_reader from = {.storage = storage};
     kl_code rc = kl_part_open(part, catalog->spec, partition, budget, err);
     for (size_t e = first_extent(manifest, partition); !rc && e < manifest->extents.count; e++) {
         const kl_extent *extent = &manifest->extents.at[e];
         if (extent->partition != partition) break;
-        rc = open_source(&from, catalog, &manifest->files.at[extent->file], err);
+        rc = open_file(&from, &manifest->files.at[extent->file], err);
         if (!rc) rc = load_blocks(&from, extent, part, err);
-        disk->close(disk, from.file);
     }
     if (!rc && !kl_part_loaded(part, manifest->step))
-        rc = kl_fail(err, KL_ECORRUPT, 0, "%s is of a later step than its manifest", from.path.text);
-    kl_buf_free(&from.block);
+        rc = kl_fail(err, KL_ECORRUPT, 0, "%s is of a later step than its manifest",
+                     from.file ? name_of(&from).text : manifest->name.text);
+    kl_buf_free(&from.bytes);
     return rc;
 }

@@ -16,7 +16,8 @@ typedef struct {
 /* Takes turns: the thread that owns the partitions fills a batch, then any thread writes it. Zeroed is free.
  */
 typedef struct {
-    kl_path folder, path;
+    kl_checkpoint_name name;
+    kl_upload *upload;
     kl_extents extents;  /* once it is finished, those that are whole or hold something are the file's */
     uint64_t size_bytes; /* written so far */
     size_t reading;      /* the extent that the next batch starts with */
@@ -25,22 +26,21 @@ typedef struct {
 } kl_block_writer;
 
 /* Begins a snapshot of every part of which that server is the primary: what changed after step `since`. */
-kl_code kl_block_writer_begin(kl_block_writer *writer, const char *folder, const char *checkpoint,
-                              const kl_map *map, uint32_t server, kl_part *parts, int64_t since,
-                              kl_error *err);
+kl_code kl_block_writer_begin(kl_block_writer *writer, const char *checkpoint, const kl_map *map,
+                              uint32_t server, kl_part *parts, int64_t since, kl_error *err);
 void kl_block_writer_fill(kl_block_writer *writer, kl_part *parts, size_t batch_bytes);
 /* Writes the batch. After the last, the file is durable. */
-kl_code kl_block_writer_flush(kl_block_writer *writer, kl_disk *disk, kl_error *err);
+kl_code kl_block_writer_flush(kl_block_writer *writer, kl_storage *storage, kl_error *err);
 bool kl_block_writer_finished(const kl_block_writer *writer); /* the batch in hand is the last */
 void kl_block_writer_free(kl_block_writer *writer);
 
 /* Opens a partition and restores it. Errors name the file. The caller closes the part, also after a failure.
  */
-kl_code kl_blocks_restore(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+kl_code kl_blocks_restore(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                           uint32_t partition, kl_budget *budget, kl_part *part, kl_error *err);
 /* Whether one of the manifest's files is there at its size, and if `thorough`, whether every block that a
  * restore would read of it is sound. */
-kl_code kl_blocks_check(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest, uint32_t file,
-                        bool thorough, kl_error *err);
+kl_code kl_blocks_check(kl_storage *storage, const kl_manifest *manifest, uint32_t file, bool thorough,
+                        kl_error *err);
 
 #endif

@@ -5,20 +5,20 @@
 #include "checkpoint/manifest.h"
 
 /* The names of all that were begun, oldest first. The caller frees them, also after a failure. */
-kl_code kl_catalog_list(kl_disk *disk, const char *folder, kl_strings *names, kl_error *err);
+kl_code kl_catalog_list(kl_storage *storage, kl_strings *names, kl_error *err);
 
 /* The highest term that has begun a checkpoint, or 0. */
-kl_code kl_catalog_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err);
+kl_code kl_catalog_term(kl_storage *storage, uint32_t *term, kl_error *err);
 
 /* Finds the newest sound manifest whose name sorts before `below` ("" for any), and adds a line to `damaged`
  * for each unsound one on the way. *out has no name if there is none; the caller frees it. */
-kl_code kl_catalog_newest(kl_disk *disk, const kl_catalog *catalog, const char *below, kl_manifest *out,
+kl_code kl_catalog_newest(kl_storage *storage, const kl_catalog *catalog, const char *below, kl_manifest *out,
                           kl_strings *damaged, kl_error *err);
 
 /* For a master whose two newest checkpoints these are: deletes what sorts below `older`, but for what they
  * need, and the newest checkpoint that shares no file with `newer`. Deletes nothing if the master has a
  * successor. */
-kl_code kl_catalog_tidy(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *newer,
+kl_code kl_catalog_tidy(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *newer,
                         const kl_manifest *older, kl_error *err);
 
 #endif

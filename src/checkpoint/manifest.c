@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "job/job_dir.h"
 
 enum { FORMAT = 1, DEEPEST = 32 };
 
@@ -36,8 +37,10 @@ uint32_t kl_checkpoint_term(const char *name) {
 
 uint32_t kl_checkpoint_step(const char *name) { return (uint32_t)strtoul(strrchr(name, 'p') + 1, NULL, 10); }
 
-kl_path kl_checkpoint_path(const char *folder, const char *name) {
-    return kl_path_of("%s/checkpoints/%s", folder, name);
+kl_path kl_checkpoint_key(const char *name) { return kl_path_of(KL_CHECKPOINTS_FOLDER "/%s", name); }
+
+kl_path kl_manifest_key(const char *checkpoint) {
+    return kl_path_of(KL_CHECKPOINTS_FOLDER "/%s/" KL_MANIFEST_FILE, checkpoint);
 }
 
 void kl_extent_codec(kl_codec *codec, kl_extent *extent) {
@@ -163,36 +166,30 @@ static char *dump(const kl_catalog *catalog, const kl_manifest *manifest) {
     return text;
 }
 
-static kl_code check_files(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
-                           kl_error *err) {
+static kl_code check_files(kl_storage *storage, const kl_manifest *manifest, kl_error *err) {
     for (size_t f = 0; f < manifest->files.count; f++) {
-        kl_path path = kl_checkpoint_path(catalog->folder, manifest->files.at[f].name.text);
-        kl_file *file;
+        kl_path key = kl_checkpoint_key(manifest->files.at[f].name.text);
         uint64_t size;
-        if (disk->open(disk, path.text, KL_FILE_READ, &file, &size, err))
+        if (kl_storage_stat(storage, key.text, &size, err))
             return kl_wrap(err, "the master must see the servers' files");
-        disk->close(disk, file);
         if (size != manifest->files.at[f].size_bytes)
-            return kl_fail(err, KL_ECORRUPT, 0, "%s has the wrong size", path.text);
+            return kl_fail(err, KL_ECORRUPT, 0, "%s has the wrong size",
+                           kl_storage_name(storage, key.text).text);
     }
     return KL_OK;
 }
 
-kl_code kl_manifest_write(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+kl_code kl_manifest_write(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                           kl_error *err) {
-    kl_path folder = kl_checkpoint_path(catalog->folder, manifest->name.text);
-    if (check_files(disk, catalog, manifest, err) || disk->sync_folder(disk, folder.text, err) ||
-        disk->sync_folder(disk, kl_checkpoint_path(catalog->folder, ".").text, err) ||
-        disk->sync_folder(disk, catalog->folder, err))
-        return err->code;
+    if (check_files(storage, manifest, err)) return err->code;
     char *body = dump(catalog, manifest);
     if (!body) return kl_fail_memory(err);
     kl_buf text = {0};
     kl_buf_printf(&text, OPENING "%s", kl_crc32c(0, body + 1, strlen(body + 1)), body + 1);
     free(body);
     kl_code rc = text.failed ? kl_fail_memory(err)
-                             : kl_fs_write(disk, kl_path_of("%s/" KL_MANIFEST_FILE, folder.text).text,
-                                           text.data, text.size, true, err);
+                             : kl_storage_put(storage, kl_manifest_key(manifest->name.text).text, text.data,
+                                              text.size, KL_PUT_DURABLE, err);
     kl_buf_free(&text);
     return rc;
 }
@@ -259,14 +256,14 @@ static kl_code parse(const kl_catalog *catalog, const kl_buf *text, const char *
     return rc;
 }
 
-kl_code kl_manifest_read(kl_disk *disk, const kl_catalog *catalog, const char *name, kl_manifest *out,
+kl_code kl_manifest_read(kl_storage *storage, const kl_catalog *catalog, const char *name, kl_manifest *out,
                          kl_error *err) {
-    kl_path path = kl_path_of("%s/" KL_MANIFEST_FILE, kl_checkpoint_path(catalog->folder, name).text);
+    kl_path key = kl_manifest_key(name);
     kl_buf text = {0};
     *out = (kl_manifest){0};
     snprintf(out->name.text, sizeof out->name.text, "%s", name);
-    kl_code rc = kl_fs_read(disk, path.text, (size_t)1 << 30, &text, err);
-    if (!rc) rc = parse(catalog, &text, path.text, out, err);
+    kl_code rc = kl_storage_get(storage, key.text, (size_t)1 << 30, &text, err);
+    if (!rc) rc = parse(catalog, &text, kl_storage_name(storage, key.text).text, out, err);
     kl_buf_free(&text);
     return rc;
 }

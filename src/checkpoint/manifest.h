@@ -4,9 +4,9 @@
 #ifndef KL_CHECKPOINT_MANIFEST_H
 #define KL_CHECKPOINT_MANIFEST_H
 
-#include "base/fs.h"
 #include "job/commit.h"
 #include "job/spec.h"
+#include "storage/storage.h"
 
 #define KL_MANIFEST_FILE "manifest.json"
 
@@ -19,7 +19,9 @@ kl_checkpoint_name kl_checkpoint_name_of(kl_generation generation, int64_t step)
 kl_checkpoint_name kl_checkpoint_file_of(const char *checkpoint, uint32_t server);
 uint32_t kl_checkpoint_term(const char *name); /* 0 unless it is the name of a checkpoint */
 uint32_t kl_checkpoint_step(const char *name); /* which it must be */
-kl_path kl_checkpoint_path(const char *folder, const char *name);
+/* The storage key of a checkpoint, or of one of its files. */
+kl_path kl_checkpoint_key(const char *name);
+kl_path kl_manifest_key(const char *checkpoint);
 
 /* The blocks of one partition in one file. */
 typedef struct {
@@ -59,18 +61,17 @@ uint64_t kl_manifest_bytes(const kl_manifest *manifest, bool own);
 bool kl_manifest_needs_compacting(const kl_manifest *manifest);
 bool kl_manifest_uses(const kl_manifest *manifest, const char *file);
 
-/* Where a job's checkpoints are, and whose they must be. */
+/* The job that a storage's checkpoints must belong to. */
 typedef struct {
-    const char *folder;
     uint64_t job_id;
     const kl_spec *spec;
 } kl_catalog;
 
 /* Durably, once it has seen that all the files are there. */
-kl_code kl_manifest_write(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+kl_code kl_manifest_write(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                           kl_error *err);
 /* The caller frees *out, also after a failure. KL_ENOTFOUND: the checkpoint was never finished. */
-kl_code kl_manifest_read(kl_disk *disk, const kl_catalog *catalog, const char *name, kl_manifest *out,
+kl_code kl_manifest_read(kl_storage *storage, const kl_catalog *catalog, const char *name, kl_manifest *out,
                          kl_error *err);
 
 #endif

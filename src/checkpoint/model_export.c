@@ -30,14 +30,14 @@ typedef struct {
 } entry;
 
 typedef struct {
-    kl_disk *disk;
+    kl_storage *storage;
     const kl_catalog *catalog;
     const kl_manifest *manifest;
     kl_thread_pool *thread_pool;
     kl_budget budget;
     sorted_table *tables;
     KL_LIST(entry) entries;
-    kl_atomic_file draft;
+    kl_upload *upload;
     kl_buf buffer;
     EVP_MD_CTX *digest;
 } exporter;
@@ -68,7 +68,7 @@ static void load_shard(void *context, uint32_t shard, uint32_t thread_index) {
     const kl_spec_table *declared = &x->catalog->spec->tables.at[job->table];
     kl_part part;
     kl_error err;
-    kl_code rc = kl_blocks_restore(x->disk, x->catalog, x->manifest, declared->first_partition + shard,
+    kl_code rc = kl_blocks_restore(x->storage, x->catalog, x->manifest, declared->first_partition + shard,
                                    &x->budget, &part, &err);
     pthread_mutex_lock(&job->mutex);
     if (!rc) rc = take_rows(part.table, declared->declared.width, &x->tables[job->table], &err);
@@ -158,7 +158,7 @@ static json_t *metadata_of(const kl_spec *spec) {
 static kl_code flush(exporter *x, kl_error *err) {
     if (x->buffer.failed || !EVP_DigestUpdate(x->digest, x->buffer.data, x->buffer.size))
         return kl_fail_memory(err);
-    kl_code rc = x->disk->append(x->disk, x->draft.file, x->buffer.data, x->buffer.size, err);
+    kl_code rc = kl_upload_write(x->upload, x->buffer.data, x->buffer.size, err);
     x->buffer.size = 0;
     return rc;
 }
@@ -195,7 +195,7 @@ static kl_code put_dense(exporter *x, const kl_spec_tensor *tensor, kl_error *er
     kl_code rc = KL_OK;
     for (uint32_t p = 0; !rc && p < tensor->partition_count; p++) {
         kl_part part;
-        rc = kl_blocks_restore(x->disk, x->catalog, x->manifest, tensor->first_partition + p, &x->budget,
+        rc = kl_blocks_restore(x->storage, x->catalog, x->manifest, tensor->first_partition + p, &x->budget,
                                &part, err);
         if (!rc) rc = put(x, part.values->data, part.partition->size_bytes, err);
         kl_part_close(&part);
@@ -227,21 +227,19 @@ kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], k
 static kl_code write_file(exporter *x, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
     if (!x->tables || !x->digest || !EVP_DigestInit_ex(x->digest, EVP_sha256(), NULL))
         return kl_fail_memory(err);
-    if (list_entries(x, err) ||
-        kl_atomic_file_open(&x->draft, x->disk, kl_path_of("%s/" KL_MODEL_FILE, x->catalog->folder).text,
-                            err) ||
+    if (list_entries(x, err) || kl_storage_begin_put(x->storage, KL_MODEL_FILE, &x->upload, err) ||
         put_header(x, err))
         return err->code;
     for (size_t e = 0; e < x->entries.count; e++)
         if (put_entry(x, &x->entries.at[e], err)) return err->code;
     if (flush(x, err) || kl_sha256_finish(x->digest, sha256, err)) return err->code;
-    return kl_atomic_file_publish(&x->draft, true, err);
+    return kl_upload_commit(x->upload, KL_PUT_DURABLE, err);
 }
 
-kl_code kl_export_model(kl_disk *disk, const kl_catalog *catalog, const kl_manifest *manifest,
+kl_code kl_export_model(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                         kl_thread_pool *thread_pool, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
     size_t table_count = catalog->spec->tables.count;
-    exporter x = {.disk = disk, .catalog = catalog, .manifest = manifest, .thread_pool = thread_pool};
+    exporter x = {.storage = storage, .catalog = catalog, .manifest = manifest, .thread_pool = thread_pool};
     x.tables = calloc(table_count + 1, sizeof *x.tables);
     x.digest = EVP_MD_CTX_new();
     kl_code rc = write_file(&x, sha256, err);
@@ -252,7 +250,7 @@ kl_code kl_export_model(kl_disk *disk, const kl_catalog *catalog, const kl_manif
     }
     free(x.tables);
     free(x.entries.at);
-    kl_atomic_file_close(&x.draft);
+    kl_upload_end(x.upload);
     kl_buf_free(&x.buffer);
     EVP_MD_CTX_free(x.digest);
     return rc;

@@ -1,7 +1,6 @@
 #include "checkpoint/model_integrity.h"
 
 #include <openssl/evp.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -11,69 +10,64 @@
 
 enum { BLOCK_BYTES = 1 << 20 };
 
-static kl_code hash_file(const char *path, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
-    kl_disk *disk = kl_disk_real();
-    kl_file *file;
-    uint64_t size;
-    if (disk->open(disk, path, KL_FILE_READ, &file, &size, err)) return err->code;
-    uint8_t *block = malloc(BLOCK_BYTES);
+static kl_code hash_model(kl_storage *storage, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
+    kl_buf block = {0};
     EVP_MD_CTX *digest = EVP_MD_CTX_new();
-    kl_code rc =
-        block && digest && EVP_DigestInit_ex(digest, EVP_sha256(), NULL) ? KL_OK : kl_fail_memory(err);
-    for (uint64_t at = 0; !rc && at < size; at += BLOCK_BYTES) {
-        size_t count = KL_MIN(size - at, BLOCK_BYTES);
-        rc = disk->read(disk, file, at, block, count, err);
-        if (!rc && !EVP_DigestUpdate(digest, block, count)) rc = kl_fail_memory(err);
+    kl_code rc = digest && EVP_DigestInit_ex(digest, EVP_sha256(), NULL) ? KL_OK : kl_fail_memory(err);
+    for (uint64_t at = 0, size = 1; !rc && at < size; at += BLOCK_BYTES) {
+        block.size = 0;
+        rc = kl_storage_get_range(storage, KL_MODEL_FILE, at, BLOCK_BYTES, &block, &size, err);
+        if (!rc && !EVP_DigestUpdate(digest, block.data, block.size)) rc = kl_fail_memory(err);
     }
     if (!rc) rc = kl_sha256_finish(digest, sha256, err);
     EVP_MD_CTX_free(digest);
-    free(block);
-    disk->close(disk, file);
+    kl_buf_free(&block);
     return rc;
 }
 
-static kl_code read_result(const char *folder, json_t **result, kl_error *err) {
-    kl_code rc = kl_fs_read_json(kl_disk_real(), kl_path_of("%s/" KL_RESULT_FILE, folder).text, result, err);
+static kl_code read_result(kl_storage *storage, json_t **result, kl_error *err) {
+    kl_code rc = kl_storage_get_json(storage, KL_RESULT_FILE, result, err);
     if (rc == KL_ENOTFOUND)
         return kl_fail(err, rc, 0,
                        "%s has no " KL_RESULT_FILE ", so its job has not finished: run its command again",
-                       folder);
+                       storage->url.text);
     if (rc == KL_ECORRUPT)
         return kl_fail(err, rc, 0, "%s: delete it, and run the job's command again", err->text);
     return rc;
 }
 
-static kl_code compare(const char *folder, const json_t *result, kl_error *err) {
-    kl_path path = kl_path_of("%s/" KL_MODEL_FILE, folder);
+static kl_code compare(kl_storage *storage, const json_t *result, kl_error *err) {
+    kl_path path = kl_storage_name(storage, KL_MODEL_FILE);
     char sha256[KL_SHA256_HEX_BYTES];
-    if (hash_file(path.text, sha256, err)) return err->code;
+    if (hash_model(storage, sha256, err)) return err->code;
     if (!strcmp(sha256, kl_json_get_text(result, "model_sha256"))) return KL_OK;
     return kl_fail(err, KL_ECORRUPT, 0, "%s is damaged: its SHA-256 is not the one in " KL_RESULT_FILE,
                    path.text);
 }
 
-kl_code kl_model_verify(const char *folder, kl_error *err) {
+kl_code kl_model_verify(kl_storage *storage, kl_error *err) {
     uint64_t job_id;
     json_t *result;
-    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &job_id, err);
+    kl_code rc = kl_job_dir_id(storage, &job_id, err);
     if (rc == KL_ENOTFOUND || rc == KL_ECORRUPT) return KL_OK;
-    if (rc || read_result(folder, &result, err)) return err->code;
-    rc = compare(folder, result, err);
+    if (rc || read_result(storage, &result, err)) return err->code;
+    rc = compare(storage, result, err);
     json_decref(result);
     if (rc != KL_ECORRUPT) return rc;
     return kl_fail(err, rc, 0, "%s. Run the job's command again, which writes it from the checkpoint",
                    err->text);
 }
 
-static kl_code write_again(const kl_catalog *catalog, const json_t *result, kl_error *err) {
+static kl_code write_again(kl_storage *storage, const kl_catalog *catalog, const json_t *result,
+                           kl_error *err) {
     kl_manifest manifest;
     kl_strings damaged = {0};
     char sha256[KL_SHA256_HEX_BYTES];
-    kl_code rc = kl_catalog_newest(kl_disk_real(), catalog, "", &manifest, &damaged, err);
+    kl_code rc = kl_catalog_newest(storage, catalog, "", &manifest, &damaged, err);
     if (!rc && (!*manifest.name.text || manifest.step != kl_json_get_integer(result, "steps")))
         rc =
             kl_fail(err, KL_ECORRUPT, 0, "%s", damaged.count ? damaged.at[0] : "the last checkpoint is gone");
-    if (!rc) rc = kl_export_model(kl_disk_real(), catalog, &manifest, NULL, sha256, err);
+    if (!rc) rc = kl_export_model(storage, catalog, &manifest, NULL, sha256, err);
     if (!rc && strcmp(sha256, kl_json_get_text(result, "model_sha256")) != 0)
         rc = kl_fail(err, KL_ECORRUPT, 0,
                      "the last checkpoint gives another model than " KL_RESULT_FILE " names");
@@ -84,21 +78,21 @@ static kl_code write_again(const kl_catalog *catalog, const json_t *result, kl_e
                    "%s/" KL_MODEL_FILE
                    " is damaged, and cannot be written again (%s): put a copy back, or delete " KL_RESULT_FILE
                    " to train again from what is left",
-                   catalog->folder, err->text);
+                   storage->url.text, err->text);
 }
 
-kl_code kl_model_repair(const char *folder, const kl_log *log, kl_error *err) {
-    if (!kl_job_dir_is_done(kl_disk_real(), folder)) return KL_OK;
-    kl_catalog catalog = {.folder = folder};
+kl_code kl_model_repair(kl_storage *storage, const kl_log *log, kl_error *err) {
+    if (!kl_job_dir_is_done(storage)) return KL_OK;
+    kl_catalog catalog = {0};
     kl_spec *spec = NULL;
     json_t *result = NULL;
-    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &catalog.job_id, err);
-    if (!rc) rc = kl_job_dir_read_spec(kl_disk_real(), folder, &spec, err);
-    if (!rc) rc = read_result(folder, &result, err);
-    if (!rc && (rc = compare(folder, result, err)) == KL_ECORRUPT) {
+    kl_code rc = kl_job_dir_id(storage, &catalog.job_id, err);
+    if (!rc) rc = kl_job_dir_read_spec(storage, &spec, err);
+    if (!rc) rc = read_result(storage, &result, err);
+    if (!rc && (rc = compare(storage, result, err)) == KL_ECORRUPT) {
         kl_logf(log, "warning: %s; writing it again from the checkpoint", err->text);
         catalog.spec = spec;
-        rc = write_again(&catalog, result, err);
+        rc = write_again(storage, &catalog, result, err);
     }
     json_decref(result);
     kl_spec_free(spec);

@@ -2,14 +2,14 @@
 #ifndef KL_CHECKPOINT_MODEL_INTEGRITY_H
 #define KL_CHECKPOINT_MODEL_INTEGRITY_H
 
-#include "base/error.h"
+#include "storage/storage.h"
 
 /* Reads the folder's whole model. KL_ECORRUPT unless it has the SHA-256 that the result gives. A folder that
  * holds a model but no job has nothing to compare with, and passes. */
-kl_code kl_model_verify(const char *folder, kl_error *err);
+kl_code kl_model_verify(kl_storage *storage, kl_error *err);
 
 /* For a command that is about to call a job done: writes a damaged model again from the final checkpoint. It
  * does nothing if the job is unfinished. */
-kl_code kl_model_repair(const char *folder, const kl_log *log, kl_error *err);
+kl_code kl_model_repair(kl_storage *storage, const kl_log *log, kl_error *err);
 
 #endif

@@ -82,12 +82,16 @@ static kl_code verify(const char *path, kl_error *err) {
     struct stat info;
     kl_path real;
     if (!realpath(path, real.text) || stat(real.text, &info)) return KL_OK; /* Opening it tells why. */
-    if (S_ISDIR(info.st_mode))
-        return access(kl_path_of("%s/" KL_MODEL_FILE, path).text, F_OK) ? KL_OK : kl_model_verify(path, err);
-    char *name = strrchr(real.text, '/');
-    if (strcmp(name, "/" KL_MODEL_FILE) != 0) return KL_OK;
-    *name = '\0';
-    return kl_model_verify(real.text, err);
+    if (!S_ISDIR(info.st_mode)) {
+        char *name = strrchr(real.text, '/');
+        if (strcmp(name, "/" KL_MODEL_FILE) != 0) return KL_OK;
+        *name = '\0';
+    } else if (access(kl_path_of("%s/" KL_MODEL_FILE, path).text, F_OK)) {
+        return KL_OK;
+    }
+    kl_storage storage;
+    if (kl_storage_open(&storage, S_ISDIR(info.st_mode) ? path : real.text, err)) return err->code;
+    return kl_model_verify(&storage, err);
 }
 
 kl_code kl_model_open(const char *path, kl_model **out, kl_error *err) {

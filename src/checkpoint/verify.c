@@ -10,7 +10,7 @@
 enum { MOST_ROUNDS = 20 };
 
 typedef struct {
-    kl_disk *disk;
+    kl_storage *storage;
     kl_catalog catalog;
     bool thorough;
     json_t *entries; /* oldest first */
@@ -22,12 +22,9 @@ typedef struct {
 static bool is_damage(kl_code code) { return code == KL_ECORRUPT || code == KL_EIO || code == KL_ENOTFOUND; }
 
 static bool has_manifest(const verification *a, const char *name) {
-    kl_path path = kl_path_of("%s/" KL_MANIFEST_FILE, kl_checkpoint_path(a->catalog.folder, name).text);
-    kl_file *file;
-    kl_error ignored;
-    kl_code rc = a->disk->open(a->disk, path.text, KL_FILE_READ, &file, NULL, &ignored);
-    a->disk->close(a->disk, file);
-    return rc != KL_ENOTFOUND;
+    uint64_t size_bytes;
+    return kl_storage_stat(a->storage, kl_manifest_key(name).text, &size_bytes, &(kl_error){0}) !=
+           KL_ENOTFOUND;
 }
 
 static kl_code note_problem(json_t *problems, kl_error *err) {
@@ -42,7 +39,7 @@ static kl_code check_files(verification *a, const kl_manifest *manifest, json_t 
         if (json_array_append_new(files, kl_json_text(name)) ||
             json_object_setn_new_nocheck(a->needed, name, strcspn(name, "/"), json_true()))
             return kl_fail_memory(err);
-        if (kl_blocks_check(a->disk, &a->catalog, manifest, f, a->thorough, err) &&
+        if (kl_blocks_check(a->storage, manifest, f, a->thorough, err) &&
             note_problem(json_object_get(entry, "problems"), err))
             return err->code;
     }
@@ -65,7 +62,7 @@ static kl_code conclude(verification *a, const char *name, json_t *entry, bool f
 
 static kl_code examine(verification *a, const char *name, kl_error *err) {
     kl_manifest manifest;
-    kl_code rc = kl_manifest_read(a->disk, &a->catalog, name, &manifest, err);
+    kl_code rc = kl_manifest_read(a->storage, &a->catalog, name, &manifest, err);
     if (rc) kl_manifest_free(&manifest);
     bool finished = rc != KL_ENOTFOUND;
     json_t *entry =
@@ -88,15 +85,12 @@ static kl_code examine_all(verification *a, kl_error *err) {
     kl_strings names = {0};
     json_array_clear(a->entries);
     a->overtaken = false;
-    kl_code rc = kl_catalog_list(a->disk, a->catalog.folder, &names, err);
-    if (!rc && names.count && !a->catalog.spec)
-        rc = kl_fail(err, KL_ENOTFOUND, 0,
-                     "%s/spec.json is missing: put it back, or run the job's command again, which writes it",
-                     a->catalog.folder);
+    kl_code rc = kl_catalog_list(a->storage, &names, err);
+    if (!a->catalog.spec) kl_strings_free(&names); /* These were begun after the spec was looked for. */
     for (size_t i = names.count; !rc && i--;) rc = examine(a, names.at[i], err);
     if (!rc && names.count && a->resume_step < 0) { /* they may all have gone before they were opened */
         kl_strings now = {0};
-        rc = kl_catalog_list(a->disk, a->catalog.folder, &now, err);
+        rc = kl_catalog_list(a->storage, &now, err);
         a->overtaken |= now.count && strcmp(now.at[now.count - 1], names.at[names.count - 1]) != 0;
         kl_strings_free(&now);
     }
@@ -104,14 +98,15 @@ static kl_code examine_all(verification *a, kl_error *err) {
     return rc;
 }
 
-kl_code kl_checkpoints_verify(kl_disk *disk, const char *folder, bool thorough, json_t **out, kl_error *err) {
-    verification a = {.disk = disk, .catalog.folder = folder, .thorough = thorough, .resume_step = -1};
+kl_code kl_checkpoints_verify(kl_storage *storage, bool thorough, json_t **out, kl_error *err) {
+    verification a = {.storage = storage, .thorough = thorough, .resume_step = -1};
     kl_spec *spec;
     *out = NULL;
-    kl_code rc = kl_job_dir_id(disk, folder, &a.catalog.job_id, err);
+    kl_code rc = kl_job_dir_id(storage, &a.catalog.job_id, err);
     if (rc == KL_ENOTFOUND)
-        return kl_fail(err, rc, 0, "%s holds no job: name the folder that was given as --out", folder);
-    if (rc || kl_job_dir_read_spec(disk, folder, &spec, err)) return err->code;
+        return kl_fail(err, rc, 0, "%s holds no job: name the folder that was given as --out",
+                       storage->url.text);
+    if (rc || kl_job_dir_read_spec(storage, &spec, err)) return err->code;
     a.catalog.spec = spec;
     a.entries = json_array();
     a.needed = json_object();

@@ -66,7 +66,9 @@ static int show(const action *a, const kl_strings *operands, bool json) {
     kl_error err;
     kl_code rc = operands->count == 1 ? kl_cli_need_folder(operands->at[0], &err)
                                       : kl_fail(&err, KL_EINVAL, 0, "name one job folder: %s", a->help.usage);
-    if (rc || kl_checkpoints_verify(kl_disk_real(), operands->at[0], a->thorough, &report, &err))
+    kl_storage storage;
+    if (rc || kl_storage_open(&storage, operands->at[0], &err) ||
+        kl_checkpoints_verify(&storage, a->thorough, &report, &err))
         return kl_cli_fail(&err);
     if (json)
         kl_cli_print_json(json_incref(report));

@@ -6,11 +6,11 @@
 #include "job/job_dir.h"
 #include "supervisor/job_status.h"
 
-kl_code kl_serve_page(const char *folder, const char *http, const atomic_bool *ready, kl_routes **out,
+kl_code kl_serve_page(kl_storage *storage, const char *http, const atomic_bool *ready, kl_routes **out,
                       kl_error *err) {
     *out = NULL;
     if (http && !strcmp(http, "off")) return KL_OK;
-    kl_routes_config config = {folder, http ? http : "127.0.0.1", kl_environment("KILTER_TOKEN"), ready,
+    kl_routes_config config = {storage, http ? http : "127.0.0.1", kl_environment("KILTER_TOKEN"), ready,
                                kl_status_now};
     return kl_routes_open(&config, out, err);
 }

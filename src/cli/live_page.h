@@ -11,7 +11,7 @@
 
 /* `http` is that flag's value, or NULL. The caller owns *out, which is NULL if it is off. `ready` may be
  * NULL. */
-kl_code kl_serve_page(const char *folder, const char *http, const atomic_bool *ready, kl_routes **out,
+kl_code kl_serve_page(kl_storage *storage, const char *http, const atomic_bool *ready, kl_routes **out,
                       kl_error *err);
 /* Says where it is. Accepts a NULL site. */
 void kl_announce_page(const kl_routes *routes, const char *folder);

@@ -7,7 +7,7 @@
 #include "cli/paddle_flags.h"
 #include "data/dataset/pinned_data.h"
 #include "job/job_dir.h"
-#include "kilter/path.h"
+#include "job/job_lock.h"
 #include "master/process.h"
 
 static const kl_help help = {
@@ -48,28 +48,28 @@ static const kl_flag flags[] = {
 };
 
 /* Not for a folder in which `train` or `run` has another job. */
-static kl_code open_page(const master_settings *given, const atomic_bool *ready, kl_routes **routes,
-                         kl_error *err) {
+static kl_code open_page(const master_settings *given, kl_storage *storage, const atomic_bool *ready,
+                         kl_routes **routes, kl_error *err) {
     const char *folder = given->role.folder;
     uint64_t id;
     int lock = -1;
-    if (kl_job_dir_create(folder, &id, err) ||
-        (!kl_this_launch() && kl_job_dir_lock(folder, true, &lock, err)))
+    if (kl_job_dir_create(storage, &id, err) || (!kl_this_launch() && kl_job_lock(folder, true, &lock, err)))
         return err->code;
     if (lock >= 0) close(lock);
-    return kl_serve_page(folder, given->http, ready, routes, err);
+    return kl_serve_page(storage, given->http, ready, routes, err);
 }
 
 static kl_code serve(master_settings *given, kl_error *err) {
     static atomic_bool ready;
     kl_routes *routes = NULL;
-    if (kl_path_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
+    kl_storage storage;
+    if (kl_storage_open(&storage, given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (given->role.policy.max_workers && !kl_this_launch())
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers MIN:MAX needs kilter train or kilter run, which start the workers");
     if (!kl_this_launch() && kl_pins_clear_if_ended(given->role.folder, err)) return err->code;
     bool has_page = given->http || !kl_this_launch(); /* a supervisor serves one for all its masters */
-    if (has_page && open_page(given, &ready, &routes, err)) return err->code;
+    if (has_page && open_page(given, &storage, &ready, &routes, err)) return err->code;
     kl_announce_page(routes, given->role.folder);
     given->role.url = routes ? kl_routes_url(routes) : has_page ? NULL : kl_environment("KILTER_URL");
     given->role.ready = &ready;

@@ -43,17 +43,17 @@ static const kl_flag flags[] = {
 };
 
 /* A report that is fresh spares the master a handshake, for which a busy cluster may also be too slow. */
-static kl_code read_status(const char *folder, json_t **out, kl_error *err) {
-    *out = kl_status_recorded(folder);
+static kl_code read_status(kl_storage *storage, json_t **out, kl_error *err) {
+    *out = kl_status_recorded(storage);
     int64_t age_us = (int64_t)kl_wall_us() - kl_integer_at(*out, "master.reported_us");
     json_object_del(*out, "master");
     if (kl_status_is_live(*out) && llabs(age_us) < FRESH_US) return KL_OK;
     json_decref(*out);
-    return kl_status_now(folder, out, err);
+    return kl_status_now(storage, out, err);
 }
 
-static kl_code ask_for_servers(const char *folder, uint32_t servers, kl_error *err) {
-    return kl_scale_job(folder, (kl_size){.workers = KL_UNCHANGED, .servers = servers}, err);
+static kl_code ask_for_servers(kl_storage *storage, uint32_t servers, kl_error *err) {
+    return kl_scale_job(storage, (kl_size){.workers = KL_UNCHANGED, .servers = servers}, err);
 }
 
 static kl_code monitor(kl_kube *kube, const operator_settings *given, kl_error *err) {

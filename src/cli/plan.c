@@ -110,10 +110,11 @@ static void print_plan(const json_t *plan) {
 }
 
 static kl_code read_plan(const char *folder, json_t **plan, kl_error *err) {
+    kl_storage storage;
     json_t *status;
-    if (kl_status_now(folder, &status, err)) return err->code;
+    if (kl_storage_open(&storage, folder, err) || kl_status_now(&storage, &status, err)) return err->code;
     json_decref(status);
-    kl_code rc = kl_fs_read_json(kl_disk_real(), kl_path_of("%s/" KL_PLAN_FILE, folder).text, plan, err);
+    kl_code rc = kl_storage_get_json(&storage, KL_PLAN_FILE, plan, err);
     if (rc != KL_ENOTFOUND) return rc;
     return kl_fail(
         err, rc, 0,
@@ -171,7 +172,9 @@ static kl_code plan_for_hosts(const plan_settings *given, const kl_spec *spec, d
 
 static kl_code plan_folder(const plan_settings *given, const char *folder, json_t **plan, kl_error *err) {
     kl_spec *spec;
-    if (kl_job_dir_read_spec(kl_disk_real(), folder, &spec, err)) return err->code;
+    kl_storage storage;
+    if (kl_storage_open(&storage, folder, err) || kl_job_dir_read_spec(&storage, &spec, err))
+        return err->code;
     if (!spec)
         return kl_fail(err, KL_EINVAL, 0,
                        "%s holds no job whose model is known: name a job's folder, or data and --model",

@@ -16,11 +16,11 @@
 
 enum { LINE_MS = 2000, BAR_WIDTH = 20 };
 
-void kl_progress_begin(kl_progress *progress, const char *folder, bool quiet) {
+void kl_progress_begin(kl_progress *progress, kl_storage *storage, bool quiet) {
     *progress =
-        (kl_progress){folder, quiet, kl_is_terminal(stderr) && !kl_log_is_json(), .line_ms = kl_now_ms()};
+        (kl_progress){storage, quiet, kl_is_terminal(stderr) && !kl_log_is_json(), .line_ms = kl_now_ms()};
     kl_error ignored;
-    kl_job_dir_last_epoch(kl_disk_real(), folder, &progress->epochs_shown, &ignored);
+    kl_job_dir_last_epoch(storage, &progress->epochs_shown, &ignored);
 }
 
 void kl_progress_end(kl_progress *progress) {
@@ -107,9 +107,7 @@ void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out)
 static void show_new_epochs(kl_progress *progress) {
     json_t *record;
     kl_error absent;
-    while (!kl_fs_read_json(kl_disk_real(),
-                            kl_job_dir_epoch_path(progress->folder, progress->epochs_shown + 1).text, &record,
-                            &absent)) {
+    while (!kl_job_dir_read_epoch(progress->storage, progress->epochs_shown + 1, &record, &absent)) {
         kl_buf line = {0};
         kl_buf_printf(&line, "epoch %u: loss %.6g", ++progress->epochs_shown,
                       kl_json_get_real(record, "loss"));

@@ -6,9 +6,10 @@
 #include <jansson.h>
 
 #include "base/codec.h"
+#include "storage/storage.h"
 
 typedef struct {
-    const char *folder;
+    kl_storage *storage;
     bool quiet, terminal;
     bool bar_shown;
     uint64_t line_ms;
@@ -16,7 +17,7 @@ typedef struct {
     uint64_t last_said; /* a hash: all of a job's processes give the same reason when it fails */
 } kl_progress;
 
-void kl_progress_begin(kl_progress *progress, const char *folder, bool quiet);
+void kl_progress_begin(kl_progress *progress, kl_storage *storage, bool quiet);
 /* Each takes the kl_progress as its context. */
 void kl_progress_update(void *context, const json_t *status);
 void kl_progress_output(void *context, const char *label, int stream, kl_span line);

@@ -23,10 +23,11 @@ static const kl_flag flags[] = {
 
 static kl_code compose(const char *folder, kl_buf *page, kl_error *err) {
     json_t *status, *history = NULL;
-    if (kl_status_now(folder, &status, err)) return err->code;
-    kl_code rc = kl_history_read(kl_disk_real(), folder, &history, err);
+    kl_storage storage;
+    if (kl_storage_open(&storage, folder, err) || kl_status_now(&storage, &status, err)) return err->code;
+    kl_code rc = kl_history_read(folder, &history, err);
     json_object_del(status, "url");
-    json_t *job = kl_page_describe_job(folder), *data = kl_page_data(job, status, history);
+    json_t *job = kl_page_describe_job(&storage), *data = kl_page_data(job, status, history);
     if (!rc && data) kl_page_write(data, page);
     if (!rc && (!data || page->failed)) rc = kl_fail_memory(err);
     if (rc == KL_ECORRUPT) kl_error_set(err, rc, 0, "%s: delete it, for a report with no curves", err->text);
@@ -45,7 +46,7 @@ static kl_code report(const kl_strings *operands, const char *out, kl_error *err
     kl_code rc = compose(operands->at[0], &page, err);
     if (!rc && !strcmp(path.text, "-"))
         fwrite(page.data, 1, page.size, stdout);
-    else if (!rc && kl_fs_write(kl_disk_real(), path.text, page.data, page.size, false, err))
+    else if (!rc && kl_fs_write(path.text, page.data, page.size, false, err))
         rc = kl_fail(err, KL_EIO, 0, "cannot write %s (%s): name another file with --out", path.text,
                      strerror(err->os_errno));
     else if (!rc)

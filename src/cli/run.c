@@ -25,10 +25,10 @@ static const kl_flag worker_flags[] = {
     {0},
 };
 
-static void name_poison(const kl_supervised_job *job, kl_error *err) {
+static void name_poison(kl_supervised_job *job, kl_error *err) {
     kl_spec *spec;
     kl_error ignored;
-    kl_job_dir_read_spec(kl_disk_real(), job->out, &spec, &ignored);
+    kl_job_dir_read_spec(&job->storage, &spec, &ignored);
     const kl_supervised *ended = &job->supervised;
     if (spec)
         kl_error_set(err, err->code, 0, "%s%s", err->text,
@@ -39,13 +39,11 @@ static void name_poison(const kl_supervised_job *job, kl_error *err) {
 }
 
 /* The last epoch's metrics stand for the final model's. */
-static void add_metrics(const kl_supervised_job *job, json_t *result) {
+static void add_metrics(kl_supervised_job *job, json_t *result) {
     json_t *record, *train = json_pack("{sO?}", "loss", json_object_get(result, "loss")),
                     *test = json_object();
     kl_error absent;
-    kl_fs_read_json(kl_disk_real(),
-                    kl_job_dir_epoch_path(job->out, (uint32_t)kl_json_get_integer(result, "epochs")).text,
-                    &record, &absent);
+    kl_job_dir_read_epoch(&job->storage, (uint32_t)kl_json_get_integer(result, "epochs"), &record, &absent);
     json_object_update(train, json_object_get(record, "train"));
     json_object_update(test, json_object_get(record, "test"));
     json_object_set_new(result, "train", train);

@@ -29,6 +29,11 @@ static const kl_flag flags[] = {
     {0},
 };
 
+static kl_code scale_in_folder(const char *folder, kl_size size, kl_error *err) {
+    kl_storage storage;
+    return kl_storage_open(&storage, folder, err) ? err->code : kl_scale_job(&storage, size, err);
+}
+
 static kl_code scale_on_cluster(const kl_job_client *remote, kl_size size, kl_error *err) {
     if (!size.workers || !size.servers)
         return kl_fail(err, KL_EINVAL, 0, "--%s must be at least 1 for a job on Kubernetes",
@@ -47,7 +52,7 @@ static kl_code scale(const kl_strings *operands, const scale_settings *given, kl
     kl_job_client remote;
     kl_code rc = kl_cli_reach(operands->at[0], &given->kube, &room, &remote, err);
     if (!rc)
-        rc = remote.kube ? scale_on_cluster(&remote, size, err) : kl_scale_job(operands->at[0], size, err);
+        rc = remote.kube ? scale_on_cluster(&remote, size, err) : scale_in_folder(operands->at[0], size, err);
     kl_kube_close(remote.kube);
     return rc;
 }

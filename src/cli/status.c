@@ -122,7 +122,9 @@ static bool is_over(const json_t *status) {
 
 static kl_code look(const char *job, const kl_job_client *remote, json_t **status, kl_error *err) {
     if (remote->kube) return kl_job_client_status(remote, status, err);
-    kl_code rc = kl_status_now(job, status, err);
+    kl_storage storage;
+    kl_code rc = kl_storage_open(&storage, job, err);
+    if (!rc) rc = kl_status_now(&storage, status, err);
     if (rc != KL_ENOTFOUND || strpbrk(job, "/.")) return rc;
     return kl_fail(err, rc, 0, "%s, or a job on Kubernetes as k8s://%s", err->text, job);
 }

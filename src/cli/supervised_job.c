@@ -15,6 +15,7 @@
 #include "client/cpu_affinity.h"
 #include "data/dataset/pinned_data.h"
 #include "job/job_dir.h"
+#include "job/job_lock.h"
 #include "net/access.h"
 #include "net/loop.h"
 #include "pserver/process.h"
@@ -115,13 +116,14 @@ kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
                        "--verify needs --workers 3 or more: two to compare, and one to decide");
     kl_access access;
     if (kl_access_from_environment(&access, err) || kl_transport_from_environment(&(bool){false}, err) ||
-        (job->store && reach_store(job->store, err)) || kl_job_dir_create(job->out, &job->id, err))
+        (job->store && reach_store(job->store, err)) || kl_storage_open(&job->storage, job->out, err) ||
+        kl_job_dir_create(&job->storage, &job->id, err))
         return err->code;
-    if (kl_job_dir_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
+    if (kl_job_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
     kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, job->out); /* a later master must read the same */
     if (job->policy.strategy.file && kl_strategy_copy(&job->policy.strategy, copy.text, err))
         return err->code;
-    return kl_serve_page(job->out, job->http, NULL, &job->routes, err);
+    return kl_serve_page(&job->storage, job->http, NULL, &job->routes, err);
 }
 
 KL_PRINTF(2, 3) static bool add(kl_strings *strings, const char *fmt, ...) {
@@ -193,17 +195,19 @@ kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, 
     kl_path program, folder;
     if (!realpath("/proc/self/exe", program.text) || !realpath(job->out, folder.text))
         return kl_fail(err, KL_EIO, errno, "find this program and %s", job->out);
-    if (kl_model_repair(job->out, &kl_cli_log, err)) return err->code;
+    kl_storage absolute; /* The processes may run in other working folders. */
+    if (kl_storage_open(&absolute, folder.text, err) || kl_model_repair(&job->storage, &kl_cli_log, err))
+        return err->code;
     const char *parent = kl_environment("KILTER_PARENT_PID");
-    kl_progress_begin(&job->progress, job->out, job->quiet);
-    bool done = kl_job_dir_is_done(kl_disk_real(), job->out);
+    kl_progress_begin(&job->progress, &job->storage, job->quiet);
+    bool done = kl_job_dir_is_done(&job->storage);
     if (done && !parent) /* Under a script, the client library says it. */
         kl_logf(&kl_cli_log,
                 "the job in %s is already done, so nothing is trained: to train again, choose another --out",
                 job->out);
     if (!done && !job->quiet) kl_announce_page(job->routes, job->out);
     kl_path store = job->store ? store_url(job) : (kl_path){""};
-    kl_supervision plan = {.folder = folder.text,
+    kl_supervision plan = {.storage = &absolute,
                            .job_id = job->id,
                            .counts = {[KL_WORKER] = job->policy.workers,
                                       [KL_PSERVER] = job->policy.servers,
@@ -228,9 +232,8 @@ kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, 
     return rc;
 }
 
-kl_code kl_supervised_job_result(const kl_supervised_job *job, json_t **out, kl_error *err) {
-    if (kl_fs_read_json(kl_disk_real(), kl_path_of("%s/" KL_RESULT_FILE, job->out).text, out, err))
-        return err->code;
+kl_code kl_supervised_job_result(kl_supervised_job *job, json_t **out, kl_error *err) {
+    if (kl_storage_get_json(&job->storage, KL_RESULT_FILE, out, err)) return err->code;
     const uint32_t *restarts = job->supervised.restarts;
     json_object_set_new(*out, "restarts",
                         json_pack("{sI sI sI}", "master", (json_int_t)restarts[KL_MASTER], "pserver",
@@ -262,10 +265,10 @@ static void print_result(const kl_supervised_job *job, const json_t *result) {
                  kl_json_get_text(result, "model_sha256"));
 }
 
-static int report_stop(const kl_supervised_job *job) {
-    json_t *status = kl_status_recorded(job->out);
+static int report_stop(kl_supervised_job *job) {
+    json_t *status = kl_status_recorded(&job->storage);
     long long step = kl_json_get_integer(status, "checkpoint_step");
-    if (kl_job_dir_is_done(kl_disk_real(), job->out))
+    if (kl_job_dir_is_done(&job->storage))
         kl_logf(&kl_cli_log, "stopped after the job was done");
     else if (step < kl_json_get_integer(status, "step"))
         kl_logf(&kl_cli_log,
@@ -285,7 +288,7 @@ int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error
     int status = KL_EXIT_DONE;
     if (code) {
         kl_logf(&(kl_log){kl_progress_fail, &job->progress}, "%s", err->text);
-        if (job->json && job->progress.folder)
+        if (job->json && job->progress.storage)
             kl_cli_print_json(json_pack("{ss so}", "state", "failed", "error", kl_json_text(err->text)));
         status = job->supervised.signal ? 128 + job->supervised.signal : kl_cli_exit_status(err);
     } else if (job->supervised.signal) {

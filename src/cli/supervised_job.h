@@ -18,6 +18,7 @@ typedef struct {
     uint64_t server_memory_bytes, chaos_ms;
     bool json, quiet;
 
+    kl_storage storage; /* This is `out`, once the job has been opened. */
     kl_hosts hosts;
     int lock;
     uint64_t id;
@@ -37,7 +38,7 @@ kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err);
 kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
                               kl_error *err);
 /* Of a job that is done. The caller owns *out. */
-kl_code kl_supervised_job_result(const kl_supervised_job *job, json_t **out, kl_error *err);
+kl_code kl_supervised_job_result(kl_supervised_job *job, json_t **out, kl_error *err);
 /* Prints how it ended, by `code`: the result, the error or the stop. Unlocks it, and returns the exit status.
  */
 int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result);

@@ -26,7 +26,7 @@ static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, kl_error *
     if (job->policy.workers == KL_WORKERS_NOT_GIVEN)
         job->policy.workers = KL_MAX(KL_MIN(kl_usable_cores(), kl_client_job(client)->slots),
                                      kl_supervised_job_least_workers(job));
-    kl_code rc = kl_client_check(client, job->out, err);
+    kl_code rc = kl_client_check(client, &job->storage, err);
     kl_client_close(client);
     if (rc != KL_ECONFLICT || !strstr(err->text, "(data is ")) return rc;
     return kl_fail(err, rc, 0,
@@ -57,7 +57,7 @@ static kl_code open_job(kl_supervised_job *job, const kl_train_options *options,
     bool is_new = job->out && access(job->out, F_OK);
     if (is_new && kl_train_permissions(options, job->out, &permissions, err)) return err->code;
     if (permissions.readers == KL_READERS_EVERYONE) return kl_supervised_job_open(job, err);
-    if (kl_fs_make_folders(kl_disk_real(), job->out, err))
+    if (kl_fs_make_folders(job->out, err))
         return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", job->out,
                        strerror(err->os_errno));
     if (!kl_permissions_apply(permissions, job->out, err) && !kl_supervised_job_open(job, err)) return KL_OK;

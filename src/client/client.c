@@ -140,7 +140,7 @@ kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const dou
 const kl_job *kl_client_job(const kl_client *client) { return &client->spec->job; }
 uint64_t kl_client_steps(const kl_client *client) { return kl_sampler_steps(&client->spec->job); }
 const char *kl_client_folder(const kl_client *client) {
-    return client->folder ? client->folder : client->news.folder.text;
+    return client->folder ? client->folder : client->news.storage.url.text;
 }
 
 static bool is_slot(const kl_client *client, uint64_t step, uint32_t slot) {
@@ -192,8 +192,8 @@ static kl_code seal(kl_client *client, kl_error *err) {
     return kl_spec_seal(client->spec, err);
 }
 
-kl_code kl_client_check(kl_client *client, const char *folder, kl_error *err) {
-    return seal(client, err) ? err->code : kl_job_dir_check_spec(kl_disk_real(), folder, client->spec, err);
+kl_code kl_client_check(kl_client *client, kl_storage *storage, kl_error *err) {
+    return seal(client, err) ? err->code : kl_job_dir_check_spec(storage, client->spec, err);
 }
 
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
@@ -258,7 +258,8 @@ static kl_code copy_final_weights(const kl_client *client, const kl_model *model
 static kl_code finish(kl_client *client, kl_error *err) {
     const char *folder = kl_client_folder(client);
     kl_model *model = NULL;
-    if (kl_job_dir_check_spec(kl_disk_real(), folder, client->spec, err) ||
+    kl_storage storage;
+    if (kl_storage_open(&storage, folder, err) || kl_job_dir_check_spec(&storage, client->spec, err) ||
         (client->news.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
         copy_final_weights(client, model, err)) {
         kl_model_close(model);

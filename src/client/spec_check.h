@@ -3,9 +3,10 @@
 #define KL_CLIENT_SPEC_CHECK_H
 
 #include "job/spec.h"
+#include "storage/storage.h"
 
 /* Ends the declarations. KL_ECONFLICT, with the differences, if the folder holds another job. */
-kl_code kl_client_check(kl_client *client, const char *folder, kl_error *err);
+kl_code kl_client_check(kl_client *client, kl_storage *storage, kl_error *err);
 
 /* Ends the declarations, and borrows them. */
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err);

@@ -72,12 +72,11 @@ static void decode(const json_t *json, kl_control *out) {
     }
 }
 
-kl_code kl_control_read(kl_disk *disk, const char *folder, kl_control *out, kl_error *err) {
+kl_code kl_control_read(kl_storage *storage, kl_control *out, kl_error *err) {
     json_t *json;
     *out = (kl_control){0};
-    kl_code rc = kl_fs_read_json(disk, kl_path_of("%s/" KL_CONTROL_FILE, folder).text, &json, err);
-    if (rc == KL_ENOTFOUND)
-        kl_fs_read_json(disk, kl_path_of("%s/" KL_STATUS_FILE, folder).text, &json, &(kl_error){0});
+    kl_code rc = kl_storage_get_json(storage, KL_CONTROL_FILE, &json, err);
+    if (rc == KL_ENOTFOUND) kl_storage_get_json(storage, KL_STATUS_FILE, &json, &(kl_error){0});
     if (!json) return rc;
     decode(json, out);
     json_decref(json);
@@ -132,22 +131,22 @@ json_t *kl_control_to_json(const kl_control *c) {
                      kl_control_faulty_to_json(c));
 }
 
-kl_code kl_control_write(kl_disk *disk, const char *folder, const kl_control *control, kl_error *err) {
+kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_error *err) {
     kl_control stored;
-    kl_control_read(disk, folder, &stored, &(kl_error){0});
+    kl_control_read(storage, &stored, &(kl_error){0});
     if (stored.master.term > control->master.term) return KL_OK;
     json_t *json = kl_control_to_json(control);
-    kl_code rc = json ? kl_fs_write_json(disk, kl_path_of("%s/" KL_CONTROL_FILE, folder).text, json,
-                                         control->state != KL_RUN_DONE, err)
-                      : kl_fail_memory(err);
+    kl_code rc =
+        json ? kl_storage_put_json(storage, KL_CONTROL_FILE, json,
+                                   control->state == KL_RUN_DONE ? KL_PUT_REPORT : KL_PUT_DURABLE, err)
+             : kl_fail_memory(err);
     json_decref(json);
     return rc;
 }
 
-kl_code kl_control_reset(kl_disk *disk, const char *folder, kl_run_state state, const char *error,
-                         kl_error *err) {
+kl_code kl_control_reset(kl_storage *storage, kl_run_state state, const char *error, kl_error *err) {
     kl_control control;
-    kl_code rc = kl_control_read(disk, folder, &control, err);
+    kl_code rc = kl_control_read(storage, &control, err);
     if (rc == KL_ENOTFOUND && state == KL_RUN_RUNNING) return KL_OK; /* A new job has nothing to forget. */
     if (rc && rc != KL_ENOTFOUND && rc != KL_ECORRUPT) return rc;
     control.state = state;
@@ -155,5 +154,5 @@ kl_code kl_control_reset(kl_disk *disk, const char *folder, kl_run_state state, 
     control.poison.step = 0;
     control.master.id = 0;
     *control.master.folder.text = '\0';
-    return kl_control_write(disk, folder, &control, err);
+    return kl_control_write(storage, &control, err);
 }

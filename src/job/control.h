@@ -6,12 +6,10 @@
 #ifndef KL_JOB_CONTROL_H
 #define KL_JOB_CONTROL_H
 
-#include "base/fs.h"
 #include "job/batch_schedule.h"
 #include "job/commit.h"
 #include "job/partition_map.h"
-
-#define KL_CONTROL_FILE "control.json"
+#include "storage/storage.h"
 
 enum { KL_MOST_FAULTY_WORKERS = 100, KL_MOST_RECORDED_TIMINGS = 32 };
 
@@ -77,14 +75,13 @@ typedef struct {
 
 /* On failure *out is zeroed; the code is KL_ENOTFOUND if the job has no record. A folder from release 1 has
  * none, so this reads the same fields from the status that the release kept them in. */
-kl_code kl_control_read(kl_disk *disk, const char *folder, kl_control *out, kl_error *err);
+kl_code kl_control_read(kl_storage *storage, kl_control *out, kl_error *err);
 /* Replaces the record atomically, and durably unless the job is done. It does nothing if the stored record
  * is of a later term, so that a deposed master does not hide its successor. */
-kl_code kl_control_write(kl_disk *disk, const char *folder, const kl_control *control, kl_error *err);
+kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_error *err);
 /* For a supervisor that has no master running: stores `state` and `error`, which may be NULL, and forgets the
  * last master, so that the next one starts a new run and does not take over. */
-kl_code kl_control_reset(kl_disk *disk, const char *folder, kl_run_state state, const char *error,
-                         kl_error *err);
+kl_code kl_control_reset(kl_storage *storage, kl_run_state state, const char *error, kl_error *err);
 
 /* The record as it is stored. The caller owns it; it is NULL if memory runs out. */
 json_t *kl_control_to_json(const kl_control *control);

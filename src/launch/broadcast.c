@@ -37,7 +37,6 @@ typedef struct {
 struct kl_broadcast {
     const char *path;
     const kl_log *log;
-    kl_disk *disk;
     char address[sizeof(kl_address) + 8];
     _Atomic uint64_t digest;
     size_t member, member_count; /* workers first, and then servers */
@@ -54,13 +53,13 @@ struct kl_broadcast {
 static kl_code measure(kl_broadcast *h, kl_file **file, fingerprint *out, kl_error *err) {
     uint8_t bytes[1 << 16];
     *out = (fingerprint){0};
-    kl_code rc = h->disk->open(h->disk, h->path, KL_FILE_READ, file, &out->size, err);
+    kl_code rc = kl_file_open(h->path, KL_FILE_READ, file, &out->size, err);
     struct stat status = {0};
     if (!rc && stat(h->path, &status)) rc = kl_fail(err, KL_EIO, errno, "open %s", h->path);
     out->mode = status.st_mode & ACCESSPERMS;
     for (uint64_t at = 0; !rc && at < out->size; at += sizeof bytes) {
         size_t n = KL_MIN(sizeof bytes, out->size - at);
-        rc = h->disk->read(h->disk, *file, at, bytes, n, err);
+        rc = kl_file_read(*file, at, bytes, n, err);
         if (!rc) out->crc = kl_crc32c(out->crc, bytes, n);
     }
     return rc;
@@ -72,7 +71,7 @@ static void read_piece(kl_broadcast *h, uint64_t offset, kl_buf *out) {
     size_t n = offset < h->print.size ? KL_MIN(PIECE_BYTES, h->print.size - offset) : 0;
     uint8_t *bytes = n ? kl_buf_extend(out, n) : NULL;
     /* An empty piece tells the member that the file has changed. */
-    if (bytes && h->disk->read(h->disk, h->file, offset, bytes, n, &(kl_error){0})) out->size -= n;
+    if (bytes && kl_file_read(h->file, offset, bytes, n, &(kl_error){0})) out->size -= n;
 }
 
 static void answer(void *context, kl_reader request, kl_buf *reply) {
@@ -186,7 +185,7 @@ static kl_code download(kl_broadcast *h, fingerprint wanted, kl_error *err) {
     FILE *file = fdopen(fd, "w");
     kl_code rc = file ? copy_into(h, file, wanted, err) : kl_fail_memory(err);
     if ((file ? fclose(file) : close(fd)) && !rc) rc = kl_fail(err, KL_EIO, errno, "write %s", h->path);
-    if (!rc) rc = h->disk->rename(h->disk, temporary.text, h->path, err);
+    if (!rc) rc = kl_fs_rename(temporary.text, h->path, err);
     if (rc) unlink(temporary.text);
     return rc;
 }
@@ -197,7 +196,7 @@ static bool is_here_already(kl_broadcast *h, fingerprint wanted) {
     fingerprint found;
     bool same = !measure(h, &file, &found, &(kl_error){0}) && found.size == wanted.size &&
                 found.crc == wanted.crc && found.mode == wanted.mode;
-    h->disk->close(h->disk, file);
+    kl_file_close(file);
     return same;
 }
 
@@ -246,7 +245,6 @@ kl_code kl_broadcast_open(const char *path, const kl_membership *members, int po
     size_t workers = members->task_types[KL_TASK_TYPE_WORKERS].count;
     *h = (kl_broadcast){.path = path,
                         .log = log,
-                        .disk = kl_disk_real(),
                         .member = (size_t)members->rank +
                                   (members->task_type == KL_TASK_TYPE_WORKERS ? 0 : workers),
                         .member_count = workers + members->task_types[KL_TASK_TYPE_SERVERS].count,
@@ -259,7 +257,7 @@ kl_code kl_broadcast_open(const char *path, const kl_membership *members, int po
     kl_path copy = kl_path_of("%s", path);
     const char *folder = dirname(copy.text);
     kl_access access;
-    if (!find_secret(members, &access, err) && !kl_fs_make_folders(h->disk, folder, err) &&
+    if (!find_secret(members, &access, err) && !kl_fs_make_folders(folder, err) &&
         (h->member || !become_chief(h, folder, &chief, err)) &&
         !kl_broadcast_connection_open(h->address, &access, h->member ? NULL : answer, h, log, &h->link, err))
         return KL_OK;
@@ -272,7 +270,7 @@ void kl_broadcast_close(kl_broadcast *h) {
     if (!h) return;
     kl_broadcast_connection_close(h->link);
     if (h->inotify_fd >= 0) close(h->inotify_fd);
-    h->disk->close(h->disk, h->file);
+    kl_file_close(h->file);
     free(h->delivered);
     free(h);
 }

@@ -122,10 +122,9 @@ static void take_measure(kl_master *m, kl_topology *cluster) {
     m->plan.due_us = m->io->now_us + REVIEW_US;
 }
 
-static void run_write(kl_io_task *io_task, kl_disk *disk) {
+static void run_write(kl_io_task *io_task, kl_storage *storage) {
     const kl_master *m = io_task->context;
-    io_task->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_PLAN_FILE, m->config.folder).text,
-                                     m->plan.writing, false, &io_task->err);
+    io_task->code = kl_storage_put_json(storage, KL_PLAN_FILE, m->plan.writing, KL_PUT_REPORT, &io_task->err);
 }
 
 static void end_write(kl_io_task *io_task) {

@@ -44,16 +44,16 @@ static void note_fault(kl_master *m, const char *cause) {
         release_holders(m);
 }
 
-static void run_export(kl_io_task *io_task, kl_disk *disk) {
+static void run_export(kl_io_task *io_task, kl_storage *storage) {
     const kl_master *m = io_task->context;
     char sha256[KL_SHA256_HEX_BYTES];
     io_task->code =
-        kl_export_model(disk, &m->catalog, &m->save.newest, m->io->thread_pool, sha256, &io_task->err);
+        kl_export_model(storage, &m->catalog, &m->save.newest, m->io->thread_pool, sha256, &io_task->err);
     if (!io_task->code && json_object_set_new(m->finish.result, "model_sha256", json_string(sha256)))
         io_task->code = kl_fail_memory(&io_task->err);
     if (!io_task->code)
-        io_task->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_RESULT_FILE, m->config.folder).text,
-                                         m->finish.result, true, &io_task->err);
+        io_task->code =
+            kl_storage_put_json(storage, KL_RESULT_FILE, m->finish.result, KL_PUT_DURABLE, &io_task->err);
 }
 
 static void end_export(kl_io_task *io_task) {
@@ -93,11 +93,11 @@ static void after_checkpoint(kl_master *m) {
     }
 }
 
-static void run_seal(kl_io_task *io_task, kl_disk *disk) {
+static void run_seal(kl_io_task *io_task, kl_storage *storage) {
     kl_master *m = io_task->context;
-    io_task->code = kl_manifest_write(disk, &m->catalog, &m->save.sealing, &io_task->err);
+    io_task->code = kl_manifest_write(storage, &m->catalog, &m->save.sealing, &io_task->err);
     if (io_task->code || !*m->save.newest.name.text ||
-        !kl_catalog_tidy(disk, &m->catalog, &m->save.sealing, &m->save.newest, &m->save.tidy_err))
+        !kl_catalog_tidy(storage, &m->catalog, &m->save.sealing, &m->save.newest, &m->save.tidy_err))
         m->save.tidy_err.code = KL_OK;
 }
 

@@ -8,10 +8,9 @@
 
 enum { MOST_SKIPPED_IN_ROW = 5, RECORD_RETRY_US = 1000000 };
 
-static void run_record(kl_io_task *io_task, kl_disk *disk) {
+static void run_record(kl_io_task *io_task, kl_storage *storage) {
     const kl_master *m = io_task->context;
-    io_task->code =
-        kl_job_dir_write_epoch(disk, m->config.folder, m->epochs.writing, m->epochs.record, &io_task->err);
+    io_task->code = kl_job_dir_write_epoch(storage, m->epochs.writing, m->epochs.record, &io_task->err);
 }
 
 /* The metrics exist nowhere else, so the job waits until they can be written. A job that is stopping need

@@ -9,10 +9,11 @@ enum {
     TAKEOVER_US = 60000000 + REFRESH_US, /* After a longer gap, the job counts as having been stopped. */
 };
 
-void kl_controller_open(kl_controller *controller, kl_io *io, kl_disk *disk, const kl_master_config *config) {
+void kl_controller_open(kl_controller *controller, kl_io *io, kl_storage *storage,
+                        const kl_master_config *config) {
     kl_control *record = &controller->record, last;
     const kl_policy *policy = &config->policy;
-    kl_control_read(disk, config->folder, &last, &(kl_error){0});
+    kl_control_read(storage, &last, &(kl_error){0});
     controller->io = io;
     controller->took_over = last.master.id && last.state == KL_RUN_RUNNING &&
                             io->wall_us < last.master.alive_wall_us + TAKEOVER_US;
@@ -38,15 +39,14 @@ void kl_controller_open(kl_controller *controller, kl_io *io, kl_disk *disk, con
 
 /* This compares with what is really stored, and so also repairs a record that was deleted, or that a deposed
  * master overwrote. A failure is left to the next check; the next checkpoint reports a failing disk. */
-static void run_store(kl_io_task *task, kl_disk *disk) {
+static void run_store(kl_io_task *task, kl_storage *storage) {
     const kl_control *wanted = task->context;
     kl_control stored;
-    kl_control_read(disk, wanted->master.folder.text, &stored, &task->err);
+    kl_control_read(storage, &stored, &task->err);
     bool is_fresh = wanted->master.alive_wall_us - stored.master.alive_wall_us < REFRESH_US;
     stored.master.alive_wall_us = wanted->master.alive_wall_us;
     json_t *old = kl_control_to_json(&stored), *new = kl_control_to_json(wanted);
-    if (!is_fresh || !json_equal(old, new))
-        kl_control_write(disk, wanted->master.folder.text, wanted, &task->err);
+    if (!is_fresh || !json_equal(old, new)) kl_control_write(storage, wanted, &task->err);
     json_decref(old);
     json_decref(new);
 }

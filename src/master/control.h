@@ -21,7 +21,8 @@ typedef struct {
 
 /* Starts from the stored record, or from nothing if that cannot be read. A master that takes over keeps every
  * decision. One that starts a new run keeps only the batch plan and the last generation. */
-void kl_controller_open(kl_controller *controller, kl_io *io, kl_disk *disk, const kl_master_config *config);
+void kl_controller_open(kl_controller *controller, kl_io *io, kl_storage *storage,
+                        const kl_master_config *config);
 /* Starts to store the record if that is due. Call it on every tick. */
 void kl_controller_store(kl_controller *controller);
 

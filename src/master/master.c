@@ -181,22 +181,22 @@ static void on_tick(kl_machine *machine) {
     kl_master_publish(m);
 }
 
-static json_t *read_status(kl_disk *disk, const char *folder) {
+static json_t *read_status(kl_storage *storage) {
     json_t *status;
     kl_error ignored; /* it is only a report */
-    kl_fs_read_json(disk, kl_path_of("%s/" KL_STATUS_FILE, folder).text, &status, &ignored);
+    kl_storage_get_json(storage, KL_STATUS_FILE, &status, &ignored);
     return status;
 }
 
-kl_code kl_master_last_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err) {
-    if (kl_catalog_term(disk, folder, term, err)) return err->code;
+kl_code kl_master_last_term(kl_storage *storage, uint32_t *term, kl_error *err) {
+    if (kl_catalog_term(storage, term, err)) return err->code;
     kl_control control;
-    kl_control_read(disk, folder, &control, &(kl_error){0});
+    kl_control_read(storage, &control, &(kl_error){0});
     *term = KL_MAX(*term, control.master.term);
     return KL_OK;
 }
 
-kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config, kl_master **out,
+kl_code kl_master_open(kl_io *io, kl_storage *storage, const kl_master_config *config, kl_master **out,
                        kl_error *err) {
     *out = NULL;
     kl_master *m = calloc(1, sizeof *m);
@@ -205,23 +205,23 @@ kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config,
     m->io = io;
     m->config = *config;
     m->config.policy.replicas = KL_MAX(config->policy.replicas, 1);
-    kl_controller_open(&m->control, io, disk, config);
+    kl_controller_open(&m->control, io, storage, config);
     m->awaits_workers = true;
     m->plan.strategy = config->policy.strategy;
     if (m->plan.strategy.kind == KL_AUTO)
         kl_strategy_named(m->control.record.strategy, &m->plan.strategy.kind);
     m->commit.step = KL_NO_VERSION;
     m->generation = kl_generation_first(config->self.term);
-    json_t *status = read_status(disk, config->folder);
+    json_t *status = read_status(storage);
     kl_code rc = kl_master_recall(m, status) ? KL_OK : kl_fail_memory(err);
-    if (!rc) rc = kl_job_dir_read_spec(disk, config->folder, &m->spec, err);
+    if (!rc) rc = kl_job_dir_read_spec(storage, &m->spec, err);
     kl_master_recall_batching(m);
     json_decref(status);
-    if (rc || kl_job_dir_last_epoch(disk, config->folder, &m->epochs.last, err)) {
+    if (rc || kl_job_dir_last_epoch(storage, &m->epochs.last, err)) {
         kl_master_close(m);
         return kl_error_code(err);
     }
-    m->catalog = (kl_catalog){config->folder, config->self.job_id, m->spec};
+    m->catalog = (kl_catalog){config->self.job_id, m->spec};
     if (m->spec) kl_master_adopt_strategy(m, m->plan.strategy.kind);
     if (m->phase != KL_OVER) kl_master_recover(m);
     m->recovery.expects_copies = m->spec != NULL;

@@ -52,9 +52,9 @@ typedef struct {
 
 /* The highest term of which the folder has a trace: a new master's must be above it, whatever the store says.
  */
-kl_code kl_master_last_term(kl_disk *disk, const char *folder, uint32_t *term, kl_error *err);
+kl_code kl_master_last_term(kl_storage *storage, uint32_t *term, kl_error *err);
 /* Reads what earlier masters left in the folder. The caller owns *out. */
-kl_code kl_master_open(kl_io *io, kl_disk *disk, const kl_master_config *config, kl_master **out,
+kl_code kl_master_open(kl_io *io, kl_storage *storage, const kl_master_config *config, kl_master **out,
                        kl_error *err);
 void kl_master_close(kl_master *master); /* once its driver has stopped; accepts NULL */
 kl_machine *kl_master_machine(kl_master *master);

@@ -25,9 +25,9 @@ void kl_member_free(kl_member *member) {
     free(member);
 }
 
-static void run_write_spec(kl_io_task *io_task, kl_disk *disk) {
+static void run_write_spec(kl_io_task *io_task, kl_storage *storage) {
     const kl_master *m = io_task->context;
-    io_task->code = kl_job_dir_write_spec(disk, m->config.folder, m->spec, &io_task->err);
+    io_task->code = kl_job_dir_write_spec(storage, m->spec, &io_task->err);
 }
 
 static void end_write_spec(kl_io_task *io_task) {

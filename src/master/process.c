@@ -9,7 +9,7 @@
 #include "base/system.h"
 #include "checkpoint/model_integrity.h"
 #include "job/job_dir.h"
-#include "job/job_dir_guard.h"
+#include "job/job_lock.h"
 #include "net/loop.h"
 #include "store/election.h"
 
@@ -19,7 +19,7 @@ enum { RETRY_MS = 200, COMPLAINT_MS = 10000 };
 typedef struct {
     const kl_master_options *options;
     kl_master_config config;
-    kl_job_dir_guard guard;
+    kl_storage storage;
     uint32_t least_term;
     bool over; /* no other try is needed */
     kl_loop *loop;
@@ -33,15 +33,13 @@ static kl_code win(master_process *t, kl_error *err) {
     kl_code said = KL_OK;
     for (uint64_t said_ms = 0;;) {
         uint32_t last_term;
-        if (kl_job_dir_check_id(t->config.folder, t->config.self.job_id, err)) return err->code;
-        t->over = *t->options->stop || kl_job_dir_is_done(kl_disk_real(), t->config.folder);
+        if (kl_job_dir_check_id(&t->storage, t->config.self.job_id, err)) return err->code;
+        t->over = *t->options->stop || kl_job_dir_is_done(&t->storage);
         if (t->over) return KL_OK;
-        if (kl_master_last_term(kl_disk_real(), t->config.folder, &last_term, err)) return err->code;
+        if (kl_master_last_term(&t->storage, &last_term, err)) return err->code;
         kl_code rc = kl_election_try(t->election, &t->config.self, KL_MAX(last_term, t->least_term), err);
         *t->options->ready = !rc || rc == KL_EAGAIN;
-        if (!rc)
-            t->over =
-                kl_job_dir_is_done(kl_disk_real(), t->config.folder); /* that may be why the last has gone */
+        if (!rc) t->over = kl_job_dir_is_done(&t->storage); /* that may be why the last has gone */
         if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return rc;
         if (rc != said || (rc == KL_EUNAVAILABLE && kl_now_ms() - said_ms > COMPLAINT_MS)) {
             kl_logf(&t->options->log, "%s%s", err->text, rc == KL_EAGAIN ? "" : "; still trying");
@@ -61,18 +59,15 @@ static kl_history_update update(master_process *t) {
 static void write_last_status(master_process *t) {
     json_t *status = kl_master_status(t->master);
     kl_error ignored; /* the outcome is returned as well */
-    if (status)
-        kl_fs_write_json(&t->guard.disk, kl_path_of("%s/" KL_STATUS_FILE, t->config.folder).text, status,
-                         false, &ignored);
+    if (status) kl_storage_put_json(&t->storage, KL_STATUS_FILE, status, KL_PUT_REPORT, &ignored);
     kl_recorder_finish(t->recorder, update(t), status);
     json_decref(status);
 }
 
 static kl_code lead(master_process *t, kl_error *err) {
     kl_job_dir_sweep_reports(t->config.folder);
-    if (kl_master_open(kl_loop_io(t->loop), kl_disk_real(), &t->config, &t->master, err)) return err->code;
-    if (kl_recorder_open(&t->guard.disk, t->config.folder, t->config.self.term, &t->options->log,
-                         &t->recorder, err))
+    if (kl_master_open(kl_loop_io(t->loop), &t->storage, &t->config, &t->master, err)) return err->code;
+    if (kl_recorder_open(&t->storage, t->config.self.term, &t->options->log, &t->recorder, err))
         return err->code;
     const kl_master_end *end = kl_master_outcome(t->master);
     while (end->fate == KL_MASTER_WORKING && !kl_election_is_lost(t->election)) {
@@ -83,8 +78,7 @@ static kl_code lead(master_process *t, kl_error *err) {
     }
     kl_loop_stop(t->loop); /* no earlier status can now land after the last */
     t->over = end->fate != KL_MASTER_WORKING && end->fate != KL_MASTER_SUPERSEDED;
-    if (t->over)
-        kl_control_write(&t->guard.disk, t->config.folder, kl_master_control(t->master), &(kl_error){0});
+    if (t->over) kl_control_write(&t->storage, kl_master_control(t->master), &(kl_error){0});
     t->least_term = KL_MAX(end->term_seen, t->config.self.term);
     if (end->fate == KL_MASTER_HANDED_OVER)
         kl_logf(&t->options->log, "master %u hands over", t->config.pid);
@@ -105,16 +99,16 @@ static kl_code try_once(master_process *t, kl_error *err) {
     t->master = NULL;
     t->recorder = NULL;
     kl_access access;
-    if (kl_job_dir_check_id(t->config.folder, self->job_id, err) ||
+    if (kl_job_dir_check_id(&t->storage, self->job_id, err) ||
         kl_access_of_job(t->config.folder, self->job_id, true, &access, err))
         return err->code;
     kl_code rc = kl_loop_open(&options->log, &t->loop, err);
     if (!rc) kl_loop_set_access(t->loop, &access);
-    if (!rc) kl_loop_set_disk(t->loop, &t->guard.disk);
+    if (!rc) kl_loop_set_storage(t->loop, &t->storage);
     if (!rc)
         rc = kl_loop_listen(t->loop, options->listen, options->advertise, self->address, sizeof self->address,
                             err);
-    if (!rc) rc = kl_election_open(options->store, t->config.folder, &options->log, &t->election, err);
+    if (!rc) rc = kl_election_open(options->store, &t->storage, &options->log, &t->election, err);
     if (!rc) rc = win(t, err);
     if (!rc && !t->over) rc = lead(t, err);
     kl_loop_close(t->loop);
@@ -133,13 +127,16 @@ kl_code kl_master_serve(const kl_master_options *options, kl_error *err) {
                                    .pid = (uint32_t)getpid(),
                                    .supervised = kl_this_launch(),
                                    .policy = options->policy}};
-    if (kl_job_dir_create(options->folder, &t.config.self.job_id, err)) return err->code;
+    if (kl_storage_open(&t.storage, options->folder, err) ||
+        kl_job_dir_create(&t.storage, &t.config.self.job_id, err))
+        return err->code;
     if (!realpath(options->folder, folder.text))
         return kl_fail(err, KL_EIO, errno, "resolve %s", options->folder);
+    if (kl_storage_open(&t.storage, folder.text, err)) return err->code;
     int lock = -1; /* a supervisor holds it for its own master */
-    kl_code rc = kl_this_launch() ? KL_OK : kl_job_dir_lock(options->folder, true, &lock, err);
-    if (!rc && !t.config.supervised) rc = kl_model_repair(folder.text, &options->log, err);
-    kl_job_dir_guard_init(&t.guard, folder.text, t.config.self.job_id);
+    kl_code rc = kl_this_launch() ? KL_OK : kl_job_lock(options->folder, true, &lock, err);
+    if (!rc && !t.config.supervised) rc = kl_model_repair(&t.storage, &options->log, err);
+    kl_job_dir_guard(&t.storage, t.config.self.job_id);
     while (!rc && !t.over) rc = try_once(&t, err);
     if (lock >= 0) close(lock);
     return rc;

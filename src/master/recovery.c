@@ -106,10 +106,10 @@ static void roll_back(kl_master *m) {
             m->config.folder);
 }
 
-static void run_search(kl_io_task *io_task, kl_disk *disk) {
+static void run_search(kl_io_task *io_task, kl_storage *storage) {
     kl_master *m = io_task->context;
-    io_task->code = kl_catalog_newest(disk, &m->catalog, m->recovery.searching_below.text, &m->recovery.found,
-                                      &m->recovery.damaged, &io_task->err);
+    io_task->code = kl_catalog_newest(storage, &m->catalog, m->recovery.searching_below.text,
+                                      &m->recovery.found, &m->recovery.damaged, &io_task->err);
 }
 
 static void end_search(kl_io_task *io_task) {

@@ -234,11 +234,11 @@ json_t *kl_master_result(kl_master *m) {
                      kl_json_real(train_stats->epoch_loss_sum / (double)train_stats->epoch_records)));
 }
 
-static void run_publish(kl_io_task *io_task, kl_disk *disk) {
+static void run_publish(kl_io_task *io_task, kl_storage *storage) {
     kl_master *m = io_task->context;
-    io_task->code = kl_fs_write_json(disk, kl_path_of("%s/" KL_STATUS_FILE, m->config.folder).text,
-                                     m->report.writing, false, &io_task->err);
-    m->report.found_done = m->report.deserted && kl_job_dir_is_done(disk, m->config.folder);
+    io_task->code =
+        kl_storage_put_json(storage, KL_STATUS_FILE, m->report.writing, KL_PUT_REPORT, &io_task->err);
+    m->report.found_done = m->report.deserted && kl_job_dir_is_done(storage);
 }
 
 /* A disk that fails is reported by the next checkpoint, but KL_EFAILED means that the folder is no longer

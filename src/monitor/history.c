@@ -76,11 +76,11 @@ static kl_code parse(kl_span text, const char *path, json_t *history, kl_error *
     }
 }
 
-kl_code kl_history_read(kl_disk *disk, const char *folder, json_t **out, kl_error *err) {
+kl_code kl_history_read(const char *folder, json_t **out, kl_error *err) {
     kl_path path = path_in(folder);
     kl_buf text = {0};
     *out = new_history();
-    kl_code rc = *out ? kl_fs_read(disk, path.text, MOST_FILE_BYTES, &text, err) : kl_fail_memory(err);
+    kl_code rc = *out ? kl_fs_read(path.text, MOST_FILE_BYTES, &text, err) : kl_fail_memory(err);
     if (!rc) rc = parse(kl_span_of(&text), path.text, *out, err);
     kl_buf_free(&text);
     if (!rc || rc == KL_ENOTFOUND) return KL_OK;
@@ -89,9 +89,9 @@ kl_code kl_history_read(kl_disk *disk, const char *folder, json_t **out, kl_erro
     return rc;
 }
 
-kl_code kl_history_open(kl_history *h, kl_disk *disk, const char *folder, uint32_t term, kl_error *err) {
-    *h = (kl_history){.disk = disk, .folder = folder, .changed = true};
-    kl_code rc = kl_history_read(disk, folder, &h->json, err);
+kl_code kl_history_open(kl_history *h, const char *folder, uint32_t term, kl_error *err) {
+    *h = (kl_history){.folder = folder, .changed = true};
+    kl_code rc = kl_history_read(folder, &h->json, err);
     if (rc == KL_ECORRUPT && !(h->json = new_history())) return kl_fail_memory(err);
     set_integer(h->json, "term", term);
     return rc;
@@ -109,9 +109,9 @@ bool kl_history_is_superseded(kl_history *h) {
     kl_file *file;
     uint64_t size = 0;
     kl_error ignored; /* saving will meet it again */
-    if (!h->disk->open(h->disk, path_in(h->folder).text, KL_FILE_READ, &file, &size, &ignored))
-        h->disk->read(h->disk, file, 0, start, KL_MIN(size, sizeof start - 1), &ignored);
-    h->disk->close(h->disk, file);
+    if (!kl_file_open(path_in(h->folder).text, KL_FILE_READ, &file, &size, &ignored))
+        kl_file_read(file, 0, start, KL_MIN(size, sizeof start - 1), &ignored);
+    kl_file_close(file);
     const char *found = strstr(start, key);
     int64_t term = found ? strtoll(found + strlen(key), NULL, 10) : 0,
             own = kl_json_get_integer(h->json, "term");
@@ -285,10 +285,10 @@ static void write_line(const kl_history *h, bool whole, kl_buf *out) {
 
 static kl_code append_line(const kl_history *h, const kl_buf *line, kl_error *err) {
     kl_file *file;
-    kl_code rc = h->disk->open(h->disk, path_in(h->folder).text, KL_FILE_APPEND, &file, NULL, err);
-    if (!rc) rc = h->disk->append(h->disk, file, line->data, line->size, err);
-    if (!rc) return h->disk->finish(h->disk, file, err);
-    h->disk->close(h->disk, file);
+    kl_code rc = kl_file_open(path_in(h->folder).text, KL_FILE_APPEND, &file, NULL, err);
+    if (!rc) rc = kl_file_append(file, line->data, line->size, err);
+    if (!rc) return kl_file_finish(file, err);
+    kl_file_close(file);
     return rc;
 }
 
@@ -299,7 +299,7 @@ kl_code kl_history_save(kl_history *h, kl_error *err) {
     write_line(h, whole, &line);
     /* Synced only when it replaces something, which a loss of power must not take with it. */
     kl_code rc = line.failed ? kl_fail_memory(err)
-                 : whole     ? kl_fs_write(h->disk, path_in(h->folder).text, line.data, line.size,
+                 : whole     ? kl_fs_write(path_in(h->folder).text, line.data, line.size,
                                            kl_json_get_integer(h->json, "step") > 0, err)
                              : append_line(h, &line, err);
     h->file_bytes = rc ? 0 : (whole ? 0 : h->file_bytes) + line.size;

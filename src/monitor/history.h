@@ -12,7 +12,6 @@ enum { KL_HISTORY_SERIES = 4 };
 
 /* For the one master that writes it. Zeroed, it owns nothing. */
 typedef struct {
-    kl_disk *disk;
     const char *folder;
     json_t *json;
     size_t saved[KL_HISTORY_SERIES]; /* how many rows of each the file has right */
@@ -24,10 +23,10 @@ typedef struct {
 
 /* The caller owns *out, which is NULL on failure, and has every series: all empty if there is no file.
  * KL_ECONFLICT if a newer Kilter wrote it, KL_ECORRUPT if not even its first line can be used. */
-kl_code kl_history_read(kl_disk *disk, const char *folder, json_t **out, kl_error *err);
+kl_code kl_history_read(const char *folder, json_t **out, kl_error *err);
 
 /* Takes the folder's history over, for a master of that term. After KL_ECORRUPT it is open, and empty. */
-kl_code kl_history_open(kl_history *history, kl_disk *disk, const char *folder, uint32_t term, kl_error *err);
+kl_code kl_history_open(kl_history *history, const char *folder, uint32_t term, kl_error *err);
 void kl_history_close(kl_history *history);
 /* Whether the master of a later term has taken it over. */
 bool kl_history_is_superseded(kl_history *history);

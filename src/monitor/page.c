@@ -61,11 +61,12 @@ static json_t *describe_settings(const kl_spec *spec) {
     return settings;
 }
 
-json_t *kl_page_describe_job(const char *folder) {
+json_t *kl_page_describe_job(kl_storage *storage) {
+    const char *folder = storage->url.text;
     kl_path path;
     kl_spec *spec;
     kl_error ignored; /* the master says so */
-    kl_job_dir_read_spec(kl_disk_real(), folder, &spec, &ignored);
+    kl_job_dir_read_spec(storage, &spec, &ignored);
     json_t *job = json_pack("{so so*}", "name",
                             kl_json_text(basename(realpath(folder, path.text) ? path.text : folder)),
                             "settings", spec ? describe_settings(spec) : NULL);

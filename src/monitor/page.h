@@ -3,10 +3,11 @@
 #define KL_MONITOR_PAGE_H
 
 #include "base/fs.h"
+#include "storage/storage.h"
 
 /* What does not change: the job's `name` and, once a worker has declared it, its `settings`. The caller owns
  * it; NULL if out of memory. */
-json_t *kl_page_describe_job(const char *folder);
+json_t *kl_page_describe_job(kl_storage *storage);
 /* `history` may be NULL, to leave the page the one that it has. The caller owns it; NULL if out of memory. */
 json_t *kl_page_data(json_t *job, json_t *status, json_t *history);
 /* With `data` it is a report, which shows just that. With NULL it is live, and asks its server. */

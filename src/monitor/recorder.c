@@ -12,8 +12,7 @@
 enum { OFFER_US = 200000, MANY_LOSSES = 512, REST_MS = 60000 };
 
 struct kl_recorder {
-    kl_disk *disk;
-    const char *folder;
+    kl_storage *storage;
     uint32_t term;
     const kl_log *log;
     kl_thread thread;
@@ -38,9 +37,9 @@ static void complain(kl_recorder *r, const kl_error *err) {
 
 static void take_over(kl_recorder *r) {
     kl_error err;
-    if (kl_history_open(&r->history, r->disk, r->folder, r->term, &err)) complain(r, &err);
+    if (kl_history_open(&r->history, r->storage->url.text, r->term, &err)) complain(r, &err);
     if (r->history.json && kl_history_save(&r->history, &err)) complain(r, &err);
-    if (kl_tensorboard_open(&r->board, r->disk, r->folder, &err)) complain(r, &err);
+    if (kl_tensorboard_open(&r->board, r->storage->url.text, &err)) complain(r, &err);
 }
 
 /* The job never passes an epoch before its record is written, so one that is missing behind it stays so. */
@@ -50,9 +49,7 @@ static void add_epochs(kl_recorder *r, double time_s) {
          epoch <= current; epoch++) {
         json_t *record;
         kl_error absent;
-        if (kl_fs_read_json(r->disk, kl_job_dir_epoch_path(r->folder, (uint32_t)epoch).text, &record,
-                            &absent))
-            continue;
+        if (kl_job_dir_read_epoch(r->storage, (uint32_t)epoch, &record, &absent)) continue;
         kl_tensorboard_add_epoch(&r->board, time_s, record);
         kl_history_add_epoch(&r->history, record);
         json_decref(record);
@@ -62,9 +59,10 @@ static void add_epochs(kl_recorder *r, double time_s) {
 
 static void record(kl_recorder *r) {
     if (r->history.json && kl_history_is_superseded(&r->history)) kl_history_close(&r->history);
-    if (!r->history.json) return;
-    double time_s = (double)kl_wall_us() / 1e6;
     kl_error err;
+    /* These logs are appended to beside the storage, so its guard does not cover them. */
+    if (!r->history.json || kl_job_dir_check_id(r->storage, r->storage->owner, &err) == KL_EFAILED) return;
+    double time_s = (double)kl_wall_us() / 1e6;
     kl_tensorboard_add_losses(&r->board, time_s, r->step, kl_span_of(&r->losses),
                               kl_json_get_integer(r->status, "total_steps"));
     kl_history_add_losses(&r->history, r->step, kl_span_of(&r->losses));
@@ -87,12 +85,11 @@ static void *run(void *context) {
     return NULL;
 }
 
-kl_code kl_recorder_open(kl_disk *disk, const char *folder, uint32_t term, const kl_log *log,
-                         kl_recorder **out, kl_error *err) {
+kl_code kl_recorder_open(kl_storage *storage, uint32_t term, const kl_log *log, kl_recorder **out,
+                         kl_error *err) {
     kl_recorder *r = *out = calloc(1, sizeof *r);
     if (!r) return kl_fail_memory(err);
-    r->disk = disk;
-    r->folder = folder;
+    r->storage = storage;
     r->term = term;
     r->log = log;
     if (!kl_thread_start(&r->thread, run, r, err)) return KL_OK;

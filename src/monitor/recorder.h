@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "base/codec.h"
-#include "base/disk.h"
+#include "storage/storage.h"
 
 typedef struct kl_recorder kl_recorder;
 
@@ -19,8 +19,8 @@ typedef struct {
 } kl_history_update;
 
 /* `folder` and `log` must outlive it. The caller owns *out, which is NULL on failure. */
-kl_code kl_recorder_open(kl_disk *disk, const char *folder, uint32_t term, const kl_log *log,
-                         kl_recorder **out, kl_error *err);
+kl_code kl_recorder_open(kl_storage *storage, uint32_t term, const kl_log *log, kl_recorder **out,
+                         kl_error *err);
 /* Never waits, and may be called at every event: it takes an offer a few times a second. Losses must be
  * offered again until they are kept. */
 void kl_recorder_offer(kl_recorder *recorder, kl_history_update update, uint64_t now_us);

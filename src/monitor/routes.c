@@ -40,23 +40,23 @@ struct kl_routes {
 static void refresh_history(kl_routes *routes) {
     struct stat info = {0};
     char version[sizeof routes->version];
-    stat(kl_path_of("%s/" KL_HISTORY_FILE, routes->config.folder).text, &info);
+    stat(kl_path_of("%s/" KL_HISTORY_FILE, routes->config.storage->url.text).text, &info);
     snprintf(version, sizeof version, "%llx-%llx-%lx", (long long)info.st_size,
              (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
     if (!strcmp(version, routes->version)) return;
     memcpy(routes->version, version, sizeof version);
     json_decref(routes->history);
-    kl_history_read(kl_disk_real(), routes->config.folder, &routes->history, &routes->history_err);
+    kl_history_read(routes->config.storage->url.text, &routes->history, &routes->history_err);
 }
 
 static kl_code refresh(kl_routes *routes, kl_error *err) {
     if (routes->status && kl_now_ms() - routes->asked_ms < FRESH_MS) return KL_OK;
     json_decref(routes->status);
-    if (routes->config.status(routes->config.folder, &routes->status, err)) return err->code;
+    if (routes->config.status(routes->config.storage, &routes->status, err)) return err->code;
     routes->asked_ms = kl_now_ms();
     if (!json_object_get(routes->job, "settings")) {
         json_decref(routes->job);
-        routes->job = kl_page_describe_job(routes->config.folder);
+        routes->job = kl_page_describe_job(routes->config.storage);
     }
     refresh_history(routes);
     return KL_OK;
@@ -100,7 +100,7 @@ static bool is_called_by_own_name(const kl_routes *routes, const kl_http_request
 /* Prometheus runs as a user of its own, and needs no token for metrics that it could read from the folder. */
 static bool is_from_allowed_user(const kl_routes *routes, const kl_http_request *request, bool for_metrics) {
     return kl_http_request_is_from_owner(request) ||
-           (for_metrics && kl_everyone_may_read_job(routes->config.folder));
+           (for_metrics && kl_everyone_may_read_job(routes->config.storage->url.text));
 }
 
 /* The page itself holds nothing of the job, and asks for the token, so it is the body of a refusal too. */
@@ -149,12 +149,11 @@ static void handle(void *context, const kl_http_request *request, kl_http_reply 
 }
 
 static kl_code find_token(kl_routes *routes, kl_error *err) {
-    kl_path path = kl_path_of("%s/" KL_TOKEN_FILE, routes->config.folder);
+    kl_path path = kl_path_of("%s/" KL_TOKEN_FILE, routes->config.storage->url.text);
     kl_buf *token = &routes->token;
     if (routes->config.token)
         kl_write_bytes(token, routes->config.token, strlen(routes->config.token));
-    else if (kl_secret_make(path.text, err) ||
-             kl_fs_read(kl_disk_real(), path.text, LONGEST_TOKEN, token, err))
+    else if (kl_secret_make(path.text, err) || kl_fs_read(path.text, LONGEST_TOKEN, token, err))
         return err->code;
     if (token->failed) return kl_fail_memory(err);
     while (token->size && token->data[token->size - 1] <= ' ') token->size--;

@@ -7,19 +7,19 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "storage/storage.h"
 
 typedef struct kl_routes kl_routes;
 
 /* What it points to must outlive the site. */
 typedef struct {
-    const char *folder; /* it must exist */
-    const char *listen; /* HOST[:PORT] */
+    kl_storage *storage; /* This is the job's folder, which must exist. */
+    const char *listen;  /* HOST[:PORT] */
     /* What readers must show. If it is NULL, a reader on loopback must be this user or root, and elsewhere
      * must show a token that is kept in the folder. */
     const char *token;
     const atomic_bool *ready;
-    kl_code (*status)(const char *folder, json_t **out, kl_error *err); /* called on the site's threads */
+    kl_code (*status)(kl_storage *storage, json_t **out, kl_error *err); /* called on the site's threads */
 } kl_routes_config;
 
 /* The caller owns *out, which is NULL on failure. */

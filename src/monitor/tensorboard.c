@@ -37,8 +37,7 @@ static void recall_event(kl_tensorboard *board, kl_span event) {
 /* As far as TensorBoard would read it. */
 static kl_code recall_file(kl_tensorboard *board, const char *name, kl_error *err) {
     kl_buf bytes = {0};
-    kl_code rc = kl_fs_read(board->disk, kl_path_of("%s/%s", board->folder.text, name).text, MOST_FILE_BYTES,
-                            &bytes, err);
+    kl_code rc = kl_fs_read(kl_path_of("%s/%s", board->folder.text, name).text, MOST_FILE_BYTES, &bytes, err);
     for (kl_reader in = kl_reader_of(kl_span_of(&bytes)); !rc && in.left;) {
         uint64_t size = kl_read_u64(&in);
         kl_read_u32(&in);
@@ -51,10 +50,10 @@ static kl_code recall_file(kl_tensorboard *board, const char *name, kl_error *er
     return rc;
 }
 
-kl_code kl_tensorboard_open(kl_tensorboard *board, kl_disk *disk, const char *job_folder, kl_error *err) {
-    *board = (kl_tensorboard){.disk = disk, .folder = kl_path_of("%s/" KL_TENSORBOARD_FOLDER, job_folder)};
+kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_error *err) {
+    *board = (kl_tensorboard){.folder = kl_path_of("%s/" KL_TENSORBOARD_FOLDER, job_folder)};
     kl_strings names = {0};
-    kl_code rc = disk->list(disk, board->folder.text, &names, err);
+    kl_code rc = kl_fs_list(board->folder.text, &names, err);
     if (rc == KL_ENOTFOUND) rc = KL_OK;
     for (size_t i = 0; i < names.count; i++) {
         if (strncmp(names.at[i], FILE_PREFIX, strlen(FILE_PREFIX)) != 0) continue;
@@ -69,7 +68,7 @@ kl_code kl_tensorboard_open(kl_tensorboard *board, kl_disk *disk, const char *jo
 }
 
 void kl_tensorboard_close(kl_tensorboard *board) {
-    if (board->file) board->disk->close(board->disk, board->file);
+    if (board->file) kl_file_close(board->file);
     kl_buf_free(&board->pending);
     *board = (kl_tensorboard){0};
 }
@@ -153,18 +152,17 @@ void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *reco
 
 /* Numbered, not dated as is usual: TensorBoard reads them in the order of their names, and clocks differ. */
 static kl_code begin_file(kl_tensorboard *board, double time_s, kl_error *err) {
-    kl_disk *disk = board->disk;
     kl_path path = kl_path_of("%s/" FILE_PREFIX "%010u" FILE_SUFFIX, board->folder.text, ++board->files);
-    if (disk->make_folder(disk, board->folder.text, err) ||
-        disk->open(disk, path.text, KL_FILE_CREATE, &board->file, NULL, err))
+    if (kl_fs_make_folder(board->folder.text, err) ||
+        kl_file_open(path.text, KL_FILE_CREATE, &board->file, NULL, err))
         return err->code;
     kl_buf version = {0}, event = {0};
     kl_buf_printf(&version, "brain.Event:2");
     write_event(&event, time_s, 0, EVENT_FILE_VERSION, &version);
     kl_code rc =
-        event.failed ? kl_fail_memory(err) : disk->append(disk, board->file, event.data, event.size, err);
+        event.failed ? kl_fail_memory(err) : kl_file_append(board->file, event.data, event.size, err);
     kl_error ignored;
-    if (rc) disk->remove(disk, path.text, &ignored);
+    if (rc) kl_fs_remove(path.text, &ignored);
     kl_buf_free(&version);
     kl_buf_free(&event);
     return rc;
@@ -174,10 +172,9 @@ kl_code kl_tensorboard_save(kl_tensorboard *board, double time_s, kl_error *err)
     kl_code rc = board->pending.failed ? kl_fail_memory(err) : KL_OK;
     if (!rc && !board->pending.size) return KL_OK;
     if (!rc && !board->file) rc = begin_file(board, time_s, err);
-    if (!rc)
-        rc = board->disk->append(board->disk, board->file, board->pending.data, board->pending.size, err);
+    if (!rc) rc = kl_file_append(board->file, board->pending.data, board->pending.size, err);
     if (rc) { /* it may end in half a record, past which nothing is read */
-        board->disk->close(board->disk, board->file);
+        kl_file_close(board->file);
         board->file = NULL;
     }
     kl_buf_free(&board->pending);

@@ -10,7 +10,6 @@
 
 /* Zeroed, it owns nothing. */
 typedef struct {
-    kl_disk *disk;
     kl_path folder;
     uint32_t files;                /* the highest number in use */
     kl_file *file;                 /* NULL until there is something to write */
@@ -19,7 +18,7 @@ typedef struct {
 } kl_tensorboard;
 
 /* Reads what earlier masters wrote in that job's folder. It is open even after a failure. */
-kl_code kl_tensorboard_open(kl_tensorboard *board, kl_disk *disk, const char *job_folder, kl_error *err);
+kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_error *err);
 void kl_tensorboard_close(kl_tensorboard *board);
 
 /* `losses` are the f32 of the steps up to `step`. Of a job with over a million steps it takes a million. */

@@ -8,8 +8,8 @@
 
 #include "base/blob.h"
 #include "base/codec.h"
-#include "base/disk.h"
 #include "base/thread_pool.h"
+#include "storage/storage.h"
 
 enum { KL_MAX_HEAD_BYTES = 64 << 20 };
 
@@ -48,11 +48,11 @@ typedef struct {
     const kl_pieces *lent;
 } kl_frame;
 
-/* Disk work in the background. `run` may be on another thread, and touches only what the machine leaves alone
- * meanwhile. `done` is an event; it never comes if the machine ends first. */
+/* Work on storage, in the background. `run` may be on another thread, and touches only what the machine
+ * leaves alone meanwhile. `done` is an event; it never comes if the machine ends first. */
 typedef struct kl_io_task kl_io_task;
 struct kl_io_task {
-    void (*run)(kl_io_task *io_task, kl_disk *disk);
+    void (*run)(kl_io_task *io_task, kl_storage *storage);
     void (*done)(kl_io_task *io_task);
     void *context;
     bool busy;    /* the driver's: from the start until just before `done` */

@@ -6,7 +6,7 @@
 
 static void *run(void *context) {
     kl_io_task_runner *runner = context;
-    runner->io_task->run(runner->io_task, runner->loop->disk);
+    runner->io_task->run(runner->io_task, runner->loop->storage);
     runner->finished = true;
     kl_loop_wake(runner->loop);
     return NULL;

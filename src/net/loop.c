@@ -110,7 +110,6 @@ kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err) {
     kl_loop *loop = calloc(1, sizeof *loop);
     if (!loop) return kl_fail_memory(err);
     loop->only_tcp = only_tcp;
-    loop->disk = kl_disk_real();
     int status = uv_loop_init(&loop->uv);
     if (!status && (status = uv_async_init(&loop->uv, &loop->wake, on_wake))) uv_loop_close(&loop->uv);
     if (status) {
@@ -170,7 +169,7 @@ void kl_loop_close(kl_loop *loop) {
 
 kl_io *kl_loop_io(kl_loop *loop) { return &loop->io; }
 
-void kl_loop_set_disk(kl_loop *loop, kl_disk *disk) { loop->disk = disk; }
+void kl_loop_set_storage(kl_loop *loop, kl_storage *storage) { loop->storage = storage; }
 
 void kl_loop_work_alone(kl_loop *loop) {
     kl_thread_pool_free(loop->io.thread_pool);

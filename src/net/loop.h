@@ -20,10 +20,9 @@ void kl_loop_stop(kl_loop *loop);
 /* Stops it first, so close the loop before the machine is freed. Accepts NULL. */
 void kl_loop_close(kl_loop *loop);
 kl_io *kl_loop_io(kl_loop *loop);
-/* Gives I/O tasks this disk in place of the real one. Call it before the first starts. It must outlive the
- * loop.
+/* I/O tasks get this storage, or NULL without it. Set it before the first starts. It must outlive the loop.
  */
-void kl_loop_set_disk(kl_loop *loop, kl_disk *disk);
+void kl_loop_set_storage(kl_loop *loop, kl_storage *storage);
 /* Takes away the port's hands, one for each core, before a machine has seen them. */
 void kl_loop_work_alone(kl_loop *loop);
 

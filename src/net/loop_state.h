@@ -79,7 +79,7 @@ struct kl_loop {
     uv_async_t wake;
     uv_tcp_t listener, unix_socket_listener;
     bool only_tcp;
-    kl_disk *disk;
+    kl_storage *storage;
     kl_machine *machine; /* NULL while closing */
     uint64_t real_us, complaint_us, trim_us, active_us;
     bool ticking, resting;

@@ -76,13 +76,14 @@ static void look_at_folder(monitor *m, const kl_training_job *job, const kl_obse
     kl_path folder = kl_training_job_out(job);
     json_t *status;
     kl_error err;
-    if (m->options->read_status(folder.text, &status, &err))
+    kl_storage storage;
+    if (kl_storage_open(&storage, folder.text, &err) || m->options->read_status(&storage, &status, &err))
         status = json_pack("{ss so}", "state", "stopped", "waiting_for",
                            err.code == KL_ENOTFOUND ? json_sprintf("a master to make %s", folder.text)
                                                     : kl_json_text(err.text));
     int64_t servers = kl_integer_at(status, "size.servers");
     if (kl_status_is_live(status) && servers && job->servers && servers != job->servers &&
-        m->options->ask_for_servers(folder.text, job->servers, &err))
+        m->options->ask_for_servers(&storage, job->servers, &err))
         kl_logf(m->options->log, "%s", err.text);
     if (kl_is_at(status, "state", "done"))
         json_object_set_new(status, "finished_pods", finished_pods(job, observed));

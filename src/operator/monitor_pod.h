@@ -6,13 +6,14 @@
 #include <signal.h>
 
 #include "kube/api_client.h"
+#include "storage/storage.h"
 
 typedef struct {
     const char *name, *namespace;
     /* As kl_status_now. */
-    kl_code (*read_status)(const char *folder, json_t **out, kl_error *err);
+    kl_code (*read_status)(kl_storage *storage, json_t **out, kl_error *err);
     /* Asks the job in the folder to use so many servers. */
-    kl_code (*ask_for_servers)(const char *folder, uint32_t servers, kl_error *err);
+    kl_code (*ask_for_servers)(kl_storage *storage, uint32_t servers, kl_error *err);
     const volatile sig_atomic_t *stop;
     const kl_log *log;
 } kl_monitor_options;

@@ -136,8 +136,7 @@ kl_code kl_strategy_copy(const kl_strategy *strategy, const char *path, kl_error
     json_object_foreach(strategy->rules, name, entry) fits &= !json_array_append(placement, entry);
     json_t *file = json_pack("{sO ss so}", "copy_of", strategy->file, "strategy",
                              kl_strategy_name(strategy->kind), "placement", placement);
-    kl_code rc =
-        fits && file ? kl_fs_write_json(kl_disk_real(), path, file, false, err) : kl_fail_memory(err);
+    kl_code rc = fits && file ? kl_fs_write_json(path, file, false, err) : kl_fail_memory(err);
     json_decref(file);
     return rc;
 }

@@ -52,9 +52,9 @@ static void report_success(kl_pserver *s) {
     kl_buf_free(&extents);
 }
 
-static void run_flush(kl_io_task *io_task, kl_disk *disk) {
+static void run_flush(kl_io_task *io_task, kl_storage *storage) {
     const kl_pserver *s = io_task->context;
-    io_task->code = kl_block_writer_flush(s->save.flushing, disk, &io_task->err);
+    io_task->code = kl_block_writer_flush(s->save.flushing, storage, &io_task->err);
 }
 
 static void end_flush(kl_io_task *io_task);
@@ -90,10 +90,9 @@ void kl_pserver_save(kl_pserver *s, const kl_message *save) {
     snprintf(s->save.name.text, sizeof s->save.name.text, "%s", save->save.name);
     s->save.writer = calloc(1, sizeof *s->save.writer);
     kl_error err;
-    kl_code rc = s->save.writer
-                     ? kl_block_writer_begin(s->save.writer, s->folder.text, s->save.name.text, &s->map,
-                                             s->position, s->parts, save->save.since, &err)
-                     : kl_fail_memory(&err);
+    kl_code rc = s->save.writer ? kl_block_writer_begin(s->save.writer, s->save.name.text, &s->map,
+                                                        s->position, s->parts, save->save.since, &err)
+                                : kl_fail_memory(&err);
     if (rc)
         report_failure(s, &err);
     else

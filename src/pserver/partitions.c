@@ -176,17 +176,17 @@ static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     return valid ? KL_OK : kl_fail(err, KL_ECONFLICT, 0, "a server could not catch up");
 }
 
-static void run_restore(kl_io_task *io_task, kl_disk *disk) {
+static void run_restore(kl_io_task *io_task, kl_storage *storage) {
     kl_pserver *s = io_task->context;
-    kl_catalog catalog = {s->folder.text, s->link.hello.job_id, s->spec};
+    kl_catalog catalog = {s->link.hello.job_id, s->spec};
     kl_manifest manifest = {0};
     const char *name = s->restore.checkpoint.text;
-    io_task->code = *name ? kl_manifest_read(disk, &catalog, name, &manifest, &io_task->err) : KL_OK;
+    io_task->code = *name ? kl_manifest_read(storage, &catalog, name, &manifest, &io_task->err) : KL_OK;
     for (uint32_t p = 0; !io_task->code && !s->restore.cancelled && p < s->spec->partitions.count; p++) {
         if (!kl_map_holds(&s->map, s->position, p)) continue;
-        io_task->code =
-            *name ? kl_blocks_restore(disk, &catalog, &manifest, p, &s->budget, &s->parts[p], &io_task->err)
-                  : kl_part_open(&s->parts[p], s->spec, p, &s->budget, &io_task->err);
+        io_task->code = *name ? kl_blocks_restore(storage, &catalog, &manifest, p, &s->budget, &s->parts[p],
+                                                  &io_task->err)
+                              : kl_part_open(&s->parts[p], s->spec, p, &s->budget, &io_task->err);
     }
     kl_manifest_free(&manifest);
 }

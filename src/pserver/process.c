@@ -5,13 +5,13 @@
 #include "base/flags.h"
 #include "base/hash.h"
 #include "base/system.h"
-#include "job/job_dir_guard.h"
+#include "job/job_dir.h"
 #include "pserver/server.h"
 #include "store/leader_watch.h"
 
 enum { BATCH_BYTES = 4 << 20 };
 
-static kl_code run(kl_pserver *server, kl_loop *loop, kl_leader_watch *leader_watch, kl_job_dir_guard *guard,
+static kl_code run(kl_pserver *server, kl_loop *loop, kl_leader_watch *leader_watch, kl_storage *storage,
                    const kl_pserver_options *options, kl_error *err) {
     kl_link *link = kl_pserver_link(server);
     kl_leader_state news;
@@ -21,8 +21,11 @@ static kl_code run(kl_pserver *server, kl_loop *loop, kl_leader_watch *leader_wa
         if (*options->stop || (options->drain && *options->drain)) kl_pserver_drain(server);
         if (!kl_leader_watch_poll(leader_watch, &news)) continue;
         /* Once a master has welcomed it, the server belongs to that job for good. */
-        if (!link->hello.term) kl_job_dir_guard_init(guard, news.folder.text, news.leader.job_id);
-        kl_pserver_follow(server, &news.leader, news.folder.text);
+        if (!link->hello.term) {
+            *storage = news.storage;
+            kl_job_dir_guard(storage, news.leader.job_id);
+        }
+        kl_pserver_follow(server, &news.leader);
         if (news.done || news.err.code) kl_link_end(link, news.done ? NULL : &news.err);
     }
     *err = link->outcome;
@@ -59,15 +62,15 @@ kl_code kl_pserver_serve(const kl_pserver_options *options, kl_error *err) {
     kl_loop *loop;
     kl_leader_watch *leader_watch = NULL;
     kl_pserver *server = NULL;
-    kl_job_dir_guard guard;
+    kl_storage storage;
     kl_code rc = kl_loop_open(&options->log, &loop, err);
-    if (!rc) kl_loop_set_disk(loop, &guard.disk);
+    if (!rc) kl_loop_set_storage(loop, &storage);
     if (!rc) rc = kl_loop_listen(loop, options->listen, options->advertise, address, sizeof address, err);
     if (!rc)
         rc = kl_leader_watch_open(options->store, options->folder, config.hello.id, loop, &options->log,
                                   &leader_watch, err);
     if (!rc) server = kl_pserver_new(kl_loop_io(loop), &config);
-    if (!rc) rc = server ? run(server, loop, leader_watch, &guard, options, err) : kl_fail_memory(err);
+    if (!rc) rc = server ? run(server, loop, leader_watch, &storage, options, err) : kl_fail_memory(err);
     kl_leader_watch_close(leader_watch);
     kl_loop_close(loop);
     kl_pserver_free(server);

@@ -129,7 +129,4 @@ kl_link *kl_pserver_link(kl_pserver *s) { return &s->link; }
 
 void kl_pserver_drain(kl_pserver *s) { kl_link_leave(&s->link, s->installed ? PARTING_US : 0); }
 
-void kl_pserver_follow(kl_pserver *s, const kl_leader *leader, const char *folder) {
-    if (!s->link.hello.term) s->folder = kl_path_of("%s", folder);
-    kl_link_follow(&s->link, leader);
-}
+void kl_pserver_follow(kl_pserver *s, const kl_leader *leader) { kl_link_follow(&s->link, leader); }

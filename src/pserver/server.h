@@ -22,7 +22,7 @@ kl_machine *kl_pserver_machine(kl_pserver *server);
 kl_link *kl_pserver_link(kl_pserver *server);
 /* An event: hand the partitions over, and leave. */
 void kl_pserver_drain(kl_pserver *server);
-/* An event: the store names this leader. `folder` is its job's; the first job to welcome it stands. */
-void kl_pserver_follow(kl_pserver *server, const kl_leader *leader, const char *folder);
+/* An event: the store names this leader. */
+void kl_pserver_follow(kl_pserver *server, const kl_leader *leader);
 
 #endif

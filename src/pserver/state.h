@@ -53,7 +53,6 @@ struct kl_pserver {
     kl_io *io;
     kl_pserver_config config;
     kl_link link;
-    kl_path folder;
     kl_budget budget;
 
     kl_spec *spec;

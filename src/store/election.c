@@ -13,6 +13,7 @@ enum { TTL_MS = KL_DEFAULT_TIMEOUT_MS, RETRY_MS = 250, PROBE_MS = 200, WATCH_MS 
 
 struct kl_election {
     kl_store *store;
+    kl_storage *storage;
     kl_log log;
     bool is_embedded;
     bool claims_name; /* Members that have no folder will take the name for this job's identity. */
@@ -24,19 +25,20 @@ struct kl_election {
     atomic_bool lost;
 };
 
-kl_code kl_election_open(const char *url, const char *folder, const kl_log *log, kl_election **out,
+kl_code kl_election_open(const char *url, kl_storage *storage, const kl_log *log, kl_election **out,
                          kl_error *err) {
     kl_election *election = calloc(1, sizeof *election);
     *out = NULL;
     if (!election) return kl_fail_memory(err);
-    if (kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &election->store, err)) {
+    if (kl_store_open(url, storage->url.text, KL_DEFAULT_JOB_NAME, &election->store, err)) {
         free(election);
         return kl_error_code(err);
     }
     election->log = *log;
     election->is_embedded = !url;
     election->claims_name = kl_url_identifies_job(url) && !kl_this_launch();
-    election->own.folder = kl_path_of("%s", folder);
+    election->storage = storage;
+    election->own.folder = storage->url;
     *out = election;
     return KL_OK;
 }
@@ -78,8 +80,7 @@ static kl_code keep_up(kl_election *election, kl_error *err) {
     if (kl_leader_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
     election->lost = last.revision && last.leader.id != election->own.leader.id;
     if (election->lost) return KL_OK;
-    if (kl_job_dir_check_id(election->own.folder.text, election->own.leader.job_id, err) ||
-        claim(election, 0, err))
+    if (kl_job_dir_check_id(election->storage, election->own.leader.job_id, err) || claim(election, 0, err))
         return err->code;
     return last.revision ? KL_OK : write_last(election, 0, err);
 }
@@ -146,7 +147,7 @@ kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_t
     if (!current.revision && kl_leader_record_get(election->store, KL_LEADER_KEY, &current, err))
         return err->code;
     /* The embedded store was copied with the folder, so its record is of a master that leads the original. */
-    bool is_copy = kl_job_dir_is_copy(election->own.folder.text, current.folder.text);
+    bool is_copy = kl_job_dir_is_copy(election->storage, current.folder.text);
     kl_code rc = is_copy && election->is_embedded ? KL_ENOTFOUND
                                                   : probe(election, &current.leader, self, !is_copy, err);
     if (rc != KL_ENOTFOUND) {

@@ -10,7 +10,7 @@
 typedef struct kl_election kl_election;
 
 /* `url` as in kl_store_open; `folder` is absolute. The caller owns *out. */
-kl_code kl_election_open(const char *url, const char *folder, const kl_log *log, kl_election **out,
+kl_code kl_election_open(const char *url, kl_storage *storage, const kl_log *log, kl_election **out,
                          kl_error *err);
 void kl_election_close(kl_election *election); /* accepts NULL */
 

@@ -39,7 +39,7 @@ kl_code kl_etcd_read_login(json_t **out, kl_error *err) {
         return kl_fail(err, KL_EINVAL, 0,
                        "set both KILTER_ETCD_USER and KILTER_ETCD_PASSWORD_FILE, or neither");
     kl_buf text = {0};
-    kl_code rc = kl_fs_read(kl_disk_real(), path, MOST_PASSWORD_BYTES, &text, err);
+    kl_code rc = kl_fs_read(path, MOST_PASSWORD_BYTES, &text, err);
     while (text.size && strchr("\r\n", text.data[text.size - 1])) text.size--;
     if (rc)
         rc = kl_fail(err, KL_EINVAL, 0, "KILTER_ETCD_PASSWORD_FILE: %s", err->text);

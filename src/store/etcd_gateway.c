@@ -154,7 +154,7 @@ static kl_code exchange(kl_gateway *gateway, const char *path, const json_t *req
                         kl_error *err) {
     kl_reader body;
     kl_code rc = post(gateway, gateway->calls, path, request, err);
-    /* A renewal waits for no disk, and one that is lost must leave time for the next. */
+    /* A renewal waits for no and one that is lost must leave time for the next. */
     unsigned timeout_ms = strcmp(path, "lease/keepalive") != 0 ? MEMBER_TIMEOUT_MS : MEMBER_TIMEOUT_MS / 2;
     if (!rc) rc = kl_http_read_all(gateway->calls, kl_now_ms() + timeout_ms, &body, err);
     if (!rc) rc = decode(body, kl_http_status(gateway->calls), reply, err);

@@ -40,6 +40,8 @@ bool kl_url_identifies_job(const char *url) {
 }
 
 bool kl_job_is_done_in(const char *folder, uint64_t job_id) {
+    kl_storage storage;
     kl_error ignored;
-    return kl_job_dir_is_done(kl_disk_real(), folder) && !kl_job_dir_check_id(folder, job_id, &ignored);
+    return !kl_storage_open(&storage, folder, &ignored) && kl_job_dir_is_done(&storage) &&
+           !kl_job_dir_check_id(&storage, job_id, &ignored);
 }

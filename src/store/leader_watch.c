@@ -57,16 +57,17 @@ bool kl_leader_watch_poll(kl_leader_watch *p, kl_leader_state *news) {
 }
 
 /* KL_ENOTFOUND if the folder seems to hold no job. */
-static kl_code check_folder(const char *folder, const kl_leader_record *master, kl_access *access,
+static kl_code check_folder(kl_storage *storage, const kl_leader_record *master, kl_access *access,
                             kl_error *err) {
+    const char *folder = storage->url.text;
     uint64_t id;
-    kl_code rc = kl_job_dir_id(kl_disk_real(), folder, &id, err);
+    kl_code rc = kl_job_dir_id(storage, &id, err);
     if (rc)
         return kl_fail(err, rc == KL_ENOTFOUND ? rc : KL_EINVAL, 0,
                        "the master's job folder, %s, must be shared with this machine (%s): mount it, and "
                        "name it with --out",
                        master->folder.text, err->text);
-    if (id != master->leader.job_id || kl_job_dir_is_copy(folder, master->folder.text))
+    if (id != master->leader.job_id || kl_job_dir_is_copy(storage, master->folder.text))
         return kl_fail(err, KL_ECONFLICT, 0,
                        "%s is not the folder of the job that the store names (%s): check --out and --store",
                        folder, master->folder.text);
@@ -113,12 +114,13 @@ static bool is_strangers_end(kl_leader_watch *p, const kl_leader_record *job) {
 }
 
 static void announce(kl_leader_watch *p, const kl_leader_record *master) {
-    kl_path folder = p->own_folder ? p->news.folder : master->folder;
+    kl_storage storage = p->news.storage;
     kl_access access;
     kl_error err;
-    bool record_was_copied = p->is_embedded && kl_job_dir_is_copy(folder.text, master->folder.text);
+    if (!p->own_folder && kl_storage_open(&storage, master->folder.text, &err)) return;
+    bool record_was_copied = p->is_embedded && kl_job_dir_is_copy(&storage, master->folder.text);
     if (record_was_copied || is_strangers_end(p, master)) return;
-    kl_code rc = check_folder(folder.text, master, &access, &err);
+    kl_code rc = check_folder(&storage, master, &access, &err);
     if (rc) {
         if (!is_alive(&master->leader) || (rc == KL_ENOTFOUND && may_yet_appear(p, &err))) return;
         if (err.code == KL_ENOTFOUND) err.code = KL_EINVAL;
@@ -129,7 +131,7 @@ static void announce(kl_leader_watch *p, const kl_leader_record *master) {
     begin_update(p);
     p->news.leader = master->leader;
     p->news.access = access;
-    if (!p->own_folder) p->news.folder = folder;
+    if (!p->own_folder) p->news.storage = storage;
     end_update(p);
 }
 
@@ -144,8 +146,7 @@ static kl_code look_for_the_end(kl_leader_watch *p, kl_error *err) {
         return KL_OK;
     kl_logf(&p->log, "the job of this name, in %s, is done already", last.folder.text);
     begin_update(p);
-    p->news.folder = last.folder;
-    p->news.done = true;
+    p->news.done = !kl_storage_open(&p->news.storage, last.folder.text, err);
     end_update(p);
     return KL_OK;
 }
@@ -153,7 +154,7 @@ static kl_code look_for_the_end(kl_leader_watch *p, kl_error *err) {
 static kl_code find_once(kl_leader_watch *p, bool *has_master, kl_error *err) {
     kl_leader_record master;
     if (kl_leader_record_get(p->store, KL_LEADER_KEY, &master, err)) return err->code;
-    if (!*master.folder.text) master.folder = p->news.folder; /* A relay does not give the path. */
+    if (!*master.folder.text) master.folder = p->news.storage.url; /* A relay does not give the path. */
     *has_master = master.leader.term;
     if (*has_master && master.leader.id != p->news.leader.id)
         announce(p, &master);
@@ -207,9 +208,9 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 }
 
 /* Once a master is known, another job that has since finished in its folder does not count. */
-static bool has_ended(const kl_leader_state *news) {
-    if (news->leader.id) return kl_job_is_done_in(news->folder.text, news->leader.job_id);
-    return *news->folder.text && kl_job_dir_is_done(kl_disk_real(), news->folder.text);
+static bool has_ended(kl_leader_state *news) {
+    if (news->leader.id) return kl_job_is_done_in(news->storage.url.text, news->leader.job_id);
+    return *news->storage.url.text && kl_job_dir_is_done(&news->storage);
 }
 
 static void on_tick(kl_machine *machine) {
@@ -262,9 +263,9 @@ kl_code kl_leader_watch_open(const char *url, const char *folder, uint64_t membe
     p->own_folder = folder;
     p->own_name = kl_url_identifies_job(url);
     p->is_embedded = !url;
-    if (folder) p->news.folder = kl_path_of("%s", folder);
     pthread_mutex_init(&p->mutex, NULL);
-    if (kl_access_from_environment(&p->news.access, err) ||
+    if ((folder && kl_storage_open(&p->news.storage, folder, err)) ||
+        kl_access_from_environment(&p->news.access, err) ||
         kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &p->store, err) ||
         kl_loop_open(NULL, &p->heartbeat_loop, err) || kl_thread_start(&p->finding, find, p, err) ||
         kl_thread_start(&p->heartbeat_thread, heartbeat, p, err)) {
@@ -295,7 +296,7 @@ kl_code kl_leader_watch_find_folder(const char *url, const kl_log *log, kl_path 
     if (kl_leader_watch_open(url, NULL, 0, NULL, log, &p, err)) return kl_error_code(err);
     while (!kl_leader_watch_poll(p, &news)) kl_sleep_ms(KL_TICK_US / 1000);
     kl_leader_watch_close(p);
-    *folder = news.folder;
+    *folder = news.storage.url;
     *err = news.err;
     return err->code;
 }

@@ -11,11 +11,11 @@
 typedef struct kl_leader_watch kl_leader_watch;
 
 typedef struct {
-    kl_leader leader; /* its id is 0 until there has been one */
-    kl_access access; /* to that leader's job */
-    kl_path folder;   /* empty until known */
-    bool done;        /* the job's model is there */
-    kl_error err;     /* unless its code is KL_OK, the job cannot be joined */
+    kl_leader leader;   /* its id is 0 until there has been one */
+    kl_access access;   /* to that leader's job */
+    kl_storage storage; /* This is the job's folder. Its URL is empty until that is known. */
+    bool done;          /* the job's model is there */
+    kl_error err;       /* unless its code is KL_OK, the job cannot be joined */
 } kl_leader_state;
 
 /* `url` as in kl_store_open; with one, `folder` may be NULL. `loop`, if not NULL, is woken for news and must

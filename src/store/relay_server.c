@@ -65,7 +65,7 @@ kl_code kl_relay_open(const char *url, const char *folder, const kl_address *add
     kl_address listening = kl_listening_address(address);
     kl_address_format(&listening, relay->listen, sizeof relay->listen);
     kl_http_server_config config = {.listen = relay->listen, .handle = answer, .context = relay};
-    if (!kl_fs_make_folders(kl_disk_real(), folder, err) &&
+    if (!kl_fs_make_folders(folder, err) &&
         !kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &relay->store, err) &&
         !kl_http_server_open(&config, &relay->server, err))
         return KL_OK;

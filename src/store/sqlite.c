@@ -109,7 +109,7 @@ static kl_code change(kl_store *store, call *c, kl_error *err) {
 
 static kl_code make_folder(kl_store *store, kl_error *err) {
     const embedded *self = store->state;
-    return kl_fs_make_folders(kl_disk_real(), self->folder.text, err);
+    return kl_fs_make_folders(self->folder.text, err);
 }
 
 static kl_code find_entry(call *c, kl_error *err) {

@@ -30,7 +30,7 @@ static kl_code save(sqlite3 *db, kl_atomic_file *draft, kl_error *err) {
     sqlite3_int64 size;
     unsigned char *image = sqlite3_serialize(db, "main", &size, 0);
     if (!image) return kl_fail_memory(err);
-    kl_code rc = draft->disk->append(draft->disk, draft->file, image, (size_t)size, err);
+    kl_code rc = kl_file_append(draft->file, image, (size_t)size, err);
     sqlite3_free(image);
     if (!rc) rc = kl_atomic_file_publish(draft, false, err);
     return rc == KL_ENOTFOUND ? kl_fail(err, KL_EAGAIN, 0, "%s has too many writers", draft->path.text) : rc;
@@ -42,7 +42,7 @@ static kl_code visit_file(const char *folder, kl_sqlite_visit *visit, void *cont
     kl_path path = kl_path_of("%s/" KL_SQLITE_FILE_NAME, folder);
     kl_buf image = {0};
     sqlite3 *db = NULL;
-    kl_code rc = kl_fs_read(kl_disk_real(), path.text, MAX_FILE_BYTES, &image, err);
+    kl_code rc = kl_fs_read(path.text, MAX_FILE_BYTES, &image, err);
     if (!rc || rc == KL_ENOTFOUND) rc = open_copy(&image, &db, err);
     if (!rc) rc = visit(db, context, err);
     if (!rc && draft) rc = save(db, draft, err);
@@ -71,11 +71,11 @@ static int take_turn(const char *folder) {
 
 static kl_code delete_other_drafts(const char *folder, const kl_atomic_file *own, kl_error *err) {
     kl_strings names = {0};
-    kl_code rc = own->disk->list(own->disk, folder, &names, err);
+    kl_code rc = kl_fs_list(folder, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++) {
         if (fnmatch(KL_SQLITE_FILE_NAME ".*.tmp", names.at[i], 0) != 0) continue;
         kl_path path = kl_path_of("%s/%s", folder, names.at[i]);
-        if (strcmp(path.text, own->temporary.text) != 0) rc = kl_fs_remove_tree(own->disk, path.text, err);
+        if (strcmp(path.text, own->temporary.text) != 0) rc = kl_fs_remove_tree(path.text, err);
     }
     kl_strings_free(&names);
     return rc;
@@ -84,8 +84,7 @@ static kl_code delete_other_drafts(const char *folder, const kl_atomic_file *own
 kl_code kl_sqlite_file_change(const char *folder, kl_sqlite_visit *visit, void *context, kl_error *err) {
     int turn = take_turn(folder);
     kl_atomic_file draft;
-    kl_code rc =
-        kl_atomic_file_open(&draft, kl_disk_real(), kl_path_of("%s/" KL_SQLITE_FILE_NAME, folder).text, err);
+    kl_code rc = kl_atomic_file_open(&draft, kl_path_of("%s/" KL_SQLITE_FILE_NAME, folder).text, err);
     if (!rc) rc = delete_other_drafts(folder, &draft, err);
     if (!rc) rc = visit_file(folder, visit, context, &draft, err);
     kl_atomic_file_close(&draft);

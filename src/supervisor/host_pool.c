@@ -41,7 +41,7 @@ kl_code kl_host_pool_open(kl_host_pool *f, kl_error *err) {
                                                       &hosts->list.at[h], f->plan->program, err))
             return err->code;
     }
-    return kl_access_of_job(f->plan->folder, 0, true, &(kl_access){0},
+    return kl_access_of_job(f->plan->storage->url.text, 0, true, &(kl_access){0},
                             err); /* the hosts look for the secret */
 }
 
@@ -84,7 +84,7 @@ static kl_code open_relay(kl_host_pool *f, kl_error *err) {
     f->address = (kl_address){"127.0.0.1", 0};
     if (b < f->count && kl_address_towards(&f->pool_hosts[b].remote.address, &f->address, err))
         return err->code;
-    return kl_relay_open(f->plan->store, f->plan->folder, &f->address, &f->relay, err);
+    return kl_relay_open(f->plan->store, f->plan->storage->url.text, &f->address, &f->relay, err);
 }
 
 /* ---- The brief ---- */

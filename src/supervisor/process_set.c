@@ -53,7 +53,7 @@ kl_code kl_process_set_open(kl_process_set *process_set, const kl_supervision *p
     for (kl_role role = KL_WORKER; role <= KL_MASTER; role++)
         kl_process_set_want(process_set, role, plan->counts[role]);
     process_set->host_pool = (kl_host_pool){.plan = plan,
-                                            .config = {plan->folder, &process_set->watchdog,
+                                            .config = {plan->storage->url.text, &process_set->watchdog,
                                                        KL_MAX(plan->timeout_ms, LEAST_SILENCE_MS),
                                                        process_set, take_message, plan->log},
                                             .on_loss = take_loss};
@@ -91,7 +91,7 @@ void kl_process_signal_unless_finished(const kl_process_set *process_set, kl_pro
                                  (kl_agent_message){KL_AGENT_MESSAGE_SIGNAL_UNFINISHED, proc->child.launch,
                                                     .number = (uint32_t)number});
     else
-        kl_child_signal_unless_finished(&proc->child, process_set->plan->folder, number);
+        kl_child_signal_unless_finished(&proc->child, process_set->plan->storage->url.text, number);
 }
 
 int kl_process_stop_signal(const kl_process *proc) {
@@ -192,7 +192,7 @@ static kl_code find_vacancy(kl_process_set *process_set, kl_role role, kl_proces
     }
     (*out)->role = role;
     kl_path label = kl_path_of("worker %u", number),
-            log = kl_path_of("%s/logs/%s-%u.log", plan->folder, kl_role_name(role), number);
+            log = kl_path_of("%s/logs/%s-%u.log", plan->storage->url.text, kl_role_name(role), number);
     bool labelled = role == KL_WORKER && !plan->own_workers;
     return kl_child_init(&(*out)->child, labelled ? label.text : "",
                          labelled || role == KL_MASTER ? log.text : NULL, plan->line, plan->context, err);

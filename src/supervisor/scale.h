@@ -3,9 +3,10 @@
 #define KL_SUPERVISOR_SCALE_H
 
 #include "proto/message.h"
+#include "storage/storage.h"
 
 /* Returns once the size is in the job's status, where the supervisor and any later master find it. Either
  * number may be KL_UNCHANGED. */
-kl_code kl_scale_job(const char *folder, kl_size size, kl_error *err);
+kl_code kl_scale_job(kl_storage *storage, kl_size size, kl_error *err);
 
 #endif

@@ -129,8 +129,8 @@ static void fail(supervisor *s, kl_child *culprit, const kl_error *cause) {
 static void check_folder(supervisor *s) {
     kl_error err;
     if (s->lost_folder || s->done) return;
-    bool done = kl_job_dir_is_done(kl_disk_real(), s->plan->folder);
-    s->lost_folder = kl_job_dir_check_id(s->plan->folder, s->plan->job_id, &err) == KL_EFAILED;
+    bool done = kl_job_dir_is_done(s->plan->storage);
+    s->lost_folder = kl_job_dir_check_id(s->plan->storage, s->plan->job_id, &err) == KL_EFAILED;
     s->done = done && !s->lost_folder;
     if (!s->lost_folder) return;
     stop(s);
@@ -181,9 +181,9 @@ static void describe_exit(const kl_process *p, int status, const char *more, kl_
 /* Of a worker's crash or preemption, which the master cannot tell apart by itself. */
 static void tell_master(const supervisor *s, kl_message_type news, const kl_process *p) {
     if (p->role != KL_WORKER) return;
-    json_t *recorded = kl_status_recorded(s->plan->folder);
+    json_t *recorded = kl_status_recorded(s->plan->storage);
     json_decref(
-        kl_status_ask(s->plan->folder, recorded, &(kl_message){news, .id = p->child.launch}, ANSWER_MS));
+        kl_status_ask(s->plan->storage, recorded, &(kl_message){news, .id = p->child.launch}, ANSWER_MS));
     json_decref(recorded);
 }
 
@@ -201,7 +201,7 @@ static void note_crash(supervisor *s, kl_process *p, int status) {
 static void note_false_start(supervisor *s, kl_process *p, int status) {
     bool by_kill = killing_signal(status) == SIGKILL;
     if (by_kill ? !kl_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
-    json_t *recorded = kl_status_recorded(s->plan->folder);
+    json_t *recorded = kl_status_recorded(s->plan->storage);
     size_t joined = json_array_size(json_object_get(recorded, "workers"));
     json_decref(recorded);
     s->false_starts = joined == s->workers_joined ? s->false_starts + 1 : 0;
@@ -232,8 +232,8 @@ static void note_kill(supervisor *s, kl_process *p, int status) {
 
 static bool was_found_faulty(const supervisor *s, const kl_process *p) {
     if (!json_object_get(s->status, "faulty_workers")) return false;
-    json_t *recorded = kl_status_recorded(s->plan->folder);
-    json_t *answer = kl_status_ask(s->plan->folder, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS);
+    json_t *recorded = kl_status_recorded(s->plan->storage);
+    json_t *answer = kl_status_ask(s->plan->storage, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS);
     const json_t *worker;
     size_t i;
     bool found = false;
@@ -249,7 +249,7 @@ static bool was_found_faulty(const supervisor *s, const kl_process *p) {
 static void on_exit_of(supervisor *s, kl_process *p, int status) {
     int number = killing_signal(status);
     kl_error cause;
-    if (p->role == KL_WORKER && !p->host) kl_child_collect_mark(&p->child, s->plan->folder);
+    if (p->role == KL_WORKER && !p->host) kl_child_collect_mark(&p->child, s->plan->storage->url.text);
     if (p->overdue && !p->child.finished && number == SIGKILL) {
         p->parting = true;
         kl_logf(&s->plan->log,
@@ -355,7 +355,7 @@ static void note_silence(const supervisor *s) {
 static void look(supervisor *s, uint64_t now_ms) {
     check_folder(s);
     if (s->lost_folder) return;
-    json_t *status = kl_status_recorded(s->plan->folder);
+    json_t *status = kl_status_recorded(s->plan->storage);
     if (!json_equal(status, s->status)) s->heard_ms = now_ms;
     kl_error cause;
     if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->process_set, &cause)) fail(s, NULL, &cause);
@@ -440,9 +440,9 @@ static void clear_out(supervisor *s) {
     kl_watchdog_dismiss(&s->process_set.watchdog);
     kl_child_await_all();
     for (size_t i = 0; i < s->process_set.processes.count; i++)
-        kl_child_collect_mark(&s->process_set.processes.at[i]->child, s->plan->folder);
+        kl_child_collect_mark(&s->process_set.processes.at[i]->child, s->plan->storage->url.text);
     check_folder(s);
-    if (!s->lost_folder) kl_job_dir_sweep(s->plan->folder);
+    if (!s->lost_folder) kl_job_dir_sweep(s->plan->storage->url.text);
 }
 
 /* A worker that is told of a failure exits with one too, so the master's word comes first. */
@@ -457,7 +457,7 @@ static kl_code conclude(supervisor *s, kl_error *err) {
         return kl_fail(err, KL_EFAILED, 0, "%s", kl_json_get_text(s->status, "error"));
     if (s->culprit) kl_child_release_held(s->culprit);
     if (!s->done)
-        kl_status_record(s->plan->folder, s->failure.code ? "failed" : "stopped",
+        kl_status_record(s->plan->storage, s->failure.code ? "failed" : "stopped",
                          s->failure.code ? s->failure.text : NULL);
     *err = s->failure;
     return err->code;
@@ -465,19 +465,17 @@ static kl_code conclude(supervisor *s, kl_error *err) {
 
 kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *err) {
     *out = (kl_supervised){0};
-    supervisor s = {.plan = plan,
-                    .out = out,
-                    .rng = {kl_random_id()},
-                    .done = kl_job_dir_is_done(kl_disk_real(), plan->folder)};
+    supervisor s = {
+        .plan = plan, .out = out, .rng = {kl_random_id()}, .done = kl_job_dir_is_done(plan->storage)};
     kl_child_allow_descriptors();
     kl_code rc = kl_process_set_open(&s.process_set, plan, err);
     if (!rc && !kl_list_reserve(&s.polled, 1)) rc = kl_fail_memory(err);
-    if (!rc) rc = kl_fs_make_folders(kl_disk_real(), kl_path_of("%s/logs", plan->folder).text, err);
+    if (!rc) rc = kl_fs_make_folders(kl_path_of("%s/logs", plan->storage->url.text).text, err);
     if (!rc) rc = take_signals(err);
     if (!rc) rc = kl_watchdog_start(&s.process_set.watchdog, err);
     if (!rc) {
-        kl_job_dir_sweep(plan->folder);
-        if (!s.done) kl_status_record(plan->folder, "running", NULL);
+        kl_job_dir_sweep(plan->storage->url.text);
+        if (!s.done) kl_status_record(plan->storage, "running", NULL);
         fill_processes(&s);
         watch(&s);
         clear_out(&s);

@@ -10,8 +10,9 @@
 #include "supervisor/child.h"
 
 typedef struct {
-    const char *folder;     /* made and locked by the caller */
-    uint64_t job_id;        /* If the folder stops holding this job, every process is killed. */
+    kl_storage
+        *storage;    /* This is the job's folder, by its absolute path. The caller has made and locked it. */
+    uint64_t job_id; /* If the folder stops holding this job, every process is killed. */
     kl_strings argv[3];     /* by role */
     uint32_t counts[3];     /* likewise */
     kl_strings environment; /* as in kl_child_start */

@@ -16,14 +16,21 @@ kl_path fuzz_write_file(int slot, kl_text bytes) {
     return kl_path_of("/proc/self/fd/%d", fds[slot]);
 }
 
+kl_storage fuzz_storage(void) {
+    const char *folder = getenv("FUZZ_JOB");
+    kl_storage storage;
+    if (!folder || kl_storage_open(&storage, folder, &(kl_error){0})) abort();
+    return storage;
+}
+
 const kl_catalog *fuzz_catalog(void) {
     static kl_catalog catalog;
     if (catalog.spec) return &catalog;
     kl_spec *spec = NULL;
     kl_error err;
-    catalog.folder = getenv("FUZZ_JOB");
-    if (!catalog.folder || kl_job_dir_id(kl_disk_real(), catalog.folder, &catalog.job_id, &err) ||
-        kl_job_dir_read_spec(kl_disk_real(), catalog.folder, &spec, &err) || !spec)
+    kl_storage storage = fuzz_storage();
+    if (kl_job_dir_id(&storage, &catalog.job_id, &err) || kl_job_dir_read_spec(&storage, &spec, &err) ||
+        !spec)
         abort();
     catalog.spec = spec;
     return &catalog;

@@ -22,6 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 kl_path fuzz_write_file(int slot, kl_text bytes);
 /* Of the small finished job in $FUZZ_JOB. */
 const kl_catalog *fuzz_catalog(void);
+kl_storage fuzz_storage(void);
 
 static inline kl_text fuzz_text_of(const kl_buf *buf) {
     return (kl_text){buf->size ? (const char *)buf->data : "", buf->size};

@@ -13,23 +13,27 @@
 
 enum { BUDGET_BYTES = 64 << 20 };
 
-static kl_path input_path;
-
-/* The input stands in for every file whose name ends so. */
+/* The input stands in for every object whose key ends so. */
 static const char *replaced;
+static const kl_buf *input;
 
-static kl_code open_or_replace(kl_disk *disk, const char *path, kl_file_mode mode, kl_file **out,
-                               uint64_t *size_bytes, kl_error *err) {
-    return kl_disk_real()->open(disk, strcmp(strrchr(path, '/'), replaced) ? path : input_path.text, mode,
-                                out, size_bytes, err);
+static kl_code get_or_replace(kl_storage *storage, const char *key, uint64_t offset, size_t most_bytes,
+                              kl_buf *out, uint64_t *size_bytes, kl_error *err) {
+    if (strcmp(strrchr(key, '/'), replaced) != 0)
+        return fuzz_storage().backend->get(storage, key, offset, most_bytes, out, size_bytes, err);
+    *size_bytes = input->size;
+    if (offset < input->size)
+        kl_write_bytes(out, input->data + offset, KL_MIN(input->size - offset, most_bytes));
+    return KL_OK;
 }
 
-static kl_disk disk_with(const char *ending, const kl_buf *content) {
-    kl_disk disk = *kl_disk_real();
-    disk.open = open_or_replace;
+static kl_storage storage_with(const char *ending, const kl_buf *content) {
+    static const kl_storage_backend backend = {.get = get_or_replace};
+    kl_storage storage = fuzz_storage();
+    storage.backend = &backend;
     replaced = ending;
-    input_path = fuzz_write_file(0, fuzz_text_of(content));
-    return disk;
+    input = content;
+    return storage;
 }
 
 static void use_table(kl_table *table, uint32_t width) {
@@ -49,11 +53,11 @@ static void use_table(kl_table *table, uint32_t width) {
     free(rows);
 }
 
-static void restore(kl_disk *disk, const kl_manifest *manifest, uint32_t partition) {
+static void restore(kl_storage *storage, const kl_manifest *manifest, uint32_t partition) {
     const kl_spec *spec = fuzz_catalog()->spec;
     kl_budget budget = {.limit_bytes = BUDGET_BYTES};
     kl_part part = {0};
-    if (!kl_blocks_restore(disk, fuzz_catalog(), manifest, partition, &budget, &part, &(kl_error){0}) &&
+    if (!kl_blocks_restore(storage, fuzz_catalog(), manifest, partition, &budget, &part, &(kl_error){0}) &&
         part.table)
         use_table(part.table, spec->tables.at[part.partition->owner].declared.width);
     kl_part_close(&part);
@@ -64,14 +68,14 @@ static void fuzz_manifest(kl_text bytes, uint8_t choice) {
     kl_buf file = {0};
     kl_buf_printf(&file, "{\"crc32c\":\"%08x\",", kl_crc32c(0, bytes.at, bytes.size));
     kl_write_bytes(&file, bytes.at, bytes.size);
-    kl_disk disk = disk_with("/" KL_MANIFEST_FILE, &file);
+    kl_storage storage = storage_with("/" KL_MANIFEST_FILE, &file);
     kl_manifest manifest;
     kl_error err;
-    if (!kl_manifest_read(&disk, fuzz_catalog(), "any", &manifest, &err)) {
+    if (!kl_manifest_read(&storage, fuzz_catalog(), "any", &manifest, &err)) {
         kl_manifest_needs_compacting(&manifest);
         for (uint32_t f = 0; f < manifest.files.count; f++)
-            kl_blocks_check(&disk, fuzz_catalog(), &manifest, f, true, &err);
-        restore(&disk, &manifest, choice % fuzz_catalog()->spec->partitions.count);
+            kl_blocks_check(&storage, &manifest, f, true, &err);
+        restore(&storage, &manifest, choice % fuzz_catalog()->spec->partitions.count);
     }
     kl_manifest_free(&manifest);
     kl_buf_free(&file);
@@ -93,10 +97,10 @@ static void fuzz_blocks(kl_text bytes, uint8_t choice) {
         memcpy(file.data + at, head, sizeof head);
         extent.checksum = kl_crc32c(extent.checksum, head, sizeof head);
     }
-    kl_disk disk = disk_with("/blocks", &file);
+    kl_storage storage = storage_with("/blocks", &file);
     kl_manifest manifest = {
         .step = 9, .files = {&(kl_manifest_file){{"blocks"}, file.size}, 1, 1}, .extents = {&extent, 1, 1}};
-    restore(&disk, &manifest, extent.partition);
+    restore(&storage, &manifest, extent.partition);
     kl_buf_free(&file);
 }
 
@@ -121,7 +125,7 @@ static void fuzz_rows(kl_text bytes, uint8_t choice) {
 static void fuzz_shard(kl_text bytes, uint8_t choice) {
     (void)choice;
     kl_shard shard = {0};
-    kl_shard_file_read(kl_disk_real(), fuzz_write_file(0, bytes).text,
+    kl_shard_file_read(fuzz_write_file(0, bytes).text,
                        (uint32_t)crc32_z(0, (const uint8_t *)bytes.at, bytes.size), &shard, &(kl_error){0});
     kl_shard_free(&shard);
 }

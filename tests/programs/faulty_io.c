@@ -64,10 +64,13 @@ static bool fails(const char *call, const char *path) {
     return error;
 }
 
+/* A server's checkpoint file goes by the name that it will have once it is whole. */
 static bool fails_on(const char *call, int fd) {
     char link[64], path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     if (readlink(link, path, sizeof path - 1) <= 0) return false;
+    if (*path == '/' && !fnmatch("*/server-*.bin.*.tmp", path, 0))
+        strstr(strrchr(path, '/'), ".bin")[4] = '\0';
     return (*path == '/' || (*path == 's' && gettid() == getpid())) && fails(call, path);
 }
 

@@ -19,9 +19,7 @@ void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt
     va_end(args);
 }
 
-static bool is_done(sim_cluster *cluster) {
-    return kl_job_dir_is_done(&cluster->world.disk.disk, SIM_FOLDER);
-}
+static bool is_done(sim_cluster *cluster) { return kl_job_dir_is_done(&cluster->world.store.storage); }
 
 static void end(sim_process *process) {
     if (!process->node->machine) return;
@@ -44,7 +42,7 @@ static void hear_of(sim_world *world, sim_node *node, void *subject) {
     const sim_process *member = node->owner;
     const kl_leader *leader = subject;
     if (member->cut_off_from_store) return;
-    if (leader->id && member->server) kl_pserver_follow(member->server, leader, SIM_FOLDER);
+    if (leader->id && member->server) kl_pserver_follow(member->server, leader);
     if (leader->id && member->worker) kl_worker_follow(member->worker, leader);
 }
 
@@ -192,7 +190,7 @@ void sim_start_master(sim_cluster *cluster, uint32_t least_term) {
     sim_process *p = new_process(cluster, KL_MASTER, after_master_event);
     kl_error err;
     uint32_t in_folder;
-    if (kl_master_last_term(&world->disk.disk, SIM_FOLDER, &in_folder, &err)) abort();
+    if (kl_master_last_term(&world->store.storage, &in_folder, &err)) abort();
     cluster->last_term = KL_MAX(cluster->last_term, KL_MAX(in_folder, least_term)) + 1;
     cluster->former_leader = cluster->leader;
     cluster->leader = (kl_leader){p->node->index + 1, JOB_ID,
@@ -211,7 +209,7 @@ void sim_start_master(sim_cluster *cluster, uint32_t least_term) {
                                 .verify = cluster->verify,
                                 .timeout_ms = TIMEOUT_MS,
                                 .checkpoint_ms = cluster->checkpoint_ms}};
-    if (kl_master_open(&p->node->io, &world->disk.disk, &config, &p->master, &err)) {
+    if (kl_master_open(&p->node->io, &world->store.storage, &config, &p->master, &err)) {
         sim_cluster_fail(cluster, SIM_PROCESS_FAILED, "a master could not start: %s", err.text);
         return;
     }

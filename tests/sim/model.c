@@ -161,12 +161,12 @@ static bool read_tensor(const kl_buf *file, const char *name, float *values, siz
     return bytes;
 }
 
-static bool has_every_evaluation(const kl_job *job, sim_disk *disk, const char *folder) {
+static bool has_every_evaluation(const kl_job *job, sim_storage *store) {
     bool right = true;
     for (uint32_t epoch = 1; epoch <= job->epochs; epoch++) {
         json_t *record;
         kl_error err;
-        kl_fs_read_json(&disk->disk, kl_job_dir_epoch_path(folder, epoch).text, &record, &err);
+        kl_job_dir_read_epoch(&store->storage, epoch, &record, &err);
         right &= kl_json_get_real(json_object_get(record, "test"), "batches") ==
                  (double)(epoch * kl_sampler_epoch_steps(job));
         json_decref(record);
@@ -185,9 +185,9 @@ static bool is_within_bound(const kl_job *job, const kl_buf *file) {
     return true;
 }
 
-sim_failure sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char *folder) {
+sim_failure sim_model_check(const sim_recipe *recipe, sim_storage *store) {
     const kl_job *job = &recipe->job;
-    const sim_entry *file = sim_disk_find(disk, kl_path_of("%s/" KL_MODEL_FILE, folder).text);
+    const sim_object *file = sim_storage_find(store, KL_MODEL_FILE);
     float counts[SIM_MOST_RECORDS], marks[SIM_MARKS];
     if (!file || !read_tensor(&file->bytes, "counts", counts, job->records) ||
         !read_tensor(&file->bytes, "marks", marks, SIM_MARKS))
@@ -197,5 +197,5 @@ sim_failure sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char
     for (size_t i = 0; !clipped && i < job->records; i++)
         if (fabsf(counts[i] - (float)job->epochs) > 1e-3F) return SIM_MISCOUNTED;
     if (job->async && !clipped && !is_within_bound(job, &file->bytes)) return SIM_TOO_STALE;
-    return job->evaluate && !has_every_evaluation(job, disk, folder) ? SIM_WRONG_EVALUATION : SIM_NO_FAILURE;
+    return job->evaluate && !has_every_evaluation(job, store) ? SIM_WRONG_EVALUATION : SIM_NO_FAILURE;
 }

@@ -50,6 +50,6 @@ sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces);
 
 /* What is wrong with a finished job's folder. */
-sim_failure sim_model_check(const sim_recipe *recipe, sim_disk *disk, const char *folder);
+sim_failure sim_model_check(const sim_recipe *recipe, sim_storage *store);
 
 #endif

@@ -50,7 +50,7 @@ static bool kill_two(sim_cluster *cluster, sim_process *p) {
 static bool lose_power(sim_cluster *cluster, sim_process *p) {
     (void)p;
     for (size_t i = 0; i < cluster->processes.count; i++) sim_kill(cluster->processes.at[i]);
-    sim_disk_lose_power(&cluster->world.disk);
+    sim_storage_lose_power(&cluster->world.store);
     if (sim_below(&cluster->world, 2)) cluster->last_term = 0;
     return true;
 }
@@ -151,31 +151,31 @@ static bool stop_and_resize(sim_cluster *cluster, sim_process *p) {
 
 static void free_the_disk(sim_world *world, sim_node *unused, void *subject) {
     (void)unused, (void)subject;
-    world->disk.checkpoints_full = false;
+    world->store.checkpoints_full = false;
 }
 
 static bool fill_the_disk(sim_cluster *cluster, sim_process *p) {
     (void)p;
     sim_world *world = &cluster->world;
-    world->disk.checkpoints_full = true;
+    world->store.checkpoints_full = true;
     sim_schedule(world, some_time(world) - world->now_us, NULL, free_the_disk, NULL);
     return true;
 }
 
 /* Flips a bit in the newest checkpoint, if an earlier one does without that file. */
 static bool damage_file(sim_cluster *cluster, const kl_catalog *catalog) {
-    kl_disk *disk = &cluster->world.disk.disk;
+    kl_storage *storage = &cluster->world.store.storage;
     kl_manifest newest, earlier = {0};
     kl_strings damaged = {0};
     kl_error err;
-    if (kl_catalog_newest(disk, catalog, "", &newest, &damaged, &err)) abort();
+    if (kl_catalog_newest(storage, catalog, "", &newest, &damaged, &err)) abort();
     bool safe = newest.files.count &&
-                !kl_catalog_newest(disk, catalog, newest.name.text, &earlier, &damaged, &err) &&
+                !kl_catalog_newest(storage, catalog, newest.name.text, &earlier, &damaged, &err) &&
                 earlier.files.count;
     const char *name = safe ? newest.files.at[sim_below(&cluster->world, newest.files.count)].name.text : "";
-    sim_entry *file = safe && !kl_manifest_uses(&earlier, name)
-                          ? sim_disk_find(&cluster->world.disk, kl_checkpoint_path(SIM_FOLDER, name).text)
-                          : NULL;
+    sim_object *file = safe && !kl_manifest_uses(&earlier, name)
+                           ? sim_storage_find(&cluster->world.store, kl_checkpoint_key(name).text)
+                           : NULL;
     if (file) file->bytes.data[sim_below(&cluster->world, file->bytes.size)] ^= 16;
     kl_manifest_free(&newest);
     kl_manifest_free(&earlier);
@@ -185,16 +185,15 @@ static bool damage_file(sim_cluster *cluster, const kl_catalog *catalog) {
 
 static bool damage_checkpoint(sim_cluster *cluster, sim_process *p) {
     if (!p->worker || p->model.recipe.is_impostor || cluster->has_damage) return false;
-    cluster->has_damage =
-        damage_file(cluster, &(kl_catalog){SIM_FOLDER, cluster->leader.job_id, p->model.spec});
+    cluster->has_damage = damage_file(cluster, &(kl_catalog){cluster->leader.job_id, p->model.spec});
     return cluster->has_damage;
 }
 
 static bool send_impostor(sim_cluster *cluster, sim_process *p) {
     (void)p;
-    const sim_entry *spec = sim_disk_find(&cluster->world.disk, SIM_FOLDER "/spec.json");
-    if (spec && spec->linked) sim_start_worker(cluster, true);
-    return spec && spec->linked;
+    const sim_object *spec = sim_storage_find(&cluster->world.store, KL_SPEC_FILE);
+    if (spec && spec->is_durable) sim_start_worker(cluster, true);
+    return spec && spec->is_durable;
 }
 
 /* Twice as many kills that all follow one slot could not be told from poison, so a job has one such fault. */
@@ -367,8 +366,7 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
         if (world->now_us - last_fault_us > WEDGED_US) fail_as_wedged(cluster);
     }
     if (cluster->poison_named) return;
-    sim_cluster_fail(cluster, sim_model_check(&cluster->recipe, &world->disk, SIM_FOLDER),
-                     "at the job's end");
+    sim_cluster_fail(cluster, sim_model_check(&cluster->recipe, &world->store), "at the job's end");
 }
 
 static void compare_with_calm_run(sim_cluster *cluster, const char *batch_schedule) {
@@ -377,8 +375,8 @@ static void compare_with_calm_run(sim_cluster *cluster, const char *batch_schedu
     calm.recipe = cluster->recipe;
     calm.recipe.job.batch_schedule = batch_schedule;
     run_to_the_end(&calm, 0, false, &(sim_verdict){0});
-    const sim_entry *want = sim_disk_find(&calm.world.disk, SIM_FOLDER "/" KL_MODEL_FILE),
-                    *got = sim_disk_find(&cluster->world.disk, SIM_FOLDER "/" KL_MODEL_FILE);
+    const sim_object *want = sim_storage_find(&calm.world.store, KL_MODEL_FILE),
+                     *got = sim_storage_find(&cluster->world.store, KL_MODEL_FILE);
     if (calm.failure)
         sim_cluster_fail(cluster, calm.failure, "with no faults, %s", calm.problem);
     else if (want->bytes.size != got->bytes.size ||
@@ -390,13 +388,14 @@ static void compare_with_calm_run(sim_cluster *cluster, const char *batch_schedu
 static void judge(sim_cluster *cluster, sim_verdict *verdict) {
     json_t *result;
     kl_error err;
-    kl_fs_read_json(&cluster->world.disk.disk, SIM_FOLDER "/" KL_RESULT_FILE, &result, &err);
+    kl_storage_get_json(&cluster->world.store.storage, KL_RESULT_FILE, &result, &err);
     const char *batch_schedule = json_string_value(json_object_get(result, "batch_schedule"));
     verdict->grew = batch_schedule && strchr(batch_schedule, ',');
     if (!cluster->failure && !cluster->poison_named && !cluster->recipe.has_nonces)
         compare_with_calm_run(cluster, batch_schedule);
     json_decref(result);
     verdict->convictions = cluster->world.convictions;
+    verdict->lost_replies = cluster->world.store.lost_replies;
     verdict->poison_named = cluster->poison_named;
     verdict->failure = cluster->failure;
     memcpy(verdict->problem, cluster->problem, sizeof verdict->problem);

@@ -21,10 +21,11 @@ typedef struct {
     sim_failure failure;
     char problem[1200]; /* the failure in words; empty if all was well */
     uint64_t struck[SIM_FAULT_KINDS];
-    uint64_t convictions; /* of faulty workers */
-    bool poison_named;    /* the job failed, rightly */
-    bool grew;            /* the batch */
-    uint64_t events;      /* equal seeds give equal numbers */
+    uint64_t lost_replies; /* These are changes to storage that took effect with no answer. */
+    uint64_t convictions;  /* of faulty workers */
+    bool poison_named;     /* the job failed, rightly */
+    bool grew;             /* the batch */
+    uint64_t events;       /* equal seeds give equal numbers */
 } sim_verdict;
 
 /* `trace` may be NULL. */

@@ -5,11 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { NETWORK_US = 200, DISK_US = 1500, LONGEST_GAP_US = 5 * KL_TICK_US };
+enum { NETWORK_US = 200, STORAGE_US = 1500, STORAGE_LOSS_ODDS = 32, LONGEST_GAP_US = 5 * KL_TICK_US };
 
 void sim_world_init(sim_world *world, uint64_t seed, const char *folder) {
     *world = (sim_world){.rng = {seed}, .now_us = 1000000};
-    sim_disk_init(&world->disk, folder);
+    sim_storage_init(&world->store, folder);
+    world->store.rng.state = kl_mix(seed);
+    world->store.loss_odds = STORAGE_LOSS_ODDS;
 }
 
 static void drop_arriving(sim_end *end, size_t kept) {
@@ -31,7 +33,7 @@ void sim_world_free(sim_world *world) {
     free(world->nodes.at);
     free(world->events.at);
     free(world->cuts.at);
-    sim_disk_free(&world->disk);
+    sim_storage_free(&world->store);
 }
 
 void sim_trace(const sim_world *world, const char *fmt, ...) {
@@ -204,8 +206,8 @@ static void run_io_task(sim_world *world, sim_node *node, void *subject) {
     size_t i = 0;
     while (node->unrun_io_tasks.at[i] != io_task) i++;
     kl_list_remove(&node->unrun_io_tasks, i);
-    io_task->run(io_task, &world->disk.disk);
-    sim_schedule(world, sim_delay(world, NETWORK_US), node, end_io_task, io_task);
+    io_task->run(io_task, &world->store.storage);
+    sim_schedule(world, sim_delay(world, STORAGE_US), node, end_io_task, io_task);
 }
 
 static void io_start(kl_io *io, kl_io_task *io_task) {
@@ -214,7 +216,7 @@ static void io_start(kl_io *io, kl_io_task *io_task) {
         if (node->unrun_io_tasks.at[i] == io_task) abort();
     io_task->busy = true;
     sim_push(&node->unrun_io_tasks, io_task);
-    sim_schedule(node->world, sim_delay(node->world, DISK_US), node, run_io_task, io_task);
+    sim_schedule(node->world, sim_delay(node->world, STORAGE_US), node, run_io_task, io_task);
 }
 
 static uint64_t io_stopwatch(kl_io *io) { return ((sim_node *)io)->world->now_us; }
@@ -257,10 +259,10 @@ sim_node *sim_node_new(sim_world *world, void (*after_event)(sim_node *), void *
 void sim_node_kill(sim_node *node) {
     sim_world *world = node->world;
     for (size_t i = 0; i < node->unrun_io_tasks.count; i++) {
-        world->disk.writes_left = (int64_t)sim_below(world, 12);
-        node->unrun_io_tasks.at[i]->run(node->unrun_io_tasks.at[i], &world->disk.disk);
+        world->store.writes_left = (int64_t)sim_below(world, 12);
+        node->unrun_io_tasks.at[i]->run(node->unrun_io_tasks.at[i], &world->store.storage);
     }
-    world->disk.writes_left = -1;
+    world->store.writes_left = -1;
     node->machine = NULL;
     for (size_t i = 0; i < world->ends.count; i++) {
         sim_end *end = world->ends.at[i];

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "net/framing.h"
 #include "proto/message.h"
-#include "sim/disk.h"
+#include "sim/storage.h"
 
 typedef struct sim_world sim_world;
 typedef struct sim_node sim_node;
@@ -57,7 +57,7 @@ struct sim_world {
     uint64_t now_us, serial;
     uint32_t broken_rules;
     FILE *trace; /* may be NULL */
-    sim_disk disk;
+    sim_storage store;
     KL_LIST(sim_event) events; /* a heap */
     KL_LIST(sim_node *) nodes;
     KL_LIST(sim_end *) ends;

@@ -33,7 +33,7 @@ int scratch_setup(void **state) {
 
 int scratch_teardown(void **state) {
     kl_error err;
-    kl_code rc = kl_fs_remove_tree(kl_disk_real(), *state, &err);
+    kl_code rc = kl_fs_remove_tree(*state, &err);
     free(*state);
     return rc ? -1 : 0;
 }

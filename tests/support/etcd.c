@@ -91,7 +91,7 @@ static void await_member(const test_etcd *etcd, size_t index) {
         if (!rc) return;
     }
     kl_buf log = {0};
-    kl_fs_read(kl_disk_real(), log_of(etcd, index).text, 1 << 24, &log, &unread);
+    kl_fs_read(log_of(etcd, index).text, 1 << 24, &log, &unread);
     if (log.size) fwrite(log.data, 1, log.size, stderr);
     kl_buf_free(&log);
     fail_msg("etcd did not start: %s", err.text);

@@ -1,7 +1,9 @@
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/flags.h"
@@ -238,31 +240,35 @@ static void test_permutations_favour_no_place(void **state) {
 static size_t count_entries(const char *folder) {
     kl_error err;
     kl_strings names = {0};
-    assert_ok(kl_disk_real()->list(kl_disk_real(), folder, &names, &err));
+    assert_ok(kl_fs_list(folder, &names, &err));
     size_t count = names.count;
     kl_strings_free(&names);
     return count;
 }
 
-static kl_code fail_to_sync(kl_disk *disk, kl_file *file, kl_error *err) {
-    (void)disk, (void)file;
-    return kl_fail(err, KL_EIO, ENOSPC, "sync");
+/* The limit on a file's size makes the second byte fail, as a full disk would. */
+static kl_code write_without_room(const char *path, const char *text, kl_error *err) {
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, usual.rlim_max}), 0);
+    kl_code rc = kl_fs_write(path, text, strlen(text), true, err);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    return rc;
 }
 
 static void test_a_file_is_replaced_whole_or_not_at_all(void **state) {
     kl_error err;
-    kl_disk *disk = kl_disk_real(), full = *disk;
-    full.sync = fail_to_sync;
     kl_path path = kl_path_of("%s/file", (char *)*state);
     kl_buf read = {0};
-    assert_int_equal(kl_fs_read(disk, path.text, 3, &read, &err), KL_ENOTFOUND);
+    assert_int_equal(kl_fs_read(path.text, 3, &read, &err), KL_ENOTFOUND);
     assert_contains(err.text, path.text);
-    assert_ok(kl_fs_write(disk, path.text, "first", 5, false, &err));
-    assert_ok(kl_fs_write(disk, path.text, "old", 3, true, &err));
-    assert_int_equal(kl_fs_write(&full, path.text, "new", 3, true, &err), KL_EIO);
+    assert_ok(kl_fs_write(path.text, "first", 5, false, &err));
+    assert_ok(kl_fs_write(path.text, "old", 3, true, &err));
+    assert_int_equal(write_without_room(path.text, "new", &err), KL_EIO);
     assert_int_equal(count_entries(*state), 1);
-    assert_int_equal(kl_fs_read(disk, path.text, 2, &read, &err), KL_ECORRUPT);
-    assert_ok(kl_fs_read(disk, path.text, 3, &read, &err));
+    assert_int_equal(kl_fs_read(path.text, 2, &read, &err), KL_ECORRUPT);
+    assert_ok(kl_fs_read(path.text, 3, &read, &err));
     assert_int_equal(read.size, 3);
     assert_memory_equal(read.data, "old", 3);
     kl_buf_free(&read);
@@ -270,42 +276,39 @@ static void test_a_file_is_replaced_whole_or_not_at_all(void **state) {
 
 static void test_json_files_hold_objects(void **state) {
     kl_error err;
-    kl_disk *disk = kl_disk_real();
     kl_path path = kl_path_of("%s/file.json", (char *)*state);
     json_t *written = json_pack("{si}", "step", 7), *read;
-    assert_ok(kl_fs_write_json(disk, path.text, written, false, &err));
-    assert_ok(kl_fs_read_json(disk, path.text, &read, &err));
+    assert_ok(kl_fs_write_json(path.text, written, false, &err));
+    assert_ok(kl_fs_read_json(path.text, &read, &err));
     assert_true(json_equal(written, read));
     json_decref(written);
     json_decref(read);
     static const char *const damaged[] = {"", "[]", "{\"step\":"};
     for (size_t i = 0; i < KL_COUNT(damaged); i++) {
-        assert_ok(kl_fs_write(disk, path.text, damaged[i], strlen(damaged[i]), false, &err));
-        assert_int_equal(kl_fs_read_json(disk, path.text, &read, &err), KL_ECORRUPT);
+        assert_ok(kl_fs_write(path.text, damaged[i], strlen(damaged[i]), false, &err));
+        assert_int_equal(kl_fs_read_json(path.text, &read, &err), KL_ECORRUPT);
         assert_null(read);
     }
 }
 
 static void test_removing_a_tree_follows_no_link(void **state) {
     kl_error err;
-    kl_disk *disk = kl_disk_real();
     const char *root = *state;
-    assert_ok(kl_fs_make_folders(disk, kl_path_of("%s/tree/a//b/", root).text, &err));
-    assert_ok(kl_fs_make_folders(disk, kl_path_of("%s/tree/a", root).text, &err));
-    assert_ok(kl_fs_make_folders(disk, kl_path_of("%s/kept/inner", root).text, &err));
+    assert_ok(kl_fs_make_folders(kl_path_of("%s/tree/a//b/", root).text, &err));
+    assert_ok(kl_fs_make_folders(kl_path_of("%s/tree/a", root).text, &err));
+    assert_ok(kl_fs_make_folders(kl_path_of("%s/kept/inner", root).text, &err));
     assert_int_equal(symlink(kl_path_of("%s/kept", root).text, kl_path_of("%s/tree/a/link", root).text), 0);
-    for (int i = 0; i < 2; i++) assert_ok(kl_fs_remove_tree(disk, kl_path_of("%s/tree", root).text, &err));
+    for (int i = 0; i < 2; i++) assert_ok(kl_fs_remove_tree(kl_path_of("%s/tree", root).text, &err));
     assert_int_equal(count_entries(root), 1);
     assert_int_equal(count_entries(kl_path_of("%s/kept", root).text), 1);
 }
 
 static void test_impossible_paths_are_refused(void **state) {
     kl_error err;
-    kl_disk *disk = kl_disk_real();
     kl_path file = kl_path_of("%s/file", (char *)*state);
-    assert_ok(kl_fs_write(disk, file.text, "", 0, false, &err));
-    assert_int_equal(kl_fs_make_folders(disk, file.text, &err), KL_EIO);
-    assert_int_equal(kl_fs_write(disk, kl_path_of("%s/%5000s", (char *)*state, "").text, "", 0, false, &err),
+    assert_ok(kl_fs_write(file.text, "", 0, false, &err));
+    assert_int_equal(kl_fs_make_folders(file.text, &err), KL_EIO);
+    assert_int_equal(kl_fs_write(kl_path_of("%s/%5000s", (char *)*state, "").text, "", 0, false, &err),
                      KL_EIO);
     assert_int_equal(err.os_errno, ENAMETOOLONG);
 }

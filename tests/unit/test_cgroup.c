@@ -98,8 +98,8 @@ static void put(const char *folder, const char *name, const void *text, size_t s
     kl_error err;
     kl_path path = kl_path_of("%s/%s", folder, name), parent = path;
     *strrchr(parent.text, '/') = '\0';
-    assert_ok(kl_fs_make_folders(kl_disk_real(), parent.text, &err));
-    assert_ok(kl_fs_write(kl_disk_real(), path.text, text, size, false, &err));
+    assert_ok(kl_fs_make_folders(parent.text, &err));
+    assert_ok(kl_fs_write(path.text, text, size, false, &err));
 }
 
 /* The folder also stands for /proc/self. The caller frees the text of its mountinfo. */

@@ -25,7 +25,7 @@ static void write_file(fixture *f, void **state, const char *name, kl_text text)
                    .cache = kl_path_of("%s/cache", (char *)*state)};
     f->paths[0] = f->path.text;
     f->options = (kl_data_options){.paths = f->paths, .path_count = 1};
-    assert_ok(kl_fs_write(kl_disk_real(), f->path.text, text.at, text.size, false, &err));
+    assert_ok(kl_fs_write(f->path.text, text.at, text.size, false, &err));
 }
 
 static void write_buffer(fixture *f, void **state, kl_buf *text) {
@@ -290,7 +290,7 @@ static void test_loaded_chunks_keep_to_their_budget(void **state) {
 /* The one file of records in the cache's folder. */
 static kl_path cache_file(const fixture *f, struct stat *status) {
     kl_strings names = {0};
-    assert_ok(kl_disk_real()->list(kl_disk_real(), f->cache.text, &names, &err));
+    assert_ok(kl_fs_list(f->cache.text, &names, &err));
     assert_int_equal(names.count, 3); /* between the lock and the source note */
     kl_path path = kl_path_of("%s/%s", f->cache.text, names.at[1]);
     assert_int_equal(stat(path.text, status), 0);
@@ -351,11 +351,11 @@ static void test_mutated_source_notes_are_read_safely(void **state) {
     for (int round = 0; round < 400; round++) {
         note.size = 0;
         assert_ok(kl_cache_write_note(path.text, &cache, &input, &err));
-        assert_ok(kl_fs_read(kl_disk_real(), path.text, 1 << 20, &note, &err));
+        assert_ok(kl_fs_read(path.text, 1 << 20, &note, &err));
         size_t body = note.size - 24;
         for (int i = 0; i < round % 4; i++) note.data[kl_rng_below(&rng, body)] = (uint8_t)kl_rng_next(&rng);
         memcpy(note.data + body + 8, &(uint64_t){kl_hash(note.data, body, 0)}, 8);
-        assert_ok(kl_fs_write(kl_disk_real(), path.text, note.data, note.size, false, &err));
+        assert_ok(kl_fs_write(path.text, note.data, note.size, false, &err));
         kl_input files = {0};
         kl_cache loaded = {.fd = -1};
         kl_code rc = kl_cache_load_note(path.text, &loaded, &files, &err);
@@ -380,7 +380,7 @@ static pid_t start_opener(const fixture *f) {
 
 static bool has_draft(const fixture *f) {
     kl_strings names = {0};
-    kl_disk_real()->list(kl_disk_real(), f->cache.text, &names, &err);
+    kl_fs_list(f->cache.text, &names, &err);
     bool found = names.count && strstr(names.at[names.count - 1], ".tmp");
     kl_strings_free(&names);
     return found;
@@ -391,7 +391,7 @@ static void test_builders_may_race_and_be_killed(void **state) {
     write_counting(&f, state, 300000);
     int status;
     while (!has_draft(&f)) { /* until one is killed in the middle */
-        assert_ok(kl_fs_remove_tree(kl_disk_real(), f.cache.text, &err));
+        assert_ok(kl_fs_remove_tree(f.cache.text, &err));
         pid_t victim = start_opener(&f), ended = 0;
         while (!has_draft(&f) && !ended) ended = waitpid(victim, &status, WNOHANG);
         if (ended) assert_int_equal(status, 0);

@@ -29,7 +29,7 @@ static void assert_steps(const char *folder, int64_t steps) {
     json_t *history, *row;
     size_t i;
     double before = 0;
-    assert_ok(kl_history_read(kl_disk_real(), folder, &history, &err));
+    assert_ok(kl_history_read(folder, &history, &err));
     json_array_foreach(json_object_get(history, "loss"), i, row) {
         double last = field(row, 0);
         assert_true(field(row, 1) == last - before && field(row, 3) == before + 1 && field(row, 4) == last);
@@ -46,7 +46,7 @@ static void test_replays_and_new_masters_count_each_step_once(void **state) {
     kl_history history;
     kl_rng rng = {7};
     int64_t step = 0, best = 0;
-    assert_ok(kl_history_open(&history, kl_disk_real(), *state, 1, &err));
+    assert_ok(kl_history_open(&history, *state, 1, &err));
     for (uint32_t round = 1; round <= 400; round++) {
         int64_t first = KL_MAX(step - (int64_t)kl_rng_below(&rng, 3 * round), 0) + 1;
         step = first + (int64_t)kl_rng_below(&rng, 4 * round);
@@ -56,7 +56,7 @@ static void test_replays_and_new_masters_count_each_step_once(void **state) {
         if (round % 40) continue;
         assert_steps(*state, best);
         kl_history_close(&history);
-        assert_ok(kl_history_open(&history, kl_disk_real(), *state, round, &err));
+        assert_ok(kl_history_open(&history, *state, round, &err));
     }
     assert_true(best > 8 * 800);
     kl_history_close(&history);
@@ -67,7 +67,7 @@ static void test_a_long_job_keeps_a_small_file_and_its_rare_events(void **state)
     kl_error err;
     kl_history history;
     struct stat info;
-    assert_ok(kl_history_open(&history, kl_disk_real(), *state, 1, &err));
+    assert_ok(kl_history_open(&history, *state, 1, &err));
     for (int round = 1; round <= ROUNDS; round++) {
         json_t *status =
             json_pack("{si si s[{ss}] s[{si ss} {si ss}]}", "train_seconds", round, "samples", 50 * round,
@@ -87,7 +87,7 @@ static void test_a_long_job_keeps_a_small_file_and_its_rare_events(void **state)
 
     json_t *read, *row;
     size_t i, lost = 0;
-    assert_ok(kl_history_read(kl_disk_real(), *state, &read, &err));
+    assert_ok(kl_history_read(*state, &read, &err));
     json_array_foreach(json_object_get(read, "events"), i, row) lost +=
         !strcmp(kl_json_get_text(row, "kind"), "lost");
     assert_true(lost == ROUNDS / 100 && i <= lost + 150);
@@ -106,7 +106,7 @@ static void test_a_long_job_keeps_a_small_file_and_its_rare_events(void **state)
 static void test_a_line_cut_short_is_left_out(void **state) {
     kl_error err;
     kl_history history;
-    assert_ok(kl_history_open(&history, kl_disk_real(), *state, 1, &err));
+    assert_ok(kl_history_open(&history, *state, 1, &err));
     add_steps(&history, 1, 5);
     assert_ok(kl_history_save(&history, &err));
     off_t whole = (off_t)history.file_bytes;
@@ -126,11 +126,11 @@ static void test_a_line_cut_short_is_left_out(void **state) {
 static void test_a_master_that_wakes_finds_itself_superseded(void **state) {
     kl_error err;
     kl_history old, next;
-    assert_ok(kl_history_open(&old, kl_disk_real(), *state, 1, &err));
+    assert_ok(kl_history_open(&old, *state, 1, &err));
     add_steps(&old, 1, 5);
     assert_ok(kl_history_save(&old, &err));
     assert_false(kl_history_is_superseded(&old));
-    assert_ok(kl_history_open(&next, kl_disk_real(), *state, 2, &err));
+    assert_ok(kl_history_open(&next, *state, 2, &err));
     assert_ok(kl_history_save(&next, &err)); /* of the very same size */
     assert_true(kl_history_is_superseded(&old));
     assert_false(kl_history_is_superseded(&next));
@@ -142,7 +142,7 @@ static void test_skipped_steps_are_no_part_of_the_curve(void **state) {
     kl_error err;
     kl_history history;
     const float losses[] = {2, NAN, INFINITY, 4};
-    assert_ok(kl_history_open(&history, kl_disk_real(), *state, 1, &err));
+    assert_ok(kl_history_open(&history, *state, 1, &err));
     kl_history_add_losses(&history, 4, (kl_span){(const uint8_t *)losses, sizeof losses});
     json_t *wanted = json_loads("[[1, 1, 2.0, 2.0, 2.0], [4, 1, 4.0, 4.0, 4.0]]", 0, NULL);
     assert_true(json_equal(json_object_get(history.json, "loss"), wanted));
@@ -170,9 +170,8 @@ static void test_files_that_cannot_be_used(void **state) {
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_error err;
         kl_history history;
-        assert_ok(kl_fs_write(kl_disk_real(), file_in(*state).text, cases[i].text, strlen(cases[i].text),
-                              false, &err));
-        kl_code got = kl_history_open(&history, kl_disk_real(), *state, 1, &err);
+        assert_ok(kl_fs_write(file_in(*state).text, cases[i].text, strlen(cases[i].text), false, &err));
+        kl_code got = kl_history_open(&history, *state, 1, &err);
         if (got != cases[i].want || !history.json != (got == KL_ECONFLICT))
             fail_msg("%s: got %d", cases[i].name, got);
         kl_history_close(&history);

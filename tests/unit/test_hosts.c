@@ -103,7 +103,7 @@ static void test_file_or_list(void **state) {
     assert_int_equal(kl_hosts_read(path.text, &hosts, &err), KL_EINVAL);
     assert_int_equal(kl_hosts_read("hosts.txt", &hosts, &err), KL_EINVAL);
     assert_contains(err.text, "end it with a comma");
-    assert_ok(kl_fs_write(kl_disk_real(), path.text, "a\nb\n", 4, false, &err));
+    assert_ok(kl_fs_write(path.text, "a\nb\n", 4, false, &err));
     const char *sources[] = {path.text, "a,b"};
     for (size_t i = 0; i < KL_COUNT(sources); i++) {
         assert_ok(kl_hosts_read(sources[i], &hosts, &err));

@@ -5,11 +5,11 @@
 #include "job/job_dir.h"
 #include "master/master.h"
 #include "placement/placement.h"
-#include "sim/disk.h"
+#include "sim/storage.h"
 
 typedef struct {
     kl_io io;
-    sim_disk disk;
+    sim_storage store;
     kl_io_task *io_task; /* the last one started */
     int mode;            /* of the last INSTALL, or -1 */
     kl_generation fenced;
@@ -66,10 +66,10 @@ static int decision(const char *const histories[2], const kl_generation installe
     kl_buf map_bytes = {0};
     assert_true(kl_placement_assign(&map, spec, &(kl_strategy){0}, 1));
     kl_map_write(&map_bytes, &map);
-    sim_disk_init(&s.disk, "job");
-    assert_ok(kl_job_dir_write_spec(&s.disk.disk, "job", spec, &err));
+    sim_storage_init(&s.store, "job");
+    assert_ok(kl_job_dir_write_spec(&s.store.storage, spec, &err));
     kl_master *master;
-    assert_ok(kl_master_open(&s.io, &s.disk.disk,
+    assert_ok(kl_master_open(&s.io, &s.store.storage,
                              &(kl_master_config){{9, 7, 5, "m"}, "job", "", .policy.servers = 2}, &master,
                              &err));
 
@@ -87,11 +87,11 @@ static int decision(const char *const histories[2], const kl_generation installe
         kl_buf_free(&chain);
     }
     if (s.io_task) { /* the search for a checkpoint, which finds none */
-        s.io_task->run(s.io_task, &s.disk.disk);
+        s.io_task->run(s.io_task, &s.store.storage);
         s.io_task->done(s.io_task);
     }
     kl_master_close(master);
-    sim_disk_free(&s.disk);
+    sim_storage_free(&s.store);
     kl_buf_free(&map_bytes);
     kl_map_free(&map);
     kl_spec_free(spec);

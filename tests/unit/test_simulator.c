@@ -11,12 +11,13 @@ enum { SCRIPT_LIMIT_US = 60000000, MOST_SEEDS = 3000 };
 
 static void test_fault_schedules_end_with_the_right_model(void **state) {
     (void)state;
-    uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, grew = 0, poisoned = 0;
+    uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, lost_replies = 0, grew = 0, poisoned = 0;
     for (uint64_t seed = 1; seed <= 400; seed++) {
         sim_verdict verdict = sim_run(seed, 0, NULL);
         if (verdict.failure)
             fail_msg("%s; see it with: build/tests/simulate --trace --seed %" PRIu64, verdict.problem, seed);
         for (int kind = 0; kind < SIM_FAULT_KINDS; kind++) struck[kind] += verdict.struck[kind];
+        lost_replies += verdict.lost_replies;
         convictions += verdict.convictions;
         grew += verdict.grew;
         poisoned += verdict.poison_named;
@@ -26,6 +27,7 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
     assert_true(grew >= 20);
     for (int kind = 0; kind < SIM_FAULT_KINDS; kind++)
         if (!struck[kind]) fail_msg("no schedule had a fault of the kind '%s'", sim_fault_name(kind));
+    assert_true(lost_replies > 0);
 }
 
 static void test_replicas_drains_and_resizes_replay_nothing(void **state) {
@@ -70,7 +72,7 @@ static void leave_a_master_without_workers(sim_cluster *cluster) {
     sim_process *second = cluster->leading;
     cluster->servers++;
     while (second->master->phase != KL_LEASING) advance_without(worker);
-    assert_false(kl_job_dir_is_done(&cluster->world.disk.disk, SIM_FOLDER));
+    assert_false(kl_job_dir_is_done(&cluster->world.store.storage));
 
     while (first->node->machine) advance_without(second);
     assert_int_equal(first->fate, KL_MASTER_DONE);

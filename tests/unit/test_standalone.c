@@ -45,8 +45,10 @@ static void note_io_task(kl_io *io, kl_io_task *io_task) {
 
 static bool holds_index(void *context) { return ((rig *)context)->holds_index; }
 
-static kl_code save(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err) {
-    return kl_pserver_checkpoints_save(&((rig *)context)->archive, disk, shard, err);
+static bool is_frail;
+
+static kl_code save(void *context, const kl_shard *shard, kl_error *err) {
+    return kl_pserver_checkpoints_save(&((rig *)context)->archive, shard, err);
 }
 
 static void start(rig *r, const char *folder) {
@@ -58,7 +60,7 @@ static void start(rig *r, const char *folder) {
     kl_array_header_codec(&(kl_codec){.out = &r->entries},
                           &(kl_array_header){"w", KL_ELEMENT_FLOAT32, sizeof(float), {0}});
     assert_ok(kl_store_open(NULL, folder, NULL, &r->archive.store, &err));
-    assert_ok(kl_pserver_checkpoints_restore(&r->archive, kl_disk_real(), &restored, &err));
+    assert_ok(kl_pserver_checkpoints_restore(&r->archive, &restored, &err));
     kl_standalone_config config = {.lineage = 7,
                                    .save_interval_us = INTERVAL_US,
                                    .context = r,
@@ -110,11 +112,13 @@ static void begin_save(rig *r) {
     kl_standalone_machine(r->server)->tick(kl_standalone_machine(r->server));
 }
 
-static kl_code end_save(rig *r, kl_disk *disk) {
+static kl_code end_save(rig *r, bool on_frail_disk) {
     kl_io_task *io_task = r->io_task;
     if (!io_task) return KL_ENOTFOUND;
     r->io_task = NULL;
-    io_task->run(io_task, disk);
+    is_frail = on_frail_disk;
+    io_task->run(io_task, NULL);
+    is_frail = false;
     io_task->busy = false;
     io_task->done(io_task);
     return io_task->code;
@@ -124,7 +128,7 @@ static void start_at_zero(rig *r, const char *folder) {
     start(r, folder);
     assert_int_equal(ask(r, KL_SHARD_INIT, 0, 0), KL_OK);
     assert_int_equal(ask(r, KL_SHARD_GET, 0, 0), KL_EAGAIN);
-    assert_int_equal(end_save(r, kl_disk_real()), KL_OK);
+    assert_int_equal(end_save(r, false), KL_OK);
 }
 
 static void count(rig *r, uint64_t sequence) { assert_int_equal(ask(r, KL_SHARD_PUSH, sequence, -1), KL_OK); }
@@ -138,7 +142,7 @@ static void test_a_read_and_a_checkpoint_keep_their_moment(void **state) {
     assert_int_equal(last_read(&r), 1);
     begin_save(&r);
     count(&r, 3);
-    assert_int_equal(end_save(&r, kl_disk_real()), KL_OK);
+    assert_int_equal(end_save(&r, false), KL_OK);
     assert_non_null(kl_standalone_unsaved(r.server));
     crash(&r);
     start(&r, *state);
@@ -152,7 +156,7 @@ static void test_a_repeat_is_known_after_a_restart(void **state) {
     count(&r, 1);
     count(&r, 2);
     begin_save(&r);
-    assert_int_equal(end_save(&r, kl_disk_real()), KL_OK);
+    assert_int_equal(end_save(&r, false), KL_OK);
     crash(&r);
     start(&r, *state);
     count(&r, 2);
@@ -177,53 +181,56 @@ static void test_without_its_index_it_neither_serves_nor_saves(void **state) {
     crash(&r);
 }
 
-/* A disk on which every write fails after so many, as if the process had died there. */
+/* The linker puts these in place of the calls that write. While the disk is frail, every one fails after so
+ * many, as if the process had died there. */
 static int writes_left, syncs;
 
 static kl_code spend(kl_error *err) {
-    return writes_left-- > 0 ? KL_OK : kl_fail(err, KL_EIO, ENOSPC, "write");
+    return !is_frail || writes_left-- > 0 ? KL_OK : kl_fail(err, KL_EIO, ENOSPC, "write");
 }
 
-static kl_code frail_append(kl_disk *disk, kl_file *file, const void *bytes, size_t n, kl_error *err) {
-    return spend(err) ? err->code : kl_disk_real()->append(disk, file, bytes, n, err);
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker chooses these names */
+__typeof__(kl_file_append) __real_kl_file_append;
+__typeof__(kl_file_sync) __real_kl_file_sync;
+__typeof__(kl_fs_rename) __real_kl_fs_rename;
+__typeof__(kl_fs_sync_folder) __real_kl_fs_sync_folder;
+__typeof__(kl_fs_remove) __real_kl_fs_remove;
+
+kl_code __wrap_kl_file_append(kl_file *file, const void *bytes, size_t n, kl_error *err) {
+    return spend(err) ? err->code : __real_kl_file_append(file, bytes, n, err);
 }
 
-static kl_code frail_sync(kl_disk *disk, kl_file *file, kl_error *err) {
+kl_code __wrap_kl_file_sync(kl_file *file, kl_error *err) {
     syncs++;
-    return spend(err) ? err->code : kl_disk_real()->sync(disk, file, err);
+    return spend(err) ? err->code : __real_kl_file_sync(file, err);
 }
 
-static kl_code frail_rename(kl_disk *disk, const char *from, const char *to, kl_error *err) {
-    assert_int_equal(syncs, 1);
-    return spend(err) ? err->code : kl_disk_real()->rename(disk, from, to, err);
+kl_code __wrap_kl_fs_rename(const char *from, const char *to, kl_error *err) {
+    if (is_frail) assert_int_equal(syncs, 1);
+    return spend(err) ? err->code : __real_kl_fs_rename(from, to, err);
 }
 
-static kl_code frail_sync_folder(kl_disk *disk, const char *path, kl_error *err) {
+kl_code __wrap_kl_fs_sync_folder(const char *path, kl_error *err) {
     syncs++;
-    return spend(err) ? err->code : kl_disk_real()->sync_folder(disk, path, err);
+    return spend(err) ? err->code : __real_kl_fs_sync_folder(path, err);
 }
 
-static kl_code frail_remove(kl_disk *disk, const char *path, kl_error *err) {
-    return spend(err) ? err->code : kl_disk_real()->remove(disk, path, err);
+kl_code __wrap_kl_fs_remove(const char *path, kl_error *err) {
+    return spend(err) ? err->code : __real_kl_fs_remove(path, err);
 }
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static size_t count_checkpoints(const char *folder) {
     kl_strings names = {0};
     kl_error err;
     size_t found = 0;
-    assert_ok(kl_disk_real()->list(kl_disk_real(), folder, &names, &err));
+    assert_ok(kl_fs_list(folder, &names, &err));
     for (size_t i = 0; i < names.count; i++) found += !strncmp(names.at[i], "index-0-", 8);
     kl_strings_free(&names);
     return found;
 }
 
 static void test_the_old_checkpoint_stays_until_the_new_is_durable(void **state) {
-    kl_disk frail = *kl_disk_real();
-    frail.append = frail_append;
-    frail.sync = frail_sync;
-    frail.rename = frail_rename;
-    frail.sync_folder = frail_sync_folder;
-    frail.remove = frail_remove;
     rig r;
     start_at_zero(&r, *state);
     int saved = 0, failures = 0;
@@ -232,7 +239,7 @@ static void test_the_old_checkpoint_stays_until_the_new_is_durable(void **state)
         begin_save(&r);
         writes_left = allowed;
         syncs = 0;
-        kl_code rc = end_save(&r, &frail);
+        kl_code rc = end_save(&r, true);
         if (!rc) assert_int_equal(syncs, 2);
         saved += !rc;
         failures += rc == KL_EIO;

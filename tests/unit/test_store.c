@@ -438,7 +438,7 @@ static void test_writers_are_frozen_and_killed_at_any_moment(void **state) {
         for (size_t i = 1; i < KL_COUNT(writers); i++) kill_writer(writers[i]);
         assert_true(*acknowledged >= goal);
         assert_in_range(read_count(), *acknowledged, *acknowledged + KL_COUNT(writers));
-        assert_ok(kl_fs_remove_tree(kl_disk_real(), kl_path_of("%s/job", folder).text, &err));
+        assert_ok(kl_fs_remove_tree(kl_path_of("%s/job", folder).text, &err));
     }
     munmap(acknowledged, sizeof *acknowledged);
 }

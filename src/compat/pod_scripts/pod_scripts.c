@@ -405,8 +405,8 @@ static kl_code compose(kl_launch_recipe *recipe, kl_membership *members, kl_laun
 /* Few programs read these, so a pod that is not root may do without. */
 static void write_note(const script *s, const char *name, kl_path line) {
     kl_error err;
-    if (kl_fs_write(kl_disk_real(), kl_path_of("%s/%s", s->options->state_folder, name).text, line.text,
-                    strlen(line.text), false, &err))
+    if (kl_fs_write(kl_path_of("%s/%s", s->options->state_folder, name).text, line.text, strlen(line.text),
+                    false, &err))
         kl_logf(s->options->log, "%s; --state-dir names another folder", err.text);
 }
 

@@ -8,7 +8,7 @@ enum { MOST_BYTES = 1 << 30 };
 
 kl_code kl_train_list_read(const char *path, uint32_t trainers, kl_strings *lines, kl_error *err) {
     kl_buf text = {0};
-    kl_code rc = kl_fs_read(kl_disk_real(), path, MOST_BYTES, &text, err);
+    kl_code rc = kl_fs_read(path, MOST_BYTES, &text, err);
     if (!rc && text.size && memchr(text.data, '\0', text.size))
         rc = kl_fail(err, KL_EINVAL, 0, "%s is not UTF-8 text: save it as that", path);
     kl_write_u8(&text, '\0');
@@ -29,8 +29,7 @@ kl_code kl_train_list_write(const kl_strings *lines, uint32_t rank, uint32_t tra
     kl_buf text = {0};
     for (size_t i = lines->count * rank / trainers; i < lines->count * (rank + 1) / trainers; i++)
         kl_buf_printf(&text, "%s\n", lines->at[i]);
-    kl_code rc = text.failed ? kl_fail_memory(err)
-                             : kl_fs_write(kl_disk_real(), path, text.data, text.size, false, err);
+    kl_code rc = text.failed ? kl_fail_memory(err) : kl_fs_write(path, text.data, text.size, false, err);
     kl_buf_free(&text);
     return rc;
 }

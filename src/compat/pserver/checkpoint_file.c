@@ -45,11 +45,10 @@ static kl_code read_directory(kl_reader in, uint64_t left_bytes, kl_shard *shard
 
 static kl_code append(kl_atomic_file *draft, kl_span bytes, uint32_t *checksum, kl_error *err) {
     *checksum = add_to_checksum(*checksum, bytes);
-    return draft->disk->append(draft->disk, draft->file, bytes.data, bytes.size, err);
+    return kl_file_append(draft->file, bytes.data, bytes.size, err);
 }
 
-kl_code kl_shard_file_write(kl_disk *disk, const char *path, const kl_shard *shard, uint32_t *checksum,
-                            kl_error *err) {
+kl_code kl_shard_file_write(const char *path, const kl_shard *shard, uint32_t *checksum, kl_error *err) {
     kl_buf head = {0}, directory = {0};
     write_directory(&directory, shard);
     kl_write_bytes(&head, magic, sizeof magic);
@@ -58,7 +57,7 @@ kl_code kl_shard_file_write(kl_disk *disk, const char *path, const kl_shard *sha
     kl_atomic_file draft = {0};
     *checksum = 0;
     kl_code rc =
-        head.failed || directory.failed ? kl_fail_memory(err) : kl_atomic_file_open(&draft, disk, path, err);
+        head.failed || directory.failed ? kl_fail_memory(err) : kl_atomic_file_open(&draft, path, err);
     if (!rc) rc = append(&draft, kl_span_of(&head), checksum, err);
     if (!rc) rc = append(&draft, kl_span_of(&directory), checksum, err);
     for (size_t i = 0; !rc && i < shard->parameters.count; i++) {
@@ -73,7 +72,6 @@ kl_code kl_shard_file_write(kl_disk *disk, const char *path, const kl_shard *sha
 }
 
 typedef struct {
-    kl_disk *disk;
     kl_file *file;
     uint64_t at, size_bytes;
     kl_buf bytes;
@@ -86,7 +84,7 @@ static kl_code take(file_reader *from, uint64_t n, kl_error *err) {
     kl_buf_extend(&from->bytes, n);
     if (from->bytes.failed) return kl_fail_memory(err);
     from->at += n;
-    return from->disk->read(from->disk, from->file, from->at - n, from->bytes.data, n, err);
+    return kl_file_read(from->file, from->at - n, from->bytes.data, n, err);
 }
 
 /* A pass of its own, so that no damaged size is ever allocated. */
@@ -112,19 +110,18 @@ static kl_code load(file_reader *from, kl_shard *shard, kl_error *err) {
         return err->code;
     for (size_t i = 0; i < shard->parameters.count; i++) {
         kl_blob *values = shard->parameters.at[i].values;
-        if (from->disk->read(from->disk, from->file, from->at, values->data, values->size, err))
-            return err->code;
+        if (kl_file_read(from->file, from->at, values->data, values->size, err)) return err->code;
         from->at += values->size;
     }
     return KL_OK;
 }
 
-kl_code kl_shard_file_read(kl_disk *disk, const char *path, uint32_t checksum, kl_shard *out, kl_error *err) {
-    file_reader from = {.disk = disk};
-    kl_code rc = disk->open(disk, path, KL_FILE_READ, &from.file, &from.size_bytes, err);
+kl_code kl_shard_file_read(const char *path, uint32_t checksum, kl_shard *out, kl_error *err) {
+    file_reader from = {};
+    kl_code rc = kl_file_open(path, KL_FILE_READ, &from.file, &from.size_bytes, err);
     if (!rc && (verify(&from, checksum, err) || load(&from, out, err))) rc = kl_wrap(err, "%s", path);
     if (rc) kl_shard_free(out);
-    disk->close(disk, from.file);
+    kl_file_close(from.file);
     kl_buf_free(&from.bytes);
     return rc;
 }

@@ -7,9 +7,8 @@
 #include "compat/pserver/parameters.h"
 
 /* The file appears whole and durable, or not at all. */
-kl_code kl_shard_file_write(kl_disk *disk, const char *path, const kl_shard *shard, uint32_t *checksum,
-                            kl_error *err);
+kl_code kl_shard_file_write(const char *path, const kl_shard *shard, uint32_t *checksum, kl_error *err);
 /* Fills an empty shard, which is empty again after a failure. Errors name the file. */
-kl_code kl_shard_file_read(kl_disk *disk, const char *path, uint32_t checksum, kl_shard *out, kl_error *err);
+kl_code kl_shard_file_read(const char *path, uint32_t checksum, kl_shard *out, kl_error *err);
 
 #endif

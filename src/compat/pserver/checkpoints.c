@@ -22,9 +22,9 @@ kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *a, uint32_t in
     return kl_path_of("%s/server-%u-%016" PRIx64 ".%s", a->folder.text, index, a->name_hash, extension);
 }
 
-kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *a, kl_disk *disk, uint32_t index,
-                                           json_t **out, kl_error *err) {
-    kl_code rc = kl_fs_read_json(disk, kl_pserver_checkpoints_path(a, index, "json").text, out, err);
+kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *a, uint32_t index, json_t **out,
+                                           kl_error *err) {
+    kl_code rc = kl_fs_read_json(kl_pserver_checkpoints_path(a, index, "json").text, out, err);
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }
 
@@ -35,20 +35,19 @@ kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *a, uint32_
     return rc == KL_EAGAIN ? KL_OK : rc;
 }
 
-kl_code kl_pserver_checkpoints_check_folder(kl_disk *disk, const char *folder, kl_error *err) {
+kl_code kl_pserver_checkpoints_check_folder(const char *folder, kl_error *err) {
     kl_atomic_file draft = {0};
-    kl_code rc = kl_fs_make_folders(disk, folder, err);
-    if (!rc) rc = kl_atomic_file_open(&draft, disk, kl_path_of("%s/probe", folder).text, err);
+    kl_code rc = kl_fs_make_folders(folder, err);
+    if (!rc) rc = kl_atomic_file_open(&draft, kl_path_of("%s/probe", folder).text, err);
     kl_atomic_file_close(&draft);
     return rc;
 }
 
 /* The folder may be mounted elsewhere than it was for the writer. */
-static kl_code restore_file(kl_pserver_checkpoints *a, kl_disk *disk, json_t *record, kl_shard *out,
-                            kl_error *err) {
+static kl_code restore_file(kl_pserver_checkpoints *a, json_t *record, kl_shard *out, kl_error *err) {
     kl_path path = path_of(a, kl_json_get_text(record, "uuid"));
     if (access(path.text, F_OK)) path = kl_path_of("%s", kl_json_get_text(record, "path"));
-    if (kl_shard_file_read(disk, path.text, (uint32_t)kl_json_get_integer(record, "crc32"), out, err))
+    if (kl_shard_file_read(path.text, (uint32_t)kl_json_get_integer(record, "crc32"), out, err))
         return err->code;
     kl_logf(&a->info, "restored %s, at push %" PRIu64, path.text, out->version);
     json_decref(a->sound);
@@ -57,15 +56,14 @@ static kl_code restore_file(kl_pserver_checkpoints *a, kl_disk *disk, json_t *re
     return a->sound ? KL_OK : kl_fail_memory(err);
 }
 
-static kl_code restore_newest(kl_pserver_checkpoints *a, kl_disk *disk, json_t *record, kl_shard *out,
-                              kl_error *err) {
+static kl_code restore_newest(kl_pserver_checkpoints *a, json_t *record, kl_shard *out, kl_error *err) {
     if (!*kl_json_get_text(record, "uuid"))
         return kl_fail(err, KL_ECORRUPT, 0, "its record names no checkpoint");
     json_t *previous = json_object_get(record, "previous");
-    kl_code rc = restore_file(a, disk, record, out, err);
+    kl_code rc = restore_file(a, record, out, err);
     if (!rc || rc == KL_ENOMEM || !previous) return rc;
     kl_logf(&a->warning, "%s; trying the checkpoint before it", err->text);
-    return restore_file(a, disk, previous, out, err);
+    return restore_file(a, previous, out, err);
 }
 
 /* How this server's files begin. Jobs with stores of their own may share a folder. */
@@ -84,12 +82,12 @@ static kl_code commit(kl_pserver_checkpoints *a, const json_t *record, kl_revisi
     return rc;
 }
 
-static kl_code write_copy(const kl_pserver_checkpoints *a, kl_disk *disk, json_t *record, kl_error *err) {
+static kl_code write_copy(const kl_pserver_checkpoints *a, json_t *record, kl_error *err) {
     if (!a->claim) return KL_OK;
     json_t *copy = json_pack("{sO so sI sI}", "checkpoint", record, "address", kl_json_text(a->address),
                              "servers", (json_int_t)a->server_count, "pass", (json_int_t)a->pass);
     kl_code rc =
-        copy ? kl_fs_write_json(disk, kl_pserver_checkpoints_path(a, a->index, "json").text, copy, true, err)
+        copy ? kl_fs_write_json(kl_pserver_checkpoints_path(a, a->index, "json").text, copy, true, err)
              : kl_fail_memory(err);
     json_decref(copy);
     return rc;
@@ -113,8 +111,8 @@ static bool follows(const json_t *record, const json_t *stored) {
                       json_object_get(stored, "uuid"));
 }
 
-static kl_code restore_from_copy(kl_pserver_checkpoints *a, kl_disk *disk, json_t *copy, kl_revision revision,
-                                 kl_shard *out, kl_error *err) {
+static kl_code restore_from_copy(kl_pserver_checkpoints *a, json_t *copy, kl_revision revision, kl_shard *out,
+                                 kl_error *err) {
     json_t *record = json_object_get(copy, "checkpoint");
     if (kl_json_get_integer(copy, "servers") != a->server_count)
         return kl_fail(err, KL_ECONFLICT, 0, "it was saved with -num-pservers=%" PRId64 ", not %u",
@@ -124,32 +122,29 @@ static kl_code restore_from_copy(kl_pserver_checkpoints *a, kl_disk *disk, json_
             &a->warning,
             "etcd names no checkpoint, so the job in %s goes on; a new job needs another -checkpoint-path",
             a->folder.text);
-    if (restore_newest(a, disk, record, out, err) || (!revision && compare_notes(a, out, err)))
-        return err->code;
+    if (restore_newest(a, record, out, err) || (!revision && compare_notes(a, out, err))) return err->code;
     kl_code rc = commit(a, record, revision, err);
     if (rc == KL_ECONFLICT) return kl_fail(err, KL_EUNAVAILABLE, 0, "the claim of its index is in doubt");
-    return rc ? rc : write_copy(a, disk, record, err);
+    return rc ? rc : write_copy(a, record, err);
 }
 
-static kl_code restore_from_store(kl_pserver_checkpoints *a, kl_disk *disk, json_t *stored, kl_shard *out,
-                                  kl_error *err) {
-    return restore_newest(a, disk, stored, out, err) ? err->code : write_copy(a, disk, stored, err);
+static kl_code restore_from_store(kl_pserver_checkpoints *a, json_t *stored, kl_shard *out, kl_error *err) {
+    return restore_newest(a, stored, out, err) ? err->code : write_copy(a, stored, err);
 }
 
-kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *a, kl_disk *disk, kl_shard *out,
-                                       kl_error *err) {
+kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *a, kl_shard *out, kl_error *err) {
     kl_buf text = {0};
     kl_revision revision = 0;
     json_t *copy = NULL;
     kl_code rc = kl_store_get(a->store, key_of(a->index).text, &text, &revision, err);
     json_t *stored = !rc && revision ? json_loads((char *)text.data, 0, NULL) : NULL;
-    if (!rc && a->claim) rc = kl_pserver_checkpoints_read_record(a, disk, a->index, &copy, err);
+    if (!rc && a->claim) rc = kl_pserver_checkpoints_read_record(a, a->index, &copy, err);
     if (rc == KL_ECORRUPT && revision) rc = KL_OK; /* The copy is written again from etcd's record. */
     a->pass = (uint32_t)kl_json_get_integer(copy, "pass");
     if (!rc && copy && (!revision || follows(json_object_get(copy, "checkpoint"), stored)))
-        rc = restore_from_copy(a, disk, copy, revision, out, err);
+        rc = restore_from_copy(a, copy, revision, out, err);
     else if (!rc && revision)
-        rc = restore_from_store(a, disk, stored, out, err);
+        rc = restore_from_store(a, stored, out, err);
     else if (!rc && a->claim)
         rc = compare_notes(a, out, err);
     if (rc) kl_shard_free(out);
@@ -161,36 +156,34 @@ kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *a, kl_disk *disk,
 }
 
 /* `names` was listed before the commit, so none of them is a successor's. */
-static void tidy(const kl_pserver_checkpoints *a, kl_disk *disk, const kl_strings *names,
-                 const char *prefix) {
+static void tidy(const kl_pserver_checkpoints *a, const kl_strings *names, const char *prefix) {
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
         if (strncmp(name, prefix, strlen(prefix)) != 0 || !strcmp(name, kl_json_get_text(a->sound, "uuid")))
             continue;
         kl_error err;
-        if (disk->remove(disk, path_of(a, name).text, &err)) kl_logf(&a->warning, "%s", err.text);
+        if (kl_fs_remove(path_of(a, name).text, &err)) kl_logf(&a->warning, "%s", err.text);
     }
 }
 
 /* The caller owns *record. */
-static kl_code write_file(const kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
-                          kl_path *path, json_t **record, kl_error *err) {
+static kl_code write_file(const kl_pserver_checkpoints *a, const kl_shard *shard, kl_path *path,
+                          json_t **record, kl_error *err) {
     kl_path name = kl_path_of("%s%016" PRIx64, prefix_of(a, shard).text, kl_random_id());
     *path = path_of(a, name.text);
     uint32_t checksum;
-    if (kl_shard_file_write(disk, path->text, shard, &checksum, err)) return kl_error_code(err);
+    if (kl_shard_file_write(path->text, shard, &checksum, err)) return kl_error_code(err);
     *record =
         json_pack("{ss so sI sI sO*}", "uuid", name.text, "path", kl_json_text(path->text), "crc32",
                   (json_int_t)checksum, "timestamp", (json_int_t)kl_wall_us() * 1000, "previous", a->sound);
     return *record ? KL_OK : kl_fail_memory(err);
 }
 
-kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
-                                          kl_error *err) {
+kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *a, const kl_shard *shard, kl_error *err) {
     kl_path path;
     json_t *record;
-    if (write_file(a, disk, shard, &path, &record, err)) return err->code;
-    kl_code rc = write_copy(a, disk, record, err);
+    if (write_file(a, shard, &path, &record, err)) return err->code;
+    kl_code rc = write_copy(a, record, err);
     json_decref(record);
     if (!rc)
         kl_logf(&a->warning, "etcd is away, so only the folder names %s, saved at push %" PRIu64, path.text,
@@ -198,17 +191,17 @@ kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *a, kl_disk *di
     return rc;
 }
 
-static kl_code add_file(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
-                        const kl_strings *older, kl_revision revision, kl_error *err) {
+static kl_code add_file(kl_pserver_checkpoints *a, const kl_shard *shard, const kl_strings *older,
+                        kl_revision revision, kl_error *err) {
     kl_path prefix = prefix_of(a, shard), path;
     json_t *record;
-    if (write_file(a, disk, shard, &path, &record, err)) return err->code;
+    if (write_file(a, shard, &path, &record, err)) return err->code;
     kl_code rc = commit(a, record, revision, err);
     kl_error ignored;
-    if (rc == KL_ECONFLICT || rc == KL_EINVAL) disk->remove(disk, path.text, &ignored); /* surely not named */
-    if (!rc) rc = write_copy(a, disk, record, err);
+    if (rc == KL_ECONFLICT || rc == KL_EINVAL) kl_fs_remove(path.text, &ignored); /* surely not named */
+    if (!rc) rc = write_copy(a, record, err);
     if (!rc) {
-        tidy(a, disk, older, prefix.text);
+        tidy(a, older, prefix.text);
         if (a->claim && !a->sound) kl_lease_lock_set_witness(a->claim, key_of(a->index).text);
         json_decref(a->sound);
         json_object_del(record, "previous");
@@ -219,17 +212,16 @@ static kl_code add_file(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard
     return rc;
 }
 
-kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *a, kl_disk *disk, const kl_shard *shard,
-                                    kl_error *err) {
+kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *a, const kl_shard *shard, kl_error *err) {
     kl_buf text = {0};
     kl_strings older = {0};
     kl_revision revision;
     kl_code rc = kl_store_get(a->store, key_of(a->index).text, &text, &revision, err);
     if (!rc && a->claim) rc = kl_resume_read_queue(a->store, &a->pass, err);
     if (!rc && a->claim && !revision) rc = compare_notes(a, shard, err);
-    if (!rc) rc = kl_fs_make_folders(disk, a->folder.text, err);
-    if (!rc) rc = disk->list(disk, a->folder.text, &older, err);
-    if (!rc) rc = add_file(a, disk, shard, &older, revision, err);
+    if (!rc) rc = kl_fs_make_folders(a->folder.text, err);
+    if (!rc) rc = kl_fs_list(a->folder.text, &older, err);
+    if (!rc) rc = add_file(a, shard, &older, revision, err);
     kl_strings_free(&older);
     kl_buf_free(&text);
     return rc;

@@ -30,24 +30,22 @@ typedef struct {
 kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *archive, uint32_t index,
                                     const char *extension);
 /* The caller owns *out, which is NULL if the folder has no record for that index. */
-kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *archive, kl_disk *disk,
-                                           uint32_t index, json_t **out, kl_error *err);
+kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *archive, uint32_t index,
+                                           json_t **out, kl_error *err);
 /* Whether the store names a checkpoint of that index. */
 kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *archive, uint32_t index, bool *known,
                                         kl_error *err);
 
 /* Makes the folder, and tries a write. */
-kl_code kl_pserver_checkpoints_check_folder(kl_disk *disk, const char *folder, kl_error *err);
+kl_code kl_pserver_checkpoints_check_folder(const char *folder, kl_error *err);
 /* Fills an empty shard from the newest sound file. It stays empty if none is named.
  *
  * This and a first save give KL_EFAILED if the other servers have trained, and this one has nothing. */
-kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *archive, kl_disk *disk, kl_shard *out,
-                                       kl_error *err);
-kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *archive, kl_disk *disk, const kl_shard *shard,
-                                    kl_error *err);
+kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *archive, kl_shard *out, kl_error *err);
+kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *archive, const kl_shard *shard, kl_error *err);
 /* For a last save while etcd is away: only the folder's record names the file. */
-kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *archive, kl_disk *disk,
-                                          const kl_shard *shard, kl_error *err);
+kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *archive, const kl_shard *shard,
+                                          kl_error *err);
 void kl_pserver_checkpoints_free(kl_pserver_checkpoints *archive);
 
 #endif

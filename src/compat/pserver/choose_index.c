@@ -69,7 +69,7 @@ kl_code kl_index_search_open(kl_pserver_checkpoints *archive, uint32_t count, kl
     for (uint32_t i = 0; i < count && s->own == NO_INDEX; i++) {
         json_t *record;
         kl_error reported_by_restore;
-        kl_pserver_checkpoints_read_record(archive, kl_disk_real(), i, &record, &reported_by_restore);
+        kl_pserver_checkpoints_read_record(archive, i, &record, &reported_by_restore);
         if (!strcmp(kl_json_get_text(record, "address"), archive->address) && !is_locked(archive, i))
             s->own = i;
         json_decref(record);

@@ -39,12 +39,12 @@ static bool holds_index(void *context) {
     return !p->refused && (!p->claim || kl_lease_lock_is_held(p->claim));
 }
 
-static kl_code save(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err) {
+static kl_code save(void *context, const kl_shard *shard, kl_error *err) {
     pserver_process *p = context;
     uint32_t count; /* written again, should etcd have been wiped */
     if (p->claim && kl_registry_count(p->archive.store, p->archive.server_count, &count, err))
         return err->code;
-    kl_code rc = kl_pserver_checkpoints_save(&p->archive, disk, shard, err);
+    kl_code rc = kl_pserver_checkpoints_save(&p->archive, shard, err);
     if (rc == KL_EFAILED && !p->refused) {
         p->refusal = *err;
         p->refused = true;
@@ -90,7 +90,7 @@ static kl_code fail_to_restore(const pserver_process *p, kl_error cause, kl_erro
 }
 
 static kl_code restore(pserver_process *p, kl_error *err) {
-    return kl_pserver_checkpoints_restore(&p->archive, kl_disk_real(), &p->restored, err);
+    return kl_pserver_checkpoints_restore(&p->archive, &p->restored, err);
 }
 
 static kl_code claim_index(pserver_process *p, kl_error *err) {
@@ -141,7 +141,7 @@ static kl_code fix_index(pserver_process *p, kl_error *err) {
 static kl_code take_index(pserver_process *p, kl_error *err) {
     const kl_standalone_options *o = p->options;
     if (o->folder_is_private) mkdir(o->folder, S_IRWXU); /* The check below reports a failure. */
-    if (kl_pserver_checkpoints_check_folder(kl_disk_real(), o->folder, err))
+    if (kl_pserver_checkpoints_check_folder(o->folder, err))
         return kl_fail(err, KL_EIO, 0, "-checkpoint-path: %s; name a folder that can be written", err->text);
     if (!realpath(o->folder, p->archive.folder.text)) p->archive.folder = kl_path_of("%s", o->folder);
     return o->index < 0 ? claim_index(p, err) : fix_index(p, err);
@@ -178,9 +178,8 @@ static kl_code run(pserver_process *p, kl_error *err) {
         return kl_fail(err, KL_EFAILED, 0, "another pserver has taken index %u, so this one stops",
                        config.index);
     const kl_shard *unsaved = kl_standalone_unsaved(p->server);
-    kl_code rc = unsaved ? save(p, kl_disk_real(), unsaved, err) : KL_OK;
-    if (rc == KL_EUNAVAILABLE && p->claim)
-        rc = kl_pserver_checkpoints_save_aside(&p->archive, kl_disk_real(), unsaved, err);
+    kl_code rc = unsaved ? save(p, unsaved, err) : KL_OK;
+    if (rc == KL_EUNAVAILABLE && p->claim) rc = kl_pserver_checkpoints_save_aside(&p->archive, unsaved, err);
     return rc ? kl_wrap(err, "no last checkpoint was saved") : KL_OK;
 }
 

@@ -34,9 +34,10 @@ struct kl_standalone {
     uint64_t save_at_us, retry_us;
 };
 
-static void run_save(kl_io_task *io_task, kl_disk *disk) {
+static void run_save(kl_io_task *io_task, kl_storage *storage) {
+    (void)storage;
     const kl_standalone *s = io_task->context;
-    io_task->code = s->config.save(s->config.context, disk, &s->snapshot, &io_task->err);
+    io_task->code = s->config.save(s->config.context, &s->snapshot, &io_task->err);
 }
 
 static void end_save(kl_io_task *io_task) {

@@ -22,7 +22,7 @@ typedef struct {
     void *context;
     bool (*holds_index)(void *context); /* asked before every answer */
     /* In an I/O task, so perhaps on another thread. */
-    kl_code (*save)(void *context, kl_disk *disk, const kl_shard *shard, kl_error *err);
+    kl_code (*save)(void *context, const kl_shard *shard, kl_error *err);
 } kl_standalone_config;
 
 /* Takes over *restored, which may be empty. NULL if out of memory. */

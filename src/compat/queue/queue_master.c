@@ -203,8 +203,8 @@ static void answer(kl_queue_master *m, trainer *t) {
         offer_task(m, t);
 }
 
-static void run_indexing(kl_io_task *io_task, kl_disk *disk) {
-    (void)disk;
+static void run_indexing(kl_io_task *io_task, kl_storage *storage) {
+    (void)storage;
     kl_queue_master *m = io_task->context;
     KL_LIST(const char *) patterns = {0};
     io_task->code = KL_OK;
@@ -265,8 +265,8 @@ static void start_indexing(kl_queue_master *m, trainer *t) {
     m->io->start(m->io, &m->indexing);
 }
 
-static void run_storing(kl_io_task *io_task, kl_disk *disk) {
-    (void)disk;
+static void run_storing(kl_io_task *io_task, kl_storage *storage) {
+    (void)storage;
     kl_queue_master *m = io_task->context;
     io_task->code = m->looking ? kl_queue_store_keep(m->queue_store, &io_task->err) : KL_OK;
     if (!io_task->code && m->snapshot)

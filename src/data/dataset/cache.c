@@ -75,7 +75,7 @@ typedef struct {
 static kl_code lock_folder(const char *folder, const kl_log *log, folder_lock *lock, kl_error *err) {
     *lock = (folder_lock){.fd = -1};
     if (!folder) return KL_OK;
-    if (kl_fs_make_folders(kl_disk_real(), folder, err)) return err->code;
+    if (kl_fs_make_folders(folder, err)) return err->code;
     kl_path path = kl_path_of("%s/.kilter-lock", folder);
     lock->fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock->fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", path.text);
@@ -129,10 +129,9 @@ static bool leads_nowhere(const char *folder, const char *note) {
 /* Frees space, for the holder of the lock. A running job's folder keeps all its records, since there may be a
  * moment at which no worker has them open. */
 static void tidy(const char *folder) {
-    kl_disk *disk = kl_disk_real();
     kl_strings names = {0};
     kl_error ignored;
-    disk->list(disk, folder, &names, &ignored);
+    kl_fs_list(folder, &names, &ignored);
     bool pinned = false;
     for (size_t i = 0; i < names.count; i++) pinned |= starts(names.at[i], KL_PIN_PREFIX);
     if (!pinned) remove_unused_records(folder, &names);
@@ -140,7 +139,7 @@ static void tidy(const char *folder) {
         kl_path path = kl_path_of("%s/%s", folder, names.at[i]);
         if (starts(names.at[i], STAGING_PREFIX) ||
             (starts(names.at[i], NOTE_PREFIX) && leads_nowhere(folder, path.text)))
-            kl_fs_remove_tree(disk, path.text, &ignored);
+            kl_fs_remove_tree(path.text, &ignored);
     }
     kl_strings_free(&names);
 }
@@ -163,7 +162,7 @@ static kl_code open_staging(const char *parent, const kl_input *input, staging *
 
 static void close_staging(const staging *s) {
     kl_error ignored; /* The next builder removes what is left. */
-    kl_fs_remove_tree(kl_disk_real(), s->folder.text, &ignored);
+    kl_fs_remove_tree(s->folder.text, &ignored);
 }
 
 static kl_code publish_note(const staging *s, const kl_cache *cache, const kl_input *input, const char *path,
@@ -171,7 +170,7 @@ static kl_code publish_note(const staging *s, const kl_cache *cache, const kl_in
     if (kl_cache_write_note(s->file.text, cache, input, err) ||
         kl_permissions_apply(s->permissions, s->file.text, err))
         return err->code;
-    return kl_disk_real()->rename(kl_disk_real(), s->file.text, path, err);
+    return kl_fs_rename(s->file.text, path, err);
 }
 
 static bool is_no_more_open(const char *path, const char *than) {
@@ -186,7 +185,7 @@ static kl_code publish_records(const staging *s, bool replace, kl_cache *cache, 
     if (kl_permissions_apply(s->permissions, s->file.text, err)) return err->code;
     if (!replace && is_no_more_open(cache->path.text, s->file.text) && kl_cache_load_records(cache))
         return KL_OK;
-    if (kl_disk_real()->rename(kl_disk_real(), s->file.text, cache->path.text, err)) return err->code;
+    if (kl_fs_rename(s->file.text, cache->path.text, err)) return err->code;
     if (kl_cache_load_records(cache)) return KL_OK;
     return kl_fail(err, KL_EIO, 0, "%s cannot be read back after writing", cache->path.text);
 }

@@ -66,12 +66,12 @@ static kl_code start(void *context, kl_error *err) {
     writer *w = context;
     kl_atomic_file_close(&w->draft);
     w->chunk.size = w->ends.size = w->table.size = 0;
-    return kl_atomic_file_open(&w->draft, kl_disk_real(), w->path, err);
+    return kl_atomic_file_open(&w->draft, w->path, err);
 }
 
 static kl_code append(writer *w, const kl_buf *bytes, kl_error *err) {
     if (bytes->failed) return kl_fail_memory(err);
-    return w->draft.disk->append(w->draft.disk, w->draft.file, bytes->data, bytes->size, err);
+    return kl_file_append(w->draft.file, bytes->data, bytes->size, err);
 }
 
 static kl_code flush(writer *w, kl_error *err) {
@@ -207,8 +207,7 @@ kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_in
     write_names(&note, &input->label_files);
     kl_write_bytes(&note, index_build->file_records.at, index_build->file_records.count * sizeof(uint64_t));
     write_footer(&note);
-    kl_code rc = note.failed ? kl_fail_memory(err)
-                             : kl_fs_write(kl_disk_real(), path, note.data, note.size, false, err);
+    kl_code rc = note.failed ? kl_fail_memory(err) : kl_fs_write(path, note.data, note.size, false, err);
     kl_buf_free(&note);
     return rc;
 }

@@ -73,8 +73,7 @@ static kl_code write_chunks(converter *c, kl_atomic_file *draft, uint64_t record
         kl_recordio_write_chunk(&c->chunk, (kl_text){(const char *)c->payload.data, c->payload.size}, count,
                                 c->to->compressor);
         if (c->chunk.failed) return kl_fail_memory(err);
-        if (draft->disk->append(draft->disk, draft->file, c->chunk.data, c->chunk.size, err))
-            return err->code;
+        if (kl_file_append(draft->file, c->chunk.data, c->chunk.size, err)) return err->code;
     }
     return KL_OK;
 }
@@ -84,7 +83,7 @@ static kl_code write_shards(converter *c, const kl_shard_set *set, const kl_conv
     kl_code rc = KL_OK;
     for (uint32_t shard = 0; !rc && shard < out->shards; shard++) {
         kl_atomic_file draft = {0};
-        rc = kl_atomic_file_open(&draft, kl_disk_real(), kl_shard_set_draft(set, shard).text, err);
+        rc = kl_atomic_file_open(&draft, kl_shard_set_draft(set, shard).text, err);
         if (!rc) rc = write_chunks(c, &draft, records / out->shards + (shard < records % out->shards), err);
         if (!rc) rc = kl_atomic_file_publish(&draft, true, err);
         kl_atomic_file_close(&draft);

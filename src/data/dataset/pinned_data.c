@@ -41,7 +41,7 @@ static bool is_declared(const char *job_folder) {
 static bool has_ended(const char *job_folder) {
     json_t *status;
     kl_error absent;
-    kl_fs_read_json(kl_disk_real(), kl_path_of("%s/" KL_STATUS_FILE, job_folder).text, &status, &absent);
+    kl_fs_read_json(kl_path_of("%s/" KL_STATUS_FILE, job_folder).text, &status, &absent);
     bool ended = status && !kl_status_is_live(status);
     json_decref(status);
     return ended;
@@ -55,14 +55,13 @@ bool kl_pins_are_binding(const char *job_folder) {
 bool kl_pins_are_free(const char *job_folder) { return kl_this_launch() || !is_declared(job_folder); }
 
 kl_code kl_pins_clear(const char *job_folder, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     kl_path folder = kl_job_data_folder(job_folder);
     kl_strings names = {0};
-    kl_code rc = disk->list(disk, folder.text, &names, err);
+    kl_code rc = kl_fs_list(folder.text, &names, err);
     if (rc == KL_ENOTFOUND || (rc && err->os_errno == ENOTDIR)) rc = KL_OK;
     for (size_t i = 0; !rc && i < names.count; i++)
         if (kl_text_starts(kl_text_of(names.at[i]), KL_PIN_PREFIX))
-            rc = kl_fs_remove_tree(disk, kl_path_of("%s/%s", folder.text, names.at[i]).text, err);
+            rc = kl_fs_remove_tree(kl_path_of("%s/%s", folder.text, names.at[i]).text, err);
     kl_strings_free(&names);
     return rc;
 }

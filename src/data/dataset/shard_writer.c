@@ -47,10 +47,9 @@ kl_code kl_shard_check_complete(const char *path, kl_error *err) {
 
 /* Any shard of that name, as one left from a larger set would be read with the new ones. */
 static kl_code refuse_existing(const kl_shard_set *set, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     kl_strings names = {0};
     const char *prefix = set->prefix.text, *slash = strrchr(prefix, '/'), *stem = slash ? slash + 1 : prefix;
-    kl_code rc = disk->list(disk, set->folder.text, &names, err);
+    kl_code rc = kl_fs_list(set->folder.text, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++)
         if (!strncmp(names.at[i], stem, strlen(stem)) && is_suffix(names.at[i] + strlen(stem)))
             rc = kl_fail(err, KL_ECONFLICT, 0,
@@ -77,9 +76,8 @@ static uint64_t identity_of(const char *path) {
 /* Removes the shards whose identities the marker lists, and then the marker, unless a file that it does not
  * know has one of their names. */
 static kl_code roll_back(const kl_shard_set *set, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     kl_buf marker = {0};
-    kl_code rc = kl_fs_read(disk, set->marker.text, MOST_MARKER_BYTES, &marker, err);
+    kl_code rc = kl_fs_read(set->marker.text, MOST_MARKER_BYTES, &marker, err);
     if (rc == KL_ENOTFOUND) return KL_OK;
     kl_reader reader = {.at = marker.data, .left = marker.size};
     bool all_gone = true;
@@ -87,13 +85,13 @@ static kl_code roll_back(const kl_shard_set *set, kl_error *err) {
         kl_path path = final_path(set, shard);
         uint64_t found = identity_of(path.text), listed = kl_read_u64(&reader);
         if (found == listed)
-            rc = disk->remove(disk, path.text, err);
+            rc = kl_fs_remove(path.text, err);
         else if (found)
             all_gone = false;
     }
     kl_buf_free(&marker);
-    if (!rc) rc = disk->sync_folder(disk, set->folder.text, err);
-    return rc || !all_gone ? rc : disk->remove(disk, set->marker.text, err);
+    if (!rc) rc = kl_fs_sync_folder(set->folder.text, err);
+    return rc || !all_gone ? rc : kl_fs_remove(set->marker.text, err);
 }
 
 /* A lock that is no longer linked was that of a writer which has just finished. */
@@ -115,48 +113,45 @@ static kl_code lock_staging(kl_shard_set *set, kl_error *err) {
 }
 
 static kl_code remove_drafts(const kl_shard_set *set, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     kl_strings names = {0};
-    kl_code rc = disk->list(disk, set->staging.text, &names, err);
+    kl_code rc = kl_fs_list(set->staging.text, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++)
         if (strcmp(names.at[i], "lock") != 0)
-            rc = disk->remove(disk, kl_path_of("%s/%s", set->staging.text, names.at[i]).text, err);
+            rc = kl_fs_remove(kl_path_of("%s/%s", set->staging.text, names.at[i]).text, err);
     kl_strings_free(&names);
     return rc;
 }
 
 kl_code kl_shard_set_open(const char *prefix, kl_shard_set *out, kl_error *err) {
     *out = name_set(prefix);
-    if (kl_fs_make_folders(kl_disk_real(), out->folder.text, err) || lock_staging(out, err) ||
-        remove_drafts(out, err) || roll_back(out, err))
+    if (kl_fs_make_folders(out->folder.text, err) || lock_staging(out, err) || remove_drafts(out, err) ||
+        roll_back(out, err))
         return err->code;
     return refuse_existing(out, err);
 }
 
 static kl_code write_marker(const kl_shard_set *set, uint32_t count, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     kl_buf marker = {0};
     kl_path draft = kl_path_of("%s/marker", set->staging.text);
     for (uint32_t shard = 0; shard < count; shard++)
         kl_write_u64(&marker, identity_of(kl_shard_set_draft(set, shard).text));
-    kl_code rc = marker.failed ? kl_fail_memory(err)
-                               : kl_fs_write(disk, draft.text, marker.data, marker.size, true, err);
+    kl_code rc =
+        marker.failed ? kl_fail_memory(err) : kl_fs_write(draft.text, marker.data, marker.size, true, err);
     kl_buf_free(&marker);
-    if (!rc) rc = disk->rename(disk, draft.text, set->marker.text, err);
-    return rc ? rc : disk->sync_folder(disk, set->folder.text, err);
+    if (!rc) rc = kl_fs_rename(draft.text, set->marker.text, err);
+    return rc ? rc : kl_fs_sync_folder(set->folder.text, err);
 }
 
 kl_code kl_shard_set_publish(kl_shard_set *set, uint32_t count, kl_permissions permissions, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     for (uint32_t shard = 0; shard < count; shard++)
         if (kl_permissions_apply(permissions, kl_shard_set_draft(set, shard).text, err)) return err->code;
     if (refuse_existing(set, err)) return err->code;
     kl_code rc = write_marker(set, count, err);
     for (uint32_t shard = 0; !rc && shard < count; shard++)
-        rc = disk->rename(disk, kl_shard_set_draft(set, shard).text, final_path(set, shard).text, err);
-    if (!rc) rc = disk->sync_folder(disk, set->folder.text, err);
-    if (!rc) rc = disk->remove(disk, set->marker.text, err);
-    if (!rc) return disk->sync_folder(disk, set->folder.text, err);
+        rc = kl_fs_rename(kl_shard_set_draft(set, shard).text, final_path(set, shard).text, err);
+    if (!rc) rc = kl_fs_sync_folder(set->folder.text, err);
+    if (!rc) rc = kl_fs_remove(set->marker.text, err);
+    if (!rc) return kl_fs_sync_folder(set->folder.text, err);
     kl_error ignored; /* If this fails too, the marker stays and has readers refuse the shards. */
     roll_back(set, &ignored);
     return rc;

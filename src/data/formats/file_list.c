@@ -47,9 +47,8 @@ static kl_code add(walk *w, const char *path, int depth, kl_error *err) {
         return kl_fail(err, KL_EDATA, 0, "%s is over %d folders deep: is there a loop of links?", path,
                        depth);
     kl_strings names = {0};
-    kl_disk *disk = kl_disk_real();
     const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
-    kl_code rc = disk->list(disk, path, &names, err);
+    kl_code rc = kl_fs_list(path, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++)
         if (is_data_name(names.at[i]))
             rc = add(w, kl_path_of("%s%s%s", path, slash, names.at[i]).text, depth + 1, err);

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/disk.h"
+#include "base/file.h"
 #include "data/formats/file_list.h"
 #include "data/formats/recordio.h"
 
@@ -15,19 +15,17 @@ typedef struct {
 
 static kl_code read_header(open_file f, uint64_t offset, uint8_t *header, uint32_t *stored_bytes,
                            kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     if (offset > f.size || f.size - offset < KL_RECORDIO_HEADER_BYTES)
         return kl_fail(err, KL_EDATA, 0, "the file is cut short");
-    if (disk->read(disk, f.file, offset, header, KL_RECORDIO_HEADER_BYTES, err)) return kl_error_code(err);
+    if (kl_file_read(f.file, offset, header, KL_RECORDIO_HEADER_BYTES, err)) return kl_error_code(err);
     const char *problem = kl_recordio_measure(header, stored_bytes);
     return problem ? kl_fail(err, KL_EDATA, 0, "%s", problem) : KL_OK;
 }
 
 static kl_code index_file(kl_recordio_index *chunks, size_t file, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     const char *path = chunks->files.at[file];
     open_file f;
-    kl_code rc = disk->open(disk, path, KL_FILE_READ, &f.file, &f.size, err);
+    kl_code rc = kl_file_open(path, KL_FILE_READ, &f.file, &f.size, err);
     for (uint64_t offset = 0; !rc && offset < f.size;) {
         uint8_t header[KL_RECORDIO_HEADER_BYTES];
         uint32_t stored_bytes = 0;
@@ -37,7 +35,7 @@ static kl_code index_file(kl_recordio_index *chunks, size_t file, kl_error *err)
             rc = kl_fail_memory(err);
         offset += sizeof header + stored_bytes;
     }
-    disk->close(disk, f.file);
+    kl_file_close(f.file);
     return rc;
 }
 
@@ -67,14 +65,13 @@ void kl_recordio_index_free(kl_recordio_index *chunks) {
 }
 
 static kl_code read_chunk(open_file f, uint64_t offset, kl_buf *records, kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     uint8_t header[KL_RECORDIO_HEADER_BYTES];
     uint32_t size = 0;
     if (read_header(f, offset, header, &size, err)) return kl_error_code(err);
     if (f.size - offset - sizeof header < size) return kl_fail(err, KL_EDATA, 0, "the file is cut short");
     char *stored = malloc((size_t)size + 1);
     kl_code rc =
-        stored ? disk->read(disk, f.file, offset + sizeof header, stored, size, err) : kl_fail_memory(err);
+        stored ? kl_file_read(f.file, offset + sizeof header, stored, size, err) : kl_fail_memory(err);
     const char *problem = rc ? NULL : kl_recordio_unpack(header, (kl_text){stored, size}, records);
     free(stored);
     if (records->failed) return kl_fail_memory(err);
@@ -83,15 +80,14 @@ static kl_code read_chunk(open_file f, uint64_t offset, kl_buf *records, kl_erro
 
 kl_code kl_recordio_index_read(const kl_recordio_index *chunks, size_t index, kl_buf *records,
                                kl_error *err) {
-    kl_disk *disk = kl_disk_real();
     kl_recordio_chunk chunk = chunks->list.at[index];
     const char *path = chunks->files.at[chunk.file];
     open_file f;
     records->size = 0;
-    kl_code rc = disk->open(disk, path, KL_FILE_READ, &f.file, &f.size, err);
+    kl_code rc = kl_file_open(path, KL_FILE_READ, &f.file, &f.size, err);
     if (!rc && read_chunk(f, chunk.offset, records, err))
         rc = kl_wrap(err, "%s, offset %" PRIu64, path, chunk.offset);
-    disk->close(disk, f.file);
+    kl_file_close(f.file);
     return rc;
 }
 

@@ -1,4 +1,4 @@
-#include "base/disk.h"
+#include "base/file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -18,14 +18,13 @@ static kl_code refused(kl_error *err, const char *verb, const char *path) {
     return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "%s %s", verb, path);
 }
 
-static void real_close(kl_disk *disk, kl_file *file) {
-    (void)disk;
+void kl_file_close(kl_file *file) {
     if (file && file->fd >= 0) close(file->fd);
     free(file);
 }
 
-static kl_code real_open(kl_disk *disk, const char *path, kl_file_mode mode, kl_file **out,
-                         uint64_t *size_bytes, kl_error *err) {
+kl_code kl_file_open(const char *path, kl_file_mode mode, kl_file **out, uint64_t *size_bytes,
+                     kl_error *err) {
     static const int flags[] = {[KL_FILE_READ] = O_RDONLY,
                                 [KL_FILE_CREATE] = O_WRONLY | O_CREAT | O_EXCL,
                                 [KL_FILE_APPEND] = O_WRONLY | O_CREAT | O_APPEND};
@@ -37,7 +36,7 @@ static kl_code real_open(kl_disk *disk, const char *path, kl_file_mode mode, kl_
     struct stat info;
     if (file->fd < 0 || fstat(file->fd, &info)) {
         kl_code rc = refused(err, mode == KL_FILE_READ ? "open" : "create", path);
-        real_close(disk, file);
+        kl_file_close(file);
         return rc;
     }
     if (size_bytes) *size_bytes = (uint64_t)info.st_size;
@@ -45,9 +44,7 @@ static kl_code real_open(kl_disk *disk, const char *path, kl_file_mode mode, kl_
     return KL_OK;
 }
 
-static kl_code real_read(kl_disk *disk, kl_file *file, uint64_t offset, void *bytes, size_t n,
-                         kl_error *err) {
-    (void)disk;
+kl_code kl_file_read(kl_file *file, uint64_t offset, void *bytes, size_t n, kl_error *err) {
     for (size_t done = 0; done < n;) {
         ssize_t got = pread(file->fd, (char *)bytes + done, n - done, (off_t)(offset + done));
         if (got == 0) return kl_fail(err, KL_ECORRUPT, 0, "%s is cut short", file->path);
@@ -57,8 +54,7 @@ static kl_code real_read(kl_disk *disk, kl_file *file, uint64_t offset, void *by
     return KL_OK;
 }
 
-static kl_code real_append(kl_disk *disk, kl_file *file, const void *bytes, size_t n, kl_error *err) {
-    (void)disk;
+kl_code kl_file_append(kl_file *file, const void *bytes, size_t n, kl_error *err) {
     for (size_t done = 0; done < n;) {
         ssize_t put = write(file->fd, (const char *)bytes + done, n - done);
         if (put < 0 && errno != EINTR) return refused(err, "write", file->path);
@@ -67,30 +63,25 @@ static kl_code real_append(kl_disk *disk, kl_file *file, const void *bytes, size
     return KL_OK;
 }
 
-static kl_code real_sync(kl_disk *disk, kl_file *file, kl_error *err) {
-    (void)disk;
+kl_code kl_file_sync(kl_file *file, kl_error *err) {
     return fsync(file->fd) ? refused(err, "sync", file->path) : KL_OK;
 }
 
-static kl_code real_finish(kl_disk *disk, kl_file *file, kl_error *err) {
-    (void)disk;
+kl_code kl_file_finish(kl_file *file, kl_error *err) {
     kl_code rc = close(file->fd) ? refused(err, "close", file->path) : KL_OK;
     free(file);
     return rc;
 }
 
-static kl_code real_rename(kl_disk *disk, const char *from, const char *to, kl_error *err) {
-    (void)disk;
+kl_code kl_fs_rename(const char *from, const char *to, kl_error *err) {
     return rename(from, to) ? refused(err, "replace", to) : KL_OK;
 }
 
-static kl_code real_remove(kl_disk *disk, const char *path, kl_error *err) {
-    (void)disk;
+kl_code kl_fs_remove(const char *path, kl_error *err) {
     return remove(path) ? refused(err, "remove", path) : KL_OK;
 }
 
-static kl_code real_make_folder(kl_disk *disk, const char *path, kl_error *err) {
-    (void)disk;
+kl_code kl_fs_make_folder(const char *path, kl_error *err) {
     struct stat info;
     if (!stat(path, &info) && S_ISDIR(info.st_mode)) return KL_OK;
     if (!mkdir(path, 0777)) return KL_OK;
@@ -101,8 +92,7 @@ static kl_code real_make_folder(kl_disk *disk, const char *path, kl_error *err) 
     return refused(err, "create folder", path);
 }
 
-static kl_code real_sync_folder(kl_disk *disk, const char *path, kl_error *err) {
-    (void)disk;
+kl_code kl_fs_sync_folder(const char *path, kl_error *err) {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) return refused(err, "open", path);
     kl_code rc =
@@ -111,8 +101,7 @@ static kl_code real_sync_folder(kl_disk *disk, const char *path, kl_error *err) 
     return rc;
 }
 
-static kl_code real_list(kl_disk *disk, const char *path, kl_strings *names, kl_error *err) {
-    (void)disk;
+kl_code kl_fs_list(const char *path, kl_strings *names, kl_error *err) {
     DIR *folder = opendir(path);
     if (!folder) return refused(err, "list", path);
     kl_code rc = KL_OK;
@@ -129,19 +118,4 @@ static kl_code real_list(kl_disk *disk, const char *path, kl_strings *names, kl_
     closedir(folder);
     kl_strings_sort(names);
     return rc;
-}
-
-kl_disk *kl_disk_real(void) {
-    static kl_disk disk = {.open = real_open,
-                           .read = real_read,
-                           .append = real_append,
-                           .sync = real_sync,
-                           .finish = real_finish,
-                           .close = real_close,
-                           .rename = real_rename,
-                           .remove = real_remove,
-                           .make_folder = real_make_folder,
-                           .sync_folder = real_sync_folder,
-                           .list = real_list};
-    return &disk;
 }
