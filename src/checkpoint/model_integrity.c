@@ -27,10 +27,6 @@ static kl_code hash_model(kl_storage *storage, char sha256[KL_SHA256_HEX_BYTES],
 
 static kl_code read_result(kl_storage *storage, json_t **result, kl_error *err) {
     kl_code rc = kl_storage_get_json(storage, KL_RESULT_FILE, result, err);
-    if (rc == KL_ENOTFOUND)
-        return kl_fail(err, rc, 0,
-                       "%s has no " KL_RESULT_FILE ", so its job has not finished: run its command again",
-                       storage->url.text);
     if (rc == KL_ECORRUPT)
         return kl_fail(err, rc, 0, "%s: delete it, and run the job's command again", err->text);
     return rc;
@@ -49,8 +45,9 @@ kl_code kl_model_verify(kl_storage *storage, kl_error *err) {
     uint64_t job_id;
     json_t *result;
     kl_code rc = kl_job_dir_id(storage, &job_id, err);
-    if (rc == KL_ENOTFOUND || rc == KL_ECORRUPT) return KL_OK;
-    if (rc || read_result(storage, &result, err)) return err->code;
+    if (rc == KL_ECORRUPT) return KL_OK; /* That job.json is another program's. */
+    if (!rc) rc = read_result(storage, &result, err);
+    if (rc) return rc == KL_ENOTFOUND ? KL_OK : rc;
     rc = compare(storage, result, err);
     json_decref(result);
     if (rc != KL_ECORRUPT) return rc;

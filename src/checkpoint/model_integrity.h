@@ -5,7 +5,7 @@
 #include "storage/storage.h"
 
 /* Reads the folder's whole model. KL_ECORRUPT unless it has the SHA-256 that the result gives. A folder that
- * holds a model but no job has nothing to compare with, and passes. */
+ * holds a model but no job or no result has nothing to compare with, and passes. */
 kl_code kl_model_verify(kl_storage *storage, kl_error *err);
 
 /* For a command that is about to call a job done: writes a damaged model again from the final checkpoint. It

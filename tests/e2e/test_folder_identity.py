@@ -96,7 +96,6 @@ def test_a_damaged_model_with_no_checkpoint_is_not_called_done(out):
     shutil.rmtree(out / "checkpoints")
     assert "delete result.json" in refusal("train", *LINEAR, "--out", out, status=1)
     (out / "result.json").unlink()
-    assert "has not finished" in kilter("predict", out, CONCRETE).stderr
     train(out, *LINEAR)
     assert model_of(out) == model
 
@@ -104,8 +103,9 @@ def test_a_damaged_model_with_no_checkpoint_is_not_called_done(out):
 def test_a_model_that_was_copied_out_of_its_job_still_predicts(out, tmp_path):
     train(out, *LINEAR)
     (tmp_path / "deployed").mkdir()
-    shutil.copy(out / "model.safetensors", tmp_path / "deployed")
-    assert predict(tmp_path / "deployed", CONCRETE) == predict(out, CONCRETE)
+    for name in "model.safetensors", "job.json", "result.json":
+        shutil.copy(out / name, tmp_path / "deployed")
+        assert predict(tmp_path / "deployed", CONCRETE) == predict(out, CONCRETE)
 
 
 def start_members(spawn, store):
