@@ -2,10 +2,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "base/system.h"
 #include "cli/supervised_job.h"
 #include "cli/train_flags.h"
 #include "client/spec_check.h"
+#include "job/job_dir.h"
 #include "models/trainer.h"
 
 static const kl_help help = {
@@ -19,6 +21,19 @@ static const kl_help help = {
     "job\n",
 };
 
+static bool has_other_data(kl_storage *storage, kl_client *client) {
+    const kl_spec *declared;
+    kl_spec *stored;
+    kl_error ignored;
+    if (kl_client_spec(client, &declared, &ignored) || kl_job_dir_read_spec(storage, &stored, &ignored) ||
+        !stored)
+        return false;
+    const char *ours = kl_json_get_text(json_object_get(declared->json, "settings"), "data");
+    bool differs = strcmp(ours, kl_json_get_text(json_object_get(stored->json, "settings"), "data")) != 0;
+    kl_spec_free(stored);
+    return differs;
+}
+
 /* Declares the job as its workers will, so that other data or settings are refused before anything starts. */
 static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, kl_error *err) {
     kl_client *client;
@@ -27,8 +42,9 @@ static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, kl_error *
         job->policy.workers = KL_MAX(KL_MIN(kl_usable_cores(), kl_client_job(client)->slots),
                                      kl_supervised_job_least_workers(job));
     kl_code rc = kl_client_check(client, &job->storage, err);
+    bool data_differs = rc == KL_ECONFLICT && has_other_data(&job->storage, client);
     kl_client_close(client);
-    if (rc != KL_ECONFLICT || !strstr(err->text, "(data is ")) return rc;
+    if (!data_differs) return rc;
     return kl_fail(err, rc, 0,
                    "%s. The checksum changes when the data files have changed, and --label, --ignore and "
                    "--categorical change it too",

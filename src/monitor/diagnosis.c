@@ -7,8 +7,7 @@
 #include "base/json.h"
 #include "job/job_dir.h"
 
-static const double idle_cores = 0.02;
-static const double patience_s = 5; /* a master reports every second, even if nothing happens */
+static const double patience_s = 5; /* A master reports every second, even if nothing happens. */
 
 double kl_seconds_left(const json_t *status) {
     double step = kl_json_get_real(status, "step"), total = kl_json_get_real(status, "total_steps"),
@@ -19,41 +18,34 @@ double kl_seconds_left(const json_t *status) {
     return (total - step) * kl_json_get_real(status, "samples") / step / speed;
 }
 
-/* The first row whose words `waiting_for` has. `idle` is for a process that it names, if that uses no CPU. */
-static const struct {
-    const char *words, *advice, *idle;
-} remedies[] = {
-    {"a master",
-     "if the master is frozen, kill it; if it is gone, start another. Its successor carries on from the "
-     "servers",
-     NULL},
-    {"to declare the job",
-     "start a worker; one that is running has not reached the master: unless it is still loading its "
-     "libraries or data, read its output",
-     NULL},
-    {"workers to join",
-     "start a worker, or ask for more with kilter scale; if one is frozen or cannot reach the master, kill "
-     "it and start another",
-     NULL},
-    {"a worker to be free", "the workers are all held up in earlier work: read their output, or kill them",
-     NULL},
-    {"servers to join",
-     "start a pserver; if one is frozen or cannot reach the master, kill it and start another", NULL},
-    {"the disk", "free space in the job's folder, or mend its mount; saving is tried again by itself", NULL},
-    {"the model file",
-     "a large model takes a while; else check the free space and the mount of the job's folder", NULL},
-    {"its checkpoint", "a large model takes a while; else check the job folder's mount on that server's host",
-     NULL},
-    {"to load its partitions",
-     "a large model takes a while; else check the job folder's mount on that server's host", NULL},
-    {"pserver ", "check that server's host and network, or kill it: the job recovers without it", NULL},
-    {"worker ",
-     "it is computing; if that should not take so long, kill it: its work goes to another, and nothing is "
-     "lost",
-     "it uses no CPU, so it waits for something, such as its data, a lock or a device: read its output, or "
-     "kill "
-     "it: its work goes to another, and nothing is lost"},
-};
+const char *kl_wait_advice(kl_wait_reason reason) {
+    static const char *const advice[] = {
+        [KL_WAIT_MASTER] = "if the master is frozen, kill it; if it is gone, start another. Its successor "
+                           "carries on from the servers",
+        [KL_WAIT_DECLARATION] = "start a worker; one that is running has not reached the master: unless it "
+                                "is still loading its libraries or data, read its output",
+        [KL_WAIT_MORE_WORKERS] = "start a worker, or ask for more with kilter scale; if one is frozen or "
+                                 "cannot reach the master, kill it and start another",
+        [KL_WAIT_FREE_WORKER] =
+            "the workers are all held up in earlier work: read their output, or kill them",
+        [KL_WAIT_MORE_SERVERS] =
+            "start a pserver; if one is frozen or cannot reach the master, kill it and start another",
+        [KL_WAIT_DISK] = "free space in the job's folder, or mend its mount; saving is tried again by itself",
+        [KL_WAIT_MODEL_FILE] =
+            "a large model takes a while; else check the free space and the mount of the job's folder",
+        [KL_WAIT_SERVER_DISK] =
+            "a large model takes a while; else check the job folder's mount on that server's host",
+        [KL_WAIT_SERVER_ANSWER] =
+            "check that server's host and network, or kill it: the job recovers without it",
+        [KL_WAIT_BUSY_WORKER] = "it is computing; if that should not take so long, kill it: its work goes to "
+                                "another, and nothing is lost",
+        [KL_WAIT_IDLE_WORKER] =
+            "it uses no CPU, so it waits for something, such as its data, a lock or a device: "
+            "read its output, or kill it: its work goes to another, and nothing is lost",
+        [KL_WAIT_NOTHING] = "read the master's output",
+    };
+    return advice[reason];
+}
 
 /* `name` starts with "PID," or "PID on HOST,". */
 static bool is_idle(const json_t *status, const char *role, const char *name) {
@@ -65,20 +57,34 @@ static bool is_idle(const json_t *status, const char *role, const char *name) {
         kl_path place = kl_path_of(" on %s,", kl_json_get_text(process, "host"));
         if (kl_json_get_integer(process, "pid") == pid && !strcmp(kl_json_get_text(process, "role"), role) &&
             (*rest == ',' || !strncmp(rest, place.text, strlen(place.text))))
-            return json_object_get(process, "cpu") && kl_json_get_real(process, "cpu") < idle_cores;
+            return json_object_get(process, "cpu") && kl_json_get_real(process, "cpu") < KL_IDLE_CORES;
     }
     return false;
 }
 
 const char *kl_stall_advice(const json_t *status) {
-    const char *waiting = kl_json_get_text(status, "waiting_for");
-    for (size_t i = 0; i < KL_COUNT(remedies); i++) {
-        const char *found = strstr(waiting, remedies[i].words);
+    static const struct {
+        const char *words;
+        kl_wait_reason reason;
+    } waits[] = {{"a master", KL_WAIT_MASTER},
+                 {"to declare the job", KL_WAIT_DECLARATION},
+                 {"workers to join", KL_WAIT_MORE_WORKERS},
+                 {"a worker to be free", KL_WAIT_FREE_WORKER},
+                 {"servers to join", KL_WAIT_MORE_SERVERS},
+                 {"the disk", KL_WAIT_DISK},
+                 {"the model file", KL_WAIT_MODEL_FILE},
+                 {"its checkpoint", KL_WAIT_SERVER_DISK},
+                 {"to load its partitions", KL_WAIT_SERVER_DISK},
+                 {"pserver ", KL_WAIT_SERVER_ANSWER},
+                 {"worker ", KL_WAIT_BUSY_WORKER}};
+    for (size_t i = 0; i < KL_COUNT(waits); i++) {
+        const char *found = strstr(kl_json_get_text(status, "waiting_for"), waits[i].words);
         if (!found) continue;
-        bool idle = remedies[i].idle && is_idle(status, "worker", found + strlen(remedies[i].words));
-        return idle ? remedies[i].idle : remedies[i].advice;
+        bool idle = waits[i].reason == KL_WAIT_BUSY_WORKER &&
+                    is_idle(status, "worker", found + strlen(waits[i].words));
+        return kl_wait_advice(idle ? KL_WAIT_IDLE_WORKER : waits[i].reason);
     }
-    return "read the master's output";
+    return kl_wait_advice(KL_WAIT_NOTHING);
 }
 
 void kl_diagnosis_note_silence(json_t *status, uint64_t wall_us) {
