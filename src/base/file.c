@@ -85,7 +85,7 @@ kl_code kl_fs_make_folder(const char *path, kl_error *err) {
     struct stat info;
     if (!stat(path, &info) && S_ISDIR(info.st_mode)) return KL_OK;
     if (!mkdir(path, 0777)) return KL_OK;
-    if (errno == EEXIST) { /* made meanwhile, or something else has the name */
+    if (errno == EEXIST) { /* It was made meanwhile, or a file has its name. */
         if (!stat(path, &info) && S_ISDIR(info.st_mode)) return KL_OK;
         errno = ENOTDIR;
     }
@@ -95,8 +95,8 @@ kl_code kl_fs_make_folder(const char *path, kl_error *err) {
 kl_code kl_fs_sync_folder(const char *path, kl_error *err) {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) return refused(err, "open", path);
-    kl_code rc =
-        fsync(fd) && errno != EINVAL ? refused(err, "sync", path) : KL_OK; /* some file systems cannot */
+    /* EINVAL comes from a file system that cannot sync a folder. */
+    kl_code rc = fsync(fd) && errno != EINVAL ? refused(err, "sync", path) : KL_OK;
     close(fd);
     return rc;
 }

@@ -74,7 +74,7 @@ kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *er
 
 void kl_atomic_file_close(kl_atomic_file *draft) {
     if (!draft->exists) return;
-    kl_error ignored; /* the caller has the cause already */
+    kl_error ignored; /* The caller has the cause already. */
     kl_file_close(draft->file);
     kl_fs_remove(draft->temporary.text, &ignored);
     draft->file = NULL;
@@ -111,7 +111,7 @@ kl_code kl_fs_make_folders(const char *path, kl_error *err) {
 }
 
 kl_code kl_fs_remove_tree(const char *path, kl_error *err) {
-    kl_code rc = kl_fs_remove(path, err); /* first, so that a link is never followed */
+    kl_code rc = kl_fs_remove(path, err); /* Trying this first means that a link is never followed. */
     if (rc == KL_EIO && (err->os_errno == ENOTEMPTY || err->os_errno == EEXIST)) {
         kl_strings names = {0};
         rc = kl_fs_list(path, &names, err);

@@ -7,8 +7,8 @@
 
 enum { BLOCK_HEAD_BYTES = 8, USUAL_BLOCK_BYTES = 1 << 20, LARGEST_BLOCK_BYTES = 256 << 20 };
 
-static const uint8_t file_head[12] = {'K', 'L', 'B', 'L', 'O', 'C',
-                                      'K', 'S', 1,   0,   0,   0}; /* then the format */
+static const uint8_t file_head[12] = {'K', 'L', 'B', 'L', 'O', 'C', 'K',
+                                      'S', 1,   0,   0,   0}; /* The last four are the format's version. */
 
 kl_code kl_block_writer_begin(kl_block_writer *writer, const char *checkpoint, const kl_map *map,
                               uint32_t server, kl_part *parts, int64_t since, kl_error *err) {

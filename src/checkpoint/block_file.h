@@ -9,29 +9,33 @@
 #include "params/partition.h"
 
 typedef struct {
-    size_t at, size; /* in the batch */
+    size_t at, size; /* This is where the block lies in the batch. */
     size_t extent;
 } kl_checkpoint_block;
 
-/* Takes turns: the thread that owns the partitions fills a batch, then any thread writes it. Zeroed is free.
+/* Two threads take turns with a writer: the one that owns the partitions fills a batch, and then any thread
+ * writes it. A zeroed writer owns nothing.
  */
 typedef struct {
     kl_checkpoint_name name;
     kl_upload *upload;
-    kl_extents extents;  /* once it is finished, those that are whole or hold something are the file's */
-    uint64_t size_bytes; /* written so far */
-    size_t reading;      /* the extent that the next batch starts with */
+    kl_extents extents;  /* At the end, the manifest lists those that are whole or hold changes. */
+    uint64_t size_bytes; /* This much has been written so far. */
+    size_t reading;      /* The next batch starts with this extent. */
     kl_buf batch;
     KL_LIST(kl_checkpoint_block) blocks;
 } kl_block_writer;
 
-/* Begins a snapshot of every part of which that server is the primary: what changed after step `since`. */
+/* Begins a snapshot of what changed after step `since` in every partition of which that server is the
+ * primary. */
 kl_code kl_block_writer_begin(kl_block_writer *writer, const char *checkpoint, const kl_map *map,
                               uint32_t server, kl_part *parts, int64_t since, kl_error *err);
 void kl_block_writer_fill(kl_block_writer *writer, kl_part *parts, size_t batch_bytes);
 /* Writes the batch. After the last, the file is durable. */
 kl_code kl_block_writer_flush(kl_block_writer *writer, kl_storage *storage, kl_error *err);
-bool kl_block_writer_finished(const kl_block_writer *writer); /* the batch in hand is the last */
+/* Whether the batch that was filled last ends the file. */
+bool kl_block_writer_finished(const kl_block_writer *writer);
+/* A file that is not finished is dropped. */
 void kl_block_writer_free(kl_block_writer *writer);
 
 /* Opens a partition and restores it. Errors name the file. The caller closes the part, also after a failure.

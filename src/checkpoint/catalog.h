@@ -15,9 +15,9 @@ kl_code kl_catalog_term(kl_storage *storage, uint32_t *term, kl_error *err);
 kl_code kl_catalog_newest(kl_storage *storage, const kl_catalog *catalog, const char *below, kl_manifest *out,
                           kl_strings *damaged, kl_error *err);
 
-/* For a master whose two newest checkpoints these are: deletes what sorts below `older`, but for what they
- * need, and the newest checkpoint that shares no file with `newer`. Deletes nothing if the master has a
- * successor. */
+/* Deletes old checkpoints, given the master's two newest. It keeps those two, the files that they need, and
+ * the newest checkpoint that shares no file with `newer`, so that one damaged file cannot cost them all. It
+ * deletes nothing once a later master has begun a checkpoint. */
 kl_code kl_catalog_tidy(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *newer,
                         const kl_manifest *older, kl_error *err);
 

@@ -10,15 +10,17 @@
 
 #define KL_MANIFEST_FILE "manifest.json"
 
-/* Of a checkpoint, or of a file below checkpoints/. Names of later checkpoints sort later. */
+/* The name of a checkpoint, or of a file below checkpoints/. Names of later checkpoints sort later. */
 typedef struct {
     char text[80];
 } kl_checkpoint_name;
 
 kl_checkpoint_name kl_checkpoint_name_of(kl_generation generation, int64_t step);
 kl_checkpoint_name kl_checkpoint_file_of(const char *checkpoint, uint32_t server);
-uint32_t kl_checkpoint_term(const char *name); /* 0 unless it is the name of a checkpoint */
-uint32_t kl_checkpoint_step(const char *name); /* which it must be */
+/* Gives 0 unless `name` is that of a checkpoint. */
+uint32_t kl_checkpoint_term(const char *name);
+/* `name` must be that of a checkpoint. */
+uint32_t kl_checkpoint_step(const char *name);
 /* The storage key of a checkpoint, or of one of its files. */
 kl_path kl_checkpoint_key(const char *name);
 kl_path kl_manifest_key(const char *checkpoint);
@@ -26,9 +28,9 @@ kl_path kl_manifest_key(const char *checkpoint);
 /* The blocks of one partition in one file. */
 typedef struct {
     uint32_t partition, file;
-    bool whole; /* else it holds changes to the extents before it */
+    bool whole; /* If it is not whole, it holds changes to the extents before it. */
     uint64_t offset, size_bytes;
-    uint32_t checksum; /* of its blocks' checksums */
+    uint32_t checksum; /* This covers the sizes and checksums of its blocks. */
 } kl_extent;
 
 typedef KL_LIST(kl_extent) kl_extents;
@@ -39,14 +41,14 @@ typedef struct {
     uint64_t size_bytes;
 } kl_manifest_file;
 
-/* Zeroed is none. */
+/* A zeroed manifest stands for no checkpoint. */
 typedef struct {
     kl_checkpoint_name name;
     int64_t step;
     kl_buf commit;
-    uint32_t depth; /* checkpoints since the last that had a file of its own for everything */
+    uint32_t depth; /* This counts the checkpoints since the last that needed no earlier file. */
     KL_LIST(kl_manifest_file) files;
-    kl_extents extents; /* by partition */
+    kl_extents extents; /* These are sorted by partition. */
 } kl_manifest;
 
 void kl_manifest_free(kl_manifest *manifest);
@@ -55,7 +57,7 @@ void kl_manifest_free(kl_manifest *manifest);
  */
 kl_code kl_manifest_inherit(kl_manifest *manifest, const kl_manifest *parent, const kl_spec *spec,
                             kl_error *err);
-/* Of all its files, or only of those that were written for it. */
+/* Gives the size of all its files, or only of those that were written for it. */
 uint64_t kl_manifest_bytes(const kl_manifest *manifest, bool own);
 /* Whether the next checkpoint should write everything afresh: changes have piled up, or save little. */
 bool kl_manifest_needs_compacting(const kl_manifest *manifest);
@@ -67,7 +69,7 @@ typedef struct {
     const kl_spec *spec;
 } kl_catalog;
 
-/* Durably, once it has seen that all the files are there. */
+/* Checks that all the files are there, and then writes the manifest durably. */
 kl_code kl_manifest_write(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                           kl_error *err);
 /* The caller frees *out, also after a failure. KL_ENOTFOUND: the checkpoint was never finished. */

@@ -13,7 +13,7 @@ enum { KL_SHA256_HEX_BYTES = 65 };
 kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], kl_error *err);
 
 /* Writes the file durably and gives its SHA-256. It holds the keys and weights of all tables in memory
- * meanwhile, but beside them only one partition for each of the `thread_pool`, which may be NULL. */
+ * meanwhile, but beside them only one partition for each thread of the pool, which may be NULL. */
 kl_code kl_export_model(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
                         kl_thread_pool *thread_pool, char sha256[KL_SHA256_HEX_BYTES], kl_error *err);
 

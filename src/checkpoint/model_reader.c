@@ -18,13 +18,13 @@
 #include "params/row_ops.h"
 #include "params/sparse_rows.h"
 
-enum { FORMAT = 1, LARGEST_HEADER = 100000000 }; /* safetensors' own limit */
+enum { FORMAT = 1, LARGEST_HEADER = 100000000 }; /* That is the limit of safetensors itself. */
 
 struct kl_model {
     kl_path path;
     void *mapping;
     size_t mapped_bytes;
-    kl_reader data; /* what follows the header */
+    kl_reader data; /* This is all that follows the header. */
     json_t *header, *own;
 };
 

@@ -13,10 +13,10 @@ typedef struct {
     kl_storage *storage;
     kl_catalog catalog;
     bool thorough;
-    json_t *entries; /* oldest first */
-    json_t *needed;  /* its keys are the folders that later checkpoints have files in */
+    json_t *entries; /* The oldest comes first. */
+    json_t *needed;  /* Its keys are the checkpoints whose files later ones use. */
     int64_t resume_step;
-    bool overtaken; /* the job deleted a checkpoint while it was being read */
+    bool overtaken; /* The job deleted a checkpoint while it was being read. */
 } verification;
 
 static bool is_damage(kl_code code) { return code == KL_ECORRUPT || code == KL_EIO || code == KL_ENOTFOUND; }
@@ -48,7 +48,7 @@ static kl_code check_files(verification *a, const kl_manifest *manifest, json_t 
 
 static kl_code conclude(verification *a, const char *name, json_t *entry, bool finished, kl_error *err) {
     bool damaged = json_array_size(json_object_get(entry, "problems"));
-    if (damaged && !has_manifest(a, name)) { /* the manifest is the first thing to be deleted */
+    if (damaged && !has_manifest(a, name)) { /* A running job deletes the manifest first. */
         a->overtaken = true;
         return KL_OK;
     }
@@ -88,7 +88,8 @@ static kl_code examine_all(verification *a, kl_error *err) {
     kl_code rc = kl_catalog_list(a->storage, &names, err);
     if (!a->catalog.spec) kl_strings_free(&names); /* These were begun after the spec was looked for. */
     for (size_t i = names.count; !rc && i--;) rc = examine(a, names.at[i], err);
-    if (!rc && names.count && a->resume_step < 0) { /* they may all have gone before they were opened */
+    if (!rc && names.count &&
+        a->resume_step < 0) { /* The job may have replaced them all since the listing. */
         kl_strings now = {0};
         rc = kl_catalog_list(a->storage, &now, err);
         a->overtaken |= now.count && strcmp(now.at[now.count - 1], names.at[names.count - 1]) != 0;

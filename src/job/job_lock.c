@@ -6,7 +6,7 @@
 
 #include "base/fs.h"
 
-/* Locks of the open file, which unlike flock can be asked about without being taken. */
+/* This is a lock of the open file description. Unlike flock, it can be asked about without being taken. */
 kl_code kl_job_lock(const char *folder, bool shared, int *fd, kl_error *err) {
     kl_path path = kl_path_of("%s/lock", folder);
     *fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);

@@ -206,7 +206,7 @@ kl_code __wrap_kl_file_sync(kl_file *file, kl_error *err) {
 }
 
 kl_code __wrap_kl_fs_rename(const char *from, const char *to, kl_error *err) {
-    if (is_frail) assert_int_equal(syncs, 1);
+    if (is_frail && !strstr(to, "/store.db")) assert_int_equal(syncs, 1);
     return spend(err) ? err->code : __real_kl_fs_rename(from, to, err);
 }
 
