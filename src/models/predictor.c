@@ -1,6 +1,5 @@
 #include "models/predictor.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -130,23 +129,14 @@ uint32_t kl_predictor_batch_size(const kl_predictor *predictor) {
     return kl_prediction_batch_size(&predictor->network.arch, &predictor->columns);
 }
 
-typedef struct {
-    const kl_predictor *predictor;
-    atomic_bool failed;
-    kl_error *err; /* set by the first that fails */
-} looking;
-
-static void look_up_some(void *context, uint32_t item, uint32_t thread_index) {
+static kl_code look_up_keys(void *context, uint32_t item, uint32_t thread_index, kl_error *err) {
     (void)thread_index;
-    looking *job = context;
-    const kl_network *net = &job->predictor->network;
+    const kl_predictor *predictor = context;
+    const kl_network *net = &predictor->network;
     size_t first = (size_t)item * KEYS_AT_ONCE;
     uint32_t width = kl_row_width(&net->arch);
-    kl_error err;
-    if (kl_model_lookup(job->predictor->file, KL_FEATURE_TABLE, width, net->batch.keys + first,
-                        KL_MIN(net->entries - first, KEYS_AT_ONCE), net->rows + first * width, &err) &&
-        !atomic_exchange(&job->failed, true))
-        *job->err = err;
+    return kl_model_lookup(predictor->file, KL_FEATURE_TABLE, width, net->batch.keys + first,
+                           KL_MIN(net->entries - first, KEYS_AT_ONCE), net->rows + first * width, err);
 }
 
 kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_error *err) {
@@ -154,10 +144,10 @@ kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_erro
     if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(&predictor->units, &net->batch, err))
         return err->code;
     kl_scaler_apply(&predictor->scaler, batch, net->numbers);
-    looking job = {predictor, .err = err};
-    kl_thread_pool_for(predictor->thread_pool, (uint32_t)((net->entries + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE),
-                       net->entries * SEARCH_BYTES, look_up_some, &job);
-    if (job.failed) return kl_error_code(err);
+    uint32_t items = (uint32_t)((net->entries + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE);
+    if (kl_thread_pool_try(predictor->thread_pool, items, net->entries * SEARCH_BYTES, look_up_keys,
+                           predictor, err))
+        return err->code;
     kl_network_forward(net);
     return KL_OK;
 }
