@@ -7,7 +7,7 @@
 
 #include "base/system.h"
 #include "data/formats/text.h"
-#include "job/job_dir.h"
+#include "job/control.h"
 
 kl_path kl_job_data_folder(const char *job_folder) { return kl_path_of("%s/data", job_folder); }
 
@@ -37,14 +37,13 @@ static bool is_declared(const char *job_folder) {
     return !access(kl_path_of("%s/spec.json", job_folder).text, F_OK);
 }
 
-/* A master that is killed, or that hands over, leaves the status live: its run goes on under the next. */
+/* A master that is killed, or that hands over, leaves the record running: the run goes on under the next. */
 static bool has_ended(const char *job_folder) {
-    json_t *status;
+    kl_storage storage;
+    kl_control control;
     kl_error absent;
-    kl_fs_read_json(kl_path_of("%s/" KL_STATUS_FILE, job_folder).text, &status, &absent);
-    bool ended = status && !kl_status_is_live(status);
-    json_decref(status);
-    return ended;
+    return !kl_storage_open(&storage, job_folder, &absent) && !kl_control_read(&storage, &control, &absent) &&
+           control.state != KL_RUN_RUNNING;
 }
 
 /* Under a supervisor every pin is of this run, as it cleared the others when it started. */
