@@ -294,5 +294,18 @@ bool kl_http_is_misconfigured(const kl_http *http) {
     }
 }
 
+/* libcurl has no code for a TLS alert from the peer, so OpenSSL's description of it is the only evidence. */
+bool kl_http_certificate_was_refused(const kl_http *http) {
+    const char *alert = http->running || !http->result ? NULL : strstr(http->problem, " alert ");
+    return alert && (strstr(alert, "certificate") || strstr(alert, " ca"));
+}
+
+bool kl_http_peer_hung_up(const kl_http *http) {
+    long os_errno = 0;
+    curl_easy_getinfo(http->easy, CURLINFO_OS_ERRNO, &os_errno);
+    return http->result == CURLE_GOT_NOTHING ||
+           (http->result && (os_errno == ECONNRESET || os_errno == EPIPE));
+}
+
 bool kl_http_is_complete(const kl_http *http) { return !http->running && http->result == CURLE_OK; }
 bool kl_http_overflowed(const kl_http *http) { return http->overflowed; }

@@ -60,6 +60,10 @@ bool kl_http_was_sent(const kl_http *http);           /* whether the server may 
 uint64_t kl_http_retry_after_ms(const kl_http *http); /* the reply's Retry-After; 0 if it has none */
 /* Whether the request failed for a reason that waiting does not cure: a certificate, a key or the URL. */
 bool kl_http_is_misconfigured(const kl_http *http);
+/* Whether the request failed because the server refused this client's certificate, or wanted one. */
+bool kl_http_certificate_was_refused(const kl_http *http);
+/* Whether the request failed because the server closed or reset the connection without a reply. */
+bool kl_http_peer_hung_up(const kl_http *http);
 bool kl_http_is_complete(const kl_http *http); /* whether the reply has come to its orderly end */
 bool kl_http_overflowed(const kl_http *http);  /* whether it failed for a reply over the limit */
 
