@@ -49,26 +49,16 @@ static bool fits_the_job(const kl_pserver *s, const kl_commit *commit) {
     return true;
 }
 
-typedef struct {
-    kl_pserver *server;
-    atomic_bool failed;
-    kl_error *err; /* set by the first that fails */
-} applying;
-
-static void apply_partition(void *context, uint32_t p, uint32_t thread_index) {
-    applying *job = context;
-    kl_pserver *s = job->server;
+static kl_code apply_partition(void *context, uint32_t p, uint32_t thread_index, kl_error *err) {
+    kl_pserver *s = context;
     kl_partition_update sum = {0};
-    kl_error err;
-    if (!s->parts[p].spec || job->failed) return;
-    kl_code rc = s->commit.skipped || kl_staging_sum(&s->stage, s->spec, p, &s->rooms[thread_index], &sum)
-                     ? kl_part_apply(&s->parts[p], &s->commit, &sum, &err)
-                     : kl_fail_memory(&err);
-    if (rc && !atomic_exchange(&job->failed, true)) *job->err = err;
+    if (!s->parts[p].spec) return KL_OK;
+    if (!s->commit.skipped && !kl_staging_sum(&s->stage, s->spec, p, &s->rooms[thread_index], &sum))
+        return kl_fail_memory(err);
+    return kl_part_apply(&s->parts[p], &s->commit, &sum, err);
 }
 
 static kl_code apply(kl_pserver *s, kl_error *err) {
-    applying job = {.server = s, .err = err};
     uint64_t bytes = 0;
     for (size_t i = 0; i < s->stage.choice.count; i++) {
         const kl_staged *staged = s->stage.choice.at[i];
@@ -76,8 +66,8 @@ static kl_code apply(kl_pserver *s, kl_error *err) {
         for (size_t p = 0; p < staged->parts.count; p++)
             bytes += staged->parts.at[p].change.rows.count * KL_TABLE_FIND_BYTES;
     }
-    kl_thread_pool_for(s->io->thread_pool, (uint32_t)s->spec->partitions.count, bytes, apply_partition, &job);
-    return job.failed ? kl_error_code(err) : KL_OK;
+    return kl_thread_pool_try(s->io->thread_pool, (uint32_t)s->spec->partitions.count, bytes, apply_partition,
+                              s, err);
 }
 
 static uint64_t last_hash(const kl_pserver *s) {
