@@ -1,10 +1,10 @@
-/* connection.c: a connection's life, and what it reads: the handshake, then frames, perhaps inside TLS. */
+#include "net/connection.h"
+
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "net/close_on_fork.h"
-#include "net/loop_state.h"
 #include "net/unix_socket.h"
 
 enum {
@@ -15,8 +15,11 @@ enum {
     KEEPALIVE_S = 60,
 };
 
-static void set_stage(kl_connection *c, unsigned stage) {
-    kl_loop *loop = c->loop;
+static void on_written(void *owner, int status);
+static void pace_reading(kl_connection *c);
+
+static void set_stage(kl_connection *c, kl_connection_stage stage) {
+    kl_loop_state *loop = c->loop;
     if (c->stage != KL_ENDED) {
         TAILQ_REMOVE(&loop->connections[c->stage], c, entry);
         loop->counts[c->stage]--;
@@ -44,7 +47,7 @@ void kl_connection_close_socket(kl_connection *c, uv_close_cb closed) {
     uv_close((uv_handle_t *)&c->tcp, closed);
 }
 
-kl_connection *kl_connection_new(kl_loop *loop, bool accepted) {
+kl_connection *kl_connection_new(kl_loop_state *loop, bool accepted) {
     kl_connection *c = malloc(sizeof *c);
     if (!c) {
         loop->io.shortage = ENOMEM;
@@ -56,7 +59,8 @@ kl_connection *kl_connection_new(kl_loop *loop, bool accepted) {
                          .accepted = accepted,
                          .fd = -1,
                          .passed = {-1, -1}};
-    STAILQ_INIT(&c->waiting);
+    c->sending = (kl_send_queue){(uv_stream_t *)&c->tcp, &loop->output, .on_written = on_written};
+    STAILQ_INIT(&c->sending.waiting);
     set_stage(c, accepted ? KL_STRANGER : KL_DIALING);
     kl_connection_open_socket(c);
     return c;
@@ -65,7 +69,7 @@ kl_connection *kl_connection_new(kl_loop *loop, bool accepted) {
 void kl_connection_free(kl_connection *c) {
     kl_machine *machine = c->loop->machine;
     kl_loop_read_clock(c->loop);
-    kl_connection_drop_waiting(c);
+    kl_send_queue_clear(&c->sending);
     if (c->cause && machine) machine->closed(machine, &c->conn, c->cause);
     kl_shm_transport_accept((uint8_t[KL_OFFER_BYTES]){0}, c->passed, false);
     kl_shm_transport_retire(c->lender);
@@ -88,7 +92,44 @@ void kl_connection_end(kl_connection *c, int cause) {
     kl_connection_close_socket(c, on_ended);
 }
 
-static void copy_pieces(kl_loop *loop, const kl_pieces *into, const kl_pieces *from) {
+static void end_if_failed(kl_connection *c, int cause) {
+    if (cause) kl_connection_end(c, cause);
+}
+
+static void flush(kl_connection *c) { end_if_failed(c, kl_send_queue_flush(&c->sending)); }
+
+static void send_waiting(kl_connection *c) {
+    if (c->stage == KL_PROVED) end_if_failed(c, kl_send_queue_write(&c->sending, c->tls));
+}
+
+static void on_written(void *owner, int status) {
+    kl_connection *c = owner;
+    if (!status) c->conn.moved_us = c->loop->io.now_us;
+    end_if_failed(c, kl_write_failure(status));
+    send_waiting(c);
+    pace_reading(c);
+}
+
+void kl_connection_send(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *body) {
+    kl_connection *c = (kl_connection *)conn;
+    kl_buf *note = &c->loop->note;
+    /* A reply to an outsider, such as a supervisor that polls the status, must let an idle machine rest. */
+    if (conn->tag || !c->accepted) kl_loop_note_activity((kl_loop_state *)io);
+    if (c->stage == KL_ENDED) return;
+    if (note->failed) kl_buf_free(note);
+    note->size = 0;
+    bool lent = c->stage == KL_PROVED && kl_shm_transport_lend(c->lender, body, note);
+    size_t note_at = KL_FRAME_PREFIX_BYTES + head.size, note_bytes = lent ? note->size : 0;
+    uint8_t *front = NULL;
+    end_if_failed(c, kl_send_queue_add(&c->sending, note_at + note_bytes, lent ? NULL : body, &front));
+    if (!front) return;
+    kl_frame_prefix(front, head.size, lent ? note_bytes : kl_pieces_size(body), lent);
+    memcpy(front + KL_FRAME_PREFIX_BYTES, head.data, head.size);
+    if (lent) memcpy(front + note_at, note->data, note_bytes);
+    send_waiting(c);
+}
+
+static void copy_pieces(kl_loop_state *loop, const kl_pieces *into, const kl_pieces *from) {
     size_t filled = 0, next = 0;
     for (size_t i = 0; i < from->count; i++) {
         for (size_t taken = 0, n; taken < from->at[i].size && next < into->count; taken += n) {
@@ -152,24 +193,25 @@ static void deliver(kl_connection *c, kl_span input) {
 static void admit(kl_connection *c) {
     set_stage(c, KL_PROVED);
     /* If the peer has hung up, the reader finds that out. */
-    if (c->awaits_offer && (c->flushing || (!kl_shm_transport_offer(&c->loop->lenders, c->fd,
-                                                                    c->loop->machine->place, &c->lender) &&
-                                            errno != EPIPE)))
+    if (c->awaits_offer &&
+        (c->sending.flushing ||
+         (!kl_shm_transport_offer(&c->loop->lenders, c->fd, c->loop->machine->place, &c->lender) &&
+          errno != EPIPE)))
         kl_connection_end(c, ENOBUFS);
-    kl_connection_send_waiting(c);
+    send_waiting(c);
 }
 
-static kl_piece place_or(const kl_connection *c, void *buffer, size_t size) {
+static kl_piece read_target(const kl_connection *c, void *buffer, size_t size) {
     kl_piece target = kl_deframer_target(&c->deframer);
     return target.size >= DIRECT_BYTES ? target : (kl_piece){.data = buffer, .size = size};
 }
 
 static void decrypt(kl_connection *c, kl_span input) {
-    kl_loop *loop = c->loop;
+    kl_loop_state *loop = c->loop;
     while (c->stage != KL_ENDED) {
-        kl_piece plain = place_or(c, loop->plain, sizeof loop->plain);
+        kl_piece plain = read_target(c, loop->plain, sizeof loop->plain);
         bool sound = kl_tls_read(c->tls, &input, plain.data, &plain.size, &loop->output);
-        kl_connection_flush(c);
+        flush(c);
         if (!sound) kl_connection_end(c, EBADMSG);
         if (c->stage < KL_PROVED && kl_tls_is_ready(c->tls)) admit(c);
         if (!plain.size) break;
@@ -188,11 +230,11 @@ static void report_refusal(kl_connection *c, int cause) {
     kl_address from = {.host = "this host"};
     if (find_peer(c, &peer)) from = kl_address_of((struct sockaddr *)&peer);
     kl_error_prefix(&refusal, "refused a process on %s", from.host);
-    kl_loop_complain(c->loop, &refusal);
+    kl_loop_warn(c->loop, &refusal);
 }
 
-static void go_on_from(kl_connection *c, int outcome) {
-    kl_connection_flush(c);
+static void continue_handshake(kl_connection *c, int outcome) {
+    flush(c);
     if (outcome == EAGAIN || c->stage == KL_ENDED) return;
     if (outcome) {
         report_refusal(c, outcome);
@@ -210,7 +252,7 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buf) {
     (void)suggested;
     kl_connection *c = handle->data;
     kl_piece target = c->tls ? (kl_piece){.data = c->loop->input, .size = KL_INPUT_BYTES}
-                             : place_or(c, c->loop->input, PLAIN_INPUT_BYTES);
+                             : read_target(c, c->loop->input, PLAIN_INPUT_BYTES);
     if (c->awaits_offer) target.size = 0; /* libuv would drop the descriptors, so on_read reads */
     *buf = (uv_buf_t){.base = target.data, .len = KL_MIN(target.size, (size_t)1 << 30)};
 }
@@ -228,24 +270,24 @@ static void on_read(uv_stream_t *stream, ssize_t got, const uv_buf_t *buf) {
     c->conn.moved_us = c->loop->io.now_us;
     kl_span input = {(uint8_t *)buf->base, (size_t)got};
     if (c->stage < KL_PROVED && !c->tls)
-        go_on_from(c, kl_handshake_take(&c->handshake, &input, &c->loop->output));
+        continue_handshake(c, kl_handshake_take(&c->handshake, &input, &c->loop->output));
     (c->tls ? decrypt : deliver)(c, input);
-    kl_connection_pace(c);
+    pace_reading(c);
 }
 
 /* Only a listener pauses, so no two ends wait for each other. */
-void kl_connection_pace(kl_connection *c) {
+static void pace_reading(kl_connection *c) {
     uv_stream_t *stream = (uv_stream_t *)&c->tcp;
     if (!c->accepted || c->stage != KL_PROVED) return;
-    bool behind = c->waiting_bytes + uv_stream_get_write_queue_size(stream) > MOST_BACKLOG_BYTES;
+    bool behind = c->sending.waiting_bytes + uv_stream_get_write_queue_size(stream) > MOST_BACKLOG_BYTES;
     if (behind == c->paused) return;
     c->paused = behind;
     int status = behind ? uv_read_stop(stream) : uv_read_start(stream, on_allocate, on_read);
-    if (status) kl_connection_end(c, -status);
+    end_if_failed(c, -status);
 }
 
 void kl_connection_begin(kl_connection *c) {
-    kl_loop *loop = c->loop;
+    kl_loop_state *loop = c->loop;
     pthread_mutex_lock(&loop->mutex);
     kl_access access = loop->access;
     bool has_access = loop->has_access;
@@ -264,7 +306,7 @@ void kl_connection_begin(kl_connection *c) {
         setsockopt(c->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
         uv_tcp_keepalive(&c->tcp, 1, KEEPALIVE_S); /* or that of a lost machine would be kept for ever */
     }
-    go_on_from(c,
-               kl_handshake_begin(&c->handshake, &access, !c->accepted,
-                                  c->unix_socket || kl_is_loopback((struct sockaddr *)&peer), &loop->output));
+    continue_handshake(c, kl_handshake_begin(&c->handshake, &access, !c->accepted,
+                                             c->unix_socket || kl_is_loopback((struct sockaddr *)&peer),
+                                             &loop->output));
 }

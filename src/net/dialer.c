@@ -1,7 +1,8 @@
-/* dialer.c: connections that we open. A host's addresses are tried in turn. */
+#include "net/dialer.h"
+
 #include <unistd.h>
 
-#include "net/loop_state.h"
+#include "net/connection.h"
 #include "net/unix_socket.h"
 
 enum { ADDRESS_PATIENCE_US = 500000 }; /* while there is another to try */
@@ -65,35 +66,35 @@ static void try_target(kl_connection *c) {
 }
 
 static void advance(kl_connection *c) {
-    kl_error trouble;
+    kl_error problem;
     if (!c->lookup || !kl_resolver_is_done(c->lookup)) return;
     if (c->target) {
         if (c->target->ai_next && c->loop->io.now_us - c->since_us > ADDRESS_PATIENCE_US)
             give_up_target(c, ETIMEDOUT);
-    } else if ((c->target = kl_resolver_result(c->lookup, &trouble))) {
+    } else if ((c->target = kl_resolver_result(c->lookup, &problem))) {
         try_target(c);
     } else {
-        kl_loop_complain(c->loop, &trouble);
+        kl_loop_warn(c->loop, &problem);
         kl_connection_end(c, EHOSTUNREACH);
     }
 }
 
-void kl_dialer_advance(kl_loop *loop) {
+void kl_dialer_advance(kl_loop_state *loop) {
     for (kl_connection *c = TAILQ_FIRST(&loop->connections[KL_DIALING]), *next; c; c = next) {
         next = TAILQ_NEXT(c, entry);
         advance(c);
     }
 }
 
-static void wake(void *loop) { kl_loop_wake(loop); }
+static void wake(void *handle) { uv_async_send(handle); }
 
 kl_conn *kl_dialer_connect(kl_io *io, const char *text) {
-    kl_connection *c = kl_connection_new((kl_loop *)io, false);
+    kl_connection *c = kl_connection_new((kl_loop_state *)io, false);
     if (!c) return NULL;
     kl_address address;
     if (kl_address_parse(text, &address, &(kl_error){0}))
         kl_connection_end(c, EHOSTUNREACH);
-    else if ((c->lookup = kl_resolver_begin(&address, wake, c->loop)))
+    else if ((c->lookup = kl_resolver_begin(&address, wake, &c->loop->wake)))
         advance(c);
     else
         kl_connection_end(c, ENOMEM);

@@ -1,10 +1,11 @@
-/* listener.c: connections that others open, the bounds on them, and the address that they are to use. */
+#include "net/listener.h"
+
 #include <poll.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "net/loop_state.h"
+#include "net/connection.h"
 #include "net/unix_socket.h"
 
 enum {
@@ -28,7 +29,7 @@ static size_t allow_connections(void) {
 /* Strangers give way, the oldest first: it takes a member a moment to prove itself, and it tries again. A
  * connection that lends has two pipes as well. */
 static void on_accept(uv_stream_t *listener, int status) {
-    kl_loop *loop = listener->loop->data;
+    kl_loop_state *loop = listener->loop->data;
     kl_loop_read_clock(loop);
     kl_connection *c = status ? NULL : kl_connection_new(loop, true);
     if (!c) return;
@@ -49,10 +50,10 @@ static void on_accept(uv_stream_t *listener, int status) {
     kl_error full;
     kl_error_set(&full, KL_ENOMEM, 0, "refusing connections beyond %zu%s", loop->most_connections,
                  loop->most_connections < MOST_CONNECTIONS ? ": raise `ulimit -n`" : "");
-    kl_loop_complain(loop, &full);
+    kl_loop_warn(loop, &full);
 }
 
-void kl_listener_drop_idlers(kl_loop *loop) {
+void kl_listener_drop_idlers(kl_loop_state *loop) {
     for (kl_connection *c; (c = TAILQ_FIRST(&loop->connections[KL_STRANGER])) &&
                            loop->io.now_us - c->since_us > PROOF_PATIENCE_US;)
         kl_connection_end(c, 0);
@@ -79,7 +80,7 @@ static bool leads_nowhere(const kl_address *address) {
 }
 
 /* If it fails, peers use TCP. */
-static void listen_unix_socket(kl_loop *loop, const struct sockaddr *bound) {
+static void listen_unix_socket(kl_loop_state *loop, const struct sockaddr *bound) {
     int fd = loop->only_tcp ? -1 : kl_unix_socket_bind(bound);
     if (fd < 0) return;
     if (uv_tcp_open(&loop->unix_socket_listener, fd))
@@ -88,8 +89,8 @@ static void listen_unix_socket(kl_loop *loop, const struct sockaddr *bound) {
         uv_listen((uv_stream_t *)&loop->unix_socket_listener, BACKLOG, on_accept);
 }
 
-kl_code kl_loop_listen(kl_loop *loop, const char *listen, const char *advertise, char *address,
-                       size_t capacity, kl_error *err) {
+kl_code kl_listener_open(kl_loop_state *loop, const char *listen, const char *advertise, char *address,
+                         size_t capacity, kl_error *err) {
     kl_address bound, told;
     struct sockaddr_storage socket;
     if (!listen) listen = "127.0.0.1";

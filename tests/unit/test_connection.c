@@ -11,6 +11,7 @@
 #include "base/shm.h"
 #include "net/address.h"
 #include "net/handshake.h"
+#include "net/loop.h"
 #include "net/loop_state.h"
 #include "net/tls.h"
 #include "support/check.h"
@@ -440,7 +441,7 @@ static void test_a_queue_that_only_grows_ends_its_connection(void **state) {
 static void test_ticks_slow_down_while_a_machine_is_idle(void **state) {
     (void)state;
     open_pair(UNIX_SOCKET);
-    const kl_loop *loop = caller.loop;
+    const kl_loop_state *loop = (const kl_loop_state *)caller.io;
     kl_conn *conn = say_to("127.0.0.1");
     RUN_UNTIL(listener.frames);
     uint64_t since_us = caller.io->now_us;
