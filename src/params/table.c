@@ -78,17 +78,6 @@ kl_code kl_table_assign(kl_table *table, const kl_rows *rows, kl_error *err) {
     return KL_OK;
 }
 
-void kl_table_sweep(const kl_table *table, kl_table_part *part, size_t count) {
-    uint64_t oldest = kl_table_oldest(table, table->step);
-    if (!oldest) return;
-    for (count = KL_MIN(count, part->pool.slot_count); count; count--, part->thread_index++) {
-        if (part->thread_index == part->pool.slot_count) part->thread_index = 0;
-        if (kl_hash_map_slot(&part->pool, part->thread_index)->last < oldest &&
-            !kl_snapshot_needs(table, part, part->thread_index))
-            kl_hash_map_remove(&part->pool, part->thread_index);
-    }
-}
-
 /* Finds keys, and marks them as named in the step being applied. Those that were forgotten are removed, and
  * reported as absent. */
 static kl_code name_keys(kl_table *table, kl_table_part *part, const uint64_t *keys, size_t count,

@@ -5,22 +5,11 @@
 #ifndef KL_PARAMS_TABLE_H
 #define KL_PARAMS_TABLE_H
 
-#include "base/bytes.h"
-#include "kilter/optimizer.h"
 #include "params/sparse_rows.h"
 #include "params/table_memory.h"
-
-typedef struct kl_table kl_table;
+#include "params/table_snapshot.h"
 
 enum { KL_TABLE_FIND_BYTES = 128 }; /* about what is read from memory to find a key */
-
-typedef struct {
-    uint32_t width;
-    kl_optimizer optimizer; /* decides the state kept, and its start */
-    uint64_t seed;          /* kl_rows_seed */
-    float init_scale;
-    uint32_t admit_count, evict_steps; /* as in kl_table_config */
-} kl_table_shape;
 
 /* The caller owns *out. `budget` must outlive it. An empty table takes little memory. */
 kl_code kl_table_open(const kl_table_shape *shape, kl_budget *budget, kl_table **out, kl_error *err);
@@ -38,22 +27,6 @@ kl_code kl_table_apply(kl_table *table, uint64_t step, const kl_rows *rows, cons
                        uint64_t count, float scale, kl_error *err);
 /* Admitted and held. With eviction on it has to count them, at about 1 ms a million: not for every step. */
 uint64_t kl_table_rows(const kl_table *table);
-
-/* A snapshot is the table as it was at kl_table_snapshot_begin: what has changed after step `since`, or all
- * of it if that is negative or before the table was loaded. It is read in blocks while steps go on; a row
- * that is about to change is set aside first. Beginning one abandons the one before. Returns whether it is
- * whole. */
-bool kl_table_snapshot_begin(kl_table *table, int64_t since);
-/* Appends the next block, of about limit_bytes at most, or nothing once the snapshot is over. */
-void kl_table_snapshot_read(kl_table *table, size_t limit_bytes, kl_buf *block);
-/* The bytes set aside, which count against the budget and are read first. */
-size_t kl_table_snapshot_backlog(const kl_table *table);
-void kl_table_snapshot_abandon(kl_table *table); /* does nothing once it is over */
-/* To restore, load the blocks of a whole snapshot and then of each later one, then say which step the last
- * was taken at. Blocks may have any alignment. KL_ECORRUPT for one that makes no sense.
- * After a failure the table can only be closed. */
-kl_code kl_table_load(kl_table *table, const uint8_t *block, size_t size_bytes, kl_error *err);
-bool kl_table_loaded(kl_table *table, uint64_t step); /* false if a block was of a later step */
 
 /* Lists the kl_table_rows admitted keys, in no order, and their rows. */
 void kl_table_list(const kl_table *table, uint64_t *keys, float *rows);

@@ -4,6 +4,8 @@
  *     record:  u64 key, u64 last step (only if the table evicts), the value
  *
  * A record replaces whatever an earlier snapshot said of its key. */
+#include "params/table_snapshot.h"
+
 #include <string.h>
 
 #include "base/util.h"

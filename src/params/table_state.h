@@ -8,17 +8,18 @@
 #ifndef KL_PARAMS_TABLE_STATE_H
 #define KL_PARAMS_TABLE_STATE_H
 
+#include "base/util.h"
 #include "params/hash_map.h"
-#include "params/table.h"
+#include "params/table_shape.h"
 
 /* A key is in one part at most. A candidate's value is how often it has come, as a uint32_t. */
 enum { KL_PART_ROWS, KL_PART_CANDIDATES, KL_PARTS };
 
-typedef struct {
+typedef struct kl_table_part {
     kl_hash_map pool;
-    uint32_t thread_index; /* where the next sweep starts */
-    uint32_t cursor;       /* the snapshot has read the slots before it */
-    kl_region aside;       /* records that the snapshot still needs, of keys that have changed since */
+    uint32_t sweep_at; /* where the next sweep starts */
+    uint32_t cursor;   /* the snapshot has read the slots before it */
+    kl_region aside;   /* records that the snapshot still needs, of keys that have changed since */
     size_t aside_bytes;
 } kl_table_part;
 
@@ -49,9 +50,16 @@ static inline bool kl_snapshot_needs(const kl_table *table, const kl_table_part 
     return kl_snapshot_covers(table, kl_hash_map_slot(&part->pool, slot)->last);
 }
 
-/* For a slot that the snapshot needs, and that is about to be named or removed. */
-kl_code kl_snapshot_set_aside(const kl_table *table, kl_table_part *part, uint32_t slot, kl_error *err);
 /* Looks at the next `count` slots, and frees those of forgotten keys that the snapshot does not need. */
-void kl_table_sweep(const kl_table *table, kl_table_part *part, size_t count);
+static inline void kl_table_sweep(const kl_table *table, kl_table_part *part, size_t count) {
+    uint64_t oldest = kl_table_oldest(table, table->step);
+    if (!oldest) return;
+    for (count = KL_MIN(count, part->pool.slot_count); count; count--, part->sweep_at++) {
+        if (part->sweep_at == part->pool.slot_count) part->sweep_at = 0;
+        if (kl_hash_map_slot(&part->pool, part->sweep_at)->last < oldest &&
+            !kl_snapshot_needs(table, part, part->sweep_at))
+            kl_hash_map_remove(&part->pool, part->sweep_at);
+    }
+}
 
 #endif
