@@ -56,34 +56,31 @@ static kl_code take_rows(const kl_table *shard, uint32_t width, sorted_table *ta
 typedef struct {
     exporter *exporter;
     uint32_t table;
-    pthread_mutex_t mutex; /* over the table's lists, and the rest */
-    kl_error err;
-    uint32_t failed_shard; /* the least, or KL_SHARDS */
+    pthread_mutex_t mutex; /* It guards the table's lists. */
 } loading;
 
-static void load_shard(void *context, uint32_t shard, uint32_t thread_index) {
+static kl_code load_shard(void *context, uint32_t shard, uint32_t thread_index, kl_error *err) {
     (void)thread_index;
     loading *job = context;
     exporter *x = job->exporter;
     const kl_spec_table *declared = &x->catalog->spec->tables.at[job->table];
     kl_part part;
-    kl_error err;
     kl_code rc = kl_blocks_restore(x->storage, x->catalog, x->manifest, declared->first_partition + shard,
-                                   &x->budget, &part, &err);
+                                   &x->budget, &part, err);
     pthread_mutex_lock(&job->mutex);
-    if (!rc) rc = take_rows(part.table, declared->declared.width, &x->tables[job->table], &err);
-    if (rc && shard < job->failed_shard) job->err = err, job->failed_shard = shard;
+    if (!rc) rc = take_rows(part.table, declared->declared.width, &x->tables[job->table], err);
     pthread_mutex_unlock(&job->mutex);
     kl_part_close(&part);
+    return rc;
 }
 
 static kl_code load_table(exporter *x, uint32_t t, kl_error *err) {
-    loading job = {x, t, PTHREAD_MUTEX_INITIALIZER, .failed_shard = KL_SHARDS};
+    loading job = {x, t, PTHREAD_MUTEX_INITIALIZER};
     uint64_t size_bytes = 0;
     for (size_t f = 0; f < x->manifest->files.count; f++) size_bytes += x->manifest->files.at[f].size_bytes;
-    kl_thread_pool_for(x->thread_pool, KL_SHARDS, size_bytes, load_shard, &job);
+    kl_code rc = kl_thread_pool_try(x->thread_pool, KL_SHARDS, size_bytes, load_shard, &job, err);
     pthread_mutex_destroy(&job.mutex);
-    if (job.failed_shard < KL_SHARDS) return (*err = job.err).code;
+    if (rc) return rc;
     return kl_sort(&x->tables[t].order, x->tables[t].keys.at, x->tables[t].keys.count, err);
 }
 
