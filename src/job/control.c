@@ -10,6 +10,8 @@
 
 static const char *const state_names[] = {"stopped", "running", "done", "failed"};
 
+const char *kl_run_state_name(kl_run_state state) { return state_names[state]; }
+
 static uint32_t get_u32(const json_t *object, const char *key) {
     return (uint32_t)kl_json_get_integer(object, key);
 }
@@ -33,11 +35,9 @@ static void decode_goodput(const json_t *goodput, kl_control *out) {
     const json_t *timings = json_object_get(goodput, "timings");
     out->goodput.count = (uint32_t)KL_MIN(json_array_size(timings), KL_MOST_RECORDED_TIMINGS);
     for (uint32_t i = 0; i < out->goodput.count; i++) {
-        const json_t *timing = json_array_get(timings, i);
-        out->goodput.timings[i].workers = (uint32_t)json_integer_value(json_array_get(timing, 0));
-        out->goodput.timings[i].stride = (uint32_t)json_integer_value(json_array_get(timing, 1));
-        out->goodput.timings[i].slot_s = json_number_value(json_array_get(timing, 2));
-        out->goodput.timings[i].update_s = json_number_value(json_array_get(timing, 3));
+        kl_recorded_timing *t = &out->goodput.timings[i];
+        json_unpack(json_array_get(timings, i), "[ii FF]", (int *)&t->workers, (int *)&t->stride, &t->slot_s,
+                    &t->update_s);
     }
     out->goodput.stayed_s = kl_json_get_real(goodput, "stayed_s");
     out->goodput.returns = get_u32(goodput, "returns");
@@ -59,6 +59,7 @@ static void decode(const json_t *json, kl_control *out) {
     decode_goodput(json_object_get(master, "goodput"), out);
     out->workers = get_u32(size, "workers");
     out->servers = get_u32(size, "servers");
+    out->scale_requests = get_u32(json, "scale_requests");
     GET_TEXT(out->strategy, json, "strategy");
     GET_TEXT(out->batch_schedule, json, "batch_schedule");
     out->faulty_count = (uint32_t)KL_MIN(json_array_size(faulty), KL_MOST_FAULTY_WORKERS);
@@ -97,38 +98,45 @@ json_t *kl_poison_slot_to_json(kl_poison_slot poison) {
                      "slot", (int)poison.slot);
 }
 
-static json_t *encode_size(uint32_t workers, uint32_t servers) {
+json_t *kl_size_to_json(uint32_t workers, uint32_t servers) {
     return json_pack("{sI sI}", "workers", (json_int_t)workers, "servers", (json_int_t)servers);
 }
 
 static json_t *encode_goodput(const kl_control *c) {
     json_t *timings = json_array();
-    for (uint32_t i = 0; i < c->goodput.count; i++)
+    for (const kl_recorded_timing *t = c->goodput.timings; t < c->goodput.timings + c->goodput.count; t++)
         json_array_append_new(timings,
-                              json_pack("[ii ff]", (int)c->goodput.timings[i].workers,
-                                        (int)c->goodput.timings[i].stride, c->goodput.timings[i].slot_s,
-                                        c->goodput.timings[i].update_s));
+                              json_pack("[ii ff]", (int)t->workers, (int)t->stride, t->slot_s, t->update_s));
     return json_pack("{so sf si sb sb}", "timings", timings, "stayed_s", c->goodput.stayed_s, "returns",
                      (int)c->goodput.returns, "returned", c->goodput.returned, "pinned", c->workers_pinned);
 }
 
-static json_t *encode_master(const kl_control *c) {
-    return json_pack("{so sI so so sb so sI sI so sI so}", "id", kl_json_id(c->master.id), "term",
+json_t *kl_control_master_to_json(const kl_control *c) {
+    return json_pack("{so sI so so sb so sI}", "id", kl_json_id(c->master.id), "term",
                      (json_int_t)c->master.term, "address", kl_json_text(c->master.address), "folder",
                      kl_json_text(c->master.folder.text), "supervised", c->master.supervised, "given",
-                     encode_size(c->master.given_workers, c->master.given_servers), "reported_us",
-                     (json_int_t)c->master.alive_wall_us, "batches_until", (json_int_t)c->batches_until,
-                     "generation", kl_json_id(c->generation), "saved_us", (json_int_t)c->saved_wall_us,
-                     "goodput", encode_goodput(c));
+                     kl_size_to_json(c->master.given_workers, c->master.given_servers), "reported_us",
+                     (json_int_t)c->master.alive_wall_us);
+}
+
+static json_t *encode_master(const kl_control *c) {
+    json_t *json = kl_control_master_to_json(c);
+    if (!json_object_update_new(json,
+                                json_pack("{sI so sI so}", "batches_until", (json_int_t)c->batches_until,
+                                          "generation", kl_json_id(c->generation), "saved_us",
+                                          (json_int_t)c->saved_wall_us, "goodput", encode_goodput(c))))
+        return json;
+    json_decref(json);
+    return NULL;
 }
 
 json_t *kl_control_to_json(const kl_control *c) {
-    return json_pack("{ss so* so* so so so so so}", "state", state_names[c->state], "error",
+    return json_pack("{ss so* so* so so so so so sI}", "state", state_names[c->state], "error",
                      *c->error ? kl_json_text(c->error) : NULL, "poison",
                      c->poison.step ? kl_poison_slot_to_json(c->poison) : NULL, "master", encode_master(c),
-                     "size", encode_size(c->workers, c->servers), "strategy", kl_json_text(c->strategy),
+                     "size", kl_size_to_json(c->workers, c->servers), "strategy", kl_json_text(c->strategy),
                      "batch_schedule", kl_json_text(c->batch_schedule), "faulty_workers",
-                     kl_control_faulty_to_json(c));
+                     kl_control_faulty_to_json(c), "scale_requests", (json_int_t)c->scale_requests);
 }
 
 kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_error *err) {

@@ -14,6 +14,7 @@
 enum { KL_MOST_FAULTY_WORKERS = 100, KL_MOST_RECORDED_TIMINGS = 32 };
 
 typedef enum { KL_RUN_STOPPED, KL_RUN_RUNNING, KL_RUN_DONE, KL_RUN_FAILED } kl_run_state;
+const char *kl_run_state_name(kl_run_state state);
 
 /* A worker that --verify caught computing a wrong gradient. */
 typedef struct {
@@ -29,6 +30,20 @@ typedef struct {
     int64_t step;
     uint32_t stride, slot;
 } kl_poison_slot;
+
+/* What autoscaling has measured and tried so far. The fields are those of autoscale/goodput.h. */
+typedef struct {
+    uint32_t workers, stride;
+    double slot_s, update_s;
+} kl_recorded_timing;
+
+typedef struct {
+    uint32_t count;
+    kl_recorded_timing timings[KL_MOST_RECORDED_TIMINGS];
+    double stayed_s;
+    uint32_t returns;
+    bool returned;
+} kl_recorded_goodput;
 
 /* A zeroed record is that of a job that has never run. */
 typedef struct {
@@ -48,6 +63,7 @@ typedef struct {
 
     uint32_t workers, servers; /* The size that the job should have. */
     bool workers_pinned;       /* `kilter scale` has set the workers, so autoscaling leaves them alone. */
+    uint32_t scale_requests;   /* A count. By it, `kilter scale` sees that it asked this folder's master. */
     char strategy[32];         /* The name of the strategy in use, which `auto` may have chosen. */
     uint32_t faulty_count;
     kl_faulty_worker faulty[KL_MOST_FAULTY_WORKERS]; /* The oldest come first. */
@@ -60,17 +76,7 @@ typedef struct {
     kl_generation generation; /* The last one that every holder installed. Older copies may be out of date. */
     uint64_t saved_wall_us;   /* When the last checkpoint was made, or else when the wait for one began. */
 
-    /* What autoscaling has measured and tried so far, as in autoscale/goodput.h. */
-    struct {
-        uint32_t count;
-        struct {
-            uint32_t workers, stride;
-            double slot_s, update_s;
-        } timings[KL_MOST_RECORDED_TIMINGS];
-        double stayed_s;
-        uint32_t returns;
-        bool returned;
-    } goodput;
+    kl_recorded_goodput goodput;
 } kl_control;
 
 /* On failure *out is zeroed; the code is KL_ENOTFOUND if the job has no record. A folder from release 1 has
@@ -85,7 +91,9 @@ kl_code kl_control_reset(kl_storage *storage, kl_run_state state, const char *er
 
 /* The record as it is stored. The caller owns it; it is NULL if memory runs out. */
 json_t *kl_control_to_json(const kl_control *control);
-/* The fields "faulty_workers" and "poison" alone, which the status shows too. The caller owns them. */
+/* The parts of it that the status shows too. The caller owns them likewise. */
+json_t *kl_control_master_to_json(const kl_control *control);
+json_t *kl_size_to_json(uint32_t workers, uint32_t servers);
 json_t *kl_control_faulty_to_json(const kl_control *control);
 json_t *kl_poison_slot_to_json(kl_poison_slot poison);
 

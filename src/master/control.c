@@ -56,9 +56,9 @@ static void end_store(kl_io_task *task) { (void)task; }
 /* Decisions are stored at once. Times and measurements change too often for that, and wait for a check. */
 static bool has_new_decision(const kl_control *now, const kl_control *before) {
     uint32_t last = now->faulty_count ? now->faulty_count - 1 : 0;
-    return now->workers != before->workers || now->servers != before->servers ||
-           now->workers_pinned != before->workers_pinned || now->generation != before->generation ||
-           now->faulty[last].id != before->faulty[last].id || strcmp(now->strategy, before->strategy) != 0 ||
+    return now->workers != before->workers || now->scale_requests != before->scale_requests ||
+           now->generation != before->generation || now->faulty[last].id != before->faulty[last].id ||
+           strcmp(now->strategy, before->strategy) != 0 ||
            strcmp(now->batch_schedule, before->batch_schedule) != 0;
 }
 

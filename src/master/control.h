@@ -2,12 +2,14 @@
  *
  * The master changes `record` in place as it decides things. This module notices the changes and stores them
  * in the background, so no step waits for it. A successor may therefore miss the decisions of the last few
- * milliseconds. That never changes the model, and `kilter scale` repeats a request until it is stored. */
+ * milliseconds. That never changes the model, and `kilter scale` repeats a request until it is stored.
+ *
+ * Invariant 5: no worker that the record lists as faulty is a member. */
 #ifndef KL_MASTER_CONTROL_H
 #define KL_MASTER_CONTROL_H
 
 #include "job/control.h"
-#include "master/master.h"
+#include "master/config.h"
 
 typedef struct {
     kl_control record;

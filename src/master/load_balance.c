@@ -1,15 +1,11 @@
-/* load_balance.c: how many slots each worker gets, by its measured speed.
- *
- * Workers of about the same speed get equal shares, so that they keep their lanes and whole nodes of the
- * tree. A worker's speed is the best of its last few leases: a hiccup is for the lease's deadline to deal
- * with. */
+#include "master/load_balance.h"
+
 #include "job/slot_tree.h"
-#include "master/state.h"
 
 enum {
-    SLACK_US = 1000,   /* a worker is slow if it needs this much longer than 1.5 times the fastest */
-    TRIAL_TIMES = 200, /* one that gets no share is tried again after this many of its own slots' time */
-    FEWEST_LEASES = 3, /* to judge a worker by, as the first may have to read its data */
+    SLACK_US = 1000,   /* Differences in time below this never make a worker slow. */
+    TRIAL_TIMES = 200, /* An excluded worker is tried again after this many times its time for one slot. */
+    FEWEST_LEASES = 3, /* A worker is not judged by fewer, because the first may have to read its data. */
 };
 
 static void note(kl_recent *recent, uint64_t us) {
@@ -22,14 +18,10 @@ static uint64_t least(const kl_recent *recent) {
     return us;
 }
 
-void kl_master_note_times(kl_master *m, kl_member *worker, uint32_t slots, kl_times times) {
+void kl_load_note_times(kl_member *worker, uint32_t slots, kl_times times) {
     if (times.pull) note(&worker->pull, times.pull);
     note(&worker->slot, times.compute / slots + 1);
     note(&worker->push, times.push);
-    kl_master_time_slots(m, slots, times);
-    m->report.spent.pull += times.pull;
-    m->report.spent.compute += times.compute;
-    m->report.spent.push += times.push;
 }
 
 static bool is_measured(const kl_member *worker) { return worker->slot.count >= KL_RECENT; }
@@ -39,16 +31,18 @@ static uint64_t time_for(const kl_member *worker, uint32_t slots, uint32_t pushe
 }
 
 typedef struct {
-    kl_member **workers; /* the fast ones first */
+    kl_member **workers; /* The first `fast` of them are those that are not slow. */
     uint32_t count, fast, slots;
     const kl_member *fastest;
 } sharing;
 
+/* All fast workers count as being as fast as the fastest, so that noise does not move slots among them. */
 static const kl_member *pace_of(const sharing *s, uint32_t w) {
     return w < s->fast ? s->fastest : s->workers[w];
 }
 
-/* Each lease that it takes to be sure holds up a step, so fewer do for one that is far slower. */
+/* A worker is slow if it takes 1.5 times as long as the fastest over KL_RECENT leases. Every lease that it
+ * takes to find that out holds up a step, so fewer leases are enough if it takes 4 times as long. */
 static bool is_slow(const kl_member *worker, uint32_t slots, uint64_t best_us) {
     if (best_us == UINT64_MAX || worker->slot.count < FEWEST_LEASES) return false;
     return time_for(worker, slots, 1) >
@@ -81,7 +75,7 @@ static uint32_t share_evenly(uint32_t count, uint32_t slots, uint32_t *shares) {
     return count;
 }
 
-/* Gives each as many as it can do in that time, until none is left. Returns how many are. */
+/* Gives each worker as many slots as it can finish within that time. Returns how many are left over. */
 static uint32_t fill(const sharing *s, uint64_t within_us, uint32_t *shares) {
     uint32_t left = s->slots;
     for (uint32_t w = 0; w < s->count; w++) {
@@ -94,6 +88,7 @@ static uint32_t fill(const sharing *s, uint64_t within_us, uint32_t *shares) {
     return left;
 }
 
+/* Searches for the shortest time within which no slot is left over. */
 static void share_by_speed(const sharing *s, uint32_t *shares) {
     uint64_t low_us = 0, high_us = time_for(s->fastest, s->slots, 1);
     while (low_us < high_us) {
@@ -106,7 +101,7 @@ static void share_by_speed(const sharing *s, uint32_t *shares) {
     fill(s, high_us, shares);
 }
 
-/* A run that is no node of the tree takes a push for each of those that it is made of. */
+/* A share costs one push for each node of the slot tree that it is made of. */
 static uint64_t step_time(const sharing *s, const uint32_t *shares, uint32_t count) {
     uint64_t longest_us = 0;
     for (uint32_t w = 0, first = 0; w < count; w++) {
@@ -118,12 +113,12 @@ static uint64_t step_time(const sharing *s, const uint32_t *shares, uint32_t cou
     return longest_us;
 }
 
-/* Only work shows whether a worker is still slow, so now and then it gets a slot of the last share. */
-static uint32_t try_the_excluded(kl_master *m, const sharing *s, uint32_t *shares, uint32_t used) {
-    uint64_t now_us = m->io->now_us;
+/* Only work shows whether an excluded worker is still slow, so now and then it takes a slot from the last
+ * share. Returns the new number of shares. */
+static uint32_t try_the_excluded(const sharing *s, uint64_t now_us, uint32_t *shares, uint32_t used) {
     for (uint32_t w = used; w < s->count; w++) {
         kl_member *worker = s->workers[w];
-        if (w < s->fast) continue; /* a spare */
+        if (w < s->fast) continue; /* It is fast, and there were only too few slots. */
         if (!worker->excluded_us) worker->excluded_us = now_us;
         if (now_us - worker->excluded_us > TRIAL_TIMES * time_for(worker, 1, 1)) {
             worker->excluded_us = now_us;
@@ -139,15 +134,16 @@ static uint32_t try_the_excluded(kl_master *m, const sharing *s, uint32_t *share
     return used;
 }
 
-uint32_t kl_master_balance_load(kl_master *m, kl_member **workers, uint32_t count, uint32_t slots,
-                                uint32_t *shares) {
+uint32_t kl_load_balance(kl_member **workers, uint32_t count, uint32_t slots, bool times_work,
+                         uint64_t now_us, uint32_t *shares) {
     if (!count || !slots) return 0;
-    sharing s = {workers, count, 0, slots, NULL};
+    sharing s = {.workers = workers, .count = count, .slots = slots};
     sort_out_the_slow(&s);
     uint32_t used = share_evenly(s.fast, slots, shares);
     if (s.fastest && s.fast < count && s.fast < slots) {
         uint32_t uneven[KL_MAX_MEMBERS] = {0};
         share_by_speed(&s, uneven);
+        /* Uneven shares cost more pushes, so they must promise to save a tenth of the step. */
         if (step_time(&s, uneven, count) < step_time(&s, shares, used) / 10 * 9) {
             used = 0;
             for (uint32_t w = 0; w < count; w++) {
@@ -158,5 +154,5 @@ uint32_t kl_master_balance_load(kl_master *m, kl_member **workers, uint32_t coun
         }
     }
     for (uint32_t w = 0; w < KL_MAX(used, s.fast); w++) workers[w]->excluded_us = workers[w]->trials = 0;
-    return m->step.work == KL_TRAIN ? try_the_excluded(m, &s, shares, used) : used;
+    return times_work ? try_the_excluded(&s, now_us, shares, used) : used;
 }

@@ -1,264 +1,756 @@
-/* master.c: the master's life, and where its events go. */
+/* master.c: hands each event to the module that it concerns, and then decides what comes next.
+ *
+ * The modules return what happened, and only this file acts on it. Every event ends with advance(), which
+ * moves through the phases until it reaches one that must wait. master/context.h has the modules' rules. */
+#include "master/master.h"
+
+#include <assert.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
-#include "base/rlimits.h"
 #include "checkpoint/catalog.h"
 #include "job/job_dir.h"
-#include "master/state.h"
+#include "master/admission.h"
+#include "master/auto_strategy.h"
+#include "master/committer.h"
+#include "master/load_balance.h"
+#include "master/status.h"
+#include "master/stragglers.h"
+#include "proto/rule_switches.h"
 
-void kl_master_finish(kl_master *m, kl_master_fate fate) {
-    if (m->phase == KL_OVER) return;
-    m->phase = KL_OVER;
+struct kl_master {
+    kl_machine machine; /* It comes first, so that a pointer to it is one to the master. */
+    kl_phase phase;
+    kl_master_end end;
+    kl_process_facts process;
+    bool stopping, handing_over;
+    int64_t hand_over_step; /* The successor is to find a checkpoint of this step or a later one. */
+
+    kl_context ctx;
+    kl_admission admission;
+    kl_placer placer;
+    kl_recovery recovery;
+    kl_rebalancer rebalancer;
+    kl_planner planner;
+    kl_poison poison;
+    kl_scheduler scheduler;
+    kl_verifier verifier;
+    kl_committer committer;
+    kl_epoch_records epochs;
+    kl_checkpointer checkpointer;
+    kl_autoscaler autoscaler;
+    kl_adaptive_batch batch;
+    kl_status_writer status_writer;
+};
+
+static void set_phase(kl_master *m, kl_phase next) {
+    assert(next == m->phase || kl_phase_may_follow(m->phase, next));
+    m->phase = next;
+}
+
+/* A function below that returns a phase has done what it takes to enter it. Its caller must set that phase.
+ */
+
+static kl_phase finish(kl_master *m, kl_master_fate fate) {
+    kl_context *ctx = &m->ctx;
+    kl_control *record = &ctx->control.record;
     m->end.fate = fate;
-    if (fate == KL_MASTER_DONE) m->control.record.state = KL_RUN_DONE;
-    if (fate == KL_MASTER_STOPPED) m->control.record.state = KL_RUN_STOPPED;
-    if (fate == KL_MASTER_FAILED) m->control.record.state = KL_RUN_FAILED;
-    memcpy(m->control.record.error, m->end.err.text, sizeof m->end.err.text);
-    if (fate != KL_MASTER_DONE && fate != KL_MASTER_FAILED) return; /* they wait for a successor */
-    for (size_t i = 0; fate == KL_MASTER_DONE && i < m->workers.count; i++)
-        kl_master_name_if_hung(m, m->workers.at[i]);
-    kl_message end = {KL_END, .outcome = {fate == KL_MASTER_DONE ? KL_OK : KL_EFAILED, m->end.err.text}};
-    for (size_t i = 0; i < m->workers.count; i++) kl_send(m->io, m->workers.at[i]->conn, &end, NULL);
-    for (size_t i = 0; i < m->servers.count; i++) kl_send(m->io, m->servers.at[i]->conn, &end, NULL);
+    if (fate == KL_MASTER_STOPPED) record->state = KL_RUN_STOPPED;
+    if (fate != KL_MASTER_DONE && fate != KL_MASTER_FAILED)
+        return KL_OVER; /* Members wait for a successor. */
+    m->end.err = ctx->failure;
+    record->state = fate == KL_MASTER_DONE ? KL_RUN_DONE : KL_RUN_FAILED;
+    memcpy(record->error, ctx->failure.text, sizeof record->error);
+    for (size_t i = 0; fate == KL_MASTER_DONE && i < ctx->members.workers.count; i++)
+        kl_report_if_stuck(ctx, ctx->members.workers.at[i], true);
+    kl_message end = {KL_END, .outcome = {fate == KL_MASTER_DONE ? KL_OK : KL_EFAILED, ctx->failure.text}};
+    for (size_t i = 0; i < kl_members_count(&ctx->members); i++)
+        kl_send(ctx->io, kl_members_at(&ctx->members, i)->conn, &end, NULL);
+    return KL_OVER;
 }
 
-void kl_master_fail(kl_master *m, kl_code code, const char *fmt, ...) {
-    if (m->phase == KL_OVER) return;
-    va_list args;
-    va_start(args, fmt);
-    vsnprintf(m->end.err.text, sizeof m->end.err.text, fmt, args);
-    va_end(args);
-    m->end.err.code = code;
-    kl_master_finish(m, KL_MASTER_FAILED);
+/* Whatever has been leased and not committed is forgotten. */
+static kl_phase end_step(kl_master *m) {
+    kl_scheduler_cancel(&m->scheduler);
+    kl_verifier_cancel(&m->verifier);
+    return KL_BETWEEN_STEPS;
 }
 
-bool kl_master_need(kl_master *m, bool allocated) {
-    if (!allocated)
-        kl_master_fail(m, KL_ENOMEM, "the master is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
-    return allocated;
+static kl_phase recover(kl_master *m) {
+    if (m->ctx.failure.code) return m->phase; /* advance() is about to end the job. */
+    end_step(m);
+    kl_rebalancer_on_fence(&m->rebalancer);
+    kl_checkpointer_abandon(&m->checkpointer);
+    kl_recovery_begin(&m->recovery);
+    return KL_GATHERING;
 }
 
-void kl_master_stop(kl_master *m) {
-    if (m->stopping) return;
-    m->stopping = true;
-    m->recovery.since_us = m->io->now_us;
+/* ---- Losing members ---- */
+
+static void go_on_without(kl_master *m, const kl_member *member, const char *why) {
+    kl_run_log *log = &m->ctx.log;
+    bool is_worker = member->role == KL_WORKER, holds = member->position >= 0;
+    bool drained = member->leaving && !member->busy && !holds;
+    kl_run_log_event(log, KL_ALOUD, drained ? "drained" : "lost", "%s %s",
+                     kl_members_name(&m->ctx.members, member).text, why);
+    if (!drained && !member->host_worker && (is_worker || holds)) kl_run_log_begin_stall(log, member->role);
+    if (is_worker ? m->placer.uses_hosted : !drained) kl_rebalancer_expect_servers(&m->rebalancer);
+    if (is_worker) kl_scheduler_on_lost_worker(&m->scheduler, member);
+    if (is_worker && kl_verifier_find(&m->verifier, member)) set_phase(m, end_step(m));
+    if (!is_worker && (holds || member->receiving || m->phase == KL_SEARCHING)) set_phase(m, recover(m));
+}
+
+/* Frees the member, and leaves its connection as it is. From the export on, the job needs no members. */
+static void lose(kl_master *m, kl_member *member, const char *why) {
+    kl_members_remove(&m->ctx.members, member);
+    m->ctx.log.changed = true;
+    if (m->phase < KL_EXPORTING) go_on_without(m, member, why);
+    kl_member_free(member);
+}
+
+/* The process may connect again. */
+static void evict(kl_master *m, kl_member *member, const char *why) {
+    kl_conn *conn = member->conn;
+    lose(m, member, why);
+    m->ctx.io->close(m->ctx.io, conn);
+}
+
+/* The process is told to end, with that outcome. */
+static void dismiss(kl_master *m, kl_member *member, kl_outcome outcome, const char *why) {
+    kl_send(m->ctx.io, member->conn, &(kl_message){KL_END, .outcome = outcome}, NULL);
+    lose(m, member, why);
+}
+
+static const kl_outcome told_to_leave = {KL_EDRAINED, "told to leave"};
+
+/* A worker is needed until it has answered its leases, and a server while it may have the only copy of a
+ * partition. In a recovery nobody knows that yet. */
+static bool is_needed(const kl_master *m, const kl_member *member) {
+    if (member->role == KL_WORKER) return member->busy;
     if (m->phase == KL_GATHERING)
-        kl_master_gather(m);
-    else if (m->phase == KL_SEARCHING || (m->phase == KL_INSTALLING && m->recovery.mode != KL_KEEP))
-        kl_master_finish(m, KL_MASTER_STOPPED);
-    else if (m->phase != KL_INSTALLING && m->phase < KL_EXPORTING)
-        kl_master_next(m);
+        return (member->owes || member->installed) &&
+               m->ctx.io->now_us - m->recovery.since_us < kl_context_timeout_us(&m->ctx);
+    return kl_phase_is_recovering(m->phase) || member->receiving ||
+           (member->position >= 0 && m->ctx.commit->step != KL_NO_VERSION);
 }
 
+static void watch_members(kl_master *m) {
+    kl_members *members = &m->ctx.members;
+    bool checks_silence = kl_members_tick(members);
+    for (size_t i = kl_members_count(members); i--;) {
+        kl_member *member = kl_members_at(members, i);
+        if (checks_silence && kl_members_is_silent(members, member))
+            evict(m, member, "has fallen silent");
+        else if (member->leaving && m->phase < KL_EXPORTING && !is_needed(m, member))
+            dismiss(m, member, told_to_leave, "leaves");
+        else if (checks_silence && kl_members_send_heartbeat(members, member))
+            kl_report_if_stuck(&m->ctx, member, false);
+    }
+}
+
+/* ---- The phases ---- */
+
+static kl_phase gather(kl_master *m) {
+    const kl_rebalancer *move = &m->rebalancer;
+    bool answered = !kl_members_owe_answers(&m->ctx.members);
+    bool heard_all = answered && m->ctx.spec && !m->admission.spec_task.io.busy;
+    kl_copies copies = kl_recovery_keep_copies(&m->recovery, heard_all, m->stopping,
+                                               move->stage == KL_ARRIVED ? &move->next : NULL);
+    if (copies != KL_COPIES_LOST) return copies == KL_COPIES_KEPT ? KL_INSTALLING : KL_GATHERING;
+    if (m->stopping)
+        return answered ? finish(m, KL_MASTER_STOPPED) : KL_GATHERING; /* Nothing is left to save. */
+    /* A checkpoint that is being sealed may be the newest, and sealing deletes old ones, so the search waits.
+     */
+    return heard_all && !m->checkpointer.seal.io.busy && kl_recovery_search(&m->recovery) ? KL_SEARCHING
+                                                                                          : KL_GATHERING;
+}
+
+static kl_phase await_search(kl_master *m) {
+    if (m->stopping) return finish(m, KL_MASTER_STOPPED);
+    if (m->recovery.search.io.busy) return KL_SEARCHING;
+    if (!kl_recovery_roll_back(&m->recovery)) return recover(m);
+    kl_checkpointer_on_rollback(&m->checkpointer);
+    return KL_INSTALLING;
+}
+
+/* A job that is stopping goes on with an install only if that keeps progress that it can save. */
+static kl_phase await_install(kl_master *m) {
+    kl_context *ctx = &m->ctx;
+    kl_recovery *recovery = &m->recovery;
+    if (m->stopping && recovery->mode != KL_KEEP) return finish(m, KL_MASTER_STOPPED);
+    if (kl_members_owe_answers(&ctx->members) ||
+        !kl_committer_restore(&m->committer, kl_span_of(&recovery->target)))
+        return KL_INSTALLING;
+    if (recovery->mode == KL_RESTORE) kl_checkpointer_take_newest(&m->checkpointer, &recovery->found);
+    if (!recovery->settled) {
+        kl_checkpointer_start_timer(&m->checkpointer);
+        kl_rebalancer_expect_servers(&m->rebalancer);
+    }
+    kl_recovery_settle(recovery);
+    kl_rebalancer_on_settled(&m->rebalancer);
+    kl_planner_restart(&m->planner);
+    if (ctx->spec->job.async && ctx->config.policy.verify > 0)
+        kl_context_fail(
+            ctx, KL_EINVAL,
+            "--verify needs --mode exact: in async mode no two workers compute on the same weights");
+    return KL_BETWEEN_STEPS;
+}
+
+static kl_phase begin_step(kl_master *m, kl_work work, int64_t number) {
+    kl_step_plan plan = {work, number, .stride = 1,
+                         .verified = work == KL_TRAIN && kl_verifier_is_due(&m->verifier)};
+    if (work == KL_TRAIN) kl_adaptive_batch_plan_step(&m->batch, &plan);
+    if (kl_scheduler_begin(&m->scheduler, plan)) kl_planner_restart(&m->planner);
+    return KL_LEASING;
+}
+
+static kl_phase record_epoch(kl_master *m, const kl_metrics *evaluation) {
+    kl_epoch_records_write(&m->epochs, evaluation);
+    return KL_RECORDING;
+}
+
+/* Whether training must give way to a checkpoint before the job's end. */
+static bool is_interrupted(const kl_master *m) { return m->stopping || m->rebalancer.evacuating; }
+
+static kl_phase choose_next_work(kl_master *m) {
+    const kl_job *job = &m->ctx.spec->job;
+    int64_t step = m->ctx.commit->step;
+    bool needs_checkpoint = is_interrupted(m) || kl_context_is_trained(&m->ctx);
+    if (m->epochs.task.io.busy) return KL_RECORDING;
+    if (m->rebalancer.stage && needs_checkpoint) return recover(m); /* That ends the move: see invariant 8. */
+    if (m->rebalancer.stage == KL_CAUGHT_UP) {
+        kl_rebalancer_begin_last_round(&m->rebalancer);
+        return KL_MOVING;
+    }
+    if (!is_interrupted(m) && kl_epoch_records_are_due(&m->epochs)) {
+        if (!job->evaluate) return record_epoch(m, &(kl_metrics){0});
+        return begin_step(m, KL_EVALUATE,
+                          (int64_t)(kl_sampler_epochs_done(job, step) * kl_sampler_epoch_steps(job)));
+    }
+    if (!needs_checkpoint) return begin_step(m, step == KL_NO_VERSION ? KL_INITIALISE : KL_TRAIN, step + 1);
+    kl_planner_poll(&m->planner, true);
+    kl_checkpointer_hurry(&m->checkpointer);
+    return KL_AWAITING_CHECKPOINT;
+}
+
+static kl_phase prepare_commit(kl_master *m) {
+    return kl_committer_measure(&m->committer) ? KL_MEASURING : KL_COMMITTING;
+}
+
+static kl_phase lease(kl_master *m) {
+    const kl_step *step = m->ctx.step;
+    if (!kl_scheduler_is_covered(&m->scheduler)) {
+        kl_scheduler_lease(&m->scheduler);
+        return KL_LEASING;
+    }
+    if (step->plan.work == KL_EVALUATE) return record_epoch(m, &step->slots[0].metrics);
+    return step->plan.verified ? KL_VERIFYING : prepare_commit(m);
+}
+
+/* In async mode the other lanes carry on, until the epoch ends or a move needs its last round. */
+static kl_phase commit(kl_master *m) {
+    const kl_step *step = m->ctx.step;
+    if (!kl_committer_commit(&m->committer, m->process.kept_step)) return KL_COMMITTING;
+    if (step->plan.work == KL_TRAIN &&
+        kl_autoscaler_time_commit(&m->autoscaler, kl_adaptive_batch_may_change(&m->batch)))
+        kl_adaptive_batch_consider_change(&m->batch, m->autoscaler.window.workers);
+    if (!step->per_lane || kl_context_is_between_epochs(&m->ctx) || m->rebalancer.stage == KL_CAUGHT_UP)
+        return end_step(m);
+    kl_scheduler_continue_lanes(&m->scheduler);
+    return KL_LEASING;
+}
+
+/* The metrics exist nowhere else, so the job waits until they are stored. One that is interrupted need not:
+ * it goes no further than this step, and computes them again when it resumes. */
+static kl_phase await_record(kl_master *m) {
+    if (m->epochs.task.io.busy) return KL_RECORDING;
+    if (!m->epochs.retry_us || is_interrupted(m)) return end_step(m);
+    kl_epoch_records_retry(&m->epochs);
+    return KL_RECORDING;
+}
+
+/* Ends a stop or an evacuation, once its checkpoint has been made or has failed. */
+static kl_phase end_interruption(kl_master *m) {
+    if (m->stopping) return finish(m, KL_MASTER_STOPPED);
+    for (size_t i = m->ctx.members.servers.count; i--;) {
+        kl_member *server = m->ctx.members.servers.at[i];
+        if (server->leaving)
+            dismiss(m, server, told_to_leave, "leaves, with no server to take its partitions");
+    }
+    return m->rebalancer.evacuating ? recover(m)
+                                    : m->phase; /* Losing a holder has begun a recovery already. */
+}
+
+static kl_phase await_checkpoint(kl_master *m) {
+    kl_save_result result = kl_checkpointer_poll(&m->checkpointer);
+    if (result == KL_SAVE_NAME_TAKEN) return recover(m);
+    if (result != KL_SAVE_CURRENT) return KL_AWAITING_CHECKPOINT;
+    if (is_interrupted(m)) return end_interruption(m);
+    kl_run_log_end_stalls(&m->ctx.log, INT64_MAX);
+    kl_master_view view = kl_master_inspect(m);
+    kl_checkpointer_export(&m->checkpointer, kl_describe_result(&view));
+    return KL_EXPORTING;
+}
+
+/* Members are released only once the model is durable. Until then the servers can still save it again. */
+static kl_phase await_export(kl_master *m) {
+    if (!kl_obeys(m->ctx.io, KL_RULE_DURABLE_END)) return finish(m, KL_MASTER_DONE);
+    if (m->checkpointer.export.io.busy) return KL_EXPORTING;
+    if (kl_checkpointer_on_exported(&m->checkpointer, m->stopping)) return finish(m, KL_MASTER_DONE);
+    return m->stopping && !m->ctx.failure.code ? finish(m, KL_MASTER_STOPPED) : recover(m);
+}
+
+/* Does what the phase allows now, and returns the phase that follows. That is the same one if it must wait.
+ */
+static kl_phase run_phase(kl_master *m) {
+    switch (m->phase) {
+    case KL_GATHERING: return gather(m);
+    case KL_SEARCHING: return await_search(m);
+    case KL_INSTALLING: return await_install(m);
+    case KL_BETWEEN_STEPS: return choose_next_work(m);
+    case KL_LEASING: return lease(m);
+    case KL_VERIFYING: return kl_verifier_lease(&m->verifier) ? prepare_commit(m) : KL_VERIFYING;
+    case KL_MEASURING: return kl_members_owe_answers(&m->ctx.members) ? KL_MEASURING : KL_COMMITTING;
+    case KL_COMMITTING: return commit(m);
+    case KL_RECORDING: return await_record(m);
+    case KL_MOVING: return m->rebalancer.stage == KL_ARRIVED ? recover(m) : KL_MOVING;
+    case KL_AWAITING_CHECKPOINT: return await_checkpoint(m);
+    case KL_EXPORTING: return await_export(m);
+    case KL_OVER: break;
+    }
+    return KL_OVER;
+}
+
+static void advance(kl_master *m) {
+    for (kl_phase before = KL_OVER; m->phase != KL_OVER && (m->phase != before || m->ctx.failure.code);) {
+        before = m->phase;
+        set_phase(m, m->ctx.failure.code ? finish(m, KL_MASTER_FAILED) : run_phase(m));
+    }
+}
+
+/* ---- What goes on beside the steps ---- */
+
+static bool is_training(const kl_master *m) {
+    return !kl_phase_is_recovering(m->phase) && m->phase < KL_AWAITING_CHECKPOINT;
+}
+
+static void consider_saving(kl_master *m) {
+    if (is_training(m) && !m->rebalancer.stage) kl_checkpointer_poll(&m->checkpointer);
+}
+
+static void consider_planning(kl_master *m) {
+    if (!kl_phase_is_recovering(m->phase) && m->phase != KL_OVER)
+        kl_planner_poll(&m->planner, !is_training(m));
+}
+
+static void consider_moving(kl_master *m) {
+    bool computes = m->phase == KL_LEASING || m->phase == KL_VERIFYING;
+    bool may_begin =
+        is_training(m) && !m->stopping && !m->handing_over && !*m->checkpointer.building.name.text;
+    if ((computes && kl_rebalancer_should_interrupt(&m->rebalancer)) ||
+        (may_begin && kl_rebalancer_begin(&m->rebalancer, kl_span_of(&m->recovery.map_bytes))))
+        set_phase(m, end_step(m));
+}
+
+/* The checkpoint is a precaution, since the servers keep their copies, so it is skipped if it cannot be had.
+ */
 static void consider_handing_over(kl_master *m) {
+    const kl_manifest *newest = m->ctx.checkpoint;
     if (!m->handing_over || m->stopping || m->phase >= KL_AWAITING_CHECKPOINT) return;
-    bool saved = *m->save.newest.name.text && m->save.newest.step >= m->parting_step;
-    if (saved || m->parting_step < 0 || *m->save.fault || m->move.stage || kl_master_is_recovering(m))
-        kl_master_finish(m, KL_MASTER_HANDED_OVER);
-    m->save.due_us = 0;
+    bool saved = m->hand_over_step < 0 || (*newest->name.text && newest->step >= m->hand_over_step);
+    if (saved || *m->checkpointer.fault || m->rebalancer.stage || kl_phase_is_recovering(m->phase))
+        set_phase(m, finish(m, KL_MASTER_HANDED_OVER));
+    kl_checkpointer_hurry(&m->checkpointer);
 }
 
-void kl_master_hand_over(kl_master *m) {
-    if (m->handing_over || m->stopping) return;
-    m->handing_over = m->config.supervised || m->standbys.count;
-    m->parting_step = m->commit.step;
-    if (!m->handing_over) kl_master_stop(m);
+static void on_checkpoint_failed(kl_master *m) {
+    if (is_interrupted(m)) set_phase(m, end_interruption(m));
 }
 
-void kl_master_scale(kl_master *m, kl_size size) {
-    m->control.record.workers_pinned |= size.workers != KL_UNCHANGED;
-    if (size.workers != KL_UNCHANGED && size.workers != m->control.record.workers) {
-        kl_master_event(m, "resized", "going from %u to %u workers", m->control.record.workers, size.workers);
-        m->control.record.workers = size.workers;
+/* ---- Events ---- */
+
+static void on_hello(kl_master *m, kl_conn *conn, const kl_hello *hello) {
+    if (kl_admission_is_superseded(&m->admission, hello)) {
+        m->end.term_seen = hello->term;
+        set_phase(m, finish(m, KL_MASTER_SUPERSEDED));
+        return;
     }
-    bool possible = size.servers <= KL_MAX_SERVERS && (size.servers || !m->config.policy.servers);
-    if (possible && size.servers != m->control.record.servers) {
-        kl_master_event(m, "resized", "going from %u to %u servers", m->control.record.servers, size.servers);
-        m->control.record.servers = size.servers;
-        kl_master_servers_changed(m);
+    kl_member *member = kl_members_find(&m->ctx.members, hello->id);
+    if (member) evict(m, member, "lost its connection");
+    member = kl_admit(&m->admission, conn, hello);
+    if (member && member->role == KL_WORKER) {
+        kl_scheduler_on_worker_joined(&m->scheduler, member);
+        if (!kl_phase_is_recovering(m->phase)) kl_recovery_send_map(&m->recovery, member);
+    } else if (member) {
+        kl_rebalancer_review(&m->rebalancer);
+        if (m->phase == KL_GATHERING) kl_recovery_fence(&m->recovery, member);
+        if (m->phase == KL_SEARCHING)
+            set_phase(m, recover(m)); /* A server must be fenced before an install. */
     }
 }
 
-static void send_report(kl_master *m, kl_conn *conn) {
+/* A supervisor knows a worker by its launch, and says whether it has crashed or is about to be killed. */
+static void on_worker_ending(kl_master *m, uint64_t launch, bool crashed) {
+    for (size_t i = m->ctx.members.workers.count; launch && i--;) {
+        kl_member *worker = m->ctx.members.workers.at[i];
+        if (worker->launch != launch) continue;
+        worker->preempted |= !crashed;
+        if (crashed) evict(m, worker, "crashed");
+    }
+    if (launch && crashed) kl_poison_on_crash(&m->poison, launch);
+}
+
+static void send_status(kl_master *m, kl_conn *conn) {
+    advance(m);
+    if (m->phase != KL_OVER) kl_controller_store(&m->ctx.control);
     json_t *status = kl_master_status(m);
     char *text = json_dumps(status, JSON_COMPACT);
-    if (text) kl_send(m->io, conn, &(kl_message){KL_REPORT, .report = text}, NULL);
+    if (text) kl_send(m->ctx.io, conn, &(kl_message){KL_REPORT, .report = text}, NULL);
     free(text);
     json_decref(status);
 }
 
+/* The from_ functions return false if the peer broke the protocol. */
+
 static bool from_stranger(kl_master *m, kl_conn *conn, const kl_message *message) {
     kl_member *member;
     switch (message->type) {
-    case KL_HELLO: kl_master_hello(m, conn, &message->hello); return true;
-    case KL_HEARTBEAT:
-        if (!(member = kl_master_member(m, message->id))) return true;
-        member->heard_us = m->io->now_us;
+    case KL_HELLO:
+        if (message->hello.job_id != m->ctx.config.self.job_id)
+            return false; /* It followed an old address. */
+        on_hello(m, conn, &message->hello);
+        return true;
+    case KL_HEARTBEAT: /* A member sends these from another thread, on a connection of their own. */
+        if (!(member = kl_members_find(&m->ctx.members, message->id))) return true;
+        member->heard_us = m->ctx.io->now_us;
         member->usage = message->usage;
         return true;
-    case KL_CRASHED: kl_master_on_crash(m, message->id); break;
-    case KL_PREEMPTED: kl_master_on_preemption(m, message->id); break;
-    case KL_STANDBY: kl_master_on_standby(m, &message->hello); break;
+    case KL_LEAVE: return true; /* It has been dismissed already. */
+    case KL_CRASHED:
+    case KL_PREEMPTED: on_worker_ending(m, message->id, message->type == KL_CRASHED); break;
+    case KL_STANDBY: m->ctx.log.changed |= kl_members_note_standby(&m->ctx.members, &message->hello); break;
     case KL_SCALE: kl_master_scale(m, message->size); break;
     case KL_QUERY: break;
-    case KL_LEAVE: return true; /* it has been sent away already */
     default: return false;
     }
-    kl_controller_store(&m->control);
-    send_report(m, conn);
+    send_status(m, conn);
     return true;
+}
+
+/* A worker that could not compute its check has met a fault that only leasing deals with, so the step is
+ * leased again. */
+static void on_checked(kl_master *m, kl_check *check, const kl_message *answer) {
+    uint64_t faulty =
+        answer->type == KL_DONE ? kl_verifier_vote(&m->verifier, check, answer->done.digest) : 0;
+    if (faulty || answer->type == KL_FAILED) set_phase(m, end_step(m));
+    kl_member *worker = faulty ? kl_members_find(&m->ctx.members, faulty) : NULL;
+    if (worker)
+        dismiss(m, worker,
+                (kl_outcome){KL_EFAILED, "this worker computed a wrong gradient: check its hardware"},
+                "is evicted");
+}
+
+/* The times count even if the attempt has been withdrawn, for otherwise a slow worker would never be timed.
+ */
+static bool on_done(kl_master *m, kl_member *worker, const kl_message *done) {
+    uint32_t trained = done->done.trained;
+    if (trained) {
+        kl_load_note_times(worker, trained, done->done.times);
+        kl_autoscaler_time_slots(&m->autoscaler, trained, done->done.times);
+        kl_run_log_note_times(&m->ctx.log, done->done.times);
+    }
+    kl_granted *granted = kl_scheduler_find(&m->scheduler, worker, done->generation, done->done.attempt);
+    if (!granted) return true;
+    kl_attempt attempt = granted->attempt;
+    if (!kl_scheduler_accept(&m->scheduler, granted, done)) return false;
+    if (trained) kl_planner_note_traffic(&m->planner, done);
+    if (m->ctx.step->plan.verified) kl_verifier_add(&m->verifier, worker, attempt, done->done.digest);
+    return true;
+}
+
+static void on_failed(kl_master *m, kl_member *worker, const kl_message *failed) {
+    kl_member *server = kl_scheduler_on_failed(&m->scheduler, worker, failed);
+    if (!server) return;
+    char text[512];
+    snprintf(text, sizeof text, "no worker can reach this server at %s: check --listen and --advertise",
+             server->address);
+    if (server->host_worker) kl_planner_distrust_hosts(&m->planner);
+    dismiss(m, server, (kl_outcome){KL_EUNAVAILABLE, text}, "cannot be reached by any worker");
 }
 
 static bool from_worker(kl_master *m, kl_member *worker, const kl_message *message) {
-    if (!worker->busy || (message->type != KL_DONE && message->type != KL_FAILED)) return false;
-    if (!--worker->busy) worker->dealt = (kl_assignment){0};
-    if (message->type == KL_DONE) return kl_master_on_done(m, worker, message);
-    kl_master_on_failed(m, worker, message);
+    if ((message->type != KL_DONE && message->type != KL_FAILED) || !kl_scheduler_on_answer(worker))
+        return false;
+    uint64_t attempt = message->type == KL_DONE ? message->done.attempt : message->failed.attempt;
+    kl_check *check = kl_verifier_find(&m->verifier, worker);
+    if (check && message->generation == m->recovery.generation && check->attempt.number == attempt)
+        on_checked(m, check, message);
+    else if (message->type == KL_FAILED)
+        on_failed(m, worker, message);
+    else
+        return on_done(m, worker, message);
     return true;
 }
 
+static bool on_saved(kl_master *m, kl_member *server, const kl_message *saved) {
+    kl_save_result result = kl_checkpointer_on_saved(&m->checkpointer, server, saved, m->stopping);
+    if (result == KL_SAVE_FAILED) on_checkpoint_failed(m);
+    if (result == KL_SAVE_SEALING) consider_moving(m); /* Checkpoints in a row must not keep a move out. */
+    return result != KL_SAVE_BAD_REPLY;
+}
+
 static bool from_server(kl_master *m, kl_member *server, const kl_message *message) {
-    if (message->generation != m->generation) return true;
+    if (message->generation != m->recovery.generation) return true;
     switch (message->type) {
-    case KL_STATE: return kl_master_on_state(m, server, message);
-    case KL_INSTALLED: kl_master_on_installed(m, server, message); return true;
-    case KL_NORMS: return kl_master_on_norms(m, server, message);
-    case KL_COPIED: kl_master_on_copied(m, server, message); return true;
-    case KL_SAVED: return kl_master_on_saved(m, server, message);
+    case KL_STATE: return m->phase == KL_GATHERING && kl_recovery_on_state(server, message);
+    case KL_INSTALLED:
+        if (m->phase == KL_INSTALLING && !kl_recovery_on_installed(&m->recovery, server, message->outcome))
+            set_phase(m, recover(m));
+        return true;
+    case KL_NORMS:
+        return m->phase != KL_MEASURING || kl_committer_on_norms(&m->committer, server, message->bytes);
+    case KL_COPIED:
+        if (!kl_rebalancer_on_copied(&m->rebalancer, server, message->outcome)) set_phase(m, recover(m));
+        return true;
+    case KL_SAVED: return on_saved(m, server, message);
     default: return false;
+    }
+}
+
+static bool from_member(kl_master *m, kl_member *member, const kl_message *message) {
+    member->heard_us = m->ctx.io->now_us;
+    switch (message->type) {
+    case KL_HEARTBEAT: return true;
+    case KL_ABORT: kl_context_fail(&m->ctx, KL_EFAILED, "%s", message->outcome.text); return true;
+    case KL_LEAVE:
+        member->leaving = m->ctx.log.changed = true;
+        if (member->role == KL_PSERVER) kl_rebalancer_expect_servers(&m->rebalancer);
+        return true;
+    default: return (member->role == KL_WORKER ? from_worker : from_server)(m, member, message);
     }
 }
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     kl_master *m = (kl_master *)machine;
-    if (m->phase == KL_OVER) return;
     kl_member *member = conn->tag;
     kl_message message;
-    bool valid = kl_message_read(frame->head, &message);
-    if (!member) {
-        if (!valid || !from_stranger(m, conn, &message)) m->io->close(m->io, conn);
-        return;
-    }
-    member->heard_us = m->io->now_us;
-    if (valid && message.type == KL_ABORT)
-        kl_master_fail(m, KL_EFAILED, "%s", message.outcome.text);
-    else if (valid && message.type == KL_LEAVE)
-        kl_master_on_leave(m, member);
-    else if (valid && message.type != KL_HEARTBEAT)
-        valid = (member->role == KL_WORKER ? from_worker : from_server)(m, member, &message);
-    if (!valid) kl_master_evict(m, member, "broke the protocol");
+    if (m->phase == KL_OVER) return;
+    bool valid = kl_message_read(frame->head, &message) &&
+                 (member ? from_member(m, member, &message) : from_stranger(m, conn, &message));
+    if (!valid && member) evict(m, member, "broke the protocol");
+    if (!valid && !member) m->ctx.io->close(m->ctx.io, conn);
+    if (!valid || message.type != KL_HEARTBEAT) advance(m); /* Heartbeats are many, and change nothing. */
 }
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
+    kl_master *m = (kl_master *)machine;
     kl_member *member = conn->tag;
     if (member) {
         member->hung_up = true;
-        kl_master_lose((kl_master *)machine, member, "is gone");
+        lose(m, member, "is gone");
     }
-    kl_master_need((kl_master *)machine, cause != ENOMEM);
+    kl_context_need(&m->ctx, cause != ENOMEM);
+    advance(m);
+}
+
+static void on_sealed(kl_master *m) {
+    if (!kl_checkpointer_on_sealed(&m->checkpointer, m->stopping)) {
+        on_checkpoint_failed(m);
+        return;
+    }
+    kl_recovery_note_checkpoint(&m->recovery);
+    if (m->phase == KL_AWAITING_CHECKPOINT)
+        kl_checkpointer_hurry(&m->checkpointer); /* It may be of an older step. */
+    consider_saving(m);
+}
+
+/* Other failures to write are left for the next checkpoint to report. A master with no workers may have lost
+ * them for good, because an earlier master that never heard of this one has finished the job. */
+static void on_status_written(kl_master *m) {
+    const kl_status_writer *writer = &m->status_writer;
+    if (writer->task.io.code == KL_EFAILED)
+        kl_context_fail(&m->ctx, KL_EFAILED, "%s", writer->task.io.err.text);
+    else if (writer->found_done && m->phase < KL_AWAITING_CHECKPOINT)
+        set_phase(m, finish(m, KL_MASTER_SUPERSEDED));
+}
+
+/* The search and the export need no case, because their phases look at them. */
+static void on_task_done(kl_io_task *io_task) {
+    const kl_master_task *task = (kl_master_task *)io_task;
+    kl_master *m = task->context->master;
+    if (m->phase == KL_OVER) return;
+    if (task == &m->admission.spec_task && io_task->code)
+        kl_context_fail(&m->ctx, io_task->code, "%s", io_task->err.text);
+    if (task == &m->epochs.task) kl_epoch_records_on_written(&m->epochs);
+    if (task == &m->checkpointer.seal) on_sealed(m);
+    if (task == &m->planner.task) consider_planning(m);
+    if (task == &m->status_writer.task) on_status_written(m);
+    advance(m);
+}
+
+static void report(kl_master *m) {
+    const kl_spec *spec = m->ctx.spec;
+    if (m->recovery.settled)
+        kl_run_log_update_pace(
+            &m->ctx.log,
+            spec->job.async ? 1 : KL_MAX(KL_MIN(m->ctx.members.workers.count, spec->job.slots), 1));
+    kl_master_view view = kl_master_inspect(m);
+    kl_controller_store(&m->ctx.control);
+    kl_status_writer_poll(&m->status_writer, &view);
 }
 
 static void on_tick(kl_machine *machine) {
     kl_master *m = (kl_master *)machine;
     if (m->phase == KL_OVER) return;
-    kl_master_watch_members(m);
-    kl_master_release_leavers(m);
-    kl_master_recruit_hosts(m);
-    kl_master_gather(m);
-    if (m->phase == KL_LEASING) kl_master_find_stragglers(m);
-    kl_master_schedule(m);
+    watch_members(m);
+    kl_placer_recruit_hosts(&m->placer);
+    kl_scheduler_find_stragglers(&m->scheduler);
+    advance(m);
     consider_handing_over(m);
-    kl_master_retry_record(m);
-    kl_master_consider_saving(m);
-    kl_master_plan(m);
-    kl_master_consider_moving(m);
-    kl_controller_store(&m->control);
-    kl_master_publish(m);
+    consider_saving(m);
+    consider_planning(m);
+    consider_moving(m);
+    advance(m);
+    if (m->phase != KL_OVER) report(m);
 }
 
-static json_t *read_status(kl_storage *storage) {
-    json_t *status;
-    kl_error ignored; /* it is only a report */
-    kl_storage_get_json(storage, KL_STATUS_FILE, &status, &ignored);
-    return status;
+void kl_master_stop(kl_master *m) {
+    if (m->stopping) return;
+    m->stopping = true;
+    kl_recovery_restart_waiting(&m->recovery);
+    if (!kl_phase_is_recovering(m->phase) && m->phase < KL_EXPORTING) set_phase(m, end_step(m));
+    advance(m);
 }
+
+void kl_master_hand_over(kl_master *m) {
+    if (m->handing_over || m->stopping) return;
+    m->handing_over = m->ctx.config.supervised || m->ctx.members.standbys.count;
+    m->hand_over_step = m->ctx.commit->step;
+    if (!m->handing_over) kl_master_stop(m);
+}
+
+void kl_master_scale(kl_master *m, kl_size size) {
+    if (kl_placer_resize(&m->placer, size)) kl_rebalancer_expect_servers(&m->rebalancer);
+}
+
+/* ---- Opening and closing ---- */
 
 kl_code kl_master_last_term(kl_storage *storage, uint32_t *term, kl_error *err) {
-    if (kl_catalog_term(storage, term, err)) return err->code;
     kl_control control;
+    if (kl_catalog_term(storage, term, err)) return err->code;
     kl_control_read(storage, &control, &(kl_error){0});
     *term = KL_MAX(*term, control.master.term);
+    return KL_OK;
+}
+
+static void connect_modules(kl_master *m, kl_io *io, const kl_master_config *config) {
+    kl_context *ctx = &m->ctx;
+    *m = (kl_master){
+        .machine = {.receive = on_receive, .closed = on_closed, .tick = on_tick},
+        .ctx = {.io = io,
+                .config = *config,
+                .members = {.io = io, .config = &ctx->config},
+                .generation = &m->recovery.generation,
+                .map = &m->recovery.map,
+                .step = &m->scheduler.step,
+                .commit = &m->committer.commit,
+                .commit_bytes = &m->committer.bytes,
+                .checkpoint = &m->checkpointer.newest,
+                .task_done = on_task_done,
+                .master = m},
+        .admission = {.ctx = ctx, .placer = &m->placer},
+        .placer = {.ctx = ctx, .strategy = config->policy.strategy},
+        .recovery = {.ctx = ctx, .placer = &m->placer},
+        .rebalancer = {.ctx = ctx, .placer = &m->placer},
+        .planner = {.ctx = ctx, .placer = &m->placer, .rebalancer = &m->rebalancer},
+        .poison = {.ctx = ctx},
+        .scheduler = {.ctx = ctx, .poison = &m->poison},
+        .verifier = {.ctx = ctx, .scheduler = &m->scheduler},
+        .committer = {.ctx = ctx, .batch = &m->batch, .commit.step = KL_NO_VERSION},
+        .epochs = {.ctx = ctx},
+        .checkpointer = {.ctx = ctx},
+        .autoscaler = {.ctx = ctx},
+        .batch = {.ctx = ctx, .model = &m->autoscaler.model},
+        .status_writer = {.ctx = ctx},
+    };
+    ctx->config.policy.replicas = KL_MAX(config->policy.replicas, 1);
+}
+
+/* Decisions come from the control record. The last status only carries the history that people are shown. */
+static kl_code recall(kl_master *m, kl_storage *storage, kl_error *err) {
+    kl_context *ctx = &m->ctx;
+    json_t *status;
+    kl_controller_open(&ctx->control, ctx->io, storage, &ctx->config);
+    kl_storage_get_json(storage, KL_STATUS_FILE, &status, &(kl_error){0});
+    bool fits = kl_run_log_open(&ctx->log, ctx->io, &ctx->config, status, ctx->control.took_over);
+    kl_autoscaler_recall(&m->autoscaler, ctx->control.took_over ? status : NULL);
+    json_decref(status);
+    if (!fits) return kl_fail_memory(err);
+    if (kl_job_dir_read_spec(storage, &ctx->spec, err) ||
+        kl_job_dir_last_epoch(storage, &m->epochs.last, err))
+        return kl_error_code(err);
+    ctx->catalog = (kl_catalog){ctx->config.self.job_id, ctx->spec};
+    kl_adaptive_batch_recall(&m->batch);
+    kl_placer_recall(&m->placer);
     return KL_OK;
 }
 
 kl_code kl_master_open(kl_io *io, kl_storage *storage, const kl_master_config *config, kl_master **out,
                        kl_error *err) {
     *out = NULL;
-    kl_master *m = calloc(1, sizeof *m);
+    kl_master *m = malloc(sizeof *m);
     if (!m) return kl_fail_memory(err);
-    m->machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
-    m->io = io;
-    m->config = *config;
-    m->config.policy.replicas = KL_MAX(config->policy.replicas, 1);
-    kl_controller_open(&m->control, io, storage, config);
-    m->awaits_workers = true;
-    m->plan.strategy = config->policy.strategy;
-    if (m->plan.strategy.kind == KL_AUTO)
-        kl_strategy_named(m->control.record.strategy, &m->plan.strategy.kind);
-    m->commit.step = KL_NO_VERSION;
-    m->generation = kl_generation_first(config->self.term);
-    json_t *status = read_status(storage);
-    kl_code rc = kl_master_recall(m, status) ? KL_OK : kl_fail_memory(err);
-    if (!rc) rc = kl_job_dir_read_spec(storage, &m->spec, err);
-    kl_master_recall_batching(m);
-    json_decref(status);
-    if (rc || kl_job_dir_last_epoch(storage, &m->epochs.last, err)) {
+    connect_modules(m, io, config);
+    if (recall(m, storage, err)) {
         kl_master_close(m);
         return kl_error_code(err);
     }
-    m->catalog = (kl_catalog){config->self.job_id, m->spec};
-    if (m->spec) kl_master_adopt_strategy(m, m->plan.strategy.kind);
-    if (m->phase != KL_OVER) kl_master_recover(m);
-    m->recovery.expects_copies = m->spec != NULL;
-    m->recovery.patience_us = m->control.took_over ? kl_master_timeout_us(m) : UINT64_MAX;
-    kl_controller_store(&m->control);
+    set_phase(m, recover(m));
+    advance(m);
+    if (m->phase != KL_OVER) kl_controller_store(&m->ctx.control);
     *out = m;
     return KL_OK;
 }
 
 void kl_master_close(kl_master *m) {
     if (!m) return;
-    for (size_t i = 0; i < m->workers.count; i++) kl_member_free(m->workers.at[i]);
-    for (size_t i = 0; i < m->servers.count; i++) kl_member_free(m->servers.at[i]);
-    void *arrays[] = {m->workers.at,      m->servers.at,       m->step.slots,
-                      m->step.granted.at, m->step.tuned.at,    m->poison.strikes.at,
-                      m->step.norms,      m->report.stalls.at, m->report.all_worker_stats.at,
-                      m->step.checks.at,  m->standbys.at,      m->plan.keys.at,
-                      m->plan.counting.at};
-    for (size_t i = 0; i < KL_COUNT(arrays); i++) free(arrays[i]);
-    kl_manifest *manifests[] = {&m->recovery.found, &m->recovery.restoring, &m->save.newest,
-                                &m->save.building, &m->save.sealing};
-    for (size_t i = 0; i < KL_COUNT(manifests); i++) kl_manifest_free(manifests[i]);
-    json_t *values[] = {m->epochs.record, m->finish.result, m->report.writing, m->report.recoveries,
-                        m->report.builds, m->report.events, m->plan.writing};
-    for (size_t i = 0; i < KL_COUNT(values); i++) json_decref(values[i]);
-    json_decref(m->goodput.speedup);
-    kl_buf_free(&m->map_bytes);
-    kl_buf_free(&m->commit_bytes);
-    kl_buf_free(&m->recovery.target);
-    kl_strings_free(&m->recovery.damaged);
-    kl_map_free(&m->map);
-    kl_map_free(&m->move.next);
-    kl_commit_free(&m->commit);
-    kl_spec_free(m->spec);
+    kl_status_writer_free(&m->status_writer);
+    kl_autoscaler_free(&m->autoscaler);
+    kl_checkpointer_free(&m->checkpointer);
+    kl_epoch_records_free(&m->epochs);
+    kl_committer_free(&m->committer);
+    kl_verifier_free(&m->verifier);
+    kl_scheduler_free(&m->scheduler);
+    kl_poison_free(&m->poison);
+    kl_planner_free(&m->planner);
+    kl_rebalancer_free(&m->rebalancer);
+    kl_recovery_free(&m->recovery);
+    kl_run_log_free(&m->ctx.log);
+    kl_members_free(&m->ctx.members);
+    kl_spec_free(m->ctx.spec);
     free(m);
 }
 
 kl_machine *kl_master_machine(kl_master *m) { return &m->machine; }
-const kl_control *kl_master_control(const kl_master *m) { return &m->control.record; }
 const kl_master_end *kl_master_outcome(const kl_master *m) { return &m->end; }
+const kl_control *kl_master_control(const kl_master *m) { return &m->ctx.control.record; }
+
+kl_master_view kl_master_inspect(const kl_master *m) {
+    return (kl_master_view){m->phase,     &m->end,        &m->process,   &m->ctx,      &m->placer,
+                            &m->recovery, &m->rebalancer, &m->scheduler, &m->verifier, &m->checkpointer,
+                            &m->epochs,   &m->batch,      &m->autoscaler};
+}
+
+json_t *kl_master_status(const kl_master *m) {
+    kl_master_view view = kl_master_inspect(m);
+    return kl_describe_status(&view);
+}
+
+kl_history_update kl_master_history_update(kl_master *m, kl_process_facts facts) {
+    const kl_commit *commit = m->ctx.commit;
+    m->process = facts;
+    return (kl_history_update){m->status_writer.status, commit->step, kl_span_of(&commit->losses),
+                               m->ctx.spec && kl_context_is_trained(&m->ctx)};
+}

@@ -1,63 +1,99 @@
-/* placement.c: which servers are to hold the model. They come in two kinds, each with seats of its own: those
- * that are processes, and those that workers run when they are asked to. */
+#include "master/placement.h"
+
+#include <stdio.h>
 #include <string.h>
 
-#include "master/state.h"
 #include "placement/placement.h"
+#include "placement/traffic.h"
 
-enum { NEXT_HOST_US = 2000000 };
+enum { NEXT_HOST_US = 2000000 }; /* How long after one member has joined another is still expected. */
 
-uint32_t kl_master_count_servers(const kl_master *m, bool hosted) {
-    uint32_t count = 0;
-    for (size_t i = 0; i < m->servers.count; i++)
-        count += !m->servers.at[i]->leaving && !!m->servers.at[i]->host_worker == hosted;
-    return count;
+void kl_placer_adopt(kl_placer *placer, kl_strategy_kind kind) {
+    kl_context *ctx = placer->ctx;
+    kl_control *record = &ctx->control.record;
+    kl_error err;
+    placer->strategy.kind = kind == KL_AUTO ? KL_UNEVEN_PS : kind;
+    placer->uses_dedicated = kl_strategy_uses(&placer->strategy, ctx->spec, false);
+    placer->uses_hosted = kl_strategy_uses(&placer->strategy, ctx->spec, true);
+    snprintf(record->strategy, sizeof record->strategy, "%s", kl_strategy_name(placer->strategy.kind));
+    if (kl_strategy_check(&placer->strategy, ctx->spec, &err)) kl_context_fail(ctx, err.code, "%s", err.text);
 }
 
-/* Servers that the strategy has no use for get a share only if the user asked for them, or no worker has one.
- */
-uint32_t kl_master_servers_wanted(const kl_master *m, bool hosted) {
-    const kl_policy *policy = &m->config.policy;
-    uint32_t most = kl_placement_most_servers(m->spec, policy->replicas);
-    bool pinned = policy->pins_servers || m->control.record.servers != policy->servers;
-    uint32_t servers = m->plan.uses[0] || pinned || !kl_master_count_servers(m, true)
-                           ? KL_MIN(m->control.record.servers, most)
-                           : 0;
-    if (!hosted) return servers;
-    uint32_t workers = KL_MAX(kl_master_count_workers(m), m->control.record.workers);
-    return m->plan.uses[1] ? kl_hosts_wanted(m->spec, workers, servers, policy->replicas) : 0;
+void kl_placer_recall(kl_placer *placer) {
+    if (placer->strategy.kind == KL_AUTO)
+        kl_strategy_named(placer->ctx->control.record.strategy, &placer->strategy.kind);
+    if (placer->ctx->spec) kl_placer_adopt(placer, placer->strategy.kind);
 }
 
-bool kl_master_lacks_servers(const kl_master *m) {
-    return kl_master_count_servers(m, false) < kl_master_servers_wanted(m, false) ||
-           kl_master_count_servers(m, true) < kl_master_servers_wanted(m, true);
+/* Only a job that was started without dedicated servers may be scaled to none. */
+bool kl_placer_resize(kl_placer *placer, kl_size size) {
+    kl_context *ctx = placer->ctx;
+    kl_control *record = &ctx->control.record;
+    record->scale_requests++;
+    record->workers_pinned |= size.workers != KL_UNCHANGED;
+    if (size.workers != KL_UNCHANGED && size.workers != record->workers) {
+        kl_run_log_event(&ctx->log, KL_ALOUD, "resized", "going from %u to %u workers", record->workers,
+                         size.workers);
+        record->workers = size.workers;
+    }
+    bool possible = size.servers <= KL_MAX_SERVERS && (size.servers || !ctx->config.policy.servers);
+    if (!possible || size.servers == record->servers) return false;
+    kl_run_log_event(&ctx->log, KL_ALOUD, "resized", "going from %u to %u servers", record->servers,
+                     size.servers);
+    record->servers = size.servers;
+    return true;
 }
 
-/* The first few may not have the memory for all of it. */
-bool kl_master_awaits_hosts(const kl_master *m) {
-    if (!m->plan.uses[1]) return false;
-    if (kl_master_count_workers(m) < kl_master_workers_needed(m)) return true;
-    return kl_master_count_servers(m, true) < kl_master_servers_wanted(m, true) &&
-           m->io->now_us - m->joined_us < NEXT_HOST_US;
+bool kl_placer_servers_are_pinned(const kl_placer *placer) {
+    const kl_policy *policy = &placer->ctx->config.policy;
+    return policy->pins_servers || placer->ctx->control.record.servers != policy->servers;
 }
 
-static uint32_t count_ordinals(const kl_master *m, bool hosted) {
-    return KL_MIN(kl_master_servers_wanted(m, hosted), kl_master_count_servers(m, hosted));
+/* Dedicated servers that the strategy has no use for still get partitions if the user asked for them, or if
+ * no worker runs a server yet. */
+uint32_t kl_placer_servers_wanted(const kl_placer *placer, bool hosted) {
+    const kl_context *ctx = placer->ctx;
+    const kl_control *wanted = &ctx->control.record;
+    uint32_t replicas = ctx->config.policy.replicas;
+    bool needed = placer->uses_dedicated || kl_placer_servers_are_pinned(placer) ||
+                  !kl_members_count_servers(&ctx->members, true);
+    uint32_t dedicated = needed ? KL_MIN(wanted->servers, kl_placement_most_servers(ctx->spec, replicas)) : 0;
+    if (!hosted) return dedicated;
+    uint32_t workers = KL_MAX(kl_members_count_workers(&ctx->members), wanted->workers);
+    return placer->uses_hosted ? kl_hosts_wanted(ctx->spec, workers, dedicated, replicas) : 0;
 }
 
-bool kl_master_can_place(const kl_master *m) {
-    return count_ordinals(m, false) || (!m->plan.uses[0] && count_ordinals(m, true));
+bool kl_placer_lacks_servers(const kl_placer *placer, bool hosted) {
+    return kl_members_count_servers(&placer->ctx->members, hosted) < kl_placer_servers_wanted(placer, hosted);
 }
 
-void kl_master_recruit_hosts(kl_master *m) {
-    if (!m->spec || !m->plan.uses[1]) return;
-    for (size_t i = 0, wanted = kl_master_servers_wanted(m, true); i < m->workers.count && wanted; i++) {
-        kl_member *worker = m->workers.at[i];
+bool kl_placer_awaits_hosts(const kl_placer *placer) {
+    const kl_members *members = &placer->ctx->members;
+    if (!placer->uses_hosted) return false;
+    if (kl_members_count_workers(members) < kl_members_workers_needed(members)) return true;
+    return kl_placer_lacks_servers(placer, true) && members->io->now_us - members->joined_us < NEXT_HOST_US;
+}
+
+void kl_placer_recruit_hosts(kl_placer *placer) {
+    const kl_members *members = &placer->ctx->members;
+    if (!placer->uses_hosted) return;
+    for (size_t i = 0, wanted = kl_placer_servers_wanted(placer, true); i < members->workers.count && wanted;
+         i++) {
+        kl_member *worker = members->workers.at[i];
         if (worker->leaving) continue;
-        if (!worker->hosting) kl_send(m->io, worker->conn, &(kl_message){.type = KL_HOST}, NULL);
+        if (!worker->hosting) kl_send(members->io, worker->conn, &(kl_message){.type = KL_HOST}, NULL);
         worker->hosting = true;
         wanted--;
     }
+}
+
+static uint32_t count_usable(const kl_placer *placer, bool hosted) {
+    return KL_MIN(kl_placer_servers_wanted(placer, hosted),
+                  kl_members_count_servers(&placer->ctx->members, hosted));
+}
+
+bool kl_placer_can_place(const kl_placer *placer) {
+    return count_usable(placer, false) || (!placer->uses_dedicated && count_usable(placer, true));
 }
 
 kl_holder kl_holder_of(const kl_member *server) {
@@ -66,28 +102,35 @@ kl_holder kl_holder_of(const kl_member *server) {
     return holder;
 }
 
-/* Servers keep their seats, so that a newcomer takes just the place of the one that it replaces. */
-static void number_servers(kl_master *m, bool hosted, kl_map *goal) {
-    uint32_t count = count_ordinals(m, hosted);
-    kl_servers empty = count ? ~(kl_servers)0 >> (64 - count) : 0;
-    for (size_t turn = 0; turn < 3 * m->servers.count; turn++) { /* the seated, then holders, then the rest */
-        kl_member *server = m->servers.at[turn % m->servers.count];
-        size_t round = turn / m->servers.count;
-        if (!!server->host_worker != hosted) continue;
-        if (!round && server->ordinal && (server->leaving || !(empty & kl_server_bit(server->ordinal - 1))))
-            server->ordinal = 0;
-        if (round && !server->ordinal && !server->leaving && empty && (server->position >= 0 || round == 2))
-            server->ordinal = kl_servers_first(empty) + 1;
-        if (!server->ordinal) continue;
-        empty &= ~kl_server_bit(server->ordinal - 1);
-        goal->servers[goal->server_count + server->ordinal - 1] = kl_holder_of(server);
+/* A server's ordinal decides which partitions it gets. So that as few partitions move as possible, servers
+ * keep the ordinals that they have, and free ordinals go to servers that hold something before spares. */
+static void number_servers(kl_placer *placer, bool hosted, kl_map *goal) {
+    enum { NUMBERED, HOLDERS, SPARES };
+    const kl_members *members = &placer->ctx->members;
+    uint32_t count = count_usable(placer, hosted);
+    kl_servers unused = count ? ~(kl_servers)0 >> (64 - count) : 0;
+    for (int round = NUMBERED; round <= SPARES; round++) {
+        for (size_t i = 0; i < members->servers.count; i++) {
+            kl_member *server = members->servers.at[i];
+            if (!!server->host_worker != hosted) continue;
+            if (round == NUMBERED && server->ordinal &&
+                (server->leaving || !(unused & kl_server_bit(server->ordinal - 1))))
+                server->ordinal = 0;
+            bool has_turn = round == SPARES || (round == HOLDERS && server->position >= 0);
+            if (has_turn && !server->ordinal && !server->leaving && unused)
+                server->ordinal = kl_servers_first(unused) + 1;
+            if (!server->ordinal) continue;
+            unused &= ~kl_server_bit(server->ordinal - 1);
+            goal->servers[goal->server_count + server->ordinal - 1] = kl_holder_of(server);
+        }
     }
     goal->server_count += count;
 }
 
-bool kl_master_place(kl_master *m, kl_map *goal) {
+bool kl_placer_place(kl_placer *placer, kl_map *goal) {
     goal->server_count = 0;
-    number_servers(m, false, goal);
-    number_servers(m, true, goal);
-    return kl_placement_assign(goal, m->spec, &m->plan.strategy, m->config.policy.replicas);
+    number_servers(placer, false, goal);
+    number_servers(placer, true, goal);
+    return kl_placement_assign(goal, placer->ctx->spec, &placer->strategy,
+                               placer->ctx->config.policy.replicas);
 }

@@ -1,13 +1,10 @@
-/* poison.c: finding the slot that kills every worker that takes it, without blaming one for preemptions.
- *
- * Only a supervisor can say that a worker crashed. To the master, the OOM killer and a preemption both look
- * like a connection that closes. But a preemption strikes a worker whatever it is doing, and a poison slot
- * only the worker that has it. So once a slot has lost a few workers in turn, the master leaves all workers
- * idle before each further try, for longer than any of them lasted with it. If an idle worker is lost, the
- * slot is cleared. It is poison if workers always outlive the pause, and never the slot. */
+#include "master/poison.h"
+
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/json.h"
 #include "job/describe_slot.h"
-#include "master/state.h"
 #include "proto/rule_switches.h"
 
 enum {
@@ -18,26 +15,27 @@ enum {
     MOST_STRIKES = 256,
 };
 
+void kl_poison_free(kl_poison *p) { free(p->strikes.at); }
+
 static bool is_same_slot(const kl_assignment *a, const kl_assignment *b) {
     return a->work == b->work && a->step == b->step && a->first == b->first && a->end == b->end;
 }
 
 static bool is_alone(const kl_assignment *assignment) { return assignment->end == assignment->first + 1; }
 
-/* What the strikes against one slot add up to. */
+/* What the strikes against one slot add up to. Workers that had it at the same time count as one kill, as
+ * one event may have taken them all. */
 typedef struct {
-    uint32_t crashes;
-    uint32_t
-        kills; /* Workers that had it at the same time count once, as one event may have taken them all. */
+    uint32_t crashes, kills;
     uint64_t last_kill_us, longest_us;
 } evidence;
 
-static evidence weigh(const kl_master *m, const kl_assignment *slot) {
+static evidence weigh(const kl_poison *p, const kl_assignment *slot) {
     evidence found = {0};
-    for (size_t i = 0; i < m->poison.strikes.count; i++) {
-        const kl_strike *strike = &m->poison.strikes.at[i];
+    for (size_t i = 0; i < p->strikes.count; i++) {
+        const kl_strike *strike = &p->strikes.at[i];
         if (!is_same_slot(&strike->held, slot)) continue;
-        found.crashes += strike->crashed || !kl_obeys(m->io, KL_RULE_PREEMPTION);
+        found.crashes += strike->crashed || !kl_obeys(p->ctx->io, KL_RULE_PREEMPTION);
         if (!strike->killed || strike->held.since_us < found.last_kill_us) continue;
         found.kills++;
         found.last_kill_us = strike->lost_us;
@@ -46,138 +44,134 @@ static evidence weigh(const kl_master *m, const kl_assignment *slot) {
     return found;
 }
 
-static kl_path name_slot(const kl_master *m, const kl_assignment *slot) {
+static kl_path name_slot(const kl_job *job, const kl_assignment *slot) {
     if (slot->work == KL_INITIALISE) return kl_path_of("sending the initial weights");
-    uint32_t epoch =
-        kl_sampler_task(&m->spec->job, (uint64_t)slot->step, slot->stride, slot->first).epoch + 1;
+    uint32_t epoch = kl_sampler_task(job, (uint64_t)slot->step, slot->stride, slot->first).epoch + 1;
     if (slot->work == KL_EVALUATE) return kl_path_of("the evaluation of epoch %u", epoch);
     return kl_path_of("slot %u of step %lld (epoch %u)", slot->first, (long long)slot->step, epoch);
 }
 
-static kl_path name_records(const kl_master *m, const kl_assignment *slot) {
+static kl_path name_records(const kl_job *job, const kl_assignment *slot) {
     if (slot->work != KL_TRAIN) return (kl_path){""};
-    return kl_name_records(&m->spec->job, (uint64_t)slot->step, slot->stride, slot->first);
+    return kl_name_records(job, (uint64_t)slot->step, slot->stride, slot->first);
 }
 
-/* A supervisor adds the records itself, since it may know their files and lines. */
-static void convict(kl_master *m, const kl_assignment *slot, const char *deed) {
+/* A supervisor names the records itself, since it may know their files and lines. */
+static void convict(kl_context *ctx, const kl_assignment *slot, const char *deed) {
     if (slot->work == KL_TRAIN)
-        m->control.record.poison = (kl_poison_slot){slot->step, slot->stride, slot->first};
-    kl_master_fail(m, KL_EFAILED, "%s %s%s", name_slot(m, slot).text, deed,
-                   m->config.supervised ? "" : name_records(m, slot).text);
+        ctx->control.record.poison = (kl_poison_slot){slot->step, slot->stride, slot->first};
+    kl_context_fail(ctx, KL_EFAILED, "%s %s%s", name_slot(&ctx->spec->job, slot).text, deed,
+                    ctx->config.supervised ? "" : name_records(&ctx->spec->job, slot).text);
 }
 
-static void judge(kl_master *m, const kl_assignment *slot) {
-    if (!is_alone(slot) || m->phase == KL_OVER) return;
-    evidence found = weigh(m, slot);
+static void judge(kl_poison *p, const kl_assignment *slot) {
+    if (!is_alone(slot) || p->ctx->failure.code) return;
+    evidence found = weigh(p, slot);
     if (found.crashes >= POISON_CRASHES)
-        convict(m, slot, kl_path_of("crashed %d workers in turn", POISON_CRASHES).text);
-    else if (found.kills >= POISON_KILLS && kl_obeys(m->io, KL_RULE_KILLER_SLOT))
-        convict(m, slot,
+        convict(p->ctx, slot, kl_path_of("crashed %d workers in turn", POISON_CRASHES).text);
+    else if (found.kills >= POISON_KILLS && kl_obeys(p->ctx->io, KL_RULE_KILLER_SLOT))
+        convict(p->ctx, slot,
                 kl_path_of("ended %d workers in turn, while no idle worker was lost (see whether it runs out "
                            "of memory, or makes the program exit)",
                            POISON_KILLS)
                     .text);
 }
 
-/* In async mode any lane's step may be under way. */
-static bool is_current(const kl_master *m, const kl_assignment *held) {
-    if (held->work != m->step.work) return false;
-    if (!kl_master_schedules_lanes(m)) return held->step == m->step.number;
-    return held->first < m->commit.cursors.count && held->step == m->commit.cursors.at[held->first] + 1;
+/* Whether these slots are still to be computed. In async mode, each lane is at a step of its own. */
+static bool is_current(const kl_context *ctx, const kl_assignment *held) {
+    if (held->work != ctx->step->plan.work) return false;
+    if (!ctx->step->per_lane) return held->step == ctx->step->plan.number;
+    return held->first < ctx->commit->cursors.count && held->step == ctx->commit->cursors.at[held->first] + 1;
 }
 
-/* Of the slots that are under way, the one with the most kills goes on trial. */
-static void choose_trial(kl_master *m) {
-    m->poison.pause_us = 0;
+/* Of the slots that are still to be computed, the one with the most kills goes on trial. */
+static void choose_trial(kl_poison *p) {
+    p->pause_us = 0;
     uint32_t most_kills = KILLS_BEFORE_PAUSING - 1;
-    for (size_t i = 0; i < m->poison.strikes.count && kl_obeys(m->io, KL_RULE_IDLE_CONTROL); i++) {
-        const kl_assignment *slot = &m->poison.strikes.at[i].held;
-        if (!is_alone(slot) || !is_current(m, slot)) continue;
-        evidence found = weigh(m, slot);
+    for (size_t i = 0; i < p->strikes.count && kl_obeys(p->ctx->io, KL_RULE_IDLE_CONTROL); i++) {
+        const kl_assignment *slot = &p->strikes.at[i].held;
+        if (!is_alone(slot) || !is_current(p->ctx, slot)) continue;
+        evidence found = weigh(p, slot);
         if (found.kills <= most_kills) continue;
         most_kills = found.kills;
-        m->poison.accused = *slot;
-        m->poison.pause_us = KL_MAX(2 * found.longest_us, SHORTEST_PAUSE_US);
+        p->accused = slot->first;
+        p->pause_us = KL_MAX(2 * found.longest_us, SHORTEST_PAUSE_US);
     }
 }
 
-void kl_master_recall_suspects(kl_master *m) {
-    for (uint32_t s = 0; s < m->step.slot_count; s++) m->step.slots[s].suspect = false;
-    for (size_t i = 0; i < m->poison.strikes.count; i++) {
-        const kl_assignment *held = &m->poison.strikes.at[i].held;
-        for (uint32_t s = held->first; is_current(m, held) && s < held->end; s++)
-            m->step.slots[s].suspect = true;
+void kl_poison_begin_step(kl_poison *p) {
+    memset(p->suspect, 0, p->ctx->step->slot_count * sizeof *p->suspect);
+    for (size_t i = 0; i < p->strikes.count; i++) {
+        const kl_assignment *held = &p->strikes.at[i].held;
+        for (uint32_t s = held->first; is_current(p->ctx, held) && s < held->end; s++) p->suspect[s] = true;
     }
-    choose_trial(m);
+    choose_trial(p);
 }
 
-void kl_master_note_lost_worker(kl_master *m, const kl_member *worker) {
+/* A pause shows nothing unless a worker lives through it, so it counts from when an idle one joined. */
+bool kl_poison_pauses(const kl_poison *p) {
+    const kl_members *members = &p->ctx->members;
+    if (!p->pause_us) return false;
+    uint64_t now_us = p->ctx->io->now_us, since_us = now_us;
+    for (size_t i = 0; i < members->workers.count; i++)
+        if (!members->workers.at[i]->busy) since_us = KL_MIN(since_us, members->workers.at[i]->joined_us);
+    return now_us - KL_MAX(since_us, p->last_kill_us) < p->pause_us;
+}
+
+void kl_poison_clear_slots(kl_poison *p, int64_t step, kl_attempt done) {
+    for (size_t i = p->strikes.count; i--;) {
+        const kl_assignment *held = &p->strikes.at[i].held;
+        if (held->work == p->ctx->step->plan.work && held->step == step && held->first >= done.first &&
+            held->end <= done.first + done.count)
+            kl_list_remove(&p->strikes, i);
+    }
+    if (p->pause_us) choose_trial(p);
+}
+
+void kl_poison_on_lost_worker(kl_poison *p, const kl_member *worker) {
+    const kl_io *io = p->ctx->io;
     bool killed = worker->hung_up && !worker->leaving && !worker->preempted;
-    if (killed) m->poison.quiet_us = m->io->now_us;
-    if (killed && !worker->busy && kl_obeys(m->io, KL_RULE_IDLE_CONTROL))
-        for (size_t i = 0; i < m->poison.strikes.count; i++) m->poison.strikes.at[i].killed = false;
-    if (worker->dealt.end) {
+    if (killed) p->last_kill_us = io->now_us;
+    /* Whatever killed an idle worker may have killed the busy ones too. */
+    if (killed && !worker->busy && kl_obeys(io, KL_RULE_IDLE_CONTROL))
+        for (size_t i = 0; i < p->strikes.count; i++) p->strikes.at[i].killed = false;
+    if (worker->assignment.end) {
         kl_strike strike = {.worker = worker->id,
                             .launch = worker->launch,
-                            .held = worker->dealt,
-                            .lost_us = m->io->now_us,
+                            .held = worker->assignment,
+                            .lost_us = io->now_us,
                             .killed = killed};
-        if (m->poison.strikes.count == MOST_STRIKES) kl_list_remove(&m->poison.strikes, 0);
-        if (kl_master_need(m, kl_list_push(&m->poison.strikes, strike))) judge(m, &strike.held);
+        if (p->strikes.count == MOST_STRIKES) kl_list_remove(&p->strikes, 0);
+        if (kl_context_need(p->ctx, kl_list_push(&p->strikes, strike))) judge(p, &strike.held);
     }
-    if (m->phase == KL_LEASING) kl_master_recall_suspects(m);
+    kl_poison_begin_step(p);
 }
 
-void kl_master_note_returned_worker(kl_master *m, uint64_t id) {
-    for (size_t i = 0; i < m->poison.strikes.count; i++)
-        if (m->poison.strikes.at[i].worker == id) m->poison.strikes.at[i].killed = false;
-    if (m->phase == KL_LEASING) choose_trial(m);
-}
-
-void kl_master_clear_slots(kl_master *m, int64_t step, kl_attempt done) {
-    for (size_t i = m->poison.strikes.count; i--;) {
-        const kl_assignment *held = &m->poison.strikes.at[i].held;
-        if (held->work == m->step.work && held->step == step && held->first >= done.first &&
-            held->end <= done.first + done.count)
-            kl_list_remove(&m->poison.strikes, i);
-    }
-    if (m->poison.pause_us) choose_trial(m);
-}
-
-void kl_master_on_crash(kl_master *m, uint64_t launch) {
-    for (size_t i = m->workers.count; launch && i--;)
-        if (m->workers.at[i]->launch == launch) kl_master_evict(m, m->workers.at[i], "crashed");
-    for (size_t i = m->poison.strikes.count; launch && i--;) {
-        kl_strike *strike = &m->poison.strikes.at[i];
+void kl_poison_on_crash(kl_poison *p, uint64_t launch) {
+    for (size_t i = p->strikes.count; i--;) {
+        kl_strike *strike = &p->strikes.at[i];
         if (strike->launch != launch) continue;
         strike->crashed = true;
-        judge(m, &strike->held);
+        judge(p, &strike->held);
         return;
     }
 }
 
-void kl_master_on_preemption(kl_master *m, uint64_t launch) {
-    for (size_t i = 0; launch && i < m->workers.count; i++)
-        m->workers.at[i]->preempted |= m->workers.at[i]->launch == launch;
+void kl_poison_on_worker_joined(kl_poison *p, uint64_t id) {
+    for (size_t i = 0; i < p->strikes.count; i++)
+        if (p->strikes.at[i].worker == id) p->strikes.at[i].killed = false;
+    choose_trial(p);
 }
 
-/* A pause shows nothing unless a worker lives through it, so it counts from when an idle one joined. */
-bool kl_master_pauses_for_trial(const kl_master *m) {
-    if (!m->poison.pause_us) return false;
-    uint64_t since_us = m->io->now_us;
-    for (size_t i = 0; i < m->workers.count; i++)
-        if (!m->workers.at[i]->busy) since_us = KL_MIN(since_us, m->workers.at[i]->joined_us);
-    return m->io->now_us - KL_MAX(since_us, m->poison.quiet_us) < m->poison.pause_us;
-}
-
-void kl_master_describe_poison(const kl_master *m, json_t *status) {
-    if (m->control.record.poison.step)
-        json_object_set_new(status, "poison", kl_poison_slot_to_json(m->control.record.poison));
-    for (size_t i = m->poison.strikes.count; i--;) {
-        const kl_assignment *slot = &m->poison.strikes.at[i].held;
-        if (!is_alone(slot) || !is_current(m, slot)) continue;
-        kl_path text = kl_path_of("%s%s", name_slot(m, slot).text, name_records(m, slot).text);
+void kl_poison_describe(const kl_poison *p, json_t *status) {
+    const kl_context *ctx = p->ctx;
+    if (ctx->control.record.poison.step)
+        json_object_set_new(status, "poison", kl_poison_slot_to_json(ctx->control.record.poison));
+    for (size_t i = p->strikes.count; i--;) {
+        const kl_assignment *slot = &p->strikes.at[i].held;
+        if (!is_alone(slot) || !is_current(ctx, slot)) continue;
+        kl_path text = kl_path_of("%s%s", name_slot(&ctx->spec->job, slot).text,
+                                  name_records(&ctx->spec->job, slot).text);
         json_object_set_new(status, "suspect", kl_json_text(text.text));
         return;
     }

@@ -21,7 +21,7 @@ typedef struct {
     kl_master_config config;
     kl_storage storage;
     uint32_t least_term;
-    bool over; /* no other try is needed */
+    bool over; /* No further try is needed. */
     kl_loop *loop;
     kl_election *election;
     kl_master *master;
@@ -39,7 +39,8 @@ static kl_code win(master_process *t, kl_error *err) {
         if (kl_master_last_term(&t->storage, &last_term, err)) return err->code;
         kl_code rc = kl_election_try(t->election, &t->config.self, KL_MAX(last_term, t->least_term), err);
         *t->options->ready = !rc || rc == KL_EAGAIN;
-        if (!rc) t->over = kl_job_dir_is_done(&t->storage); /* that may be why the last has gone */
+        /* The last master may have left because it finished the job. */
+        if (!rc) t->over = kl_job_dir_is_done(&t->storage);
         if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return rc;
         if (rc != said || (rc == KL_EUNAVAILABLE && kl_now_ms() - said_ms > COMPLAINT_MS)) {
             kl_logf(&t->options->log, "%s%s", err->text, rc == KL_EAGAIN ? "" : "; still trying");
@@ -56,9 +57,10 @@ static kl_history_update update(master_process *t) {
                                                        kl_usage_read(&t->meter, kl_now_us())});
 }
 
+/* Failures are ignored, because the outcome is also returned. */
 static void write_last_status(master_process *t) {
     json_t *status = kl_master_status(t->master);
-    kl_error ignored; /* the outcome is returned as well */
+    kl_error ignored;
     if (status) kl_storage_put_json(&t->storage, KL_STATUS_FILE, status, KL_PUT_REPORT, &ignored);
     kl_recorder_finish(t->recorder, update(t), status);
     json_decref(status);
@@ -76,7 +78,7 @@ static kl_code lead(master_process *t, kl_error *err) {
         if (*t->options->stop)
             (*t->options->stop == SIGTERM ? kl_master_hand_over : kl_master_stop)(t->master);
     }
-    kl_loop_stop(t->loop); /* no earlier status can now land after the last */
+    kl_loop_stop(t->loop); /* It waits for the I/O tasks, so none can overwrite the last status. */
     t->over = end->fate != KL_MASTER_WORKING && end->fate != KL_MASTER_SUPERSEDED;
     if (t->over) kl_control_write(&t->storage, kl_master_control(t->master), &(kl_error){0});
     t->least_term = KL_MAX(end->term_seen, t->config.self.term);
@@ -133,7 +135,7 @@ kl_code kl_master_serve(const kl_master_options *options, kl_error *err) {
     if (!realpath(options->folder, folder.text))
         return kl_fail(err, KL_EIO, errno, "resolve %s", options->folder);
     if (kl_storage_open(&t.storage, folder.text, err)) return err->code;
-    int lock = -1; /* a supervisor holds it for its own master */
+    int lock = -1; /* A supervisor holds the lock for its own master. */
     kl_code rc = kl_this_launch() ? KL_OK : kl_job_lock(options->folder, true, &lock, err);
     if (!rc && !t.config.supervised) rc = kl_model_repair(&t.storage, &options->log, err);
     kl_job_dir_guard(&t.storage, t.config.self.job_id);

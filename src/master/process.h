@@ -1,4 +1,5 @@
-/* process.h: a master as a process: it stands by until it wins the election, then drives its machine. */
+/* process.h: a master as a process. It stands by until it wins the election, then drives the state machine.
+ */
 #ifndef KL_MASTER_PROCESS_H
 #define KL_MASTER_PROCESS_H
 
@@ -8,12 +9,13 @@
 #include "master/master.h"
 
 typedef struct {
-    const char *store, *folder;     /* `store` may be NULL */
-    const char *listen, *advertise; /* as in kl_loop_listen */
+    const char *store, *folder;     /* `store` may be NULL. */
+    const char *listen, *advertise; /* These are as in kl_loop_listen. */
     kl_policy policy;
-    const volatile sig_atomic_t *stop; /* once nonzero: checkpoint, and return. SIGTERM hands the job over */
-    atomic_bool *ready;                /* set while it leads or stands by */
-    const char *url;                   /* of the live page, or NULL */
+    const volatile sig_atomic_t
+        *stop;          /* A signal's number: SIGTERM hands the job over, and others stop it. */
+    atomic_bool *ready; /* It is set while the process leads or stands by. */
+    const char *url;    /* The live page's address, or NULL. */
     kl_log log;
 } kl_master_options;
 

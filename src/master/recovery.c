@@ -1,231 +1,206 @@
-/* recovery.c: the one procedure for starting, taking over, losing a server and ending a move: fence the
- * servers, keep their copies if they make one whole version, else go back to a checkpoint, install the new
- * generation, lease. It may be interrupted anywhere, and starts again. */
-#include <stdlib.h>
-#include <string.h>
+#include "master/recovery.h"
 
 #include "checkpoint/catalog.h"
-#include "master/state.h"
+#include "master/reconcile.h"
 
+/* How long a recovery waits, and for whom. */
 enum {
-    REPLACEMENT_US = 500000, /* for a lost server's replacement, before going on with fewer */
-    FIRST_SAVE_US = 250000,
+    RECONNECT_US = 100000,   /* A holder that has only lost its connection. */
+    NEW_MASTER_US = 500000,  /* A holder that has yet to learn that there is a new master. */
+    LAST_CALL_US = 1000000,  /* Any holder, before the job stops without a checkpoint. */
+    REPLACEMENT_US = 500000, /* The replacement of a lost server. */
 };
 
-void kl_master_fence(kl_master *m, kl_member *server) {
+void kl_recovery_free(kl_recovery *r) {
+    kl_map_free(&r->map);
+    kl_buf_free(&r->map_bytes);
+    kl_buf_free(&r->target);
+    kl_manifest_free(&r->found);
+    kl_strings_free(&r->damaged);
+}
+
+void kl_recovery_fence(kl_recovery *r, kl_member *server) {
     server->owes = true;
     server->position = -1;
-    server->receiving = server->copying = false;
-    kl_send(m->io, server->conn, &(kl_message){.type = KL_FENCE, .generation = m->generation}, NULL);
+    kl_send(r->ctx->io, server->conn, &(kl_message){.type = KL_FENCE, .generation = r->generation}, NULL);
 }
 
-void kl_master_recover(kl_master *m) {
-    m->phase = KL_GATHERING;
-    m->generation++;
-    m->recovery.since_us = m->io->now_us;
-    m->recovery.patience_us = m->settled || m->control.took_over ? REPLACEMENT_US : UINT64_MAX;
-    m->recovery.expects_copies = m->settled && !m->recovery.from_checkpoint;
-    m->move.evacuating = false;
-    if (m->move.stage != KL_ARRIVED) m->move.stage = KL_NO_MOVE;
-    m->step.granted.count = 0;
-    m->report.due_us = 0;
-    kl_master_abandon_save(m);
-    for (size_t i = 0; i < m->servers.count; i++) kl_master_fence(m, m->servers.at[i]);
+/* A job that is starting waits for all its servers, however long they take. A master that takes over gives
+ * them one timeout to find it. */
+void kl_recovery_begin(kl_recovery *r) {
+    kl_context *ctx = r->ctx;
+    bool is_first = !r->generation, took_over = ctx->control.took_over;
+    r->generation = (is_first ? kl_generation_first(ctx->config.self.term) : r->generation) + 1;
+    r->since_us = ctx->io->now_us;
+    r->patience_us = is_first ? kl_context_timeout_us(ctx) : REPLACEMENT_US;
+    if (!r->settled && !took_over) r->patience_us = UINT64_MAX;
+    r->expects_copies = is_first ? ctx->spec != NULL : r->settled && !r->must_roll_back;
+    ctx->log.changed = true;
+    for (size_t i = 0; i < ctx->members.servers.count; i++) kl_recovery_fence(r, ctx->members.servers.at[i]);
 }
 
-bool kl_master_on_state(kl_master *m, kl_member *server, const kl_message *state) {
-    if (m->phase != KL_GATHERING || !server->owes) return false;
+bool kl_recovery_on_state(kl_member *server, const kl_message *state) {
+    if (!server->owes) return false;
     server->owes = false;
     server->installed = state->state.installed;
-    if (!kl_buf_assign(&server->map, state->state.map) ||
-        !kl_buf_assign(&server->chain, state->state.chain) ||
-        !kl_buf_assign(&server->held, state->state.held))
-        return false;
-    kl_master_gather(m);
-    return true;
+    return kl_buf_assign(&server->map, state->state.map) &&
+           kl_buf_assign(&server->chain, state->state.chain) &&
+           kl_buf_assign(&server->held, state->state.held);
 }
 
-void kl_master_send_map(kl_master *m, kl_member *worker) {
-    kl_send(m->io, worker->conn, &(kl_message){KL_MAP, m->generation, .bytes = kl_span_of(&m->map_bytes)},
-            NULL);
-}
+void kl_recovery_restart_waiting(kl_recovery *r) { r->since_us = r->ctx->io->now_us; }
 
-static void count_partitions(kl_master *m) {
+static void count_partitions(kl_recovery *r) {
     uint32_t held[KL_MAX_SERVERS] = {0};
-    m->copies = KL_MAX_SERVERS;
-    for (size_t p = 0; p < m->map.holders.count; p++) {
-        m->copies = KL_MIN(m->copies, kl_servers_count(m->map.holders.at[p]));
-        for (kl_servers rest = m->map.holders.at[p]; rest; rest &= rest - 1) held[kl_servers_first(rest)]++;
+    r->copies = KL_MAX_SERVERS;
+    for (size_t p = 0; p < r->map.holders.count; p++) {
+        r->copies = KL_MIN(r->copies, kl_servers_count(r->map.holders.at[p]));
+        for (kl_servers rest = r->map.holders.at[p]; rest; rest &= rest - 1) held[kl_servers_first(rest)]++;
     }
-    for (size_t i = 0; i < m->servers.count; i++) {
-        kl_member *server = m->servers.at[i];
-        server->position = kl_map_find(&m->map, server->id);
+    for (size_t i = 0; i < r->ctx->members.servers.count; i++) {
+        kl_member *server = r->ctx->members.servers.at[i];
+        server->position = kl_map_find(&r->map, server->id);
         server->partitions = server->position < 0 ? 0 : held[server->position];
     }
 }
 
-static void install(kl_master *m, kl_install_mode mode) {
-    kl_map_drop_idle(&m->map);
-    count_partitions(m);
-    m->map_bytes.size = 0;
-    kl_map_write(&m->map_bytes, &m->map);
-    if (!kl_master_need(m, !m->map_bytes.failed && !m->recovery.target.failed)) return;
-    m->phase = KL_INSTALLING;
-    m->recovery.mode = mode;
-    m->save.whole |= mode != KL_KEEP; /* the newest checkpoint may be of a future that is undone */
-    kl_message order = {KL_INSTALL, m->generation, .install.mode = mode};
-    for (size_t i = 0; i < m->servers.count; i++) {
-        const kl_member *server = m->servers.at[i];
-        if (server->position < 0 && server->installed)
-            kl_send(m->io, server->conn, &order, NULL); /* now a spare */
+static void install(kl_recovery *r, kl_install_mode mode) {
+    kl_context *ctx = r->ctx;
+    kl_map_drop_idle(&r->map);
+    count_partitions(r);
+    r->map_bytes.size = 0;
+    kl_map_write(&r->map_bytes, &r->map);
+    if (!kl_context_need(ctx, !r->map_bytes.failed && !r->target.failed)) return;
+    r->mode = mode;
+    kl_message order = {KL_INSTALL, r->generation, .install.mode = mode};
+    /* An order with no map tells a former holder to drop its copies and become a spare. */
+    for (size_t i = 0; i < ctx->members.servers.count; i++) {
+        const kl_member *server = ctx->members.servers.at[i];
+        if (server->position < 0 && server->installed) kl_send(ctx->io, server->conn, &order, NULL);
     }
-    order.install.spec = mode == KL_KEEP ? "" : m->spec->text;
-    order.install.checkpoint = m->recovery.restoring.name.text;
-    order.install.map = kl_span_of(&m->map_bytes);
-    order.install.chain = kl_span_of(&m->recovery.target);
-    kl_master_tell_holders(m, &order);
+    order.install.spec = mode == KL_KEEP ? "" : ctx->spec->text;
+    order.install.checkpoint = mode == KL_KEEP ? "" : r->found.name.text;
+    order.install.map = kl_span_of(&r->map_bytes);
+    order.install.chain = kl_span_of(&r->target);
+    kl_members_tell_holders(&ctx->members, &order);
 }
 
-static void roll_back(kl_master *m) {
-    if (!kl_master_can_place(m)) { /* those that were here have begun to leave */
-        kl_master_recover(m);
-        return;
+/* A partition's old copies are dropped only if all the copies that the move wanted have arrived. */
+static void drop_old_copies(kl_map *map, const kl_map *moved_to) {
+    kl_servers wanted = 0;
+    for (size_t p = 0; p < map->holders.count; p++) {
+        if (!p || moved_to->holders.at[p] != moved_to->holders.at[p - 1])
+            wanted = kl_map_translate(moved_to, moved_to->holders.at[p], map);
+        if (kl_servers_count(wanted & map->holders.at[p]) == kl_servers_count(moved_to->holders.at[p]))
+            map->holders.at[p] = wanted;
     }
-    if (!kl_master_need(m, kl_master_place(m, &m->map))) return;
-    const kl_manifest *checkpoint = &m->recovery.restoring;
-    kl_chain_extend(&m->recovery.target, kl_span_of(&checkpoint->commit), 1);
-    if (*checkpoint->name.text)
-        install(m, KL_RESTORE);
-    else if (!m->recovery.saw_damage && !*m->save.newest.name.text)
-        install(m, KL_EMPTY);
+}
+
+static uint64_t patience_for_copies_us(const kl_recovery *r, bool stopping) {
+    const kl_controller *control = &r->ctx->control;
+    bool has_progress = r->settled ? r->ctx->commit->step > 0 : control->record.generation != 0;
+    if (!r->expects_copies) return 0;
+    if (stopping && has_progress) return LAST_CALL_US;
+    return control->took_over && !r->settled ? NEW_MASTER_US : RECONNECT_US;
+}
+
+kl_copies kl_recovery_keep_copies(kl_recovery *r, bool heard_all, bool stopping, const kl_map *moved_to) {
+    kl_context *ctx = r->ctx;
+    uint64_t waited_us = ctx->io->now_us - r->since_us;
+    kl_reconciled copies = {0};
+    if (heard_all && !r->must_roll_back) copies = kl_reconcile_copies(ctx, r->settled, &r->map);
+    if (!copies.head)
+        return waited_us < patience_for_copies_us(r, stopping) ? KL_COPIES_AWAITED : KL_COPIES_LOST;
+    /* To a new master, a replica that was cut off long ago looks whole too. If the control record names a
+     * later generation, the servers that have it get a full timeout to connect. */
+    bool is_outdated = copies.head->installed < ctx->control.record.generation;
+    if (!r->settled && !copies.all_here &&
+        waited_us < (is_outdated ? kl_context_timeout_us(ctx) : RECONNECT_US))
+        return KL_COPIES_AWAITED;
+    if (moved_to) drop_old_copies(&r->map, moved_to);
+    kl_buf_assign(&r->target, kl_span_of(&copies.head->chain));
+    install(r, KL_KEEP);
+    return KL_COPIES_KEPT;
+}
+
+static void run_search(kl_io_task *task, kl_storage *storage) {
+    kl_recovery *r = task->context;
+    kl_manifest_free(&r->found);
+    kl_strings_free(&r->damaged);
+    task->code = kl_catalog_newest(storage, &r->ctx->catalog, r->search_below.text, &r->found, &r->damaged,
+                                   &task->err);
+}
+
+bool kl_recovery_search(kl_recovery *r) {
+    if (r->search.io.busy || !kl_placer_can_place(r->placer) || kl_placer_awaits_hosts(r->placer))
+        return false;
+    if (kl_placer_lacks_servers(r->placer, false) && r->ctx->io->now_us - r->since_us < r->patience_us)
+        return false;
+    r->search_below = r->damaged_from;
+    kl_context_start(r->ctx, &r->search, run_search, r);
+    return true;
+}
+
+static void note_damage(kl_recovery *r, const char *text) {
+    kl_logf(&r->ctx->io->log, "a checkpoint is damaged: %s", text);
+    r->saw_damage = true;
+}
+
+bool kl_recovery_roll_back(kl_recovery *r) {
+    kl_context *ctx = r->ctx;
+    for (size_t i = 0; i < r->damaged.count; i++) note_damage(r, r->damaged.at[i]);
+    if (r->search.io.code) kl_context_fail(ctx, r->search.io.code, "%s", r->search.io.err.text);
+    if (ctx->failure.code || !kl_placer_can_place(r->placer) ||
+        !kl_context_need(ctx, kl_placer_place(r->placer, &r->map)))
+        return false;
+    kl_chain_extend(&r->target, kl_span_of(&r->found.commit), 1);
+    if (*r->found.name.text)
+        install(r, KL_RESTORE);
+    else if (!r->saw_damage && !*ctx->checkpoint->name.text)
+        install(r, KL_EMPTY);
     else
-        kl_master_fail(
-            m, KL_ECORRUPT,
+        kl_context_fail(
+            ctx, KL_ECORRUPT,
             "no checkpoint in %s/checkpoints can be restored: put one back, or remove that folder to "
             "train from the start",
-            m->config.folder);
+            ctx->config.folder);
+    return !ctx->failure.code;
 }
 
-static void run_search(kl_io_task *io_task, kl_storage *storage) {
-    kl_master *m = io_task->context;
-    io_task->code = kl_catalog_newest(storage, &m->catalog, m->recovery.searching_below.text,
-                                      &m->recovery.found, &m->recovery.damaged, &io_task->err);
-}
-
-static void end_search(kl_io_task *io_task) {
-    kl_master *m = io_task->context;
-    bool current = m->phase == KL_SEARCHING && m->recovery.searching == m->generation;
-    for (size_t i = 0; current && i < m->recovery.damaged.count; i++) {
-        kl_logf(&m->io->log, "a checkpoint is damaged: %s", m->recovery.damaged.at[i]);
-        m->recovery.saw_damage = true;
+/* A server that fails to keep its copies drops them, so the next recovery does without them. */
+bool kl_recovery_on_installed(kl_recovery *r, kl_member *server, kl_outcome outcome) {
+    kl_code code = (kl_code)outcome.code;
+    if (!server->owes) return true;
+    server->owes = false;
+    if (r->mode == KL_RESTORE && (code == KL_ECORRUPT || code == KL_ENOTFOUND || code == KL_EIO)) {
+        note_damage(r, outcome.text);
+        r->damaged_from = r->found.name;
+        r->must_roll_back = true;
+    } else if (code && r->mode != KL_KEEP) {
+        kl_context_fail(r->ctx, code, "%s", outcome.text);
     }
-    kl_strings_free(&m->recovery.damaged);
-    if (!current) {
-        kl_manifest_free(&m->recovery.found);
-        kl_master_gather(m);
-        return;
-    }
-    kl_manifest_free(&m->recovery.restoring);
-    m->recovery.restoring = m->recovery.found;
-    m->recovery.found = (kl_manifest){0};
-    if (io_task->code)
-        kl_master_fail(m, io_task->code, "%s", io_task->err.text);
-    else
-        roll_back(m);
+    return !code;
 }
 
-void kl_master_gather(kl_master *m) {
-    if (m->phase != KL_GATHERING) return;
-    bool heard_all = m->spec && !m->spec_io_task.busy && !kl_master_is_owed(m);
-    kl_copies copies = kl_master_find_copies(m);
-    if (copies == KL_COPIES_WHOLE) install(m, KL_KEEP);
-    if (copies != KL_COPIES_LOST) return;
-    uint64_t waited_us = m->io->now_us - m->recovery.since_us;
-    if (m->stopping && !kl_master_is_owed(m))
-        kl_master_finish(m, KL_MASTER_STOPPED); /* there is nothing to save */
-    /* A manifest that is being written may be the newest, and the tidying after it must not race the
-     * restoring. */
-    if (m->stopping || !heard_all || m->recovery.search.busy || m->save.io_task.busy) return;
-    bool lacks_some = kl_master_count_servers(m, false) < kl_master_servers_wanted(m, false);
-    if (!kl_master_can_place(m) || (lacks_some && waited_us < m->recovery.patience_us)) return;
-    if (kl_master_awaits_hosts(m)) return;
-    m->phase = KL_SEARCHING;
-    m->recovery.searching = m->generation;
-    m->recovery.searching_below = m->recovery.below;
-    m->recovery.search = (kl_io_task){.run = run_search, .done = end_search, .context = m};
-    m->io->start(m->io, &m->recovery.search);
+void kl_recovery_send_map(const kl_recovery *r, const kl_member *worker) {
+    kl_send(r->ctx->io, worker->conn,
+            &(kl_message){KL_MAP, r->generation, .bytes = kl_span_of(&r->map_bytes)}, NULL);
 }
 
-/* Time that passed under earlier masters counts, or a job whose masters keep dying would never be saved. */
-static void time_first_save(kl_master *m) {
-    uint64_t wall_us = m->io->wall_us,
-             wait_us = m->config.policy.checkpoint_ms ? m->config.policy.checkpoint_ms * 1000 : FIRST_SAVE_US;
-    if (!m->control.record.saved_wall_us || m->control.record.saved_wall_us > wall_us)
-        m->control.record.saved_wall_us = wall_us;
-    m->save.due_us = m->io->now_us + wait_us - KL_MIN(wait_us, wall_us - m->control.record.saved_wall_us);
-}
-
-static void settle(kl_master *m) {
-    int64_t step_before = m->settled ? m->commit.step : m->report.step;
-    kl_span target = kl_chain_last(kl_span_of(&m->recovery.target));
-    if (!m->step.slots) m->step.slots = calloc(m->spec->job.slots, sizeof *m->step.slots);
-    if (!m->step.norms) m->step.norms = calloc(m->spec->partitions.count, sizeof *m->step.norms);
-    if (!kl_master_need(m, m->step.slots && m->step.norms && kl_buf_assign(&m->commit_bytes, target) &&
-                               kl_commit_read(target, &m->commit)))
-        return;
-    size_t lanes = m->spec->job.async ? m->spec->job.slots : 0;
-    while (m->commit.cursors.count < lanes)
-        if (!kl_master_need(m, kl_list_push(&m->commit.cursors, 0))) return;
-    if (m->recovery.mode == KL_RESTORE) {
-        kl_manifest_free(&m->save.newest);
-        m->save.newest = m->recovery.restoring;
-        m->recovery.restoring = (kl_manifest){0};
-        m->save.whole = false;
-    }
-    uint32_t busy = kl_servers_count(kl_map_hosted(&m->map, false));
-    if (!m->settled && m->recovery.mode != KL_KEEP &&
-        busy < KL_MIN(m->control.record.servers, kl_master_count_servers(m, false)) &&
-        m->config.policy.pins_servers)
-        kl_logf(&m->io->log,
+void kl_recovery_settle(kl_recovery *r) {
+    kl_context *ctx = r->ctx;
+    uint32_t used = kl_servers_count(kl_map_hosted(&r->map, false)), wanted = ctx->control.record.servers;
+    if (!r->settled && r->mode != KL_KEEP && ctx->config.policy.pins_servers &&
+        used < KL_MIN(wanted, kl_members_count_servers(&ctx->members, false)))
+        kl_logf(&ctx->io->log,
                 "warning: this model and --strategy keep only %u servers busy, so the others of --servers %u "
                 "stand by",
-                busy, m->control.record.servers);
-    kl_master_note_install(m, step_before);
-    if (!m->settled) {
-        time_first_save(m);
-        kl_master_servers_changed(m);
-        if (m->spec->job.async && m->config.policy.verify > 0) {
-            kl_master_fail(
-                m, KL_EINVAL,
-                "--verify needs --mode exact: in async mode no two workers compute on the same weights");
-            return;
-        }
-    }
-    m->settled = m->control.record.generation = m->generation;
-    m->recovery.from_checkpoint = false;
-    if (m->move.stage == KL_ARRIVED) m->move.failures = 0;
-    m->move.stage = KL_NO_MOVE;
-    m->move.due = true;
-    kl_master_restart_measuring(m);
-    for (size_t i = 0; i < m->workers.count; i++) kl_master_send_map(m, m->workers.at[i]);
-    kl_master_next(m);
+                used, wanted);
+    kl_run_log_note_install(&ctx->log, ctx->commit, r->mode, !r->settled, ctx->control.took_over);
+    r->settled = ctx->control.record.generation = r->generation;
+    r->must_roll_back = false;
+    for (size_t i = 0; i < ctx->members.workers.count; i++)
+        kl_recovery_send_map(r, ctx->members.workers.at[i]);
 }
 
-void kl_master_on_installed(kl_master *m, kl_member *server, const kl_message *installed) {
-    if (m->phase != KL_INSTALLING || !server->owes) return;
-    server->owes = false;
-    kl_code code = (kl_code)installed->outcome.code;
-    if (!code) {
-        if (!kl_master_is_owed(m)) settle(m);
-    } else if (m->recovery.mode == KL_KEEP) { /* it has wiped itself, so the next round rolls back */
-        kl_master_recover(m);
-    } else if (m->recovery.mode == KL_RESTORE &&
-               (code == KL_ECORRUPT || code == KL_ENOTFOUND || code == KL_EIO)) {
-        kl_logf(&m->io->log, "a checkpoint is damaged: %s", installed->outcome.text);
-        m->recovery.below = m->recovery.restoring.name;
-        m->recovery.saw_damage = m->recovery.from_checkpoint = true;
-        kl_master_recover(m);
-    } else {
-        kl_master_fail(m, code, "%s", installed->outcome.text);
-    }
-}
+void kl_recovery_note_checkpoint(kl_recovery *r) { *r->damaged_from.text = '\0'; }

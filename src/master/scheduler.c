@@ -1,192 +1,278 @@
-/* scheduler.c: getting every slot of one step computed once, by whichever workers there are. */
-#include <stdio.h>
+#include "master/scheduler.h"
+
 #include <stdlib.h>
 
 #include "job/slot_tree.h"
-#include "master/state.h"
+#include "master/async.h"
+#include "master/load_balance.h"
+#include "master/stragglers.h"
 
-enum { START_WAIT_US = 2000000 }; /* for the rest of the workers, after the first */
+enum { START_WAIT_US = 2000000 }; /* How long after its first worker a new job waits for the rest. */
 
-void kl_master_lease(kl_master *m, kl_work work, int64_t step) {
-    m->phase = KL_LEASING;
-    m->step.work = work;
-    m->step.number = step;
-    kl_master_choose_stride(m);
-    m->step.slot_count = work == KL_TRAIN ? m->spec->job.slots : 1;
-    m->step.covered = 0;
-    m->step.granted.count = m->step.tuned.count = 0;
-    m->step.open = m->step.is_finite = true;
-    m->step.dealt = m->step.redealt = false;
-    m->step.verified = work == KL_TRAIN && kl_master_is_to_verify(m);
-    m->step.checks.count = 0;
-    m->step.since_us = m->io->now_us;
-    kl_master_recall_suspects(m);
-    for (size_t i = 0; i < m->workers.count; i++) m->workers.at[i]->failed = false;
-    kl_master_schedule(m);
+void kl_scheduler_free(kl_scheduler *s) {
+    free(s->step.slots);
+    free(s->step.granted.at);
+    free(s->step.tuned.at);
 }
 
+static void clear_results(kl_scheduler *s) {
+    s->covered = 0;
+    s->step.tuned.count = 0;
+    s->step.is_finite = true;
+    s->step.since_us = s->ctx->io->now_us;
+}
+
+bool kl_scheduler_begin(kl_scheduler *s, kl_step_plan plan) {
+    kl_context *ctx = s->ctx;
+    kl_step *step = &s->step;
+    if (!step->slots) step->slots = calloc(ctx->spec->job.slots, sizeof *step->slots);
+    kl_context_need(ctx, step->slots);
+    step->plan = plan;
+    step->per_lane = plan.work == KL_TRAIN && ctx->spec->job.async;
+    step->slot_count = plan.work == KL_TRAIN ? ctx->spec->job.slots : 1;
+    s->open = true;
+    s->leased = step->leased_again = false;
+    clear_results(s);
+    kl_poison_begin_step(s->poison);
+    for (size_t i = 0; i < ctx->members.workers.count; i++) ctx->members.workers.at[i]->failed = false;
+    if (plan.work != KL_TRAIN || plan.cut_short || plan.stride == step->usual_stride) return false;
+    /* A larger batch takes longer, and its leases must not seem late for that. */
+    if (step->usual_stride && plan.stride > step->usual_stride)
+        step->slot_us = step->slot_us * plan.stride / step->usual_stride;
+    step->usual_stride = plan.stride;
+    return true;
+}
+
+bool kl_scheduler_is_covered(const kl_scheduler *s) {
+    return s->step.per_lane ? s->covered > 0 : s->covered == s->step.slot_count;
+}
+
+void kl_scheduler_continue_lanes(kl_scheduler *s) {
+    kl_list_remove(&s->step.granted, kl_step_first_accepted(&s->step));
+    clear_results(s);
+}
+
+void kl_scheduler_cancel(kl_scheduler *s) { s->step.granted.count = 0; }
+
+uint64_t kl_scheduler_occupy(kl_scheduler *s, kl_member *worker) {
+    worker->busy++;
+    return ++s->last_attempt;
+}
+
+static bool grant(kl_scheduler *s, kl_member *worker, int64_t step, uint32_t first, uint32_t count,
+                  uint32_t queued) {
+    uint64_t now_us = s->ctx->io->now_us;
+    if (!worker->busy)
+        worker->assignment = (kl_assignment){.work = s->step.plan.work,
+                                             .step = step,
+                                             .stride = s->step.plan.stride,
+                                             .first = first,
+                                             .since_us = now_us};
+    worker->assignment.end = first + count;
+    kl_granted granted = {.attempt = {kl_scheduler_occupy(s, worker), first, count},
+                          .step = step,
+                          .version = s->ctx->commit->step,
+                          .worker = worker,
+                          .tally = worker->tally,
+                          .start_us = now_us,
+                          .queued = queued};
+    return kl_context_need(s->ctx, kl_list_push(&s->step.granted, granted));
+}
+
+/* Sends the leases of the attempts from index `from` on. Each lists the step's earlier attempts that still
+ * count, so that the servers can drop the gradients of the others. A step's first leases have none to list.
+ */
+static void send_leases(kl_scheduler *s, size_t from) {
+    kl_context *ctx = s->ctx;
+    kl_step *step = &s->step;
+    kl_buf live = {0};
+    for (size_t g = 0; g < from; g++) kl_write_u64(&live, step->granted.at[g].attempt.number);
+    for (size_t g = from; kl_context_need(ctx, !live.failed) && g < step->granted.count; g++) {
+        const kl_granted *granted = &step->granted.at[g];
+        kl_lease lease = {.work = step->plan.work,
+                          .step = granted->step,
+                          .version = granted->version,
+                          .attempt = granted->attempt,
+                          .floor = s->leased ? step->granted.at[from].attempt.number : 0,
+                          .live = kl_span_of(&live),
+                          .checkpointed = *ctx->checkpoint->name.text != '\0',
+                          .proof = step->plan.verified ? KL_WITH_DIGEST : KL_NO_DIGEST,
+                          .stride = step->plan.stride,
+                          .sampled = step->plan.sampled};
+        granted->worker->told_us = ctx->io->now_us;
+        kl_send(ctx->io, granted->worker->conn, &(kl_message){KL_LEASE, *ctx->generation, .lease = lease},
+                NULL);
+    }
+    kl_buf_free(&live);
+    if (step->plan.work == KL_TRAIN && !ctx->log.origin_wall_us)
+        ctx->log.origin_wall_us = ctx->io->wall_us - ctx->commit->train_stats.train_us;
+    step->leased_again = s->leased;
+    s->leased = true;
+}
+
+/* One round of leasing in exact mode. */
 typedef struct {
-    kl_member *workers[KL_MAX_MEMBERS];
+    kl_member *workers[KL_MAX_MEMBERS]; /* Those that may get slots. */
     uint32_t worker_count;
     bool taken[KL_MAX_SLOTS];
     uint32_t open_count;
-    uint32_t queued;
-} scheduling_round;
+    uint32_t queued; /* The slots that the current worker has been granted so far. */
+} leasing_round;
 
 /* While a slot is on trial the others wait, so that a step whose slots all kill costs few workers. */
-static void find_open_slots(const kl_master *m, scheduling_round *schedule) {
-    for (uint32_t s = 0; s < m->step.slot_count; s++)
-        schedule->taken[s] = m->poison.pause_us && s != m->poison.accused.first;
-    for (size_t g = 0; g < m->step.granted.count; g++) {
-        const kl_granted *granted = &m->step.granted.at[g];
+static void find_open_slots(const kl_scheduler *s, leasing_round *round) {
+    const kl_step *step = &s->step;
+    for (uint32_t slot = 0; slot < step->slot_count; slot++)
+        round->taken[slot] = s->poison->pause_us && slot != s->poison->accused;
+    for (size_t g = 0; g < step->granted.count; g++) {
+        const kl_granted *granted = &step->granted.at[g];
         if (granted->late && granted->worker) continue;
-        for (uint32_t s = 0; s < granted->attempt.count; s++)
-            schedule->taken[granted->attempt.first + s] = true;
+        for (uint32_t i = 0; i < granted->attempt.count; i++) round->taken[granted->attempt.first + i] = true;
     }
-    schedule->open_count = 0;
-    for (uint32_t s = 0; s < m->step.slot_count; s++) schedule->open_count += !schedule->taken[s];
+    round->open_count = 0;
+    for (uint32_t slot = 0; slot < step->slot_count; slot++) round->open_count += !round->taken[slot];
 }
 
 static bool is_idle(const kl_member *worker) { return !worker->busy && !worker->leaving; }
 
-/* The idle ones with the least blame, in the order of joining, so that each keeps its lanes from step to
- * step. One that is blamed still gets the slots of a fresh step that are left over, and with them a chance to
- * clear itself. */
-static void find_idle_workers(const kl_master *m, scheduling_round *schedule) {
+/* Takes the idle workers with the least blame, in the order of joining, so that each keeps its lanes from
+ * step to step. In a step's first round the more blamed ones follow while there are slots for them, which
+ * gives them a chance to clear their blame. */
+static void find_idle_workers(const kl_scheduler *s, leasing_round *round) {
+    kl_member *const *workers = s->ctx->members.workers.at;
+    size_t count = s->ctx->members.workers.count;
     uint32_t least = UINT32_MAX;
-    for (size_t i = 0; i < m->workers.count; i++)
-        if (is_idle(m->workers.at[i])) least = KL_MIN(least, m->workers.at[i]->blame);
-    schedule->worker_count = 0;
-    for (int pass = 0; pass < (m->step.dealt ? 1 : 2); pass++) {
-        for (size_t i = 0; i < m->workers.count && (!pass || schedule->worker_count < schedule->open_count);
-             i++) {
-            kl_member *worker = m->workers.at[i];
-            if (is_idle(worker) && (worker->blame > least) == pass)
-                schedule->workers[schedule->worker_count++] = worker;
-        }
-    }
+    for (size_t i = 0; i < count; i++)
+        if (is_idle(workers[i])) least = KL_MIN(least, workers[i]->blame);
+    round->worker_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (is_idle(workers[i]) && workers[i]->blame == least)
+            round->workers[round->worker_count++] = workers[i];
+    for (size_t i = 0; !s->leased && i < count && round->worker_count < round->open_count; i++)
+        if (is_idle(workers[i]) && workers[i]->blame > least)
+            round->workers[round->worker_count++] = workers[i];
 }
 
-bool kl_master_grant(kl_master *m, kl_member *worker, int64_t step, uint32_t first, uint32_t count,
-                     uint32_t queued) {
-    kl_granted granted = {{++m->step.next_attempt, first, count},
-                          step,
-                          m->commit.step,
-                          worker,
-                          worker->worker_stats,
-                          m->io->now_us,
-                          queued,
-                          false};
-    return kl_master_need(m, kl_list_push(&m->step.granted, granted));
-}
-
-/* Leases a run as the nodes of the tree that make it up. */
-static void grant(kl_master *m, scheduling_round *schedule, kl_member *worker, uint32_t first, uint32_t end) {
+/* A range of slots is granted as the nodes of the slot tree that make it up. */
+static void grant_range(kl_scheduler *s, leasing_round *round, kl_member *worker, uint32_t first,
+                        uint32_t end) {
     while (first < end) {
-        uint32_t count = kl_tree_node(m->step.slot_count, first, end);
-        schedule->queued += count;
-        schedule->open_count -= count;
-        if (!kl_master_grant(m, worker, m->step.number, first, count, schedule->queued)) return;
-        for (; count; count--) schedule->taken[first++] = true;
+        uint32_t count = kl_tree_node(s->step.slot_count, first, end);
+        round->queued += count;
+        round->open_count -= count;
+        grant(s, worker, s->step.plan.number, first, count, round->queued);
+        for (; count; count--) round->taken[first++] = true;
     }
 }
 
-static void grant_suspects(kl_master *m, scheduling_round *schedule) {
-    for (uint32_t s = 0; s < m->step.slot_count && schedule->worker_count; s++) {
-        if (schedule->taken[s] || !m->step.slots[s].suspect) continue;
-        schedule->queued = 0;
-        grant(m, schedule, schedule->workers[--schedule->worker_count], s, s + 1);
+static void grant_suspects(kl_scheduler *s, leasing_round *round) {
+    for (uint32_t slot = 0; slot < s->step.slot_count && round->worker_count; slot++) {
+        if (round->taken[slot] || !s->poison->suspect[slot]) continue;
+        round->queued = 0;
+        grant_range(s, round, round->workers[--round->worker_count], slot, slot + 1);
     }
 }
 
-static void grant_shares(kl_master *m, scheduling_round *schedule) {
+static void grant_shares(kl_scheduler *s, leasing_round *round) {
     uint32_t slot = 0, shares[KL_MAX_SLOTS];
-    uint32_t count =
-        kl_master_balance_load(m, schedule->workers, schedule->worker_count, schedule->open_count, shares);
-    for (uint32_t w = 0; w < count && m->phase == KL_LEASING; w++) {
-        uint32_t share = shares[w];
-        for (schedule->queued = 0; schedule->queued < share && m->phase == KL_LEASING;) {
-            while (schedule->taken[slot]) slot++;
+    uint32_t count = kl_load_balance(round->workers, round->worker_count, round->open_count,
+                                     s->step.plan.work == KL_TRAIN, s->ctx->io->now_us, shares);
+    for (uint32_t w = 0; w < count; w++) {
+        for (round->queued = 0; round->queued < shares[w];) {
+            while (round->taken[slot]) slot++;
             uint32_t end = slot;
-            while (end < m->step.slot_count && !schedule->taken[end] && end - slot < share - schedule->queued)
+            while (end < s->step.slot_count && !round->taken[end] && end - slot < shares[w] - round->queued)
                 end++;
-            grant(m, schedule, schedule->workers[w], slot, end);
+            grant_range(s, round, round->workers[w], slot, end);
         }
     }
 }
 
-static void note_assignment(const kl_master *m, const kl_granted *granted) {
-    kl_assignment *held = &granted->worker->dealt;
-    if (!granted->worker->busy++)
-        *held = (kl_assignment){.work = m->step.work,
-                                .step = granted->step,
-                                .stride = m->step.stride,
-                                .first = granted->attempt.first,
-                                .since_us = m->io->now_us};
-    held->end = granted->attempt.first + granted->attempt.count;
+static void lease_slots(kl_scheduler *s) {
+    leasing_round round;
+    size_t from = s->step.granted.count;
+    find_open_slots(s, &round);
+    find_idle_workers(s, &round);
+    grant_suspects(s, &round);
+    grant_shares(s, &round);
+    s->open = round.open_count || s->poison->pause_us;
+    if (from < s->step.granted.count && !s->ctx->failure.code) send_leases(s, from);
 }
 
-/* A fresh step has no older attempts, so only a later deal need list the live ones. */
-void kl_master_send_leases(kl_master *m, size_t from) {
-    kl_buf live = {0};
-    for (size_t g = 0; g < from; g++) kl_write_u64(&live, m->step.granted.at[g].attempt.number);
-    for (size_t g = from; kl_master_need(m, !live.failed) && g < m->step.granted.count; g++) {
-        kl_granted *granted = &m->step.granted.at[g];
-        kl_lease lease = {m->step.work,
-                          granted->step,
-                          granted->version,
-                          granted->attempt,
-                          m->step.dealt ? m->step.granted.at[from].attempt.number : 0,
-                          kl_span_of(&live),
-                          *m->save.newest.name.text != '\0',
-                          m->step.verified ? KL_WITH_DIGEST : KL_NO_DIGEST,
-                          m->step.stride,
-                          m->step.sampled};
-        note_assignment(m, granted);
-        granted->worker->told_us = m->io->now_us;
-        kl_send(m->io, granted->worker->conn, &(kl_message){KL_LEASE, m->generation, .lease = lease}, NULL);
+static bool lease_a_lane(kl_scheduler *s, size_t worker) {
+    const kl_context *ctx = s->ctx;
+    int lane = kl_async_choose_lane(ctx, worker);
+    if (lane < 0 || !grant(s, ctx->members.workers.at[worker], (int64_t)ctx->commit->cursors.at[lane] + 1,
+                           (uint32_t)lane, 1, 1))
+        return false;
+    send_leases(s, s->step.granted.count - 1);
+    return true;
+}
+
+/* In async mode a late attempt is withdrawn, but only when it keeps another worker idle. The usual time then
+ * doubles, in case all slots have become slower. */
+static bool withdraw_late_lane(kl_scheduler *s) {
+    kl_step *step = &s->step;
+    if (!step->granted.count || !step->granted.at[0].late) return false;
+    step->slot_us = step->slot_us ? 2 * step->slot_us : s->ctx->io->now_us - step->granted.at[0].start_us;
+    kl_list_remove(&step->granted, 0);
+    return true;
+}
+
+/* This goes round the workers twice, and serves those that have failed only the second time. It starts at
+ * another worker on each call, so that all take turns when the bound on staleness allows only a few leases.
+ */
+static void lease_lanes(kl_scheduler *s) {
+    size_t count = s->ctx->members.workers.count, start = (size_t)s->last_attempt;
+    for (size_t turn = 0; count && turn < 2 * count; turn++) {
+        size_t index = (start + turn) % count;
+        const kl_member *worker = s->ctx->members.workers.at[index];
+        if (!is_idle(worker) || worker->failed != (turn >= count)) continue;
+        if (!lease_a_lane(s, index) && !(withdraw_late_lane(s) && lease_a_lane(s, index))) return;
     }
-    kl_buf_free(&live);
-    if (m->step.work == KL_TRAIN && !m->report.origin_wall_us)
-        m->report.origin_wall_us = m->io->wall_us - m->commit.train_stats.train_us;
-    m->step.redealt = m->step.dealt;
-    m->step.dealt = true;
 }
 
-static bool waits_for_workers(kl_master *m) {
-    if (m->workers.count >= m->control.record.workers || m->control.took_over ||
-        (m->declared_us && m->io->now_us - m->declared_us > START_WAIT_US))
-        m->awaits_workers = false;
-    uint32_t needed = kl_master_workers_needed(m);
-    return m->step.work == KL_TRAIN && (m->awaits_workers || (needed && kl_master_count_workers(m) < needed));
+static bool waits_for_workers(kl_scheduler *s) {
+    const kl_context *ctx = s->ctx;
+    s->started |= ctx->members.workers.count >= ctx->control.record.workers || ctx->control.took_over ||
+                  (s->first_worker_us && ctx->io->now_us - s->first_worker_us > START_WAIT_US);
+    uint32_t needed = kl_members_workers_needed(&ctx->members);
+    return s->step.plan.work == KL_TRAIN &&
+           (!s->started || (needed && kl_members_count_workers(&ctx->members) < needed));
 }
 
-void kl_master_schedule(kl_master *m) {
-    if (m->phase == KL_VERIFYING) kl_master_schedule_checks(m);
-    if (m->phase != KL_LEASING || !m->step.open || waits_for_workers(m) || kl_master_pauses_for_trial(m))
-        return;
-    if (kl_master_schedules_lanes(m)) {
-        kl_master_schedule_lanes(m);
-        return;
+void kl_scheduler_lease(kl_scheduler *s) {
+    if (s->open && !waits_for_workers(s) && !kl_poison_pauses(s->poison))
+        (s->step.per_lane ? lease_lanes : lease_slots)(s);
+}
+
+/* A slot on trial is not late before its pause has passed, as it would only take a second worker with it. */
+void kl_scheduler_find_stragglers(kl_scheduler *s) {
+    uint32_t late = 0;
+    for (size_t g = 0; g < s->step.granted.count; g++) {
+        kl_granted *granted = &s->step.granted.at[g];
+        if (!granted->worker) continue;
+        late += granted->late;
+        uint64_t age_us = s->ctx->io->now_us - granted->start_us;
+        if (granted->late ||
+            age_us < KL_MAX(kl_attempt_patience_us(s->ctx, granted, late), s->poison->pause_us))
+            continue;
+        granted->late = s->open = true;
     }
-    scheduling_round schedule;
-    find_open_slots(m, &schedule);
-    find_idle_workers(m, &schedule);
-    size_t from = m->step.granted.count;
-    grant_suspects(m, &schedule);
-    grant_shares(m, &schedule);
-    m->step.open = schedule.open_count || m->poison.pause_us;
-    if (from == m->step.granted.count || m->phase != KL_LEASING) return;
-    kl_master_send_leases(m, from);
 }
 
-static kl_granted *find_granted(kl_master *m, const kl_member *worker, kl_generation generation,
-                                uint64_t number) {
-    if (m->phase != KL_LEASING || generation != m->generation) return NULL;
-    size_t low = 0, high = m->step.granted.count;
+bool kl_scheduler_on_answer(kl_member *worker) {
+    if (!worker->busy) return false;
+    if (!--worker->busy) worker->assignment = (kl_assignment){0};
+    return true;
+}
+
+kl_granted *kl_scheduler_find(kl_scheduler *s, const kl_member *worker, kl_generation generation,
+                              uint64_t number) {
+    size_t low = 0, high = generation == *s->ctx->generation ? s->step.granted.count : 0;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        kl_granted *granted = &m->step.granted.at[middle];
+        kl_granted *granted = &s->step.granted.at[middle];
         if (granted->attempt.number == number) return granted->worker == worker ? granted : NULL;
         if (granted->attempt.number < number)
             low = middle + 1;
@@ -196,106 +282,86 @@ static kl_granted *find_granted(kl_master *m, const kl_member *worker, kl_genera
     return NULL;
 }
 
-static void withdraw(kl_master *m, size_t index) {
-    kl_list_remove(&m->step.granted, index);
-    m->step.open = true;
+static void withdraw(kl_scheduler *s, size_t index) {
+    kl_list_remove(&s->step.granted, index);
+    s->open = true;
 }
 
-static bool read_results(kl_master *m, kl_attempt attempt, const kl_message *done) {
+/* In exact mode only the worker of slot 0 may tune the optimizers, so that the result does not depend on who
+ * answers last. */
+static bool read_results(kl_step *step, const kl_spec *spec, kl_attempt attempt, const kl_message *done) {
     kl_reader in = kl_reader_of(done->done.slots);
-    for (uint32_t s = attempt.first; s < attempt.first + attempt.count; s++) {
-        m->step.slots[s].loss = kl_read_f64(&in);
-        m->step.slots[s].squares = kl_read_f64(&in);
-        kl_metrics_codec(&(kl_codec){.in = &in}, &m->step.slots[s].metrics);
+    for (uint32_t slot = attempt.first; slot < attempt.first + attempt.count; slot++) {
+        step->slots[slot].loss = kl_read_f64(&in);
+        step->slots[slot].squares = kl_read_f64(&in);
+        kl_metrics_codec(&(kl_codec){.in = &in}, &step->slots[slot].metrics);
     }
     if (in.failed || in.left) return false;
-    if ((attempt.first && !m->spec->job.async) || !done->done.optimizers.size) return true;
+    if ((attempt.first && !spec->job.async) || !done->done.optimizers.size) return true;
     in = kl_reader_of(done->done.optimizers);
-    kl_optimizers_codec(&(kl_codec){.in = &in}, &m->step.tuned);
-    bool valid = !in.failed && m->step.tuned.count == m->spec->groups.count;
-    for (uint32_t g = 0; valid && g < m->step.tuned.count; g++)
-        valid = kl_spec_suits_group(m->spec, g, &m->step.tuned.at[g]);
-    if (!valid) m->step.tuned.count = 0;
+    kl_optimizers_codec(&(kl_codec){.in = &in}, &step->tuned);
+    bool valid = !in.failed && step->tuned.count == spec->groups.count;
+    for (uint32_t g = 0; valid && g < step->tuned.count; g++)
+        valid = kl_spec_suits_group(spec, g, &step->tuned.at[g]);
+    if (!valid) step->tuned.count = 0;
     return valid;
 }
 
-/* Live leases that overlap it die here, so none that is accepted ever overlaps another. */
-static void accept_attempt(kl_master *m, kl_granted *granted) {
-    kl_attempt won = granted->attempt;
-    if (m->step.work == KL_TRAIN) {
-        uint64_t took_us = (m->io->now_us - granted->start_us) / granted->queued + 1;
-        m->step.slot_us = m->step.slot_us ? (7 * m->step.slot_us + took_us) / 8 : took_us;
-    } else if (m->step.work == KL_EVALUATE) {
-        m->step.evaluation_us = KL_MAX(m->step.evaluation_us, m->io->now_us - granted->start_us + 1);
+static void note_duration(kl_step *step, const kl_granted *granted, uint64_t now_us) {
+    if (step->plan.work == KL_TRAIN) {
+        uint64_t took_us = (now_us - granted->start_us) / granted->queued + 1;
+        step->slot_us = step->slot_us ? (7 * step->slot_us + took_us) / 8 : took_us;
+    } else if (step->plan.work == KL_EVALUATE) {
+        step->evaluation_us = KL_MAX(step->evaluation_us, now_us - granted->start_us + 1);
     }
-    kl_master_clear_slots(m, granted->step, won);
+}
+
+bool kl_scheduler_accept(kl_scheduler *s, kl_granted *granted, const kl_message *done) {
+    kl_step *step = &s->step;
+    kl_attempt won = granted->attempt;
+    if (!read_results(step, s->ctx->spec, won, done)) return false;
+    step->is_finite &= done->done.is_finite;
+    step->squares = done->done.squares;
+    note_duration(step, granted, s->ctx->io->now_us);
+    kl_poison_clear_slots(s->poison, granted->step, won);
     granted->worker->blame = 0;
     granted->worker->failed = false;
     granted->worker = NULL;
-    m->step.number = granted->step;
-    m->step.covered += won.count;
-    for (size_t g = m->step.redealt ? m->step.granted.count : 0; g--;) {
-        const kl_granted *other = &m->step.granted.at[g];
+    step->plan.number = granted->step;
+    s->covered += won.count;
+    /* Withdrawing the live attempts that overlap it is what keeps invariant 3. */
+    for (size_t g = step->leased_again ? step->granted.count : 0; g--;) {
+        const kl_granted *other = &step->granted.at[g];
         if (other->worker && other->attempt.first < won.first + won.count &&
             won.first < other->attempt.first + other->attempt.count)
-            withdraw(m, g);
+            withdraw(s, g);
     }
-}
-
-bool kl_master_on_done(kl_master *m, kl_member *worker, const kl_message *done) {
-    if (kl_master_is_check(m, worker, done->generation, done->done.attempt)) {
-        kl_master_on_checked(m, worker, &done->done.digest);
-        return true;
-    }
-    if (done->done.trained) kl_master_note_times(m, worker, done->done.trained, done->done.times);
-    kl_granted *granted = find_granted(m, worker, done->generation, done->done.attempt);
-    if (granted) {
-        if (!read_results(m, granted->attempt, done)) return false;
-        m->step.is_finite &= done->done.is_finite;
-        m->step.squares = done->done.squares;
-        if (done->done.trained) kl_master_note_traffic(m, done);
-        if (m->step.verified) kl_master_add_check(m, worker, granted->attempt, done->done.digest);
-        accept_attempt(m, granted);
-    }
-    if (granted && (m->step.covered == m->step.slot_count || kl_master_schedules_lanes(m)))
-        kl_master_on_covered(m);
-    else
-        kl_master_schedule(m);
     return true;
 }
 
-static void dismiss(kl_master *m, kl_member *server) {
-    char text[512];
-    snprintf(text, sizeof text, "no worker can reach this server at %s: check --listen and --advertise",
-             server->address);
-    if (server->host_worker) kl_master_distrust_hosts(m);
-    kl_master_dismiss(m, server, (kl_outcome){KL_EUNAVAILABLE, text}, "cannot be reached by any worker");
+kl_member *kl_scheduler_on_failed(kl_scheduler *s, kl_member *worker, const kl_message *failed) {
+    const kl_members *members = &s->ctx->members;
+    const kl_granted *granted = kl_scheduler_find(s, worker, failed->generation, failed->failed.attempt);
+    if (!granted) return NULL;
+    withdraw(s, (size_t)(granted - s->step.granted.at));
+    kl_member *server = kl_members_find(members, failed->failed.blamed);
+    if (!server || server->position < 0) return NULL;
+    worker->blame++;
+    worker->failed = true;
+    /* A worker that is stuck will never try the server, so it is not waited for. */
+    for (size_t i = 0; i < members->workers.count; i++)
+        if (!members->workers.at[i]->failed && !members->workers.at[i]->assignment.reported_stuck)
+            return NULL;
+    return server;
 }
 
-void kl_master_on_failed(kl_master *m, kl_member *worker, const kl_message *failed) {
-    if (kl_master_is_check(m, worker, failed->generation, failed->failed.attempt)) {
-        kl_master_on_checked(m, worker, NULL);
-        return;
-    }
-    kl_granted *granted = find_granted(m, worker, failed->generation, failed->failed.attempt);
-    kl_member *server = granted ? kl_master_member(m, failed->failed.blamed) : NULL;
-    if (granted) withdraw(m, (size_t)(granted - m->step.granted.at));
-    if (server && server->position >= 0) {
-        worker->blame++;
-        worker->failed = true;
-        bool all_failed = true;
-        for (size_t i = 0; i < m->workers.count; i++) /* One that hangs will never try. */
-            all_failed &= m->workers.at[i]->failed || m->workers.at[i]->dealt.named;
-        if (all_failed) dismiss(m, server);
-    }
-    kl_master_schedule(m);
+void kl_scheduler_on_worker_joined(kl_scheduler *s, const kl_member *worker) {
+    if (!s->first_worker_us) s->first_worker_us = s->ctx->io->now_us;
+    kl_poison_on_worker_joined(s->poison, worker->id);
 }
 
-void kl_master_take_back(kl_master *m, kl_member *worker) {
-    kl_master_note_lost_worker(m, worker);
-    if (m->phase == KL_VERIFYING) kl_master_on_checked(m, worker, NULL);
-    if (m->phase != KL_LEASING) return;
-    for (size_t g = m->step.granted.count; g--;)
-        if (m->step.granted.at[g].worker == worker) withdraw(m, g);
-    kl_master_schedule(m);
+void kl_scheduler_on_lost_worker(kl_scheduler *s, const kl_member *worker) {
+    kl_poison_on_lost_worker(s->poison, worker);
+    for (size_t g = s->step.granted.count; g--;)
+        if (s->step.granted.at[g].worker == worker) withdraw(s, g);
 }

@@ -1,8 +1,6 @@
-/* stragglers.c: when a lease is late, so that an idle worker gets it too, and naming the workers that hang. A
- * late lease stays valid, so a worker that is only slow loses nothing, and one that is alone is left to
- * finish.
- */
-#include "master/state.h"
+#include "master/stragglers.h"
+
+#include "monitor/diagnosis.h"
 #include "proto/rule_switches.h"
 
 enum {
@@ -10,63 +8,50 @@ enum {
     LATE_TIMES = 4,
     COMPUTING_TIMEOUTS = 10,
     MOST_DOUBLINGS = 20,
-    REMARKABLE_AT_END_US = 1000000,
+    STUCK_AT_END_US = 1000000,
 };
 
-static const double idle_cores = 0.02;
-
-uint64_t kl_master_late_us(const kl_master *m, uint32_t slots) {
-    return LATE_US + LATE_TIMES * m->step.slot_us * slots;
+uint64_t kl_slots_patience_us(const kl_step *step, uint32_t slots) {
+    return LATE_US + LATE_TIMES * step->slot_us * slots;
 }
 
-static uint64_t hang_us(const kl_master *m) { return KL_HANG_TIMEOUTS * kl_master_timeout_us(m); }
+static uint64_t hang_us(const kl_context *ctx) { return KL_HANG_TIMEOUTS * kl_context_timeout_us(ctx); }
 
 /* An evaluation may have side effects, so it is run twice only on good evidence. The first has no usual time:
  * while its worker computes, it may take as long as the epoch's training would take that worker. */
-static uint64_t evaluation_patience_us(const kl_master *m, const kl_member *worker) {
-    if (m->step.evaluation_us || worker->usage.cores < idle_cores)
-        return hang_us(m) + LATE_TIMES * m->step.evaluation_us;
-    uint64_t epoch_us = kl_sampler_epoch_steps(&m->spec->job) * m->spec->job.slots * m->step.slot_us;
-    return KL_MAX(COMPUTING_TIMEOUTS * kl_master_timeout_us(m), epoch_us);
+static uint64_t evaluation_patience_us(const kl_context *ctx, const kl_member *worker) {
+    const kl_job *job = &ctx->spec->job;
+    if (ctx->step->evaluation_us || worker->usage.cores < KL_IDLE_CORES)
+        return hang_us(ctx) + LATE_TIMES * ctx->step->evaluation_us;
+    uint64_t epoch_us = kl_sampler_epoch_steps(job) * job->slots * ctx->step->slot_us;
+    return KL_MAX(COMPUTING_TIMEOUTS * kl_context_timeout_us(ctx), epoch_us);
 }
 
 /* Where there is no usual time, each further worker gets twice as long, in case the work is slow for all. */
-static uint64_t patience_us(const kl_master *m, const kl_granted *granted, uint32_t late_before) {
-    if (m->step.work == KL_TRAIN && m->step.slot_us) return kl_master_late_us(m, granted->queued);
-    if (!kl_obeys(m->io, KL_RULE_PASS_BY)) return UINT64_MAX;
-    uint64_t first_us = m->step.work == KL_EVALUATE ? evaluation_patience_us(m, granted->worker) : hang_us(m);
+uint64_t kl_attempt_patience_us(const kl_context *ctx, const kl_granted *granted, uint32_t late_before) {
+    const kl_step *step = ctx->step;
+    if (step->plan.work == KL_TRAIN && step->slot_us) return kl_slots_patience_us(step, granted->queued);
+    if (!kl_obeys(ctx->io, KL_RULE_PASS_BY)) return UINT64_MAX;
+    uint64_t first_us =
+        step->plan.work == KL_EVALUATE ? evaluation_patience_us(ctx, granted->worker) : hang_us(ctx);
     return first_us << KL_MIN(late_before, MOST_DOUBLINGS);
 }
 
-/* A slot that is on trial would only take a second worker with it. */
-void kl_master_find_stragglers(kl_master *m) {
-    uint32_t late = 0;
-    for (size_t g = 0; g < m->step.granted.count; g++) {
-        kl_granted *granted = &m->step.granted.at[g];
-        if (!granted->worker) continue;
-        late += granted->late;
-        uint64_t age_us = m->io->now_us - granted->start_us;
-        if (granted->late || age_us < KL_MAX(patience_us(m, granted, late), m->poison.pause_us)) continue;
-        granted->late = m->step.open = true;
-    }
-}
-
-static bool is_awaited(const kl_master *m, const kl_member *worker) {
-    for (size_t g = 0; g < m->step.granted.count; g++)
-        if (m->step.granted.at[g].worker == worker) return true;
+static bool is_awaited(const kl_step *step, const kl_member *worker) {
+    for (size_t g = 0; g < step->granted.count; g++)
+        if (step->granted.at[g].worker == worker) return true;
     return false;
 }
 
-/* At the job's end there is no later chance, so a shorter wait is enough. */
-void kl_master_name_if_hung(kl_master *m, kl_member *worker) {
-    kl_assignment *held = &worker->dealt;
-    uint64_t age_us = m->io->now_us - held->since_us;
-    uint64_t remarkable_us = m->phase == KL_OVER ? REMARKABLE_AT_END_US : hang_us(m);
-    if (!held->end || held->named || age_us < remarkable_us || is_awaited(m, worker)) return;
-    held->named = true;
+void kl_report_if_stuck(kl_context *ctx, kl_member *worker, bool job_is_done) {
+    kl_assignment *held = &worker->assignment;
+    uint64_t age_us = ctx->io->now_us - held->since_us,
+             stuck_us = job_is_done ? STUCK_AT_END_US : hang_us(ctx);
+    if (!held->end || held->reported_stuck || age_us < stuck_us || is_awaited(ctx->step, worker)) return;
+    held->reported_stuck = true;
     kl_path work = held->work == KL_INITIALISE ? kl_path_of("sending the initial weights")
                    : held->work == KL_EVALUATE ? kl_path_of("an evaluation")
                                                : kl_path_of("step %lld", (long long)held->step);
-    kl_master_event(m, "stuck", "%s has not finished %s after %.0f s, and is passed by",
-                    kl_master_name(m, worker).text, work.text, (double)age_us / 1e6);
+    kl_run_log_event(&ctx->log, KL_ALOUD, "stuck", "%s has not finished %s after %.0f s, and is passed by",
+                     kl_members_name(&ctx->members, worker).text, work.text, (double)age_us / 1e6);
 }

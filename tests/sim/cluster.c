@@ -163,6 +163,8 @@ static void judge_failed_job(const sim_process *p, const kl_error *err) {
 static void after_master_event(sim_node *node) {
     sim_process *p = node->owner;
     kl_master_end end = *kl_master_outcome(p->master);
+    int broken = sim_broken_invariant(p->master, &p->history);
+    if (broken) sim_cluster_fail(p->cluster, SIM_BROKEN_INVARIANT, "number %d in src/master/*.h", broken);
     if (end.fate == KL_MASTER_WORKING) return;
     p->fate = end.fate;
     if (end.fate == KL_MASTER_FAILED) judge_failed_job(p, &end.err);

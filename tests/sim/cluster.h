@@ -5,6 +5,7 @@
 
 #include "master/master.h"
 #include "pserver/server.h"
+#include "sim/invariants.h"
 #include "sim/model.h"
 
 #define SIM_FOLDER "job"
@@ -17,6 +18,7 @@ struct sim_process {
     sim_node *node;
     kl_role role;
     kl_master *master;
+    sim_master_history history;
     kl_pserver *server;
     kl_worker *worker;
     kl_link *link;

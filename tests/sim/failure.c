@@ -20,6 +20,7 @@ const char *sim_failure_text(sim_failure failure) {
         [SIM_UNREADABLE_MODEL] = "the model cannot be read",
         [SIM_DIFFERENT_MODEL] = "the model differs from that of an undisturbed job",
         [SIM_REPLAYED] = "steps were replayed",
+        [SIM_BROKEN_INVARIANT] = "the master broke an invariant",
     };
     return texts[failure];
 }

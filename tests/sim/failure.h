@@ -21,6 +21,7 @@ typedef enum {
     SIM_UNREADABLE_MODEL,
     SIM_DIFFERENT_MODEL,
     SIM_REPLAYED,
+    SIM_BROKEN_INVARIANT,
 } sim_failure;
 
 const char *sim_failure_text(sim_failure failure);

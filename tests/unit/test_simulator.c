@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "job/job_dir.h"
-#include "master/state.h"
+#include "master/view.h"
 #include "proto/rule_switches.h"
 #include "sim/schedule.h"
 
@@ -65,20 +65,21 @@ static sim_process *first_of(const sim_cluster *cluster, kl_role role) {
  * follows the second, which then waits for a worker. Meanwhile the first finishes the job, so no worker will
  * ever come. The seed only varies the delays. */
 static void leave_a_master_without_workers(sim_cluster *cluster) {
-    while (!cluster->leading || cluster->leading->master->commit.step < 1) advance(cluster);
+    while (!cluster->leading || kl_master_inspect(cluster->leading->master).ctx->commit->step < 1)
+        advance(cluster);
     sim_process *first = cluster->leading, *worker = first_of(cluster, KL_WORKER);
     worker->cut_off_from_store = first_of(cluster, KL_PSERVER)->cut_off_from_store = true;
     sim_start_master(cluster, 0);
     sim_process *second = cluster->leading;
     cluster->servers++;
-    while (second->master->phase != KL_LEASING) advance_without(worker);
+    while (kl_master_inspect(second->master).phase != KL_LEASING) advance_without(worker);
     assert_false(kl_job_dir_is_done(&cluster->world.store.storage));
 
     while (first->node->machine) advance_without(second);
     assert_int_equal(first->fate, KL_MASTER_DONE);
     assert_non_null(second->node->machine);
-    assert_int_equal(second->master->servers.count, 1);
-    assert_int_equal(second->master->workers.count, 0);
+    assert_int_equal(kl_master_inspect(second->master).ctx->members.servers.count, 1);
+    assert_int_equal(kl_master_inspect(second->master).ctx->members.workers.count, 0);
 }
 
 static void test_a_master_ends_when_the_one_before_it_has_finished_the_job(void **state) {

@@ -1,0 +1,53 @@
+#include "master/epoch_records.h"
+
+#include "base/json.h"
+#include "job/job_dir.h"
+
+enum { RETRY_US = 1000000 };
+
+void kl_epoch_records_free(kl_epoch_records *epochs) { json_decref(epochs->record); }
+
+bool kl_epoch_records_are_due(const kl_epoch_records *epochs) {
+    const kl_job *job = &epochs->ctx->spec->job;
+    const kl_commit *commit = epochs->ctx->commit;
+    return commit->step > 0 && kl_context_is_between_epochs(epochs->ctx) &&
+           kl_sampler_epochs_done(job, commit->step) > epochs->last &&
+           (job->evaluate || commit->train_stats.epoch_metrics.count);
+}
+
+static void run_write(kl_io_task *task, kl_storage *storage) {
+    const kl_epoch_records *epochs = task->context;
+    task->code = kl_job_dir_write_epoch(storage, epochs->writing, epochs->record, &task->err);
+}
+
+void kl_epoch_records_write(kl_epoch_records *epochs, const kl_metrics *evaluation) {
+    kl_context *ctx = epochs->ctx;
+    const kl_train_stats *stats = &ctx->commit->train_stats;
+    epochs->writing = kl_sampler_epochs_done(&ctx->spec->job, ctx->commit->step);
+    json_decref(epochs->record);
+    epochs->record = json_pack(
+        "{sI sI so so so}", "epoch", (json_int_t)epochs->writing, "step", (json_int_t)ctx->commit->step,
+        "loss", kl_json_real(stats->epoch_loss_sum / (double)stats->epoch_records), "train",
+        kl_metrics_to_json(&stats->epoch_metrics), "test", kl_metrics_to_json(evaluation));
+    if (kl_context_need(ctx, epochs->record)) kl_context_start(ctx, &epochs->task, run_write, epochs);
+}
+
+void kl_epoch_records_on_written(kl_epoch_records *epochs) {
+    kl_context *ctx = epochs->ctx;
+    if (!epochs->task.io.code) {
+        epochs->retry_us = 0;
+        epochs->last = KL_MAX(epochs->last, epochs->writing);
+        return;
+    }
+    epochs->fault = epochs->task.io.err;
+    if (!epochs->retry_us)
+        kl_logf(&ctx->io->log, "the job waits until the figures of epoch %u can be written: %s",
+                epochs->writing, epochs->fault.text);
+    epochs->retry_us = ctx->io->now_us + RETRY_US;
+    ctx->log.changed = true;
+}
+
+void kl_epoch_records_retry(kl_epoch_records *epochs) {
+    if (epochs->ctx->io->now_us >= epochs->retry_us)
+        kl_context_start(epochs->ctx, &epochs->task, run_write, epochs);
+}
