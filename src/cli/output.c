@@ -1,17 +1,21 @@
 #include "cli/output.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fs.h"
+#include "base/system.h"
 #include "base/thread.h"
 #include "base/util.h"
 
 /* The thread may hold as much again, which it is writing. */
-enum { MOST_QUEUED_BYTES = 8 << 20 };
+enum { MOST_QUEUED_BYTES = 8 << 20, SPILL_READ_BYTES = 1 << 16 };
 
 typedef struct {
     int fd;
@@ -19,6 +23,10 @@ typedef struct {
 
     pthread_mutex_t mutex; /* over the rest */
     pthread_cond_t changed;
+    /* An unnamed file, whose bytes from `spill_start` to `spill_end` go out before `waiting`. It is open only
+     * while it has some. */
+    int spill_fd;
+    off_t spill_start, spill_end;
     kl_buf waiting;
     size_t dropped_lines;
     bool closing;
@@ -33,7 +41,7 @@ static queue queues[] = {
  */
 static queue *stdout_queue, *stderr_queue;
 static const kl_log *warnings;
-static atomic_bool stdout_is_incomplete;
+static atomic_bool output_is_incomplete;
 
 static bool write_all(int fd, const uint8_t *bytes, size_t size) {
     while (size) {
@@ -50,20 +58,61 @@ static bool write_all(int fd, const uint8_t *bytes, size_t size) {
     return true;
 }
 
+static kl_buf take_spilled(queue *q) {
+    uint8_t bytes[SPILL_READ_BYTES];
+    size_t wanted = (size_t)KL_MIN(q->spill_end - q->spill_start, (off_t)sizeof bytes);
+    ssize_t size = pread(q->spill_fd, bytes, wanted, q->spill_start);
+    kl_buf batch = {0};
+    if (size > 0) {
+        kl_write_bytes(&batch, bytes, (size_t)size);
+        q->spill_start += size;
+    } else {
+        output_is_incomplete = true;
+    }
+    if (size <= 0 || q->spill_start == q->spill_end) {
+        close(q->spill_fd);
+        q->spill_start = q->spill_end = 0;
+    }
+    return batch;
+}
+
 static void *write_queue(void *context) {
     queue *q = context;
     for (bool closing = false; !closing;) {
         pthread_mutex_lock(&q->mutex);
-        while (!q->waiting.size && !q->closing) pthread_cond_wait(&q->changed, &q->mutex);
-        kl_buf batch = q->waiting;
-        q->waiting = (kl_buf){0};
-        closing = q->closing;
+        while (!q->waiting.size && !q->spill_end && !q->closing) pthread_cond_wait(&q->changed, &q->mutex);
+        kl_buf batch = {0};
+        if (q->spill_end) {
+            batch = take_spilled(q);
+        } else {
+            KL_SWAP(batch, q->waiting);
+            closing = q->closing;
+        }
         pthread_mutex_unlock(&q->mutex);
         bool written = write_all(q->fd, batch.data, batch.size) && !batch.failed;
-        if (!written && q->fd == STDOUT_FILENO) stdout_is_incomplete = true;
+        if (!written && q->fd == STDOUT_FILENO) output_is_incomplete = true;
         kl_buf_free(&batch);
     }
     return NULL;
+}
+
+static kl_code spill(queue *q, kl_error *err) {
+    const char *folder = kl_environment("TMPDIR") ? kl_environment("TMPDIR") : "/tmp";
+    if (!q->spill_end) {
+        kl_path path = kl_path_of("%s/kilter-output-XXXXXX", folder);
+        q->spill_fd = mkostemp(path.text, O_CLOEXEC);
+        if (q->spill_fd < 0) return kl_fail(err, KL_EIO, errno, "make a file in %s", folder);
+        unlink(path.text);
+    }
+    if (lseek(q->spill_fd, q->spill_end, SEEK_SET) < 0 ||
+        !write_all(q->spill_fd, q->waiting.data, q->waiting.size)) {
+        kl_error_set(err, KL_EIO, errno, "write a file in %s", folder);
+        if (!q->spill_end) close(q->spill_fd);
+        return KL_EIO;
+    }
+    q->spill_end += (off_t)q->waiting.size;
+    q->waiting.size = 0;
+    return KL_OK;
 }
 
 /* Drops whole lines, until at most half of the bytes are left. */
@@ -81,16 +130,18 @@ static void drop_oldest(queue *q) {
  * earlier one may have been dropped too. */
 static void make_room(queue *q) {
     pthread_mutex_lock(&q->mutex);
-    bool full = q->waiting.size >= MOST_QUEUED_BYTES;
-    if (full) drop_oldest(q);
+    kl_error err;
+    bool must_drop = q->waiting.size >= MOST_QUEUED_BYTES && spill(q, &err);
+    if (must_drop) drop_oldest(q);
     size_t dropped_lines = q->dropped_lines;
     pthread_mutex_unlock(&q->mutex);
-    if (full)
-        kl_logf(
-            warnings,
-            "warning: the output is not being read, so %zu lines have been left out; a job's folder keeps "
-            "its workers' output in logs/",
-            dropped_lines);
+    if (!must_drop) return;
+    output_is_incomplete = true;
+    kl_logf(warnings,
+            "the output is not being read and cannot be kept (%s), so %zu lines have been left out: set "
+            "TMPDIR to a "
+            "folder with room. A job's folder keeps its workers' output in logs/",
+            err.text, dropped_lines);
 }
 
 static void enqueue(queue *q, const kl_buf *text) {
@@ -104,7 +155,7 @@ static void enqueue(queue *q, const kl_buf *text) {
 void kl_output_write(FILE *stream, kl_buf *text) {
     queue *q = stream == stdout ? stdout_queue : stderr_queue;
     if (text->failed) {
-        if (stream == stdout) stdout_is_incomplete = true;
+        if (stream == stdout) output_is_incomplete = true;
     } else if (q) {
         enqueue(q, text);
     } else if (text->size) {
@@ -148,5 +199,5 @@ bool kl_output_finish(void) {
         kl_thread_join(&q->thread);
     }
     stdout_queue = stderr_queue = NULL;
-    return !fflush(stdout) && !ferror(stdout) && !stdout_is_incomplete;
+    return !fflush(stdout) && !ferror(stdout) && !output_is_incomplete;
 }

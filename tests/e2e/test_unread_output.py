@@ -141,11 +141,31 @@ def test_a_flood_that_is_not_read_takes_bounded_memory_and_keeps_the_final_error
     assert resident_kb[1] - resident_kb[0] < 50_000
     assert "exited with status 3" in lines[-1]
     assert "[worker 1] the worker's last words" in lines
-    left_out = [
-        int(found[1]) for line in lines if (found := re.search(r"(\d+) lines have been left out", line))
-    ]
-    assert left_out[-1] + lines.count("[worker 1] " + "x" * 9999) >= 13000
+    assert lines.count("[worker 1] " + "x" * 9999) == 13000
     assert (out / "logs/worker-1.log").read_text().count("x\n") == 13000
+
+
+@pytest.mark.parametrize("has_room", [True, False], ids=["spilled", "nowhere to spill"])
+def test_output_that_is_read_late_is_whole_or_the_command_fails(start, out, tmp_path, monkeypatch, has_room):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "spill"))
+    if has_room:
+        (tmp_path / "spill").mkdir()
+    unread = Unread("pipe")
+    script = '"$0" >/dev/null; seq -f %0999.0f 30000; touch "$1"'
+    worker = ["sh", "-c", script, COUNTING, tmp_path / "written"]
+    job = start(
+        "run", "--out", out, "--workers", 1, "--", *worker, stdout=unread.writer, stderr=unread.writer
+    )
+    wait_for((tmp_path / "written").exists, "the flood")
+    text = unread.read_all()
+    numbers = [int(line[-999:]) for line in text.splitlines() if line[-999:].isdigit()]
+    assert job.wait(PATIENCE_S) == (0 if has_room else 1)
+    if has_room:
+        assert numbers == list(range(1, 30001))
+        assert not list((tmp_path / "spill").iterdir())
+    else:
+        assert "lines have been left out: set TMPDIR" in text
+        assert numbers[-1] == 30000
 
 
 def test_a_signal_ends_the_wait_for_a_reader(start, out):
