@@ -106,6 +106,7 @@ static kl_code read_job(const char *path, const char *namespace, json_t **resour
     if (!rc && namespace)
         json_object_set_new(kl_at(*resource, "metadata"), "namespace", kl_json_text(namespace));
     if (!rc) rc = kl_training_job_read(*resource, job, err);
+    if (!rc) rc = kl_training_job_check_volume(job, err);
     if (!rc && kl_at(job->spec, "train")) rc = check_train_flags(kl_at(job->spec, "train"), err);
     return rc ? kl_wrap(err, "%s", path) : KL_OK;
 }

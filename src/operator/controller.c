@@ -57,6 +57,7 @@ static void deal(const kl_informer_set *view, kl_elastic_job *elastic_jobs, json
 static void judge(kl_elastic_job *elastic_job, const json_t *resource) {
     kl_error err;
     kl_code rc = kl_training_job_read(resource, &elastic_job->job, &err);
+    if (!rc) rc = kl_check_startable(&elastic_job->job, &elastic_job->observed, &err);
     const json_t *last = kl_at(resource, "status");
     elastic_job->valid = !rc && !kl_is_terminating(resource);
     elastic_job->created_s = kl_seconds_at(resource, "metadata.creationTimestamp");

@@ -38,6 +38,7 @@ static void add_texts(json_t *metadata, const char *key, json_t *texts) {
 static kl_code check_resumable(const json_t *present, const json_t *resource, kl_error *err) {
     kl_training_job before, after;
     if (kl_training_job_read(present, &before, err) || !before.fault_tolerant) return KL_OK;
+    if (!*kl_training_job_out(&before).text) return KL_OK;
     if (kl_training_job_read(resource, &after, err)) return err->code;
     after.uid = before.uid;
     kl_path folder = kl_training_job_out(&before);

@@ -39,13 +39,12 @@ static json_t *add_words(json_t *command, const json_t *words) {
     return command;
 }
 
+/* These are spelt as in a pod's own file, so Kubernetes may expand them. */
 static void add_users_variables(const kl_training_job *job, json_t *container) {
     size_t i;
     const json_t *given;
     json_array_foreach(kl_at(job->spec, "env"), i, given) {
-        json_t *variable = json_deep_copy(given), *value = kl_at(variable, "value");
-        if (value) json_object_set_new(variable, "value", literal(json_incref(value)));
-        json_array_append_new(kl_at(container, "env"), variable);
+        json_array_append_new(kl_at(container, "env"), json_deep_copy(given));
     }
 }
 
@@ -250,7 +249,8 @@ static void add_fault_tolerance(const kl_training_job *job, kl_pod_role role, js
     add_credentials(job, pod, container);
     if (role == KL_POD_MASTER) add_etcd(job, pod);
     if (role != KL_POD_SERVER) return;
-    add_variable(job, container, "CHECKPOINT_PATH", json_string(kl_training_job_out(job).text));
+    kl_path folder = kl_training_job_out(job);
+    if (*folder.text) add_variable(job, container, "CHECKPOINT_PATH", json_string(folder.text));
     /* The queue does not go back with a pserver, so the training since its last checkpoint is lost for good.
      */
     add_variable(job, container, "CHECKPOINT_INTERVAL", json_string("30s"));

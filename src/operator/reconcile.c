@@ -125,6 +125,10 @@ static bool is_whole(const kl_training_job *job, const kl_observed *observed) {
     return kl_is_current(job, observed->record);
 }
 
+kl_code kl_check_startable(const kl_training_job *job, const kl_observed *observed, kl_error *err) {
+    return kl_is_current(job, observed->record) ? KL_OK : kl_training_job_check_volume(job, err);
+}
+
 static void plan_creation(const kl_training_job *job, uint32_t workers, kl_object_writes *changes) {
     json_t *manifests = kl_manifests(job, workers), *object;
     size_t i;

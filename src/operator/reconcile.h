@@ -35,6 +35,9 @@ void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, co
 void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
                        kl_object_writes *changes);
 
+/* KL_EINVAL for a job that must not be started. One whose objects have been made already passes. */
+kl_code kl_check_startable(const kl_training_job *job, const kl_observed *observed, kl_error *err);
+
 /* Makes them in order, up to the first failure, and releases them. KL_EAGAIN if the scene was out of date,
  * KL_ECONFLICT if a name is somebody else's, and KL_EDATA if Kubernetes finds an object invalid. */
 kl_code kl_object_writes_make(kl_kube *kube, const kl_training_job *job, kl_object_writes *changes,

@@ -133,6 +133,10 @@ static kl_code check_paddle(const kl_training_job *job, kl_error *err) {
     if (job->most_workers > job->min_workers && !job->fault_tolerant)
         return kl_fail(err, KL_EINVAL, 0,
                        "only a fault-tolerant Paddle job can have more trainers than its min");
+    return KL_OK;
+}
+
+kl_code kl_training_job_check_volume(const kl_training_job *job, kl_error *err) {
     if (job->fault_tolerant && !checkpoint_mount(job))
         return kl_fail(err, KL_EINVAL, 0,
                        "a fault-tolerant job needs a volume for its checkpoints, or a lost pserver pod takes "
@@ -224,6 +228,7 @@ const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role) {
 }
 
 kl_path kl_training_job_out(const kl_training_job *job) {
+    if (job->fault_tolerant && !checkpoint_mount(job)) return (kl_path){""};
     /* The dot keeps the folder out of a pattern by which the trainers name their data. */
     if (job->fault_tolerant)
         return kl_path_of("%s/.kilter-%s", checkpoint_mount(job), kl_unique_name(job).text);

@@ -32,6 +32,9 @@ typedef struct {
 /* KL_EINVAL, naming the field, for an invalid one; the name, namespace, uid and revision are set even then.
  */
 kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_error *err);
+/* KL_EINVAL if a fault-tolerant Paddle job has no volume for its checkpoints. It is for a job that has yet to
+ * start: one that runs already is left alone. */
+kl_code kl_training_job_check_volume(const kl_training_job *job, kl_error *err);
 /* The job that a record describes. The caller owns *resource, from which the job borrows, even on failure. */
 kl_code kl_training_job_recall(const json_t *record, json_t **resource, kl_training_job *job, kl_error *err);
 
@@ -54,7 +57,8 @@ uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t w
 const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role);
 
 #define KL_DATA_MOUNT "/data"
-/* The job's folder. For a fault-tolerant Paddle job, that is where the checkpoints go. */
+/* The job's folder. For a fault-tolerant Paddle job, that is where the checkpoints go; it is empty if
+ * there is no volume for them. */
 kl_path kl_training_job_out(const kl_training_job *job);
 /* In the job's folder, and followed by a pod's name: the file that its worker leaves when its training loop
  * has ended (job/supervisor_link.h). */

@@ -253,14 +253,14 @@ def test_the_etcd_sidecar_advertises_either_family_and_compacts(tmp_path, ip, ur
     assert {f"--advertise-client-urls=http://{url}", "--auto-compaction-retention=5m"} <= set(flags.split())
 
 
-def test_kubernetes_finds_nothing_to_expand_in_a_users_text():
+def test_kubernetes_expands_a_users_env_and_no_other_text():
     text, escaped = "$(A) $$ $B", "$$(A) $$$$ $$B"
     shared = {"env": [{"name": "TEXT", "value": text}], "out": f"/data/{text}", "master": {"args": [text]}}
     made = workloads(submit(described(command=[text], **shared)))
     assert container(made["a-worker"])["command"] == [escaped]
     assert container(made["a-master"])["command"][-1] == escaped
     assert "--listen=$(POD_IP)" in container(made["a-master"])["command"]
-    assert {"TEXT": escaped, "KILTER_OUT": f"/data/{escaped}"}.items() <= variables(made["a-worker"]).items()
+    assert {"TEXT": text, "KILTER_OUT": f"/data/{escaped}"}.items() <= variables(made["a-worker"]).items()
     assert (
         container(workloads(submit(described(command=None, train=[text])))["a-worker"])["command"][2]
         == escaped

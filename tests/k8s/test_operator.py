@@ -59,14 +59,14 @@ def test_the_example_fails_for_want_of_its_data_and_then_runs_under_the_strictes
     namespace.kubectl("wait", "--for=condition=Succeeded", "tj/job", "--timeout=120s")
 
 
-def test_a_jobs_text_reaches_its_program_as_typed(job, volume):
+def test_a_jobs_text_reaches_its_program_as_typed_but_env_is_expanded(job, volume):
     text = "$(KILTER_STORE) $$(HOME) $$ 5$"
     script = (
         'printf "%s\\n" "$0" "$TEXT" "$KILTER_OUT" "$PYTHONHASHSEED"; printf "\\033[2J\\302\\233" ; exit 3'
     )
     job = job(
         command=["sh", "-c", script, text],
-        env=[{"name": "TEXT", "value": text}],
+        env=[{"name": "PART", "value": "a"}, {"name": "TEXT", "value": "/cache/$(PART) $$(PART)"}],
         out=f"/data/{text}",
         retries=0,
     )
@@ -74,7 +74,7 @@ def test_a_jobs_text_reaches_its_program_as_typed(job, volume):
     message = job.until(phase="Failed", reason="Crashed")["message"]
     assert job.namespace.logs(name_of(job.pods("worker")[0])).split("\n")[:4] == [
         text,
-        text,
+        "/cache/a $(PART)",
         f"/data/{text}",
         "0",
     ]

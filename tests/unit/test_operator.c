@@ -464,6 +464,19 @@ static void test_jobs_share_a_node_of_four_gpus(void **state) {
     }
 }
 
+static void test_only_a_job_that_has_yet_to_start_needs_a_volume(void **state) {
+    (void)state;
+    kl_training_job job = job_of(PADDLE("faultTolerant: true"));
+    kl_error err;
+    assert_int_equal(kl_check_startable(&job, &(kl_observed){0}, &err), KL_EINVAL);
+    assert_non_null(strstr(err.text, "needs a volume"));
+    kl_observed running = {.record = yaml("metadata: {labels: {" KL_REVISION_LABEL ": '%s'}}", job.revision)};
+    assert_ok(kl_check_startable(&job, &running, &err));
+    char *manifests = json_dumps(keep(kl_manifests(&job, 1)), 0);
+    assert_null(strstr(manifests, "CHECKPOINT_PATH"));
+    free(manifests);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_pods_give_a_status),
@@ -471,6 +484,7 @@ int main(void) {
         cmocka_unit_test(test_only_a_new_step_is_an_advance),
         cmocka_unit_test(test_sizes_change_in_place_and_all_else_restarts),
         cmocka_unit_test(test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another),
+        cmocka_unit_test(test_only_a_job_that_has_yet_to_start_needs_a_volume),
         cmocka_unit_test(test_an_end_stops_the_pods_and_stands),
         cmocka_unit_test(test_which_nodes_admit_a_pod),
         cmocka_unit_test(test_a_pod_requests_as_the_scheduler_counts),
