@@ -1,14 +1,23 @@
 #include "base/util.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+static atomic_size_t failed_allocations;
+
+void kl_count_failed_allocation(void) { failed_allocations++; }
+size_t kl_failed_allocations(void) { return failed_allocations; }
 
 bool kl_enlarge(void *array, size_t *capacity, size_t wanted, size_t item_bytes) {
     size_t next = KL_MAX(wanted, KL_MAX(*capacity * 2, 8));
     void *items;
     memcpy(&items, array, sizeof items);
     items = reallocarray(items, next, item_bytes);
-    if (!items) return false;
+    if (!items) {
+        kl_count_failed_allocation();
+        return false;
+    }
     memcpy(array, &items, sizeof items);
     *capacity = next;
     return true;

@@ -41,6 +41,12 @@ static inline bool kl_grow(void *array, size_t *capacity, size_t wanted, size_t 
 /* NOLINTEND(bugprone-sizeof-expression) */
 void kl_close_gap(void *items, size_t count, size_t index, size_t item_bytes);
 
+/* How often this process has failed to grow a list or a buffer, or to make a blob. By it a caller tells a
+ * lack of memory from invalid input, where one `false` stands for both. Other allocations may add themselves.
+ */
+size_t kl_failed_allocations(void);
+void kl_count_failed_allocation(void);
+
 /* Owned strings, followed by a NULL once there is one. Zeroed is empty. */
 typedef KL_LIST(char *) kl_strings;
 bool kl_strings_add(kl_strings *strings, const char *text); /* copies; false if out of memory */

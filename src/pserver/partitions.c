@@ -36,7 +36,7 @@ void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err) {
 }
 
 void kl_pserver_check_memory(kl_pserver *s) {
-    if (errno != ENOMEM) return;
+    if (kl_failed_allocations() == s->failed_allocations) return;
     kl_error err;
     (void)kl_fail_memory(&err);
     kl_pserver_fail_for_memory(s, &err);

@@ -37,6 +37,7 @@ static bool attach(kl_pserver *s, kl_conn *conn, const kl_message *message) {
         return false;
     kl_session *session = calloc(1, sizeof *session);
     if (!session || !kl_list_push(&s->sessions, session)) {
+        kl_count_failed_allocation();
         free(session);
         return false;
     }
@@ -205,6 +206,7 @@ void kl_pserver_request(kl_pserver *s, kl_conn *conn, const kl_frame *frame) {
 }
 
 void kl_pserver_serve_waiting(kl_pserver *s) {
+    s->failed_allocations = kl_failed_allocations();
     for (size_t i = s->sessions.count; i--;) {
         kl_session *session = s->sessions.at[i];
         kl_message request;

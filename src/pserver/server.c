@@ -1,5 +1,4 @@
 /* server.c: the server's events, and its orders from the master. */
-#include <errno.h>
 #include <stdlib.h>
 
 #include "pserver/state.h"
@@ -54,7 +53,7 @@ static bool obey(kl_pserver *s, const kl_frame *frame, const kl_message *order) 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     kl_pserver *s = (kl_pserver *)machine;
     kl_message order;
-    errno = 0; /* See kl_pserver_check_memory. */
+    s->failed_allocations = kl_failed_allocations();
     kl_transfer_source *lender = kl_pserver_lender(s, conn);
     if (lender)
         kl_pserver_on_fetched(s, lender, frame);
@@ -66,7 +65,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_pserver *s = (kl_pserver *)machine;
-    errno = 0;
+    s->failed_allocations = kl_failed_allocations();
     if (conn == s->link.conn)
         kl_link_drop(&s->link);
     else if (!kl_pserver_lender(s, conn))

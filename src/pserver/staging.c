@@ -115,7 +115,10 @@ bool kl_staging_add(kl_staging *stage, const kl_spec *spec, const kl_part *parts
     const kl_lease *lease = &push->request.lease;
     if (find(stage, push->generation, lease->attempt.number)) return true;
     kl_staged *staged = malloc(sizeof *staged);
-    if (!staged) return false;
+    if (!staged) {
+        kl_count_failed_allocation();
+        return false;
+    }
     *staged = (kl_staged){.generation = push->generation,
                           .step = lease->step,
                           .stride = lease->stride,
@@ -254,6 +257,7 @@ bool kl_staging_sum(const kl_staging *stage, const kl_spec *spec, uint32_t parti
     const kl_attempt *last = &stage->choice.at[stage->choice.count - 1]->attempt;
     summing state = {.stage = stage, .spec = spec, .partition = partition, .room = room};
     *sum = sum_node(&state, last->first + last->count - stage->choice.at[0]->attempt.first, 0);
+    if (state.failed) kl_count_failed_allocation();
     return !state.failed;
 }
 

@@ -64,6 +64,7 @@ struct kl_pserver {
     kl_commit commit;  /* the last applied */
     kl_buf chain;      /* as many commits as another holder can be behind */
     kl_staging stage;
+    size_t failed_allocations; /* the process's count, when work on the current frame began */
     kl_sum_room rooms[KL_MAX_THREADS];
 
     KL_LIST(kl_session *) sessions;
@@ -101,7 +102,7 @@ void kl_pserver_wipe(kl_pserver *s);
 /* Ends the job, since another server would run out as well. It rewrites `err`. */
 void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err);
 /* Call it at once when a frame could not be carried out. The frame may have been invalid, or an allocation
- * may have failed, which ends the job. errno, which is cleared as each frame arrives, tells the two apart. */
+ * may have failed, which ends the job. `failed_allocations` tells the two apart. */
 void kl_pserver_check_memory(kl_pserver *s);
 kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *spec, kl_error *err);
 

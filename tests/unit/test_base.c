@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/blob.h"
 #include "base/flags.h"
 #include "base/hash.h"
 #include "support/check.h"
@@ -313,8 +314,19 @@ static void test_impossible_paths_are_refused(void **state) {
     assert_int_equal(err.os_errno, ENAMETOOLONG);
 }
 
+static void test_only_an_allocation_that_fails_is_counted(void **state) {
+    (void)state;
+    size_t before = kl_failed_allocations();
+    errno = ENOMEM;
+    kl_blob_release(kl_blob_new(1));
+    assert_int_equal(kl_failed_allocations(), before);
+    assert_null(kl_blob_new(SIZE_MAX));
+    assert_int_equal(kl_failed_allocations(), before + 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_only_an_allocation_that_fails_is_counted),
         cmocka_unit_test(test_flags_mix_with_operands),
         cmocka_unit_test(test_flags_read_durations_and_sizes),
         cmocka_unit_test(test_bad_flags_name_the_remedy),
