@@ -66,7 +66,7 @@ int kl_command_paddle_pserver(int argc, char **argv, bool legacy) {
         kl_logf(&o.common.warning,
                 "-etcd-endpoint is not used with -index: clients need this server's address");
     if (!server->endpoints) server->endpoints = "http://127.0.0.1:2379";
-    server->folder_is_private = !server->folder;
+    server->folder_is_default = !server->folder;
     if (!server->folder) server->folder = legacy ? "/checkpoints/" : "checkpoints";
     server->listen = o.common.listen;
     server->advertise = o.common.advertise;

@@ -193,3 +193,43 @@ def test_a_server_whose_default_folder_cannot_be_written_refuses_to_start(tmp_pa
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=10, check=False)
     assert ended.returncode == 1
     assert re.search("-checkpoint-path: .*checkpoints.*; name a folder that can be written", ended.stderr)
+
+
+def start_in_default_folder(job, **options):
+    flags = f"-port={job.free_address()}", f"-etcd-endpoint={job.endpoints}"
+    return job.start(BUILD / "kilter", "pserver", *flags, cwd=job.folder.parent, **options).says("is serving")
+
+
+def test_jobs_with_no_name_keep_apart_in_the_default_folder(tmp_path):
+    folders = [tmp_path / name for name in ("first", "beside", "later")]
+    for folder in folders:
+        folder.mkdir()
+    with Job(folders[0]) as first, Job(folders[1]) as beside, Job(folders[2]) as later:
+        servers = []
+        for weight, job in enumerate([first, beside]):
+            job.start_etcd()
+            servers.append(start_in_default_folder(job))
+            job.client().initialise(a=f32(weight)).push(a=f32(-10))
+        assert [server.terminate() for server in servers] == [143, 143]
+        later.start_etcd()
+        server = start_in_default_folder(later)
+        later.client().initialise(a=f32(50)).push(a=f32(-1))
+        assert server.terminate() == 143
+        for job, weight in (first, 10), (beside, 11), (later, 51):
+            start_in_default_folder(job)
+            assert job.client().get("a") == weight
+
+
+def test_a_server_that_its_launcher_restarts_resumes_from_the_default_folder(tmp_path):
+    (tmp_path / "job").mkdir()
+    with Job(tmp_path / "job") as job, open(os.memfd_create("restart state")) as state:
+        environment = {**os.environ, "KILTER_MEMO": f"/proc/{os.getpid()}/fd/{state.fileno()}"}
+        job.etcd = job.start_etcd()
+        server = start_in_default_folder(job, env=environment)
+        job.client().initialise(a=f32(10)).push(a=f32(-1))
+        assert server.terminate() == 143
+        job.replace_etcd()
+        start_in_default_folder(job, env=environment)
+        client = job.client()
+        assert client.call("begin") == 0, "the job starts afresh"
+        assert client.get("a") == 11

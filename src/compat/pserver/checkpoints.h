@@ -21,7 +21,7 @@ typedef struct {
 
     /* The rest is for a server with etcd. */
     kl_lease_lock *claim; /* NULL if this process has the index to itself in `folder` */
-    uint64_t name_hash;   /* Jobs with names of their own may share a folder. */
+    uint64_t name_hash;   /* Or the job's id. Jobs that differ in it may share a folder. */
     const char *address;
     uint32_t server_count, pass;
 } kl_pserver_checkpoints;

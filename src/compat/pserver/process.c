@@ -10,6 +10,8 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/json.h"
+#include "base/restart_state.h"
 #include "compat/etcd/registry.h"
 #include "compat/etcd/resume.h"
 #include "compat/etcd/secret.h"
@@ -93,6 +95,21 @@ static kl_code restore(pserver_process *p, kl_error *err) {
     return kl_pserver_checkpoints_restore(&p->archive, &p->restored, err);
 }
 
+/* Any job may have used the default folder, so one with no name goes by its id in etcd, which a server that
+ * keeps running gives back to an etcd that has lost it. A launcher keeps the id for its server's next start.
+ */
+static kl_code identify_job(pserver_process *p, kl_error *err) {
+    json_t *note = kl_restart_state_read();
+    kl_access access = {.job_id = kl_json_get_id(note, "job")};
+    json_decref(note);
+    if (!access.job_id && (kl_shared_secret_settle(p->shared_secret, err) ||
+                           kl_shared_secret_look_up(p->archive.store, &access, err)))
+        return err->code;
+    p->archive.name_hash = access.job_id;
+    kl_restart_state_write(json_pack("{so}", "job", kl_json_id(access.job_id)));
+    return KL_OK;
+}
+
 static kl_code claim_index(pserver_process *p, kl_error *err) {
     const kl_standalone_options *o = p->options;
     if (kl_store_open_endpoints(o->endpoints, &p->archive.store, err) ||
@@ -101,8 +118,11 @@ static kl_code claim_index(pserver_process *p, kl_error *err) {
     p->archive.claim = p->claim;
     p->archive.name_hash = kl_resume_name_hash(o->endpoints);
     p->archive.address = p->address;
-    if (kl_index_search_open(&p->archive, (uint32_t)o->server_count, &p->search, err) ||
-        kl_shared_secret_open(o->endpoints, p->loop, &p->shared_secret, err) || persist(p, join, err))
+    bool is_anonymous = o->folder_is_default && !p->archive.name_hash;
+    if (kl_shared_secret_open(o->endpoints, p->loop, &p->shared_secret, err) ||
+        (is_anonymous && persist(p, identify_job, err)) ||
+        kl_index_search_open(&p->archive, (uint32_t)o->server_count, &p->search, err) ||
+        persist(p, join, err))
         return err->code;
     return persist(p, restore, err) ? fail_to_restore(p, *err, err) : KL_OK;
 }
@@ -140,7 +160,7 @@ static kl_code fix_index(pserver_process *p, kl_error *err) {
 
 static kl_code take_index(pserver_process *p, kl_error *err) {
     const kl_standalone_options *o = p->options;
-    if (o->folder_is_private) mkdir(o->folder, S_IRWXU); /* The check below reports a failure. */
+    if (o->folder_is_default) mkdir(o->folder, S_IRWXU); /* The check below reports a failure. */
     if (kl_pserver_checkpoints_check_folder(o->folder, err))
         return kl_fail(err, KL_EIO, 0, "-checkpoint-path: %s; name a folder that can be written", err->text);
     if (!realpath(o->folder, p->archive.folder.text)) p->archive.folder = kl_path_of("%s", o->folder);

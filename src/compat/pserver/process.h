@@ -15,7 +15,7 @@ typedef struct {
     int64_t server_count, ttl_s;
     uint64_t dial_timeout_ms; /* how long etcd may be out of reach before that is said */
     const char *folder;       /* of the checkpoints */
-    bool folder_is_private;   /* If it has to be made, it is for this user alone. */
+    bool folder_is_default;   /* Then it is made for this user alone, and may have other jobs' files. */
     uint64_t checkpoint_interval_ms;
     kl_log info, warning;
     const volatile sig_atomic_t *stop;
