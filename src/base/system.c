@@ -1,12 +1,14 @@
 #include "base/system.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/times.h>
 #include <time.h>
 #include <unistd.h>
 #include <uv.h>
@@ -77,14 +79,60 @@ uint64_t kl_this_launch(void) {
     return launch ? strtoull(launch, NULL, 16) : 0;
 }
 
+/* With that of the children that it has waited for. 0 for a process that has gone. */
+static uint64_t cpu_ticks_of(long pid) {
+    char line[1024] = "";
+    FILE *file = fopen(kl_path_of("/proc/%ld/stat", pid).text, "re");
+    if (!file) return 0;
+    char *field = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    fclose(file);
+    enum { NAME = 2, UTIME = 14, CSTIME = 17 }; /* The fields' numbers in proc(5). */
+    uint64_t ticks = 0;
+    for (int number = NAME + 1; field && number <= CSTIME; number++) {
+        field = strchr(field + 1, ' ');
+        if (field && number >= UTIME) ticks += strtoull(field, NULL, 10);
+    }
+    return ticks;
+}
+
+static uint64_t cpu_ticks_below(long pid) {
+    glob_t lists = {0};
+    uint64_t ticks = 0;
+    char *word = NULL;
+    size_t capacity = 0;
+    glob(kl_path_of("/proc/%ld/task/*/children", pid).text, GLOB_NOSORT, NULL, &lists);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
+        FILE *list = fopen(lists.gl_pathv[i], "re");
+        if (!list) continue;
+        while (getdelim(&word, &capacity, ' ', list) > 0) {
+            long child = strtol(word, NULL, 10);
+            ticks += cpu_ticks_of(child) + cpu_ticks_below(child);
+        }
+        fclose(list);
+    }
+    free(word);
+    globfree(&lists);
+    return ticks;
+}
+
+static uint64_t children_cpu_us(void) {
+    struct tms ended = {0};
+    times(&ended);
+    uint64_t ticks = (uint64_t)(ended.tms_cutime + ended.tms_cstime) + cpu_ticks_below(getpid());
+    return ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
 kl_usage kl_usage_read(kl_usage_meter *meter, uint64_t now_us) {
     if (meter->read_us && now_us - meter->read_us < 1000000) return meter->usage;
     struct timespec cpu = {0};
     size_t resident_bytes = 0;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
     uv_resident_set_memory(&resident_bytes);
-    uint64_t cpu_us = (uint64_t)cpu.tv_sec * 1000000 + (uint64_t)cpu.tv_nsec / 1000;
-    double cores = meter->read_us ? (double)(cpu_us - meter->cpu_us) / (double)(now_us - meter->read_us) : 0;
+    uint64_t cpu_us = (uint64_t)cpu.tv_sec * 1000000 + (uint64_t)cpu.tv_nsec / 1000 + children_cpu_us();
+    /* The sum falls when a descendant is orphaned. */
+    double cores = meter->read_us && cpu_us > meter->cpu_us
+                       ? (double)(cpu_us - meter->cpu_us) / (double)(now_us - meter->read_us)
+                       : 0;
     *meter = (kl_usage_meter){{cores, resident_bytes}, now_us, cpu_us};
     return meter->usage;
 }

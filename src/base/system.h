@@ -23,10 +23,10 @@ const char *kl_environment(const char *name);
 /* What the supervisor calls this process, from $KILTER_LAUNCH; 0 if there is none. */
 uint64_t kl_this_launch(void);
 
-/* Of one process, without its children. Zeroed is unknown. */
+/* Of one process. Zeroed is unknown. */
 typedef struct {
-    double cores;          /* kept busy, over the last second */
-    uint64_t memory_bytes; /* resident */
+    double cores;          /* kept busy by it and its descendants, over the last second */
+    uint64_t memory_bytes; /* resident, without its children */
 } kl_usage;
 
 /* Starts zeroed. */

@@ -97,10 +97,18 @@ void kl_hangs_end_leftovers(kl_hangs *hangs, kl_process_set *process_set, uint64
     }
 }
 
+/* Under a wrapper that drops $KILTER_LAUNCH, a worker that has finished looks like one that hangs. */
+static bool finish_marks_work(const kl_process_set *process_set) {
+    for (size_t i = 0; i < process_set->processes.count; i++)
+        if (process_set->processes.at[i]->child.finished) return true;
+    return process_set->workers_know_launch;
+}
+
 /* One that was started after the end is waited for, so a script that hangs each time gets one stand-in. */
 bool kl_hangs_needs_last_worker(const kl_hangs *hangs, const kl_process_set *process_set, uint64_t now_ms) {
     if (kl_process_set_count_released(process_set, KL_WORKER)) return false;
-    bool overdue = hangs->done_ms && now_ms - hangs->done_ms >= hang_ms(process_set);
+    bool overdue =
+        hangs->done_ms && now_ms - hangs->done_ms >= hang_ms(process_set) && finish_marks_work(process_set);
     for (size_t i = 0; i < process_set->processes.count; i++) {
         const kl_process *proc = process_set->processes.at[i];
         if (is_live_worker(proc) && (proc->child.finished || proc->is_last_worker || !overdue)) return false;

@@ -310,6 +310,11 @@ static void follow_process(kl_process_set *process_set, const json_t *process, b
     kl_process *proc = find_process(process_set, process);
     if (!proc) return;
     proc->joined = true;
+    if (proc->role == KL_WORKER && proc->child.launch == kl_json_get_id(process, "launch")) {
+        process_set->workers_know_launch = true;
+        /* The master holds its evaluation back from the others until it is gone. */
+        if (json_is_true(json_object_get(process, "hung"))) kl_process_signal(proc, SIGKILL, true);
+    }
     proc->parting |= json_is_true(json_object_get(process, "leaving"));
     bool spare = proc->role == KL_PSERVER ? !moving && !kl_json_get_integer(process, "partitions")
                                           : !strcmp(kl_json_get_text(process, "role"), "standby");

@@ -33,8 +33,9 @@ typedef struct {
     const kl_supervision *plan;
     kl_watchdog watchdog;
     kl_host_pool host_pool;
-    bool job_is_done; /* The supervisor sets it. */
-    kl_error refusal; /* why a host could not start a process */
+    bool job_is_done;         /* The supervisor sets it. */
+    bool workers_know_launch; /* A status has shown that $KILTER_LAUNCH reaches the workers. */
+    kl_error refusal;         /* why a host could not start a process */
     KL_LIST(kl_process *) processes;
     uint32_t wanted[3], unfilled[3]; /* by role; the second are the places that nobody has had yet */
     uint32_t restarts[3];

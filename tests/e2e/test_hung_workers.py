@@ -36,7 +36,7 @@ def test_a_worker_that_hangs_in_the_only_slot_of_the_first_step_is_passed_by(rol
 
 
 def test_a_worker_that_hangs_in_an_evaluation_is_passed_by(roles, spawn, out, gate):
-    master, _ = start_master(roles), roles.start("pserver")
+    master, _ = roles.start("master", "--timeout", "500ms"), roles.start("pserver")
     hung = roles.worker("--evaluate", "--gate-evaluations")
     wait_for(gate.held)
     assert [spawn(COUNTING, "--evaluate", **roles.environment).wait(), master.wait()] == [0, 0]
@@ -112,3 +112,46 @@ def test_the_rest_of_the_script_is_run_though_one_worker_hangs_and_the_other_is_
     os.kill(pid_in(tmp_path / "saving"), signal.SIGKILL)
     assert job.result()["restarts"]["worker"] == 1
     assert "saved" in job.stdout
+
+
+def test_the_rest_of_the_script_is_run_once_under_a_wrapper_that_leaves_no_finish_mark(run_script):
+    job = run_script('env -u KILTER_LAUNCH "$0"; echo saving; sleep 3', workers=1)
+    assert job.result()["restarts"]["worker"] == 0
+    assert job.stdout.count("saving") == 1
+
+
+def evaluate_with(spawn, out, tmp_path, script):
+    """Runs a job with one evaluation, in which 20 timeouts are 10 s. Gives it, and the script's pids."""
+    script = f"cd {tmp_path}; echo $$ >> runs; {script}"
+    worker = [COUNTING, "--epochs", 1, "--evaluate", "--evaluation-script", script]
+    job = spawn(
+        KILTER,
+        "run",
+        "--out",
+        out,
+        "--json",
+        "--workers",
+        2,
+        "--min-workers",
+        2,
+        "--timeout",
+        "500ms",
+        "--",
+        *worker,
+    )
+    job.result()
+    return job, (tmp_path / "runs").read_text().split()
+
+
+def test_an_evaluation_that_waits_and_then_computes_in_a_child_is_run_once(spawn, out, tmp_path):
+    job, runs = evaluate_with(spawn, out, tmp_path, "sleep 4; timeout 8 sh -c 'while :; do :; done'; true")
+    assert len(runs) == 1
+    assert "has not finished" not in job.stderr
+
+
+def test_a_hung_evaluation_is_ended_before_it_is_run_again(spawn, out, tmp_path):
+    script = "exec 9> lock; flock -w 1 9 || touch overlapped; if mkdir first; then exec sleep 3600; fi"
+    job, runs = evaluate_with(spawn, out, tmp_path, script)
+    assert len(runs) == 2
+    assert "uses no CPU, so it is ended" in job.stderr
+    assert not (tmp_path / "overlapped").exists()

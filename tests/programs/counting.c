@@ -23,7 +23,7 @@ enum { KNOT = 2048 };
 typedef struct {
     kl_job job;
     bool table, knot, wrong_bits, falling, crash_by_kill, gate_evaluations, gate_idle;
-    const char *gate, *bad_value, *sleep_while;
+    const char *gate, *bad_value, *sleep_while, *evaluation_script;
     uint64_t crash_record, bad_step, quit_step;
     uint32_t quit_status, gate_slot, sleep_ms;
 } options;
@@ -36,6 +36,8 @@ static const kl_flag flags[] = {
     {"slots", KL_FLAG_U32, AT(job.slots), "N", "", 0, 0},
     {"epochs", KL_FLAG_U32, AT(job.epochs), "N", "", 0, 0},
     {"evaluate", KL_FLAG_SWITCH, AT(job.evaluate), NULL, "log the sum of the counts after each epoch", 0, 0},
+    {"evaluation-script", KL_FLAG_TEXT, AT(evaluation_script), "TEXT", "for the shell, in each evaluation", 0,
+     0},
     {"async", KL_FLAG_SWITCH, AT(job.async), NULL, "", 0, 0},
     {"staleness", KL_FLAG_U32, AT(job.staleness), "N", "", 0, 0},
     {"compress", KL_FLAG_CHOICE, AT(job.compression), KL_COMPRESSION_NAMES, "", 0, 0},
@@ -163,6 +165,9 @@ static kl_code work(const options *o, kl_client *client, arrays *a, kl_error *er
     if (o->knot && (kl_client_add_group(client, &adam, err) || kl_client_add_tensor(client, &knot, err)))
         return err->code;
     for (kl_task task; !next_task(o, client, &task, err);) {
+        /* NOLINTNEXTLINE(cert-env33-c) */
+        if (o->evaluation_script && task.kind == KL_TASK_EVALUATE && system(o->evaluation_script))
+            return kl_fail(err, KL_EFAILED, 0, "the evaluation's script failed");
         if (task.kind == KL_TASK_END) return printf("sum %.0f\n", sum_of_counts(o, a)) < 0 ? KL_EIO : KL_OK;
         if (is_gated(o, &task)) wait_at_gate(o->gate, task.step);
         if (task.step == o->quit_step) _exit((int)o->quit_status);
