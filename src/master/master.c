@@ -17,7 +17,6 @@
 #include "master/committer.h"
 #include "master/load_balance.h"
 #include "master/status.h"
-#include "master/stragglers.h"
 #include "proto/rule_switches.h"
 
 struct kl_master {
@@ -35,6 +34,7 @@ struct kl_master {
     kl_rebalancer rebalancer;
     kl_planner planner;
     kl_poison poison;
+    kl_stragglers stragglers;
     kl_scheduler scheduler;
     kl_verifier verifier;
     kl_committer committer;
@@ -666,7 +666,8 @@ static void connect_modules(kl_master *m, kl_io *io, const kl_master_config *con
         .rebalancer = {.ctx = ctx, .placer = &m->placer},
         .planner = {.ctx = ctx, .placer = &m->placer, .rebalancer = &m->rebalancer},
         .poison = {.ctx = ctx},
-        .scheduler = {.ctx = ctx, .poison = &m->poison},
+        .stragglers = {.ctx = ctx},
+        .scheduler = {.ctx = ctx, .poison = &m->poison, .stragglers = &m->stragglers},
         .verifier = {.ctx = ctx, .scheduler = &m->scheduler},
         .committer = {.ctx = ctx, .batch = &m->batch, .commit.step = KL_NO_VERSION},
         .epochs = {.ctx = ctx},

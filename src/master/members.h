@@ -52,6 +52,10 @@ typedef struct {
     uint64_t excluded_us; /* Since when it has been too slow to get any slot, or 0. */
     uint32_t trials;      /* The steps in which it is to get one anyway. */
 
+    /* Kept for a worker by stragglers.c. */
+    uint64_t computed_us; /* When it was last seen to use the CPU in an evaluation. */
+    uint64_t hung_us;     /* When its supervisor was asked to end it, or 0. */
+
     /* Kept by placement.c. */
     bool hosting;     /* This worker has been asked to run a server. */
     uint32_t ordinal; /* This server's, as in kl_holder. */
@@ -68,6 +72,8 @@ typedef struct {
     bool copying;   /* To the last COPY. */
     bool receiving; /* It gains partitions in the move that is under way. */
 } kl_member;
+
+static inline bool kl_member_is_idle(const kl_member *worker) { return !worker->busy && !worker->leaving; }
 
 typedef struct {
     uint32_t pid;

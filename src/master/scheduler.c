@@ -5,7 +5,6 @@
 #include "job/slot_tree.h"
 #include "master/async.h"
 #include "master/load_balance.h"
-#include "master/stragglers.h"
 
 enum { START_WAIT_US = 2000000 }; /* How long after its first worker a new job waits for the rest. */
 
@@ -133,8 +132,6 @@ static void find_open_slots(const kl_scheduler *s, leasing_round *round) {
     for (uint32_t slot = 0; slot < step->slot_count; slot++) round->open_count += !round->taken[slot];
 }
 
-static bool is_idle(const kl_member *worker) { return !worker->busy && !worker->leaving; }
-
 /* Takes the idle workers with the least blame, in the order of joining, so that each keeps its lanes from
  * step to step. In a step's first round the more blamed ones follow while there are slots for them, which
  * gives them a chance to clear their blame. */
@@ -143,13 +140,13 @@ static void find_idle_workers(const kl_scheduler *s, leasing_round *round) {
     size_t count = s->ctx->members.workers.count;
     uint32_t least = UINT32_MAX;
     for (size_t i = 0; i < count; i++)
-        if (is_idle(workers[i])) least = KL_MIN(least, workers[i]->blame);
+        if (kl_member_is_idle(workers[i])) least = KL_MIN(least, workers[i]->blame);
     round->worker_count = 0;
     for (size_t i = 0; i < count; i++)
-        if (is_idle(workers[i]) && workers[i]->blame == least)
+        if (kl_member_is_idle(workers[i]) && workers[i]->blame == least)
             round->workers[round->worker_count++] = workers[i];
     for (size_t i = 0; !s->leased && i < count && round->worker_count < round->open_count; i++)
-        if (is_idle(workers[i]) && workers[i]->blame > least)
+        if (kl_member_is_idle(workers[i]) && workers[i]->blame > least)
             round->workers[round->worker_count++] = workers[i];
 }
 
@@ -227,7 +224,7 @@ static void lease_lanes(kl_scheduler *s) {
     for (size_t turn = 0; count && turn < 2 * count; turn++) {
         size_t index = (start + turn) % count;
         const kl_member *worker = s->ctx->members.workers.at[index];
-        if (!is_idle(worker) || worker->failed != (turn >= count)) continue;
+        if (!kl_member_is_idle(worker) || worker->failed != (turn >= count)) continue;
         if (!lease_a_lane(s, index) && !(withdraw_late_lane(s) && lease_a_lane(s, index))) return;
     }
 }
@@ -254,8 +251,8 @@ void kl_scheduler_find_stragglers(kl_scheduler *s) {
         if (!granted->worker) continue;
         late += granted->late;
         uint64_t age_us = s->ctx->io->now_us - granted->start_us;
-        if (granted->late ||
-            age_us < KL_MAX(kl_attempt_patience_us(s->ctx, granted, late), s->poison->pause_us))
+        if (granted->late || age_us < s->poison->pause_us ||
+            !kl_stragglers_is_late(s->stragglers, granted, late))
             continue;
         granted->late = s->open = true;
     }

@@ -7,10 +7,12 @@
 #define KL_MASTER_SCHEDULER_H
 
 #include "master/poison.h"
+#include "master/stragglers.h"
 
 typedef struct {
     kl_context *ctx;
     kl_poison *poison;
+    kl_stragglers *stragglers;
     kl_step step;
     uint32_t covered; /* The slots of the accepted attempts. */
     bool open;        /* Some slot may need a worker. */

@@ -125,6 +125,7 @@ static json_t *describe_process(const char *role, uint32_t pid, const char *host
 static json_t *describe_member(const kl_context *ctx, const kl_member *member) {
     json_t *json = describe_process(kl_role_name(member->role), member->pid, member->host, member->usage);
     if (member->leaving) json_object_set_new(json, "leaving", json_true());
+    if (member->hung_us) json_object_set_new(json, "hung", json_true());
     if (member->launch) json_object_set_new(json, "launch", kl_json_id(member->launch));
     if (member->excluded_us) json_object_set_new(json, "too_slow", json_true());
     if (member->role == KL_WORKER) {

@@ -6,7 +6,8 @@
 enum {
     LATE_US = 50000, /* A lease is late after this, plus LATE_TIMES its usual time. */
     LATE_TIMES = 4,
-    COMPUTING_TIMEOUTS = 10,
+    IDLE_TIMEOUTS = 20, /* An evaluation is late after so many timeouts with no use of the CPU. */
+    COMPUTING_TIMEOUTS = 1200,
     MOST_DOUBLINGS = 20,
     STUCK_AT_END_US = 1000000,
 };
@@ -17,24 +18,55 @@ uint64_t kl_slots_patience_us(const kl_step *step, uint32_t slots) {
 
 static uint64_t hang_us(const kl_context *ctx) { return KL_HANG_TIMEOUTS * kl_context_timeout_us(ctx); }
 
-/* An evaluation may have side effects, so it is run twice only on good evidence. The first has no usual time:
- * while its worker computes, it may take as long as the epoch's training would take that worker. */
-static uint64_t evaluation_patience_us(const kl_context *ctx, const kl_member *worker) {
-    const kl_job *job = &ctx->spec->job;
-    if (ctx->step->evaluation_us || worker->usage.cores < KL_IDLE_CORES)
-        return hang_us(ctx) + LATE_TIMES * ctx->step->evaluation_us;
-    uint64_t epoch_us = kl_sampler_epoch_steps(job) * job->slots * ctx->step->slot_us;
-    return KL_MAX(COMPUTING_TIMEOUTS * kl_context_timeout_us(ctx), epoch_us);
+static bool has_idle_worker(const kl_members *members) {
+    for (size_t i = 0; i < members->workers.count; i++)
+        if (kl_member_is_idle(members->workers.at[i])) return true;
+    return false;
+}
+
+/* Asks the worker's supervisor to end it. Returns false if it has none, or that has not done so in good time.
+ */
+static bool is_being_ended(kl_stragglers *s, kl_member *worker) {
+    kl_context *ctx = s->ctx;
+    if (!ctx->config.supervised || !worker->launch) return false;
+    if (!worker->hung_us) {
+        worker->hung_us = ctx->io->now_us;
+        worker->preempted = true; /* The evaluation is not to be blamed for killing it. */
+        s->hung_evaluations++;
+        kl_run_log_event(&ctx->log, KL_ALOUD, "stuck",
+                         "%s has not finished an evaluation after %.0f s, and uses no CPU, so it is ended",
+                         kl_members_name(&ctx->members, worker).text,
+                         (double)(worker->hung_us - worker->assignment.since_us) / 1e6);
+    }
+    return ctx->io->now_us - worker->hung_us < IDLE_TIMEOUTS * kl_context_timeout_us(ctx);
+}
+
+/* An evaluation may write files or upload them, so it is run again only on good evidence, and if possible
+ * only once its worker is gone. A worker that computes is never ended here, but may be spinning in a
+ * deadlock, so it too is passed by in the end. Each further try gets twice as long. */
+static bool is_evaluation_late(kl_stragglers *s, kl_member *worker, uint64_t age_us, uint32_t late_before) {
+    const kl_context *ctx = s->ctx;
+    uint64_t now_us = ctx->io->now_us;
+    if (worker->usage.cores >= KL_IDLE_CORES) worker->computed_us = now_us;
+    if (age_us < LATE_TIMES * ctx->step->evaluation_us || !has_idle_worker(&ctx->members)) return false;
+    uint64_t unit_us = kl_context_timeout_us(ctx)
+                       << KL_MIN(late_before + s->hung_evaluations, MOST_DOUBLINGS);
+    if (worker->hung_us || KL_MIN(age_us, now_us - worker->computed_us) >= IDLE_TIMEOUTS * unit_us)
+        return !is_being_ended(s, worker);
+    uint64_t epoch_us = kl_sampler_epoch_steps(&ctx->spec->job) * ctx->spec->job.slots * ctx->step->slot_us;
+    return age_us >= KL_MAX(COMPUTING_TIMEOUTS * unit_us, epoch_us);
 }
 
 /* Where there is no usual time, each further worker gets twice as long, in case the work is slow for all. */
-uint64_t kl_attempt_patience_us(const kl_context *ctx, const kl_granted *granted, uint32_t late_before) {
+bool kl_stragglers_is_late(kl_stragglers *s, const kl_granted *granted, uint32_t late_before) {
+    const kl_context *ctx = s->ctx;
     const kl_step *step = ctx->step;
-    if (step->plan.work == KL_TRAIN && step->slot_us) return kl_slots_patience_us(step, granted->queued);
-    if (!kl_obeys(ctx->io, KL_RULE_PASS_BY)) return UINT64_MAX;
-    uint64_t first_us =
-        step->plan.work == KL_EVALUATE ? evaluation_patience_us(ctx, granted->worker) : hang_us(ctx);
-    return first_us << KL_MIN(late_before, MOST_DOUBLINGS);
+    uint64_t age_us = ctx->io->now_us - granted->start_us;
+    if (step->plan.work == KL_TRAIN && step->slot_us)
+        return age_us >= kl_slots_patience_us(step, granted->queued);
+    if (!kl_obeys(ctx->io, KL_RULE_PASS_BY)) return false;
+    if (step->plan.work == KL_EVALUATE) return is_evaluation_late(s, granted->worker, age_us, late_before);
+    return age_us >= hang_us(ctx) << KL_MIN(late_before, MOST_DOUBLINGS);
 }
 
 static bool is_awaited(const kl_step *step, const kl_member *worker) {

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "master/stragglers.h"
-
 enum { MOST_DOUBLINGS = 20 };
 
 void kl_verifier_free(kl_verifier *v) { free(v->checks.at); }
