@@ -1,5 +1,7 @@
 #include "cli/data_flags.h"
 
+#include "data/formats/format_list.h"
+
 #define AT(field) offsetof(kl_data_options, field)
 
 const kl_flag kl_column_flags[] = {
@@ -12,8 +14,7 @@ const kl_flag kl_column_flags[] = {
 };
 
 const kl_flag kl_file_flags[] = {
-    {"format", KL_FLAG_TEXT, AT(format), "F",
-     "csv, tsv, whitespace, criteo, libsvm, idx, tfrecord or recordio (default: found by content)", 0, 0},
+    {"format", KL_FLAG_TEXT, AT(format), "F", KL_FORMAT_NAMES(" or ") " (default: found by content)", 0, 0},
     {"separator", KL_FLAG_TEXT, AT(separator), "C", "between a table's cells: one character, or tab", 0, 0},
     {"decimal", KL_FLAG_TEXT, AT(decimal), ".|,", "the decimal mark of a table", 0, 0},
     {"header", KL_FLAG_TEXT, AT(header), "yes|no", "whether a table's first row names its columns", 0, 0},

@@ -8,6 +8,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* A gradient is in range if no element is NaN or larger in magnitude than this, so that neither a sum of
+ * gradients nor its square overflows. */
+#define KL_MAX_GRADIENT 1e18F
+
 typedef enum {
     KL_FORMULA_SGD,
     KL_FORMULA_ADAGRAD,

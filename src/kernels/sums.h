@@ -2,8 +2,8 @@
 #ifndef KL_KERNELS_SUMS_H
 #define KL_KERNELS_SUMS_H
 
+#include "kernels/kernels.h"
 #include "kernels/simd.h"
-#include "kernels/vector.h"
 
 INLINE void scale_lanes(float *out, const float *x, float scale, bool add, mask *wild, size_t i, size_t n) {
     vec value = load(x + i, n);

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/kernels.h"
-
 const kl_kernels *kl_kernels_chosen(void) {
     static const kl_kernels *_Atomic chosen; /* threads that race all store the same */
     const kl_kernels *kernels = atomic_load_explicit(&chosen, memory_order_relaxed);

@@ -2,12 +2,7 @@
 #ifndef KL_KERNELS_VECTOR_H
 #define KL_KERNELS_VECTOR_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
-/* A gradient is tame if no element is NaN or larger than this, so that neither a sum nor its square
- * overflows. */
-#define KL_MAX_GRADIENT 1e18F
+#include "kernels/kernels.h"
 
 /* "avx2", "neon" or "portable". KILTER_ISA=portable in the environment chooses the last. */
 const char *kl_kernels_isa(void);

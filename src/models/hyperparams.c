@@ -7,7 +7,6 @@
 #include "job/batch_schedule.h"
 #include "job/optimizer.h"
 #include "job/sampler.h"
-#include "models/optimizer_defaults.h"
 #include "models/scaler.h"
 
 static kl_code check_model(const kl_train_options *options, kl_error *err) {
@@ -147,6 +146,7 @@ static kl_traits traits_of(const kl_columns *columns, const kl_hyperparams *hype
            keys = hyperparams->arch.numbers;
     for (size_t c = 0; c < columns->list.count; c++) keys += (double)columns->list.at[c].distinct;
     return (kl_traits){
+        .classify = hyperparams->target.classes > 0,
         .features = fmax(hyperparams->arch.numbers + entries / records, 1),
         .keys_per_record = keys / records,
         .noise = hyperparams->target.classes ? 1 : 3.5,
@@ -236,7 +236,7 @@ kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *c
     out->traits = traits_of(columns, out);
     if (choose_job(options, columns, out, err)) return err->code;
     choose_embeddings(options, out);
-    kl_optimizers_choose(options, out);
+    kl_optimizers_choose(options, &out->arch, &out->job, out->traits, out->groups);
     return KL_OK;
 }
 

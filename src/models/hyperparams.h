@@ -6,20 +6,8 @@
 #define KL_MODELS_HYPERPARAMS_H
 
 #include "kilter/client.h"
-#include "models/architecture.h"
 #include "models/loss.h"
-#include "models/options.h"
-
-/* The optimizer groups. The last is declared only with a table. */
-enum { KL_GROUP_WEIGHTS, KL_GROUP_BIASES, KL_GROUP_TABLE, KL_GROUPS };
-
-/* What the defaults go by. */
-typedef struct {
-    double features; /* in a record, on average; at least 1 */
-    double
-        keys_per_record; /* distinct features, over the number of records: how easily they are overfitted */
-    double noise;        /* the size of an output's gradient, where that of the log loss is 1 */
-} kl_traits;
+#include "models/optimizer_defaults.h"
 
 typedef struct {
     kl_traits traits;

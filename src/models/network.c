@@ -8,7 +8,6 @@
 
 #include "base/hash.h"
 #include "models/blas.h"
-#include "models/network_terms.h"
 
 enum { MAX_PARAMETERS = 1 << 30, LINE_FLOATS = 16 };
 
@@ -137,38 +136,4 @@ kl_code kl_network_begin(kl_network *net, const kl_batch *batch, kl_error *err) 
     if (!kl_list_reserve(&net->scratch, lay_out(net, (carver){0}))) return kl_fail_memory(err);
     lay_out(net, (carver){.base = net->scratch.at});
     return KL_OK;
-}
-
-void kl_network_forward(kl_network *net) {
-    kl_repeat_row(net->outputs, net->bias->values, net->batch.count, net->arch.outputs);
-    if (kl_has_linear(net->arch.kind)) kl_linear_forward(net);
-    if (kl_has_pairs(net->arch.kind)) kl_pairs_forward(net);
-    if (kl_has_deep(net->arch.kind)) kl_deep_forward(net);
-}
-
-/* Starts the gradient of each embedding as that of its penalty. */
-static void penalise(kl_network *net, float strength) {
-    size_t width = kl_row_width(&net->arch), dim = net->arch.dim;
-    for (size_t e = 0; e < net->entries; e++) {
-        float value = net->batch.values[e], pull = strength * value * value;
-        for (size_t k = width - dim; k < width; k++)
-            net->row_gradients[e * width + k] = pull * net->rows[e * width + k];
-    }
-    for (size_t j = 0; net->factors && j < net->arch.numbers; j++) {
-        float squares = 0;
-        for (size_t r = 0; r < net->batch.count; r++) {
-            float value = net->numbers[r * net->arch.numbers + j];
-            squares += value * value;
-        }
-        for (size_t k = 0; k < dim; k++)
-            net->factors->gradient[j * dim + k] = strength * squares * net->factors->values[j * dim + k];
-    }
-}
-
-void kl_network_backward(kl_network *net, float embedding_l2) {
-    kl_sum_rows(net->bias->gradient, net->output_gradients, net->batch.count, net->arch.outputs);
-    if (net->arch.dim) penalise(net, embedding_l2 / (float)net->batch.count);
-    if (kl_has_linear(net->arch.kind)) kl_linear_backward(net);
-    if (kl_has_pairs(net->arch.kind)) kl_pairs_backward(net);
-    if (kl_has_deep(net->arch.kind)) kl_deep_backward(net);
 }

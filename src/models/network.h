@@ -1,9 +1,5 @@
-/* network.h: a model's weights, and the passes forward and backward over one batch. No I/O. For each batch:
- *
- *     kl_network_begin; fill `numbers` and `rows`; kl_network_forward; read `outputs`;
- *     to train: fill `output_gradients`; kl_network_backward; read the gradients
- *
- * One thread at a time per network. */
+/* network.h: a built-in model's dense weights, and the memory for one batch's activations and gradients.
+ * forward_backward.h computes with them. One thread at a time per network. */
 #ifndef KL_MODELS_NETWORK_H
 #define KL_MODELS_NETWORK_H
 
@@ -64,9 +60,5 @@ void kl_network_randomise(kl_network *net, uint64_t seed, float factor_scale);
 
 /* Borrows the batch's arrays. It allocates only for a batch larger than those before. */
 kl_code kl_network_begin(kl_network *net, const kl_batch *batch, kl_error *err);
-void kl_network_forward(kl_network *net);
-/* Sets every gradient. They include that of a penalty: embedding_l2 / 2 times the mean, over the records, of
- * the squares of the embeddings and factors that each uses, times their values. */
-void kl_network_backward(kl_network *net, float embedding_l2);
 
 #endif

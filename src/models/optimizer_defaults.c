@@ -93,20 +93,26 @@ static void apply_knobs(const kl_train_options *options, kl_optimizer *optimizer
     optimizer->nesterov = options->nesterov && optimizer->kind == KL_SGD;
 }
 
+/* What the default rates depend on. */
+typedef struct {
+    const kl_architecture *arch;
+    const kl_job *job;
+    kl_traits traits;
+} problem;
+
 /* Plain gradient descent is stable below the inverse of the curvature, which grows with a record's features.
  */
-static double sgd_rate(const kl_train_options *options, const kl_hyperparams *hyperparams) {
-    double linear = (hyperparams->target.classes ? 4 : 0.5) / (hyperparams->traits.features + 1),
-           other = 0.05;
-    double rate = kl_has_linear(hyperparams->arch.kind) ? linear : other;
-    if (hyperparams->arch.dim) rate = fmin(rate, other);
+static double sgd_rate(const kl_train_options *options, const problem *p) {
+    double linear = (p->traits.classify ? 4 : 0.5) / (p->traits.features + 1), other = 0.05;
+    double rate = kl_has_linear(p->arch->kind) ? linear : other;
+    if (p->arch->dim) rate = fmin(rate, other);
     return options->momentum > 0 ? rate * fmax(1 - options->momentum, 0.01) : rate;
 }
 
 /* An adaptive optimizer first moves every weight by its whole rate, and a record's features may all push its
  * output the same way. A job of a few steps has no time to come back from that. */
-static double safe_rate(const kl_hyperparams *hyperparams, double rate) {
-    return fmin(rate, 0.2 * (double)kl_sampler_steps(&hyperparams->job) / hyperparams->traits.features);
+static double safe_rate(const problem *p, double rate) {
+    return fmin(rate, 0.2 * (double)kl_sampler_steps(p->job) / p->traits.features);
 }
 
 /* Adam moves every weight about as far, so many inputs together move an output further. */
@@ -115,59 +121,58 @@ static double adam_rate(const kl_architecture *arch) {
     return 0.04 / sqrt(fmax(arch->numbers + arch->fields * arch->dim, 16));
 }
 
-static double usual_decay(const kl_hyperparams *hyperparams, const kl_optimizer *optimizer) {
-    const kl_architecture *arch = &hyperparams->arch;
+static double usual_decay(const problem *p, const kl_optimizer *optimizer) {
+    const kl_architecture *arch = p->arch;
     if (optimizer->kind == KL_ADAMW && kl_has_deep(arch->kind)) {
         /* A weight forgets in this many epochs. A curve through plain numbers needs the longer memory. */
-        double memory = hyperparams->target.classes || arch->fields ? 7 : 60;
-        return 1 / (optimizer->lr * memory * fmax((double)kl_sampler_epoch_steps(&hyperparams->job), 16));
+        double memory = p->traits.classify || arch->fields ? 7 : 60;
+        return 1 / (optimizer->lr * memory * fmax((double)kl_sampler_epoch_steps(p->job), 16));
     }
     if (optimizer->kind == KL_ADAMW || optimizer->kind == KL_FTRL || !kl_has_pairs(arch->kind))
         return optimizer->weight_decay;
     /* Else the weights above the embeddings would grow to undo their penalty, and learn rare keys by heart.
      */
-    return 0.06 * hyperparams->traits.noise * fmin(hyperparams->traits.keys_per_record, 0.05);
+    return 0.06 * p->traits.noise * fmin(p->traits.keys_per_record, 0.05);
 }
 
-static kl_optimizer dense_defaults(const kl_train_options *options, const kl_hyperparams *hyperparams) {
+static kl_optimizer dense_defaults(const kl_train_options *options, const problem *p) {
     kl_optimizer optimizer = kl_optimizer_defaults(dense_kind(options));
-    double rate = adam_rate(&hyperparams->arch);
+    double rate = adam_rate(p->arch);
     switch (optimizer.kind) {
-    case KL_SGD: optimizer.lr = sgd_rate(options, hyperparams); break;
+    case KL_SGD: optimizer.lr = sgd_rate(options, p); break;
     case KL_ADAGRAD:
-    case KL_FTRL: optimizer.lr = rate * (hyperparams->arch.kind == KL_MODEL_FM ? 2 : 10); break;
+    case KL_FTRL: optimizer.lr = rate * (p->arch->kind == KL_MODEL_FM ? 2 : 10); break;
     case KL_ADADELTA: break;
     default: optimizer.lr = rate;
     }
-    if (options->optimizer == KL_NOT_CHOSEN && hyperparams->arch.kind == KL_MODEL_LINEAR) {
+    if (options->optimizer == KL_NOT_CHOSEN && p->arch->kind == KL_MODEL_LINEAR) {
         /* Correlated columns, such as x and its square, make a long narrow valley. This gets to the end of
          * it. */
         optimizer.lr *= 6;
         optimizer.beta2 = 0.99;
     }
-    if (optimizer.kind != KL_SGD && optimizer.kind != KL_ADADELTA)
-        optimizer.lr = safe_rate(hyperparams, optimizer.lr);
-    optimizer.weight_decay = usual_decay(hyperparams, &optimizer);
+    if (optimizer.kind != KL_SGD && optimizer.kind != KL_ADADELTA) optimizer.lr = safe_rate(p, optimizer.lr);
+    optimizer.weight_decay = usual_decay(p, &optimizer);
     return optimizer;
 }
 
 /* A row moves in proportion to its gradients until their squares add up to the square of `patience`. That
  * holds a rare key near its start, much as an L2 penalty does, and as firmly for one epoch as for ten.
  * Embeddings get less of it, because they must first grow from near 0, and have a penalty of their own. */
-static kl_optimizer table_defaults(const kl_train_options *options, const kl_hyperparams *hyperparams) {
+static kl_optimizer table_defaults(const kl_train_options *options, const problem *p) {
     kl_optimizer optimizer = kl_optimizer_defaults(table_kind(options));
-    double rate = safe_rate(hyperparams, hyperparams->arch.dim ? 0.15 : 0.3);
-    double records = (hyperparams->arch.dim ? 0.7 : 3) * rate * fmin(hyperparams->job.epochs, 10);
-    double patience = records * hyperparams->traits.noise / hyperparams->job.batch_size;
+    double rate = safe_rate(p, p->arch->dim ? 0.15 : 0.3);
+    double records = (p->arch->dim ? 0.7 : 3) * rate * fmin(p->job->epochs, 10);
+    double patience = records * p->traits.noise / p->job->batch_size;
     switch (optimizer.kind) {
-    case KL_SGD: optimizer.lr = sgd_rate(options, hyperparams); break;
+    case KL_SGD: optimizer.lr = sgd_rate(options, p); break;
     case KL_ADAGRAD:
         optimizer.lr = rate;
         optimizer.initial_accumulator = patience * patience;
         break;
     case KL_FTRL:
         optimizer.lr = rate;
-        if (!hyperparams->arch.dim) optimizer.eps = patience; /* it would wipe an embedding's random start */
+        if (!p->arch->dim) optimizer.eps = patience; /* it would wipe an embedding's random start */
         break;
     case KL_ADADELTA: break;
     default: optimizer.lr = rate / 20;
@@ -175,8 +180,10 @@ static kl_optimizer table_defaults(const kl_train_options *options, const kl_hyp
     return optimizer;
 }
 
-void kl_optimizers_choose(const kl_train_options *options, kl_hyperparams *hyperparams) {
-    kl_optimizer dense = dense_defaults(options, hyperparams), rows = table_defaults(options, hyperparams);
+void kl_optimizers_choose(const kl_train_options *options, const kl_architecture *arch, const kl_job *job,
+                          kl_traits traits, kl_optimizer groups[KL_GROUPS]) {
+    const problem *p = &(problem){arch, job, traits};
+    kl_optimizer dense = dense_defaults(options, p), rows = table_defaults(options, p);
     if (!isnan(options->lr)) {
         rows.lr = rows.kind == dense.kind ? options->lr : rows.lr * (options->lr / dense.lr);
         dense.lr = options->lr;
@@ -184,9 +191,9 @@ void kl_optimizers_choose(const kl_train_options *options, kl_hyperparams *hyper
     if (!isnan(options->table_lr)) rows.lr = options->table_lr;
     apply_knobs(options, &dense);
     apply_knobs(options, &rows);
-    hyperparams->groups[KL_GROUP_WEIGHTS] = dense;
-    hyperparams->groups[KL_GROUP_TABLE] = rows;
+    groups[KL_GROUP_WEIGHTS] = dense;
+    groups[KL_GROUP_TABLE] = rows;
     dense.weight_decay = dense.l1 = dense.l2 = 0;
     if (dense.kind == KL_FTRL) dense.eps = 0; /* it would wipe the bias's start */
-    hyperparams->groups[KL_GROUP_BIASES] = dense;
+    groups[KL_GROUP_BIASES] = dense;
 }

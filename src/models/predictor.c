@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "models/blas.h"
+#include "models/forward_backward.h"
 
 #define MODEL_KEY "kilter.model"
 #define COLUMNS_KEY "kilter.columns"

@@ -11,6 +11,7 @@
 #include "kilter/path.h"
 #include "models/blas.h"
 #include "models/evaluate.h"
+#include "models/forward_backward.h"
 #include "models/hyperparams.h"
 #include "models/predictor.h"
 

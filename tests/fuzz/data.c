@@ -7,7 +7,9 @@
 #include "data/dataset/index_build.h"
 #include "data/dataset/row_reader.h"
 #include "data/formats/binary_records.h"
+#include "data/formats/pickle.h"
 #include "data/formats/recordio.h"
+#include "data/formats/tf_example.h"
 #include "fuzz.h"
 
 static kl_code restart(void *hash, kl_error *err) {

@@ -9,6 +9,8 @@
 
 #include "data/dataset/chunk_cache.h"
 #include "data/dataset/convert.h"
+#include "data/dataset/dataset.h"
+#include "data/dataset/scan.h"
 #include "job/sampler.h"
 #include "support/check.h"
 

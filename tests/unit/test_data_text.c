@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "data/formats/csv_tokenizer.h"
-#include "data/schema/record_encoding.h"
+#include "data/schema/encode_row.h"
 #include "support/check.h"
 
 static void test_numbers(void **state) {

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/hash.h"
+#include "models/forward_backward.h"
 #include "models/loss.h"
-#include "models/network.h"
 #include "support/check.h"
 
 enum { RECORDS = 5, NUMBERS = 3, FIELDS = 2, DIM = 3, CLASSES = 4, MOST_ENTRIES = RECORDS * 4 };

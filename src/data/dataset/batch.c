@@ -1,22 +1,4 @@
-/* batch.c: parsed records into the arrays of a batch. */
-#include "data/schema/record_encoding.h"
-
-enum { LANES = 16 }; /* a loop of fixed length is vectorised */
-
-static void widen(const uint8_t *restrict bytes, float *restrict out, size_t count) {
-    size_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++) out[i + lane] = bytes[i + lane];
-    for (; i < count; i++) out[i] = bytes[i];
-}
-
-void kl_record_dense(const kl_encoding *encoding, kl_text record, float *out) {
-    const uint8_t *dense = (const uint8_t *)record.at + 8 + 8 * (size_t)encoding->keys;
-    if (encoding->bytes)
-        widen(dense, out, encoding->columns->dense_width);
-    else
-        memcpy(out, dense, encoding->columns->dense_width * sizeof *out);
-}
+#include "data/dataset/batch.h"
 
 void kl_batcher_clear(kl_batcher *b) {
     b->dense.size = b->starts.size = b->keys.size = b->values.size = b->fields.size = 0;

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "data/dataset/row_reader.h"
-#include "data/dataset/shard_writer.h"
+#include "data/formats/shard_writer.h"
 
 enum { SHARD_RECORDS = 1000000, CHUNK_BYTES = 4 << 20 };
 

@@ -22,7 +22,7 @@ typedef struct {
 } kl_converted;
 
 /* Checks every record first, overwrites nothing, and writes all the shards or none
- * (data/dataset/shard_writer.h). They are no more open than the input. RecordIO's own records are copied as
+ * (data/formats/shard_writer.h). They are no more open than the input. RecordIO's own records are copied as
  * they are, unless the options name columns. The caller frees out->survey, also after a failure. */
 kl_code kl_convert(const kl_input *input, const kl_data_options *options, const kl_convert_options *to,
                    kl_converted *out, kl_error *err);

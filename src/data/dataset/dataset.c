@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/system.h"
+#include "data/dataset/batch.h"
 #include "data/dataset/chunk_cache.h"
 #include "data/dataset/pinned_data.h"
 #include "job/sampler.h"

@@ -7,13 +7,6 @@
 
 enum { KL_SAMPLE_RECORDS = 100000 };
 
-typedef enum {
-    KL_LABELS_OPTIONAL, /* read where the files have them */
-    KL_LABELS_UNUSED,   /* to predict: never read, so never wrong */
-    KL_LABELS_NUMBERS,  /* to test a regression */
-    KL_LABELS_CLASSES,  /* to test a classifier: a label outside the classes is a bad record */
-} kl_label_use;
-
 /* Refuses missing files and wrong options. It reads no record and writes nothing. */
 kl_code kl_data_check(const kl_data_options *options, kl_error *err);
 
@@ -41,13 +34,5 @@ kl_code kl_data_sample(kl_data *data, uint64_t offset, uint32_t limit, kl_batch 
 /* Appends the files and records of a slot, in one line without a newline. */
 void kl_data_describe_slot(kl_data *data, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
                            kl_buf *out);
-
-/* As kl_scan_open; `columns` must outlive the scan. Of the options, `ignore` and `categorical` are not read,
- * nor is `label` but as the label file of IDX images. Files with no record are an error. */
-kl_code kl_scan_start(const kl_data_options *options, const kl_columns *columns, kl_label_use labels,
-                      kl_scan **out, kl_error *err);
-/* How many of the records before record `index` of the last batch were skipped as bad. An index of the
- * batch's count, or more, gives all so far. With it, predictions stay in line with their input. */
-uint64_t kl_scan_skipped(const kl_scan *scan, uint32_t index);
 
 #endif

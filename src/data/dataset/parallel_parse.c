@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "data/schema/encode_row.h"
+
 enum { REMARKS_LISTED = 5 };
 
 typedef struct {

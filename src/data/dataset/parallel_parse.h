@@ -7,12 +7,6 @@
 
 typedef struct kl_pipeline kl_pipeline;
 
-typedef struct {
-    kl_text bytes;    /* NULL at the end */
-    kl_text spelling; /* of its label; empty in a scan */
-    size_t file;
-} kl_parsed_record;
-
 /* What a pipeline has met so far. */
 typedef struct {
     kl_skips skips;

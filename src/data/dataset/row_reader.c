@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "data/formats/binary_records.h"
+#include "data/formats/pickle.h"
 
 static kl_code opened(void *context, kl_source *source, kl_error *err) {
     kl_row_reader *r = context;

@@ -3,7 +3,7 @@
 #define KL_DATA_DATASET_ROW_READER_H
 
 #include "data/formats/input.h"
-#include "data/schema/record_encoding.h"
+#include "data/schema/encode_row.h"
 
 typedef struct {
     const kl_cell *cells;

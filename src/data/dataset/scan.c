@@ -1,6 +1,8 @@
-/* scan.c: files read once, in order, by the columns of other data. */
+#include "data/dataset/scan.h"
+
 #include <stdlib.h>
 
+#include "data/dataset/batch.h"
 #include "data/dataset/parallel_parse.h"
 
 struct kl_scan {

@@ -12,18 +12,6 @@ bool kl_frame_fits(const kl_input_block *block, size_t frames);
 /* Takes the next frame: sets the row's place, and its bytes or its problem. True if it has bytes. */
 bool kl_frame_take(kl_input_block *block, kl_row *row);
 
-/* Sets the source's payload by the first good record of its first block, which is cut and not yet parsed. */
-void kl_payload_find(kl_source *source, const kl_input_block *block);
-/* A format's `parse`, by the source's payload. */
-bool kl_payload_parse(const kl_source *source, kl_input_block *block, kl_row *row);
-
-/* These add a record's names and cells to the row, or reject it and give false. */
-bool kl_example_parse(kl_text bytes, kl_row *row); /* tf.train.Example */
-bool kl_pickle_parse(kl_text bytes, kl_row *row);  /* plain data and NumPy arrays; nothing is run */
-
-/* In a pickled dict, the key whose value names the label's column. */
-#define KL_LABEL_KEY "__label__"
-
 /* The checksum of TFRecord and of Snappy's frames. */
 static inline uint32_t kl_masked_crc32c(const void *bytes, size_t n) {
     uint32_t crc = kl_crc32c(0, bytes, n);

@@ -26,9 +26,8 @@ static bool is_criteo(const kl_csv_sample *s, kl_header header) {
     return texts >= rows * 8 && misfits * 10 <= rows;
 }
 
-static bool name_criteo(kl_source *source) {
-    bool labelled = source->dialect.width > CRITEO_FEATURES,
-         ok = !labelled || kl_strings_add(&source->names, "label");
+static bool name_criteo(kl_source *source, size_t width) {
+    bool labelled = width > CRITEO_FEATURES, ok = !labelled || kl_strings_add(&source->names, "label");
     for (int i = 0; ok && i < CRITEO_FEATURES; i++) {
         char name[16];
         snprintf(name, sizeof name, "%c%d", i < CRITEO_COUNTS ? 'I' : 'C',
@@ -96,12 +95,13 @@ static kl_code settle(kl_source *source, const kl_csv_sample *s, kl_error *err) 
         return kl_fail(err, KL_EDATA, 0,
                        "%s, line %llu: %zu cells, but Criteo's layout has 40, with tabs between",
                        source->path, line, header.width);
-    source->dialect = (kl_dialect){s->separator, (uint32_t)header.width};
+    *(kl_dialect *)source->state = (kl_dialect){s->separator, (uint32_t)header.width};
     source->mark = s->mark;
     source->positional = !header.named;
     source->lines_before = header.named ? first->next_line : first->line;
     describe(source, s, header, criteo);
-    if (!(criteo ? name_criteo(source) : name_columns(source, first, header))) return kl_fail_memory(err);
+    if (!(criteo ? name_criteo(source, header.width) : name_columns(source, first, header)))
+        return kl_fail_memory(err);
     if (source->settings->criteo && header.named)
         source->label = 0, source->categorical_from = CRITEO_COUNTS + 1;
     kl_stream_skip(source->stream, header.named ? first->end : first->start);
@@ -117,8 +117,12 @@ static kl_code open_table(kl_source *source, kl_error *err) {
     return rc;
 }
 
+static kl_code cut_table(kl_source *source, kl_input_block *block, kl_error *err) {
+    return kl_lines_cut(source, ((const kl_dialect *)source->state)->separator, block, err);
+}
+
 static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *row) {
-    kl_dialect dialect = source->dialect;
+    kl_dialect dialect = *(const kl_dialect *)source->state;
     while (kl_lines_start(block)) {
         kl_lines_split(block, dialect.separator, row);
         if (row->lost) return true;
@@ -135,4 +139,9 @@ static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *
     return false;
 }
 
-const kl_format kl_format_table = {"table", false, open_table, kl_lines_cut, parse_table};
+const kl_format kl_format_csv = {.name = "table",
+                                 .tabular = true,
+                                 .state_bytes = sizeof(kl_dialect),
+                                 .open = open_table,
+                                 .cut = cut_table,
+                                 .parse = parse_table};

@@ -45,11 +45,11 @@ static bool has_expected_names(const judge *j, const kl_csv_sample_row *row) {
     const kl_read_settings *settings = j->settings;
     size_t matches = 0;
     double value;
-    if (settings->known_names) {
+    if (settings->known.names) {
         for (size_t c = 0; c < row->count; c++)
-            matches += kl_names_find(settings->known_names, row->cells[c].text) >= 0;
-        return matches && matches * 2 >= KL_MIN(row->count, settings->known->list.count) &&
-               row->filled * 2 >= KL_MIN(j->sample->width, settings->known->list.count);
+            matches += kl_names_find(settings->known.names, row->cells[c].text) >= 0;
+        return matches && matches * 2 >= KL_MIN(row->count, settings->known.count) &&
+               row->filled * 2 >= KL_MIN(j->sample->width, settings->known.count);
     }
     if (!settings->label || kl_number_read(kl_text_of(settings->label), KL_MARK_POINT, &value) == KL_NUMBER)
         return false;
@@ -108,14 +108,10 @@ static bool same(kl_text a, kl_text b) { return a.size == b.size && !memcmp(a.at
 
 /* Whether a cell is a category of the training data's column in its place, with or without the label. */
 static bool has_known_category(const judge *j, const kl_csv_sample_row *row) {
-    const kl_columns *known = j->settings->known;
-    for (size_t c = 0; c < KL_MIN(j->judged, row->count); c++) {
-        for (size_t place = c; place < KL_MIN(c + 2, known->list.count); place++) {
-            const kl_strings *categories = &known->list.at[place].categories;
-            for (size_t i = 0; i < categories->count; i++)
-                if (kl_text_is(row->cells[c].text, categories->at[i])) return true;
-        }
-    }
+    const kl_known_columns *known = &j->settings->known;
+    for (size_t c = 0; c < KL_MIN(j->judged, row->count); c++)
+        for (size_t column = c; column < KL_MIN(c + 2, known->count); column++)
+            if (known->is_category(known->columns, column, row->cells[c].text)) return true;
     return false;
 }
 
@@ -128,8 +124,8 @@ static bool stands_apart(const judge *j, size_t index) {
             if (row->cells[c].text.size && same(row->cells[c].text, s->rows.at[r].cells[c].text))
                 return false;
     const kl_read_settings *settings = j->settings;
-    if (count_numbers(j, row) || (settings->known_kinds && has_known_category(j, row))) return false;
-    return !settings->known_kinds || settings->known->dense_width || s->rows.count - index > 20;
+    if (count_numbers(j, row) || (settings->known.settled && has_known_category(j, row))) return false;
+    return !settings->known.settled || settings->known.has_numbers || s->rows.count - index > 20;
 }
 
 static bool is_as_wide(const judge *j, const kl_csv_sample_row *row) {
@@ -200,10 +196,9 @@ static bool is_odd_header(const judge *j, size_t index, kl_header *out) {
 
 static size_t width_without_names(const judge *j, size_t first) {
     const kl_csv_sample *s = j->sample;
-    const kl_columns *known = j->settings->known;
     if (s->separator == '\t' && s->width >= 39 && s->width <= 40)
         return s->width; /* Criteo's ends may be empty */
-    if (s->width < 2 || (known && s->width <= known->list.count)) return s->width;
+    if (s->width < 2 || s->width <= j->settings->known.count) return s->width;
     for (size_t r = first; r < s->rows.count; r++)
         if (s->rows.at[r].count == s->width && s->rows.at[r].cells[s->width - 1].text.size) return s->width;
     return s->width - 1;
@@ -213,22 +208,22 @@ kl_header kl_header_find(const kl_csv_sample *s, const kl_read_settings *setting
     judge j = {.sample = s, .settings = settings};
     find_numeric_columns(&j);
     kl_header header = {0};
-    ptrdiff_t names = settings->header == KL_NO ? -1 : find_names(&j);
+    ptrdiff_t names = settings->header == KL_HEADER_NO ? -1 : find_names(&j);
     if (names < 0) {
         for (; header.titles + 1 < s->rows.count; header.titles++) {
-            if (settings->header != KL_NO && is_odd_header(&j, header.titles, &header)) return header;
+            if (settings->header != KL_HEADER_NO && is_odd_header(&j, header.titles, &header)) return header;
             const kl_csv_sample_row *row = &s->rows.at[header.titles];
             bool whole =
                 !header.titles && row->filled == row->count && row->count > 1 && !count_numbers(&j, row);
             if (whole && s->separator != ' ' && row->count * 2 > s->width && !is_as_wide(&j, row) &&
-                settings->header != KL_NO && row[1].line == row->next_line &&
+                settings->header != KL_HEADER_NO && row[1].line == row->next_line &&
                 !kl_text_starts(row->cells[0].text, "#"))
                 return (kl_header){.named = true,
                                    .width = row->count}; /* the records will be found not to fit */
             if (!is_title(&j, row)) break;
         }
         header.width = width_without_names(&j, header.titles);
-        if (settings->header != KL_YES) return header;
+        if (settings->header != KL_HEADER_YES) return header;
         names = (ptrdiff_t)header.titles;
     }
     const kl_csv_sample_row *row = &s->rows.at[names];

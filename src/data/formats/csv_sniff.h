@@ -5,6 +5,11 @@
 #include "data/formats/format.h"
 
 typedef struct {
+    char separator; /* A space means any run of blanks. */
+    uint32_t width;
+} kl_dialect;
+
+typedef struct {
     const kl_cell *cells;
     size_t count, filled; /* of cells, and of those that are not empty */
     size_t start, end;    /* in the text */

@@ -4,8 +4,6 @@
 #include <emmintrin.h>
 #endif
 
-static bool ends_line(char c) { return c == '\n' || c == '\r'; }
-
 /* NUL pads fixed-width exports, and Ctrl-Z ends files from DOS. */
 static bool is_blank(char c, char separator) {
     return c == ' ' || c == '\0' || c == 0x1a || (c == '\t' && separator != '\t');
@@ -14,7 +12,7 @@ static bool is_blank(char c, char separator) {
 static bool opens_quote(const char *start, const char *quote, char separator) {
     const char *c = quote;
     while (c > start && is_blank(c[-1], separator)) c--;
-    return c == start || ends_line(c[-1]) || (separator == ' ' ? c < quote : c[-1] == separator);
+    return c == start || kl_ends_line(c[-1]) || (separator == ' ' ? c < quote : c[-1] == separator);
 }
 
 /* The quote that closes the one at `open`, or NULL. */
@@ -29,7 +27,7 @@ size_t kl_lines_whole(kl_text text, char separator) {
     if (text.size && end[-1] == '\r') end--; /* its LF may follow */
     while (at < end) {
         const char *quote = separator ? memchr(at, '"', (size_t)(end - at)) : NULL, *c = quote ? quote : end;
-        while (c > at && !ends_line(c[-1])) c--;
+        while (c > at && !kl_ends_line(c[-1])) c--;
         if (c > at) whole = c;
         if (quote && opens_quote(text.at, quote, separator)) quote = closing_quote(quote, end);
         if (!quote) break;
@@ -38,12 +36,12 @@ size_t kl_lines_whole(kl_text text, char separator) {
     return (size_t)(whole - text.at);
 }
 
-kl_code kl_lines_cut(kl_source *source, kl_input_block *block, kl_error *err) {
+kl_code kl_lines_cut(kl_source *source, char separator, kl_input_block *block, kl_error *err) {
     for (size_t wanted = source->settings->block_bytes;; wanted = KL_MIN(wanted * 2, KL_MAX_LINE_BYTES)) {
         kl_text text;
         if (kl_stream_peek(source->stream, wanted, &text, err)) return err->code;
         block->last = text.size < wanted;
-        size_t size = block->last ? text.size : kl_lines_whole(text, source->dialect.separator);
+        size_t size = block->last ? text.size : kl_lines_whole(text, separator);
         if (size || block->last) {
             kl_write_bytes(&block->bytes, text.at, size);
             kl_stream_skip(source->stream, size);
@@ -66,10 +64,10 @@ void kl_lines_finish(kl_input_block *block, const char *at) {
 /* The next separator or line end. The padding holds one. */
 static inline char *find_end(char *at, char separator) {
     if (separator == ' ') {
-        while ((uint8_t)*at > ' ' || !(ends_line(*at) || is_blank(*at, ' '))) at++;
+        while ((uint8_t)*at > ' ' || !(kl_ends_line(*at) || is_blank(*at, ' '))) at++;
         return at;
     }
-    while (*at != separator && !ends_line(*at)) at++;
+    while (*at != separator && !kl_ends_line(*at)) at++;
     return at;
 }
 
@@ -129,7 +127,7 @@ static const char *split_plain(const char *start, char separator, kl_row *row) {
         unsigned others =
             (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(bytes, quotes), bytes)) & ~ends;
         const char *stop = others ? at + __builtin_ctz(others) : NULL;
-        if (stop && !ends_line(*stop)) return NULL;
+        if (stop && !kl_ends_line(*stop)) return NULL;
         if (stop) ends = (ends | others) & (others ^ (others - 1));
         for (; ends; ends &= ends - 1, count++) {
             const char *end = at + __builtin_ctz(ends);
@@ -147,7 +145,7 @@ static const char *split_plain(const char *start, char separator, kl_row *row) {
 static const char *split_any(kl_input_block *block, char *at, char separator, kl_row *row) {
     for (;; at += separator != ' ') {
         while (is_blank(*at, separator)) at++;
-        if (separator == ' ' && ends_line(*at)) return at;
+        if (separator == ' ' && kl_ends_line(*at)) return at;
         kl_cell cell = {.column = (uint32_t)row->cells.count, .kind = KL_CELL_TEXT};
         if (*at == '"') {
             at = take_quoted(block, at, separator, row, &cell.text);
@@ -157,7 +155,7 @@ static const char *split_any(kl_input_block *block, char *at, char separator, kl
             cell.text = trim(start, at, separator);
         }
         kl_row_add(row, cell);
-        if (ends_line(*at)) return at;
+        if (kl_ends_line(*at)) return at;
     }
 }
 

@@ -5,11 +5,13 @@
 
 #include "data/formats/format.h"
 
+static inline bool kl_ends_line(char c) { return c == '\n' || c == '\r'; }
+
 /* The length of the whole rows at the start of `text`, of which more follows. A separator of 0 means that
  * there are no quotes. */
 size_t kl_lines_whole(kl_text text, char separator);
-/* A format's `cut`, by the source's separator. */
-kl_code kl_lines_cut(kl_source *source, kl_input_block *block, kl_error *err);
+/* Does the work of a text format's `cut`, with the same meaning of `separator`. */
+kl_code kl_lines_cut(kl_source *source, char separator, kl_input_block *block, kl_error *err);
 /* Passes the line end at `at`, which may be the block's padding, and counts it. */
 void kl_lines_finish(kl_input_block *block, const char *at);
 /* Passes a run of empty lines at once. False if the block ends with them. */

@@ -8,7 +8,7 @@
 
 #include "base/fs.h"
 #include "base/hash.h"
-#include "data/dataset/shard_writer.h"
+#include "data/formats/shard_writer.h"
 #include "kilter/path.h"
 
 enum { DEEPEST_FOLDER = 16 };

@@ -1,181 +1,104 @@
-/* format.h: the one reader interface. A format cuts a file into blocks of whole records, in order, and parses
- * any block, on any thread, into rows of cells. What the cells mean is decided elsewhere. */
+/* format.h: what a file format implements. A format cuts a file into blocks of whole records, in order, and
+ * parses any block, on any thread, into rows. format_list.h lists the formats, and source.h drives them. */
 #ifndef KL_DATA_FORMATS_FORMAT_H
 #define KL_DATA_FORMATS_FORMAT_H
 
 #include "data/formats/decompress.h"
 #include "data/formats/parse_number.h"
-#include "data/schema/columns.h"
+#include "data/formats/row.h"
 
 enum {
     KL_MAX_LINE_BYTES = 16 << 20,
-    KL_MAX_RECORD_BYTES = 32 << 20,               /* of a binary format */
-    KL_MAX_CELLS = KL_MAX_DENSE + KL_MAX_COLUMNS, /* in a row */
-    KL_BLOCK_PADDING = 16,                        /* readable bytes after a block; the first is a newline */
+    KL_MAX_RECORD_BYTES = 32 << 20, /* The limit for a record of a binary format. */
+    KL_BLOCK_PADDING = 16, /* This many newlines follow a block, so a parser may read past its end. */
 };
-
-typedef enum {
-    KL_CELL_TEXT,   /* a number if it reads as one */
-    KL_CELL_STRING, /* text, whatever it looks like */
-    KL_CELL_INTEGER,
-    KL_CELL_REAL,
-    KL_CELL_PAIR,   /* a sparse entry */
-    KL_CELL_PIXELS, /* `text` is an array of bytes */
-} kl_cell_kind;
-
-typedef struct {
-    union {
-        kl_text text;
-        int64_t integer;
-        double real;
-        struct {
-            uint64_t key;
-            double value;
-        } pair;
-    };
-    uint32_t column; /* among the row's names, or else the source's. The cells of one column are adjacent */
-    kl_cell_kind kind;
-} kl_cell;
-
-/* One record. It borrows from its block, and is overwritten by the next parse. Zeroed is empty. */
-typedef struct {
-    KL_LIST(kl_cell) cells;
-    KL_LIST(kl_text) names; /* where each record names its own columns */
-    kl_text label_name;     /* where it says which of them is the label */
-    kl_text bytes;          /* of a binary record */
-    uint64_t line;          /* or record, from 0 at the start of the block */
-    uint64_t offset;        /* in a binary file */
-    uint32_t lost;          /* 0 if it is good; else how many records are bad, and `problem` says why */
-    char problem[400];
-    bool failed;                  /* out of memory */
-    kl_buf scratch, nodes, stack; /* the parser's */
-} kl_row;
 
 typedef struct kl_source kl_source;
 
 typedef struct {
     kl_source *source;
     kl_buf bytes;
-    size_t at;      /* the next byte to parse */
-    uint64_t lines; /* or records, parsed so far */
-    bool last;      /* of its source */
+    size_t at;      /* The next byte to parse. */
+    uint64_t lines; /* The lines or records parsed so far. */
+    bool last;      /* The source has no more blocks. */
 } kl_input_block;
 
 typedef struct {
     const char *name;
     bool binary;
-    /* Reads what stands before the first record, and fills in the source. */
+    bool tabular;         /* Each row has exactly one KL_CELL_TEXT for each column. */
+    bool separate_labels; /* The labels are in a second file, which --label names. */
+    size_t state_bytes;   /* The size of the format's private source->state, which starts zeroed. */
+    /* Says whether a file that starts with `head` has this format. A binary format must need no more than
+     * KL_MAGIC_BYTES. It is NULL only for tables, which are what any other text is taken for. */
+    bool (*matches)(kl_text head);
+    /* Reads what precedes the first record, and describes the columns in the source. */
     kl_code (*open)(kl_source *, kl_error *);
-    /* Appends whole records, of about settings->block_bytes, to an empty block, and sets `last`. */
+    /* Appends whole records, about settings->block_bytes of them, to an empty block, and sets `last`. */
     kl_code (*cut)(kl_source *, kl_input_block *, kl_error *);
-    /* Parses the block's next record into an emptied row. False if there is none. It only reads the source.
-     */
+    /* Parses the block's next record into an emptied row, and returns false if there is none. It runs while
+     * another thread cuts, so it may read only what `open` and the first `cut` have set. */
     bool (*parse)(const kl_source *, kl_input_block *, kl_row *);
+    /* Releases what the state owns. It is called once, after the last `cut` or when reading is abandoned, and
+     * blocks may still be parsed afterwards. It may be NULL. */
+    void (*release)(kl_source *);
 } kl_format;
 
-extern const kl_format kl_format_table, kl_format_libsvm, kl_format_idx, kl_format_tfrecord,
-    kl_format_recordio;
+enum { KL_MAGIC_BYTES = 12 };
 
-typedef enum { KL_FIND_OUT, KL_YES, KL_NO } kl_answer;
+typedef enum { KL_HEADER_DETECT, KL_HEADER_YES, KL_HEADER_NO } kl_header_option;
 
-/* What the user said, and what is known from other files. */
+/* The columns that earlier files or a trained model have, which help to tell a table's header from its first
+ * record. It is zeroed if none are known. */
 typedef struct {
-    const kl_format *format; /* NULL: by content */
-    char separator;          /* 0: by content; a space: any run of blanks */
-    char decimal;            /* 0: by content */
-    kl_answer header;
+    size_t count;
+    const kl_names *names; /* It is NULL if the columns only have numbers. */
+    bool settled;          /* The columns' kinds are final. The fields below count only then. */
+    bool has_numbers;
+    bool (*is_category)(const void *columns, size_t column, kl_text cell);
+    const void *columns;
+} kl_known_columns;
+
+typedef struct {
+    const kl_format *format; /* NULL means that it is detected. */
+    char separator;          /* 0 means that it is detected, and a space means any run of blanks. */
+    char decimal;            /* 0 means that it is detected. */
+    kl_header_option header;
     bool criteo;
-    bool not_blanks; /* the separator is found by content, but is one character */
+    bool not_blanks; /* The separator is detected, but cannot be a run of blanks. */
     const char *label;
     size_t block_bytes;
-    size_t block_records;        /* the most binary records in a block */
-    const kl_columns *known;     /* may be NULL */
-    const kl_names *known_names; /* of those, if they have names */
-    bool known_kinds;            /* are settled, and so can tell a header from data */
+    size_t block_records; /* The most binary records in a block. */
+    kl_known_columns known;
 } kl_read_settings;
 
-/* How a table is written. */
-typedef struct {
-    char separator; /* a space: any run of blanks */
-    uint32_t width;
-} kl_dialect;
-
-typedef enum { KL_PAYLOAD_OPAQUE, KL_PAYLOAD_EXAMPLE, KL_PAYLOAD_PICKLE } kl_payload;
-
+/* One file that is being read. */
 struct kl_source {
-    const char *path, *label_path; /* the second may be NULL */
-    size_t file;                   /* its place among the files */
+    const char *path;
+    const char *label_path; /* It is NULL unless the labels are in a file of their own. */
+    size_t file;            /* Its index among the input's files. */
     const kl_read_settings *settings;
     const kl_format *format;
-    kl_stream *stream, *label_stream; /* NULL after the last cut */
+    kl_stream *stream; /* It is NULL after the last cut. */
+    void *state;       /* Only the format knows what this holds. */
 
-    bool empty;                /* of records, and so of columns */
-    kl_strings names;          /* of the columns; none if each record names its own. One may be "" */
-    bool positional;           /* the names are made up, so columns are matched by their places */
-    int32_t label;             /* the column that is the label unless the user names one; -1: the last */
-    bool unlabelled;           /* no column is */
-    bool label_classes;        /* the label's numbers are names */
-    uint32_t categorical_from; /* if not 0, so are those of this column and the ones after it */
+    /* The format describes the file in these fields. */
+    bool empty;                /* The file has no records, and so no columns. */
+    kl_strings names;          /* There are none if each record names its own columns. A name may be "". */
+    bool positional;           /* The names are made up, so columns are matched by position. */
+    bool unordered;            /* The order of a record's columns means nothing. */
+    int32_t label;             /* The label's column unless the user names one; -1 means the last. */
+    bool unlabelled;           /* No column is the label by default. */
+    bool label_classes;        /* The label's numbers are classes, not amounts. */
+    uint32_t categorical_from; /* If it is not 0, the columns from this one on hold categories. */
+    uint32_t sparse_from;      /* If it is not 0, the columns from this one on hold sparse pairs. */
     kl_mark mark;
-    kl_buf how;    /* it is written, for a person */
-    kl_buf remark; /* what a person should know beyond that */
+    uint64_t lines_before; /* The lines that precede the first block. */
+    kl_buf how;            /* The format in words, such as "gzip CSV, with a header". */
+    kl_buf remark;         /* Anything else that the user should know about the file. */
 
-    uint64_t lines_before; /* the first block */
-    int32_t *binding;      /* for each name, its place among the data set's columns, or -1 */
-
-    kl_dialect dialect;
-    struct {
-        uint8_t type, label_type;
-        uint32_t width;
-        uint64_t left;
-    } idx;
-    kl_payload payload;
-    struct {
-        kl_buf bytes;
-        size_t at;
-        uint64_t offset;
-        uint64_t total_bytes; /* of this and those before it */
-    } chunk;                  /* RecordIO's, unpacked */
+    /* kl_encoding_bind sets, for each name, its index among the data set's columns, or -1. */
+    int32_t *binding;
 };
-
-/* Finds the format and opens it. Both paths and the settings must outlive the source. The caller owns *out,
- * which is NULL on failure. */
-kl_code kl_source_open(const char *path, const char *label_path, const kl_read_settings *settings,
-                       kl_source **out, kl_error *err);
-void kl_source_close(kl_source *source); /* accepts NULL */
-/* Overwrites a block with the source's next. It may hold no record. */
-kl_code kl_source_cut(kl_source *source, kl_input_block *block, kl_error *err);
-bool kl_block_parse(kl_input_block *block, kl_row *row);
-
-/* Whether a file that starts so is of that format. 12 bytes are enough for the binary ones. */
-bool kl_libsvm_matches(kl_text head);
-bool kl_idx_matches(kl_text head);
-bool kl_tfrecord_matches(kl_text head);
-bool kl_recordio_matches(kl_text head);
-/* Refuses, by name and with a remedy, a file that starts as one that is not read. */
-kl_code kl_refuse_foreign(const char *path, kl_text head, kl_error *err);
-
-/* Marks the row as bad, unless it is already. Gives false. */
-bool kl_row_reject(kl_row *row, const char *fmt, ...) KL_PRINTF(2, 3);
-bool kl_row_grow(kl_row *row);
-void kl_row_free(kl_row *row);
-
-/* False, with the row rejected, if there is no room. */
-static inline bool kl_row_add(kl_row *row, kl_cell cell) {
-    if ((row->cells.count == row->cells.capacity || row->cells.count == KL_MAX_CELLS) && !kl_row_grow(row))
-        return false;
-    row->cells.at[row->cells.count++] = cell;
-    return true;
-}
-
-/* Starts the next column of a record that names its own. */
-bool kl_row_add_name(kl_row *row, kl_text name);
-
-/* How many cells from `first` on are of its column. */
-static inline size_t kl_row_run(const kl_row *row, size_t first) {
-    size_t end = first + 1;
-    while (end < row->cells.count && row->cells.at[end].column == row->cells.at[first].column) end++;
-    return end - first;
-}
 
 #endif

@@ -16,33 +16,8 @@ enum {
     PROGRESS_MS = 5000
 };
 
-static kl_code read_format(const char *name, kl_read_settings *out, kl_error *err) {
-    static const struct {
-        const char *name;
-        kl_read_settings settings;
-    } formats[] = {
-        {"csv", {.format = &kl_format_table, .not_blanks = true}},
-        {"tsv", {.format = &kl_format_table, .separator = '\t'}},
-        {"whitespace", {.format = &kl_format_table, .separator = ' '}},
-        {"criteo", {.format = &kl_format_table, .separator = '\t', .criteo = true}},
-        {"libsvm", {.format = &kl_format_libsvm}},
-        {"idx", {.format = &kl_format_idx}},
-        {"tfrecord", {.format = &kl_format_tfrecord}},
-        {"recordio", {.format = &kl_format_recordio}},
-    };
-    for (size_t i = 0; i < KL_COUNT(formats); i++) {
-        if (strcasecmp(name, formats[i].name) != 0) continue;
-        *out = formats[i].settings;
-        return KL_OK;
-    }
-    return kl_fail(
-        err, KL_EINVAL, 0,
-        "--format: '%s' is not one of csv, tsv, whitespace, criteo, libsvm, idx, tfrecord and recordio",
-        name);
-}
-
 static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl_error *err) {
-    if (o->format && read_format(o->format, out, err)) return kl_error_code(err);
+    if (o->format && kl_format_by_name(o->format, out, err)) return kl_error_code(err);
     if (o->separator) {
         bool tab = !strcmp(o->separator, "tab") || !strcmp(o->separator, "\\t");
         if (!tab &&
@@ -56,15 +31,15 @@ static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl
     if (o->header && strcasecmp(o->header, "yes") != 0 && strcasecmp(o->header, "no") != 0)
         return kl_fail(err, KL_EINVAL, 0, "--header: '%s' is neither yes nor no", o->header);
     if (o->decimal) out->decimal = o->decimal[0];
-    if (o->header) out->header = strcasecmp(o->header, "yes") ? KL_NO : KL_YES;
+    if (o->header) out->header = strcasecmp(o->header, "yes") ? KL_HEADER_NO : KL_HEADER_YES;
     out->label = o->label;
     out->block_bytes = BLOCK_BYTES;
     out->block_records = BLOCK_RECORDS;
     return KL_OK;
 }
 
-static kl_code is_idx(const kl_input *input, bool *out, kl_error *err) {
-    *out = input->settings.format == &kl_format_idx;
+static kl_code has_separate_labels(const kl_input *input, bool *out, kl_error *err) {
+    *out = input->settings.format && input->settings.format->separate_labels;
     uint64_t unused = 0;
     kl_error pipe; /* which cannot be looked into first */
     if (input->settings.format ||
@@ -73,16 +48,17 @@ static kl_code is_idx(const kl_input *input, bool *out, kl_error *err) {
     kl_stream *stream;
     kl_text head;
     kl_code rc = kl_stream_open(input->files.at[0], &stream, err);
-    if (!rc) rc = kl_stream_peek(stream, 12, &head, err);
-    *out = !rc && kl_idx_matches(head) && !kl_tfrecord_matches(head);
+    if (!rc) rc = kl_stream_peek(stream, KL_MAGIC_BYTES, &head, err);
+    const kl_format *format = rc ? NULL : kl_format_detect(head, true);
+    *out = format && format->separate_labels;
     kl_stream_close(stream);
     return rc;
 }
 
 static kl_code find_label_files(kl_input *input, kl_error *err) {
-    bool idx;
-    if (is_idx(input, &idx, err)) return kl_error_code(err);
-    if (!idx) return KL_OK;
+    bool separate;
+    if (has_separate_labels(input, &separate, err)) return kl_error_code(err);
+    if (!separate) return KL_OK;
     if (kl_files_expand(input->settings.label, NULL, &input->label_files, err))
         return kl_wrap(err, "the label file of IDX images");
     input->settings.label = NULL;
@@ -154,7 +130,7 @@ static kl_code open_next(kl_pass *pass, kl_error *err) {
     pass->source = source;
     source->file = file;
     if (source->empty) return KL_OK;
-    if (source->format != &kl_format_table && (settings->separator || settings->decimal || settings->header))
+    if (!source->format->tabular && (settings->separator || settings->decimal || settings->header))
         return kl_fail(err, KL_EINVAL, 0, "--separator, --decimal and --header are for tables, and %s is %s",
                        source->path, source->format->name);
     return pass->opened(pass->context, source, err);

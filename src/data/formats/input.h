@@ -2,8 +2,8 @@
 #ifndef KL_DATA_FORMATS_INPUT_H
 #define KL_DATA_FORMATS_INPUT_H
 
-#include "data/formats/format.h"
 #include "data/formats/permissions.h"
+#include "data/formats/source.h"
 #include "kilter/data.h"
 
 typedef struct {

@@ -4,20 +4,19 @@
 enum { LABEL, FEATURES };
 
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\0' || c == 0x1a; }
-static bool ends_line(char c) { return c == '\n' || c == '\r'; }
 
 /* The line's next word; empty at its end or comment. */
 static kl_text next_word(const char **at, const char *end) {
     const char *c = *at;
     while (c < end && is_space(*c)) c++;
     const char *start = c;
-    while (c < end && (*c > '#' || !(is_space(*c) || ends_line(*c) || *c == '#'))) c++;
+    while (c < end && (*c > '#' || !(is_space(*c) || kl_ends_line(*c) || *c == '#'))) c++;
     *at = c;
     return (kl_text){start, (size_t)(c - start)};
 }
 
 static const char *line_end(const char *at, const char *end) {
-    while (at < end && !ends_line(*at)) at++;
+    while (at < end && !kl_ends_line(*at)) at++;
     return at;
 }
 
@@ -37,7 +36,7 @@ static bool is_query(kl_text word) {
 
 /* Most words after the first of each line are pairs. A table's times, such as 09:30 or 2024-01-31 12:30, are
  * not. */
-bool kl_libsvm_matches(kl_text head) {
+static bool is_libsvm(kl_text head) {
     size_t pairs = 0, others = 0;
     for (const char *at = head.at, *end = at + head.size; at < end && pairs + others < 2000;) {
         size_t place = 0;
@@ -58,9 +57,14 @@ bool kl_libsvm_matches(kl_text head) {
 
 static kl_code open_libsvm(kl_source *source, kl_error *err) {
     source->label = LABEL;
+    source->sparse_from = FEATURES;
     kl_buf_printf(&source->how, "libsvm");
     bool named = kl_strings_add(&source->names, "label") && kl_strings_add(&source->names, "features");
     return named ? KL_OK : kl_fail_memory(err);
+}
+
+static kl_code cut_libsvm(kl_source *source, kl_input_block *block, kl_error *err) {
+    return kl_lines_cut(source, 0, block, err);
 }
 
 static void parse_word(kl_text word, bool first, kl_row *row) {
@@ -94,4 +98,5 @@ static bool parse_libsvm(const kl_source *source, kl_input_block *block, kl_row 
     return false;
 }
 
-const kl_format kl_format_libsvm = {"libsvm", false, open_libsvm, kl_lines_cut, parse_libsvm};
+const kl_format kl_format_libsvm = {
+    .name = "libsvm", .matches = is_libsvm, .open = open_libsvm, .cut = cut_libsvm, .parse = parse_libsvm};

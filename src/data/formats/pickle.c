@@ -1,7 +1,6 @@
-/* pickle.c: a pickled record as a row. A dict's keys, or a tuple's or list's places, are its columns. Each
- * holds a number, a string, None, an array, or lists of those, which are flattened; (index, value) tuples in
- * a list are sparse pairs, as in Paddle. */
 #include "data/formats/pickle.h"
+
+#include "data/formats/pickle_load.h"
 
 enum { DEEPEST = 16, MOST_GROWTH = 16, NAME_BYTES = 8 };
 
@@ -96,8 +95,7 @@ static bool add_tuple(walker *w, const kl_pickle_node *tuple) {
     kl_row *row = w->row;
     char *names = (char *)kl_buf_extend(&row->stack,
                                         (size_t)KL_MIN(tuple->items.count, KL_MAX_COLUMNS + 1) * NAME_BYTES);
-    row->failed |= !names;
-    if (!names) return kl_row_reject(row, "out of memory");
+    if (!names) return kl_row_fail_memory(row);
     for (uint32_t link = tuple->items.first; link; link = kl_node_at(row, link)->link.next) {
         char *end = names += NAME_BYTES, *start = end;
         for (size_t number = row->names.count; number || start == end; number /= 10)

@@ -1,53 +1,16 @@
-/* pickle.h: a Python pickle, of protocol 0 to 5, as a graph of plain values. Nothing in it is run or
- * imported: the few NumPy functions that rebuild arrays are known by name, and any other name is refused. */
+/* pickle.h: a pickled record as a row. A dict's keys, or a tuple's or list's places, are its columns. Each
+ * holds a number, a string, None, an array, or lists of those, which are flattened; (index, value) tuples in
+ * a list are sparse pairs, as in Paddle. */
 #ifndef KL_DATA_FORMATS_PICKLE_H
 #define KL_DATA_FORMATS_PICKLE_H
 
-#include "data/formats/binary_records.h"
+#include "data/formats/row.h"
 
-typedef enum {
-    KL_NODE_NONE,
-    KL_NODE_CELL,
-    KL_NODE_LIST,
-    KL_NODE_TUPLE,
-    KL_NODE_DICT, /* its items are keys and values in turn */
-    KL_NODE_LINK, /* one item of those three */
-    KL_NODE_FUNCTION,
-    KL_NODE_DTYPE,
-    KL_NODE_ARRAY,
-} kl_pickle_node_type;
+/* In a pickled dict, the value of this key names the label's column. */
+#define KL_LABEL_KEY "__label__"
 
-/* Nodes name each other by their places in row->nodes; the node at 0 is None. They may form loops. */
-typedef struct {
-    kl_pickle_node_type type;
-    union {
-        kl_cell cell;
-        struct {
-            uint32_t first, last, count; /* links */
-        } items;
-        struct {
-            uint32_t value, next; /* 0: none */
-        } link;
-        uint32_t function;
-        struct {
-            kl_text bytes;
-            char kind; /* 'f', 'i' or 'u'; 0 until it is known */
-            uint8_t size;
-            bool big_endian;
-        } array; /* or dtype */
-    };
-} kl_pickle_node;
-
-static inline kl_pickle_node *kl_node_at(const kl_row *row, uint32_t place) {
-    return (kl_pickle_node *)row->nodes.data + place;
-}
-
-/* Builds the graph in the row's buffers, or rejects the row and gives false. */
-bool kl_pickle_load(kl_text bytes, kl_row *row, uint32_t *root);
-/* Decodes into row->scratch, which has room: Python 2's repr of a string, or raw-unicode-escape. */
-bool kl_pickle_unquote(kl_text quoted, kl_row *row, kl_text *out);
-bool kl_pickle_unescape(kl_text escaped, kl_row *row, kl_text *out);
-/* Likewise, from UTF-8 to Latin-1: how protocols before 3 hold bytes. */
-bool kl_pickle_narrow(kl_text utf8, kl_row *row, kl_text *out);
+/* Adds the record's names and cells to the row, or rejects the row and returns false. It runs no code from
+ * the pickle. */
+bool kl_pickle_parse(kl_text bytes, kl_row *row);
 
 #endif

@@ -1,8 +1,10 @@
 /* pickle_load.c: the pickle machine. Once it has failed, every step gives None and changes nothing that is
  * read. */
+#include "data/formats/pickle_load.h"
+
 #include <stdlib.h>
 
-#include "data/formats/pickle.h"
+#include "data/formats/pickle_text.h"
 
 enum { MOST_NODES = 1 << 22 };
 #define MARK UINT32_MAX
@@ -12,7 +14,7 @@ enum { RECONSTRUCT, SCALAR, FROM_BUFFER, NDARRAY, DTYPE, ENCODE, BYTES };
 typedef struct {
     kl_reader in;
     kl_row *row;
-    kl_id_map restart_state;
+    kl_id_map memo;
 } machine;
 
 static kl_pickle_node *at(const machine *m, uint32_t place) { return kl_node_at(m->row, place); }
@@ -225,21 +227,20 @@ static void build(machine *m) {
         fail(m);
 }
 
-static uint64_t read_restart_state_id(machine *m, uint8_t opcode) {
-    uint64_t id = m->restart_state.count;
+static uint64_t read_memo_id(machine *m, uint8_t opcode) {
+    uint64_t id = m->memo.count;
     if (opcode == 'p' || opcode == 'g') return kl_number_read_u64(read_line(m), &id) ? id : fail(m);
     return opcode == 0x94 ? id : kl_read_uint(&m->in, opcode == 'q' || opcode == 'h' ? 1 : 4, false);
 }
 
 static void remember(machine *m, uint8_t opcode) {
-    uint64_t id = read_restart_state_id(m, opcode);
-    if (m->restart_state.count == MOST_NODES) fail(m);
-    if (!m->in.failed && !kl_id_map_add(&m->restart_state, kl_mix(id), top(m)))
-        m->row->failed = m->in.failed = true;
+    uint64_t id = read_memo_id(m, opcode);
+    if (m->memo.count == MOST_NODES) fail(m);
+    if (!m->in.failed && !kl_id_map_add(&m->memo, kl_mix(id), top(m))) m->row->failed = m->in.failed = true;
 }
 
 static void recall(machine *m, uint8_t opcode) {
-    int32_t place = kl_id_map_find(&m->restart_state, kl_mix(read_restart_state_id(m, opcode)));
+    int32_t place = kl_id_map_find(&m->memo, kl_mix(read_memo_id(m, opcode)));
     push(m, place < 0 ? fail(m) : (uint32_t)place);
 }
 
@@ -314,7 +315,7 @@ bool kl_pickle_load(kl_text bytes, kl_row *row, uint32_t *root) {
     if (row->scratch.failed) fail(&m);
     for (uint8_t opcode; (opcode = kl_read_u8(&m.in)) != '.' && !m.in.failed && !row->lost;) step(&m, opcode);
     *root = pop(&m);
-    free(m.restart_state.slots);
+    free(m.memo.slots);
     row->failed |= row->scratch.failed || row->nodes.failed || row->stack.failed;
     if (m.in.failed || m.in.left || depth(&m)) return kl_row_reject(row, "it is not a pickle of plain data");
     return !row->lost;

@@ -1,5 +1,4 @@
-/* pickle_text.c: the ways in which old pickles spell strings. */
-#include "data/formats/pickle.h"
+#include "data/formats/pickle_text.h"
 
 /* The scratch must not move, as cells point into it. */
 static bool has_room(const kl_row *row, size_t n) { return row->scratch.capacity - row->scratch.size >= n; }

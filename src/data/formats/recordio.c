@@ -5,7 +5,7 @@
 #include <snappy-c.h>
 #include <zlib.h>
 
-#include "data/formats/binary_records.h"
+#include "data/formats/payload.h"
 
 enum {
     MAGIC = 0x01020304,
@@ -24,9 +24,17 @@ typedef struct {
     uint32_t crc, compressor, size, records;
 } header;
 
+typedef struct {
+    kl_payload payload;
+    kl_buf chunk;            /* The records of the current chunk, unpacked. */
+    size_t at;               /* Where the next record starts in `chunk`. */
+    uint64_t offset;         /* Where the current chunk starts in the file. */
+    uint64_t unpacked_bytes; /* The total of all chunks so far, which reveals a compression bomb. */
+} recordio_state;
+
 static uint32_t crc_of(kl_text bytes) { return (uint32_t)crc32_z(0, (const uint8_t *)bytes.at, bytes.size); }
 
-bool kl_recordio_matches(kl_text head) {
+static bool is_recordio(kl_text head) {
     kl_reader reader = kl_text_reader(head);
     return kl_read_u32(&reader) == MAGIC;
 }
@@ -117,7 +125,7 @@ static header header_of(const uint8_t *head) {
 
 const char *kl_recordio_measure(const uint8_t *head, uint32_t *stored_bytes) {
     *stored_bytes = header_of(head).size;
-    if (!kl_recordio_matches((kl_text){(const char *)head, HEADER_BYTES}))
+    if (!is_recordio((kl_text){(const char *)head, HEADER_BYTES}))
         return "no RecordIO chunk starts here; copy or write the file again";
     return is_plausible(header_of(head))
                ? NULL
@@ -141,7 +149,7 @@ static kl_code choose_dialect(kl_source *s, kl_reader *fields, header *out, kl_t
         return kl_fail(
             err, KL_EDATA, 0,
             "%s, offset %llu: a chunk's header is damaged, or its size is over the limit of %d MiB", s->path,
-            (unsigned long long)s->chunk.offset, MAX_CHUNK_BYTES >> 20);
+            (unsigned long long)kl_stream_offset(s->stream), MAX_CHUNK_BYTES >> 20);
     const header tries[] = {dialects[0], dialects[1], likely};
     for (size_t i = 0; i < KL_COUNT(tries); i++) {
         if (!is_plausible(*out = tries[i])) continue;
@@ -156,12 +164,13 @@ static kl_code choose_dialect(kl_source *s, kl_reader *fields, header *out, kl_t
 }
 
 static kl_code read_chunk(kl_source *s, kl_input_block *block, kl_error *err) {
-    s->chunk.offset = kl_stream_offset(s->stream);
-    s->chunk.bytes.size = s->chunk.at = 0;
+    recordio_state *state = s->state;
+    state->offset = kl_stream_offset(s->stream);
+    state->chunk.size = state->at = 0;
     kl_text bytes;
     if (kl_stream_peek(s->stream, HEADER_BYTES, &bytes, err)) return err->code;
     if (bytes.size < HEADER_BYTES) {
-        if (bytes.size) kl_frame_add_damage(block, s->chunk.offset, 1, "the file is cut short");
+        if (bytes.size) kl_frame_add_damage(block, state->offset, 1, "the file is cut short");
         block->last = true;
         return KL_OK;
     }
@@ -169,50 +178,63 @@ static kl_code read_chunk(kl_source *s, kl_input_block *block, kl_error *err) {
     if (kl_read_u32(&fields) != MAGIC)
         return kl_fail(err, KL_EDATA, 0,
                        "%s, offset %llu: no RecordIO chunk starts here; copy or write the file again",
-                       s->path, (unsigned long long)s->chunk.offset);
+                       s->path, (unsigned long long)state->offset);
     header h;
     const char *problem = NULL;
     if (choose_dialect(s, &fields, &h, &bytes, &problem, err)) return err->code;
-    if (!problem) problem = unpack(h, bytes, &s->chunk.bytes);
-    if (s->chunk.bytes.failed) return kl_fail_memory(err);
+    if (!problem) problem = unpack(h, bytes, &state->chunk);
+    if (state->chunk.failed) return kl_fail_memory(err);
     kl_stream_skip(s->stream, HEADER_BYTES + bytes.size);
-    s->chunk.total_bytes += s->chunk.bytes.size;
-    if (kl_refuse_bomb(s->path, kl_stream_offset(s->stream), s->chunk.total_bytes, err)) return err->code;
+    state->unpacked_bytes += state->chunk.size;
+    if (kl_refuse_bomb(s->path, kl_stream_offset(s->stream), state->unpacked_bytes, err)) return err->code;
     if (problem) {
-        s->chunk.bytes.size = 0;
-        kl_frame_add_damage(block, s->chunk.offset, h.records, problem);
+        state->chunk.size = 0;
+        kl_frame_add_damage(block, state->offset, h.records, problem);
     }
     return KL_OK;
 }
 
-static void cut_record(kl_source *s, kl_input_block *block) {
-    kl_reader reader = {s->chunk.bytes.data + s->chunk.at, s->chunk.bytes.size - s->chunk.at, false};
+static void cut_record(recordio_state *state, kl_input_block *block) {
+    kl_reader reader = {state->chunk.data + state->at, state->chunk.size - state->at, false};
     kl_text record = kl_read_text(&reader, kl_read_u32(&reader));
-    s->chunk.at = s->chunk.bytes.size - reader.left;
+    state->at = state->chunk.size - reader.left;
     if (record.size <= KL_MAX_RECORD_BYTES)
-        kl_frame_add(block, s->chunk.offset, record);
+        kl_frame_add(block, state->offset, record);
     else
-        kl_frame_add_damage(block, s->chunk.offset, 1, "the record is over the limit of 32 MiB");
+        kl_frame_add_damage(block, state->offset, 1, "the record is over the limit of 32 MiB");
 }
 
 static kl_code open_recordio(kl_source *source, kl_error *err) {
     (void)err;
-    source->payload = KL_PAYLOAD_PICKLE;
     kl_buf_printf(&source->how, "RecordIO");
     return KL_OK;
 }
 
 static kl_code cut_recordio(kl_source *s, kl_input_block *block, kl_error *err) {
+    recordio_state *state = s->state;
     bool first = !kl_stream_offset(s->stream);
     for (size_t frames = 0; kl_frame_fits(block, frames); frames++) {
-        if (s->chunk.at == s->chunk.bytes.size && read_chunk(s, block, err)) return err->code;
-        if (s->chunk.at < s->chunk.bytes.size) cut_record(s, block);
+        if (state->at == state->chunk.size && read_chunk(s, block, err)) return err->code;
+        if (state->at < state->chunk.size) cut_record(state, block);
     }
-    if (first && !block->bytes.failed) kl_payload_find(s, block);
+    if (first && !block->bytes.failed) state->payload = kl_payload_detect(s, block, KL_PAYLOAD_PICKLE);
     return KL_OK;
 }
 
-const kl_format kl_format_recordio = {"recordio", true, open_recordio, cut_recordio, kl_payload_parse};
+static bool parse_recordio(const kl_source *s, kl_input_block *block, kl_row *row) {
+    return kl_payload_parse(((const recordio_state *)s->state)->payload, block, row);
+}
+
+static void release_recordio(kl_source *s) { kl_buf_free(&((recordio_state *)s->state)->chunk); }
+
+const kl_format kl_format_recordio = {.name = "recordio",
+                                      .binary = true,
+                                      .state_bytes = sizeof(recordio_state),
+                                      .matches = is_recordio,
+                                      .open = open_recordio,
+                                      .cut = cut_recordio,
+                                      .parse = parse_recordio,
+                                      .release = release_recordio};
 
 static void pack_snappy(kl_buf *out, kl_text payload) {
     kl_write_bytes(out, GO_SNAPPY, sizeof GO_SNAPPY - 1);

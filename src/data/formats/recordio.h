@@ -2,7 +2,9 @@
 #ifndef KL_DATA_FORMATS_RECORDIO_H
 #define KL_DATA_FORMATS_RECORDIO_H
 
-#include "data/formats/text.h"
+#include "data/formats/format.h"
+
+extern const kl_format kl_format_recordio;
 
 typedef enum { KL_RECORDIO_NONE, KL_RECORDIO_SNAPPY, KL_RECORDIO_GZIP } kl_recordio_compressor;
 

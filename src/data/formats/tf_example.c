@@ -1,9 +1,5 @@
-/* tf_example.c: tf.train.Example, in the wire format of protocol buffers:
- *
- *     Example  { 1: Features }           Features { 1: repeated { 1: name, 2: Feature } }
- *     Feature  { one of 1: BytesList, 2: FloatList, 3: Int64List }, each list { 1: repeated value }
- *
- * Numbers may be packed or not, and unknown fields are passed over. */
+#include "data/formats/tf_example.h"
+
 #include "base/protobuf.h"
 #include "data/formats/binary_records.h"
 

@@ -1,9 +1,9 @@
 /* tfrecord.c: each record is a u64 length, the length's masked CRC-32C, the bytes, and theirs. */
-#include "data/formats/binary_records.h"
+#include "data/formats/payload.h"
 
 enum { HEADER_BYTES = 12, FOOTER_BYTES = 4 };
 
-bool kl_tfrecord_matches(kl_text head) {
+static bool is_tfrecord(kl_text head) {
     kl_reader reader = kl_text_reader(head);
     const uint8_t *length = kl_read_bytes(&reader, 8);
     uint32_t crc = kl_read_u32(&reader);
@@ -12,7 +12,6 @@ bool kl_tfrecord_matches(kl_text head) {
 
 static kl_code open_tfrecord(kl_source *source, kl_error *err) {
     (void)err;
-    source->payload = KL_PAYLOAD_EXAMPLE;
     kl_buf_printf(&source->how, "TFRecord");
     return KL_OK;
 }
@@ -21,7 +20,7 @@ static kl_code cut_record(kl_source *s, kl_input_block *block, kl_error *err) {
     unsigned long long offset = kl_stream_offset(s->stream);
     kl_text bytes;
     if (kl_stream_peek(s->stream, HEADER_BYTES, &bytes, err)) return err->code;
-    if (bytes.size == HEADER_BYTES && !kl_tfrecord_matches(bytes))
+    if (bytes.size == HEADER_BYTES && !is_tfrecord(bytes))
         return kl_fail(
             err, KL_EDATA, 0,
             "%s, offset %llu: a record's length fails its checksum, so the rest of the file cannot be "
@@ -54,8 +53,19 @@ static kl_code cut_tfrecord(kl_source *source, kl_input_block *block, kl_error *
     bool first = !kl_stream_offset(source->stream);
     for (size_t frames = 0; kl_frame_fits(block, frames); frames++)
         if (cut_record(source, block, err)) return err->code;
-    if (first && !block->bytes.failed) kl_payload_find(source, block);
+    if (first && !block->bytes.failed)
+        *(kl_payload *)source->state = kl_payload_detect(source, block, KL_PAYLOAD_EXAMPLE);
     return KL_OK;
 }
 
-const kl_format kl_format_tfrecord = {"tfrecord", true, open_tfrecord, cut_tfrecord, kl_payload_parse};
+static bool parse_tfrecord(const kl_source *source, kl_input_block *block, kl_row *row) {
+    return kl_payload_parse(*(const kl_payload *)source->state, block, row);
+}
+
+const kl_format kl_format_tfrecord = {.name = "tfrecord",
+                                      .binary = true,
+                                      .state_bytes = sizeof(kl_payload),
+                                      .matches = is_tfrecord,
+                                      .open = open_tfrecord,
+                                      .cut = cut_tfrecord,
+                                      .parse = parse_tfrecord};

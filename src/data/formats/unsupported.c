@@ -1,5 +1,6 @@
-/* unsupported.c: names the formats that people bring and Kilter does not read. */
-#include "data/formats/format.h"
+#include "data/formats/unsupported.h"
+
+#include "base/util.h"
 
 #define PANDAS(reader)                                                                                       \
     "convert it to CSV: python3 -c \"import pandas; pandas." reader ".to_csv('data.csv', index=False)\""
@@ -66,7 +67,7 @@ static kl_code refuse(const char *path, const char *what, const char *remedy, kl
     return kl_fail(err, KL_EDATA, 0, "%s is %s, which Kilter does not read; %s", path, what, remedy);
 }
 
-kl_code kl_refuse_foreign(const char *path, kl_text head, kl_error *err) {
+kl_code kl_refuse_unsupported(const char *path, kl_text head, kl_error *err) {
     if (kl_text_starts(head, "PK\x03\x04")) {
         if (holds(head, "xl/") || holds(head, "[Content_Types].xml"))
             return refuse(path, "an Excel workbook (xlsx)",

@@ -3,7 +3,7 @@
 #ifndef KL_DATA_SCHEMA_COLUMN_STATS_H
 #define KL_DATA_SCHEMA_COLUMN_STATS_H
 
-#include "data/dataset/parallel_parse.h"
+#include "data/schema/record_encoding.h"
 
 typedef struct kl_column_stats kl_column_stats;
 

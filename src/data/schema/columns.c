@@ -1,9 +1,6 @@
 #include "data/schema/columns.h"
 
-#include <math.h>
 #include <stdlib.h>
-
-#include "data/schema/record_encoding.h"
 
 enum { LINE_BYTES = 600, CLASSES_LISTED = 10 };
 

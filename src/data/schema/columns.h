@@ -3,15 +3,11 @@
 #define KL_DATA_SCHEMA_COLUMNS_H
 
 #include <jansson.h>
+#include <math.h>
 
-#include "base/bytes.h"
-#include "base/util.h"
+#include "data/formats/row.h"
 
-enum {
-    KL_MAX_COLUMNS = 1 << 17,
-    KL_MAX_DENSE = 1 << 20, /* numbers in a record */
-    KL_MAX_CLASSES = 1 << 16,
-};
+enum { KL_MAX_CLASSES = 1 << 16 };
 
 typedef enum {
     KL_COLUMN_NUMERIC,     /* `width` dense numbers */
@@ -63,6 +59,22 @@ typedef struct {
         KL_LIST(kl_class) classes;
     } label;
 } kl_columns;
+
+typedef enum {
+    KL_LABELS_OPTIONAL, /* read where the files have them */
+    KL_LABELS_UNUSED,   /* to predict: never read, so never wrong */
+    KL_LABELS_NUMBERS,  /* to test a regression */
+    KL_LABELS_CLASSES,  /* to test a classifier: a label outside the classes is a bad record */
+} kl_label_use;
+
+/* A record holds its label as 64 bits: those of its number, or else a NaN that carries a hash of its text.
+ * `value` is NaN for a label that is text. */
+#define KL_NO_LABEL 0x7ff8000000000000U
+static inline uint64_t kl_label_id(kl_text text, double value) {
+    uint64_t bits;
+    memcpy(&bits, &(double){value + 0.0}, sizeof bits);
+    return isnan(value) ? KL_NO_LABEL | kl_hash(text.at, text.size, 0) >> 13 | 1 : bits;
+}
 
 const char *kl_column_kind_name(kl_column_kind kind);
 void kl_columns_free(kl_columns *columns);

@@ -1,8 +1,6 @@
-/* encode_row.c: a row's cells, checked, into a parsed record. */
-#include <float.h>
-#include <math.h>
+#include "data/schema/encode_row.h"
 
-#include "data/schema/record_encoding.h"
+#include <float.h>
 
 /* The record that is being made. */
 typedef struct {
@@ -23,18 +21,6 @@ int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source,
 }
 
 #define ONES 0x0101010101010101U
-
-static inline uint64_t short_key(uint64_t word, size_t size, uint32_t field) {
-    return kl_mix(word ^ kl_mix(((uint64_t)field << 4 | size) + KL_GOLDEN));
-}
-
-uint64_t kl_key_of(kl_text category, uint32_t field) {
-    /* The seed is mixed, as XXH3 gives neighbouring seeds and similar texts equal hashes. */
-    if (category.size > 8) return kl_hash(category.at, category.size, kl_mix(field + KL_GOLDEN));
-    uint64_t word = 0;
-    memcpy(&word, category.at, category.size);
-    return short_key(word, category.size, field);
-}
 
 /* Nonzero unless each of eight bytes is plain (see below). */
 static inline uint64_t odd_bytes(uint64_t word) {
@@ -180,12 +166,6 @@ static bool put_pair(draft *d, const kl_column *column, const kl_cell *cell) {
     return true;
 }
 
-uint64_t kl_label_id(kl_text text, double value) {
-    uint64_t bits;
-    memcpy(&bits, &(double){value + 0.0}, sizeof bits);
-    return isnan(value) ? KL_NO_LABEL | kl_hash(text.at, text.size, 0) >> 13 | 1 : bits;
-}
-
 /* In a scan, "Yes" and "yes." are the class "yes" unless they are classes themselves. */
 static bool match_class(draft *d, const kl_column *column, kl_text text, uint64_t *id) {
     const kl_encoding *encoding = d->encoding;
@@ -305,7 +285,7 @@ static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *col
     if (column->kind == KL_COLUMN_CATEGORICAL) {
         if (odd_bytes(word) & mask) return false;
         memcpy(keys + 8 * (size_t)column->first,
-               &(uint64_t){short_key(word & mask, text.size, column->first)}, 8);
+               &(uint64_t){kl_short_key(word & mask, text.size, column->first)}, 8);
         return true;
     }
     float value;
@@ -371,12 +351,9 @@ bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source
     encoder->spelling = kl_text_of("");
     encoder->misfit = encoder->unknown = false;
     kl_write_bytes(out, encoding->blank.data, encoding->blank.size);
-    bool good = !out->failed && (source->format == &kl_format_table ? put_table_row(&d, source->binding)
-                                                                    : put_row(&d, source));
-    if (out->failed || encoder->scratch.failed) {
-        row->failed = true;
-        good = kl_row_reject(row, "out of memory");
-    }
+    bool good =
+        !out->failed && (source->format->tabular ? put_table_row(&d, source->binding) : put_row(&d, source));
+    if (out->failed || encoder->scratch.failed) good = kl_row_fail_memory(row);
     if (!good) out->size = d.start;
     return good;
 }

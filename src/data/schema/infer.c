@@ -53,7 +53,7 @@ static kl_code start(inspector *in, const kl_source *source, kl_error *err) {
         if (!add_column(in, kl_text_of(source->names.at[i]))) return kl_fail_memory(err);
         in->column_evidence.at[i].named_categorical =
             source->categorical_from && i >= source->categorical_from;
-        in->column_evidence.at[i].pairs = source->format == &kl_format_libsvm && i;
+        in->column_evidence.at[i].pairs = source->sparse_from && i >= source->sparse_from;
         if (!kl_names_add(&in->names, kl_text_of(source->names.at[i]), i)) return kl_fail_memory(err);
     }
     if (!source->names.count) return KL_OK;
@@ -156,8 +156,7 @@ static kl_code observe_rows(inspector *in, uint64_t least_rows, kl_inference *ou
         if (kl_row_pass_next(&in->rows, &got, err)) return good && err->code == KL_EDATA ? KL_OK : err->code;
         if ((out->complete = !got)) break;
         if (!out->rows)
-            in->unlabelled = in->rows.block.source->unlabelled,
-            in->sorted = in->rows.block.source->payload == KL_PAYLOAD_EXAMPLE;
+            in->unlabelled = in->rows.block.source->unlabelled, in->sorted = in->rows.block.source->unordered;
         if (row->lost && !first_bad.code)
             kl_skips_add(&skips, in->rows.block.source, row->line, row->offset, row->lost, row->problem,
                          &first_bad);

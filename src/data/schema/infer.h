@@ -3,6 +3,7 @@
 #define KL_DATA_SCHEMA_INFER_H
 
 #include "data/formats/input.h"
+#include "data/schema/columns.h"
 
 /* Zeroed is empty. */
 typedef struct {

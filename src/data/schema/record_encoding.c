@@ -1,6 +1,5 @@
 #include "data/schema/record_encoding.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum { BLOCK_RECORD_BYTES = 1 << 20, LACKING_LISTED = 8 };
@@ -63,10 +62,20 @@ void kl_encoding_free(kl_encoding *encoding) {
     *encoding = (kl_encoding){0};
 }
 
+static bool is_category(const void *columns, size_t column, kl_text cell) {
+    const kl_strings *categories = &((const kl_columns *)columns)->list.at[column].categories;
+    for (size_t i = 0; i < categories->count; i++)
+        if (kl_text_is(cell, categories->at[i])) return true;
+    return false;
+}
+
 void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings) {
-    settings->known = encoding->columns;
-    settings->known_names = encoding->positional ? NULL : &encoding->names;
-    settings->known_kinds = encoding->purpose == KL_PURPOSE_SCAN;
+    settings->known = (kl_known_columns){.count = encoding->columns->list.count,
+                                         .names = encoding->positional ? NULL : &encoding->names,
+                                         .settled = encoding->purpose == KL_PURPOSE_SCAN,
+                                         .has_numbers = encoding->columns->dense_width,
+                                         .is_category = is_category,
+                                         .columns = encoding->columns};
     settings->block_records = KL_MIN(settings->block_records, BLOCK_RECORD_BYTES / encoding->blank.size + 1);
 }
 
@@ -101,7 +110,7 @@ static kl_code check_lacking(const kl_encoding *encoding, const kl_source *sourc
     const kl_columns *columns = encoding->columns;
     kl_buf names = {0};
     size_t lacking = 0;
-    bool strange = source->format == &kl_format_table;
+    bool strange = source->format->tabular;
     for (size_t i = 0; i < columns->list.count; i++) {
         const kl_column *column = &columns->list.at[i];
         strange &= !bound[i];
@@ -113,7 +122,7 @@ static kl_code check_lacking(const kl_encoding *encoding, const kl_source *sourc
                           kl_excerpt_of(kl_text_of(column->name)).text);
     }
     kl_code rc = names.failed ? kl_fail_memory(err) : KL_OK;
-    if (!rc && lacking == 1 && source->format == &kl_format_idx && !source->label_path)
+    if (!rc && lacking == 1 && source->format->separate_labels && !source->label_path)
         rc = kl_fail(err, KL_EINVAL, 0, "%s holds IDX images: name their label file with --test-label",
                      source->path);
     else if (!rc && lacking)
@@ -151,6 +160,23 @@ kl_code kl_encoding_bind(const kl_encoding *encoding, kl_source *source, kl_erro
     if (!source->names.count) return KL_OK;
     source->binding = calloc(source->names.count, sizeof *source->binding);
     if (!source->binding) return kl_fail_memory(err);
-    bool by_place = source->positional || (encoding->positional && source->format == &kl_format_table);
+    bool by_place = source->positional || (encoding->positional && source->format->tabular);
     return by_place ? bind_by_place(encoding, source, err) : bind_by_name(encoding, source, err);
+}
+
+enum { LANES = 16 }; /* a loop of fixed length is vectorised */
+
+static void widen(const uint8_t *restrict bytes, float *restrict out, size_t count) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) out[i + lane] = bytes[i + lane];
+    for (; i < count; i++) out[i] = bytes[i];
+}
+
+void kl_record_dense(const kl_encoding *encoding, kl_text record, float *out) {
+    const uint8_t *dense = (const uint8_t *)record.at + 8 + 8 * (size_t)encoding->keys;
+    if (encoding->bytes)
+        widen(dense, out, encoding->columns->dense_width);
+    else
+        memcpy(out, dense, encoding->columns->dense_width * sizeof *out);
 }

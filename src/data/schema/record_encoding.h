@@ -6,8 +6,8 @@
 #ifndef KL_DATA_SCHEMA_RECORD_ENCODING_H
 #define KL_DATA_SCHEMA_RECORD_ENCODING_H
 
-#include "data/dataset/dataset.h"
 #include "data/formats/format.h"
+#include "data/schema/columns.h"
 
 typedef struct {
     uint64_t key;
@@ -15,9 +15,11 @@ typedef struct {
     uint32_t field;
 } kl_sparse_feature;
 
-/* A label is the bits of its number, or else a NaN that holds a hash of its text. */
-#define KL_NO_LABEL 0x7ff8000000000000U
-uint64_t kl_label_id(kl_text text, double value); /* `value` is NaN for text */
+typedef struct {
+    kl_text bytes;    /* NULL at the end */
+    kl_text spelling; /* of its label; empty in a scan */
+    size_t file;
+} kl_parsed_record;
 
 typedef enum {
     KL_PURPOSE_TRAIN,   /* every record needs a label, if there is such a column */
@@ -48,39 +50,25 @@ void kl_encoding_free(kl_encoding *encoding);
 void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings);
 /* Matches a source's columns to the encoding's. Fails, and names them, if some are lacking. */
 kl_code kl_encoding_bind(const kl_encoding *encoding, kl_source *source, kl_error *err);
-/* The place among the encoding's columns of a cell's column, or -1. */
-int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source, const kl_row *row,
-                           uint32_t column);
 
-/* One thread's. Zeroed is ready; the owner frees `scratch`. */
-typedef struct {
-    kl_buf scratch;
-    kl_text spelling; /* of the last record's label, until the next; empty in a scan */
-    bool misfit;  /* the last row was rejected, and might not have been if the columns were of other kinds */
-    bool unknown; /* it was, for a column that the encoding lacks */
-} kl_encoder;
+/* The key of a category of up to eight bytes, which `word` holds. */
+static inline uint64_t kl_short_key(uint64_t word, size_t size, uint32_t field) {
+    return kl_mix(word ^ kl_mix(((uint64_t)field << 4 | size) + KL_GOLDEN));
+}
 
-/* Appends a good row's record to `out`, or rejects the row and gives false. */
-bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
-               kl_buf *out);
-/* A cell as the category that it names, in one spelling. It may lie in `scratch`. */
-kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch);
-uint64_t kl_key_of(kl_text category, uint32_t field); /* stored models depend on its exact values */
+/* Returns a category's key in the embedding table. Stored models depend on these exact values. */
+static inline uint64_t kl_key_of(kl_text category, uint32_t field) {
+    /* The seed is mixed, as XXH3 gives neighbouring seeds and similar texts equal hashes. */
+    if (category.size > 8) return kl_hash(category.at, category.size, kl_mix(field + KL_GOLDEN));
+    uint64_t word = 0;
+    memcpy(&word, category.at, category.size);
+    return kl_short_key(word, category.size, field);
+}
 
 static inline uint64_t kl_loose_key_of(kl_text category, uint32_t field) {
     return kl_derive(kl_text_loose_hash(category), field);
 }
 
-/* Builds batches from records. Zeroed is empty. */
-typedef struct {
-    kl_buf dense, starts, keys, values, fields, labels, classes;
-    uint32_t count;
-} kl_batcher;
-
-void kl_batcher_clear(kl_batcher *batcher);
-void kl_batcher_add(kl_batcher *batcher, const kl_encoding *encoding, kl_text record);
-kl_code kl_batcher_finish(kl_batcher *batcher, const kl_encoding *encoding, kl_batch *out, kl_error *err);
-void kl_batcher_free(kl_batcher *batcher);
 /* Copies a record's dense values. */
 void kl_record_dense(const kl_encoding *encoding, kl_text record, float *out);
 

@@ -1,4 +1,4 @@
-#include "models/network_terms.h"
+#include "models/forward_backward.h"
 
 #include <string.h>
 
@@ -18,7 +18,7 @@ static inline size_t first_entry(const kl_network *net, size_t record) {
     return net->entries ? net->batch.starts[record] : 0;
 }
 
-void kl_linear_forward(kl_network *net) {
+static void linear_forward(kl_network *net) {
     size_t count = net->batch.count, outputs = net->arch.outputs, width = kl_row_width(&net->arch);
     if (net->linear)
         kl_layer_apply(net->outputs, net->numbers, net->linear->values, count, net->arch.numbers, outputs);
@@ -32,7 +32,7 @@ void kl_linear_forward(kl_network *net) {
     }
 }
 
-void kl_linear_backward(kl_network *net) {
+static void linear_backward(kl_network *net) {
     size_t count = net->batch.count, outputs = net->arch.outputs, width = kl_row_width(&net->arch);
     if (net->linear)
         kl_layer_weight_gradient(net->linear->gradient, net->output_gradients, net->numbers, count,
@@ -56,7 +56,7 @@ static inline void pair_up(float *restrict products, float *restrict sums, const
     }
 }
 
-void kl_pairs_forward(kl_network *net) {
+static void pairs_forward(kl_network *net) {
     size_t count = net->batch.count, dim = net->arch.dim, numbers = net->arch.numbers;
     memset(net->sums, 0, count * dim * sizeof(float));
     memset(net->products, 0, count * dim * sizeof(float));
@@ -78,7 +78,7 @@ static inline void add_pair_gradient(float *restrict gradient, const float *fact
     for (size_t k = 0; k < dim; k++) gradient[k] += upstream[k] * value * (sums[k] - value * factors[k]);
 }
 
-void kl_pairs_backward(kl_network *net) {
+static void pairs_backward(kl_network *net) {
     size_t count = net->batch.count, dim = net->arch.dim, numbers = net->arch.numbers,
            outputs = net->arch.outputs;
     if (net->mix) {
@@ -116,7 +116,7 @@ static const float *layer_input(const kl_network *net, size_t layer) {
     return layer ? net->layers[layer - 1].activations : net->joined;
 }
 
-void kl_deep_forward(kl_network *net) {
+static void deep_forward(kl_network *net) {
     size_t count = net->batch.count, last = net->arch.hidden.count;
     if (net->arch.fields) join_inputs(net);
     for (size_t i = 0; i < last; i++) {
@@ -147,7 +147,7 @@ static void embeddings_backward(kl_network *net, const float *upstream) {
                        net->batch.values[e], dim);
 }
 
-void kl_deep_backward(kl_network *net) {
+static void deep_backward(kl_network *net) {
     size_t count = net->batch.count;
     const float *upstream = net->output_gradients;
     for (size_t i = net->arch.hidden.count;; i--) {
@@ -163,4 +163,38 @@ void kl_deep_backward(kl_network *net) {
         upstream = below->gradients;
     }
     if (net->arch.fields) embeddings_backward(net, upstream);
+}
+
+void kl_network_forward(kl_network *net) {
+    kl_repeat_row(net->outputs, net->bias->values, net->batch.count, net->arch.outputs);
+    if (kl_has_linear(net->arch.kind)) linear_forward(net);
+    if (kl_has_pairs(net->arch.kind)) pairs_forward(net);
+    if (kl_has_deep(net->arch.kind)) deep_forward(net);
+}
+
+/* Starts the gradient of each embedding as that of its penalty. */
+static void penalise(kl_network *net, float strength) {
+    size_t width = kl_row_width(&net->arch), dim = net->arch.dim;
+    for (size_t e = 0; e < net->entries; e++) {
+        float value = net->batch.values[e], pull = strength * value * value;
+        for (size_t k = width - dim; k < width; k++)
+            net->row_gradients[e * width + k] = pull * net->rows[e * width + k];
+    }
+    for (size_t j = 0; net->factors && j < net->arch.numbers; j++) {
+        float squares = 0;
+        for (size_t r = 0; r < net->batch.count; r++) {
+            float value = net->numbers[r * net->arch.numbers + j];
+            squares += value * value;
+        }
+        for (size_t k = 0; k < dim; k++)
+            net->factors->gradient[j * dim + k] = strength * squares * net->factors->values[j * dim + k];
+    }
+}
+
+void kl_network_backward(kl_network *net, float embedding_l2) {
+    kl_sum_rows(net->bias->gradient, net->output_gradients, net->batch.count, net->arch.outputs);
+    if (net->arch.dim) penalise(net, embedding_l2 / (float)net->batch.count);
+    if (kl_has_linear(net->arch.kind)) linear_backward(net);
+    if (kl_has_pairs(net->arch.kind)) pairs_backward(net);
+    if (kl_has_deep(net->arch.kind)) deep_backward(net);
 }

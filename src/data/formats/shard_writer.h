@@ -3,8 +3,8 @@
  * They are written in a hidden, private folder beside their place, and then moved. No file system moves
  * several files in one step, so a marker stands beside them meanwhile. If the writer is killed just then,
  * readers refuse the shards that have the marker, and the next writer removes them. */
-#ifndef KL_DATA_DATASET_SHARD_WRITER_H
-#define KL_DATA_DATASET_SHARD_WRITER_H
+#ifndef KL_DATA_FORMATS_SHARD_WRITER_H
+#define KL_DATA_FORMATS_SHARD_WRITER_H
 
 #include "data/formats/permissions.h"
 

@@ -1,4 +1,4 @@
-#include "data/dataset/shard_writer.h"
+#include "data/formats/shard_writer.h"
 
 #include <errno.h>
 #include <fcntl.h>

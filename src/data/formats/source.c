@@ -1,10 +1,38 @@
-#include "data/formats/format.h"
+#include "data/formats/source.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
+
+#include "data/formats/format_list.h"
+#include "data/formats/unsupported.h"
 
 enum { HEAD_BYTES = 64 << 10 };
+
+#define DECLARE(joint, name, reader, ...) extern const kl_format reader;
+#define ENTRY(joint, name, reader, ...) {name, {.format = &(reader), __VA_ARGS__}},
+KL_FORMATS(DECLARE, )
+
+static const struct {
+    const char *name;
+    kl_read_settings settings;
+} formats[] = {KL_FORMATS(ENTRY, )};
+
+kl_code kl_format_by_name(const char *name, kl_read_settings *out, kl_error *err) {
+    for (size_t i = 0; i < KL_COUNT(formats); i++) {
+        if (strcasecmp(name, formats[i].name) != 0) continue;
+        *out = formats[i].settings;
+        return KL_OK;
+    }
+    return kl_fail(err, KL_EINVAL, 0, "--format: '%s' is not one of " KL_FORMAT_NAMES(" and "), name);
+}
+
+const kl_format *kl_format_detect(kl_text head, bool binary) {
+    for (size_t i = KL_COUNT(formats); i--;) {
+        const kl_format *format = formats[i].settings.format;
+        if (format->binary == binary && (!format->matches || format->matches(head))) return format;
+    }
+    return NULL;
+}
 
 /* Without a byte-order mark, UTF-16 shows by the zero beside each of its first letters. */
 static bool is_bare_utf16(kl_text head, size_t zero_at) {
@@ -35,21 +63,13 @@ static kl_code find_format(kl_source *s, kl_error *err) {
     kl_text head;
     if (kl_stream_peek(s->stream, HEAD_BYTES, &head, err)) return err->code;
     if (kl_stream_compression(s->stream)) kl_buf_printf(&s->how, "%s ", kl_stream_compression(s->stream));
-    s->format = s->settings->format;
-    if (!s->format) {
-        if (kl_recordio_matches(head))
-            s->format = &kl_format_recordio;
-        else if (kl_tfrecord_matches(head))
-            s->format = &kl_format_tfrecord;
-        else if (kl_idx_matches(head))
-            s->format = &kl_format_idx;
-    }
+    s->format = s->settings->format ? s->settings->format : kl_format_detect(head, true);
     s->empty = !head.size;
     if (s->format && s->format->binary) return KL_OK;
     if (decode_text(s, &head, err)) return err->code;
     if (s->format) return KL_OK;
-    s->format = kl_libsvm_matches(head) ? &kl_format_libsvm : &kl_format_table;
-    return kl_refuse_foreign(s->path, head, err);
+    s->format = kl_format_detect(head, false);
+    return kl_refuse_unsupported(s->path, head, err);
 }
 
 kl_code kl_source_open(const char *path, const char *label_path, const kl_read_settings *settings,
@@ -60,6 +80,7 @@ kl_code kl_source_open(const char *path, const char *label_path, const kl_read_s
     *s = (kl_source){.path = path, .label_path = label_path, .settings = settings, .label = -1};
     kl_code rc = kl_stream_open(path, &s->stream, err);
     if (!rc) rc = find_format(s, err);
+    if (!rc && !(s->state = calloc(1, KL_MAX(s->format->state_bytes, 1)))) rc = kl_fail_memory(err);
     if (!rc && !s->empty) rc = s->format->open(s, err);
     if (!rc && (s->how.failed || s->remark.failed)) rc = kl_fail_memory(err);
     if (rc)
@@ -70,10 +91,9 @@ kl_code kl_source_open(const char *path, const char *label_path, const kl_read_s
 }
 
 static void stop_reading(kl_source *s) {
+    if (s->stream && s->state && s->format->release) s->format->release(s);
     kl_stream_close(s->stream);
-    kl_stream_close(s->label_stream);
-    s->stream = s->label_stream = NULL;
-    kl_buf_free(&s->chunk.bytes);
+    s->stream = NULL;
 }
 
 void kl_source_close(kl_source *s) {
@@ -82,6 +102,7 @@ void kl_source_close(kl_source *s) {
     kl_strings_free(&s->names);
     kl_buf_free(&s->how);
     kl_buf_free(&s->remark);
+    free(s->state);
     free(s->binding);
     free(s);
 }
@@ -103,39 +124,4 @@ bool kl_block_parse(kl_input_block *block, kl_row *row) {
     row->label_name = row->bytes = (kl_text){0};
     row->lost = 0;
     return block->at < block->bytes.size && block->source->format->parse(block->source, block, row);
-}
-
-bool kl_row_reject(kl_row *row, const char *fmt, ...) {
-    if (row->lost) return false;
-    va_list args;
-    va_start(args, fmt);
-    vsnprintf(row->problem, sizeof row->problem, fmt, args);
-    va_end(args);
-    row->lost = 1;
-    return false;
-}
-
-bool kl_row_grow(kl_row *row) {
-    if (row->cells.count == KL_MAX_CELLS)
-        return kl_row_reject(row, "the record has more than the limit of %d values", KL_MAX_CELLS);
-    if (kl_list_reserve(&row->cells, row->cells.count + 1)) return true;
-    row->failed = true;
-    return kl_row_reject(row, "out of memory");
-}
-
-bool kl_row_add_name(kl_row *row, kl_text name) {
-    if (row->names.count == KL_MAX_COLUMNS)
-        return kl_row_reject(row, "the record has more than the limit of %d columns", KL_MAX_COLUMNS);
-    if (kl_list_push(&row->names, name)) return true;
-    row->failed = true;
-    return kl_row_reject(row, "out of memory");
-}
-
-void kl_row_free(kl_row *row) {
-    free(row->cells.at);
-    free(row->names.at);
-    kl_buf_free(&row->scratch);
-    kl_buf_free(&row->nodes);
-    kl_buf_free(&row->stack);
-    *row = (kl_row){0};
 }
