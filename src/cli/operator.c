@@ -1,18 +1,14 @@
 /* operator.c: `kilter operator`. */
-#include <stdlib.h>
-
 #include "cli/k8s_job.h"
 #include "cli/role_flags.h"
-#include "job/job_dir.h"
 #include "net/http_server.h"
 #include "operator/controller.h"
 #include "operator/monitor_pod.h"
-#include "operator/object_fields.h"
 #include "supervisor/job_status.h"
 #include "supervisor/scale.h"
 
 #define DEFAULT_MAX_LOAD 0.97
-enum { FRESH_US = 3000000 };
+enum { ANSWER_MS = 1000 };
 
 static const kl_help help = {
     "kilter operator [flags]",
@@ -42,14 +38,9 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* A report that is fresh spares the master a handshake, for which a busy cluster may also be too slow. */
+/* On a busy cluster the handshake with the master can take longer than `kilter status` would wait. */
 static kl_code read_status(kl_storage *storage, json_t **out, kl_error *err) {
-    *out = kl_status_recorded(storage);
-    int64_t age_us = (int64_t)kl_wall_us() - kl_integer_at(*out, "master.reported_us");
-    json_object_del(*out, "master");
-    if (kl_status_is_live(*out) && llabs(age_us) < FRESH_US) return KL_OK;
-    json_decref(*out);
-    return kl_status_now(storage, out, err);
+    return kl_status_within(storage, ANSWER_MS, out, err);
 }
 
 static kl_code ask_for_servers(kl_storage *storage, uint32_t servers, kl_error *err) {

@@ -32,8 +32,8 @@ static void name_poison(kl_supervised_job *job, kl_error *err) {
     const kl_supervised *ended = &job->supervised;
     if (spec)
         kl_error_set(err, err->code, 0, "%s%s", err->text,
-                     kl_name_records(&spec->job, (uint64_t)ended->poison_step, ended->poison_stride,
-                                     ended->poison_slot)
+                     kl_name_records(&spec->job, (uint64_t)ended->poison.step, ended->poison.stride,
+                                     ended->poison.slot)
                          .text);
     kl_spec_free(spec);
 }
@@ -75,7 +75,7 @@ static kl_code run(kl_supervised_job *job, const kl_arguments *arguments, uint32
                 : "--workers 0 takes no command");
     if ((command->count && fix_hash_seed(err)) || kl_supervised_job_open(job, err)) return err->code;
     kl_code rc = kl_supervised_job_run(job, command, false, threads, err);
-    if (rc && job->supervised.poison_step > 0) name_poison(job, err);
+    if (rc && job->supervised.poison.step > 0) name_poison(job, err);
     if (rc || job->supervised.signal) return rc;
     if (kl_supervised_job_result(job, result, err)) return err->code;
     add_metrics(job, *result);

@@ -266,7 +266,8 @@ static void print_result(const kl_supervised_job *job, const json_t *result) {
 }
 
 static int report_stop(kl_supervised_job *job) {
-    json_t *status = kl_status_recorded(&job->storage);
+    json_t *status;
+    kl_status_now(&job->storage, &status, &(kl_error){0});
     long long step = kl_json_get_integer(status, "checkpoint_step");
     if (kl_job_dir_is_done(&job->storage))
         kl_logf(&kl_cli_log, "stopped after the job was done");

@@ -57,10 +57,11 @@ static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_tra
     for (size_t i = 0; i < options->paths.count; i++) fits &= kl_strings_add(arguments, options->paths.at[i]);
     kl_code rc = fits ? kl_supervised_job_run(job, arguments, true, KL_MAX(options->threads, 1), err)
                       : kl_fail_memory(err);
-    if (!rc || !job->supervised.poison_step) return rc;
+    kl_poison_slot poison = job->supervised.poison;
+    if (!rc || !poison.step) return rc;
     kl_buf records = {0};
-    kl_trainer_describe_slot(trainer, (uint64_t)job->supervised.poison_step, job->supervised.poison_stride,
-                             job->supervised.poison_slot, &records);
+    kl_trainer_describe_slot(trainer, (uint64_t)poison.step, poison.stride,
+                             poison.slot, &records);
     rc = kl_fail(err, rc, 0, "%s: it holds %.*s", err->text, (int)records.size, (char *)records.data);
     kl_buf_free(&records);
     return rc;

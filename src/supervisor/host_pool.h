@@ -5,7 +5,7 @@
 
 #include "store/relay_server.h"
 #include "supervisor/agent_connection.h"
-#include "supervisor/supervisor.h"
+#include "supervisor/config.h"
 
 typedef struct {
     kl_agent_connection remote;

@@ -1,18 +1,17 @@
 #include "supervisor/job_status.h"
 
+#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/system.h"
-#include "job/control.h"
 #include "job/job_dir.h"
 #include "job/job_lock.h"
 #include "monitor/diagnosis.h"
 #include "proto/master_query.h"
 
-enum { ANSWER_MS = 60 };
+enum { PROMPT_MS = 60 };
 
 static json_t *read_or_null(kl_storage *storage, const char *name) {
     json_t *json;
@@ -21,59 +20,52 @@ static json_t *read_or_null(kl_storage *storage, const char *name) {
     return json;
 }
 
-json_t *kl_status_recorded(kl_storage *storage) { return read_or_null(storage, KL_STATUS_FILE); }
-
-/* KL_ECONFLICT or KL_EINVAL if this process is not let in. */
-static kl_code ask(kl_storage *storage, const json_t *recorded, const kl_message *question,
-                   uint32_t timeout_ms, json_t **answer, kl_error *err) {
-    const json_t *master = json_object_get(recorded, "master");
-    uint64_t id = kl_json_get_id(master, "id"), job_id;
+kl_code kl_status_ask(kl_storage *storage, const kl_control *control, const kl_message *question,
+                      uint32_t timeout_ms, json_t **answer, kl_error *err) {
+    uint64_t job_id;
     kl_access access;
     *answer = NULL;
-    if (!id) return KL_ENOTFOUND;
+    if (!control->master.id) return kl_fail(err, KL_ENOTFOUND, 0, "the job has no master");
     if (kl_job_dir_id(storage, &job_id, err) ||
         kl_access_of_job(storage->url.text, job_id, false, &access, err))
         return err->code;
-    return kl_ask(&access, kl_json_get_text(master, "address"), id, question, timeout_ms, answer, err);
+    return kl_ask(&access, control->master.address, control->master.id, question, timeout_ms, answer, err);
 }
 
-json_t *kl_status_ask(kl_storage *storage, const json_t *recorded, const kl_message *question,
-                      uint32_t timeout_ms) {
-    json_t *answer;
-    ask(storage, recorded, question, timeout_ms, &answer, &(kl_error){0});
-    return answer;
-}
-
-static json_t *blank_status(void) {
-    return json_pack("{ss si si sn s[]}", "state", "stopped", "step", 0, "total_steps", 0, "url",
-                     "processes");
-}
-
-/* Leaves the job's history, and takes out what was true only while that master ran. */
-static void forget_master(json_t *status, const char *state) {
-    json_object_del(status, "error");
+/* Removes what held only while the report's master ran, and leaves the job's history. */
+static void forget_master(json_t *status) {
     json_object_del(status, "poison");
-    json_object_set_new(status, "url", json_null());
     json_object_del(status, "size");
     json_object_del(json_object_get(status, "master"), "id");
     json_object_del(json_object_get(status, "master"), "folder");
-    json_object_update_new(status,
-                           json_pack("{ss s[] ss}", "state", state, "processes", "waiting_for", "a master"));
+    json_object_update_new(status, json_pack("{sn s[] ss}", "url", "processes", "waiting_for", "a master"));
 }
 
-void kl_status_record(kl_storage *storage, const char *state, const char *error) {
-    json_t *status = kl_status_recorded(storage);
-    if (!status) status = blank_status();
-    forget_master(status, state);
-    if (error) json_object_set_new(status, "error", kl_json_text(error));
-    kl_error ignored; /* A folder that cannot be written is reported by the master. */
-    kl_run_state run = error ? KL_RUN_FAILED : kl_status_is_live(status) ? KL_RUN_RUNNING : KL_RUN_STOPPED;
-    kl_control_reset(storage, run, error, &ignored);
+/* The report may be missing or out of date, so it supplies only the figures. The state is the record's. */
+static json_t *last_report(kl_storage *storage, const kl_control *control) {
+    static const char *const states[] = {[KL_RUN_STOPPED] = "stopped", [KL_RUN_RUNNING] = "running",
+                                         [KL_RUN_DONE] = "done", [KL_RUN_FAILED] = "failed"};
+    json_t *status = read_or_null(storage, KL_STATUS_FILE);
+    if (!status) status = json_pack("{sn si si sn s[]}", "state", "step", 0, "total_steps", 0, "url", "processes");
+    if (!control->master.id) forget_master(status);
+    if (control->state != KL_RUN_RUNNING) json_object_set_new(status, "processes", json_array());
+    json_object_set_new(status, "state", json_string(states[control->state]));
+    json_object_del(status, "error");
+    if (control->state == KL_RUN_FAILED) json_object_set_new(status, "error", kl_json_text(control->error));
+    return status;
+}
+
+void kl_status_record(kl_storage *storage, kl_run_state state, const char *error) {
+    kl_control control = {.state = state};
+    kl_error ignored;
+    snprintf(control.error, sizeof control.error, "%s", error ? error : "");
+    kl_control_reset(storage, state, error, &ignored);
+    json_t *status = last_report(storage, &control);
     if (status) kl_storage_put_json(storage, KL_STATUS_FILE, status, KL_PUT_REPORT, &ignored);
     json_decref(status);
 }
 
-/* The master lists its members, but may not have heard of a death yet, or be dead itself. */
+/* The master lists its members, but may not have heard of a death yet, or may be dead itself. */
 static void drop_the_dead(json_t *processes) {
     kl_host_name host = kl_this_host();
     for (size_t i = json_array_size(processes); i--;) {
@@ -92,7 +84,7 @@ static void mark_done(json_t *status, kl_storage *storage) {
     json_object_del(status, "error");
 }
 
-kl_code kl_status_now(kl_storage *storage, json_t **out, kl_error *err) {
+kl_code kl_status_within(kl_storage *storage, uint32_t timeout_ms, json_t **out, kl_error *err) {
     uint64_t id;
     *out = NULL;
     kl_code rc = kl_job_dir_id(storage, &id, err);
@@ -100,22 +92,21 @@ kl_code kl_status_now(kl_storage *storage, json_t **out, kl_error *err) {
         return kl_fail(err, rc, 0, "%s holds no job: name the folder that was given as --out",
                        storage->url.text);
     if (rc) return rc;
-    json_t *recorded = kl_status_recorded(storage);
-    if (kl_status_is_live(recorded) &&
-        kl_job_dir_is_copy(storage, kl_json_get_text(json_object_get(recorded, "master"), "folder")))
-        forget_master(recorded, "stopped");
-    bool running = kl_status_is_live(recorded);
+    kl_control control;
+    bool has_record = !kl_control_read(storage, &control, &(kl_error){0});
+    if (control.state == KL_RUN_RUNNING && kl_job_dir_is_copy(storage, control.master.folder.text))
+        control = (kl_control){.state = KL_RUN_STOPPED};
+    bool running = control.state == KL_RUN_RUNNING;
     json_t *answer = NULL;
-    if (running) rc = ask(storage, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS, &answer, err);
-    json_t *status = answer ? answer : recorded ? json_incref(recorded) : blank_status();
-    json_decref(recorded);
+    if (running) rc = kl_status_ask(storage, &control, &(kl_message){.type = KL_QUERY}, timeout_ms, &answer, err);
+    json_t *status = answer ? answer : last_report(storage, &control);
     if (!status) return kl_fail_memory(err);
 
     json_t *processes = json_object_get(status, "processes");
     drop_the_dead(processes);
     if (kl_job_dir_is_done(storage)) {
         mark_done(status, storage);
-    } else if (!answer && (running || !recorded)) {
+    } else if (!answer && (running || !has_record)) {
         bool alive = json_array_size(processes) || kl_job_is_locked(storage->url.text);
         json_object_update_new(status, json_pack("{ss ss}", "state", alive ? "running" : "stopped",
                                                  "waiting_for", "a master that answers"));
@@ -128,4 +119,8 @@ kl_code kl_status_now(kl_storage *storage, json_t **out, kl_error *err) {
     json_object_del(status, "master");
     *out = status;
     return KL_OK;
+}
+
+kl_code kl_status_now(kl_storage *storage, json_t **out, kl_error *err) {
+    return kl_status_within(storage, PROMPT_MS, out, err);
 }

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "job/control.h"
 #include "job/job_dir.h"
 #include "supervisor/job_status.h"
 
@@ -22,46 +21,46 @@ static kl_code check_running(kl_storage *storage, kl_error *err) {
     return rc;
 }
 
-static bool is_recorded(kl_storage *storage, kl_size size) {
-    kl_control control;
-    return !kl_control_read(storage, &control, &(kl_error){0}) &&
-           (size.workers == KL_UNCHANGED || (control.workers == size.workers && control.workers_pinned)) &&
-           (size.servers == KL_UNCHANGED || control.servers == size.servers);
-}
-
-/* KL_EAGAIN until a master has both answered and recorded it. */
-static kl_code try_once(kl_storage *storage, const json_t *recorded, kl_size size, kl_error *err) {
-    const json_t *master = json_object_get(recorded, "master");
-    bool starts_workers = json_is_true(json_object_get(master, "supervised")) &&
-                          kl_json_get_integer(json_object_get(master, "given"), "workers");
-    if (!kl_json_get_id(master, "id")) return KL_EAGAIN;
-    if (size.workers != KL_UNCHANGED && !starts_workers)
+static kl_code check_size(const kl_control *control, kl_size size, kl_error *err) {
+    if (size.workers != KL_UNCHANGED && !(control->master.supervised && control->master.given_workers))
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers: this job's workers were started one by one, so start more of them, or "
                        "send some SIGTERM");
-    if (!size.servers && kl_json_get_integer(json_object_get(master, "given"), "servers"))
+    if (!size.servers && control->master.given_servers)
         return kl_fail(err, KL_EINVAL, 0,
                        "--servers must be at least 1, unless the job was started under all-reduce with none");
-    json_t *answer = kl_status_ask(storage, recorded, &(kl_message){KL_SCALE, .size = size}, ANSWER_MS);
-    bool taken = answer && is_recorded(storage, size);
-    json_decref(answer);
-    return taken ? KL_OK : KL_EAGAIN;
+    return KL_OK;
 }
 
-/* The order goes only to a master that has been seen to report to this folder. The report in a copy names the
- * original's master, but never changes. */
+static bool has_size(const kl_control *control, kl_size size) {
+    return (size.workers == KL_UNCHANGED || (control->workers == size.workers && control->workers_pinned)) &&
+           (size.servers == KL_UNCHANGED || control->servers == size.servers);
+}
+
+/* A copy of a job's folder names the original's master too, but its record never changes. So until the record
+ * has been seen to change, the master is sent only requests that keep the size. It counts each in its record.
+ * Returns KL_EAGAIN until the size is stored. */
+static kl_code try_once(kl_storage *storage, const kl_control *first, kl_size size, kl_error *err) {
+    kl_control control;
+    if (check_running(storage, err)) return err->code;
+    if (kl_control_read(storage, &control, &(kl_error){0}) || !control.master.id) return KL_EAGAIN;
+    bool is_own_master = control.master.alive_wall_us != first->master.alive_wall_us;
+    if (is_own_master && check_size(&control, size, err)) return err->code;
+    if (is_own_master && has_size(&control, size)) return KL_OK;
+    kl_message request = {KL_SCALE, .size = is_own_master ? size : (kl_size){KL_UNCHANGED, KL_UNCHANGED}};
+    json_t *answer;
+    kl_status_ask(storage, &control, &request, ANSWER_MS, &answer, &(kl_error){0});
+    json_decref(answer);
+    return KL_EAGAIN;
+}
+
 kl_code kl_scale_job(kl_storage *storage, kl_size size, kl_error *err) {
-    json_t *first = kl_status_recorded(storage);
-    kl_code rc = KL_EAGAIN;
-    for (uint64_t end_ms = kl_now_ms() + PATIENCE_MS; rc == KL_EAGAIN && kl_now_ms() < end_ms;
-         kl_sleep_ms(RETRY_MS)) {
-        json_t *recorded = kl_status_recorded(storage);
-        rc = check_running(storage, err);
-        if (!rc) rc = json_equal(recorded, first) ? KL_EAGAIN : try_once(storage, recorded, size, err);
-        json_decref(recorded);
+    kl_control first;
+    kl_control_read(storage, &first, &(kl_error){0});
+    for (uint64_t end_ms = kl_now_ms() + PATIENCE_MS; kl_now_ms() < end_ms; kl_sleep_ms(RETRY_MS)) {
+        kl_code rc = try_once(storage, &first, size, err);
+        if (rc != KL_EAGAIN) return rc;
     }
-    json_decref(first);
-    if (rc != KL_EAGAIN) return rc;
     return kl_fail(err, KL_EUNAVAILABLE, 0,
                    "no master of the job in %s has taken the request in %d s: see kilter status %s",
                    storage->url.text, PATIENCE_MS / 1000, storage->url.text);

@@ -5,8 +5,8 @@
 #include "proto/message.h"
 #include "storage/storage.h"
 
-/* Returns once the size is in the job's status, where the supervisor and any later master find it. Either
- * number may be KL_UNCHANGED. */
+/* Returns once the size is in the job's control record, where any later master finds it. Either number may be
+ * KL_UNCHANGED. If `storage` is a copy of a job's folder, the original job is never resized. */
 kl_code kl_scale_job(kl_storage *storage, kl_size size, kl_error *err);
 
 #endif

@@ -18,6 +18,7 @@
 #include "supervisor/hung_workers.h"
 #include "supervisor/job_status.h"
 #include "supervisor/process_set.h"
+#include "supervisor/status_poller.h"
 
 enum {
     LOOK_MS = 100,
@@ -47,12 +48,12 @@ typedef struct {
     kl_error failure;
     kl_child *culprit;
 
-    json_t *status;
+    kl_status_poller poller;
     int64_t best_step;
     uint32_t crashes, kills, chaos_kills; /* since it passed best_step */
     uint32_t false_starts;                /* since then, and since the master last counted another worker */
     size_t workers_joined;
-    uint64_t look_ms, chaos_ms, heard_ms, stepped_ms;
+    uint64_t look_ms, chaos_ms, stepped_ms;
     bool silence_noted;
     kl_rng rng;
 } supervisor;
@@ -105,9 +106,11 @@ static void stop(supervisor *s) {
  * standby must not take over from the one that stops. */
 static void tell_masters_to_stop(supervisor *s, uint64_t now_ms) {
     if (!s->stopping) return;
-    const json_t *first = json_array_get(json_object_get(s->status, "processes"), 0);
-    const kl_process *leader = kl_process_set_find(&s->process_set, kl_json_get_integer(first, "pid"));
-    if (!leader && s->process_set.restarts[KL_MASTER] && !s->done &&
+    bool is_stale = kl_status_poller_has_new_master(&s->poller);
+    const json_t *first = json_array_get(json_object_get(s->poller.status, "processes"), 0);
+    const kl_process *leader =
+        is_stale ? NULL : kl_process_set_find(&s->process_set, kl_json_get_integer(first, "pid"));
+    if (!leader && (is_stale || s->process_set.restarts[KL_MASTER]) && !s->done &&
         now_ms - s->stopping_ms < MASTER_START_MS)
         return;
     for (size_t i = 0; i < s->process_set.processes.count; i++) {
@@ -153,7 +156,7 @@ static void fill_processes(supervisor *s) {
 static void tend_hosts(supervisor *s) {
     kl_error err;
     if (!s->plan->hosts) return;
-    if (!s->process_set.host_pool.is_assembled) s->heard_ms = kl_now_ms(); /* no master is due yet */
+    if (!s->process_set.host_pool.is_assembled) s->poller.heard_ms = kl_now_ms(); /* no master is due yet */
     if (kl_host_pool_tend(&s->process_set.host_pool, &err)) fail(s, NULL, &err);
     if (s->process_set.refusal.code) fail(s, NULL, &s->process_set.refusal);
 }
@@ -178,13 +181,20 @@ static void describe_exit(const kl_process *p, int status, const char *more, kl_
         kl_error_set(err, KL_EFAILED, 0, "%s exited with status %d%s", name.text, WEXITSTATUS(status), more);
 }
 
-/* Of a worker's crash or preemption, which the master cannot tell apart by itself. */
-static void tell_master(const supervisor *s, kl_message_type news, const kl_process *p) {
-    if (p->role != KL_WORKER) return;
-    json_t *recorded = kl_status_recorded(s->plan->storage);
-    json_decref(
-        kl_status_ask(s->plan->storage, recorded, &(kl_message){news, .id = p->child.launch}, ANSWER_MS));
-    json_decref(recorded);
+/* Returns the master's answer, or NULL, and gives the record in which the master was found. Unlike the poller
+ * this waits, for up to ANSWER_MS, so it is only for the rare messages that must come before the next act. */
+static json_t *ask_master(const supervisor *s, const kl_message *question, kl_control *control) {
+    json_t *answer;
+    kl_error ignored;
+    kl_control_read(s->plan->storage, control, &ignored);
+    kl_status_ask(s->plan->storage, control, question, ANSWER_MS, &answer, &ignored);
+    return answer;
+}
+
+/* The master cannot tell a worker's crash from its preemption by itself. */
+static void tell_master(const supervisor *s, kl_message_type type, const kl_process *p) {
+    kl_control control;
+    if (p->role == KL_WORKER) json_decref(ask_master(s, &(kl_message){type, .id = p->child.launch}, &control));
 }
 
 static void note_crash(supervisor *s, kl_process *p, int status) {
@@ -201,9 +211,8 @@ static void note_crash(supervisor *s, kl_process *p, int status) {
 static void note_false_start(supervisor *s, kl_process *p, int status) {
     bool by_kill = killing_signal(status) == SIGKILL;
     if (by_kill ? !kl_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
-    json_t *recorded = kl_status_recorded(s->plan->storage);
-    size_t joined = json_array_size(json_object_get(recorded, "workers"));
-    json_decref(recorded);
+    size_t joined = json_array_size(json_object_get(s->poller.status, "workers"));
+    s->look_ms = 0; /* The next death must be judged by a newer count. */
     s->false_starts = joined == s->workers_joined ? s->false_starts + 1 : 0;
     s->workers_joined = joined;
     if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->process_set.wanted[KL_WORKER]) return;
@@ -230,17 +239,19 @@ static void note_kill(supervisor *s, kl_process *p, int status) {
     if (kills >= HOPELESS_KILLS) fail(s, NULL, &cause);
 }
 
+/* The master is asked first, since it stores a verdict only after it has sent the worker away. */
 static bool was_found_faulty(const supervisor *s, const kl_process *p) {
-    if (!json_object_get(s->status, "faulty_workers")) return false;
-    json_t *recorded = kl_status_recorded(s->plan->storage);
-    json_t *answer = kl_status_ask(s->plan->storage, recorded, &(kl_message){.type = KL_QUERY}, ANSWER_MS);
-    const json_t *worker;
-    size_t i;
+    const json_t *last = s->poller.status, *worker;
+    bool is_unverified = json_object_get(last, "master") && !json_object_get(last, "faulty_workers");
+    if (p->role != KL_WORKER || is_unverified) return false;
+    kl_control control;
+    json_t *answer = ask_master(s, &(kl_message){.type = KL_QUERY}, &control);
     bool found = false;
-    json_array_foreach(json_object_get(answer ? answer : recorded, "faulty_workers"), i, worker) found |=
+    size_t i;
+    json_array_foreach(json_object_get(answer, "faulty_workers"), i, worker) found |=
         kl_json_get_id(worker, "launch") == p->child.launch;
+    for (i = 0; i < control.faulty_count; i++) found |= control.faulty[i].launch == p->child.launch;
     json_decref(answer);
-    json_decref(recorded);
     return found;
 }
 
@@ -352,30 +363,43 @@ static void note_silence(const supervisor *s) {
                 SILENCE_MS / 1000);
 }
 
-static void look(supervisor *s, uint64_t now_ms) {
-    check_folder(s);
-    if (s->lost_folder) return;
-    json_t *status = kl_status_recorded(s->plan->storage);
-    if (!json_equal(status, s->status)) s->heard_ms = now_ms;
-    kl_error cause;
-    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->process_set, &cause)) fail(s, NULL, &cause);
-    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->process_set, now_ms);
-    if (now_ms - s->heard_ms > SILENCE_MS && !s->silence_noted) note_silence(s);
-    s->silence_noted = now_ms - s->heard_ms > SILENCE_MS;
-    json_decref(s->status);
-    s->status = status;
+/* A status lists every process, so the master of a large job is asked less often. */
+static uint64_t look_interval_ms(const supervisor *s) {
+    return KL_MIN(KL_MAX(LOOK_MS, s->process_set.processes.count), RESTING_LOOK_MS);
+}
+
+/* Acts on the last status. One from a master that has since died is still the best that is known. */
+static void follow_status(supervisor *s, uint64_t now_ms) {
+    const json_t *status = s->done ? NULL : s->poller.status;
     int64_t step = kl_json_get_integer(status, "step");
     if (step > s->best_step) {
         s->best_step = step;
         s->stepped_ms = now_ms;
+        s->look_ms = KL_MIN(s->look_ms, now_ms + look_interval_ms(s));
         s->crashes = s->kills = s->chaos_kills = s->false_starts = 0;
     }
-    s->look_ms = now_ms + (now_ms - s->stepped_ms > REST_AFTER_MS ? RESTING_LOOK_MS : LOOK_MS);
     if (!s->done && !s->stopping) {
         kl_process_set_follow(&s->process_set, status, now_ms);
         kl_hangs_name_absent(&s->process_set, status, now_ms);
     }
-    if (status) s->plan->progress(s->plan->context, status);
+    s->plan->progress(s->plan->context, status);
+}
+
+/* The periodic checks. They end with a question to the master, whose answer the main loop collects. */
+static void look(supervisor *s, uint64_t now_ms) {
+    check_folder(s);
+    if (s->lost_folder) return;
+    kl_error cause;
+    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->process_set, &cause)) fail(s, NULL, &cause);
+    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->process_set, now_ms);
+    bool is_unanswered = !s->poller.conn || s->poller.asked_ms;
+    bool is_silent = is_unanswered && now_ms > s->poller.heard_ms + SILENCE_MS;
+    if (is_silent && !s->silence_noted) note_silence(s);
+    s->silence_noted = is_silent;
+    bool is_resting = !s->stopping && now_ms - s->stepped_ms > REST_AFTER_MS;
+    s->look_ms = now_ms + (is_resting ? RESTING_LOOK_MS : look_interval_ms(s));
+    kl_status_poller_ask(&s->poller);
+    if (is_unanswered) follow_status(s, now_ms);
 }
 
 /* The processes', and then each host's ssh. */
@@ -386,9 +410,8 @@ static kl_child *child_at(const supervisor *s, size_t index) {
 }
 
 static void wait_for_events(supervisor *s) {
-    uint64_t now_ms = kl_now_ms(), until_ms = s->plan->chaos_ms && !s->done && !s->stopping
-                                                  ? KL_MIN(s->look_ms, s->chaos_ms)
-                                                  : s->look_ms;
+    uint64_t now_ms = kl_now_ms(), until_ms = KL_MIN(s->look_ms, kl_status_poller_due_ms(&s->poller, now_ms));
+    if (s->plan->chaos_ms && !s->done && !s->stopping) until_ms = KL_MIN(until_ms, s->chaos_ms);
     size_t count = s->process_set.processes.count + s->process_set.host_pool.count;
     if (!kl_list_reserve(&s->polled, 2 * count + 1)) count = 0;
     struct pollfd *polled = s->polled.at;
@@ -410,8 +433,8 @@ static bool is_over(const supervisor *s) {
 }
 
 static void watch(supervisor *s) {
-    s->heard_ms = s->stepped_ms = kl_now_ms();
-    s->chaos_ms = s->heard_ms + s->plan->chaos_ms;
+    s->poller.heard_ms = s->stepped_ms = kl_now_ms();
+    s->chaos_ms = s->poller.heard_ms + s->plan->chaos_ms;
     while (!is_over(s)) {
         wait_for_events(s);
         bool orphaned = s->plan->parent && getppid() != s->plan->parent;
@@ -425,6 +448,7 @@ static void watch(supervisor *s) {
         tend_hosts(s);
         uint64_t now_ms = kl_now_ms();
         cause_chaos(s, now_ms);
+        if (kl_status_poller_collect(&s->poller)) follow_status(s, now_ms);
         if (now_ms >= s->look_ms) look(s, now_ms);
         fill_processes(s);
         tell_masters_to_stop(s, now_ms);
@@ -447,17 +471,15 @@ static void clear_out(supervisor *s) {
 
 /* A worker that is told of a failure exits with one too, so the master's word comes first. */
 static kl_code conclude(supervisor *s, kl_error *err) {
-    look(s, kl_now_ms());
     if (s->lost_folder) return (*err = s->failure).code;
-    const json_t *poison = json_object_get(s->status, "poison");
-    s->out->poison_step = kl_json_get_integer(poison, "step");
-    s->out->poison_stride = (uint32_t)kl_json_get_integer(poison, "stride");
-    s->out->poison_slot = (uint32_t)kl_json_get_integer(poison, "slot");
-    if (!s->done && !strcmp(kl_json_get_text(s->status, "state"), "failed"))
-        return kl_fail(err, KL_EFAILED, 0, "%s", kl_json_get_text(s->status, "error"));
+    s->plan->progress(s->plan->context, NULL);
+    kl_control control;
+    kl_control_read(s->plan->storage, &control, &(kl_error){0});
+    s->out->poison = control.poison;
+    if (!s->done && control.state == KL_RUN_FAILED) return kl_fail(err, KL_EFAILED, 0, "%s", control.error);
     if (s->culprit) kl_child_release_held(s->culprit);
     if (!s->done)
-        kl_status_record(s->plan->storage, s->failure.code ? "failed" : "stopped",
+        kl_status_record(s->plan->storage, s->failure.code ? KL_RUN_FAILED : KL_RUN_STOPPED,
                          s->failure.code ? s->failure.text : NULL);
     *err = s->failure;
     return err->code;
@@ -472,10 +494,11 @@ kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *e
     if (!rc && !kl_list_reserve(&s.polled, 1)) rc = kl_fail_memory(err);
     if (!rc) rc = kl_fs_make_folders(kl_path_of("%s/logs", plan->storage->url.text).text, err);
     if (!rc) rc = take_signals(err);
+    if (!rc) rc = kl_status_poller_open(&s.poller, plan->storage, plan->job_id, err);
     if (!rc) rc = kl_watchdog_start(&s.process_set.watchdog, err);
     if (!rc) {
         kl_job_dir_sweep(plan->storage->url.text);
-        if (!s.done) kl_status_record(plan->storage, "running", NULL);
+        if (!s.done) kl_status_record(plan->storage, KL_RUN_RUNNING, NULL);
         fill_processes(&s);
         watch(&s);
         clear_out(&s);
@@ -486,6 +509,6 @@ kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *e
     memcpy(out->restarts, s.process_set.restarts, sizeof out->restarts);
     kl_process_set_free(&s.process_set);
     free(s.polled.at);
-    json_decref(s.status);
+    kl_status_poller_close(&s.poller);
     return rc;
 }

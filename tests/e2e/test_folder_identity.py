@@ -188,9 +188,9 @@ def test_a_copy_cannot_scale_an_original_that_this_machine_does_not_see(count, s
     count("--workers", 2)
     gate.advance(out, 20)
     copy = backup()
-    report = json.loads((copy / "status.json").read_text())
-    report["master"]["folder"] = "/on/another/machine"
-    (copy / "status.json").write_text(json.dumps(report))
+    record = json.loads((copy / "control.json").read_text())
+    record["master"]["folder"] = "/on/another/machine"
+    (copy / "control.json").write_text(json.dumps(record))
     assert "no master of the job" in spawn(KILTER, "scale", copy, "--workers", 0).refusal(1)
     assert status(out)["size"]["workers"] == 2
 
