@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/printable.h"
 #include "base/rlimits.h"
+#include "base/utf8.h"
 
 const char *kl_version(void) { return KILTER_VERSION; }
 

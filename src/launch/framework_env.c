@@ -13,10 +13,10 @@
 
 typedef struct {
     char text[sizeof(kl_address) + 8];
-} endpoint;
+} address_text;
 
-static endpoint endpoint_of(const kl_address *address) {
-    endpoint e;
+static address_text endpoint_of(const kl_address *address) {
+    address_text e;
     kl_address_format(address, e.text, sizeof e.text);
     return e;
 }

@@ -2,7 +2,8 @@
 #ifndef KL_LAUNCH_FRAMEWORK_ENV_H
 #define KL_LAUNCH_FRAMEWORK_ENV_H
 
-#include "launch/frameworks.h"
+#include "launch/framework_options.h"
+#include "launch/launch.h"
 
 /* Whether it names every member, and not only the chief. */
 bool kl_framework_env_lists_members(int framework);
