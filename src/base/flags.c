@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/argv.h"
 #include "kilter/path.h"
 
 enum { LONGEST_WORD = 64, HELP_COLUMN = 30, HELP_WIDTH = 100 };
@@ -184,11 +185,7 @@ kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char 
 }
 
 static kl_code echo(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err) {
-    if (!group->echo) return KL_OK;
-    kl_buf argument = {0};
-    kl_buf_printf(&argument, "--%s%s%s", flag->name, text ? "=" : "", text ? text : "");
-    bool added = !argument.failed && kl_strings_add(group->echo, (char *)argument.data);
-    kl_buf_free(&argument);
+    bool added = !group->echo || kl_argv_add(group->echo, "--%s%s%s", flag->name, text ? "=" : "", text ? text : "");
     return added ? KL_OK : kl_fail_memory(err);
 }
 

@@ -97,6 +97,7 @@ int kl_command_run(int argc, char **argv) {
         status = kl_supervised_job_close(&job, rc, &err, result);
         json_decref(result);
     }
+    kl_strings_free(&job.master_flags);
     kl_strings_free(&arguments.operands);
     return status;
 }

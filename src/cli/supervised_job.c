@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/system.h"
@@ -43,21 +44,15 @@ static const kl_flag place_flags[] = {
      "a "
      "server on each. They must share DIR",
      0, 0},
-    KL_SERVERS_FLAG(AT(policy.servers)),
-    KL_SERVER_MEMORY_FLAG(AT(server_memory_bytes)),
-    KL_STORE_FLAG(AT(store)),
-    KL_TLS_FLAG,
-    KL_REPLICAS_FLAG(AT(policy.replicas)),
-    KL_MIN_WORKERS_FLAG(AT(policy.min_workers)),
-    KL_STRATEGY_FLAG(AT(strategy)),
-    KL_TRANSPORT_FLAG,
     {0},
 };
+static const kl_flag server_count_flags[] = {KL_SERVERS_FLAG(AT(policy.servers)), {0}};
+static const kl_flag environment_flags[] = {KL_SERVER_MEMORY_FLAG(AT(server_memory_bytes)), KL_STORE_FLAG(AT(store)), KL_TLS_FLAG, {0}};
+static const kl_flag placement_flags[] = {KL_REPLICAS_FLAG(AT(policy.replicas)), KL_MIN_WORKERS_FLAG(AT(policy.min_workers)), KL_STRATEGY_FLAG(AT(strategy)), {0}};
+static const kl_flag transport_flags[] = {KL_TRANSPORT_FLAG, {0}};
+static const kl_flag fault_flags[] = {KL_CHECKPOINT_FLAG(AT(policy.checkpoint_ms)), KL_TIMEOUT_FLAG(AT(policy.timeout_ms)), KL_VERIFY_FLAG(AT(policy.verify)), {0}};
 
-static const kl_flag fault_flags[] = {
-    KL_CHECKPOINT_FLAG(AT(policy.checkpoint_ms)),
-    KL_TIMEOUT_FLAG(AT(policy.timeout_ms)),
-    KL_VERIFY_FLAG(AT(policy.verify)),
+static const kl_flag supervisor_flags[] = {
     {"chaos", KL_FLAG_DURATION, AT(chaos_ms), "2s", "kill a random process of the job this often", 1, 0},
     KL_PAGE_FLAG(AT(http)),
     {"json", KL_FLAG_SWITCH, AT(json), NULL, "print the result as one line of JSON", 0, 0},
@@ -68,7 +63,12 @@ static const kl_flag fault_flags[] = {
 void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]) {
     *job = (kl_supervised_job){.policy.workers = KL_WORKERS_NOT_GIVEN, .lock = -1};
     groups[0] = (kl_flag_group){"Where it runs", place_flags, job, NULL};
-    groups[1] = (kl_flag_group){"Faults and output", fault_flags, job, NULL};
+    groups[1] = (kl_flag_group){NULL, server_count_flags, job, &job->master_flags};
+    groups[2] = (kl_flag_group){NULL, environment_flags, job, NULL};
+    groups[3] = (kl_flag_group){NULL, placement_flags, job, &job->master_flags};
+    groups[4] = (kl_flag_group){NULL, transport_flags, job, NULL};
+    groups[5] = (kl_flag_group){"Faults and output", fault_flags, job, &job->master_flags};
+    groups[6] = (kl_flag_group){NULL, supervisor_flags, job, NULL};
 }
 
 static kl_code reach_store(const char *url, kl_error *err) {
@@ -126,17 +126,6 @@ kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
     return kl_serve_page(&job->storage, job->http, NULL, &job->routes, err);
 }
 
-KL_PRINTF(2, 3) static bool add(kl_strings *strings, const char *fmt, ...) {
-    char *text;
-    va_list args;
-    va_start(args, fmt);
-    bool made = vasprintf(&text, fmt, args) >= 0;
-    va_end(args);
-    bool added = made && kl_strings_add(strings, text);
-    if (made) free(text);
-    return added;
-}
-
 /* Unless the URL names the job, its id does, so that any number of jobs can share one etcd. */
 static kl_path store_url(const kl_supervised_job *job) {
     if (*kl_store_url_name(job->store)) return kl_path_of("%s", job->store);
@@ -150,18 +139,30 @@ static bool plan_environment(const kl_supervised_job *job, const char *folder, b
     bool fills_host = !job->host_list && threads == 1 && job->policy.workers > 1 &&
                       job->policy.workers == kl_usable_cores();
     bool fits =
-        add(changes, KL_FULL_HOST_VARIABLE "=%s", fills_host ? "1" : "") &&
-        add(changes, "KILTER_OUT=%s", folder) && add(changes, "PYTHONUNBUFFERED=1") &&
-        add(changes, "KILTER_PARENT_PID") &&
-        add(changes, KL_USUAL_SERVERS_VARIABLE "=%u", job->policy.usual_servers) &&
-        add(changes, "KILTER_URL=%s", job->routes ? kl_routes_url(job->routes) : "") &&
-        add(changes, KL_HOST_MEMORY_VARIABLE "=%" PRIu64, kl_default_server_memory()) &&
+        kl_argv_add(changes, KL_FULL_HOST_VARIABLE "=%s", fills_host ? "1" : "") &&
+        kl_argv_add(changes, "KILTER_OUT=%s", folder) && kl_argv_add(changes, "PYTHONUNBUFFERED=1") &&
+        kl_argv_add(changes, "KILTER_PARENT_PID") &&
+        kl_argv_add(changes, KL_USUAL_SERVERS_VARIABLE "=%u", job->policy.usual_servers) &&
+        kl_argv_add(changes, "KILTER_URL=%s", job->routes ? kl_routes_url(job->routes) : "") &&
+        kl_argv_add(changes, KL_HOST_MEMORY_VARIABLE "=%" PRIu64, kl_default_server_memory()) &&
         (!job->server_memory_bytes ||
-         add(changes, KL_SERVER_MEMORY_VARIABLE "=%" PRIu64, job->server_memory_bytes)) &&
-        (job->store ? add(changes, "KILTER_STORE=%s", store_url(job).text) : add(changes, "KILTER_STORE")) &&
-        (own ? add(changes, "KILTER_THREADS") : add(changes, "KILTER_THREADS=%u", threads));
+         kl_argv_add(changes, KL_SERVER_MEMORY_VARIABLE "=%" PRIu64, job->server_memory_bytes)) &&
+        (job->store ? kl_argv_add(changes, "KILTER_STORE=%s", store_url(job).text) : kl_argv_add(changes, "KILTER_STORE")) &&
+        (own ? kl_argv_add(changes, "KILTER_THREADS") : kl_argv_add(changes, "KILTER_THREADS=%u", threads));
     for (size_t i = 0; i < KL_COUNT(thread_counts); i++)
-        fits = fits && add(changes, "%s=%u", thread_counts[i], threads);
+        fits = fits && kl_argv_add(changes, "%s=%u", thread_counts[i], threads);
+    return fits;
+}
+
+/* A master gets the user's flags as they were typed, and then those that only the supervisor can work out. Of
+ * two values for one flag, the later wins. */
+static bool plan_master(const kl_supervised_job *job, const char *folder, kl_strings *argv) {
+    const kl_policy *policy = &job->policy;
+    uint64_t checkpoint_ms = KL_MIN(KL_MAX(job->chaos_ms / CHECKPOINTS_PER_KILL, SHORTEST_CHECKPOINT_MS), 30000);
+    bool fits = kl_argv_extend(argv, &job->master_flags) &&
+                kl_argv_add(argv, policy->max_workers ? "--workers=%u:%u" : "--workers=%u", policy->workers, policy->max_workers);
+    if (policy->strategy.file) fits &= kl_argv_add(argv, "--strategy=%s/" KL_STRATEGY_FILE, folder);
+    if (job->chaos_ms && !policy->checkpoint_ms) fits &= kl_argv_add(argv, "--checkpoint-interval=%" PRIu64 "ms", checkpoint_ms);
     return fits;
 }
 
@@ -170,24 +171,8 @@ static bool plan_commands(const kl_supervised_job *job, const char *program, con
     bool fits = true;
     for (kl_role role = KL_WORKER; role <= KL_MASTER; role++)
         if (own || role != KL_WORKER)
-            fits = fits && add(&argv[role], "%s", program) && add(&argv[role], "%s", kl_role_name(role));
-    for (size_t i = 0; i < worker->count; i++) fits = fits && kl_strings_add(&argv[KL_WORKER], worker->at[i]);
-
-    const kl_policy *policy = &job->policy;
-    uint64_t checkpoint_ms = job->policy.checkpoint_ms;
-    if (!checkpoint_ms && job->chaos_ms)
-        checkpoint_ms = KL_MIN(KL_MAX(job->chaos_ms / CHECKPOINTS_PER_KILL, SHORTEST_CHECKPOINT_MS), 30000);
-    kl_strings *master = &argv[KL_MASTER];
-    return fits && add(master, "--replicas=%u", policy->replicas) &&
-           add(master, "--verify=%.17g", policy->verify) &&
-           (!policy->min_workers || add(master, "--min-workers=%u", policy->min_workers)) &&
-           (!policy->pins_servers || add(master, "--servers=%u", policy->servers)) &&
-           (policy->strategy.file ? add(master, "--strategy=%s/" KL_STRATEGY_FILE, folder)
-                                  : !job->strategy || add(master, "--strategy=%s", job->strategy)) &&
-           add(master, policy->max_workers ? "--workers=%u:%u" : "--workers=%u", policy->workers,
-               policy->max_workers) &&
-           add(master, "--timeout=%" PRIu64 "ms", job->policy.timeout_ms) &&
-           (!checkpoint_ms || add(master, "--checkpoint-interval=%" PRIu64 "ms", checkpoint_ms));
+            fits = fits && kl_strings_add(&argv[role], program) && kl_strings_add(&argv[role], kl_role_name(role));
+    return fits && kl_argv_extend(&argv[KL_WORKER], worker) && plan_master(job, folder, &argv[KL_MASTER]);
 }
 
 kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,

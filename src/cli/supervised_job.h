@@ -9,7 +9,7 @@
 #include "monitor/routes.h"
 #include "supervisor/supervisor.h"
 
-enum { KL_LOCAL_FLAG_GROUPS = 2 };
+enum { KL_LOCAL_FLAG_GROUPS = 7 };
 #define KL_WORKERS_NOT_GIVEN UINT32_MAX
 
 typedef struct {
@@ -17,6 +17,7 @@ typedef struct {
     kl_policy policy;
     uint64_t server_memory_bytes, chaos_ms;
     bool json, quiet;
+    kl_strings master_flags; /* The flags that are passed on to each master, as they were given. */
 
     kl_storage storage; /* This is `out`, once the job has been opened. */
     kl_hosts hosts;
@@ -27,7 +28,7 @@ typedef struct {
     kl_routes *routes;
 } kl_supervised_job;
 
-/* Sets the defaults, and fills the groups. */
+/* Sets the defaults, and fills the groups. The caller frees `master_flags`, even if the job is never opened. */
 void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]);
 /* The fewest that the flags allow, for a job that is not told how many. */
 uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job);

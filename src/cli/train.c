@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/argv.h"
 #include "base/json.h"
 #include "base/system.h"
 #include "cli/supervised_job.h"
@@ -53,8 +54,7 @@ static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, kl_error *
 
 static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_train_options *options,
                        kl_strings *arguments, kl_error *err) {
-    bool fits = kl_strings_add(arguments, "--");
-    for (size_t i = 0; i < options->paths.count; i++) fits &= kl_strings_add(arguments, options->paths.at[i]);
+    bool fits = kl_strings_add(arguments, "--") && kl_argv_extend(arguments, &options->paths);
     kl_code rc = fits ? kl_supervised_job_run(job, arguments, true, KL_MAX(options->threads, 1), err)
                       : kl_fail_memory(err);
     kl_poison_slot poison = job->supervised.poison;
@@ -117,6 +117,7 @@ int kl_command_train(int argc, char **argv) {
         status = kl_supervised_job_close(&job, rc, &err, result);
         json_decref(result);
     }
+    kl_strings_free(&job.master_flags);
     kl_strings_free(&worker_arguments);
     kl_train_options_free(&options);
     return status;

@@ -4,15 +4,15 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
 #include "base/json.h"
-#include "base/util.h"
+#include "base/process.h"
 
 enum { UNATTENDED_S = 60, INTERACTIVE_S = 300, MAX_OUTPUT_BYTES = 1 << 20, COMPLAINT_BYTES = 500 };
 
@@ -21,11 +21,11 @@ typedef struct {
     bool interactive;
     kl_strings arguments, variables;
     pid_t pid;
-    int pipes[2][2]; /* of its standard output and error */
+    int pipes[2][2]; /* They carry its standard output and error. */
     kl_buf written[2];
 } plugin;
 
-/* What the plugin is told of the cluster, if it asks for that. */
+/* Returns the description of the cluster that a plugin gets if it sets `provideClusterInfo`. */
 static json_t *describe_cluster(const json_t *cluster) {
     json_t *told = json_copy((json_t *)cluster);
     const json_t *extensions = json_object_get(cluster, "extensions");
@@ -38,38 +38,21 @@ static json_t *describe_cluster(const json_t *cluster) {
     return told;
 }
 
-static bool set_variable(kl_strings *variables, const char *name, const char *value) {
-    kl_buf line = {0};
-    kl_buf_printf(&line, "%s=%s", name, value);
-    bool added = !line.failed && kl_strings_add(variables, (const char *)line.data);
-    for (size_t i = 0; added && i + 1 < variables->count; i++) {
-        if (strncmp(variables->at[i], (const char *)line.data, strlen(name) + 1) != 0) continue;
-        free(variables->at[i]);
-        kl_list_remove(variables, i);
-        variables->at[variables->count] = NULL;
-        break;
-    }
-    kl_buf_free(&line);
-    return added;
-}
-
 static kl_code prepare_variables(plugin *self, const json_t *cluster, kl_error *err) {
     bool ok = true;
-    for (char **inherited = environ; ok && *inherited; inherited++)
-        ok = kl_strings_add(&self->variables, *inherited);
     const json_t *own = json_object_get(self->exec, "env");
     for (size_t i = 0; ok && i < json_array_size(own); i++) {
         const char *name, *value;
         if (json_unpack(json_array_get(own, i), "{ss ss}", "name", &name, "value", &value))
             return kl_fail(err, KL_EINVAL, 0, "each of 'env' needs a name and a value that are text");
-        ok = set_variable(&self->variables, name, value);
+        ok = kl_argv_add(&self->variables, "%s=%s", name, value);
     }
     bool asks = json_is_true(json_object_get(self->exec, "provideClusterInfo"));
     json_t *request = json_pack("{ss ss s{sb so*}}", "kind", "ExecCredential", "apiVersion",
                                 kl_json_get_text(self->exec, "apiVersion"), "spec", "interactive",
                                 self->interactive, "cluster", asks ? describe_cluster(cluster) : NULL);
     char *text = json_dumps(request, JSON_COMPACT);
-    ok = ok && text && set_variable(&self->variables, "KUBERNETES_EXEC_INFO", text);
+    ok = ok && text && kl_argv_add(&self->variables, "KUBERNETES_EXEC_INFO=%s", text);
     free(text);
     json_decref(request);
     return ok ? KL_OK : kl_fail_memory(err);
@@ -91,38 +74,21 @@ static kl_code prepare(plugin *self, const json_t *cluster, kl_error *err) {
     return prepare_variables(self, cluster, err);
 }
 
-static void close_end(int *fd) {
-    if (*fd >= 0) close(*fd);
-    *fd = -1;
-}
-
 static kl_code start(plugin *self, kl_error *err) {
     if (pipe2(self->pipes[0], O_CLOEXEC) || pipe2(self->pipes[1], O_CLOEXEC))
         return kl_fail(err, KL_EIO, errno, "make a pipe");
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, self->pipes[0][1], STDOUT_FILENO);
+    kl_process_options options = {.argv = self->arguments.at, .changes = &self->variables};
+    options.streams[STDOUT_FILENO] = self->pipes[0][1];
     if (!self->interactive) {
-        posix_spawn_file_actions_adddup2(&actions, self->pipes[1][1], STDERR_FILENO);
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        options.streams[STDIN_FILENO] = KL_NULL_STREAM;
+        options.streams[STDERR_FILENO] = self->pipes[1][1];
+        options.group = KL_OWN_GROUP;
     }
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                              (self->interactive ? 0 : POSIX_SPAWN_SETPGROUP));
-    int problem = posix_spawnp(&self->pid, self->arguments.at[0], &actions, &attributes, self->arguments.at,
-                               self->variables.at);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    for (size_t i = 0; i < KL_COUNT(self->pipes); i++) close_end(&self->pipes[i][1]);
-    if (!problem) return KL_OK;
+    kl_code rc = kl_process_spawn(&options, &self->pid, err);
+    for (size_t i = 0; i < KL_COUNT(self->pipes); i++) kl_close_fd(&self->pipes[i][1]);
+    if (rc != KL_EINVAL) return rc;
     const char *hint = kl_json_get_text(self->exec, "installHint");
-    kl_error_set(err, KL_EINVAL, problem, "start it");
+    kl_error_set(err, KL_EINVAL, err->os_errno, "start it");
     return *hint ? kl_fail(err, KL_EINVAL, 0, "%s. %s", err->text, hint) : KL_EINVAL;
 }
 
@@ -137,7 +103,7 @@ static kl_code collect(plugin *self, int cancel_fd, int wait_ms, kl_error *err) 
             if (!fds[i].revents) continue;
             char block[4096];
             ssize_t n = read(fds[i].fd, block, sizeof block);
-            if (n <= 0) close_end(&self->pipes[i][0]);
+            if (n <= 0) kl_close_fd(&self->pipes[i][0]);
             if (n > 0) kl_write_bytes(&self->written[i], block, (size_t)n);
             if (self->written[i].failed) return kl_fail_memory(err);
             if (self->written[i].size > MAX_OUTPUT_BYTES)
@@ -156,17 +122,18 @@ static kl_code explain_exit(const plugin *self, int status, kl_error *err) {
                    (int)length, length ? (const char *)said->data + end - length : "");
 }
 
-/* Its exit counts, and not the end of its output, which a browser that it started may hold open. */
+/* This waits for the plugin's exit, not for the end of its output, which a browser that it started may hold open. */
 static kl_code await(plugin *self, int cancel_fd, kl_error *err) {
     int limit_s = self->interactive ? INTERACTIVE_S : UNATTENDED_S, status = 0;
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)limit_s * 1000;
-    while (!waitpid(self->pid, &status, WNOHANG)) { /* it fails if the program's own reaper came first */
+    /* The loop also ends if the program that we are linked into has reaped the plugin itself. */
+    while (!kl_process_try_reap(self->pid, &status)) {
         kl_code rc = collect(self, cancel_fd, 10, err);
         if (!rc && kl_now_ms() >= deadline_ms)
             rc = kl_fail(err, KL_EUNAVAILABLE, 0, "it did not finish in %d s", limit_s);
         if (!rc) continue;
         kill(self->interactive ? self->pid : -self->pid, SIGKILL);
-        waitpid(self->pid, NULL, 0);
+        kl_process_reap(self->pid);
         return rc;
     }
     if (collect(self, -1, 0, err)) return err->code;
@@ -194,8 +161,8 @@ kl_code kl_kube_plugin_run(const json_t *config, int cancel_fd, json_t **status,
     if (!rc) rc = await(&self, cancel_fd, err);
     if (!rc) rc = decode(&self.written[0], status, err);
     for (size_t i = 0; i < KL_COUNT(self.pipes); i++) {
-        close_end(&self.pipes[i][0]);
-        close_end(&self.pipes[i][1]);
+        kl_close_fd(&self.pipes[i][0]);
+        kl_close_fd(&self.pipes[i][1]);
         kl_buf_free(&self.written[i]);
     }
     kl_strings_free(&self.arguments);

@@ -5,8 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/error.h"
-#include "base/util.h"
+#include "base/process.h"
 
 /* Zeroed is empty. */
 typedef struct {
@@ -21,12 +20,7 @@ void kl_command_line_add(kl_command_line *program, const char *fmt, ...) KL_PRIN
 void kl_command_line_change(kl_command_line *program, const char *fmt, ...) KL_PRINTF(2, 3); /* one change */
 void kl_command_line_default(kl_command_line *program, const char *name,
                              const char *value); /* unless it is set */
-/* Adds the environment that it runs in to `out`. False if out of memory. */
-bool kl_command_line_environment(const kl_command_line *program, kl_strings *out);
 uint64_t kl_command_line_digest(const kl_command_line *program, uint64_t seed);
 void kl_command_line_free(kl_command_line *program);
-
-/* Whether exec would find something to run by this name. */
-bool kl_is_runnable(const char *name);
 
 #endif

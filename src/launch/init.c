@@ -8,11 +8,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 
 enum { GRACE_MS = 30000, LEFTOVER_GRACE_MS = 2000, UNKILLABLE_MS = 10000, LOOK_MS = 50 };
 
@@ -42,7 +42,7 @@ kl_code kl_init_open(kl_init *init, uint64_t grace_ms, kl_error *err) {
         sigaction(handled[i], &action, &before);
         if (handled[i] == SIGHUP && before.sa_handler == SIG_IGN) signal(SIGHUP, SIG_IGN); /* under nohup */
     }
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    kl_process_adopt_orphans();
     kl_find_descendants(&(kl_descendants){0}, &init->strangers);
     return KL_OK;
 }
@@ -56,51 +56,21 @@ void kl_init_close(kl_init *init) {
     free(init->strangers.at);
 }
 
-/* Between fork and exec. With no controlling terminal, the child reads ours freely, and Ctrl-C comes once. */
-static void become(const kl_command_line *program, const char *path, char *const *environment, pid_t parent,
-                   int report_fd) {
-    sigset_t none;
-    setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (size_t i = 0; i < KL_COUNT(handled); i++)
-        if (signal(handled[i], SIG_DFL) == SIG_IGN) signal(handled[i], SIG_IGN);
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    if (getppid() == parent && (!program->folder || !chdir(program->folder)))
-        execvpe(path, program->argv.at, environment);
-    int cause = errno;
-    _exit(write(report_fd, &cause, sizeof cause) < 0 ? 126 : 127);
-}
-
-static kl_code spawn(const kl_command_line *program, char *const *environment, pid_t *pid, kl_error *err) {
-    char own[PATH_MAX];
-    const char *path = program->is_kilter ? realpath("/proc/self/exe", own) : program->argv.at[0];
-    int report[2];
-    if (pipe2(report, O_CLOEXEC)) return kl_fail(err, KL_EIO, errno, "make a pipe");
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t parent = getpid();
-    *pid = fork();
-    if (!*pid) become(program, path ? path : "/proc/self/exe", environment, parent, report[1]);
-    int cause = *pid < 0 ? errno : 0;
-    close(report[1]);
-    bool refused = *pid > 0 && read(report[0], &cause, sizeof cause) > 0;
-    close(report[0]);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return cause ? kl_fail(err, refused ? KL_EINVAL : KL_EIO, cause, "cannot run %s", program->argv.at[0])
-                 : KL_OK;
-}
-
+/* In a session of its own the child has no controlling terminal. It can then read ours freely, and gets Ctrl-C
+ * only once, from us. */
 kl_code kl_init_start(kl_init *init, size_t child, const kl_command_line *program, kl_error *err) {
-    kl_strings environment = {0};
-    pid_t pid = 0;
-    kl_code rc = !program->failed && kl_command_line_environment(program, &environment)
-                     ? spawn(program, environment.at ? environment.at : (char *[]){NULL}, &pid, err)
-                     : kl_fail_memory(err);
-    kl_strings_free(&environment);
-    if (!rc) init->children[child] = (kl_init_child){.pid = pid, .group = pid};
-    return rc;
+    char own[PATH_MAX];
+    kl_process_options options = {.argv = program->argv.at,
+                                  .changes = &program->changes,
+                                  .folder = program->folder,
+                                  .group = KL_OWN_SESSION,
+                                  .dies_with_us = true};
+    if (program->is_kilter) options.program = realpath("/proc/self/exe", own) ? own : "/proc/self/exe";
+    pid_t pid;
+    if (program->failed) return kl_fail_memory(err);
+    if (kl_process_spawn(&options, &pid, err)) return err->code;
+    init->children[child] = (kl_init_child){.pid = pid, .group = pid};
+    return KL_OK;
 }
 
 /* Returns whether there is such a group. */
@@ -148,10 +118,9 @@ static void pass_on(kl_init *init, int number) {
     begin_grace(init, getpid() == 1);
 }
 
-/* Only this thread's children, which include the orphans: other threads wait for their own. */
 static void reap(kl_init *init) {
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0;)
+    for (pid_t pid; (pid = kl_process_try_reap(-1, &status)) > 0;)
         for (kl_init_child *child = init->children; child < init->children + KL_MAX_CHILDREN; child++) {
             if (child->pid != pid) continue;
             child->pid = 0;

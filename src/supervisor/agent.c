@@ -7,11 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/system.h"
@@ -165,8 +164,7 @@ static kl_code start(agent *a, const kl_agent_message *message, kl_error *err) {
     *p = (agent_child){.agent = a, .gpu = role == KL_WORKER ? least_used_gpu(a) : -1};
     kl_strings changes = {0};
     kl_code rc = kl_child_init(&p->child, "", NULL, pass_line, p, err);
-    if (p->gpu >= 0 &&
-        !kl_strings_add(&changes, kl_path_of("CUDA_VISIBLE_DEVICES=%u", a->gpus.at[p->gpu]).text))
+    if (p->gpu >= 0 && !kl_argv_add(&changes, "CUDA_VISIBLE_DEVICES=%u", a->gpus.at[p->gpu]))
         rc = kl_fail_memory(err);
     p->child.launch = message->launch;
     if (!rc) rc = kl_child_start(&p->child, a->argv[role].at, &changes, &a->watchdog, err);
@@ -195,18 +193,16 @@ static void bury(agent *a, size_t index) {
 /* False if the watchdog has died. The supervisor then starts afresh here, as after any other loss. */
 static bool reap(agent *a) {
     for (struct signalfd_siginfo told; read(a->deaths, &told, sizeof told) > 0;) continue;
-    for (siginfo_t info = {0}; !waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) && info.si_pid;
-         info.si_pid = 0) {
+    for (pid_t pid; (pid = kl_process_find_exited());) {
         uint64_t launch = 0;
         for (size_t i = 0; !launch && i < a->processes.count; i++) {
-            if (a->processes.at[i]->child.pid != info.si_pid) continue;
+            if (a->processes.at[i]->child.pid != pid) continue;
             launch = a->processes.at[i]->child.launch;
             bury(a, i);
         }
-        int status = 0;
-        waitpid(info.si_pid, &status, 0);
+        int status = kl_process_reap(pid);
         if (launch) tell(a, (kl_agent_message){KL_AGENT_MESSAGE_EXITED, launch, .number = (uint32_t)status});
-        if (info.si_pid == a->watchdog.pid) return false;
+        if (pid == a->watchdog.pid) return false;
     }
     return true;
 }
@@ -217,7 +213,7 @@ static void beat(agent *a, uint64_t now_ms) {
     if (!a->outbox.size) tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_BEAT});
     for (size_t i = 0; i < a->processes.count; i++) {
         agent_child *p = a->processes.at[i];
-        int number = kl_child_stop_signal(&p->child);
+        int number = kl_process_stopped_by(p->child.pid);
         if (number == p->stop_signal) continue;
         p->stop_signal = number;
         tell(a, (kl_agent_message){KL_AGENT_MESSAGE_FROZEN, p->child.launch, .number = (uint32_t)number});
@@ -306,7 +302,7 @@ static kl_code prepare(agent *a, kl_error *err) {
     sigprocmask(SIG_BLOCK, &deaths, NULL);
     a->deaths = signalfd(-1, &deaths, SFD_CLOEXEC | SFD_NONBLOCK);
     if (a->deaths < 0) return kl_fail(err, KL_EIO, errno, "watch for signals");
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    kl_process_adopt_orphans();
     kl_child_allow_descriptors();
     for (int fd = STDIN_FILENO; fd <= STDOUT_FILENO; fd++)
         fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
@@ -316,7 +312,7 @@ static kl_code prepare(agent *a, kl_error *err) {
 static void clear_out(agent *a) {
     while (a->processes.count) bury(a, a->processes.count - 1);
     kl_watchdog_dismiss(&a->watchdog);
-    kl_child_await_all();
+    kl_process_reap_all();
     if (*a->mark.text) unlink(a->mark.text);
     for (uint64_t end_ms = kl_now_ms() + FAREWELL_MS;
          kl_agent_messages_flush(&a->outbox, STDOUT_FILENO) && a->outbox.size && kl_now_ms() < end_ms;)

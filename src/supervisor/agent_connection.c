@@ -156,5 +156,5 @@ void kl_agent_connection_hang_up(kl_agent_connection *r) {
         r->state == KL_AGENT_CONNECTION_BROKEN)
         kl_agent_connection_drop(r);
     else
-        kl_child_close_input(&r->ssh);
+        kl_close_fd(&r->ssh.input_fd);
 }

@@ -7,17 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
-#include "base/thread.h"
+#include "base/process.h"
 
 enum { LONGEST_LINE = 1 << 16, MOST_HELD = 1 << 20, HOLD_MS = 5000, READS_AT_ONCE = 32 };
-enum { LEFTOVER_MS = 2000, DESCRIPTORS = 1 << 15 };
-enum { OUTPUT, ERRORS, REFUSAL, INPUT, PIPES }; /* the third carries the errno of an exec that fails */
+enum { DESCRIPTORS = 1 << 15 };
 
 kl_code kl_child_init(kl_child *child, const char *label, const char *log_path, kl_line_sink *sink,
                       void *context, kl_error *err) {
@@ -32,98 +30,75 @@ kl_code kl_child_init(kl_child *child, const char *label, const char *log_path, 
     return log_path && child->log_fd < 0 ? kl_fail(err, KL_EIO, errno, "create %s", log_path) : KL_OK;
 }
 
-static void close_fd(int *fd) {
-    if (*fd >= 0) close(*fd);
-    *fd = -1;
-}
-
 void kl_child_free(kl_child *child) {
     kl_lifeline_cut(&child->lifeline);
     for (int i = 0; i < 2; i++) {
-        close_fd(&child->pipes[i].fd);
+        kl_close_fd(&child->pipes[i].fd);
         kl_buf_free(&child->pipes[i].partial);
     }
-    close_fd(&child->log_fd);
-    close_fd(&child->input_fd);
+    kl_close_fd(&child->log_fd);
+    kl_close_fd(&child->input_fd);
     kl_buf_free(&child->held);
 }
 
-static bool is_changed(const char *variable, const kl_strings *changes) {
-    size_t length = strcspn(variable, "=");
-    for (size_t i = 0; i < changes->count; i++)
-        if (strcspn(changes->at[i], "=") == length && !strncmp(changes->at[i], variable, length)) return true;
-    return false;
+typedef struct {
+    const kl_lifeline *lifeline;
+    const kl_watchdog *watchdog;
+} safeguards;
+
+/* The child does this itself, so that there is no moment at which our death would leave its group running. */
+static void arm_safeguards(const void *context) {
+    const safeguards *guards = context;
+    kl_watchdog_watch(guards->watchdog, getpid());
+    kl_lifeline_tie(guards->lifeline);
+    signal(SIGHUP, SIG_DFL); /* Under nohup only the supervisor ignores it. */
 }
 
-static bool make_environment(const kl_child *child, const kl_strings *changes, kl_strings *out) {
-    bool fits = kl_strings_add(out, kl_path_of("KILTER_LAUNCH=%016" PRIx64, child->launch).text) &&
-                kl_strings_add(out, kl_lifeline_variable(&child->lifeline).text);
-    for (char **variable = environ; *variable; variable++)
-        if (!is_changed(*variable, changes) && !is_changed(*variable, out))
-            fits &= kl_strings_add(out, *variable);
-    for (size_t i = 0; i < changes->count; i++)
-        if (strchr(changes->at[i], '=')) fits &= kl_strings_add(out, changes->at[i]);
-    return fits;
+static int take_unblocked(int *fd) {
+    int taken = *fd;
+    *fd = -1;
+    fcntl(taken, F_SETFL, O_NONBLOCK);
+    return taken;
 }
 
-/* Between fork and exec. */
-static void become(const kl_child *child, char *const *argv, char *const *environment, int pipes[PIPES][2],
-                   pid_t parent, const kl_watchdog *watchdog) {
-    static const int handled[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGPIPE};
-    sigset_t none;
-    setpgid(0, 0);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    kl_watchdog_watch(watchdog, getpid());
-    kl_lifeline_tie(&child->lifeline);
-    for (size_t i = 0; i < KL_COUNT(handled); i++) signal(handled[i], SIG_DFL);
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    int input = pipes[INPUT][0] >= 0 ? pipes[INPUT][0] : open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (getppid() == parent && input >= 0 && dup2(input, 0) >= 0 && dup2(pipes[OUTPUT][1], 1) >= 0 &&
-        dup2(pipes[ERRORS][1], 2) >= 0)
-        execvpe(argv[0], argv, environment);
-    int cause = errno;
-    _exit(write(pipes[REFUSAL][1], &cause, sizeof cause) < 0 ? 126 : 127);
-}
-
-static kl_code spawn(kl_child *child, char *const *argv, char *const *environment, int pipes[PIPES][2],
+/* `pipes` are for the standard input, output and error. The caller closes the ends that are left there. */
+static kl_code spawn(kl_child *child, char *const *argv, const kl_strings *changes, int pipes[3][2],
                      const kl_watchdog *watchdog, kl_error *err) {
-    for (int i = 0; i < (child->has_input ? PIPES : INPUT); i++)
+    for (int i = !child->has_input; i < 3; i++)
         if (pipe2(pipes[i], O_CLOEXEC)) return kl_fail(err, KL_EIO, errno, "make a pipe");
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before); /* or the child might run the parent's handlers */
-    pid_t parent = getpid(), pid = fork();
-    if (!pid) become(child, argv, environment, pipes, parent, watchdog);
-    int cause = pid < 0 ? errno : 0;
-    close_fd(&pipes[REFUSAL][1]);
-    bool refused = pid > 0 && read(pipes[REFUSAL][0], &cause, sizeof cause) > 0;
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    if (refused) kl_watchdog_forget(watchdog, pid);
-    if (refused) return kl_fail(err, cause == EMFILE ? KL_EIO : KL_EINVAL, cause, "cannot run %s", argv[0]);
-    if (pid < 0) return kl_fail_fork(err, cause, argv[0]);
+    kl_process_options options = {
+        .argv = argv,
+        .changes = changes,
+        .streams = {child->has_input ? pipes[0][0] : KL_NULL_STREAM, pipes[1][1], pipes[2][1]},
+        .group = KL_OWN_GROUP,
+        .dies_with_us = true,
+        .before_exec = arm_safeguards,
+        .context = &(safeguards){&child->lifeline, watchdog}};
+    pid_t pid;
+    if (kl_process_spawn(&options, &pid, err)) {
+        if (pid) kl_watchdog_forget(watchdog, pid);
+        return err->code;
+    }
     child->pid = pid;
     child->running = true;
-    KL_SWAP(child->input_fd, pipes[INPUT][1]);
-    if (child->has_input) fcntl(child->input_fd, F_SETFL, O_NONBLOCK);
-    for (int i = 0; i < 2; i++) {
-        child->pipes[i].fd = pipes[i][0];
-        pipes[i][0] = -1;
-        fcntl(child->pipes[i].fd, F_SETFL, O_NONBLOCK);
-    }
+    if (child->has_input) child->input_fd = take_unblocked(&pipes[0][1]);
+    for (int i = 0; i < 2; i++) child->pipes[i].fd = take_unblocked(&pipes[i + 1][0]);
     return KL_OK;
 }
 
 kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *changes,
                        const kl_watchdog *watchdog, kl_error *err) {
-    kl_strings environment = {0};
-    int pipes[PIPES][2] = {{-1, -1}, {-1, -1}, {-1, -1}, {-1, -1}};
+    kl_strings all_changes = {0};
+    int pipes[3][2] = {{-1, -1}, {-1, -1}, {-1, -1}};
     kl_code rc = kl_lifeline_open(&child->lifeline, err);
-    if (!rc && !make_environment(child, changes, &environment)) rc = kl_fail_memory(err);
-    if (!rc) rc = spawn(child, argv, environment.at, pipes, watchdog, err);
-    for (int i = 0; i < 2 * PIPES; i++) close_fd(&pipes[i / 2][i % 2]);
+    if (!rc && !(kl_argv_extend(&all_changes, changes) &&
+                 kl_argv_add(&all_changes, "KILTER_LAUNCH=%016" PRIx64, child->launch) &&
+                 kl_strings_add(&all_changes, kl_lifeline_variable(&child->lifeline).text)))
+        rc = kl_fail_memory(err);
+    if (!rc) rc = spawn(child, argv, &all_changes, pipes, watchdog, err);
+    for (int i = 0; i < 6; i++) kl_close_fd(&pipes[i / 2][i % 2]);
     if (rc) kl_lifeline_cut(&child->lifeline);
-    kl_strings_free(&environment);
+    kl_strings_free(&all_changes);
     return rc;
 }
 
@@ -158,7 +133,7 @@ static void end_line(kl_child *child, int index) {
 
 static void keep(kl_child *child, const void *bytes, size_t n) {
     if (child->log_fd >= 0 && write(child->log_fd, bytes, n) < 0)
-        close_fd(&child->log_fd); /* it is still shown */
+        kl_close_fd(&child->log_fd); /* it is still shown */
 }
 
 void kl_child_feed(kl_child *child, int stream, kl_span line) {
@@ -172,7 +147,7 @@ static void read_pipe(kl_child *child, int index) {
     uint8_t bytes[LONGEST_LINE];
     for (int reads = 0; from->fd >= 0 && reads < READS_AT_ONCE; reads++) {
         ssize_t got = read(from->fd, bytes, sizeof bytes);
-        if (got == 0) close_fd(&from->fd);
+        if (got == 0) kl_close_fd(&from->fd);
         if (got <= 0) return;
         keep(child, bytes, (size_t)got);
         for (const uint8_t *at = bytes, *end = bytes + got; at < end;) {
@@ -191,8 +166,6 @@ void kl_child_read(kl_child *child) {
         kl_child_release_held(child);
 }
 
-void kl_child_close_input(kl_child *child) { close_fd(&child->input_fd); }
-
 void kl_child_ended(kl_child *child, const kl_watchdog *watchdog) {
     if (child->pid) {
         kill(-child->pid, SIGKILL);
@@ -201,18 +174,12 @@ void kl_child_ended(kl_child *child, const kl_watchdog *watchdog) {
     kl_lifeline_cut(&child->lifeline);
     child->pid = 0;
     child->running = false;
-    close_fd(&child->input_fd);
+    kl_close_fd(&child->input_fd);
     for (int i = 0; i < 2; i++) {
         read_pipe(child, i);
         if (child->pipes[i].partial.size) end_line(child, i);
-        close_fd(&child->pipes[i].fd);
+        kl_close_fd(&child->pipes[i].fd);
     }
-}
-
-int kl_child_stop_signal(const kl_child *child) {
-    siginfo_t info = {0};
-    if (!child->pid || waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT)) return 0;
-    return info.si_pid ? info.si_status : 0;
 }
 
 bool kl_child_collect_mark(kl_child *child, const char *folder) {
@@ -230,12 +197,4 @@ void kl_child_allow_descriptors(void) {
     if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= DESCRIPTORS) return;
     limit.rlim_cur = KL_MIN(DESCRIPTORS, limit.rlim_max);
     setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void kl_child_await_all(void) {
-    for (uint64_t end_ms = kl_now_ms() + LEFTOVER_MS; kl_now_ms() < end_ms;) {
-        pid_t pid = waitpid(-1, NULL, WNOHANG);
-        if (pid < 0) break;
-        if (!pid) kl_sleep_ms(1);
-    }
 }

@@ -4,7 +4,7 @@
 #define KL_SUPERVISOR_CHILD_H
 
 #include "base/codec.h"
-#include "base/util.h"
+#include "base/process.h"
 #include "job/supervisor_link.h"
 #include "supervisor/watchdog.h"
 
@@ -50,12 +50,9 @@ kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *cha
 void kl_child_read(kl_child *child);
 /* Takes a line, without its newline, of one that runs elsewhere. */
 void kl_child_feed(kl_child *child, int stream, kl_span line);
-void kl_child_close_input(kl_child *child);
 /* For one that is not yet reaped: ends its group, and reads the rest. */
 void kl_child_ended(kl_child *child, const kl_watchdog *watchdog);
 void kl_child_release_held(kl_child *child);
-/* The signal that holds it stopped, or 0. */
-int kl_child_stop_signal(const kl_child *child);
 /* Takes a worker's finish mark from the job's folder, if it has left one, and returns `finished`. */
 bool kl_child_collect_mark(kl_child *child, const char *folder);
 /* The signal, which may be 0, is for its group. */
@@ -63,8 +60,5 @@ void kl_child_signal_unless_finished(kl_child *child, const char *folder, int nu
 
 /* Raises this process's limit on descriptors to what the children of the largest job take. */
 void kl_child_allow_descriptors(void);
-/* Orphans of killed groups come to a subreaper, so once it has no children nothing is left. One that made a
- * group of its own is not waited for long. */
-void kl_child_await_all(void);
 
 #endif

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/hash.h"
@@ -96,7 +97,7 @@ void kl_process_signal_unless_finished(const kl_process_set *process_set, kl_pro
 
 int kl_process_stop_signal(const kl_process *proc) {
     if (!proc->child.running) return 0;
-    return proc->host ? proc->stop_signal : kl_child_stop_signal(&proc->child);
+    return proc->host ? proc->stop_signal : kl_process_stopped_by(proc->child.pid);
 }
 
 /* The kernel's count covers the limits of control groups too. */
@@ -221,12 +222,9 @@ static bool take_seats(const kl_process_set *process_set, kl_role role, size_t c
 }
 
 static kl_code start_here(kl_process_set *process_set, kl_process *proc, kl_error *err) {
-    const kl_strings *words = &process_set->plan->argv[proc->role];
     kl_strings argv = {0};
-    bool fits = true;
-    for (size_t i = 0; i < words->count; i++) fits &= kl_strings_add(&argv, words->at[i]);
-    if (process_set->host_pool.count)
-        fits &= kl_strings_add(&argv, kl_path_of("--listen=%s", process_set->host_pool.address.host).text);
+    bool fits = kl_argv_extend(&argv, &process_set->plan->argv[proc->role]);
+    if (process_set->host_pool.count) fits &= kl_argv_add(&argv, "--listen=%s", process_set->host_pool.address.host);
     kl_code rc = fits ? kl_child_start(&proc->child, argv.at, &process_set->plan->environment,
                                        &process_set->watchdog, err)
                       : kl_fail_memory(err);

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -83,7 +82,7 @@ static kl_code take_signals(kl_error *err) {
     sigaction(SIGTERM, &action, NULL);
     if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
         sigaction(SIGHUP, &action, NULL); /* not under nohup */
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    kl_process_adopt_orphans();
     return KL_OK;
 }
 
@@ -311,16 +310,14 @@ static void replace_watchdog(supervisor *s) {
 
 /* A child's group is killed before the child is reaped, while its number cannot yet be anyone else's. */
 static void reap(supervisor *s) {
-    for (siginfo_t info = {0}; !waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) && info.si_pid;
-         info.si_pid = 0) {
-        kl_process *p = kl_process_set_find(&s->process_set, info.si_pid);
+    for (pid_t pid; (pid = kl_process_find_exited());) {
+        kl_process *p = kl_process_set_find(&s->process_set, pid);
         if (p) kl_child_ended(&p->child, &s->process_set.watchdog);
-        kl_host_pool_note_exit(&s->process_set.host_pool, info.si_pid);
-        int status = 0;
-        waitpid(info.si_pid, &status, 0);
+        kl_host_pool_note_exit(&s->process_set.host_pool, pid);
+        int status = kl_process_reap(pid);
         if (p)
             on_exit_of(s, p, status);
-        else if (info.si_pid == s->process_set.watchdog.pid)
+        else if (pid == s->process_set.watchdog.pid)
             replace_watchdog(s);
     }
     for (size_t i = 0; i < s->process_set.processes.count; i++) {
@@ -462,7 +459,7 @@ static void clear_out(supervisor *s) {
         if (s->process_set.processes.at[i]->child.running)
             kl_child_ended(&s->process_set.processes.at[i]->child, &s->process_set.watchdog);
     kl_watchdog_dismiss(&s->process_set.watchdog);
-    kl_child_await_all();
+    kl_process_reap_all();
     for (size_t i = 0; i < s->process_set.processes.count; i++)
         kl_child_collect_mark(&s->process_set.processes.at[i]->child, s->plan->storage->url.text);
     check_folder(s);

@@ -7,17 +7,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/thread.h"
+#include "base/process.h"
 
 enum { MOST_GROUPS = 8192 };
 
-/* In a fork of a process that may have threads, so only system calls. */
-static void keep(int fd) {
+/* This is the watchdog's process. It receives the number of a group to watch, or its negative to forget it,
+ * until the socket closes. It holds no other descriptor, or it would keep the supervisor's pipes open. */
+static void guard_groups(int fd) {
     static pid_t groups[MOST_GROUPS];
     size_t count = 0;
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
     setpgid(0, 0);
     prctl(PR_SET_NAME, "kilter-keeper");
     dup2(fd, 0);
@@ -29,23 +27,20 @@ static void keep(int fd) {
             if (groups[i] == -group) groups[i] = groups[--count];
     }
     while (count) kill(-groups[--count], SIGKILL);
-    _exit(0);
 }
 
 kl_code kl_watchdog_start(kl_watchdog *watchdog, kl_error *err) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
         return kl_fail(err, KL_EIO, errno, "make a socket pair");
-    pid_t pid = fork();
-    if (!pid) keep(ends[0]);
-    int cause = errno;
+    pid_t pid;
+    kl_code rc = kl_process_fork(guard_groups, ends[0], &pid, err);
     close(ends[0]);
-    if (pid < 0) {
+    if (rc)
         close(ends[1]);
-        return kl_fail_fork(err, cause, "a process");
-    }
-    *watchdog = (kl_watchdog){pid, ends[1]};
-    return KL_OK;
+    else
+        *watchdog = (kl_watchdog){pid, ends[1]};
+    return rc;
 }
 
 void kl_watchdog_watch(const kl_watchdog *watchdog, pid_t group) {
