@@ -185,7 +185,8 @@ kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char 
 }
 
 static kl_code echo(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err) {
-    bool added = !group->echo || kl_argv_add(group->echo, "--%s%s%s", flag->name, text ? "=" : "", text ? text : "");
+    bool added =
+        !group->echo || kl_argv_add(group->echo, "--%s%s%s", flag->name, text ? "=" : "", text ? text : "");
     return added ? KL_OK : kl_fail_memory(err);
 }
 

@@ -1,5 +1,5 @@
-/* printable.h: keeps text from users, files and peers from acting on a terminal, by escaping the characters that
- * are not printable (base/utf8.h). */
+/* printable.h: keeps text from users, files and peers from acting on a terminal, by escaping the characters
+ * that are not printable (base/utf8.h). */
 #ifndef KL_BASE_PRINTABLE_H
 #define KL_BASE_PRINTABLE_H
 

@@ -76,7 +76,8 @@ static void execute(const kl_process_options *options, char *const *environment,
 
 /* This uses vfork, because the library also starts programs from inside large training processes, where fork
  * would copy the page tables and run other libraries' fork handlers. posix_spawn would avoid that too, but it
- * cannot ask for a signal at the parent's death. The shared memory also carries back the errno of the exec. */
+ * cannot ask for a signal at the parent's death. The shared memory also carries back the errno of the exec.
+ */
 static pid_t start(const kl_process_options *options, char *const *environment, volatile int *exec_errno) {
     pid_t parent = getpid();
     pid_t pid = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
@@ -100,7 +101,8 @@ kl_code kl_process_spawn(const kl_process_options *options, pid_t *pid, kl_error
     *pid = child;
     if (!exec_errno) return KL_OK;
     kl_process_reap(child);
-    return kl_fail(err, exec_errno == EMFILE ? KL_EIO : KL_EINVAL, exec_errno, "cannot run %s", options->argv[0]);
+    return kl_fail(err, exec_errno == EMFILE ? KL_EIO : KL_EINVAL, exec_errno, "cannot run %s",
+                   options->argv[0]);
 }
 
 kl_code kl_process_fork(void (*run)(int argument), int argument, pid_t *pid, kl_error *err) {

@@ -1,6 +1,7 @@
 /* process.h: starts child processes and reaps them. No other code forks, executes or waits.
  *
- * Any thread may start a child, and that thread must be the one to reap it. A status is as waitpid gives it. */
+ * Any thread may start a child, and that thread must be the one to reap it. A status is as waitpid gives it.
+ */
 #ifndef KL_BASE_PROCESS_H
 #define KL_BASE_PROCESS_H
 

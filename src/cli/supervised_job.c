@@ -47,10 +47,17 @@ static const kl_flag place_flags[] = {
     {0},
 };
 static const kl_flag server_count_flags[] = {KL_SERVERS_FLAG(AT(policy.servers)), {0}};
-static const kl_flag environment_flags[] = {KL_SERVER_MEMORY_FLAG(AT(server_memory_bytes)), KL_STORE_FLAG(AT(store)), KL_TLS_FLAG, {0}};
-static const kl_flag placement_flags[] = {KL_REPLICAS_FLAG(AT(policy.replicas)), KL_MIN_WORKERS_FLAG(AT(policy.min_workers)), KL_STRATEGY_FLAG(AT(strategy)), {0}};
+static const kl_flag environment_flags[] = {
+    KL_SERVER_MEMORY_FLAG(AT(server_memory_bytes)), KL_STORE_FLAG(AT(store)), KL_TLS_FLAG, {0}};
+static const kl_flag placement_flags[] = {KL_REPLICAS_FLAG(AT(policy.replicas)),
+                                          KL_MIN_WORKERS_FLAG(AT(policy.min_workers)),
+                                          KL_STRATEGY_FLAG(AT(strategy)),
+                                          {0}};
 static const kl_flag transport_flags[] = {KL_TRANSPORT_FLAG, {0}};
-static const kl_flag fault_flags[] = {KL_CHECKPOINT_FLAG(AT(policy.checkpoint_ms)), KL_TIMEOUT_FLAG(AT(policy.timeout_ms)), KL_VERIFY_FLAG(AT(policy.verify)), {0}};
+static const kl_flag fault_flags[] = {KL_CHECKPOINT_FLAG(AT(policy.checkpoint_ms)),
+                                      KL_TIMEOUT_FLAG(AT(policy.timeout_ms)),
+                                      KL_VERIFY_FLAG(AT(policy.verify)),
+                                      {0}};
 
 static const kl_flag supervisor_flags[] = {
     {"chaos", KL_FLAG_DURATION, AT(chaos_ms), "2s", "kill a random process of the job this often", 1, 0},
@@ -147,7 +154,8 @@ static bool plan_environment(const kl_supervised_job *job, const char *folder, b
         kl_argv_add(changes, KL_HOST_MEMORY_VARIABLE "=%" PRIu64, kl_default_server_memory()) &&
         (!job->server_memory_bytes ||
          kl_argv_add(changes, KL_SERVER_MEMORY_VARIABLE "=%" PRIu64, job->server_memory_bytes)) &&
-        (job->store ? kl_argv_add(changes, "KILTER_STORE=%s", store_url(job).text) : kl_argv_add(changes, "KILTER_STORE")) &&
+        (job->store ? kl_argv_add(changes, "KILTER_STORE=%s", store_url(job).text)
+                    : kl_argv_add(changes, "KILTER_STORE")) &&
         (own ? kl_argv_add(changes, "KILTER_THREADS") : kl_argv_add(changes, "KILTER_THREADS=%u", threads));
     for (size_t i = 0; i < KL_COUNT(thread_counts); i++)
         fits = fits && kl_argv_add(changes, "%s=%u", thread_counts[i], threads);
@@ -158,11 +166,14 @@ static bool plan_environment(const kl_supervised_job *job, const char *folder, b
  * two values for one flag, the later wins. */
 static bool plan_master(const kl_supervised_job *job, const char *folder, kl_strings *argv) {
     const kl_policy *policy = &job->policy;
-    uint64_t checkpoint_ms = KL_MIN(KL_MAX(job->chaos_ms / CHECKPOINTS_PER_KILL, SHORTEST_CHECKPOINT_MS), 30000);
+    uint64_t checkpoint_ms =
+        KL_MIN(KL_MAX(job->chaos_ms / CHECKPOINTS_PER_KILL, SHORTEST_CHECKPOINT_MS), 30000);
     bool fits = kl_argv_extend(argv, &job->master_flags) &&
-                kl_argv_add(argv, policy->max_workers ? "--workers=%u:%u" : "--workers=%u", policy->workers, policy->max_workers);
+                kl_argv_add(argv, policy->max_workers ? "--workers=%u:%u" : "--workers=%u", policy->workers,
+                            policy->max_workers);
     if (policy->strategy.file) fits &= kl_argv_add(argv, "--strategy=%s/" KL_STRATEGY_FILE, folder);
-    if (job->chaos_ms && !policy->checkpoint_ms) fits &= kl_argv_add(argv, "--checkpoint-interval=%" PRIu64 "ms", checkpoint_ms);
+    if (job->chaos_ms && !policy->checkpoint_ms)
+        fits &= kl_argv_add(argv, "--checkpoint-interval=%" PRIu64 "ms", checkpoint_ms);
     return fits;
 }
 
@@ -171,7 +182,8 @@ static bool plan_commands(const kl_supervised_job *job, const char *program, con
     bool fits = true;
     for (kl_role role = KL_WORKER; role <= KL_MASTER; role++)
         if (own || role != KL_WORKER)
-            fits = fits && kl_strings_add(&argv[role], program) && kl_strings_add(&argv[role], kl_role_name(role));
+            fits = fits && kl_strings_add(&argv[role], program) &&
+                   kl_strings_add(&argv[role], kl_role_name(role));
     return fits && kl_argv_extend(&argv[KL_WORKER], worker) && plan_master(job, folder, &argv[KL_MASTER]);
 }
 

@@ -28,7 +28,8 @@ typedef struct {
     kl_routes *routes;
 } kl_supervised_job;
 
-/* Sets the defaults, and fills the groups. The caller frees `master_flags`, even if the job is never opened. */
+/* Sets the defaults, and fills the groups. The caller frees `master_flags`, even if the job is never opened.
+ */
 void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]);
 /* The fewest that the flags allow, for a job that is not told how many. */
 uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job);

@@ -60,8 +60,7 @@ static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_tra
     kl_poison_slot poison = job->supervised.poison;
     if (!rc || !poison.step) return rc;
     kl_buf records = {0};
-    kl_trainer_describe_slot(trainer, (uint64_t)poison.step, poison.stride,
-                             poison.slot, &records);
+    kl_trainer_describe_slot(trainer, (uint64_t)poison.step, poison.stride, poison.slot, &records);
     rc = kl_fail(err, rc, 0, "%s: it holds %.*s", err->text, (int)records.size, (char *)records.data);
     kl_buf_free(&records);
     return rc;

@@ -122,7 +122,8 @@ static kl_code explain_exit(const plugin *self, int status, kl_error *err) {
                    (int)length, length ? (const char *)said->data + end - length : "");
 }
 
-/* This waits for the plugin's exit, not for the end of its output, which a browser that it started may hold open. */
+/* This waits for the plugin's exit, not for the end of its output, which a browser that it started may hold
+ * open. */
 static kl_code await(plugin *self, int cancel_fd, kl_error *err) {
     int limit_s = self->interactive ? INTERACTIVE_S : UNATTENDED_S, status = 0;
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)limit_s * 1000;

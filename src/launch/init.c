@@ -56,8 +56,8 @@ void kl_init_close(kl_init *init) {
     free(init->strangers.at);
 }
 
-/* In a session of its own the child has no controlling terminal. It can then read ours freely, and gets Ctrl-C
- * only once, from us. */
+/* In a session of its own the child has no controlling terminal. It can then read ours freely, and gets
+ * Ctrl-C only once, from us. */
 kl_code kl_init_start(kl_init *init, size_t child, const kl_command_line *program, kl_error *err) {
     char own[PATH_MAX];
     kl_process_options options = {.argv = program->argv.at,

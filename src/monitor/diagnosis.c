@@ -1,7 +1,6 @@
 #include "monitor/diagnosis.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -47,62 +46,22 @@ const char *kl_wait_advice(kl_wait_reason reason) {
     return advice[reason];
 }
 
-/* `name` starts with "PID," or "PID on HOST,". */
-static bool is_idle(const json_t *status, const char *role, const char *name) {
-    char *rest;
-    int64_t pid = strtoll(name, &rest, 10);
-    size_t i;
-    const json_t *process;
-    json_array_foreach(json_object_get(status, "processes"), i, process) {
-        kl_path place = kl_path_of(" on %s,", kl_json_get_text(process, "host"));
-        if (kl_json_get_integer(process, "pid") == pid && !strcmp(kl_json_get_text(process, "role"), role) &&
-            (*rest == ',' || !strncmp(rest, place.text, strlen(place.text))))
-            return json_object_get(process, "cpu") && kl_json_get_real(process, "cpu") < KL_IDLE_CORES;
-    }
-    return false;
-}
-
-const char *kl_stall_advice(const json_t *status) {
-    static const struct {
-        const char *words;
-        kl_wait_reason reason;
-    } waits[] = {{"a master", KL_WAIT_MASTER},
-                 {"to declare the job", KL_WAIT_DECLARATION},
-                 {"workers to join", KL_WAIT_MORE_WORKERS},
-                 {"a worker to be free", KL_WAIT_FREE_WORKER},
-                 {"servers to join", KL_WAIT_MORE_SERVERS},
-                 {"the disk", KL_WAIT_DISK},
-                 {"the model file", KL_WAIT_MODEL_FILE},
-                 {"its checkpoint", KL_WAIT_SERVER_DISK},
-                 {"to load its partitions", KL_WAIT_SERVER_DISK},
-                 {"pserver ", KL_WAIT_SERVER_ANSWER},
-                 {"worker ", KL_WAIT_BUSY_WORKER}};
-    for (size_t i = 0; i < KL_COUNT(waits); i++) {
-        const char *found = strstr(kl_json_get_text(status, "waiting_for"), waits[i].words);
-        if (!found) continue;
-        bool idle = waits[i].reason == KL_WAIT_BUSY_WORKER &&
-                    is_idle(status, "worker", found + strlen(waits[i].words));
-        return kl_wait_advice(idle ? KL_WAIT_IDLE_WORKER : waits[i].reason);
-    }
-    return kl_wait_advice(KL_WAIT_NOTHING);
-}
-
 void kl_diagnosis_note_silence(json_t *status, uint64_t wall_us) {
     const json_t *master = json_object_get(status, "master");
     double silent_s = ((double)wall_us - kl_json_get_real(master, "reported_us")) / 1e6;
-    if (kl_json_get_id(master, "id") && silent_s > patience_s)
-        json_object_set_new(status, "stalled_seconds", json_real(round(silent_s)));
-    else
-        json_object_del(status, "stalled_seconds");
+    json_object_del(status, "stalled_seconds");
+    json_object_del(status, "advice");
+    if (!kl_json_get_id(master, "id") || silent_s <= patience_s) return;
+    json_object_set_new(status, "stalled_seconds", json_real(round(silent_s)));
+    json_object_set_new(status, "advice", json_string(kl_wait_advice(KL_WAIT_MASTER)));
 }
 
 void kl_diagnosis_add(json_t *status) {
     if (!kl_status_is_live(status)) {
         json_object_del(status, "stalled_seconds");
+        json_object_del(status, "advice");
         json_object_set_new(status, "url", json_null());
     }
     double left_s = kl_seconds_left(status);
     if (left_s >= 0) json_object_set_new(status, "seconds_left", kl_json_real(round(left_s * 10) / 10));
-    if (json_object_get(status, "stalled_seconds") || !strcmp(kl_json_get_text(status, "state"), "paused"))
-        json_object_set_new(status, "advice", json_string(kl_stall_advice(status)));
 }

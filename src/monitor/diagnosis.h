@@ -25,8 +25,6 @@ typedef enum {
 
 /* Returns a static text that says what to do if the wait goes on. */
 const char *kl_wait_advice(kl_wait_reason reason);
-/* The same, for the wait that the status's `waiting_for` describes. */
-const char *kl_stall_advice(const json_t *status);
 
 /* Returns the time to the end at the present speed, or -1 if that is unknown or the job is not running. */
 double kl_seconds_left(const json_t *status);

@@ -15,9 +15,9 @@ typedef struct {
     kl_strings argv[3];     /* The command of each kl_role. */
     uint32_t counts[3];     /* How many processes of each kl_role to start with. */
     kl_strings environment; /* Changes to the processes' environment, as in kl_process_options. */
-    bool own_workers;       /* The workers are `kilter worker`, which has nothing to do once the job is done. */
-    uint64_t chaos_ms;      /* Unless it is 0, a random process is killed this often. */
-    pid_t parent;           /* Unless it is 0, the job is stopped when this is no longer our parent. */
+    bool own_workers;  /* The workers are `kilter worker`, which has nothing to do once the job is done. */
+    uint64_t chaos_ms; /* Unless it is 0, a random process is killed this often. */
+    pid_t parent;      /* Unless it is 0, the job is stopped when this is no longer our parent. */
 
     const kl_hosts *hosts; /* Where the workers and servers run, or NULL for this machine. */
     const char *program;   /* The path of Kilter itself, as it stands in `argv`. */

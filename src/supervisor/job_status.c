@@ -36,6 +36,7 @@ kl_code kl_status_ask(kl_storage *storage, const kl_control *control, const kl_m
 static void forget_master(json_t *status) {
     json_object_del(status, "poison");
     json_object_del(status, "size");
+    json_object_del(status, "advice");
     json_object_del(json_object_get(status, "master"), "id");
     json_object_del(json_object_get(status, "master"), "folder");
     json_object_update_new(status, json_pack("{sn s[] ss}", "url", "processes", "waiting_for", "a master"));
@@ -43,10 +44,13 @@ static void forget_master(json_t *status) {
 
 /* The report may be missing or out of date, so it supplies only the figures. The state is the record's. */
 static json_t *last_report(kl_storage *storage, const kl_control *control) {
-    static const char *const states[] = {[KL_RUN_STOPPED] = "stopped", [KL_RUN_RUNNING] = "running",
-                                         [KL_RUN_DONE] = "done", [KL_RUN_FAILED] = "failed"};
+    static const char *const states[] = {[KL_RUN_STOPPED] = "stopped",
+                                         [KL_RUN_RUNNING] = "running",
+                                         [KL_RUN_DONE] = "done",
+                                         [KL_RUN_FAILED] = "failed"};
     json_t *status = read_or_null(storage, KL_STATUS_FILE);
-    if (!status) status = json_pack("{sn si si sn s[]}", "state", "step", 0, "total_steps", 0, "url", "processes");
+    if (!status)
+        status = json_pack("{sn si si sn s[]}", "state", "step", 0, "total_steps", 0, "url", "processes");
     if (!control->master.id) forget_master(status);
     if (control->state != KL_RUN_RUNNING) json_object_set_new(status, "processes", json_array());
     json_object_set_new(status, "state", json_string(states[control->state]));
@@ -98,7 +102,8 @@ kl_code kl_status_within(kl_storage *storage, uint32_t timeout_ms, json_t **out,
         control = (kl_control){.state = KL_RUN_STOPPED};
     bool running = control.state == KL_RUN_RUNNING;
     json_t *answer = NULL;
-    if (running) rc = kl_status_ask(storage, &control, &(kl_message){.type = KL_QUERY}, timeout_ms, &answer, err);
+    if (running)
+        rc = kl_status_ask(storage, &control, &(kl_message){.type = KL_QUERY}, timeout_ms, &answer, err);
     json_t *status = answer ? answer : last_report(storage, &control);
     if (!status) return kl_fail_memory(err);
 

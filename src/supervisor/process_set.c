@@ -224,7 +224,8 @@ static bool take_seats(const kl_process_set *process_set, kl_role role, size_t c
 static kl_code start_here(kl_process_set *process_set, kl_process *proc, kl_error *err) {
     kl_strings argv = {0};
     bool fits = kl_argv_extend(&argv, &process_set->plan->argv[proc->role]);
-    if (process_set->host_pool.count) fits &= kl_argv_add(&argv, "--listen=%s", process_set->host_pool.address.host);
+    if (process_set->host_pool.count)
+        fits &= kl_argv_add(&argv, "--listen=%s", process_set->host_pool.address.host);
     kl_code rc = fits ? kl_child_start(&proc->child, argv.at, &process_set->plan->environment,
                                        &process_set->watchdog, err)
                       : kl_fail_memory(err);

@@ -41,10 +41,11 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 static void on_tick(kl_machine *machine) { (void)machine; }
 
 kl_code kl_status_poller_open(kl_status_poller *poller, kl_storage *storage, uint64_t job_id, kl_error *err) {
-    *poller = (kl_status_poller){.machine = {.receive = on_receive, .closed = on_closed, .tick = on_tick},
-                                 .storage = storage,
-                                 .job_id = job_id,
-                                 .status = json_pack("{ss ss}", "state", "running", "waiting_for", "a master")};
+    *poller =
+        (kl_status_poller){.machine = {.receive = on_receive, .closed = on_closed, .tick = on_tick},
+                           .storage = storage,
+                           .job_id = job_id,
+                           .status = json_pack("{ss ss}", "state", "running", "waiting_for", "a master")};
     return kl_loop_open(NULL, &poller->loop, err);
 }
 
@@ -74,7 +75,8 @@ static void find_master(kl_status_poller *poller) {
     poller->conn = io->connect(io, control.master.address);
 }
 
-/* A master that answers is still the leader or is about to hang up, so the record is read only if it does not. */
+/* A master that answers is still the leader or is about to hang up, so the record is read only if it does
+ * not. */
 void kl_status_poller_ask(kl_status_poller *poller) {
     if (!poller->conn || poller->asked_ms) find_master(poller);
     if (!poller->conn || poller->asked_ms) return;

@@ -193,7 +193,8 @@ static json_t *ask_master(const supervisor *s, const kl_message *question, kl_co
 /* The master cannot tell a worker's crash from its preemption by itself. */
 static void tell_master(const supervisor *s, kl_message_type type, const kl_process *p) {
     kl_control control;
-    if (p->role == KL_WORKER) json_decref(ask_master(s, &(kl_message){type, .id = p->child.launch}, &control));
+    if (p->role == KL_WORKER)
+        json_decref(ask_master(s, &(kl_message){type, .id = p->child.launch}, &control));
 }
 
 static void note_crash(supervisor *s, kl_process *p, int status) {

@@ -180,26 +180,24 @@ static void test_files_that_cannot_be_used(void **state) {
 
 static void test_advice_fits_what_is_waited_for(void **state) {
     (void)state;
-    static const char *const cases[][2] = {
-        {"worker 7, for its slots", "it uses no CPU"},
-        {"worker 8, for the evaluation", "it is computing"},
-        {"worker 7 on checkpoint-0, for its slots", "it uses no CPU"},
-        {"worker 7 on checkpoint-1, for its slots", "it is computing"},
-        {"a worker to declare the job", "has not reached the master"},
-        {"workers to join (1 are here, and --min-workers needs 2)", "start a worker"},
-        {"a worker to be free, to verify a gradient", "held up"},
-        {"servers to join (0 of 1 are here)", "start a pserver"},
-        {"pserver 9, to write its checkpoint", "mount"},
-        {"pserver 9, to answer", "network"},
-        {"the disk: write checkpoints/x: No space left on device", "free space"},
+    static const struct {
+        kl_wait_reason reason;
+        const char *words;
+    } cases[] = {
+        {KL_WAIT_IDLE_WORKER, "it uses no CPU"},
+        {KL_WAIT_BUSY_WORKER, "it is computing"},
+        {KL_WAIT_DECLARATION, "has not reached the master"},
+        {KL_WAIT_MORE_WORKERS, "start a worker"},
+        {KL_WAIT_FREE_WORKER, "held up"},
+        {KL_WAIT_MORE_SERVERS, "start a pserver"},
+        {KL_WAIT_SERVER_DISK, "mount"},
+        {KL_WAIT_SERVER_ANSWER, "network"},
+        {KL_WAIT_DISK, "free space"},
     };
-    for (size_t i = 0; i < KL_COUNT(cases); i++) {
-        json_t *status = json_pack("{ss s[{ss si sf ss} {ss si sf}]}", "waiting_for", cases[i][0],
-                                   "processes", "role", "worker", "pid", 7, "cpu", 0.001, "host",
-                                   "checkpoint-0", "role", "worker", "pid", 8, "cpu", 0.9);
-        assert_contains(kl_stall_advice(status), cases[i][1]);
-        json_decref(status);
-    }
+    for (size_t i = 0; i < KL_COUNT(cases); i++)
+        assert_contains(kl_wait_advice(cases[i].reason), cases[i].words);
+    for (kl_wait_reason reason = 0; reason <= KL_WAIT_NOTHING; reason++)
+        assert_non_null(kl_wait_advice(reason));
 }
 
 int main(void) {
