@@ -19,6 +19,7 @@
 #include <stdint.h>
 
 #include "kilter/error.h"
+#include "kilter/model.h"
 #include "kilter/optimizer.h"
 #include "kilter/tensor.h"
 
@@ -154,6 +155,9 @@ KL_API void kl_client_records(const kl_client *client, const kl_task *task, uint
 
 /* The job's folder, borrowed; known at the latest once kl_client_next has given a task. */
 KL_API const char *kl_client_folder(const kl_client *client);
+/* After KL_TASK_END, opens the final model without reading all of it to verify it again. The caller owns
+ * *out, which may outlive the client. */
+KL_API kl_code kl_client_open_model(const kl_client *client, kl_model **out, kl_error *err);
 
 /* Fills rows ([count, width]) for keys that may repeat; each crosses the network once. If the job has moved
  * on meanwhile, the rows are zero and kl_client_submit discards the task. */

@@ -52,8 +52,8 @@ typedef struct {
 /* Reads and checks every record, and keeps them, parsed, in `cache_folder`, which it makes. While the files
  * and options stay the same, any process opens that cache in milliseconds. With a NULL folder the cache is in
  * the folder of the job that $KILTER_OUT names, or else a temporary file. While that job runs, the same
- * options give the records that it began with, whatever has happened to the files. On success the caller owns
- * *out. */
+ * options give the records that it began with, whatever has happened to the files, unless the process has had
+ * its first task already. On success the caller owns *out. */
 KL_API kl_code kl_data_open(const kl_data_options *options, const char *cache_folder, kl_data **out,
                             kl_error *err);
 KL_API void kl_data_close(kl_data *data); /* accepts NULL */

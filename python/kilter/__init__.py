@@ -6,7 +6,7 @@
 from ._client import Client, Task
 from ._errors import ConflictError, DataError, Error, JobFailedError, UnsupportedError, UsageError
 from ._files import Batch, Files
-from ._hash_seed import restart_with_fixed_seed as _restart_with_fixed_seed
+from ._hash_seed import restart_if_training as _restart_if_training
 from ._library import lib as _lib
 from ._optimizer import Optimizer
 from ._records import cloud_reader, recordio
@@ -31,4 +31,4 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__  # tracebacks and pickles show the public name
 
-_restart_with_fixed_seed()
+_restart_if_training()

@@ -17,8 +17,10 @@ from . import _library as c
 from ._drain import on_sigterm
 from ._errors import UnsupportedError, UsageError
 from ._files import Files
+from ._hash_seed import restart_for_lasting_job, seed_fingerprint
 from ._library import Array, StrPath, lib, text, whole
 from ._local import Folder, Supervisor, is_supervised
+from ._model import ModelFile
 from ._optimizer import Optimizer
 
 _PATIENCE_MS = 100  # the longest that Ctrl-C waits for the library
@@ -83,6 +85,7 @@ class Client:
     """
 
     _ran_supervised_job = False
+    _has_started_any_job = False  # From then on, a restart of the script would repeat training.
 
     def __init__(
         self,
@@ -129,6 +132,9 @@ class Client:
             setattr(job, "async", True)
             job.staleness = -1 if staleness is None else whole("staleness", staleness, 31)
         self._own_folder = None if is_supervised() else Folder(out)
+        is_lasting = self._own_folder is None or not self._own_folder.is_temporary
+        if is_lasting and not Client._has_started_any_job:
+            restart_for_lasting_job()
         folder = None if self._own_folder is None else text(os.fspath(self._own_folder))
         options = c.kl_client_options(folder=folder, build=text(build), patience_ms=_PATIENCE_MS, log=c.LOG)
         self._member = _Membership(c.Handle(lib.kl_client_open, lib.kl_client_close, job, options))
@@ -144,6 +150,8 @@ class Client:
         self.folder: Path | None = None  # known once `tasks` has joined the job
         if self._files is not None:
             self.add_setting("data", self._files._fingerprint)
+        if is_lasting and (hash_seed := seed_fingerprint()) is not None:
+            self.add_fingerprint("the hash seed (which matters unless the script sorts its sets)", hash_seed)
 
     def __enter__(self) -> "Client":
         return self
@@ -304,7 +312,7 @@ class Client:
             raise UsageError("a client runs its tasks once, before it is closed: make another to resume")
         if self._own_folder is None and Client._ran_supervised_job:
             raise UnsupportedError("a script runs one job under kilter run: give each job a run of its own")
-        self._started = True
+        self._started = Client._has_started_any_job = True
         if self._own_folder is not None:
             self._member.supervisor = Supervisor(self._own_folder)
 
@@ -330,6 +338,9 @@ class Client:
         """The record of each finished epoch, if the job evaluates or logs."""
         paths = sorted(self.folder.glob("epochs/*.json")) if self.folder else []
         return [json.loads(path.read_bytes()) for path in paths]
+
+    def _open_model(self) -> ModelFile:
+        return ModelFile(c.Handle(lib.kl_client_open_model, lib.kl_model_close, self._handle))
 
     # Within a task
 

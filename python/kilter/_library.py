@@ -180,6 +180,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_job": (POINTER(kl_job), _HANDLE),
     "kl_client_steps": (c_uint64, _HANDLE),
     "kl_client_folder": (c_char_p, _HANDLE),
+    "kl_client_open_model": (c_int, _HANDLE, _OUT, _ERROR),
     "kl_client_peek": (kl_task, _HANDLE, c_uint64, c_uint32, c_uint32),
     "kl_client_records": (None, _HANDLE, POINTER(kl_task), c_void_p),
     "kl_client_lookup": (c_int, _HANDLE, c_uint32, c_void_p, c_size_t, c_void_p, _ERROR),

@@ -33,6 +33,7 @@ class Folder(os.PathLike[str]):
     def __init__(self, path: StrPath | None):
         if path is not None:
             call(lib.kl_path_check, text(os.fspath(path)))  # An absolute path would no longer show a scheme.
+        self.is_temporary: bool = path is None or (isinstance(path, Folder) and path.is_temporary)
         self._given = path  # may itself be a temporary Folder
         self._path = None if path is None else os.path.abspath(path)
 

@@ -8,8 +8,13 @@ from ._library import DTYPES, Array, Code, Handle, StrPath, borrow, call, kl_err
 
 
 class ModelFile:
-    def __init__(self, path: StrPath):
-        self._handle = Handle(lib.kl_model_open, lib.kl_model_close, text(os.fspath(path)))
+    def __init__(self, handle: Handle):
+        self._handle = handle
+
+    @classmethod
+    def open(cls, path: StrPath) -> "ModelFile":
+        """Opens a model and, in a job's folder, verifies it, which reads the whole file."""
+        return cls(Handle(lib.kl_model_open, lib.kl_model_close, text(os.fspath(path))))
 
     def has(self, name: str) -> bool:
         code: int = lib.kl_model_find(self._handle, text(name), kl_model_tensor(), kl_error())

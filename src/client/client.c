@@ -15,6 +15,7 @@
 #include "client/cpu_affinity.h"
 #include "client/embedded_server.h"
 #include "client/spec_check.h"
+#include "data/dataset/pinned_data.h"
 #include "job/fingerprint.h"
 #include "job/job_dir.h"
 #include "job/optimizer.h"
@@ -141,6 +142,12 @@ const kl_job *kl_client_job(const kl_client *client) { return &client->spec->job
 uint64_t kl_client_steps(const kl_client *client) { return kl_sampler_steps(&client->spec->job); }
 const char *kl_client_folder(const kl_client *client) {
     return client->folder ? client->folder : client->news.storage.url.text;
+}
+
+kl_code kl_client_open_model(const kl_client *client, kl_model **out, kl_error *err) {
+    *out = NULL;
+    if (!client->model) return kl_fail(err, KL_EINVAL, 0, "there is no model until the job is done");
+    return kl_model_open_unverified(kl_client_folder(client), out, err);
 }
 
 static bool is_slot(const kl_client *client, uint64_t step, uint32_t slot) {
@@ -307,6 +314,7 @@ kl_code kl_client_next(kl_client *client, kl_task *task, kl_error *err) {
     if (client->pins_to_core && client->task.count && !client->spec->job.async)
         kl_cpu_affinity_pin(&client->cpu_affinity, client->task.slot, client->spec->job.slots);
     kl_code rc = await_task(client, task, err);
+    if (!rc) kl_pins_note_joined();
     kl_cpu_affinity_unpin(&client->cpu_affinity);
     return rc;
 }

@@ -1,5 +1,6 @@
 """Paths and files given to the package: URLs are refused, and a running job keeps its records."""
 
+import json
 import os
 import shutil
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import CONCRETE, KILTER, run, run_job
+from running import CONCRETE, KILTER, TIMEOUT, run, run_job, started, until
 
 import kilter
 import kilter.torch
@@ -82,3 +83,55 @@ with kilter.Client(files, batch_size=5, slots=1, epochs=1) as client:
 def test_a_script_that_rewrites_a_file_and_opens_it_again_gets_the_new_records(tmp_path):
     result = run_job(tmp_path / "job", "--", sys.executable, "-c", REWRITING, tmp_path / "rows.csv")
     assert result["samples"] == 5
+
+
+EVALUATING = """
+import os, signal, kilter, numpy as np
+with kilter.Client(8, batch_size=8, slots=1, epochs=3, evaluate=True) as client:
+    client.add_parameter("w", np.zeros(1, np.float32), kilter.Optimizer("sgd", lr=0.1))
+    for task in client.tasks():
+        if task.evaluate and task.epoch == 2 and not os.path.exists("killed"):
+            open("killed", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        if task.evaluate:
+            with open("rows.csv", "w") as file:
+                file.write("x,y\\n" + "1,2\\n" * (task.epoch + 1))
+            client.log(rows=len(kilter.Files("rows.csv")))
+        client.submit()
+"""
+
+
+def test_a_replacement_reads_the_file_that_its_evaluation_wrote(tmp_path):
+    result = run_job(tmp_path / "job", "--workers=1", "--", sys.executable, "-c", EVALUATING, cwd=tmp_path)
+    assert result["restarts"]["worker"] == 1
+    epochs = [json.loads(path.read_bytes()) for path in sorted(tmp_path.glob("job/epochs/*.json"))]
+    assert [epoch["test"]["rows"] for epoch in epochs] == [1, 2, 3]
+
+
+PEEKING = """
+import sys, kilter, numpy as np
+with kilter.Client(kilter.Files("rows.csv"), batch_size=1, slots=1, epochs=1) as client:
+    client.add_parameter("w", np.zeros(1, np.float32), kilter.Optimizer("sgd", lr=0.1))
+    client.records(client.peek(1, 0))
+    for task in client.tasks():
+        if task.step == int(sys.argv[1]):
+            break
+        client.records(task)
+        client.submit()
+"""
+
+
+def test_a_refused_worker_that_looked_at_its_records_does_not_shut_out_the_right_ones(tmp_path):
+    rows, job = tmp_path / "rows.csv", tmp_path / "job"
+    right, wrong = ("x,y\n" + f"1,{y}\n" * 4 for y in (2, 33))
+    options = {"cwd": tmp_path, "env": os.environ | {"KILTER_OUT": str(job)}}
+    rows.write_text(right)
+    with started(KILTER, "run", "--workers=0", "--quiet", "--out", job):
+        run(sys.executable, "-c", PEEKING, 3, **options)
+    with started(KILTER, "run", "--workers=0", "--quiet", "--out", job) as supervisor:
+        until(lambda: not list(job.glob("data/.kilter-pin-*")))
+        rows.write_text(wrong)
+        assert "data is" in run(sys.executable, "-c", PEEKING, 0, status=1, **options).stderr
+        rows.write_text(right)
+        run(sys.executable, "-c", PEEKING, 0, **options)
+        assert supervisor.wait(TIMEOUT) == 0

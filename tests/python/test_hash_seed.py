@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 from running import KILTER, ROOT, TIMEOUT, run, started
@@ -80,13 +81,67 @@ def test_a_seed_that_cannot_be_fixed_is_refused_with_the_remedy():
     assert "PYTHONHASHSEED=0" in said
 
 
+UNCHECKED = TRAINING.replace('    client.add_fingerprint("the numbering", numbers)\n', "")
+INDIRECT = "import functools\nmake = functools.partial(kilter.Client, out='job')\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import utils\n" + IMPORTS + UNCHECKED,
+        "import os\nos.environ['PYTHONHASHSEED'] = '42'\n" + IMPORTS + UNCHECKED,
+        "import os\nos.chdir('sub')\n" + IMPORTS + UNCHECKED,
+        "def main():\n" + textwrap.indent(IMPORTS + UNCHECKED, "    ") + "main()\n",
+        IMPORTS + INDIRECT + UNCHECKED.replace("kilter.Client", "make").replace(', out="job"', ""),
+    ],
+    ids=["own module", "seed set too late", "other folder", "in a function", "known only at the call"],
+)
+def test_a_resumed_script_has_the_launchers_seed_whatever_ran_first(script, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "utils.py").write_text("import logging\nlog = logging.getLogger(__name__)\n")
+    (tmp_path / "train.py").write_text(script + "import sys\nprint(sys.flags.hash_randomization)\n")
+    run(sys.executable, "train.py", "stop")
+    assert run(sys.executable, "train.py").stdout == "right\n0\n"
+
+
+def test_without_a_restart_only_a_script_that_goes_through_a_set_is_refused():
+    run(sys.executable, "-c", IMPORTS + UNCHECKED, "stop")
+    assert "the hash seed" in run(sys.executable, "-c", IMPORTS + UNCHECKED, status=1).stderr
+
+    harmless = (IMPORTS + UNCHECKED).replace("list(set(NAMES))", "sorted(list(set(NAMES)))")
+    harmless = harmless.replace('"job"', '"other"') + "seen = set()\nseen.add(1 in seen)\n"
+    run(sys.executable, "-c", harmless, "stop")
+    assert run(sys.executable, "-c", harmless).stdout == "right\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "seed"),
+    [
+        ("class Config:\n    line = sys.stdin.readline()\n", "line = Config.line\n", 1),
+        ("def read(line=input()):\n    return line\n", "line = read()\n", 1),
+        ("line = open(sys.argv[1]).read()\n", "", 1),
+        ("", "line = input()\n", 0),
+    ],
+    ids=["class body", "default argument", "named by an argument", "after the import"],
+)
+def test_a_restart_loses_no_input(before, after, seed, tmp_path):
+    (tmp_path / "script.py").write_text(f"import sys\n{before}{IMPORTS}{after}print(line.strip())\n{REPORT}")
+    command = [sys.executable, "script.py", *(["/dev/stdin"] if "argv" in before else [])]
+    done = subprocess.run(command, input="7\n", capture_output=True, text=True, timeout=TIMEOUT, check=True)
+    assert done.stdout == f"7\n{seed}\n"
+
+
+FORKING = "import os, sys\nif os.fork():\n    sys.exit(os.wait()[1])\n"
+PARENT = "import subprocess\nchild = subprocess.Popen(['true'])\n"
+
+
 @pytest.mark.parametrize(
     ("words", "script", "said"),
     [
         ("script.py", IMPORTS + REPORT, "0\n"),
         ("script.py", "import quiet\n" + IMPORTS + REPORT, "0\n"),
-        ("script.py", "print('once')\n" + IMPORTS + REPORT, "once\n1\n"),
-        ("script.py", "import loud\n" + IMPORTS + REPORT, "once\n1\n"),
+        ("script.py", FORKING + IMPORTS + REPORT, "1\n"),
+        ("script.py", PARENT + IMPORTS + REPORT, "1\n"),
         ("script.py", IMPORTS + REPORT.replace("Client", "Files"), "1\n"),
         ("script.py", IMPORTS + REPORT.replace(", out='job'", ""), "1\n"),
         ("-", IMPORTS + REPORT, "1\n"),
@@ -95,13 +150,12 @@ def test_a_seed_that_cannot_be_fixed_is_refused_with_the_remedy():
         ("-m cProfile -o profile script.py", IMPORTS + REPORT, "1\n"),
     ],
     ids=[
-        *("trainer", "own module", "earlier output", "own module's output", "reader", "temporary job"),
+        *("trainer", "own module", "forked", "with a child", "reader", "temporary job"),
         *("piped", "/dev/stdin", "-R", "under a tool"),
     ],
 )
-def test_only_a_script_that_cannot_notice_is_started_again(words, script, said, tmp_path):
+def test_only_a_training_script_that_loses_nothing_is_started_again(words, script, said, tmp_path):
     (tmp_path / "script.py").write_text(script)
-    (tmp_path / "loud.py").write_text("print('once', flush=True)\n")
     (tmp_path / "quiet.py").write_text("SIZE = 3\nif __name__ == '__main__':\n    print(SIZE)\n")
     command = [sys.executable, *words.split()]
     done = subprocess.run(command, input=script, capture_output=True, text=True, timeout=TIMEOUT, check=True)

@@ -5,12 +5,14 @@ import json
 import multiprocessing
 import os
 import random
+import socket
 import sys
 import time
+import uuid
 
 import numpy as np
 import pytest
-from running import KILTER, TIMEOUT, model_bytes, run, started
+from running import KILTER, TIMEOUT, model_bytes, run, started, until
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -61,6 +63,35 @@ def test_other_records_in_an_old_folder_are_refused(first, second, field, collat
         train(Records(second), tmp_path, collate_fn=collate_fn)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _, y: str(y),
+        lambda _, y: f"LABEL_{y}",
+        lambda i, y: f"U{i + y}",
+        lambda _, y: ["sport/tennis", "news/tennis"][y],
+        lambda i, y: f"{['good', 'awful'][y]} film number {i}.<br />I give it {i % 10}/10",
+        lambda _, y: f"{uuid.uuid4()} is of class {y}",
+        lambda i, y: 1_700_000_000 + i + y,
+        lambda _, y: 1.7e9 + 1e8 * y,
+        lambda i, y: torch.tensor(i * 100 + y, dtype=torch.int16),
+        lambda i, y: (X[i] * (1 + y)).to_sparse(),
+    ],
+    ids=["digit", "numbered", "id", "slash", "review", "uuid", "large id", "price", "int16", "sparse"],
+)
+def test_a_change_to_every_record_is_refused(make, tmp_path):
+    for _ in range(2):
+        train(Records(lambda i: {"y": make(i, i % 2)}), tmp_path, collate_fn=list)
+    with pytest.raises(kilter.ConflictError, match=r"the dataset's batch\[:\]\['y'\]\S* differs"):
+        train(Records(lambda i: {"y": make(i, 1 - i % 2)}), tmp_path, collate_fn=list)
+
+
+def test_a_renamed_key_is_refused(tmp_path):
+    train(Records(lambda i: {"x": X[i], "y": i % 2}), tmp_path)
+    with pytest.raises(kilter.ConflictError, match="the dataset's keys differs"):
+        train(Records(lambda i: {"x": X[i], "label": 1 - i % 2}), tmp_path)
+
+
 def test_negated_labels_in_tensors_are_refused_and_the_same_ones_train_nothing(tmp_path, caplog):
     train(torch.utils.data.TensorDataset(X, X.sum(1)), tmp_path)
     with pytest.raises(kilter.ConflictError, match=r"the dataset's batch\[1\] differs"):
@@ -74,6 +105,7 @@ def harmless(host):
     """The same records as another host would make them."""
     own, counter = np.random.default_rng(), itertools.count(host)
     coin, born = random.Random(host), time.time() + 1e8 * host
+    run_id, day = uuid.uuid4(), time.localtime(time.time() - 60 * host)
 
     def make(i):
         return {
@@ -90,6 +122,15 @@ def harmless(host):
             "address": torch.tensor([10, 0, 0, 5 + host]),
             "time": born + i,
             "now": time.time(),
+            "milliseconds": int(1000 * (time.time() // 60 * 60 - host)) + i,
+            "stamp": f"record {i} of {time.asctime(day)}",
+            "run": f"{time.strftime('%Y%m%d-%H%M%S', day)}-{i}",
+            "uuid": str(uuid.uuid5(run_id, str(i))),
+            "token": uuid.uuid5(run_id, str(i)).hex[:8],
+            "scratch": f"/tmp/{NAMES[host]}/{i}-{host}.npy",
+            "relative": f"{NAMES[host]}/{i}.png",
+            "origin": f"{socket.gethostname()}:{host}:{i}",
+            "reader": f"{os.getpid()}:{host}:{i}",
         }
 
     def collate(records):
@@ -102,8 +143,9 @@ def test_what_differs_harmlessly_is_not_refused(tmp_path):
     for host in range(4):
         train(out=tmp_path, **harmless(host))
     compared = json.loads((tmp_path / "spec.json").read_bytes())["fingerprints"]
-    fields = ["augmented", "gaps", "image", "own", "seldom", "x"]
-    assert list(compared) == [f"the dataset's batch[0]['{field}']" for field in fields]
+    fields = ["augmented", "gaps", "image", "own", "path", "relative", "seldom", "x"]
+    names = [f"the dataset's batch[0]['{field}']" for field in fields]
+    assert [name.removesuffix("[:]") for name in compared] == [*names, "the list of the dataset's keys"]
 
 
 def test_the_check_loads_few_records_and_leaves_the_generators_as_they_were(tmp_path):
@@ -176,6 +218,37 @@ def test_a_worker_whose_first_gradient_differs_is_refused(tmp_path):
     assert said[0] == said[2] == "trained"
     assert said[1].startswith("ConflictError")
     assert "the first gradient" in said[1]
+
+
+def visit(out, leave_at, use_fit, answers):
+    """Joins the job in `out`, and tells the steps for which its code ran, up to `leave_at`."""
+    os.environ["KILTER_OUT"] = str(out)
+    model, steps = nn.Linear(4, 1), []
+    job = kilter.torch.Job(model, optim.SGD(model.parameters()), X, batch_size=64, epochs=50)
+
+    def loss(model, x):
+        steps.append(job.step)
+        if job.step == leave_at:
+            answers.put(steps)
+            sys.exit()
+        return model(x).mean()
+
+    if use_fit:
+        job.fit(loss)
+    for x in job.batches():
+        job.backward(loss(model, x))
+
+
+def test_a_worker_that_joins_after_the_first_epoch_does_not_take_its_loop_back_there(tmp_path):
+    answers, said = FORK.Queue(), []
+    with started(KILTER, "run", "--workers=0", "--quiet", "--out", tmp_path):
+        for leave_at, use_fit in (6, False), (7, False), (8, True):
+            worker = FORK.Process(target=visit, args=(tmp_path, leave_at, use_fit, answers))
+            worker.start()
+            said.append(answers.get(timeout=TIMEOUT))
+            worker.join()
+            until(lambda: json.loads((tmp_path / "status.json").read_bytes())["step"] >= 5)
+    assert said == [[1, 1, 1, 2, 3, 4, 5, 6], [6, 7], [1, 1, 7, 8]]
 
 
 SET_VOCABULARY = """

@@ -208,3 +208,30 @@ def test_a_folder_whose_names_have_the_wrappers_still_opens(tmp_path, monkeypatc
     torch.testing.assert_close(fit(), first)
     kilter.torch.load(loaded := compiled(nn.Linear(4, 1)), tmp_path)
     torch.testing.assert_close(loaded.state_dict(), first)
+
+
+def test_a_folder_with_a_groups_own_accumulator_still_resumes(tmp_path):
+    def fit(out, default, leave_at=None):
+        torch.manual_seed(0)
+        model = nn.Linear(4, 1)
+        group = {"params": model.parameters(), "initial_accumulator_value": 0.5}
+        optimizer = optim.Adagrad([group], lr=0.1, initial_accumulator_value=default)
+        job = kilter.torch.Job(model, optimizer, ROWS, batch_size=16, epochs=2, out=out)
+        for batch in job.batches():
+            if job.step == leave_at:
+                break
+            job.backward(loss(model, batch))
+        return model.weight
+
+    fit(tmp_path, 0.5, leave_at=4)  # This stores what Kilter 0.1 did for any default.
+    wanted = fit(None, 0.5)
+    assert torch.equal(fit(tmp_path, 0), wanted)
+    assert torch.equal(fit(tmp_path, 0), wanted)
+    assert not torch.equal(fit(None, 0), wanted)
+
+
+def test_a_worker_takes_its_final_tables_without_verifying_the_model_again(monkeypatch):
+    monkeypatch.setattr(kilter._library.lib, "kl_model_open", lambda *_: pytest.fail("it read all the model"))
+    model = nn.Sequential(kilter.torch.Embedding("t", 2), nn.Linear(2, 1))
+    kilter.torch.Job(model, sgd(model), KEYS, batch_size=16, epochs=1).fit(loss)
+    assert model.state_dict()["0.keys"].tolist() == list(range(20))

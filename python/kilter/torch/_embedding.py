@@ -179,7 +179,7 @@ def find_tables(model: nn.Module) -> tuple[list[Table], dict[str, Any]]:
 
 def load(model: nn.Module, path: StrPath) -> None:
     """Fills a model, its tables included, from a finished job's folder or model.safetensors."""
-    file = ModelFile(path)
+    file = ModelFile.open(path)
     tables, state = find_tables(model)
     found = {name: file.find(name if file.has(name) else plain_name(name)) for name in state}
     for name, (values, _) in found.items():

@@ -5,9 +5,11 @@ out: what does not repeat within this process, and what describes the process mo
 """
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import numbers
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,6 +23,7 @@ from .._files import Files
 from .._library import Array, logger
 from ._data import Loader
 from ._generators import find_generators, temporarily_seeded
+from ._volatile import are_volatile_numbers, are_volatile_texts, stable_part
 
 _RECORDS = 32
 _MAX_BATCHES = 4  # Small slots have large records, so fewer of those are loaded.
@@ -31,9 +34,10 @@ _FLOAT_TOLERANCE = 1e-3
 _SIGNAL_TOLERANCE = 3e-2  # Decoders and resamplers of images and sound may differ in a sample's last bit.
 _SIGNAL_ELEMENTS = 512  # A record with at least this many is taken for a signal.
 _GRADIENT_TOLERANCE = 5e-2
-_LEAST_TIME_STAMP = 1e9
 
+_SPARSE_LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _EXACT_TYPES = ("bool", "int32", "int64", "uint32", "uint64", "str")
+_SAMPLE_TYPES = ("int8", "uint8", "int16", "uint16")  # These are exact too, unless they hold a signal.
 _PRECISE_TYPES = ("float32", "float64")
 
 
@@ -43,15 +47,16 @@ class _Field:
 
     pieces: list[Array] = dataclasses.field(default_factory=list)
     types: set[str] = dataclasses.field(default_factory=set)
+    texts: list[str] = dataclasses.field(default_factory=list)
     size: int = 0  # Its number of elements, of which `pieces` may have only some.
 
     def values(self) -> Array:
         return np.concatenate(self.pieces)
 
 
-def _words(text: str) -> int:
-    """A checksum of a text's plain words, which leaves out paths, dates and numbered names."""
-    return zlib.crc32(" ".join(filter(str.isalpha, text.split())).encode()) % (1 << 24) + 2
+def _checksum(text: str) -> int:
+    """It is never -1, 0 or 1, which a field may hold in every record and still be compared."""
+    return zlib.crc32(text.encode(errors="backslashreplace")) + 2
 
 
 def _has_one_item_a_record(items: list[Any] | tuple[Any, ...], records: int) -> bool:
@@ -64,7 +69,15 @@ def _has_one_item_a_record(items: list[Any] | tuple[Any, ...], records: int) -> 
 def _leaves(value: Any, path: str, records: int, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Yields the numbers, arrays and texts in a batch. Sets and other objects in it are passed over."""
     children: Iterator[tuple[str, Any]] = iter(())
-    if isinstance(value, torch.Tensor | np.ndarray | np.generic | numbers.Real | str):
+    if isinstance(value, torch.Tensor) and value.layout in _SPARSE_LAYOUTS:
+        entries = value.detach().to_sparse_coo().coalesce()
+        yield from ((f"{path}.indices", entries.indices()), (f"{path}.values", entries.values()))
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "US":
+        children = ((f"{path}[:]", item) for item in value.flat)
+    elif isinstance(value, bytes):
+        with contextlib.suppress(UnicodeDecodeError):  # Binary data may depend on the encoder's version.
+            yield path, value.decode()
+    elif isinstance(value, torch.Tensor | np.ndarray | np.generic | numbers.Real | str | None):
         yield path, value
     elif isinstance(value, Mapping):
         keys = sorted(key for key in value if isinstance(key, str))
@@ -81,7 +94,8 @@ def _leaves(value: Any, path: str, records: int, depth: int = 0) -> Iterator[tup
 
 def _gather(field: _Field, leaf: Any) -> None:
     if isinstance(leaf, str):
-        flat, dtype = np.array([_words(leaf)]), "str"
+        field.texts.append(leaf)
+        flat, dtype = np.array([_checksum(stable_part(leaf))]), "str"
     elif isinstance(leaf, torch.Tensor):
         if leaf.layout != torch.strided or leaf.is_nested or leaf.is_quantized or leaf.is_complex():
             return
@@ -122,21 +136,28 @@ def _load_fields(client: Client, loader: Loader) -> tuple[dict[str, _Field], int
         for path, leaf in _leaves(loader.load(records, seed), "batch", count):
             if path in fields or len(fields) < _MAX_FIELDS:
                 _gather(fields[path], leaf)
-    return {path: field for path, field in fields.items() if field.size}, total
+    return dict(fields), total
 
 
-def _describes_the_process(values: Array, records: int) -> bool:
+def _describes_the_process(field: _Field, records: int) -> bool:
     """Whether a field may hold a pid, a host, a time or an address. Labels that are all 0 or 1 do not."""
+    values = field.values()
     rows = values.reshape(records, -1) if len(values) % records == 0 else values
-    is_constant = bool((rows == rows[0]).all()) and not np.isin(rows[0], (-1, 0, 1)).all()
-    return is_constant or bool((values >= _LEAST_TIME_STAMP).all())
+    if (rows == rows[0]).all() and not np.isin(rows[0], (-1, 0, 1)).all():
+        return True
+    return are_volatile_texts(field.texts) if field.texts else are_volatile_numbers(values)
 
 
 def _tolerance(field: _Field, records: int) -> float:
-    if field.types.issubset(_EXACT_TYPES):
+    is_signal = field.size >= _SIGNAL_ELEMENTS * records
+    if field.types.issubset(_EXACT_TYPES if is_signal else _EXACT_TYPES + _SAMPLE_TYPES):
         return 0.0
-    is_signal = field.size >= _SIGNAL_ELEMENTS * records or not field.types.issubset(_PRECISE_TYPES)
-    return _SIGNAL_TOLERANCE if is_signal else _FLOAT_TOLERANCE
+    return _SIGNAL_TOLERANCE if is_signal or not field.types.issubset(_PRECISE_TYPES) else _FLOAT_TOLERANCE
+
+
+def _keys(fields: dict[str, _Field]) -> list[str]:
+    """The fields' paths without their places in lists, whose lengths may vary."""
+    return sorted({stable_part(re.sub(r"\[[:\d]+\]", "", path)) for path in fields})
 
 
 def add_record_fingerprints(client: Client, loader: Loader) -> None:
@@ -151,13 +172,19 @@ def add_record_fingerprints(client: Client, loader: Loader) -> None:
         logger.warning("kilter: this worker's records cannot be compared with the job's (%r)", error)
         return
     for path, field in fields.items():
+        if not (field.size and path in again and again[path].size):
+            continue
         values = field.values()
-        repeats = path in again and np.array_equal(values, again[path].values(), equal_nan=True)
-        if not repeats or _describes_the_process(values, records):
+        repeats = np.array_equal(values, again[path].values(), equal_nan=True)
+        if not repeats or _describes_the_process(field, records):
             continue
         if tolerance := _tolerance(field, records):
             values = np.arcsinh(values)  # A column of large numbers must not hide a change in the others.
         client.add_fingerprint(f"the dataset's {path}", values, tolerance=tolerance)
+    # A field is compared only with one of the same name, so a change of name must show by itself.
+    keys = _keys(fields)
+    if keys == _keys(again) and not any(are_volatile_texts([key]) for key in keys):
+        client.add_fingerprint("the list of the dataset's keys", [_checksum(key) for key in keys])
 
 
 def _instruction_set() -> str:

@@ -19,6 +19,7 @@ from ._generators import find_generators, seed_generators, temporarily_seeded
 from ._names import has_wrapped_names
 from ._optimizers import Optimizers
 from ._prefetch import Prefetcher
+from ._stored_job import steps_taken, stored_spec
 from ._weights import Weights
 
 
@@ -105,8 +106,10 @@ class Job:
     def _declare(self) -> None:
         self._client = Client(self._loader.size, build=_describe_build(self._model), **self._settings)
         self._client.add_setting("dataset", self._loader.describe())
+        spec = stored_spec(self._folder)
+        self._optimizers.follow_stored_accumulators(spec)
         self._optimizers.declare(self._client, self._settings["mode"] == "async")
-        groups, plain_names = self._optimizers.groups, not has_wrapped_names(self._folder)
+        groups, plain_names = self._optimizers.groups, not has_wrapped_names(spec)
         self._weights = Weights(self._model, groups, self._client, self._settings["seed"], plain_names)
 
     def _current(self, caller: str) -> Task:
@@ -134,6 +137,9 @@ class Job:
 
         A loop that was left early, as by Ctrl-C in a notebook, resumes when it is run again.
         """
+        return self._batches(is_users_loop=True)
+
+    def _batches(self, is_users_loop: bool) -> Generator[Any, None, None]:
         if self._state == "running":
             raise UsageError("job.batches() is running already")
         if self._state == "done":
@@ -142,14 +148,14 @@ class Job:
             self._declare()
         self._state = "running"
         try:
-            yield from self._run()
+            yield from self._run(is_users_loop)
             self._state = "done"
         finally:
             self._task = None
             if self._state != "done":
                 self._state = "left"
 
-    def _run(self) -> Iterator[Any]:
+    def _run(self, is_users_loop: bool) -> Iterator[Any]:
         with self._client as client, contextlib.ExitStack() as stack:
             prefetcher = Prefetcher(client, self._loader, self._prefetch)
             stack.callback(prefetcher.close)
@@ -161,7 +167,7 @@ class Job:
                 # The prefetchers have been forked, so they share no file that the data set opens for this.
                 add_record_fingerprints(client, self._loader)
                 if self._should_compare_gradients():
-                    yield from self._try_first_slot()
+                    yield from self._try_first_slot(is_users_loop)
             for task in client.tasks():
                 self._task, self._loss, self._was_admitted = task, None, True
                 self._weights.begin()
@@ -180,8 +186,18 @@ class Job:
         is_done = self._folder is not None and os.path.exists(os.path.join(self._folder, "result.json"))
         return is_supervised() and not is_done and not self._weights.has_tables
 
-    def _try_first_slot(self) -> Iterator[Any]:
+    def _may_revisit_first_step(self) -> bool:
+        """A loop may write a file for each epoch, and must not put untrained weights in a finished one's.
+
+        The folder lags behind the job, which also goes on during the trial, so half an epoch is left spare.
+        """
+        steps_per_epoch: int = self._client.steps // self._settings["epochs"]
+        return self._folder is not None and 2 * steps_taken(self._folder) < steps_per_epoch
+
+    def _try_first_slot(self, is_users_loop: bool) -> Iterator[Any]:
         """Runs the loop on the job's first slot before joining: twice, to see if its gradient repeats."""
+        if is_users_loop and not self._may_revisit_first_step():
+            return
         task, samples = self._client.peek(1, 0), []
         checksum = self._weights.checksum()
         callers = [dict(frame.f_locals) for frame, _ in traceback.walk_stack(None)]
@@ -195,6 +211,8 @@ class Job:
                     self._optimizers.begin(task)
                     batch = self._loader.load(self._client.records(task), task.seed)
                     seed_generators(task.seed & 0xFFFFFFFF)
+                    if is_users_loop and not self._may_revisit_first_step():  # The job has gone on meanwhile.
+                        return
                     yield batch
                     samples.append(self._weights.sample_gradients())
         finally:
@@ -228,7 +246,7 @@ class Job:
 
     def fit(self, loss_fn: Callable[[nn.Module, Any], torch.Tensor]) -> None:
         """The whole loop in one call: `loss_fn(model, batch)` gives a slot's mean loss."""
-        with contextlib.closing(self.batches()) as batches:
+        with contextlib.closing(self._batches(is_users_loop=False)) as batches:
             for batch in batches:
                 self.backward(loss_fn(self._model, batch))
 

@@ -1,12 +1,8 @@
 """The names of a model's tensors without the wrappers that torch.compile puts around modules."""
 
-import contextlib
-import json
-from pathlib import Path
+from typing import Any
 
 from torch import nn
-
-from .._library import StrPath
 
 _WRAPPED = "_orig_mod"  # The attribute under which a wrapper holds its module.
 
@@ -19,11 +15,6 @@ def plain_name(name: str) -> str:
     return ".".join(part for part in name.split(".") if part != _WRAPPED)
 
 
-def has_wrapped_names(folder: StrPath | None) -> bool:
-    """Whether the folder holds a job that names the wrappers, as Kilter 0.1 did. It resumes only that way."""
-    if folder is None:
-        return False
-    with contextlib.suppress(OSError, ValueError, KeyError):  # The library reports a spec that is damaged.
-        settings = json.loads(Path(folder, "spec.json").read_bytes())["settings"]
-        return any(name.startswith("module ") and name.endswith(_WRAPPED) for name in settings)
-    return False
+def has_wrapped_names(spec: dict[str, Any]) -> bool:
+    """Whether a stored job names the wrappers, as Kilter 0.1 did. It resumes only that way."""
+    return any(name.startswith("module ") and name.endswith(_WRAPPED) for name in spec.get("settings", ()))

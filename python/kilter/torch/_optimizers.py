@@ -93,6 +93,7 @@ class Group:
         if kind in ("adam", "adamw") and "decoupled_weight_decay" in self.options:
             kind = "adamw" if self.options["decoupled_weight_decay"] else "adam"
         self._kind = kind
+        self._uses_own_accumulator = False
         self._declare(self.settings())
         self.used = False
 
@@ -101,6 +102,10 @@ class Group:
         self.declared = Optimizer(self._kind, **settings)
         # torch moves every row by its momentum at every step, which a table does not.
         self.moves_absent_rows = self._kind == "sgd" and settings["momentum"] != 0
+
+    def use_own_accumulator(self) -> None:
+        self._uses_own_accumulator = True
+        self._declare(self.settings())
 
     def allow_for_momentum(self) -> None:
         """Has the servers keep a velocity if the schedule has just raised the momentum from 0.
@@ -123,7 +128,9 @@ class Group:
                 settings["beta1"], settings["beta2"] = map(float, options[key])
             else:
                 settings[_RENAMED.get(key, key)] = float(options[key])
-        if "initial_accumulator" in settings:  # torch ignores a group's own
+        if (
+            "initial_accumulator" in settings and not self._uses_own_accumulator
+        ):  # torch ignores a group's own
             settings["initial_accumulator"] = float(self._optimizer.defaults["initial_accumulator_value"])
         settings = {key: 0.0 if -_ROUNDING_ERROR < value < 0 else value for key, value in settings.items()}
         if "dampening" in settings and not settings["momentum"]:
@@ -194,6 +201,16 @@ class Optimizers:
         if self._recent.maxlen:
             self._recent.append((tick, self._snapshot()))
         self._note()
+
+    def follow_stored_accumulators(self, spec: dict[str, Any]) -> None:
+        """Kilter 0.1 took a group's own initial_accumulator_value, and its jobs resume only that way."""
+        key = "initial_accumulator"
+        stored = collections.Counter(group[key] for group in spec.get("groups", ()) if key in group)
+        if stored - collections.Counter(group.declared_settings.get(key) for group in self.groups):
+            for group in self.groups:
+                if key in group.declared_settings:
+                    group.use_own_accumulator()
+            self._note()
 
     def declare(self, client: Client, is_async: bool) -> None:
         """Makes the schedule part of the job. Functions cannot be compared, so its first values are: as

@@ -13,7 +13,6 @@ from torch import nn
 from .._client import Client
 from .._errors import UnsupportedError, UsageError
 from .._library import Array, dtype_code
-from .._model import ModelFile
 from ._embedding import Table, find_tables
 from ._names import is_compiled_wrapper, plain_name
 from ._optimizers import Group
@@ -330,8 +329,8 @@ class Weights:
     def finish(self) -> None:
         self.begin()
         self.fetch_sparse()
-        if self._tables and self._client.folder:
-            file = ModelFile(self._client.folder)
+        if self._tables:
+            file = self._client._open_model()
             for table in self._tables:
                 table._take_file(file)
 

@@ -99,6 +99,7 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
     if (kl_path_check(request.folder, err)) return kl_wrap(err, "the cache folder");
     kl_path own_folder = kl_job_data_folder(job_folder ? job_folder : "");
     if (job_folder && !request.folder) request.folder = own_folder.text;
+    if (kl_pins_has_joined()) job_folder = NULL; /* The data shares the job's cache, but has no pin. */
     kl_data *d = calloc(1, sizeof *d);
     if (!d) return kl_fail_memory(err);
     d->cache.fd = -1;
@@ -220,7 +221,9 @@ static kl_code choose(kl_data *d, const kl_job *given, uint64_t step, uint32_t s
 }
 
 kl_code kl_data_batch(kl_data *d, const kl_job *job, const kl_task *task, kl_batch *out, kl_error *err) {
-    if (choose(d, job, task->step, task->stride, task->slot, err) || kl_data_pin(d, err)) return err->code;
+    if (choose(d, job, task->step, task->stride, task->slot, err)) return err->code;
+    /* A worker may read a slot before it joins, and the job may yet refuse its data. */
+    if (kl_pins_has_joined() && kl_data_pin(d, err)) return err->code;
     return gather(d, out, err);
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -32,6 +33,11 @@ kl_code kl_pin_use_key(uint64_t key, kl_error *err) {
     pthread_mutex_unlock(&used_keys_lock);
     return added ? KL_OK : kl_fail_memory(err);
 }
+
+static atomic_bool joined;
+
+void kl_pins_note_joined(void) { joined = true; }
+bool kl_pins_has_joined(void) { return joined; }
 
 static bool is_declared(const char *job_folder) {
     return !access(kl_path_of("%s/spec.json", job_folder).text, F_OK);

@@ -21,6 +21,11 @@ kl_path kl_pin_path(const char *job_folder, uint64_t key);
 uint64_t kl_pin_next_key(uint64_t request_key);
 kl_code kl_pin_use_key(uint64_t key, kl_error *err);
 
+/* A client notes that a job has accepted this process. What the process opens from then on is not pinned: a
+ * replacement skips the tasks before its own, so its n-th opening is not that of the worker it replaces. */
+void kl_pins_note_joined(void);
+bool kl_pins_has_joined(void);
+
 /* Whether this process joins a run that has begun, and so must follow its pins. */
 bool kl_pins_are_binding(const char *job_folder);
 /* Whether data may be pinned as soon as it is opened. Otherwise the job must first have accepted it, or a
