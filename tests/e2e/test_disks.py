@@ -281,7 +281,7 @@ def test_a_checkpoint_whose_close_fails_does_not_replace_the_good_ones(count, ou
     gate.advance(out, 21)
     fault.wait()
     wait_for(lambda: (now := status(out)).get("checkpoint_error") or now["checkpoint_step"] != 20)
-    assert "close" in status(out)["checkpoint_error"]
+    assert "No space left" in status(out).get("checkpoint_error", "")
     assert audit("verify", out)["resume_step"] == 20
     fault.clear()
     gate.open()

@@ -90,7 +90,8 @@ EXPORTED int close(int fd) {
     if (flags < 0 || (flags & O_ACCMODE) != O_WRONLY || !fails_on("close", fd))
         return (int)syscall(SYS_close, fd);
     int error = errno;
-    if (ftruncate(fd, lseek(fd, 0, SEEK_CUR) / 2)) error = errno;
+    off_t size = lseek(fd, 0, SEEK_CUR);
+    if (ftruncate(fd, size / 2) || ftruncate(fd, size)) error = errno;
     syscall(SYS_close, fd);
     errno = error;
     return -1;
