@@ -149,7 +149,8 @@ def test_a_server_waits_out_a_file_system_that_remembers_an_absence(spawn, etcd,
     wait_for(lambda: "must be shared" in server.stderr)
     assert fault.struck
     fault.clear()
-    assert [process.wait() for process in (server, *others)] == [0, 0, 0]
+    assert server.wait() == 0
+    assert [process.wait() for process in others] == [0, 0]
     assert (counts(out) == 3).all()
 
 
