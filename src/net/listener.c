@@ -1,10 +1,10 @@
 #include "net/listener.h"
 
-#include <poll.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "net/address_probe.h"
 #include "net/connection.h"
 #include "net/unix_socket.h"
 
@@ -14,7 +14,6 @@ enum {
     SPARE_DESCRIPTORS = 256, /* for checkpoints and the store, whatever peers do */
     PROOF_PATIENCE_US = 10000000,
     BACKLOG = 4096,
-    PROBE_MS = 200,
 };
 
 static size_t allow_connections(void) {
@@ -61,22 +60,9 @@ void kl_listener_drop_idlers(kl_loop_state *loop) {
 
 /* Only an address of this machine is tried. Any other may lead here by ways that cannot be seen from here. */
 static bool leads_nowhere(const kl_address *address) {
-    struct sockaddr_storage target, own;
-    kl_error ignored;
-    kl_address host = *address;
-    host.port = 0;
-    if ((!kl_address_is_numeric(address) && strcmp(address->host, "localhost") != 0) ||
-        kl_address_resolve(address, &target, &ignored) || kl_address_resolve(&host, &own, &ignored))
-        return false;
-    int fd = socket(target.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), cause = 0;
-    if (fd < 0) return false;
-    if (!bind(fd, (struct sockaddr *)&own, sizeof own) &&
-        connect(fd, (struct sockaddr *)&target, sizeof target))
-        cause = errno;
-    if (cause == EINPROGRESS && poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, PROBE_MS) > 0)
-        getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
-    close(fd);
-    return cause == ECONNREFUSED;
+    kl_error err;
+    return (kl_address_is_numeric(address) || !strcmp(address->host, "localhost")) &&
+           kl_is_this_machine(address) && kl_probe(address, -1, &err) && err.os_errno == ECONNREFUSED;
 }
 
 /* If it fails, peers use TCP. */

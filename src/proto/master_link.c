@@ -116,3 +116,10 @@ void kl_link_abort(kl_link *link, const kl_error *cause) {
     if (!link->ended) kl_link_send(link, &(kl_message){KL_ABORT, .outcome = {cause->code, cause->text}});
     kl_link_end(link, cause);
 }
+
+kl_conn *kl_link_attach(const kl_link *link, const kl_holder *server) {
+    kl_conn *conn = link->io->connect(link->io, server->address);
+    if (conn)
+        kl_send(link->io, conn, &(kl_message){KL_ATTACH, .attach = {link->hello.job_id, server->id}}, NULL);
+    return conn;
+}

@@ -54,4 +54,8 @@ void kl_link_end(kl_link *link, const kl_error *cause);
 /* Asks the master to fail the job, and ends. */
 void kl_link_abort(kl_link *link, const kl_error *cause);
 
+/* Connects to a server of this job, and sends the ATTACH that must come first. Returns NULL if out of memory.
+ */
+kl_conn *kl_link_attach(const kl_link *link, const kl_holder *server);
+
 #endif

@@ -185,11 +185,9 @@ static kl_code call_lenders(kl_pserver *s, kl_error *err) {
     }
     if (!lenders) return kl_fail(err, KL_EINVAL, 0, "the master's order makes no sense");
     for (; lenders; lenders &= lenders - 1) {
-        const kl_holder *holder = &copy->from.servers[kl_servers_first(lenders)];
-        kl_conn *conn = s->io->connect(s->io, holder->address);
-        if (!conn) return kl_fail_memory(err);
-        copy->lenders[kl_servers_first(lenders)].conn = conn;
-        kl_send(s->io, conn, &(kl_message){KL_ATTACH, .attach = {s->link.hello.job_id, holder->id}}, NULL);
+        uint32_t position = kl_servers_first(lenders);
+        copy->lenders[position].conn = kl_link_attach(&s->link, &copy->from.servers[position]);
+        if (!copy->lenders[position].conn) return kl_fail_memory(err);
     }
     return KL_OK;
 }

@@ -1,20 +1,18 @@
 #include "worker/row_lookup.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_server_requests *exchange, const kl_spec_table *table,
-                       const uint64_t *keys, int64_t version) {
+                       const uint64_t *keys, size_t count, int64_t version) {
     const kl_distinct *distinct = &lookup->distinct;
-    size_t width = lookup->width;
+    uint32_t width = table->declared.width;
     kl_server_requests_begin(exchange);
-    if (kl_distinct_find(&lookup->distinct, keys, lookup->count, &(kl_error){0}) ||
+    if (kl_distinct_find(&lookup->distinct, keys, count, &(kl_error){0}) ||
         !kl_list_reserve(&lookup->rows, distinct->count * width))
         return false;
+    kl_rows all = {.count = distinct->count, .keys = distinct->keys, .gradients = lookup->rows.at};
     for (uint32_t shard = 0; shard < KL_SHARDS; shard++) {
-        kl_rows some = kl_rows_shard(
-            &(kl_rows){.count = distinct->count, .keys = distinct->keys, .gradients = lookup->rows.at},
-            lookup->width, shard);
+        kl_rows some = kl_rows_shard(&all, width, shard);
         if (!some.count) continue;
         kl_server_request *call = kl_server_requests_reader(exchange, table->first_partition + shard);
         kl_section_write(&call->sections, (kl_section){table->first_partition + shard, (uint32_t)some.count});
@@ -23,14 +21,6 @@ bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_server_requests *exchange, cons
             return false;
     }
     return kl_server_requests_ask(exchange, (kl_message){KL_LOOKUP, .request.version = version});
-}
-
-void kl_row_lookup_take(const kl_row_lookup *lookup, bool answered, float *rows) {
-    if (!lookup->count) return;
-    if (answered)
-        kl_rows_spread(rows, &lookup->distinct, lookup->rows.at, lookup->width);
-    else
-        memset(rows, 0, lookup->count * lookup->width * sizeof(float));
 }
 
 void kl_row_lookup_free(kl_row_lookup *lookup) {

@@ -35,13 +35,13 @@ void kl_server_requests_cancel(kl_server_requests *exchange, uint64_t blamed) {
     exchange->blamed = blamed;
 }
 
-static uint64_t server_of(const kl_server_requests *exchange, const kl_server_request *call) {
-    return exchange->map.servers[call - exchange->calls].id;
+static const kl_holder *server_of(const kl_server_requests *exchange, const kl_server_request *call) {
+    return &exchange->map.servers[call - exchange->calls];
 }
 
 void kl_server_requests_blame(kl_server_requests *exchange, kl_server_request *call) {
     hang_up(exchange, call);
-    kl_server_requests_cancel(exchange, server_of(exchange, call));
+    kl_server_requests_cancel(exchange, server_of(exchange, call)->id);
 }
 
 bool kl_server_requests_set_map(kl_server_requests *exchange, const kl_spec *spec, kl_generation generation,
@@ -68,17 +68,12 @@ kl_server_request *kl_server_requests_reader(kl_server_requests *exchange, uint3
 
 static void send_call(kl_server_requests *exchange, kl_server_request *call) {
     kl_io *io = exchange->link->io;
+    if (!call->conn) call->conn = kl_link_attach(exchange->link, server_of(exchange, call));
     if (!call->conn) {
-        call->conn = io->connect(io, exchange->map.servers[call - exchange->calls].address);
-        if (!call->conn) {
-            kl_server_requests_cancel(exchange, KL_NOBODY);
-            return;
-        }
-        call->conn->tag = call;
-        kl_send(io, call->conn,
-                &(kl_message){KL_ATTACH, .attach = {exchange->link->hello.job_id, server_of(exchange, call)}},
-                NULL);
+        kl_server_requests_cancel(exchange, KL_NOBODY);
+        return;
     }
+    call->conn->tag = call;
     call->asked_us = io->now_us;
     io->send(io, call->conn, kl_span_of(&call->head), &call->body);
 }

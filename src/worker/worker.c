@@ -47,6 +47,8 @@ struct kl_worker {
     kl_buf results; /* of the lease's slots so far */
     kl_optimizers tuned;
     kl_row_lookup lookup;
+    uint32_t lookup_width;
+    size_t lookup_count;
 };
 
 static void run_out_of_memory(kl_worker *w) {
@@ -303,10 +305,10 @@ bool kl_worker_poll(kl_worker *w, kl_task *task) {
 static bool has_task(const kl_worker *w) { return w->activity == COMPUTING && !w->link.ended; }
 
 void kl_worker_lookup(kl_worker *w, uint32_t table, const uint64_t *keys, size_t count) {
-    w->lookup.width = w->spec->tables.at[table].declared.width;
-    w->lookup.count = count;
+    w->lookup_width = w->spec->tables.at[table].declared.width;
+    w->lookup_count = count;
     if (!has_task(w) || !count) return;
-    if (kl_row_lookup_ask(&w->lookup, &w->exchange, &w->spec->tables.at[table], keys, w->held))
+    if (kl_row_lookup_ask(&w->lookup, &w->exchange, &w->spec->tables.at[table], keys, count, w->held))
         w->keys[table][0] += (uint32_t)w->lookup.distinct.count;
     else
         run_out_of_memory(w);
@@ -314,7 +316,11 @@ void kl_worker_lookup(kl_worker *w, uint32_t table, const uint64_t *keys, size_t
 
 bool kl_worker_looked_up(kl_worker *w, float *rows) {
     if (!w->link.ended && is_exchanging(w)) return false;
-    kl_row_lookup_take(&w->lookup, has_task(w), rows);
+    if (!w->lookup_count) return true;
+    if (has_task(w))
+        kl_rows_spread(rows, &w->lookup.distinct, w->lookup.rows.at, w->lookup_width);
+    else
+        memset(rows, 0, w->lookup_count * w->lookup_width * sizeof *rows);
     return true;
 }
 
