@@ -12,19 +12,20 @@
 #include "base/rlimits.h"
 #include "base/util.h"
 
-/* Of addresses. A server maps one for each worker on its host, and has room for some 4,000. */
+/* This is only address space. A server maps as much for each worker on its host, and has room for some 4,000.
+ */
 #define SHM_BYTES ((size_t)32 << 30)
 
 typedef struct {
     size_t start, end;
-    bool used; /* since the last trim */
+    bool used; /* It has been used since the last trim, so it may have pages. */
 } gap;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *_Atomic base;
 static int descriptor = -1;
-static KL_LIST(gap) gaps; /* in order; no two touch */
+static KL_LIST(gap) gaps; /* The free ranges are sorted, and no two touch. */
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
@@ -39,7 +40,7 @@ static void in_child(void) {
 
 static void install(void) { pthread_atfork(lock, unlock, in_child); }
 
-/* The seal is what keeps a reader from ever getting SIGBUS. */
+/* The file must be sealed against shrinking, or its owner could make a reader get SIGBUS. */
 void *kl_shm_map(int fd, int protection, size_t *size_bytes) {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
@@ -77,7 +78,7 @@ int kl_shm_open(void) {
 
 static size_t room_for(size_t size) { return sizeof(kl_blob) + size + (-size & (_Alignof(kl_blob) - 1)); }
 
-/* With no memory to note it, the room is lost. */
+/* If the list cannot grow, the range is leaked. */
 static void add_gap(gap freed) {
     size_t at = 0;
     while (at < gaps.count && gaps.at[at].end < freed.start) at++;

@@ -7,17 +7,19 @@
 
 #include "base/blob.h"
 
-/* Makes it, unless it is there, and lends its descriptor. -1 if the system or its limits allow none. It lasts
- * as long as the process, and a forked child starts without it. */
+/* Creates the shared memory on the first call, and returns its descriptor, which the caller must not close.
+ * Returns -1 if the system or its limits allow none. It lasts as long as the process, and a forked child
+ * starts without it. */
 int kl_shm_open(void);
-/* As kl_blob_new, but in the shared memory if that is open and has room. */
+/* This is like kl_blob_new, but uses the shared memory if that is open and has room. */
 kl_blob *kl_shm_blob(size_t size);
-/* Whether that memory is in the shared memory, and where in its file. */
+/* Returns whether `data` points into the shared memory, and sets its offset in the file. */
 bool kl_shm_locate(const void *data, uint64_t *offset);
-/* Gives the system back what has been freed. Until then it is used again with no page faults. */
+/* Gives freed pages back to the system. Until then they are reused, which saves page faults. */
 void kl_shm_trim(void);
 
-/* Maps all of a shared memory, ours or another's, with mmap's `protection`. NULL if it cannot be. */
+/* Maps the whole of our own or another process's shared memory, with mmap's `protection`. Returns NULL on
+ * failure. */
 void *kl_shm_map(int fd, int protection, size_t *size_bytes);
 
 #endif

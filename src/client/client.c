@@ -1,5 +1,5 @@
-/* client.c: kilter/client.h. It checks the caller's arguments, and drives the worker's machine while the
- * caller waits. */
+/* client.c: implements kilter/client.h. It checks the caller's arguments, and drives the worker's state
+ * machine while the caller waits. */
 #include "kilter/client.h"
 
 #include <stdatomic.h>
@@ -26,7 +26,7 @@
 #include "store/leader_watch.h"
 #include "worker/worker.h"
 
-#define MAX_ROWS_BYTES ((uint64_t)1 << 30) /* in one call */
+#define MAX_ROWS_BYTES ((uint64_t)1 << 30) /* This is the limit for one call. */
 
 struct kl_client {
     kl_spec *spec;
@@ -39,16 +39,16 @@ struct kl_client {
     kl_loop *loop;
     kl_leader_watch *leader_watch;
     kl_worker *worker;
-    kl_embedded_server embedded_server;
+    kl_embedded_server server;
     bool pins_to_core;
     kl_cpu_affinity cpu_affinity;
-    kl_leader_state news;
-    kl_model *model; /* once the job is done */
+    kl_leader_state leader_state;
+    kl_model *model; /* This is opened once the job is done. */
 
     atomic_bool draining;
     bool has_task;
     kl_task task;
-    uint64_t lookup; /* names the lookup that gave KL_EAGAIN, or is 0 */
+    uint64_t pending_lookup; /* A hash of the lookup that gave KL_EAGAIN, or 0. */
 };
 
 static bool copy_option(char **copy, const char *given, const char *variable) {
@@ -81,7 +81,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
 
 static void leave(kl_client *client) {
     if (client->worker) kl_finish_mark_leave(kl_client_folder(client));
-    kl_embedded_server_stop(&client->embedded_server);
+    kl_embedded_server_stop(&client->server);
     kl_leader_watch_close(client->leader_watch);
     kl_loop_close(client->loop);
     kl_worker_close(client->worker);
@@ -92,7 +92,8 @@ static void leave(kl_client *client) {
 
 void kl_client_close(kl_client *client) {
     if (!client) return;
-    if (client->pid == getpid()) leave(client); /* a forked child has neither the threads nor the sockets */
+    /* A forked child has neither the threads nor the sockets. */
+    if (client->pid == getpid()) leave(client);
     kl_model_close(client->model);
     kl_spec_free(client->spec);
     free(client->store);
@@ -141,7 +142,7 @@ kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const dou
 const kl_job *kl_client_job(const kl_client *client) { return &client->spec->job; }
 uint64_t kl_client_steps(const kl_client *client) { return kl_sampler_steps(&client->spec->job); }
 const char *kl_client_folder(const kl_client *client) {
-    return client->folder ? client->folder : client->news.storage.url.text;
+    return client->folder ? client->folder : client->leader_state.storage.url.text;
 }
 
 kl_code kl_client_open_model(const kl_client *client, kl_model **out, kl_error *err) {
@@ -164,8 +165,10 @@ void kl_client_records(const kl_client *client, const kl_task *task, uint64_t *i
         kl_sampler_records(&client->spec->job, task->step, task->stride, task->slot, indices);
 }
 
-/* Pulls would overwrite each other, in any order. */
-static kl_code check_apart(const kl_spec *spec, kl_error *err) {
+/* If two tensors shared memory, their pulls would overwrite each other in no fixed order. The PyTorch binding
+ * has a check of its own, since it copies some tensors before it declares them, which hides their overlap
+ * from this one. */
+static kl_code check_no_overlap(const kl_spec *spec, kl_error *err) {
     const kl_spec_tensor *tensors = spec->tensors.at, *last = NULL;
     uint64_t *starts = calloc(spec->tensors.count + 1, sizeof *starts), end = 0;
     if (!starts) return kl_fail_memory(err);
@@ -189,11 +192,11 @@ static kl_code check_apart(const kl_spec *spec, kl_error *err) {
 
 /* `kilter run --threads` decides the last bits of a gradient, so it is a setting of the job. */
 static kl_code seal(kl_client *client, kl_error *err) {
-    if (!client->spec->text && check_apart(client->spec, err)) return err->code;
+    if (!client->spec->text && check_no_overlap(client->spec, err)) return err->code;
     const char *threads = kl_environment("KILTER_THREADS");
-    bool unsaid =
+    bool undeclared =
         !client->spec->text && !json_object_get(json_object_get(client->spec->json, "settings"), "--threads");
-    if (unsaid && threads && strcmp(threads, "1") != 0 &&
+    if (undeclared && threads && strcmp(threads, "1") != 0 &&
         kl_client_add_setting(client, "--threads", threads, err))
         return err->code;
     return kl_spec_seal(client->spec, err);
@@ -217,7 +220,8 @@ static kl_code join(kl_client *client, kl_error *err) {
                       .host = client->host.text,
                       .build = client->build};
     if (seal(client, err) || kl_loop_open(&client->log, &client->loop, err)) return kl_error_code(err);
-    if (client->pins_to_core) kl_loop_work_alone(client->loop); /* every other core has a worker already */
+    /* Every other core already has a worker, so helper threads would only get in their way. */
+    if (client->pins_to_core) kl_loop_work_alone(client->loop);
     if (!kl_worker_open(kl_loop_io(client->loop), client->spec, &hello, &client->worker, err) &&
         !kl_leader_watch_open(client->store, client->folder, hello.id, client->loop, &client->log,
                               &client->leader_watch, err))
@@ -226,25 +230,27 @@ static kl_code join(kl_client *client, kl_error *err) {
     return kl_error_code(err);
 }
 
-/* Lets the machine have some events. KL_EAGAIN once the call that began at since_ms has waited long enough.
+/* Runs one turn of the loop. Returns KL_EAGAIN once the call that began at `since_ms` has waited long enough.
  */
 static kl_code turn(kl_client *client, uint64_t since_ms, kl_error *err) {
     if (client->patience_ms && kl_now_ms() - since_ms >= client->patience_ms)
         return kl_fail(err, KL_EAGAIN, 0, "still waiting");
     kl_loop_turn(client->loop, kl_worker_machine(client->worker));
-    if (kl_worker_is_to_host(client->worker) && !client->embedded_server.thread.started) {
+    if (kl_worker_is_to_host(client->worker) && !client->server.thread.started) {
         kl_cpu_affinity_unpin(&client->cpu_affinity);
-        if (kl_embedded_server_start(&client->embedded_server, client->store, kl_client_folder(client),
+        if (kl_embedded_server_start(&client->server, client->store, kl_client_folder(client),
                                      kl_worker_link(client->worker), err))
             return err->code;
     }
-    if (client->embedded_server.ended && client->embedded_server.failure.code)
-        kl_link_end(kl_worker_link(client->worker), &client->embedded_server.failure);
-    if (!kl_leader_watch_poll(client->leader_watch, &client->news)) return KL_OK;
-    /* The leader comes first: if it is of another job, so is the end that follows. */
-    kl_worker_follow(client->worker, &client->news.leader);
-    if (client->news.done || client->news.err.code)
-        kl_link_end(kl_worker_link(client->worker), client->news.done ? NULL : &client->news.err);
+    if (client->server.ended && client->server.failure.code)
+        kl_link_end(kl_worker_link(client->worker), &client->server.failure);
+    if (!kl_leader_watch_poll(client->leader_watch, &client->leader_state)) return KL_OK;
+    /* Follow the leader before believing that the job is done: if the leader is of another job, so is that
+     * news. */
+    kl_worker_follow(client->worker, &client->leader_state.leader);
+    if (client->leader_state.done || client->leader_state.err.code)
+        kl_link_end(kl_worker_link(client->worker),
+                    client->leader_state.done ? NULL : &client->leader_state.err);
     return KL_OK;
 }
 
@@ -261,13 +267,14 @@ static kl_code copy_final_weights(const kl_client *client, const kl_model *model
     return KL_OK;
 }
 
-/* From the file, not the servers, so that a worker that comes after the end needs nothing else. */
+/* The final weights come from the model file, so a worker that starts after the end needs no other process.
+ */
 static kl_code finish(kl_client *client, kl_error *err) {
     const char *folder = kl_client_folder(client);
     kl_model *model = NULL;
     kl_storage storage;
     if (kl_storage_open(&storage, folder, err) || kl_job_dir_check_spec(&storage, client->spec, err) ||
-        (client->news.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
+        (client->leader_state.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
         copy_final_weights(client, model, err)) {
         kl_model_close(model);
         return kl_error_code(err);
@@ -296,7 +303,7 @@ static kl_code await_task(kl_client *client, kl_task *task, kl_error *err) {
         }
         const kl_link *link = kl_worker_link(client->worker);
         if (link->ended) *err = link->outcome;
-        if (link->outcome.code == KL_EDRAINED) kl_embedded_server_hand_over(&client->embedded_server);
+        if (link->outcome.code == KL_EDRAINED) kl_embedded_server_hand_over(&client->server);
         if (link->ended ? err->code || finish(client, err) : turn(client, since_ms, err)) return err->code;
     }
     *task = (kl_task){.kind = KL_TASK_END,
@@ -306,7 +313,8 @@ static kl_code await_task(kl_client *client, kl_task *task, kl_error *err) {
     return KL_OK;
 }
 
-/* Workers keep their slots from step to step, so a slot's place among them gives each a core of its own. */
+/* Workers keep their slots from step to step, so choosing the core by the slot gives each a core of its own.
+ */
 kl_code kl_client_next(kl_client *client, kl_task *task, kl_error *err) {
     if (check_process(client, err)) return err->code;
     if (client->has_task) return kl_fail(err, KL_EINVAL, 0, "the last task has not been submitted");
@@ -346,13 +354,13 @@ kl_code kl_client_lookup(kl_client *client, uint32_t table, const uint64_t *keys
     if (client->model)
         return kl_model_lookup(client->model, config->name, config->width, keys, count, rows, err);
     if (check_task(client, false, err) || check_process(client, err)) return err->code;
-    if (client->lookup && client->lookup != (kl_hash(keys, count * sizeof *keys, table) | 1))
+    if (client->pending_lookup && client->pending_lookup != (kl_hash(keys, count * sizeof *keys, table) | 1))
         return kl_fail(err, KL_EINVAL, 0, "a lookup that gave KL_EAGAIN must be repeated with the same keys");
-    if (!client->lookup) kl_worker_lookup(client->worker, table, keys, count);
-    client->lookup = 0;
+    if (!client->pending_lookup) kl_worker_lookup(client->worker, table, keys, count);
+    client->pending_lookup = 0;
     for (uint64_t since_ms = kl_now_ms(); !kl_worker_looked_up(client->worker, rows);) {
         if (!turn(client, since_ms, err)) continue;
-        client->lookup = kl_hash(keys, count * sizeof *keys, table) | 1;
+        client->pending_lookup = kl_hash(keys, count * sizeof *keys, table) | 1;
         return err->code;
     }
     return KL_OK;
@@ -396,7 +404,7 @@ kl_code kl_client_submit(kl_client *client, const float *const *gradients, doubl
                            tensor->name);
     }
     client->has_task = false;
-    client->lookup = 0;
+    client->pending_lookup = 0;
     kl_worker_submit(client->worker, gradients, loss);
     return KL_OK;
 }

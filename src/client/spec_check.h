@@ -5,10 +5,10 @@
 #include "job/spec.h"
 #include "storage/storage.h"
 
-/* Ends the declarations. KL_ECONFLICT, with the differences, if the folder holds another job. */
+/* Seals the client's spec. Returns KL_ECONFLICT, naming the differences, if the storage holds another job. */
 kl_code kl_client_check(kl_client *client, kl_storage *storage, kl_error *err);
 
-/* Ends the declarations, and borrows them. */
+/* Seals the client's spec. *out is valid until the client is closed. */
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err);
 
 #endif

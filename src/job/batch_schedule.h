@@ -1,4 +1,5 @@
-/* batch_schedule.h: a batch schedule. An update with the stride S takes the records of S steps at once. */
+/* batch_schedule.h: how a job's batch grows over time. An update with a stride of S trains on the records of
+ * S steps at once. */
 #ifndef KL_JOB_BATCH_SCHEDULE_H
 #define KL_JOB_BATCH_SCHEDULE_H
 
@@ -7,7 +8,8 @@
 
 enum { KL_MOST_STRIDES = 256 };
 
-/* Each stride holds from its step on, and before the first it is 1. Steps rise. Zeroed is empty. */
+/* Each stride holds from its step on, and before the first the stride is 1. Steps are in rising order. A
+ * zeroed schedule is empty. */
 typedef struct {
     uint32_t count;
     struct {
@@ -17,7 +19,8 @@ typedef struct {
 
 /* The stride in force at `step`. */
 uint32_t kl_batch_schedule_at(const kl_batch_schedule *strides, uint64_t step);
-/* How many steps the update that begins at `step` takes: it ends at a change, and with the epoch. */
+/* Returns how many steps the update that begins at `step` takes. It is cut short by a change of stride, and
+ * by the end of the epoch. */
 uint32_t kl_batch_schedule_update(const kl_batch_schedule *strides, const kl_job *job, uint64_t step);
 /* How many of the changes are at `step` or before. */
 uint32_t kl_batch_schedule_count_up_to(const kl_batch_schedule *strides, uint64_t step);

@@ -1,11 +1,12 @@
-/* describe_slot.h: telling people which records a slot has. */
+/* describe_slot.h: says which records a slot has, for error messages. */
 #ifndef KL_JOB_DESCRIBE_SLOT_H
 #define KL_JOB_DESCRIBE_SLOT_H
 
 #include "base/fs.h"
 #include "kilter/client.h"
 
-/* A clause to follow the slot's name, from its colon on. Empty if the slot has no records. */
+/* Returns a clause to follow the slot's name, starting with a colon. It is empty if the slot has no records.
+ */
 kl_path kl_name_records(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);
 
 #endif

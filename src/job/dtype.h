@@ -12,9 +12,9 @@ bool kl_dtype_known(kl_dtype dtype);
 const char *kl_dtype_name(kl_dtype dtype);
 uint32_t kl_dtype_bytes(kl_dtype dtype);
 
-/* The size of a tensor. False above 2^48 bytes. */
+/* Computes the size of a tensor. Returns false if it is above 2^48 bytes. */
 bool kl_shape_bytes(kl_dtype dtype, uint32_t rank, const uint64_t *shape, uint64_t *size_bytes);
-/* An object with "dtype" and "shape". NULL if out of memory. */
+/* Returns a new object with "dtype" and "shape", or NULL if out of memory. */
 json_t *kl_shape_to_json(kl_dtype dtype, uint32_t rank, const uint64_t *shape);
 bool kl_shape_from_json(const json_t *json, kl_dtype *dtype, uint32_t *rank, uint64_t shape[KL_MAX_RANK]);
 

@@ -14,7 +14,8 @@
  */
 json_t *kl_fingerprint_new(const double *values, size_t count, double tolerance);
 
-/* Judges by the tolerance of `kept`. Either may be any JSON: what is malformed matches only itself. */
+/* Compares two fingerprints within the tolerance of `kept`. Either may be any JSON, and a malformed one
+ * matches only itself. */
 bool kl_fingerprint_matches(const json_t *kept, const json_t *shown);
 
 #endif

@@ -16,10 +16,10 @@ typedef struct {
     } at[KL_MAX_METRICS];
 } kl_metrics;
 
-/* False if the name is too long, or new when there is no room. */
+/* Both return false if a name is too long, or if it is new and there is no room for it. */
 bool kl_metrics_add(kl_metrics *metrics, const char *name, double sum, double weight);
 bool kl_metrics_merge(kl_metrics *into, const kl_metrics *from);
 void kl_metrics_codec(kl_codec *codec, kl_metrics *metrics);
-json_t *kl_metrics_to_json(const kl_metrics *metrics); /* an object of means */
+json_t *kl_metrics_to_json(const kl_metrics *metrics); /* It returns a new object of the means. */
 
 #endif

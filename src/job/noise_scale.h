@@ -6,23 +6,25 @@
 
 #include <stdint.h>
 
-/* One update. Its gradient is the sum of its slots' gradients, each weighted by its share of the records. */
+/* A sample describes one update, whose gradient is the sum of its slots' gradients, each weighted by its
+ * share of the records. */
 typedef struct {
-    double squares;        /* of that sum */
-    double slot_squares;   /* of the weighted gradients, added up */
-    double weight_squares; /* of the shares, added up */
+    double squares;        /* The squared norm of that sum. */
+    double slot_squares;   /* The sum of the weighted gradients' squared norms. */
+    double weight_squares; /* The sum of the squares of the shares. */
     uint64_t records, data_records;
 } kl_noise_sample;
 
-/* Moving sums. Zeroed, it knows nothing. */
+/* These are exponential moving averages. Start with them zeroed. */
 typedef struct {
     double signal, variance;
 } kl_noise;
 
-/* The earlier samples count `keep` times as much as they did, and this one 1 - keep times. One with under two
- * slots, or that is not finite, is ignored. */
+/* Adds a sample with the weight 1 - `keep`, and multiplies the earlier ones by `keep`. A sample that has
+ * under two slots, or is not finite, is ignored. */
 void kl_noise_add(kl_noise *noise, kl_noise_sample sample, double keep);
-/* In records, at most `most`, which is also the answer where no signal shows. 0 if it knows nothing. */
+/* Returns the noise scale in records, capped at `most`. It is `most` if no signal shows, and 0 before the
+ * first sample. */
 double kl_noise_scale(const kl_noise *noise, double most);
 
 #endif

@@ -25,13 +25,13 @@ typedef struct {
     const char *name;
     size_t offset;
     field_type type;
-    unsigned kinds; /* those that use it */
+    unsigned kinds; /* This has a bit for each kind that uses the field. */
 } optimizer_field;
 
 #define FIELD(name, type, kinds)                                                                             \
     { #name, offsetof(kl_optimizer, name), type, kinds }
 
-/* In the order in which they are sent and stored. */
+/* The fields are sent and stored in this order. */
 static const optimizer_field fields[] = {
     FIELD(lr, AMOUNT, ALL),
     FIELD(weight_decay, AMOUNT, ALL & ~FTRL),
@@ -213,7 +213,7 @@ kl_code kl_schedule_check(const kl_schedule *schedule, kl_error *err) {
     return KL_OK;
 }
 
-/* (1 + cos(pi t)) / 2 for t in [0, 1], which is 1 - sin(pi t / 2)^2. The series is exact to rounding. */
+/* Returns (1 + cos(pi t)) / 2 for t in [0, 1], as 1 - sin(pi t / 2)^2. The series is exact to rounding. */
 static double half_cosine(double t) {
     double x = t * 1.5707963267948966, series = 1;
     for (int k = 24; k > 0; k -= 2) series = 1 - series * x * x / (k * (k + 1));

@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 
-enum { STRIPE = 4 }; /* partitions in a row that are read from one holder */
+enum { STRIPE = 4 }; /* This many consecutive partitions are read from the same holder. */
 
 uint64_t kl_host_id(const char *name) { return name && *name ? kl_hash(name, strlen(name), 0) : 0; }
 
@@ -76,7 +76,7 @@ static void servers_codec(kl_codec *codec, kl_map *map) {
     }
 }
 
-/* The holders go in runs: how many partitions, and their set. */
+/* The holders are run-length encoded: a count of partitions, and then the set that they share. */
 void kl_map_write(kl_buf *out, const kl_map *map) {
     servers_codec(&(kl_codec){.out = out}, (kl_map *)map);
     for (size_t p = 0, end = 0; p < map->holders.count; p = end) {

@@ -8,11 +8,12 @@
 #include "base/util.h"
 
 #define MAX_RECORDS ((uint64_t)1 << 48)
-#define MAX_STEPS ((uint64_t)UINT32_MAX - 1) /* a table row remembers its last step in 32 bits */
+#define MAX_STEPS ((uint64_t)UINT32_MAX - 1) /* A step's number must fit in 32 bits. */
 
 enum { ORDER_STREAM = 1, SLOT_STREAM = 2 };
 
-/* A batch that grows keeps its slots, so they suit a size between its ends. Noise shows between two. */
+/* A batch that grows keeps its number of slots, so that is chosen for a size between its first and its
+ * largest. Measuring the gradient's noise needs at least two. */
 static uint32_t usual_slots(const kl_job *job) {
     uint32_t slots = job->max_batch_size ? 2 : 1, size = job->batch_size;
     if (job->max_batch_size) size = (uint32_t)sqrt((double)size * job->max_batch_size);
@@ -81,7 +82,7 @@ uint32_t kl_sampler_epochs_done(const kl_job *job, int64_t commit) {
     return commit > 0 ? (uint32_t)((uint64_t)commit / kl_sampler_epoch_commits(job)) : 0;
 }
 
-/* The records that slots below `slot` get from a step of `records`. */
+/* Returns how many records the slots below `slot` get from a step of `records`. */
 static uint64_t before(const kl_job *job, uint64_t records, uint32_t slot) {
     uint64_t extra = records % job->slots;
     return records / job->slots * slot + (slot < extra ? slot : extra);

@@ -16,8 +16,8 @@ enum {
     LONGEST_NAME = 1024,
     LONGEST_TEXT = 32 << 20,
     MAX_PARTITIONS = 1 << 20,
-    LARGEST_BLOCK = 1 << 18, /* elements */
-    LEAST_BLOCKS = 64,       /* so that a small model can still fill every server */
+    LARGEST_BLOCK = 1 << 18, /* This counts elements. */
+    LEAST_BLOCKS = 64,       /* With this many, even a small model can use every server. */
 };
 
 static const char *const section_names[] = {"tensors", "tables", "aliases"};
@@ -27,7 +27,7 @@ const char *kl_compression_name(kl_compression compression) {
     return names[compression];
 }
 
-/* Those that a job does not use are left out. */
+/* Options that the job does not use are left out, so that the stored specs of such jobs keep their text. */
 static bool add_options(json_t *json, kl_job *job) {
     if ((job->compression &&
          json_object_set_new(json, "compression", json_string(kl_compression_name(job->compression)))) ||
@@ -119,7 +119,7 @@ static kl_code check_group(const kl_spec *spec, const char *name, uint32_t group
     return kl_fail(err, KL_EINVAL, 0, "'%s' is in group %u, which has not been added", name, group);
 }
 
-/* Takes `value`. Gives the section's own copy of the name, or NULL if out of memory. */
+/* Takes over `value`. Returns the section's own copy of the name, or NULL if out of memory. */
 static const char *put(kl_spec *spec, const char *section, const char *name, json_t *value) {
     json_t *object = json_object_get(spec->json, section);
     if (json_object_set_new(object, name, value)) return NULL;

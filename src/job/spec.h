@@ -15,24 +15,25 @@
 
 enum { KL_MAX_GROUPS = 4096, KL_MAX_TENSORS = 65536, KL_MAX_TABLES = 1024, KL_MAX_WIDTH = 65536 };
 
-#define KL_COMPRESSION_NAMES "none|bf16|bf16-feedback" /* in the order of kl_compression */
+#define KL_COMPRESSION_NAMES "none|bf16|bf16-feedback" /* These follow kl_compression. */
 const char *kl_compression_name(kl_compression compression);
 
 typedef struct {
-    kl_tensor declared; /* its name is the spec's; its values are the worker's, and NULL once parsed */
+    /* The spec owns the name. The values are the worker's, and are NULL in a parsed spec. */
+    kl_tensor declared;
     uint64_t size_bytes;
     uint32_t first_partition, partition_count;
 } kl_spec_tensor;
 
 typedef struct {
-    kl_table_config declared; /* likewise */
-    uint32_t first_partition; /* of KL_SHARDS */
+    kl_table_config declared; /* The spec owns the name, and the worker the initial rows. */
+    uint32_t first_partition; /* The table has KL_SHARDS partitions from this one on. */
 } kl_spec_table;
 
 /* A block of a dense tensor, or a shard of a table. Dense ones come first. */
 typedef struct {
     bool is_table;
-    uint32_t owner; /* the tensor or table */
+    uint32_t owner; /* The index of its tensor or table. */
     uint64_t offset_bytes;
     uint32_t size_bytes;
     uint32_t shard;
@@ -42,13 +43,14 @@ typedef KL_LIST(kl_optimizer) kl_optimizers;
 
 typedef struct {
     kl_job job;
-    kl_batch_schedule strides; /* job.batch_schedule, whose text is the spec's */
+    kl_batch_schedule strides; /* This is job.batch_schedule, parsed. The spec owns that text. */
     kl_optimizers groups;
     KL_LIST(kl_spec_tensor) tensors;
     KL_LIST(kl_spec_table) tables;
-    json_t *json; /* also holds "aliases", "settings" and "metadata", each an object of texts, and
-                     "fingerprints" if there are any */
-    /* Once sealed: */
+    /* This also holds "aliases", "settings" and "metadata", each an object of texts, and "fingerprints" if
+     * there are any. */
+    json_t *json;
+    /* Sealing sets the rest. */
     char *text;
     KL_LIST(kl_partition) partitions;
     uint32_t dense_partitions;
@@ -65,7 +67,7 @@ kl_code kl_spec_add_text(kl_spec *spec, const char *section, const char *name, c
                          kl_error *err);
 /* Takes `fingerprint`, also on failure. NULL stands for one that did not fit in memory. */
 kl_code kl_spec_add_fingerprint(kl_spec *spec, const char *name, json_t *fingerprint, kl_error *err);
-kl_code kl_spec_seal(kl_spec *spec, kl_error *err); /* may be repeated */
+kl_code kl_spec_seal(kl_spec *spec, kl_error *err); /* It may be called again. */
 void kl_spec_free(kl_spec *spec);                   /* accepts NULL */
 
 /* Whether a step may use these settings for the group: they need no state that it was declared without.
@@ -88,12 +90,14 @@ static inline bool kl_spec_has_stale_buffers(const kl_spec *spec) {
     return spec->job.async && spec->job.slots > 1;
 }
 
-/* Replaces `out` with the groups' settings for a step, by the job's schedule. False if out of memory. */
+/* Replaces `out` with the groups' settings for a step, by the job's schedule. Returns false if out of memory.
+ */
 bool kl_spec_scheduled(const kl_spec *spec, uint64_t step, kl_optimizers *out);
 
-/* Gives a sealed spec, or KL_ECORRUPT. */
+/* Parses a sealed spec, which the caller then owns. Returns KL_ECORRUPT if the text is not one. */
 kl_code kl_spec_parse(const char *text, kl_spec **out, kl_error *err);
-/* KL_ECONFLICT, naming the differences, unless the text `newcomer` declares the sealed `job`. */
+/* Returns KL_ECONFLICT, naming the differences, unless the text `newcomer` declares the same job as the
+ * sealed `job`. */
 kl_code kl_spec_match(const kl_spec *job, const char *newcomer, kl_error *err);
 
 #endif

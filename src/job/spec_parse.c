@@ -61,7 +61,7 @@ static kl_code parse_table(kl_spec *spec, const char *name, const json_t *json, 
     return kl_spec_add_table(spec, &table, err);
 }
 
-/* Declares it all again, so that a text passes the checks that a worker's calls do. */
+/* Declares everything again, so that a text passes the same checks as a worker's calls. */
 static kl_code declare(kl_spec *spec, const json_t *json, kl_error *err) {
     const char *name;
     json_t *value;
@@ -124,7 +124,7 @@ static void show(kl_buf *out, const json_t *value) {
     char *dumped = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) : NULL;
     const char *text = json_is_string(value) ? json_string_value(value) : dumped ? dumped : "absent";
     int length = (int)strnlen(text, LONGEST_VALUE);
-    while (length && (text[length] & 0xc0) == 0x80) length--; /* not inside a character */
+    while (length && (text[length] & 0xc0) == 0x80) length--; /* Do not cut inside a character. */
     kl_buf_printf(out, "%.*s%s", length, *text ? text : "''", text[length] ? "..." : "");
     free(dumped);
 }
@@ -162,7 +162,9 @@ static void compare_specs(differences *found, const json_t *job, const json_t *n
         compare(found, sections[i].what, json_object_get(job, section), json_object_get(newcomer, section),
                 2);
         if (found->count && !i)
-            return; /* a worker's own settings say it best, and the rest follows from them */
+            /* The worker's own settings explain a difference best, and the other differences follow from
+             * them. */
+            return;
     }
     json_t *groups = json_object_get(job, "groups"), *new_groups = json_object_get(newcomer, "groups");
     for (size_t g = 0; g < KL_MAX(json_array_size(groups), json_array_size(new_groups)); g++)
@@ -173,7 +175,7 @@ static void compare_specs(differences *found, const json_t *job, const json_t *n
                 1);
 }
 
-/* One that only one side has says nothing: a worker leaves out what it cannot reproduce. */
+/* A fingerprint that only one side has is ignored, since a worker leaves out what it cannot reproduce. */
 static void compare_fingerprints(differences *found, const json_t *job, const json_t *newcomer) {
     const char *name;
     json_t *kept;

@@ -1,14 +1,13 @@
-/* supervisor_link.h: what passes between a supervisor and a worker that it started, whatever wrappers stand
- * between them and whether or not there is a master. For a worker among single roles, none of it does
- * anything. */
+/* supervisor_link.h: two signals between a supervisor and a worker that it started, which work through any
+ * wrapper and need no master. For a worker that has no supervisor, they do nothing. */
 #ifndef KL_JOB_SUPERVISOR_LINK_H
 #define KL_JOB_SUPERVISOR_LINK_H
 
 #include "base/fs.h"
 
-/* Pipes that only a supervisor holds. When they close, even because it was killed, its child ends with all
- * that the child has started. They are two, since before Linux 5.6 any process that let go of the first would
- * set off its signal. */
+/* A lifeline is two pipes that only a supervisor holds. When they close, even because it was killed, its
+ * child ends, along with all that the child has started. One pipe would not do, since before Linux 5.6 any
+ * process that closed its copy would set off the signal. */
 typedef struct {
     int group[2];    /* The kernel kills the child's process group when either end closes. */
     int descendants; /* A write end, which workers watch. */
@@ -16,15 +15,15 @@ typedef struct {
 
 #define KL_NO_LIFELINE ((kl_lifeline){{-1, -1}, -1})
 
-/* The caller cuts it, also after a failure. */
+/* The caller must cut it, even after a failure. */
 kl_code kl_lifeline_open(kl_lifeline *line, kl_error *err);
 void kl_lifeline_cut(kl_lifeline *line);
-/* For the child, between fork and exec, once it leads a group. */
+/* The child calls this between fork and exec, once it leads a process group. */
 void kl_lifeline_tie(const kl_lifeline *line);
-/* The NAME=VALUE by which the child's descendants find it. */
+/* Returns the NAME=VALUE by which the child's descendants find the lifeline. */
 kl_path kl_lifeline_variable(const kl_lifeline *line);
-/* For a worker, which a wrapper such as `timeout` or `setsid` may have put in another group: that group is
- * killed too when the line is cut, or at once if the supervisor has gone. */
+/* A worker calls this, since a wrapper such as `timeout` or `setsid` may have put it in another process
+ * group. That group is then also killed when the line is cut, or at once if the supervisor has gone. */
 void kl_lifeline_join(void);
 
 /* A worker leaves this file when it is through with the job. It tells the script's own work after training,

@@ -16,7 +16,8 @@
 enum { LEAST_SECRET_BYTES = 16, MOST_SECRET_BYTES = 4096 };
 
 bool kl_key_derive(kl_span key, const char *purpose, kl_span bytes, uint8_t out[KL_KEY_BYTES]) {
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); /* a program may exit with our threads running */
+    /* The user's program may exit while our threads still use OpenSSL. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     kl_buf text = {0};
     kl_write_bytes(&text, purpose, strlen(purpose) + 1);
     kl_write_bytes(&text, bytes.data, bytes.size);
@@ -43,7 +44,7 @@ kl_code kl_secret_draw(char text[KL_SECRET_TEXT_BYTES], kl_error *err) {
     return KL_OK;
 }
 
-/* It is read again for each new master, so it cannot be a pipe. */
+/* The file is read again for each new master, so it must not be a pipe. */
 static kl_code read_secret(const char *path, kl_access *access, kl_error *err) {
     uint8_t text[2 * MOST_SECRET_BYTES];
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -67,21 +68,22 @@ kl_code kl_access_from_environment(kl_access *out, kl_error *err) {
     return path && read_secret(path, out, err) ? kl_wrap(err, "KILTER_SECRET_FILE") : KL_OK;
 }
 
-/* By link, if the file system has links: of several processes that start at once, the first decides. */
+/* The file is put in place with link, so that if several processes start at once, the first decides. A file
+ * system without links gets a rename. */
 kl_code kl_secret_make(const char *path, kl_error *err) {
     if (!access(path, F_OK)) return KL_OK;
     char text[KL_SECRET_TEXT_BYTES];
     if (kl_secret_draw(text, err)) return err->code;
     text[sizeof text - 1] = '\n';
-    kl_path draft = kl_path_of("%s.XXXXXX", path);
-    int fd = mkostemp(draft.text, O_CLOEXEC); /* for its owner alone, from the start */
+    kl_path temporary = kl_path_of("%s.XXXXXX", path);
+    int fd = mkostemp(temporary.text, O_CLOEXEC); /* Only its owner can ever read it. */
     if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", path);
-    errno = ENOSPC; /* of a short write */
+    errno = ENOSPC; /* A short write sets no errno. */
     bool written = write(fd, text, sizeof text) == sizeof text && !fsync(fd);
-    bool made =
-        !close(fd) && written && (!link(draft.text, path) || errno == EEXIST || !rename(draft.text, path));
+    bool made = !close(fd) && written &&
+                (!link(temporary.text, path) || errno == EEXIST || !rename(temporary.text, path));
     kl_code rc = made ? KL_OK : kl_fail(err, KL_EIO, errno, "write %s", path);
-    unlink(draft.text);
+    unlink(temporary.text);
     return rc;
 }
 
@@ -99,7 +101,8 @@ kl_code kl_access_of_job(const char *folder, uint64_t job_id, bool make, kl_acce
         err->text);
 }
 
-/* Anybody could have made the folder first, with a secret that they know. */
+/* The folder's owner and mode are checked, since another user could have made it first, with a secret that
+ * they know. */
 static kl_code make_private_folder(const char *path, kl_error *err) {
     struct stat status;
     if ((mkdir(path, S_IRWXU) && errno != EEXIST) || lstat(path, &status))

@@ -9,29 +9,31 @@
 
 enum { KL_KEY_BYTES = 32, KL_SECRET_TEXT_BYTES = 2 * KL_KEY_BYTES + 1 };
 
-/* AUTO encrypts off loopback, unless the peer's is OFF. ON and OFF refuse each other. */
+/* AUTO encrypts every connection that leaves loopback, unless the peer has OFF. ON and OFF refuse each other.
+ */
 typedef enum { KL_TLS_AUTO, KL_TLS_ON, KL_TLS_OFF } kl_tls_mode;
 
-/* Zeroed is open: it has no secret, and talks to those that have none. */
+/* A zeroed one has no secret, and talks only to others that have none. */
 typedef struct {
-    uint64_t job_id;           /* 0, for one that connects: whichever job is at the address */
-    uint8_t key[KL_KEY_BYTES]; /* derived from the secret */
+    uint64_t job_id;           /* A caller may leave this 0, to accept whichever job is at the address. */
+    uint8_t key[KL_KEY_BYTES]; /* This is derived from the secret. */
     bool has_secret;
     kl_tls_mode tls;
 } kl_access;
 
-/* From $KILTER_TLS and $KILTER_SECRET_FILE. Without the second, it is open. */
+/* Reads $KILTER_TLS and $KILTER_SECRET_FILE. If the second is not set, there is no secret. */
 kl_code kl_access_from_environment(kl_access *out, kl_error *err);
-/* The same, but the secret defaults to the one in the job's folder, which `make` makes if it is not there. */
+/* Reads the same variables, but the secret defaults to the one in the job's folder. With `make`, that is
+ * created if it is missing. */
 kl_code kl_access_of_job(const char *folder, uint64_t job_id, bool make, kl_access *out, kl_error *err);
-/* The same, but the secret defaults to this user's on this machine, for processes that share no folder and no
- * etcd. Whichever of them comes first makes it. */
+/* Reads the same variables, but the secret defaults to one for this user on this machine, which the first
+ * process to need it creates. It is for processes that share no folder and no etcd. */
 kl_code kl_access_of_user(kl_access *out, kl_error *err);
 
 kl_code kl_secret_draw(char text[KL_SECRET_TEXT_BYTES], kl_error *err);
-/* Draws one into a file that only its owner can read, unless that file is there. */
+/* Writes a new secret to a file that only its owner can read, unless that file exists. */
 kl_code kl_secret_make(const char *path, kl_error *err);
-/* HMAC-SHA-256 of the purpose and the bytes. */
+/* Computes the HMAC-SHA-256 of the purpose and the bytes. */
 bool kl_key_derive(kl_span key, const char *purpose, kl_span bytes, uint8_t out[KL_KEY_BYTES]);
 kl_code kl_access_set_secret(kl_access *access, kl_span secret, kl_error *err);
 

@@ -20,7 +20,8 @@ bool kl_address_is_numeric(const kl_address *address) {
     return is_literal(AF_INET, address->host) || is_literal(AF_INET6, address->host);
 }
 
-/* Digits and dots that are no address are a mistake, which the resolver would read in some old way. */
+/* A host of digits and dots that is no IPv4 address is refused, since the resolver would read "127.1" as one.
+ */
 static bool is_host(const char *host, bool bracketed) {
     for (const char *c = host; *c; c++)
         if (!isalnum((unsigned char)*c) && !strchr(strchr(host, ':') ? "-._:%" : "-._", *c)) return false;

@@ -1,4 +1,4 @@
-/* address.h: "host:port" and "[v6]:port". */
+/* address.h: parses, formats and resolves "host:port" and "[v6]:port". Any thread may call. */
 #ifndef KL_NET_ADDRESS_H
 #define KL_NET_ADDRESS_H
 
@@ -8,11 +8,11 @@
 #include "base/error.h"
 
 typedef struct {
-    char host[256]; /* without brackets */
-    int port;       /* 0 if none was given */
+    char host[256]; /* An IPv6 address has no brackets here. */
+    int port;       /* This is 0 if none was given. */
 } kl_address;
 
-/* Also takes a bare host, and a bare IPv6 address. KL_EINVAL for anything else. */
+/* It also accepts a host or an IPv6 address with no port. Anything else gives KL_EINVAL. */
 kl_code kl_address_parse(const char *text, kl_address *out, kl_error *err);
 void kl_address_format(const kl_address *address, char *text, size_t capacity);
 /* Blocks on the resolver if the host is a name. */

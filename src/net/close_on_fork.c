@@ -24,7 +24,8 @@ static void install(void) { pthread_atfork(lock, unlock, in_child); }
 void kl_forking_guard(int fd) {
     pthread_once(&once, install);
     lock();
-    (void)kl_list_push(&guarded, fd); /* if it cannot be noted, the heartbeats still end with us */
+    /* A failure only delays the news of our death, since the heartbeats still stop. */
+    (void)kl_list_push(&guarded, fd);
     unlock();
 }
 

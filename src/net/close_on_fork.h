@@ -4,6 +4,6 @@
 #define KL_NET_CLOSE_ON_FORK_H
 
 void kl_forking_guard(int fd);
-void kl_forking_release(int fd); /* before closing it */
+void kl_forking_release(int fd); /* Call this before closing a guarded descriptor. */
 
 #endif

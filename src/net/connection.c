@@ -8,10 +8,13 @@
 #include "net/unix_socket.h"
 
 enum {
-    PLAIN_INPUT_BYTES = 64 << 10, /* more would copy more of a body before its place is known */
-    DIRECT_BYTES = 16 << 10,      /* a piece this large is read where it belongs */
+    /* A larger read would copy more of a body before its destination is known. */
+    PLAIN_INPUT_BYTES = 64 << 10,
+    DIRECT_BYTES = 16 << 10, /* A piece of this size is read straight into its destination. */
     MOST_BACKLOG_BYTES = 64 << 20,
-    UNSENT_BYTES = 128 << 10, /* in the kernel, beyond what is in flight: more would leave the cache first */
+    /* The kernel holds at most this much unsent data. More would fall out of the CPU's cache before it is
+     * sent. */
+    UNSENT_BYTES = 128 << 10,
     KEEPALIVE_S = 60,
 };
 
@@ -71,6 +74,7 @@ void kl_connection_free(kl_connection *c) {
     kl_loop_read_clock(c->loop);
     kl_send_queue_clear(&c->sending);
     if (c->cause && machine) machine->closed(machine, &c->conn, c->cause);
+    /* Declining an offer closes any descriptors that came with it. */
     kl_shm_transport_accept((uint8_t[KL_OFFER_BYTES]){0}, c->passed, false);
     kl_shm_transport_retire(c->lender);
     kl_blob_release(c->view);
@@ -145,6 +149,7 @@ static void copy_pieces(kl_loop_state *loop, const kl_pieces *into, const kl_pie
     kl_parallel_op_finish(&loop->copies, loop->io.thread_pool);
 }
 
+/* Delivers a frame whose body lies in the peer's shared memory. */
 static void deliver_lent(kl_connection *c) {
     kl_machine *machine = c->loop->machine;
     kl_pieces *body = &c->loop->borrowed;
@@ -161,7 +166,7 @@ static void deliver_lent(kl_connection *c) {
     if (c->stage == KL_PROVED) machine->receive(machine, &c->conn, &frame);
 }
 
-/* It was sent at once, so it is read at once. */
+/* The offer was sent in one call, so it always arrives in one read. */
 static void take_offer(kl_connection *c, kl_span *input) {
     if (input->size < KL_OFFER_BYTES) {
         kl_connection_end(c, EPROTO);
@@ -190,6 +195,7 @@ static void deliver(kl_connection *c, kl_span input) {
     }
 }
 
+/* The peer has proved itself. On a Unix socket, our offer of shared memory must precede every frame. */
 static void admit(kl_connection *c) {
     set_stage(c, KL_PROVED);
     /* If the peer has hung up, the reader finds that out. */
@@ -253,7 +259,9 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buf) {
     kl_connection *c = handle->data;
     kl_piece target = c->tls ? (kl_piece){.data = c->loop->input, .size = KL_INPUT_BYTES}
                              : read_target(c, c->loop->input, PLAIN_INPUT_BYTES);
-    if (c->awaits_offer) target.size = 0; /* libuv would drop the descriptors, so on_read reads */
+    /* libuv would drop the descriptors that come with the offer. An empty buffer makes it leave the read to
+     * on_read. */
+    if (c->awaits_offer) target.size = 0;
     *buf = (uv_buf_t){.base = target.data, .len = KL_MIN(target.size, (size_t)1 << 30)};
 }
 
@@ -275,7 +283,8 @@ static void on_read(uv_stream_t *stream, ssize_t got, const uv_buf_t *buf) {
     pace_reading(c);
 }
 
-/* Only a listener pauses, so no two ends wait for each other. */
+/* Stops reading from a peer that does not take its replies, and resumes when it does. Only the accepting end
+ * pauses, so two ends never wait for each other. */
 static void pace_reading(kl_connection *c) {
     uv_stream_t *stream = (uv_stream_t *)&c->tcp;
     if (!c->accepted || c->stage != KL_PROVED) return;
@@ -304,7 +313,8 @@ void kl_connection_begin(kl_connection *c) {
     if (!c->unix_socket) {
         uv_tcp_nodelay(&c->tcp, 1);
         setsockopt(c->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
-        uv_tcp_keepalive(&c->tcp, 1, KEEPALIVE_S); /* or that of a lost machine would be kept for ever */
+        /* Without keepalives, the connection of a machine that vanished would stay open for ever. */
+        uv_tcp_keepalive(&c->tcp, 1, KEEPALIVE_S);
     }
     continue_handshake(c, kl_handshake_begin(&c->handshake, &access, !c->accepted,
                                              c->unix_socket || kl_is_loopback((struct sockaddr *)&peer),

@@ -5,7 +5,8 @@
 #include "net/connection.h"
 #include "net/unix_socket.h"
 
-enum { ADDRESS_PATIENCE_US = 500000 }; /* while there is another to try */
+/* This applies only while the host has another address to try. */
+enum { ADDRESS_PATIENCE_US = 500000 };
 
 static void try_target(kl_connection *c);
 
@@ -20,7 +21,8 @@ static void on_abandoned(uv_handle_t *handle) {
     try_target(c);
 }
 
-/* The cause is ECONNREFUSED, which tells that a process is gone, only if no address may have led to it. */
+/* Callers take ECONNREFUSED as proof that a process is gone. So if any address was silent, and the process
+ * may still be there, the cause is ETIMEDOUT. */
 static void give_up_target(kl_connection *c, int cause) {
     bool silent = c->cause == ETIMEDOUT;
     bool refused = cause == ECONNREFUSED || c->cause == ECONNREFUSED;

@@ -21,7 +21,7 @@ static void advance(kl_span *input, size_t n) {
     input->size -= n;
 }
 
-/* True once `bytes` holds that many. */
+/* Moves input to `bytes` until that has the wanted size, and returns whether it has. */
 static bool collect(kl_deframer *deframer, kl_span *input, size_t wanted) {
     if (deframer->bytes.size < wanted && input->size) {
         size_t n = KL_MIN(wanted - deframer->bytes.size, input->size);

@@ -7,7 +7,7 @@
 
 #include "net/framing.h"
 
-/* Where a greeting has what. */
+/* These are the offsets of a greeting's fields. */
 enum { TLS_AT = 4, LOOPBACK_AT = 5, JOB_AT = 8, NONCE_AT = 16 };
 
 static const uint8_t magic[TLS_AT] = {'K', 'L', 'A', KL_PROTOCOL_VERSION};
@@ -54,7 +54,8 @@ static bool either_has(const kl_handshake *shake, size_t at, uint8_t value) {
     return shake->greetings[0][at] == value || shake->greetings[1][at] == value;
 }
 
-/* A stranger gets zeros for a proof: it learns why it is refused, and nothing on which to try guesses. */
+/* A caller with the wrong secret gets zeros in place of our proof. So it learns why it was refused, but has
+ * nothing against which to test guesses. */
 static int take_proof(kl_handshake *shake, kl_buf *out) {
     uint8_t expected[KL_KEY_BYTES];
     if (!make_proof(shake, !shake->calling, expected)) return ENOMEM;

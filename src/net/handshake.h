@@ -13,19 +13,19 @@ enum { KL_GREETING_BYTES = 48 };
 typedef struct {
     kl_access access;
     bool calling;
-    uint8_t greetings[2][KL_GREETING_BYTES]; /* the listener's, and the caller's */
-    uint8_t proof[KL_KEY_BYTES];             /* the peer's */
+    uint8_t greetings[2][KL_GREETING_BYTES]; /* The listener's comes first, and then the caller's. */
+    uint8_t proof[KL_KEY_BYTES];             /* The peer sent this. */
     size_t taken_bytes;
 
-    /* Once it is done. */
+    /* These are set once the handshake has succeeded. */
     bool encrypted;
     uint8_t tls_key[KL_KEY_BYTES];
 } kl_handshake;
 
-/* Both append to `out` what must be sent, even after a failure. They give EAGAIN to ask for more, 0 when the
- * peer has proved itself, or the cause for which the connection closes: EPROTO for another protocol, ESTALE
- * for another job, EKEYREJECTED for another secret, EPROTONOSUPPORT if one demands TLS and the other forbids
- * it. */
+/* Both functions append to `out` what must be sent, even after a failure. They return EAGAIN to ask for more
+ * input, and 0 once the peer has proved itself. Any other result closes the connection: EPROTO means another
+ * protocol, ESTALE another job, EKEYREJECTED another secret, and EPROTONOSUPPORT that one end demands TLS and
+ * the other forbids it. */
 int kl_handshake_begin(kl_handshake *shake, const kl_access *access, bool calling, bool on_loopback,
                        kl_buf *out);
 /* Leaves in `input` what follows the handshake. */

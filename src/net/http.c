@@ -13,18 +13,18 @@
 #include "base/util.h"
 
 struct kl_http {
-    CURLM *multi; /* holds the connections */
+    CURLM *multi; /* It keeps connections open between requests. */
     CURL *easy;
     struct curl_slist *headers;
-    char *server_name;        /* NULL: the URL's host */
-    struct curl_slist *route; /* from server_name to that host */
+    char *server_name;        /* If this is NULL, the URL's host is used. */
+    struct curl_slist *route; /* It maps `server_name` to the URL's host. */
     int cancel_fd;
-    bool running; /* `easy` is in `multi` */
+    bool running; /* `easy` has been added to `multi`. */
     bool overflowed, never_resends;
-    bool cut_off;    /* and so not sent again */
-    CURLcode result; /* once it is not running */
+    bool cut_off;    /* The request was cut off, and has not been sent again. */
+    CURLcode result; /* This is set once the request has stopped running. */
     kl_buf received;
-    size_t lent_bytes; /* at the front of `received` */
+    size_t lent_bytes; /* The caller was last given this much of the front of `received`. */
     char problem[CURL_ERROR_SIZE];
 };
 
@@ -62,15 +62,17 @@ static CURLM *open_multi(void) {
 static bool configure(kl_http *http) {
     CURL *easy = http->easy;
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* abandoning a request never waits for a name server */
+    /* With this, abandoning a request never waits for a name server. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
     return !curl_easy_setopt(easy, CURLOPT_PROXY, "") && !curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, 15L) &&
            !curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 3L) &&
            /* With HTTP/2, a connection that has gone silent would outlive its abandoned request. */
+           /* A restarted pod has a new address. */
            !curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-           !curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L) && /* a restarted pod has a new address */
+           !curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L) &&
            !curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket) &&
            !curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, http) &&
            !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive) &&
@@ -118,7 +120,8 @@ void kl_http_abandon(kl_http *http) { finish(http, CURLE_ABORTED_BY_CALLBACK); }
 
 static bool set_headers(kl_http *http, const char *const *headers) {
     curl_slist_free_all(http->headers);
-    http->headers = curl_slist_append(NULL, "Expect:"); /* saves a round trip before a long body */
+    /* An empty Expect header saves a round trip before a long body. */
+    http->headers = curl_slist_append(NULL, "Expect:");
     for (; http->headers && *headers; headers++)
         if (!curl_slist_append(http->headers, *headers)) return false;
     return http->headers && !curl_easy_setopt(http->easy, CURLOPT_HTTPHEADER, http->headers);
@@ -139,7 +142,7 @@ kl_code kl_http_set_tls(kl_http *http, const kl_http_tls *tls, kl_error *err) {
     bool set = (!named || http->server_name) &&
                set_pem(easy, CURLOPT_SSLCERT_BLOB, CURLOPT_SSLCERT, &tls->certificate) &&
                set_pem(easy, CURLOPT_SSLKEY_BLOB, CURLOPT_SSLKEY, &tls->key) &&
-               !curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "") && /* never ask at the terminal */
+               !curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "") && /* Never ask at the terminal. */
                !curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, tls->insecure ? 0L : 1L) &&
                !curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, tls->insecure ? 0L : 2L);
     if (set && (tls->authority.bytes.size || tls->authority.file))
@@ -198,7 +201,7 @@ kl_code kl_http_begin(kl_http *http, const char *method, const char *url, const 
     return http->running ? KL_OK : kl_fail_memory(err);
 }
 
-/* Waits until libcurl has something to do, and lets it. */
+/* Waits until libcurl has work to do, and lets it do that. */
 static kl_code advance(kl_http *http, uint64_t deadline_ms, kl_error *err) {
     uint64_t now_ms = kl_now_ms();
     if (now_ms >= deadline_ms) return kl_fail(err, KL_EAGAIN, 0, "no answer in time");
@@ -214,7 +217,7 @@ static kl_code advance(kl_http *http, uint64_t deadline_ms, kl_error *err) {
     return KL_OK;
 }
 
-/* Why the request ended, if that was not at the end of its reply. */
+/* Returns why the request ended, unless it reached the end of its reply. */
 static kl_code outcome(const kl_http *http, kl_error *err) {
     if (http->result == CURLE_OK) return KL_OK;
     if (http->received.failed) return kl_fail_memory(err);
@@ -229,7 +232,7 @@ static kl_code outcome(const kl_http *http, kl_error *err) {
 }
 
 kl_code kl_http_read_status(kl_http *http, uint64_t deadline_ms, kl_error *err) {
-    while (http->running) { /* until libcurl has begun, the status is that of the request before */
+    while (http->running) { /* Until libcurl has begun, the status is that of the previous request. */
         if (advance(http, deadline_ms, err)) return err->code;
         if (kl_http_status(http) >= 200) return KL_OK;
     }

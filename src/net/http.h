@@ -8,7 +8,8 @@
 
 #include "base/codec.h"
 
-enum { KL_HTTP_MAX_REPLY_BYTES = 16 << 20 }; /* of a whole reply, or of the unread lines of a stream */
+/* This limits a whole reply, or the unread lines of a stream. */
+enum { KL_HTTP_MAX_REPLY_BYTES = 16 << 20 };
 
 typedef struct kl_http kl_http;
 
@@ -17,26 +18,28 @@ typedef struct kl_http kl_http;
 kl_code kl_http_open(int cancel_fd, kl_http **out, kl_error *err);
 void kl_http_close(kl_http *http); /* accepts NULL */
 
-/* PEM text: these bytes, or else this file, which is read for each new connection. Zeroed is none. */
+/* PEM text, given as bytes or else as a file, which is read for each new connection. A zeroed one is absent.
+ */
 typedef struct {
     kl_span bytes;
     const char *file;
 } kl_http_pem;
 
-/* For https:// URLs. Zeroed checks the server against the system's authorities. */
+/* Settings for https:// URLs. If they are zeroed, the server is checked against the system's authorities. */
 typedef struct {
-    kl_http_pem authority; /* trusted in place of the system's */
+    kl_http_pem authority; /* This is trusted in place of the system's authorities. */
     kl_http_pem certificate, key;
-    const char *server_name; /* asked for and checked in place of the URL's host */
-    bool insecure;           /* the server is not checked at all */
+    const char *server_name; /* This name is asked for and checked in place of the URL's host. */
+    bool insecure;           /* The server is not checked at all. */
 } kl_http_tls;
 
-/* Holds for the requests that begin later, and abandons the one under way. Copies its arguments. */
+/* Applies to later requests, and abandons the one under way. It copies its arguments. */
 kl_code kl_http_set_tls(kl_http *http, const kl_http_tls *tls, kl_error *err);
 
-/* Likewise; "" is no proxy. */
+/* This applies as kl_http_set_tls does. An empty URL means no proxy. */
 kl_code kl_http_set_proxy(kl_http *http, const char *url, kl_error *err);
-/* Otherwise a request is sent again, unasked, if a kept connection closes before any reply. */
+/* By default, libcurl silently sends a request again if a reused connection closes before any reply. This
+ * turns that off. */
 void kl_http_never_resend(kl_http *http);
 
 /* Begins a request, and abandons the one before it. `headers` ends with NULL, and `body` may be NULL. Copies
@@ -49,22 +52,22 @@ static inline kl_code kl_http_post(kl_http *http, const char *url, const char *c
 }
 void kl_http_abandon(kl_http *http);
 
-/* These wait for the status, the whole body, or the next line of one that never ends, which they lend until
- * the next call. At the deadline they give KL_EAGAIN, and the request goes on. */
+/* These wait for the status, for the whole body, or for the next line of an endless body. The bytes are valid
+ * until the next call. At the deadline they return KL_EAGAIN, and the request goes on. */
 kl_code kl_http_read_status(kl_http *http, uint64_t deadline_ms, kl_error *err);
 kl_code kl_http_read_all(kl_http *http, uint64_t deadline_ms, kl_reader *body, kl_error *err);
 kl_code kl_http_read_line(kl_http *http, uint64_t deadline_ms, kl_reader *line, kl_error *err);
 
-int kl_http_status(const kl_http *http);              /* of the reply; 0 before there is one */
-bool kl_http_was_sent(const kl_http *http);           /* whether the server may have seen the request */
-uint64_t kl_http_retry_after_ms(const kl_http *http); /* the reply's Retry-After; 0 if it has none */
+int kl_http_status(const kl_http *http);              /* This is 0 until there is a reply. */
+bool kl_http_was_sent(const kl_http *http);           /* Whether the server may have seen the request. */
+uint64_t kl_http_retry_after_ms(const kl_http *http); /* This is 0 if the reply has no Retry-After. */
 /* Whether the request failed for a reason that waiting does not cure: a certificate, a key or the URL. */
 bool kl_http_is_misconfigured(const kl_http *http);
 /* Whether the request failed because the server refused this client's certificate, or wanted one. */
 bool kl_http_certificate_was_refused(const kl_http *http);
 /* Whether the request failed because the server closed or reset the connection without a reply. */
 bool kl_http_peer_hung_up(const kl_http *http);
-bool kl_http_is_complete(const kl_http *http); /* whether the reply has come to its orderly end */
-bool kl_http_overflowed(const kl_http *http);  /* whether it failed for a reply over the limit */
+bool kl_http_is_complete(const kl_http *http); /* Whether the reply has ended without an error. */
+bool kl_http_overflowed(const kl_http *http);  /* Whether it failed because the reply was too large. */
 
 #endif

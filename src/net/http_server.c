@@ -140,7 +140,7 @@ kl_code kl_http_server_open(const kl_http_server_config *config, kl_http_server 
     int fd = -1;
     if (listen_on(server, &fd, err)) {
         if (fd >= 0) close(fd);
-    } else if ((server->daemon = start_daemon(server, fd))) { /* which takes the socket */
+    } else if ((server->daemon = start_daemon(server, fd))) { /* The daemon now owns the socket. */
         *out = server;
         return KL_OK;
     } else {

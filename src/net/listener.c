@@ -11,7 +11,7 @@
 enum {
     MOST_CONNECTIONS = 16384,
     MOST_STRANGERS = 1024,
-    SPARE_DESCRIPTORS = 256, /* for checkpoints and the store, whatever peers do */
+    SPARE_DESCRIPTORS = 256, /* These stay free for checkpoints and the store, whatever peers do. */
     PROOF_PATIENCE_US = 10000000,
     BACKLOG = 4096,
 };
@@ -25,8 +25,8 @@ static size_t allow_connections(void) {
     return limit.rlim_cur - KL_MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS);
 }
 
-/* Strangers give way, the oldest first: it takes a member a moment to prove itself, and it tries again. A
- * connection that lends has two pipes as well. */
+/* At the limit, the oldest connection that has not finished its handshake is closed. A real member needs only
+ * a moment for that, and tries again. A connection that shares memory counts for two pipes as well. */
 static void on_accept(uv_stream_t *listener, int status) {
     kl_loop_state *loop = listener->loop->data;
     kl_loop_read_clock(loop);
@@ -58,14 +58,15 @@ void kl_listener_drop_idlers(kl_loop_state *loop) {
         kl_connection_end(c, 0);
 }
 
-/* Only an address of this machine is tried. Any other may lead here by ways that cannot be seen from here. */
+/* Only an address of this machine is tested. Any other may lead here through a NAT that cannot be seen from
+ * here. */
 static bool leads_nowhere(const kl_address *address) {
     kl_error err;
     return (kl_address_is_numeric(address) || !strcmp(address->host, "localhost")) &&
            kl_is_this_machine(address) && kl_probe(address, -1, &err) && err.os_errno == ECONNREFUSED;
 }
 
-/* If it fails, peers use TCP. */
+/* A failure is ignored, since peers then use TCP. */
 static void listen_unix_socket(kl_loop_state *loop, const struct sockaddr *bound) {
     int fd = loop->only_tcp ? -1 : kl_unix_socket_bind(bound);
     if (fd < 0) return;

@@ -29,6 +29,7 @@ static void io_start(kl_io *io, kl_io_task *task) {
     kl_io_tasks_start(loop->runners, task, loop->storage, &loop->state.wake);
 }
 
+/* The machine must not be told of a connection that it closed itself, even one that had already failed. */
 static void io_close(kl_io *io, kl_conn *conn) {
     (void)io;
     kl_connection *c = (kl_connection *)conn;
@@ -69,7 +70,8 @@ static void on_tick(uv_timer_t *timer) {
     state->ticking = false;
     if (!state->resting && state->io.now_us - state->active_us > KL_REST_AFTER_US)
         kl_loop_set_resting(state, true);
-    uv_stop(&state->uv); /* or libuv would go on to wait, with the machine's caller none the wiser */
+    /* Without this, libuv would go on to wait, and the caller would not see what the tick has changed. */
+    uv_stop(&state->uv);
 }
 
 static uint64_t io_stopwatch(kl_io *io) {
@@ -79,7 +81,7 @@ static uint64_t io_stopwatch(kl_io *io) {
 
 static void ignore_signal(int number) { (void)number; }
 
-/* A handler, not SIG_IGN, which programs that we start would inherit. */
+/* This installs a handler, because the programs that we start would inherit SIG_IGN. */
 static void survive_broken_pipes(void) {
     struct sigaction action;
     if (sigaction(SIGPIPE, NULL, &action) || action.sa_handler != SIG_DFL) return;
@@ -133,8 +135,8 @@ static void close_handle(uv_handle_t *handle, void *spared) {
     if (handle != spared && !uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
-/* Peers see the sockets close at once, however long an I/O task takes. An I/O task wakes the loop as it ends.
- */
+/* The sockets close first, so that peers notice at once, however long an I/O task takes. The wake handle
+ * closes last, since a task signals it as it ends. */
 void kl_loop_stop(kl_loop *loop) {
     kl_loop_state *state = &loop->state;
     state->machine = NULL;
@@ -182,9 +184,9 @@ void kl_loop_set_access(kl_loop *loop, const kl_access *access) {
     pthread_mutex_unlock(&loop->state.mutex);
 }
 
-/* Waking a core takes longer than a small message does, so after a row of short waits the next begins awake.
- * Where steps compute for longer, or the machine is crowded, there is no such row, and no core is kept busy.
- */
+/* Waking a core takes longer than sending a small message, so after a run of short waits the loop polls
+ * before it sleeps. If steps compute for longer, or the machine is crowded, no such run occurs and no core is
+ * kept busy. */
 void kl_loop_turn(kl_loop *loop, kl_machine *machine) {
     kl_loop_state *state = &loop->state;
     uint64_t start_us = kl_now_us();

@@ -1,6 +1,6 @@
-/* loop.h: drives one state machine with real sockets, time and disk. One thread at a time, but for
- * kl_loop_wake and kl_loop_set_access. The machine hears nothing from a peer, and its frames do not leave,
- * until that peer has proved that it knows the secret (net/handshake.h). */
+/* loop.h: drives one state machine (io.h) with real sockets, time and storage. Only one thread at a time may
+ * call, except for kl_loop_wake and kl_loop_set_access. No frame passes in either direction until the peer
+ * has proved that it knows the job's secret (handshake.h). */
 #ifndef KL_NET_LOOP_H
 #define KL_NET_LOOP_H
 
@@ -9,35 +9,37 @@
 
 typedef struct kl_loop kl_loop;
 
-/* Whether $KILTER_TRANSPORT is "tcp". */
+/* Sets whether $KILTER_TRANSPORT is "tcp". Any value but that and "auto" is an error. */
 kl_code kl_transport_from_environment(bool *only_tcp, kl_error *err);
 
-/* The caller owns *out. If SIGPIPE would kill the process, it no longer does. Peers on this host are reached
- * without TCP, unless $KILTER_TRANSPORT is "tcp" for either end. */
+/* The caller owns *out, which is NULL on failure. From now on SIGPIPE does not kill the process. Peers on
+ * this host are reached without TCP, unless $KILTER_TRANSPORT is "tcp" at either end. */
 kl_code kl_loop_open(const kl_log *log, kl_loop **out, kl_error *err);
-/* Closes the connections and waits for I/O tasks. No event follows, but the port can still be read. */
+/* Closes the connections and waits for the I/O tasks. No event follows, but the loop's kl_io stays readable.
+ */
 void kl_loop_stop(kl_loop *loop);
-/* Stops it first, so close the loop before the machine is freed. Accepts NULL. */
+/* Stops the loop and frees it. Call it before freeing the machine, which I/O tasks may use. Accepts NULL. */
 void kl_loop_close(kl_loop *loop);
 kl_io *kl_loop_io(kl_loop *loop);
-/* I/O tasks get this storage, or NULL without it. Set it before the first starts. It must outlive the loop.
- */
+/* Sets the storage that I/O tasks get, which is NULL by default. Call it before the first task starts. The
+ * storage must outlive the loop. */
 void kl_loop_set_storage(kl_loop *loop, kl_storage *storage);
-/* Takes away the port's hands, one for each core, before a machine has seen them. */
+/* Removes the loop's thread pool. Call it before a machine is given the loop's kl_io. */
 void kl_loop_work_alone(kl_loop *loop);
 
-/* For the connections that are made from now on. Until the first call, all fail. */
+/* Sets the secret and the choice of TLS for new connections. Until the first call, every connection fails. */
 void kl_loop_set_access(kl_loop *loop, const kl_access *access);
 
-/* Listens on `listen` (NULL: loopback; no port: any free one), and gives the address that peers should use:
- * `advertise` if not NULL, else the one listened on, with a wildcard replaced. Fails if `advertise` is on
- * this machine, and nothing listens there. Raises the process's limit of descriptors. */
+/* Listens on `listen`, which defaults to loopback and to any free port. `address` gets what peers should
+ * connect to: `advertise`, or if that is NULL the listening address, with a wildcard replaced. Fails if
+ * `advertise` is on this machine and nothing listens there. It also raises the process's limit of
+ * descriptors. */
 kl_code kl_loop_listen(kl_loop *loop, const char *listen, const char *advertise, char *address,
                        size_t capacity, kl_error *err);
 
-/* Gives the machine the events that are ready; if there are none, waits for some, at most one tick. */
+/* Gives the machine the events that are ready. If there are none, it waits for at most one tick. */
 void kl_loop_turn(kl_loop *loop, kl_machine *machine);
-/* Cuts that wait short. */
+/* Ends the wait of kl_loop_turn early. */
 void kl_loop_wake(kl_loop *loop);
 
 #endif

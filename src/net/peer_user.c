@@ -14,11 +14,11 @@ typedef union {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
-} endpoint;
+} socket_address;
 
 /* The peer's socket has this one's two ends, swapped. */
 static bool describe_peer_socket(int fd, struct inet_diag_req_v2 *out) {
-    endpoint own = {0}, peer = {0};
+    socket_address own = {0}, peer = {0};
     if (getsockname(fd, &own.any, &(socklen_t){sizeof own}) ||
         getpeername(fd, &peer.any, &(socklen_t){sizeof peer}))
         return false;

@@ -5,12 +5,13 @@
 
 #include "base/thread.h"
 
-enum { MOST_THREADS = 256 }; /* that a silent name server can tie up */
+enum { MOST_THREADS = 256 }; /* A silent name server can tie up only this many. */
 
 struct kl_resolver {
     kl_address address;
     kl_thread thread;
-    pthread_mutex_t mutex; /* over `wake`, which is NULL once it is closed, and the setting of `done` */
+    /* The mutex guards `wake`, which is NULL once the lookup is closed, and the setting of `done`. */
+    pthread_mutex_t mutex;
     void (*wake)(void *);
     void *context;
     atomic_bool done;

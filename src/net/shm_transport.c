@@ -13,30 +13,31 @@
 #include "net/unix_socket.h"
 
 enum {
-    LINES = 32,
-    LEAST_BYTES = 1 << 10,       /* a smaller body is no slower through the socket */
-    MOST_COPIED_BYTES = 1 << 28, /* a socket needs no room for a copy */
+    MOST_LOANS = 32,
+    LEAST_BYTES = 1 << 10, /* A smaller body is no slower through the socket. */
+    /* A body that needs a larger copy goes through the socket, which needs none. */
+    MOST_COPIED_BYTES = 1 << 28,
     MOST_PIECES = 1 << 20,
-    ALIGNMENT = 8, /* a piece is as aligned as its place in the body, up to this */
+    ALIGNMENT = 8, /* A piece is as aligned as its offset in the body, up to this. */
 };
 
-/* One cache line, so it is within one page. Only its fields are ever written by the borrower. */
+/* It fits in one cache line, and so in one page. The borrower writes nothing but these fields. */
 typedef struct {
-    atomic_uchar accepted, out[LINES];
+    atomic_uchar accepted, out[MOST_LOANS];
 } loan_table;
 
 struct kl_lender_end {
     kl_blob *loan_table;
     int pipe;
     bool retired;
-    uint32_t out; /* a bit for each line */
-    KL_LIST(kl_blob *) owners[LINES];
+    uint32_t out; /* This has a bit for each entry of the table that is in use. */
+    KL_LIST(kl_blob *) owners[MOST_LOANS];
 };
 
 typedef struct {
     const uint8_t *shm;
     size_t size_bytes;
-    uint8_t *page; /* the ledger's, which alone can be written */
+    uint8_t *page; /* The page with the loan table is the only one that is mapped for writing. */
     loan_table *loan_table;
     int pipe;
 } shm_view;
@@ -50,12 +51,12 @@ static loan_table *loan_table_of(const kl_lender_end *lender) {
     return (loan_table *)lender->loan_table->data;
 }
 
-static kl_lender_end *new_lender(kl_lenders *lenders, int passed[2], uint64_t *loan_table_offset) {
+static kl_lender_end *new_lender(kl_lenders *lenders, int passed[2], uint64_t *table_offset) {
     int shm = kl_shm_open(), ends[2];
     kl_lender_end *lender = shm < 0 ? NULL : calloc(1, sizeof *lender);
     if (!lender) return NULL;
     lender->loan_table = kl_shm_blob(sizeof(loan_table));
-    if (!lender->loan_table || !kl_shm_locate(lender->loan_table->data, loan_table_offset) ||
+    if (!lender->loan_table || !kl_shm_locate(lender->loan_table->data, table_offset) ||
         !kl_list_reserve(lenders, lenders->count + 1) || pipe2(ends, O_CLOEXEC)) {
         kl_blob_release(lender->loan_table);
         free(lender);
@@ -70,25 +71,26 @@ static kl_lender_end *new_lender(kl_lenders *lenders, int passed[2], uint64_t *l
 
 bool kl_shm_transport_offer(kl_lenders *lenders, int socket, bool willing, kl_lender_end **out) {
     int passed[2] = {-1, -1};
-    uint64_t loan_table_offset = 0;
-    *out = willing ? new_lender(lenders, passed, &loan_table_offset) : NULL;
-    bool sent = kl_unix_socket_send(socket, (kl_span){(uint8_t *)&loan_table_offset, KL_OFFER_BYTES}, passed);
+    uint64_t table_offset = 0;
+    *out = willing ? new_lender(lenders, passed, &table_offset) : NULL;
+    bool sent = kl_unix_socket_send(socket, (kl_span){(uint8_t *)&table_offset, KL_OFFER_BYTES}, passed);
     if (*out) close(passed[1]);
     return sent;
 }
 
-static bool lies_ready(const kl_piece *piece, uint64_t at) {
+static bool is_shareable(const kl_piece *piece, uint64_t at) {
     uint64_t offset;
     return piece->owner && kl_shm_locate(piece->data, &offset) && !((offset - at) % ALIGNMENT);
 }
 
-/* Lays out the pieces that must be copied, and with a `copy` copies them and writes the note. */
+/* Returns the room needed for the pieces that must be copied. Given `copy` and `note`, it also copies them
+ * and writes the note. */
 static size_t lay_out(const kl_pieces *body, kl_blob *copy, kl_buf *note) {
     size_t used = 0;
     uint64_t at = 0, offset;
     for (const kl_piece *piece = body->at; piece < body->at + body->count; at += piece++->size) {
         void *data = piece->data;
-        if (!lies_ready(piece, at)) {
+        if (!is_shareable(piece, at)) {
             used += (at - used) % ALIGNMENT;
             if (copy) data = memcpy(copy->data + used, data, piece->size);
             used += piece->size;
@@ -105,14 +107,14 @@ bool kl_shm_transport_lend(kl_lender_end *lender, const kl_pieces *body, kl_buf 
     if (!lender || lender->retired || lender->out == UINT32_MAX || !loan_table_of(lender)->accepted ||
         kl_pieces_size(body) < LEAST_BYTES || body->count > MOST_PIECES)
         return false;
-    int line = __builtin_ctz(~lender->out);
-    __typeof__(lender->owners[0]) *owners = &lender->owners[line];
+    int index = __builtin_ctz(~lender->out);
+    __typeof__(lender->owners[0]) *owners = &lender->owners[index];
     size_t copied_bytes = lay_out(body, NULL, NULL);
     if (copied_bytes > MOST_COPIED_BYTES || !kl_list_reserve(owners, body->count + 1)) return false;
     kl_blob *copy = kl_shm_blob(copied_bytes);
     bool shared = copy && kl_shm_locate(copy, &(uint64_t){0});
     if (shared) {
-        kl_write_u64(note, (uint64_t)line);
+        kl_write_u64(note, (uint64_t)index);
         lay_out(body, copy, note);
     }
     if (!shared || note->failed) {
@@ -121,9 +123,9 @@ bool kl_shm_transport_lend(kl_lender_end *lender, const kl_pieces *body, kl_buf 
     }
     owners->at[owners->count++] = copy;
     for (size_t i = 0, at = 0; i < body->count; at += body->at[i++].size)
-        if (lies_ready(&body->at[i], at)) owners->at[owners->count++] = kl_blob_keep(body->at[i].owner);
-    lender->out |= 1U << line;
-    loan_table_of(lender)->out[line] = true;
+        if (is_shareable(&body->at[i], at)) owners->at[owners->count++] = kl_blob_keep(body->at[i].owner);
+    lender->out |= 1U << index;
+    loan_table_of(lender)->out[index] = true;
     return true;
 }
 
@@ -133,16 +135,16 @@ void kl_shm_transport_retire(kl_lender_end *lender) {
 
 static void take_back(kl_lender_end *lender, bool all) {
     for (uint32_t rest = lender->out; rest; rest &= rest - 1) {
-        int line = __builtin_ctz(rest);
-        if (!all && loan_table_of(lender)->out[line]) continue;
-        while (lender->owners[line].count)
-            kl_blob_release(lender->owners[line].at[--lender->owners[line].count]);
-        lender->out &= ~(1U << line);
+        int index = __builtin_ctz(rest);
+        if (!all && loan_table_of(lender)->out[index]) continue;
+        while (lender->owners[index].count)
+            kl_blob_release(lender->owners[index].at[--lender->owners[index].count]);
+        lender->out &= ~(1U << index);
     }
 }
 
 static void free_lender(kl_lender_end *lender) {
-    for (size_t line = 0; line < LINES; line++) free(lender->owners[line].at);
+    for (size_t index = 0; index < MOST_LOANS; index++) free(lender->owners[index].at);
     close(lender->pipe);
     free(lender);
 }
@@ -176,7 +178,7 @@ static void close_view(kl_blob *blob) {
     free(blob);
 }
 
-static kl_blob *open_view(uint64_t loan_table_offset, int shm, int pipe) {
+static kl_blob *open_view(uint64_t table_offset, int shm, int pipe) {
     kl_blob *blob = kl_blob_new(sizeof(shm_view));
     if (!blob) {
         close(pipe);
@@ -187,10 +189,10 @@ static kl_blob *open_view(uint64_t loan_table_offset, int shm, int pipe) {
     blob->dispose = close_view;
     kl_forking_guard(pipe);
     view->shm = kl_shm_map(shm, PROT_READ, &view->size_bytes);
-    size_t within = loan_table_offset % page_bytes();
-    if (view->shm && loan_table_offset < view->size_bytes && within + sizeof(loan_table) <= page_bytes())
-        view->page = mmap(NULL, page_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, shm,
-                          (off_t)(loan_table_offset - within));
+    size_t within = table_offset % page_bytes();
+    if (view->shm && table_offset < view->size_bytes && within + sizeof(loan_table) <= page_bytes())
+        view->page =
+            mmap(NULL, page_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, shm, (off_t)(table_offset - within));
     if (view->page == MAP_FAILED) {
         kl_blob_release(blob);
         return NULL;
@@ -202,11 +204,11 @@ static kl_blob *open_view(uint64_t loan_table_offset, int shm, int pipe) {
 }
 
 kl_blob *kl_shm_transport_accept(const uint8_t offer[KL_OFFER_BYTES], int passed[2], bool willing) {
-    uint64_t loan_table_offset;
-    memcpy(&loan_table_offset, offer, sizeof loan_table_offset);
+    uint64_t table_offset;
+    memcpy(&table_offset, offer, sizeof table_offset);
     kl_blob *view = NULL;
     if (willing && passed[0] >= 0 && passed[1] >= 0)
-        view = open_view(loan_table_offset, passed[0], passed[1]);
+        view = open_view(table_offset, passed[0], passed[1]);
     else if (passed[1] >= 0)
         close(passed[1]);
     if (passed[0] >= 0) close(passed[0]);
@@ -223,13 +225,14 @@ static void give_back(kl_blob *blob) {
 
 kl_blob *kl_shm_transport_borrow(kl_blob *view_blob, kl_span note, kl_pieces *body) {
     kl_reader in = kl_reader_of(note);
-    uint64_t line = kl_read_u64(&in);
-    kl_blob *blob = view_blob && !in.failed && line < LINES ? kl_blob_new(sizeof(loan)) : NULL;
+    uint64_t index = kl_read_u64(&in);
+    kl_blob *blob = view_blob && !in.failed && index < MOST_LOANS ? kl_blob_new(sizeof(loan)) : NULL;
     if (!blob) return NULL;
     const shm_view *view = (shm_view *)view_blob->data;
-    *(loan *)blob->data = (loan){kl_blob_keep(view_blob), &view->loan_table->out[line]};
+    *(loan *)blob->data = (loan){kl_blob_keep(view_blob), &view->loan_table->out[index]};
     blob->dispose = give_back;
-    bool valid = view->loan_table->out[line]; /* after this load, the pieces are as the lender left them */
+    /* This atomic load also makes the lender's writes to the pieces visible. */
+    bool valid = view->loan_table->out[index];
     body->count = 0;
     for (uint64_t at = 0, size; valid && in.left; at += size) {
         uint64_t offset = kl_read_u64(&in);

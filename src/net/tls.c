@@ -13,8 +13,8 @@ enum { RECORDS_PER_KEY = 1 << 16 };
 struct kl_tls {
     SSL *ssl;
     uint8_t key[KL_KEY_BYTES];
-    size_t record_count; /* written with the current key, at most */
-    kl_span *input;      /* these two are of the call in progress */
+    size_t record_count; /* At most this many have been written with the current key. */
+    kl_span *input;      /* These two belong to the call in progress. */
     kl_buf *out;
 };
 
@@ -50,7 +50,7 @@ static long control(BIO *bio, int command, long number, void *pointer) {
     return command == BIO_CTRL_FLUSH;
 }
 
-/* The listener takes any identity: the key is of this one connection. */
+/* The listener accepts any identity, since the key belongs to this one connection. */
 static int find_key(SSL *ssl, const unsigned char *name, size_t size, SSL_SESSION **session) {
     (void)name, (void)size;
     const kl_tls *tls = SSL_get_app_data(ssl);
@@ -120,7 +120,8 @@ bool kl_tls_is_ready(const kl_tls *tls) { return SSL_is_init_finished(tls->ssl);
 bool kl_tls_read(kl_tls *tls, kl_span *input, void *plain, size_t *size, kl_buf *out) {
     tls->input = input;
     tls->out = out;
-    ERR_clear_error(); /* the queue is the thread's, and so also the program's */
+    /* OpenSSL has one error queue for each thread, so the user's program may have left errors in it. */
+    ERR_clear_error();
     if (SSL_read_ex(tls->ssl, plain, *size, size)) return true;
     *size = 0;
     bool waiting = SSL_get_error(tls->ssl, 0) == SSL_ERROR_WANT_READ;

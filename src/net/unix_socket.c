@@ -39,7 +39,7 @@ static bool is_this_host(const struct sockaddr *target, socklen_t size) {
     return same;
 }
 
-/* Anyone may take a name, and could then stand between us and the listener. */
+/* Any user can bind a name in the abstract namespace, and could then stand between us and the listener. */
 static bool is_of_this_user(int fd) {
     struct ucred peer;
     return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) &&

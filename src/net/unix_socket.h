@@ -10,12 +10,13 @@
 #include "base/codec.h"
 #include "net/address.h"
 
-/* Both give a descriptor that does not block, or -1 if TCP has to do. */
+/* Both return a non-blocking descriptor, or -1 if TCP must be used. */
 int kl_unix_socket_bind(const struct sockaddr *bound);
 int kl_unix_socket_connect(const struct sockaddr *target, socklen_t size);
 
-/* A stream's bytes with two descriptors. Sending leaves those out if they are -1, or the system refuses them.
- * Receiving is as read, and sets only those that are still -1. */
+/* These send and receive bytes along with two descriptors. Sending leaves the descriptors out if they are -1,
+ * or if the system refuses them. Receiving returns as read does, and sets only the entries that are still -1.
+ */
 bool kl_unix_socket_send(int fd, kl_span bytes, const int passed[2]);
 ssize_t kl_unix_socket_receive(int fd, void *buffer, size_t size, int passed[2]);
 

@@ -8,8 +8,9 @@
 #define MOST_KEYS ((size_t)1 << 31)
 
 typedef struct {
-    uint64_t *by_id;  /* [capacity + 1]. Ids count from 1, in order of first appearance */
-    uint32_t *places; /* [2 * capacity]: the hash table of ids, then each id's rank */
+    /* The key of each id, [capacity + 1]. Ids count from 1, in order of first appearance. */
+    uint64_t *by_id;
+    uint32_t *places; /* At first the hash table of ids, and then each id's rank, [2 * capacity]. */
     uint64_t size;
     uint32_t found;
 } workspace;

@@ -6,9 +6,10 @@
 
 #include "base/util.h"
 
-enum { GUESSES = 3, WINDOW = 32 }; /* each guess leaves about the root of the error of the one before */
+/* Each guess leaves about the square root of the last one's error. */
+enum { GUESSES = 3, WINDOW = 32 };
 
-/* Moves each place to the right one among the `length` from there on. */
+/* Runs a binary search for each key, over the `length` values that start at its place. */
 static void bisect(const uint64_t *sorted, size_t length, const uint64_t *keys, size_t count,
                    size_t *places) {
     for (; length > 1; length -= length / 2)
@@ -17,7 +18,7 @@ static void bisect(const uint64_t *sorted, size_t length, const uint64_t *keys, 
 }
 
 static void guess(const uint64_t *sorted, size_t length, const uint64_t *keys, size_t count, size_t *places) {
-    /* Halves, so that differences fit a signed number. */
+    /* The values are halved, so that their differences fit in a signed number. */
     uint64_t range = (sorted[length - 1] - sorted[0]) / 2 + 1;
     double slope = (double)length / (double)range;
     for (int round = 0; round < GUESSES; round++) {

@@ -7,8 +7,8 @@
 
 enum { KL_SEARCHES = 64 };
 
-/* For each of at most KL_SEARCHES keys, the last place whose key is not above it, or 0. If the array is not
- * sorted, the places are still inside it. */
+/* For each of at most KL_SEARCHES keys, finds the last index whose value is not above the key, or 0 if there
+ * is none. Even if the array is not sorted, the indices lie inside it. */
 void kl_search(const uint64_t *sorted, size_t length, const uint64_t *keys, size_t count, size_t *places);
 
 #endif

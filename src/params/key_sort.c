@@ -6,9 +6,10 @@
 #include <string.h>
 
 enum {
-    SPARE_BITS = 4, /* beyond the logarithm of the count; each halves the ties */
+    /* The passes sort by this many bits more than log2(count). Each bit halves the ties. */
+    SPARE_BITS = 4,
     MOST_DIGIT_BITS = 16,
-    CROWDED = 24, /* ties that are not worth inserting */
+    CROWDED = 24, /* With more ties than this, qsort is quicker than insertion. */
 };
 
 static int bits_in(uint64_t x) { return 64 - __builtin_clzll(x | 1); }
@@ -36,7 +37,7 @@ static void settle_ties(uint64_t *places, size_t count, const uint64_t *values) 
             KL_SWAP(places[at - 1], places[at]);
 }
 
-/* Turns items, in order, into indices. */
+/* Strips the sorted items down to their indices, and orders those whose leading bits were equal. */
 static void finish(uint64_t *items, size_t count, int index_bits, const uint64_t *values) {
     uint64_t index_mask = ((uint64_t)1 << index_bits) - 1;
     for (size_t first = 0, end; first < count; first = end) {

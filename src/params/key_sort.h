@@ -1,6 +1,4 @@
-/* key_sort.h: puts 64-bit numbers in order: in linear time if they spread evenly over their range, as hashes
- * do.
- */
+/* key_sort.h: sorts 64-bit numbers, in linear time if they spread evenly over their range, as hashes do. */
 #ifndef KL_PARAMS_KEY_SORT_H
 #define KL_PARAMS_KEY_SORT_H
 
@@ -9,7 +7,7 @@
 #include "base/error.h"
 #include "base/util.h"
 
-/* Zeroed is empty, and its memory is reused from call to call. */
+/* Start with it zeroed. Its memory is reused from call to call. */
 typedef struct {
     KL_LIST(uint64_t) places, spare;
     KL_LIST(size_t) starts;

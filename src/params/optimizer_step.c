@@ -13,11 +13,12 @@ void kl_update_reset(const kl_optimizer *optimizer, float *values, size_t n) {
     for (size_t i = 0; i < n; i++) values[n + i] = (float)optimizer->initial_accumulator;
 }
 
-/* 1 - beta^count, by repeated squaring. */
+/* Returns 1 - beta^count. It squares repeatedly, since pow differs between libraries. */
 static double bias_correction(double beta, uint64_t count) {
     double power = 1;
     for (; count; count >>= 1) {
-        if (beta < 0x1p-60) return 1; /* the power is too small to show, and on its way to the denormals */
+        /* The power is now too small to show in the result, and would soon be a slow denormal. */
+        if (beta < 0x1p-60) return 1;
         if (count & 1) power *= beta;
         beta *= beta;
     }
@@ -26,7 +27,8 @@ static double bias_correction(double beta, uint64_t count) {
 
 static void set_adam(kl_update_params *rule, const kl_optimizer *o, uint64_t count) {
     rule->formula = KL_FORMULA_ADAM;
-    double root_bias = sqrt(bias_correction(o->beta2, count)); /* multiplied through, to save an operation */
+    /* This correction is folded into lr and eps, which saves an operation for each weight. */
+    double root_bias = sqrt(bias_correction(o->beta2, count));
     rule->lr = (float)(o->lr * root_bias / bias_correction(o->beta1, count));
     rule->eps = (float)(o->eps * root_bias);
     rule->keep1 = (float)o->beta1;
@@ -49,11 +51,12 @@ kl_update_params kl_update_rule(const kl_optimizer *optimizer, uint64_t count, f
         .lr = (float)(o->lr / (1 + (double)(count - 1) * o->lr_decay)),
         .eps = (float)o->eps,
         .keep1 = (float)o->momentum,
-        .take1 = count == 1 ? 1 : (float)(1 - o->dampening), /* SGD's first update copies the gradient */
+        /* SGD's first update copies the gradient into the velocity. */
+        .take1 = count == 1 ? 1 : (float)(1 - o->dampening),
         .keep2 = (float)o->rho,
         .take2 = (float)(1 - o->rho),
         .momentum = (float)o->momentum,
-        .l1 = (float)fabs(o->l1 * o->lr), /* never -0: the kernels compare its bits */
+        .l1 = (float)fabs(o->l1 * o->lr), /* This must not be -0, since the kernels compare its bits. */
         .l2 = (float)(o->l2 * o->lr),
         .decays = o->weight_decay != 0,
         .has_momentum = o->momentum != 0,

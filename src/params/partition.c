@@ -62,7 +62,8 @@ static kl_code apply_rows(kl_part *part, const kl_commit *commit, const kl_rows 
     return rc ? kl_wrap(err, "table '%s'", table->name) : KL_OK;
 }
 
-/* Copy on write: the values may be in a snapshot, or still on their way to a slow worker. */
+/* Copies the values before they change if anything else refers to them: a snapshot, or a reply that is still
+ * on its way to a slow worker. */
 static kl_code unpin(kl_part *part, kl_error *err) {
     if (part->values->references == 1) return KL_OK;
     kl_blob *copy = kl_shm_blob(part->values->size);

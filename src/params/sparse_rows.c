@@ -6,7 +6,7 @@
 #include "base/util.h"
 #include "params/row_ops.h"
 
-enum { LOOK_AHEAD = 16 }; /* rows */
+enum { LOOK_AHEAD = 16 }; /* Rows are prefetched this far ahead. */
 
 void kl_rows_free(kl_rows *rows) {
     if (rows->capacity) {
@@ -31,7 +31,7 @@ kl_code kl_rows_reserve(kl_rows *rows, size_t count, uint32_t width, kl_error *e
     return kl_fail_memory(err);
 }
 
-/* The index of the first key in `shard` or a later one. */
+/* Returns the index of the first key in `shard` or a later one. */
 static size_t shard_start(const kl_rows *rows, uint32_t shard) {
     size_t low = 0, high = rows->count;
     while (low < high) {
@@ -60,20 +60,21 @@ bool kl_rows_valid(const uint64_t *keys, size_t count, uint32_t shard) {
     return kl_shard_of(keys[0]) == shard && kl_shard_of(keys[count - 1]) == shard;
 }
 
-/* Calls function(..., width), compiled apart for a linear model's rows and for the usual embedding. */
+/* Calls function(..., width), with code specialised for a linear model's width and for the usual embedding's.
+ */
 #define BY_WIDTH(width, function, ...)                                                                       \
     ((width) == 1    ? function(__VA_ARGS__, 1)                                                              \
      : (width) == 16 ? function(__VA_ARGS__, 16)                                                             \
                      : function(__VA_ARGS__, width))
 
-/* Which of the two has the next key is a toss-up, so there is no branch on it. The one that lacks it adds -0,
- * which changes no number, not even the sign of a zero. */
-INLINE size_t merge(kl_rows out, kl_rows a, kl_rows b, const float *nothing, size_t width) {
+/* A branch on which list has the next key would often be mispredicted, so there is none. The list that lacks
+ * the key adds a row of -0, which changes no number, not even the sign of a zero. */
+INLINE size_t merge(kl_rows out, kl_rows a, kl_rows b, const float *zeros, size_t width) {
     size_t i = 0, k = 0, n = 0;
     for (; i < a.count && k < b.count; n++) {
         const uint64_t keys[] = {b.keys[k], a.keys[i]};
-        const float *from_a[] = {nothing, a.gradients + i * width},
-                    *from_b[] = {nothing, b.gradients + k * width};
+        const float *from_a[] = {zeros, a.gradients + i * width},
+                    *from_b[] = {zeros, b.gradients + k * width};
         uint64_t hash_a = kl_mix(keys[1]), hash_b = kl_mix(keys[0]);
         uint32_t in_a = hash_a <= hash_b, in_b = hash_b <= hash_a;
         uint64_t seen = (uint64_t)(a.seen[i] & -in_a) + (b.seen[k] & -in_b);
@@ -92,41 +93,41 @@ INLINE size_t merge(kl_rows out, kl_rows a, kl_rows b, const float *nothing, siz
     return n;
 }
 
-/* Makes room for `count` rows, and gives one more, of -0. NULL if out of memory. */
-static const float *reserve_with_nothing(kl_rows *rows, size_t count, uint32_t width, kl_error *err) {
+/* Makes room for `count` rows, and returns one more that is filled with -0, or NULL if out of memory. */
+static const float *reserve_with_zeros(kl_rows *rows, size_t count, uint32_t width, kl_error *err) {
     if (kl_rows_reserve(rows, count + 1, width, err)) return NULL;
-    float *nothing = rows->gradients + count * width;
-    for (size_t i = 0; i < width; i++) nothing[i] = -0.0F;
-    return nothing;
+    float *zeros = rows->gradients + count * width;
+    for (size_t i = 0; i < width; i++) zeros[i] = -0.0F;
+    return zeros;
 }
 
 kl_code kl_rows_add(kl_rows *out, const kl_rows *a, const kl_rows *b, uint32_t width, kl_error *err) {
-    const float *nothing = reserve_with_nothing(out, a->count + b->count, width, err);
-    if (!nothing) return err->code;
-    out->count = BY_WIDTH(width, merge, *out, *a, *b, nothing);
+    const float *zeros = reserve_with_zeros(out, a->count + b->count, width, err);
+    if (!zeros) return err->code;
+    out->count = BY_WIDTH(width, merge, *out, *a, *b, zeros);
     return KL_OK;
 }
 
-INLINE void gather(kl_rows out, kl_distinct distinct, const float *gradients, const float *nothing,
+INLINE void gather(kl_rows out, kl_distinct distinct, const float *gradients, const float *zeros,
                    size_t width) {
     for (size_t i = 0; i < distinct.given; i++) {
         if (width > 1 && i + LOOK_AHEAD < distinct.given)
             __builtin_prefetch(out.gradients + distinct.position[i + LOOK_AHEAD] * width);
         float *sum = out.gradients + distinct.position[i] * width;
-        const float *so_far[] = {nothing, sum};
+        const float *so_far[] = {zeros, sum};
         kl_row_sum(sum, so_far[out.seen[distinct.position[i]]++ > 0], gradients + i * width, width);
     }
 }
 
 kl_code kl_rows_gather(kl_rows *out, const kl_distinct *distinct, const float *gradients, uint32_t width,
                        kl_error *err) {
-    const float *nothing = reserve_with_nothing(out, distinct->count, width, err);
-    if (!nothing) return err->code;
+    const float *zeros = reserve_with_zeros(out, distinct->count, width, err);
+    if (!zeros) return err->code;
     if (!distinct->count) return KL_OK;
     out->count = distinct->count;
     memcpy(out->keys, distinct->keys, out->count * sizeof *out->keys);
     memset(out->seen, 0, out->count * sizeof *out->seen);
-    BY_WIDTH(width, gather, *out, *distinct, gradients, nothing);
+    BY_WIDTH(width, gather, *out, *distinct, gradients, zeros);
     return KL_OK;
 }
 
@@ -146,7 +147,7 @@ uint64_t kl_rows_seed(uint64_t job_seed, const char *table_name) {
     return kl_hash(table_name, strlen(table_name), job_seed);
 }
 
-/* An odd multiple of 2^-24 between -1 and 1: symmetric, and exact as a float. */
+/* Returns an odd multiple of 2^-24 between -1 and 1. These are symmetric about 0, and exact as floats. */
 static float signed_unit(uint64_t bits) {
     return (float)(((int32_t)(bits & 0x1ffffff) | 1) - (1 << 24)) * 0x1p-24F;
 }

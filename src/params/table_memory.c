@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 
-/* From Linux 5.14 and 6.1. Older kernels refuse them, which costs only time. */
+/* These came with Linux 5.14 and 6.1. Older kernels refuse them, which costs only time. */
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
@@ -42,7 +42,7 @@ static void release(const kl_region *region) {
         munmap(region->data, region->size_bytes);
 }
 
-/* Aligned so that huge pages fit, and stay whole when they are remapped. */
+/* A large mapping is aligned to a huge page, so that huge pages stay whole when it is remapped. */
 static uint8_t *map(size_t size_bytes) {
     size_t spare = size_bytes >= HUGE_BYTES ? HUGE_BYTES : 0;
     uint8_t *start =
@@ -75,8 +75,8 @@ static uint8_t *grow_by_remap(const kl_region *region, size_t size_bytes) {
     return data;
 }
 
-/* What grew in small steps lies on small pages. Joining them, but for the last `lag_bytes`, makes lookups a
- * third quicker. */
+/* A region that grew in small steps lies on small pages. Collapsing all but its last `lag_bytes` into huge
+ * pages makes lookups a third quicker. */
 static void join_pages(kl_region *region, size_t lag_bytes) {
     if (region->size_bytes < region->huge_bytes + HUGE_BYTES + lag_bytes) return;
     size_t end = (region->size_bytes - lag_bytes) / HUGE_BYTES * HUGE_BYTES;
@@ -87,7 +87,8 @@ static void join_pages(kl_region *region, size_t lag_bytes) {
 kl_code kl_region_reserve(kl_region *region, size_t size_bytes, kl_budget *budget, kl_error *err) {
     size_t old = region->size_bytes;
     if (size_bytes <= old) return KL_OK;
-    /* Shards fill at one pace. Without some chance, they would all grow and join pages in the same step. */
+    /* Shards fill at one pace. Without some jitter, they would all grow and collapse pages in the same step.
+     */
     uint64_t chance = kl_mix(budget->used_bytes);
     size_t more = old < MAPPED_BYTES ? old / 8 : old / (24 + (chance >> 59));
     size_bytes = round_up(KL_MAX(size_bytes, old + more), LINE_BYTES);
@@ -100,7 +101,8 @@ kl_code kl_region_reserve(kl_region *region, size_t size_bytes, kl_budget *budge
     }
     region->data = data;
     region->size_bytes = size_bytes;
-    size_t fresh = old < MAPPED_BYTES ? 0 : old; /* one call is cheaper than a fault for each page */
+    /* Populating the new pages in one call is cheaper than a fault for each. */
+    size_t fresh = old < MAPPED_BYTES ? 0 : old;
     if (size_bytes >= MAPPED_BYTES) madvise(data + fresh, size_bytes - fresh, MADV_POPULATE_WRITE);
     if (old) join_pages(region, chance % HUGE_BYTES);
     return KL_OK;

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 
-/* Shared by all the tables of a process, on any threads. A table that would pass the limit fails with
- * KL_ENOMEM. A limit of 0 is none. */
+/* All the tables of a server share a budget, from any thread. A table that would pass the limit fails with
+ * KL_ENOMEM. A limit of 0 means none. */
 typedef struct {
     _Atomic uint64_t used_bytes;
     uint64_t limit_bytes;
@@ -22,7 +22,7 @@ void kl_budget_give(kl_budget *budget, size_t bytes);
 typedef struct {
     uint8_t *data;
     size_t size_bytes;
-    size_t huge_bytes; /* how much has been put on huge pages */
+    size_t huge_bytes; /* This much has been moved to huge pages. */
 } kl_region;
 
 /* Grows it to at least `size_bytes`, which may move it. New bytes are 0. A failure leaves it unchanged. */

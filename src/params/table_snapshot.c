@@ -18,12 +18,12 @@ static size_t head_bytes(const kl_table *table) {
 }
 
 static size_t record_bytes(const kl_table *table, const kl_table_part *part) {
-    return head_bytes(table) + part->pool.value_bytes;
+    return head_bytes(table) + part->map.value_bytes;
 }
 
 static void write_record(const kl_table *table, const kl_table_part *part, uint32_t slot, uint8_t *to) {
-    memcpy(to, kl_hash_map_slot(&part->pool, slot), head_bytes(table));
-    memcpy(to + head_bytes(table), kl_hash_map_value(&part->pool, slot), part->pool.value_bytes);
+    memcpy(to, kl_hash_map_slot(&part->map, slot), head_bytes(table));
+    memcpy(to + head_bytes(table), kl_hash_map_value(&part->map, slot), part->map.value_bytes);
 }
 
 kl_code kl_snapshot_set_aside(const kl_table *table, kl_table_part *part, uint32_t slot, kl_error *err) {
@@ -58,7 +58,7 @@ bool kl_table_snapshot_begin(kl_table *table, int64_t since) {
     return whole;
 }
 
-/* These two append at most `most` records, and return how many. */
+/* This and read_slots append at most `most` records, and return how many they did. */
 static size_t read_aside(const kl_table *table, kl_table_part *part, size_t most, kl_buf *block) {
     size_t size = record_bytes(table, part), count = KL_MIN(most, part->aside_bytes / size);
     if (!count) return 0;
@@ -70,14 +70,14 @@ static size_t read_aside(const kl_table *table, kl_table_part *part, size_t most
 
 static size_t read_slots(const kl_table *table, kl_table_part *part, size_t most, kl_buf *block) {
     size_t size = record_bytes(table, part), count = 0;
-    while (count < most && part->cursor < part->pool.slot_count) {
-        uint32_t slots[KL_HASH_MAP_BATCH], at = part->cursor, end = part->pool.slot_count;
+    while (count < most && part->cursor < part->map.slot_count) {
+        uint32_t slots[KL_HASH_MAP_BATCH], at = part->cursor, end = part->map.slot_count;
         size_t n = 0, wanted = KL_MIN(most - count, KL_HASH_MAP_BATCH);
         for (; n < wanted && at < end; at++) {
             slots[n] = at;
-            n += kl_snapshot_covers(table, kl_hash_map_slot(&part->pool, at)->last);
+            n += kl_snapshot_covers(table, kl_hash_map_slot(&part->map, at)->last);
         }
-        for (size_t i = 0; i < n; i++) __builtin_prefetch(kl_hash_map_value(&part->pool, slots[i]));
+        for (size_t i = 0; i < n; i++) __builtin_prefetch(kl_hash_map_value(&part->map, slots[i]));
         uint8_t *to = kl_buf_extend(block, n * size);
         if (!to) break;
         for (size_t i = 0; i < n; i++) write_record(table, part, slots[i], to + i * size);
@@ -113,7 +113,7 @@ void kl_table_snapshot_read(kl_table *table, size_t limit_bytes, kl_buf *block) 
         size_t used = block->size - start;
         if (!used || used < limit_bytes) read_part(table, i, limit_bytes - used, block);
         const kl_table_part *part = &table->parts[i];
-        over = over && !part->aside_bytes && part->cursor == part->pool.slot_count;
+        over = over && !part->aside_bytes && part->cursor == part->map.slot_count;
     }
     if (block->failed)
         kl_table_snapshot_abandon(table);
@@ -121,7 +121,8 @@ void kl_table_snapshot_read(kl_table *table, size_t limit_bytes, kl_buf *block) 
         table->snapshot.open = false;
 }
 
-/* Frees what was forgotten by then, so that loading a chain needs no more memory than training did. */
+/* Frees the keys that had expired by `step`, so that loading a series of snapshots needs no more memory than
+ * training did. */
 static void advance(kl_table *table, uint64_t step) {
     if (step <= table->step) return;
     table->step = step;
@@ -136,7 +137,7 @@ static bool plausible(const kl_table *table, size_t which, kl_map_slot head, con
 }
 
 static kl_code load_record(kl_table *table, size_t which, const uint8_t *record, kl_error *err) {
-    kl_hash_map *pool = &table->parts[which].pool, *other = &table->parts[KL_PARTS - 1 - which].pool;
+    kl_hash_map *map = &table->parts[which].map, *other = &table->parts[KL_PARTS - 1 - which].map;
     const uint8_t *value = record + head_bytes(table);
     kl_map_slot head = {0};
     memcpy(&head, record, head_bytes(table));
@@ -144,19 +145,20 @@ static kl_code load_record(kl_table *table, size_t which, const uint8_t *record,
         return kl_fail(err, KL_ECORRUPT, 0, "a table's snapshot gives a key an impossible step or count");
     uint32_t slot = kl_hash_map_find_one(other, head.key);
     if (slot != KL_NO_SLOT) kl_hash_map_remove(other, slot);
-    slot = kl_hash_map_find_one(pool, head.key);
-    if (slot == KL_NO_SLOT && kl_hash_map_add(pool, head.key, head.last, &slot, err)) return err->code;
-    *kl_hash_map_slot(pool, slot) = head;
-    memcpy(kl_hash_map_value(pool, slot), value, pool->value_bytes);
+    slot = kl_hash_map_find_one(map, head.key);
+    if (slot == KL_NO_SLOT && kl_hash_map_add(map, head.key, head.last, &slot, err)) return err->code;
+    *kl_hash_map_slot(map, slot) = head;
+    memcpy(kl_hash_map_value(map, slot), value, map->value_bytes);
     return KL_OK;
 }
 
-/* Only fetches: a damaged block may repeat a key, so each is found again when its turn comes. */
-static void fetch_keys(const kl_hash_map *pool, const uint8_t *records, size_t size, size_t count) {
+/* This only warms the cache. A damaged block may repeat a key, so each is looked up again when its turn
+ * comes. */
+static void prefetch_keys(const kl_hash_map *map, const uint8_t *records, size_t size, size_t count) {
     uint64_t keys[KL_HASH_MAP_BATCH] = {0};
     uint32_t slots[KL_HASH_MAP_BATCH];
     for (size_t i = 0; i < count; i++) memcpy(&keys[i], records + i * size, sizeof *keys);
-    kl_hash_map_find(pool, keys, count, pool->value_bytes, slots);
+    kl_hash_map_find(map, keys, count, map->value_bytes, slots);
 }
 
 static kl_code load_section(kl_table *table, kl_reader *in, kl_error *err) {
@@ -170,11 +172,11 @@ static kl_code load_section(kl_table *table, kl_reader *in, kl_error *err) {
         return kl_fail(err, KL_ECORRUPT, 0, "a table's snapshot is for another width, optimizer or eviction");
     if (step < table->step) return kl_fail(err, KL_ECORRUPT, 0, "a table's snapshots are out of order");
     advance(table, step);
-    if (kl_hash_map_reserve(&table->parts[which].pool, count, err)) return err->code;
+    if (kl_hash_map_reserve(&table->parts[which].map, count, err)) return err->code;
     const uint8_t *record = kl_read_bytes(in, count * size);
     for (uint64_t i = 0; i < count; i++, record += size) {
         if (i % KL_HASH_MAP_BATCH == 0)
-            fetch_keys(&table->parts[which].pool, record, size, KL_MIN(count - i, KL_HASH_MAP_BATCH));
+            prefetch_keys(&table->parts[which].map, record, size, KL_MIN(count - i, KL_HASH_MAP_BATCH));
         if (load_record(table, which, record, err)) return err->code;
     }
     return KL_OK;

@@ -35,8 +35,8 @@ void kl_link_drop(kl_link *link) {
     kl_link_closed(link);
 }
 
-/* Even a leader with a lower term is told hello: its store was wiped, and the hello makes it raise its term.
- */
+/* Even a leader with a lower term gets a HELLO. Its store must have been wiped, and the HELLO tells it which
+ * term to exceed. */
 kl_link_event kl_link_follow(kl_link *link, const kl_leader *leader) {
     if (leader->id == link->leader.id && leader->term == link->leader.term) return KL_LINK_NOTHING;
     if (link->hello.term && leader->job_id != link->hello.job_id) {

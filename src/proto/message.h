@@ -1,6 +1,6 @@
-/* message.h: what the roles say to each other. docs/architecture.md tells when.
+/* message.h: the messages between the roles, and their encoding. docs/architecture.md says when each is sent.
  *
- * Texts and spans of a message that was read are borrowed from its frame. */
+ * The texts and spans of a message that was read point into its frame. */
 #ifndef KL_PROTO_MESSAGE_H
 #define KL_PROTO_MESSAGE_H
 
@@ -9,14 +9,14 @@
 #include "net/io.h"
 
 typedef enum {
-    /* A member and the master. */
+    /* These pass between a member (a worker or a server) and the master. */
     KL_HELLO,
     KL_WELCOME,
     KL_HEARTBEAT,
-    KL_END,   /* to a member: leave, for `outcome` */
-    KL_ABORT, /* to the master: fail the job, for `outcome` */
-    KL_LEAVE, /* to the master: take my work off me, then send END */
-    /* The master and a server. */
+    KL_END,   /* The master tells a member to stop, with an `outcome`. */
+    KL_ABORT, /* A member asks the master to fail the job, with an `outcome`. */
+    KL_LEAVE, /* A member asks to be relieved of its work, and then sent END. */
+    /* These pass between the master and a server. Each order but COMMIT is followed by its answer. */
     KL_FENCE,
     KL_STATE,
     KL_INSTALL,
@@ -28,20 +28,21 @@ typedef enum {
     KL_SAVED,
     KL_COPY,
     KL_COPIED,
-    /* The master and a worker. */
+    /* These pass between the master and a worker. */
     KL_MAP,
-    KL_HOST, /* run a server */
+    KL_HOST, /* The worker is to start a server in its own process. */
     KL_LEASE,
     KL_DONE,
     KL_FAILED,
-    /* A worker and a server. FETCH is from another server. */
+    /* A worker sends these to a server, except FETCH, which another server sends. ATTACH opens the
+     * connection, and each request gets a REPLY. */
     KL_ATTACH,
     KL_PULL,
     KL_LOOKUP,
     KL_PUSH,
     KL_FETCH,
     KL_REPLY,
-    /* Anyone and the master, which answers each with a report. */
+    /* Anyone may send these to the master, which answers each with a REPORT. */
     KL_QUERY,
     KL_CRASHED,
     KL_PREEMPTED, /* A supervisor is about to kill a worker, for no fault of its slots. */
@@ -58,21 +59,21 @@ const char *kl_role_name(kl_role role);
 
 typedef struct {
     uint32_t role;
-    uint64_t id;     /* new in every process */
-    uint64_t launch; /* what its supervisor calls it, or 0 */
+    uint64_t id;     /* Every process draws a new one. */
+    uint64_t launch; /* Its supervisor's number for it, or 0. */
     uint32_t pid;
     const char *host;
-    const char *address;      /* a server's */
-    uint64_t host_worker;     /* a server's: the id of the worker that it runs in, or 0 */
-    const char *build, *spec; /* a worker's */
+    const char *address;      /* Where a server listens. */
+    uint64_t host_worker;     /* The id of the worker that a server runs in, or 0. */
+    const char *build, *spec; /* Only a worker sends these. */
     uint64_t job_id;
-    uint32_t term;      /* the highest that it has obeyed, */
-    uint64_t master_id; /* and whose that was */
+    uint32_t term;      /* The highest term that it has obeyed. */
+    uint64_t master_id; /* The master that had that term. */
     bool leaving;
 } kl_hello;
 
 typedef struct {
-    uint32_t code; /* a kl_code */
+    uint32_t code; /* This is a kl_code. */
     const char *text;
 } kl_outcome;
 
@@ -85,18 +86,20 @@ enum { KL_NOBODY = 0 };
 
 typedef struct {
     uint32_t work;
-    int64_t step;    /* in the data */
-    int64_t version; /* to compute on: exactly this one, or in async mode at least this one */
+    int64_t step; /* The position in the data. */
+    /* The version of the weights to compute on. In async mode, a later one will also do. */
+    int64_t version;
     kl_attempt attempt;
-    uint64_t floor;    /* attempts numbered below this are dead, */
-    kl_span live;      /* but for these (u64 each, rising) */
-    bool checkpointed; /* step 0 will not be needed again */
+    /* Attempts with a lower number will never be committed, unless they are in `live`. */
+    uint64_t floor;
+    kl_span live;      /* A list of attempt numbers (u64), in rising order. */
+    bool checkpointed; /* A checkpoint exists, so step 0 will not be needed again. */
     uint32_t proof;
-    uint32_t stride; /* as in kl_task */
-    bool sampled;    /* for the noise scale: DONE is to carry each slot's sum of squares */
+    uint32_t stride; /* See kl_task. */
+    bool sampled;    /* DONE must carry each slot's squared norm, for the gradient noise scale. */
 } kl_lease;
 
-/* What a lease took a worker, in microseconds. */
+/* How long a worker spent on a lease, in microseconds. */
 typedef struct {
     uint64_t pull, compute, push;
 } kl_times;
@@ -108,37 +111,40 @@ typedef struct {
 
 typedef struct {
     kl_message_type type;
-    kl_generation generation; /* in every message that belongs to one */
-    kl_outcome outcome;       /* END, ABORT, INSTALLED, SAVED, COPIED */
-    kl_usage usage;           /* PULSE */
+    kl_generation generation; /* Every message that belongs to a generation has this. */
+    kl_outcome outcome;       /* END, ABORT, INSTALLED, SAVED and COPIED have this. */
+    kl_usage usage;           /* HEARTBEAT has this. */
     union {
-        kl_hello hello; /* also STANDBY */
-        kl_size size;   /* SCALE */
+        kl_hello hello; /* HELLO and STANDBY have this. */
+        kl_size size;   /* SCALE has this. */
         struct {
             uint64_t master_id;
             uint32_t timeout_ms;
         } welcome;
-        uint64_t id; /* PULSE: the member's. CRASHED, PREEMPTED: its launch */
+        /* In HEARTBEAT, this is the member's id. In CRASHED and PREEMPTED, it is its `launch`. */
+        uint64_t id;
         struct {
-            kl_generation installed; /* 0: it holds nothing */
+            kl_generation installed; /* This is 0 if the server holds nothing. */
             kl_span map, chain;
-            kl_span held; /* a bit for each partition */
+            kl_span held; /* It has a bit for each partition. */
         } state;
         struct {
             const char *spec;
-            kl_span from, to; /* maps */
-            kl_span chain;    /* for the last round, which is to end at its last commit; else empty */
+            kl_span from, to; /* The current partition map, and the next. */
+            /* This is empty until the last round, which must end at the chain's last commit. */
+            kl_span chain;
         } copy;
         struct {
             uint32_t mode;
             const char *spec, *checkpoint;
-            kl_span map, chain; /* it is to end at the last commit of the chain */
+            kl_span map, chain; /* The server must end up at the chain's last commit. */
         } install;
-        kl_span bytes; /* MEASURE: the step's attempts. NORMS: an f64 for each partition that it is the
-                          primary of. COMMIT. MAP */
+        /* MEASURE has the step's attempts here, COMMIT a commit, and MAP a partition map. NORMS has a squared
+         * norm (f64) for each partition of which the server is the primary. */
+        kl_span bytes;
         struct {
             const char *name;
-            int64_t since; /* only what changed after this version need be written */
+            int64_t since; /* Only what changed after this version has to be written. */
         } save;
         struct {
             const char *name;
@@ -149,51 +155,59 @@ typedef struct {
         struct {
             uint64_t attempt;
             bool is_finite;
-            double squares;     /* in async mode with clipping: of the gradient that was pushed */
-            kl_span slots;      /* for each, its loss and sum of squares (f64) and its metrics */
-            kl_span optimizers; /* if the worker tuned them */
+            /* In async mode with clipping, this is the squared norm of the pushed gradient. */
+            double squares;
+            kl_span slots;      /* Each slot's loss (f64), squared norm (f64) and metrics. */
+            kl_span optimizers; /* This is empty unless the worker tuned them. */
             uint64_t digest;
-            uint32_t trained; /* slots, in these times; 0 for other work */
+            uint32_t trained; /* How many slots `times` covers. It is 0 for work other than training. */
             kl_times times;
-            kl_span keys; /* for each table, how many it looked up and how many it pushed (u32 each) */
+            /* For each table, how many keys were looked up and how many pushed (u32 each). */
+            kl_span keys;
         } done;
         struct {
             uint64_t attempt;
-            uint64_t blamed; /* a server's id, or KL_NOBODY */
+            uint64_t blamed; /* A server's id, or KL_NOBODY. */
         } failed;
         struct {
             uint64_t job_id, server_id;
         } attach;
         struct {
-            int64_t version;  /* PULL, LOOKUP. FETCH: at least this one */
-            int64_t held;     /* PULL: only what changed after this version is sent */
-            uint64_t near;    /* PULL: as in kl_map_reader */
-            kl_lease lease;   /* PUSH */
-            kl_span sections; /* LOOKUP, PUSH. FETCH: as in pserver/transfer_send.c */
+            int64_t version; /* The version that a PULL or LOOKUP reads. A FETCH accepts a later one. */
+            int64_t held;    /* A PULL gets only what changed after this version. */
+            uint64_t near;   /* A PULL passes this to kl_map_reader. */
+            kl_lease lease;  /* A PUSH carries the lease that it answers. */
+            /* A LOOKUP or PUSH has kl_sections here. For a FETCH, see pserver/transfer.c. */
+            kl_span sections;
         } request;
         struct {
             uint32_t verdict;
-            kl_span sections; /* to a PULL or FETCH */
+            kl_span sections; /* Only the reply to a PULL or FETCH has these. */
         } reply;
-        const char *report; /* the status, as JSON */
+        const char *report; /* The job's status, as JSON. */
     };
 } kl_message;
 
 void kl_message_write(kl_buf *out, const kl_message *message);
-bool kl_message_read(kl_span head, kl_message *message); /* false unless it is exactly one message */
-/* `body` may be NULL. With no memory for the head, the peer gets one that makes it hang up. */
+/* Returns false unless the head is exactly one message. */
+bool kl_message_read(kl_span head, kl_message *message);
+/* `body` may be NULL. If there is no memory for the head, an invalid one is sent, so that the peer hangs up.
+ */
 void kl_send(kl_io *io, kl_conn *conn, const kl_message *message, const kl_pieces *body);
 
-/* A section says what the next part of a body is: a dense partition, or `rows` rows of a shard. Partitions
- * rise. A dense part is its bytes. Rows are keys in a LOOKUP, and keys, counts and gradients in a PUSH. Each
- * part of a PUSH is padded to 8 bytes. With compression its gradients are bfloat16 (kl_spec_packs). For a
- * buffer, `rows` is 1 if the part is a difference to add, and 0 if it is the new values. */
+/* A section describes the next part of a body: a dense partition, or `rows` rows of a table's shard. Sections
+ * come in rising order of partition.
+ *
+ * A dense part is its bytes. In a LOOKUP, rows are keys. In a PUSH they are keys, then counts, then
+ * gradients, and each part is padded to 8 bytes. With compression, a PUSH's gradients are bfloat16
+ * (kl_spec_packs). For a buffer, `rows` is 1 if the part is a difference to add, and 0 if it is the new
+ * values. */
 typedef struct {
     uint32_t partition, rows;
 } kl_section;
 
 void kl_section_write(kl_buf *out, kl_section section);
-/* False at the end, and if the reader fails. */
+/* Returns false at the end of the input, or if the reader fails. */
 bool kl_section_read(kl_reader *in, kl_section *section);
 static inline uint64_t kl_padding(uint64_t size) { return -size & 7; }
 

@@ -5,18 +5,20 @@
 #include "net/io.h"
 
 typedef enum {
-    KL_RULE_SCHEMA = 1 << 0,       /* a worker that declares another job is refused */
-    KL_RULE_WAIT = 1 << 1,         /* a pull waits until its version is applied */
-    KL_RULE_TERM = 1 << 2,         /* no two masters use one term, and members refuse a lower one */
-    KL_RULE_STALENESS = 1 << 3,    /* in async mode, no lease is given that could make a gradient too stale */
-    KL_RULE_ROLL_FORWARD = 1 << 4, /* a server that missed the last commit is given it */
-    KL_RULE_SILENCE = 1 << 5,      /* a silent member is lost */
-    KL_RULE_LIVE_LIST = 1 << 6,    /* servers drop the attempts that a lease no longer lists */
-    KL_RULE_DURABLE_END = 1 << 7,  /* members are released only once the model is durable */
-    KL_RULE_PREEMPTION = 1 << 8,   /* a lost worker counts as a crash only if its supervisor says so */
-    KL_RULE_PASS_BY = 1 << 9, /* work with no usual time, such as step 0 or an evaluation, can be late too */
-    KL_RULE_KILLER_SLOT = 1 << 10,  /* a slot whose workers are all killed fails the job */
-    KL_RULE_IDLE_CONTROL = 1 << 11, /* kills count against a slot only while idle workers are spared */
+    KL_RULE_SCHEMA = 1 << 0, /* A worker that declares another job is refused. */
+    KL_RULE_WAIT = 1 << 1,   /* A pull waits until its version is applied. */
+    KL_RULE_TERM = 1 << 2,   /* No two masters use one term, and members refuse a lower one. */
+    /* In async mode, no lease is given that could make a gradient too stale. */
+    KL_RULE_STALENESS = 1 << 3,
+    KL_RULE_ROLL_FORWARD = 1 << 4, /* A server that missed the last commit is given it. */
+    KL_RULE_SILENCE = 1 << 5,      /* A silent member counts as lost. */
+    KL_RULE_LIVE_LIST = 1 << 6,    /* Servers drop the attempts that a lease no longer lists. */
+    KL_RULE_DURABLE_END = 1 << 7,  /* Members are released only once the model is durable. */
+    KL_RULE_PREEMPTION = 1 << 8,   /* A lost worker counts as a crash only if its supervisor says so. */
+    /* Work with no usual time, such as step 0 or an evaluation, can be late too. */
+    KL_RULE_PASS_BY = 1 << 9,
+    KL_RULE_KILLER_SLOT = 1 << 10,  /* A slot whose workers are all killed fails the job. */
+    KL_RULE_IDLE_CONTROL = 1 << 11, /* Kills count against a slot only while idle workers are spared. */
 } kl_rule;
 
 static inline bool kl_obeys(const kl_io *io, kl_rule rule) { return !(io->broken_rules & rule); }

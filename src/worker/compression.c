@@ -6,13 +6,13 @@
 
 static bool pack(kl_packed *packed, const float *values, size_t count, bool feedback) {
     if (!count) return true;
-    if (feedback && !packed->owed) packed->owed = calloc(count, sizeof *packed->owed);
-    if ((feedback && !packed->owed) || !kl_list_reserve(&packed->values, count)) return false;
-    kl_bfloat_pack(packed->values.at, values, packed->owed, count);
+    if (feedback && !packed->residual) packed->residual = calloc(count, sizeof *packed->residual);
+    if ((feedback && !packed->residual) || !kl_list_reserve(&packed->values, count)) return false;
+    kl_bfloat_pack(packed->values.at, values, packed->residual, count);
     return true;
 }
 
-/* Rows get no feedback: what they are owed would be a table of its own in every worker. */
+/* Rows get no error feedback, since their residuals would be a second table in every worker. */
 bool kl_packing_fill(kl_packing *packing, const kl_spec *spec, const kl_sum *sum) {
     if (!packing->tensors) packing->tensors = calloc(spec->tensors.count + 1, sizeof *packing->tensors);
     if (!packing->tables) packing->tables = calloc(spec->tables.count + 1, sizeof *packing->tables);
@@ -31,7 +31,7 @@ bool kl_packing_fill(kl_packing *packing, const kl_spec *spec, const kl_sum *sum
 static void free_packed(kl_packed *packed, size_t count) {
     for (size_t i = 0; packed && i < count; i++) {
         free(packed[i].values.at);
-        free(packed[i].owed);
+        free(packed[i].residual);
     }
     free(packed);
 }

@@ -14,8 +14,8 @@ kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_thread_p
                          kl_error *err) {
     *gradient = (kl_gradient){.spec = spec,
                               .thread_pool = thread_pool,
-                              .loose = calloc(spec->tables.count + 1, sizeof *gradient->loose)};
-    bool fits = gradient->loose;
+                              .pending = calloc(spec->tables.count + 1, sizeof *gradient->pending)};
+    bool fits = gradient->pending;
     for (size_t level = 0; level < KL_COUNT(gradient->stack); level++) {
         kl_sum *sum = &gradient->stack[level];
         sum->tensors = calloc(spec->tensors.count + 1, sizeof *sum->tensors);
@@ -35,12 +35,12 @@ void kl_gradient_free(kl_gradient *gradient) {
         free(sum->tensors);
         free(sum->tables);
     }
-    for (size_t t = 0; gradient->loose && t < spec->tables.count; t++) {
-        kl_rows_free(&gradient->loose[t].summed);
-        free(gradient->loose[t].keys.at);
-        free(gradient->loose[t].gradients.at);
+    for (size_t t = 0; gradient->pending && t < spec->tables.count; t++) {
+        kl_rows_free(&gradient->pending[t].summed);
+        free(gradient->pending[t].keys.at);
+        free(gradient->pending[t].gradients.at);
     }
-    free(gradient->loose);
+    free(gradient->pending);
     free(gradient->bulk.stretches.at);
     kl_distinct_free(&gradient->distinct);
     kl_rows_free(&gradient->merged_rows);
@@ -50,7 +50,7 @@ void kl_gradient_reset(kl_gradient *gradient) {
     gradient->depth = 0;
     gradient->is_finite = true;
     for (size_t t = 0; t < gradient->spec->tables.count; t++)
-        gradient->loose[t].keys.count = gradient->loose[t].summed.count = 0;
+        gradient->pending[t].keys.count = gradient->pending[t].summed.count = 0;
     gradient->slot_squares = 0;
 }
 
@@ -58,34 +58,34 @@ static uint32_t width_of(const kl_gradient *gradient, size_t table) {
     return gradient->spec->tables.at[table].declared.width;
 }
 
-static kl_code list_rows(kl_loose_rows *loose, const uint64_t *keys, size_t count, const float *rows,
+static kl_code list_rows(kl_pending_rows *pending, const uint64_t *keys, size_t count, const float *rows,
                          size_t width, kl_error *err) {
-    size_t had = loose->keys.count;
-    if (!kl_list_reserve(&loose->keys, had + count) ||
-        !kl_list_reserve(&loose->gradients, (had + count) * width))
+    size_t had = pending->keys.count;
+    if (!kl_list_reserve(&pending->keys, had + count) ||
+        !kl_list_reserve(&pending->gradients, (had + count) * width))
         return kl_fail_memory(err);
-    memcpy(loose->keys.at + had, keys, count * sizeof *keys);
-    memcpy(loose->gradients.at + had * width, rows, count * width * sizeof *rows);
-    loose->keys.count += count;
+    memcpy(pending->keys.at + had, keys, count * sizeof *keys);
+    memcpy(pending->gradients.at + had * width, rows, count * width * sizeof *rows);
+    pending->keys.count += count;
     return KL_OK;
 }
 
 kl_code kl_gradient_add_rows(kl_gradient *gradient, uint32_t table, const uint64_t *keys, size_t count,
                              const float *rows, const kl_distinct *known, kl_error *err) {
-    kl_loose_rows *loose = &gradient->loose[table];
-    kl_rows *summed = &loose->summed;
+    kl_pending_rows *pending = &gradient->pending[table];
+    kl_rows *summed = &pending->summed;
     uint32_t width = width_of(gradient, table);
     if (!count) return KL_OK;
-    if (!loose->keys.count && !summed->count && kl_distinct_is_of(known, keys, count))
+    if (!pending->keys.count && !summed->count && kl_distinct_is_of(known, keys, count))
         return kl_rows_gather(summed, known, rows, width, err);
-    /* The sums so far head the list, so that a key's gradients still add in the order given. */
-    if (!loose->keys.count && summed->count &&
-        list_rows(loose, summed->keys, summed->count, summed->gradients, width, err))
+    /* The sums so far go first in the list, so that a key's gradients are still added in the order given. */
+    if (!pending->keys.count && summed->count &&
+        list_rows(pending, summed->keys, summed->count, summed->gradients, width, err))
         return err->code;
-    return list_rows(loose, keys, count, rows, width, err);
+    return list_rows(pending, keys, count, rows, width, err);
 }
 
-/* Leaves `right` with memory, but no meaning. */
+/* Leaves the result in `left`. `right` still owns memory afterwards, but its contents are arbitrary. */
 static kl_code merge_rows(kl_gradient *gradient, size_t table, kl_rows *left, kl_rows *right, kl_error *err) {
     if (!right->count) return KL_OK;
     if (left->count && kl_rows_add(&gradient->merged_rows, left, right, width_of(gradient, table), err))
@@ -111,7 +111,8 @@ static kl_buffer_node buffer_node(const kl_sum *sum, size_t t) {
     return (kl_buffer_node){sum->tensors[t].present ? floats_of(sum, t) : NULL, sum->weight};
 }
 
-/* Leaves the result in `left`. Of a buffer that is not float32, the first value counts. */
+/* Leaves the result in `left`. A buffer that is not float32 keeps the value of the first slot that changed
+ * it. */
 static void merge_tensor(const kl_gradient *gradient, size_t t, kl_sum *left, kl_sum *right) {
     const kl_spec_tensor *tensor = &gradient->spec->tensors.at[t];
     size_t n = tensor->size_bytes / sizeof(float);
@@ -146,7 +147,7 @@ static kl_sum *push_empty(kl_gradient *gradient) {
     return sum;
 }
 
-/* Gives the tensor memory that no server still reads. */
+/* A server on this host may still be reading the last push, in which case the tensor needs new memory. */
 static kl_code make_writable(const kl_gradient *gradient, kl_sum *sum, size_t t, kl_error *err) {
     kl_blob **blob = &sum->tensors[t].values;
     if (*blob && (*blob)->references == 1) return KL_OK;
@@ -155,7 +156,7 @@ static kl_code make_writable(const kl_gradient *gradient, kl_sum *sum, size_t t,
     return *blob ? KL_OK : kl_fail_memory(err);
 }
 
-/* `values` must stay until kl_parallel_op_finish. */
+/* The work is only queued, so `values` must stay valid until kl_parallel_op_finish. */
 static kl_code add_parameter(kl_gradient *gradient, kl_sum *sum, size_t t, const float *values, float weight,
                              kl_error *err) {
     if (make_writable(gradient, sum, t, err)) return err->code;
@@ -167,7 +168,8 @@ static kl_code add_parameter(kl_gradient *gradient, kl_sum *sum, size_t t, const
     return KL_OK;
 }
 
-/* Takes the slot's value into a node that is empty or has one slot, and resets the caller's buffer. */
+/* Merges the slot's value of a buffer into a node that has at most one slot, and resets the caller's buffer.
+ */
 static kl_code add_buffer(kl_gradient *gradient, kl_sum *sum, size_t t, float weight, kl_error *err) {
     const kl_spec_tensor *tensor = &gradient->spec->tensors.at[t];
     void *values = tensor->declared.values, *base = gradient->bases[t];
@@ -186,23 +188,24 @@ static kl_code add_buffer(kl_gradient *gradient, kl_sum *sum, size_t t, float we
     return KL_OK;
 }
 
-static kl_code sum_list(kl_gradient *gradient, kl_loose_rows *loose, uint32_t width, kl_error *err) {
+static kl_code sum_list(kl_gradient *gradient, kl_pending_rows *pending, uint32_t width, kl_error *err) {
     kl_rows *all = &gradient->merged_rows;
-    if (kl_distinct_find(&gradient->distinct, loose->keys.at, loose->keys.count, err) ||
-        kl_rows_gather(all, &gradient->distinct, loose->gradients.at, width, err))
+    if (kl_distinct_find(&gradient->distinct, pending->keys.at, pending->keys.count, err) ||
+        kl_rows_gather(all, &gradient->distinct, pending->gradients.at, width, err))
         return err->code;
-    for (size_t i = 0; i < loose->summed.count; i++)
-        all->seen[gradient->distinct.position[i]] += loose->summed.seen[i] - 1;
-    KL_SWAP(loose->summed, *all);
-    loose->keys.count = 0;
+    for (size_t i = 0; i < pending->summed.count; i++)
+        all->seen[gradient->distinct.position[i]] += pending->summed.seen[i] - 1;
+    KL_SWAP(pending->summed, *all);
+    pending->keys.count = 0;
     return KL_OK;
 }
 
-static kl_code add_loose_rows(kl_gradient *gradient, kl_sum *sum, size_t table, float weight, kl_error *err) {
-    kl_loose_rows *loose = &gradient->loose[table];
+static kl_code add_pending_rows(kl_gradient *gradient, kl_sum *sum, size_t table, float weight,
+                                kl_error *err) {
+    kl_pending_rows *pending = &gradient->pending[table];
     uint32_t width = width_of(gradient, table);
-    kl_rows *rows = &loose->summed;
-    if (loose->keys.count && sum_list(gradient, loose, width, err)) return err->code;
+    kl_rows *rows = &pending->summed;
+    if (pending->keys.count && sum_list(gradient, pending, width, err)) return err->code;
     gradient->is_finite &= kl_vector_scale(rows->gradients, rows->gradients, weight, rows->count * width);
     if (gradient->sampled)
         gradient->slot_squares += kl_vector_sum_squares(rows->gradients, rows->count * width);
@@ -219,8 +222,9 @@ static double sum_squares(const kl_spec *spec, const float *const *parameters) {
     return squares;
 }
 
-/* A binary counter: equal neighbours merge at once, and the rest from the right at the end. That is the slot
- * tree. A pair's second slot goes straight into the first, unless it must be rounded on its own. */
+/* The stack works like a binary counter: two nodes of equal size merge at once, and kl_gradient_total merges
+ * the rest from the right. That gives exactly the slot tree. To save a pass over memory, the second slot of a
+ * pair is added straight into the first, unless it must be rounded on its own. */
 kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *parameters, void *const *bases,
                              float weight, bool first, kl_error *err) {
     const kl_spec *spec = gradient->spec;
@@ -245,7 +249,7 @@ kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *paramete
     sum->weight += weight;
     if (rc) return rc;
     for (size_t t = 0; t < spec->tables.count; t++)
-        if (add_loose_rows(gradient, sum, t, weight, err)) return err->code;
+        if (add_pending_rows(gradient, sum, t, weight, err)) return err->code;
     round_sum(gradient, sum);
     while (gradient->depth > 1 &&
            gradient->stack[gradient->depth - 1].slots == gradient->stack[gradient->depth - 2].slots)

@@ -1,14 +1,15 @@
-/* row_lookup.h: reading a table's rows from the servers, each key once. Part of the worker's machine. */
+/* row_lookup.h: reads a table's rows from the servers, asking for each distinct key once. It is part of the
+ * worker's state machine. */
 #ifndef KL_WORKER_ROW_LOOKUP_H
 #define KL_WORKER_ROW_LOOKUP_H
 
 #include "params/sparse_rows.h"
 #include "worker/server_requests.h"
 
-/* Zeroed is empty, and its memory is reused from call to call. */
+/* Start with it zeroed. Its memory is reused from one lookup to the next. */
 typedef struct {
     kl_distinct distinct;
-    KL_LIST(float) rows; /* one for each distinct key */
+    KL_LIST(float) rows; /* The replies put a row here for each distinct key. */
 } kl_row_lookup;
 
 /* Asks the servers for the rows of `count` keys as of `version`. Once the requests have been answered,

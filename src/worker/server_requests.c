@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-/* A frozen server is evicted by the master well before this; it is for one that only this worker cannot
- * reach. */
+/* The master evicts a frozen server well before this deadline. It is for a server that only this worker
+ * cannot reach. */
 enum { DEADLINE_TIMEOUTS = 5 };
 
 void kl_server_requests_free(kl_server_requests *exchange) {
@@ -22,8 +22,8 @@ static void hang_up(kl_server_requests *exchange, kl_server_request *call) {
     call->conn = NULL;
 }
 
-/* Closing is what lets the request's memory be reused, and keeps a late reply from being taken for the next.
- */
+/* Only closing the connection frees a request's memory for reuse, and keeps a late reply from being taken for
+ * the answer to the next request. */
 void kl_server_requests_cancel(kl_server_requests *exchange, uint64_t blamed) {
     if (!exchange->waiting) return;
     for (uint32_t s = 0; s < exchange->map.server_count; s++) {
@@ -111,7 +111,7 @@ void kl_server_requests_receive(kl_server_requests *exchange, kl_server_request 
         kl_server_requests_cancel(exchange, KL_NOBODY);
 }
 
-/* Every request may be repeated, so a closed connection is tried once more before it counts. */
+/* Every request is safe to repeat, so a server is blamed only when its connection has closed twice. */
 void kl_server_requests_closed(kl_server_requests *exchange, kl_server_request *call) {
     call->conn = NULL;
     if (!call->waiting) return;

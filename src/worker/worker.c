@@ -11,7 +11,8 @@
 #include "worker/row_lookup.h"
 #include "worker/server_requests.h"
 
-enum { REST_US = 20000 }; /* after a failure, so that leasing again does not spin */
+/* A worker waits this long after a failed lease, so that retries do not spin. */
+enum { BACKOFF_US = 20000 };
 
 typedef struct {
     kl_generation generation;
@@ -22,29 +23,36 @@ typedef struct {
 typedef enum { IDLE, PULLING, BETWEEN_SLOTS, COMPUTING, PUSHING } activity;
 
 struct kl_worker {
-    kl_machine machine; /* first, so that a machine is its worker */
+    kl_machine machine; /* It comes first, so that a machine can be cast to its worker. */
     const kl_spec *spec;
     kl_link link;
     kl_server_requests exchange;
     kl_gradient gradient;
     kl_packing packing;
-    KL_LIST(held_lease) leases; /* the first is being worked on, unless IDLE */
+    KL_LIST(held_lease) leases; /* Unless the worker is IDLE, it is working on the first. */
     activity activity;
-    uint64_t rested_us;
-    kl_times times; /* of the lease */
+    uint64_t resume_us;
+    kl_times times; /* These are for the current lease. */
     uint64_t lap_us;
-    uint32_t (*keys)[2]; /* as in DONE */
+    /* For each table, this counts the keys that the lease has looked up and pushed. */
+    uint32_t (*keys)[2];
     bool is_to_host;
 
-    void **bases;    /* for each tensor, where pulls go: the caller's memory, or for a buffer our own */
-    void **initials; /* copies, while step 0 may be needed again after the caller's have been overwritten */
+    /* Pulls write each tensor here: to the caller's memory, or for a buffer to our own copy, from which every
+     * slot starts. */
+    void **bases;
+    /* Pulls overwrite the caller's initial values. These copies are kept until there is a checkpoint, since a
+     * recovery before that must redo step 0. */
+    void **initials;
     bool overwritten;
-    int64_t held; /* the version in `bases`, of this generation */
+    /* The version that `bases` holds. A new generation resets it, since equal versions of two generations may
+     * differ. */
+    int64_t held;
 
     uint32_t slot;
     kl_task task;
     kl_metrics metrics;
-    kl_buf results; /* of the lease's slots so far */
+    kl_buf results; /* Each finished slot's loss, sum of squares and metrics, as DONE has them. */
     kl_optimizers tuned;
     kl_row_lookup lookup;
     uint32_t lookup_width;
@@ -57,7 +65,7 @@ static void run_out_of_memory(kl_worker *w) {
     kl_link_end(&w->link, &err);
 }
 
-/* The time since the last call. */
+/* Returns the time since the last call. */
 static uint64_t lap(kl_worker *w) {
     uint64_t before_us = w->lap_us;
     w->lap_us = w->link.io->stopwatch(w->link.io);
@@ -70,7 +78,7 @@ static void drop_first_lease(kl_worker *w) {
     w->activity = IDLE;
 }
 
-/* The master waits for one answer to every lease. */
+/* The master waits for an answer to every lease, so one that is given up must be reported. */
 static void give_up_lease(kl_worker *w, uint64_t blamed) {
     const held_lease *first = &w->leases.at[0];
     kl_link_send(&w->link, &(kl_message){KL_FAILED, first->generation,
@@ -83,11 +91,11 @@ static void lose_master(kl_worker *w) {
     while (w->leases.count) drop_first_lease(w);
 }
 
-/* True while the exchange is open; if it failed, so has the lease. */
+/* Returns true while servers have yet to reply. If a request has failed, this gives up the lease. */
 static bool is_exchanging(kl_worker *w) {
     if (w->exchange.failed && w->activity != IDLE) {
         give_up_lease(w, w->exchange.blamed);
-        w->rested_us = w->link.io->now_us + REST_US;
+        w->resume_us = w->link.io->now_us + BACKOFF_US;
     }
     w->exchange.failed = false;
     return w->exchange.waiting;
@@ -97,7 +105,7 @@ static void ask(kl_worker *w, kl_message request) {
     if (!kl_server_requests_ask(&w->exchange, request)) run_out_of_memory(w);
 }
 
-/* To the push of each of the partition's holders. */
+/* Adds a section, padded to 8 bytes, to the push for each server that holds its partition. */
 static bool add_padded(kl_worker *w, kl_section section, const kl_piece *pieces, size_t count) {
     static const uint8_t zeros[8];
     for (kl_servers rest = w->exchange.map.holders.at[section.partition]; rest; rest &= rest - 1) {
@@ -113,7 +121,7 @@ static bool add_padded(kl_worker *w, kl_section section, const kl_piece *pieces,
 
 static bool is_packing(const kl_worker *w) { return w->spec->job.compression && w->leases.at[0].lease.step; }
 
-/* In place of a piece of `all`. */
+/* Returns the compressed counterpart of `piece`, which is a part of the floats at `all`. */
 static kl_piece packed_piece(const kl_packed *packed, const void *all, kl_piece piece) {
     return (kl_piece){packed->values.at + ((const float *)piece.data - (const float *)all), piece.size / 2,
                       NULL};
@@ -145,7 +153,8 @@ static bool add_partition(kl_worker *w, const kl_sum *sum, uint32_t p) {
     return !rows.count || add_padded(w, (kl_section){p, (uint32_t)rows.count}, pieces, KL_COUNT(pieces));
 }
 
-/* A gradient that is not tame is pushed empty: the step will be skipped. */
+/* Every server gets a push, even an empty one, since it must have each attempt that a commit names. A
+ * gradient that is not finite is left out, because the step will be skipped. */
 static void push(kl_worker *w) {
     const kl_sum *total;
     kl_error err;
@@ -211,6 +220,7 @@ static bool copy_initials(kl_worker *w) {
     return w->initials;
 }
 
+/* Step 0 pushes the initial values in place of a gradient. */
 static void initialise(kl_worker *w) {
     kl_error err;
     if (w->overwritten && !w->initials) {
@@ -270,6 +280,7 @@ static void begin_slot(kl_worker *w) {
     if (lease->work == KL_EVALUATE) {
         w->task = (kl_task){KL_TASK_EVALUATE, w->task.step, w->task.epoch, .seed = kl_mix(w->task.seed),
                             .stride = 1};
+        /* A step with fewer records than slots has empty slots, which the caller never sees. */
     } else if (!w->task.count) {
         end_slot(w, NULL, 0);
         return;
@@ -286,7 +297,7 @@ bool kl_worker_poll(kl_worker *w, kl_task *task) {
     while (!w->link.ended && !is_exchanging(w)) {
         switch (w->activity) {
         case IDLE:
-            if (!w->leases.count || w->link.io->now_us < w->rested_us) return false;
+            if (!w->leases.count || w->link.io->now_us < w->resume_us) return false;
             begin_lease(w);
             break;
         case PULLING:
@@ -332,8 +343,8 @@ void kl_worker_add_rows(kl_worker *w, uint32_t table, const uint64_t *keys, size
         run_out_of_memory(w);
 }
 
-/* Those of a commit's first slot count: they are the same in all. Groups that are not tuned still follow the
- * schedule. */
+/* Every slot of a step sets the same values, so only those of a commit's first slot are sent. Groups that are
+ * not tuned still follow the schedule. */
 void kl_worker_tune(kl_worker *w, uint32_t group, const kl_optimizer *optimizer) {
     if (!has_task(w) || (w->slot && !w->spec->job.async)) return;
     if (!w->tuned.count && !kl_spec_scheduled(w->spec, w->task.step, &w->tuned))
@@ -348,8 +359,8 @@ bool kl_worker_log(kl_worker *w, const char *name, double value) {
 }
 
 void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) {
-    if (w->activity == COMPUTING)
-        kl_server_requests_cancel(&w->exchange, KL_NOBODY); /* a lookup that was left open */
+    if (w->activity == COMPUTING) /* The caller may have left a lookup unfinished. */
+        kl_server_requests_cancel(&w->exchange, KL_NOBODY);
     if (is_exchanging(w) || !has_task(w)) return;
     if (w->task.kind == KL_TASK_TRAIN) {
         end_slot(w, gradients, loss);
@@ -359,10 +370,11 @@ void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) 
     }
 }
 
+/* A map begins a new generation, which voids the leases and the weights of the last one. */
 static bool take_map(kl_worker *w, const kl_message *order) {
     while (w->leases.count) give_up_lease(w, KL_NOBODY);
     w->held = KL_NO_VERSION;
-    w->rested_us = 0;
+    w->resume_us = 0;
     return kl_server_requests_set_map(&w->exchange, w->spec, order->generation, order->bytes);
 }
 
@@ -381,6 +393,7 @@ static bool take_lease(kl_worker *w, const kl_message *order) {
     return false;
 }
 
+/* Returns false if the order makes no sense, or there is no memory for it. */
 static bool obey(kl_worker *w, const kl_message *order) {
     switch (order->type) {
     case KL_MAP: return take_map(w, order);
@@ -397,16 +410,16 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
         return;
     }
     kl_message order;
-    kl_link_event news = kl_link_receive(&w->link, frame, &order);
-    if (news == KL_LINK_ORDER && !obey(w, &order)) {
+    kl_link_event event = kl_link_receive(&w->link, frame, &order);
+    if (event == KL_LINK_ORDER && !obey(w, &order)) {
         kl_link_drop(&w->link);
-        news = KL_LINK_LOST;
+        event = KL_LINK_LOST;
     }
-    if (news == KL_LINK_LOST) lose_master(w);
+    if (event == KL_LINK_LOST) lose_master(w);
 }
 
-/* Pulled values go straight to where they are used. If the pull then fails, `held` still makes the next one
- * fetch them. */
+/* Pulled values are read straight into the tensors. If the pull fails half way, `held` has not advanced, so
+ * the next pull fetches them all again. */
 static bool place_values(kl_worker *w, kl_span sections, kl_pieces *into) {
     kl_reader in = kl_reader_of(sections);
     for (kl_section section; kl_section_read(&in, &section);) {
@@ -422,7 +435,7 @@ static bool place_values(kl_worker *w, kl_span sections, kl_pieces *into) {
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_worker *w = (kl_worker *)machine;
     kl_server_request *call = conn->tag;
-    if (!call) return; /* the master sends no bodies */
+    if (!call) return; /* The master sends no bodies. */
     kl_message reply;
     bool valid = call->waiting && kl_message_read(frame->head, &reply) && reply.type == KL_REPLY;
     if (valid && w->exchange.asked == KL_PULL) valid = place_values(w, reply.reply.sections, into);

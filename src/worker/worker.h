@@ -1,4 +1,5 @@
-/* worker.h: a worker's side of the protocol, as a state machine. The caller computes, between its events. */
+/* worker.h: a worker's side of the protocol, as a state machine. Its caller computes the gradients, between
+ * events. Only one thread at a time may call. */
 #ifndef KL_WORKER_WORKER_H
 #define KL_WORKER_WORKER_H
 
@@ -6,31 +7,33 @@
 
 typedef struct kl_worker kl_worker;
 
-/* `spec` is sealed and has the caller's tensors. It, and the texts of `hello`, must outlive the worker. */
+/* `spec` must be sealed, and point to the caller's tensors. It and the texts of `hello` must outlive the
+ * worker. The caller owns *out, which is NULL on failure. */
 kl_code kl_worker_open(kl_io *io, const kl_spec *spec, const kl_hello *hello, kl_worker **out, kl_error *err);
-void kl_worker_close(kl_worker *worker); /* once its driver has stopped; accepts NULL */
+void kl_worker_close(kl_worker *worker); /* Call it once the driver has stopped. It accepts NULL. */
 kl_machine *kl_worker_machine(kl_worker *worker);
-/* Its `ended` says when to stop. Whatever goes wrong, running out of memory too, ends it. */
+/* The link's `ended` tells the caller to stop. Every failure ends the link, even a lack of memory. */
 kl_link *kl_worker_link(kl_worker *worker);
-/* Whether a master has asked for a server beside this worker, with the worker's id as its partner. */
+/* Whether a master has asked this worker to run a server, with the worker's id as its `host_worker`. */
 bool kl_worker_is_to_host(const kl_worker *worker);
-/* An event: the store names this leader. */
+/* Tells the worker which master the store names as the leader. */
 void kl_worker_follow(kl_worker *worker, const kl_leader *leader);
 
-/* Gets on with the leases, and is true once there is a task; call it after every event until then. Only from
- * here to then are the caller's tensors written. The functions below are for that task, and kl_worker_submit
- * ends it. They informer kilter/client.h, take only arguments that it has checked, and do nothing if the task
- * has become void. */
+/* Works on the leases, and returns true once there is a task. Until then, call it after every event. The
+ * caller's tensors are written only during that wait.
+ *
+ * The functions below work on that task, and kl_worker_submit ends it. They mirror those of kilter/client.h,
+ * which has checked their arguments. They do nothing if the task's lease has been lost. */
 bool kl_worker_poll(kl_worker *worker, kl_task *task);
 
 void kl_worker_lookup(kl_worker *worker, uint32_t table, const uint64_t *keys, size_t count);
-/* True once the lookup is over, and `rows` is filled. */
+/* Returns true once the lookup is over and `rows` is filled. If the lease was lost, the rows are zeros. */
 bool kl_worker_looked_up(kl_worker *worker, float *rows);
 void kl_worker_add_rows(kl_worker *worker, uint32_t table, const uint64_t *keys, size_t count,
                         const float *gradients);
 void kl_worker_tune(kl_worker *worker, uint32_t group, const kl_optimizer *optimizer);
-bool kl_worker_log(kl_worker *worker, const char *name,
-                   double value); /* false if there is no room for the name */
+/* Returns false if there is no room for the name. */
+bool kl_worker_log(kl_worker *worker, const char *name, double value);
 void kl_worker_submit(kl_worker *worker, const float *const *gradients, double loss);
 
 #endif
