@@ -1,11 +1,8 @@
-/* checkpoint.c: a server's share of a checkpoint. Batches are copied between steps, and written in the
- * background. */
+#include "pserver/checkpoint.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include "pserver/state.h"
 
 void kl_pserver_free_writer(kl_block_writer *writer) {
     if (writer) kl_block_writer_free(writer);
@@ -18,10 +15,10 @@ static void close_save(kl_pserver *s) {
 }
 
 void kl_pserver_abandon_snapshots(kl_pserver *s) {
-    if (!s->save.writer && !s->transfer) return;
+    if (!s->save.writer && !s->sending_partitions) return;
     for (size_t p = 0; p < s->spec->partitions.count; p++) kl_part_snapshot_abandon(&s->parts[p]);
     close_save(s);
-    s->transfer = 0;
+    s->sending_partitions = false;
 }
 
 /* The master tries again until a disk has room, but the system will give no more memory. */
@@ -85,7 +82,8 @@ void kl_pserver_save(kl_pserver *s, const kl_message *save) {
         kl_link_drop(&s->link);
         return;
     }
-    if (s->transfer) return; /* the master has given this save up, or it would not have begun a move */
+    if (s->sending_partitions)
+        return; /* the master has given this save up, or it would not have begun a move */
     kl_pserver_abandon_snapshots(s);
     snprintf(s->save.name.text, sizeof s->save.name.text, "%s", save->save.name);
     s->save.writer = calloc(1, sizeof *s->save.writer);

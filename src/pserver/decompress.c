@@ -1,8 +1,8 @@
-/* decompress.c: turning a push with 16-bit gradients into the one that a job without compression sends. */
+#include "pserver/decompress.h"
+
 #include <string.h>
 
 #include "kernels/bfloat16.h"
-#include "pserver/state.h"
 
 /* A part is bytes that travel as they are, then packed values. */
 typedef struct {
@@ -55,19 +55,17 @@ static bool unpack(const kl_spec *spec, kl_span sections, kl_body_reader from, u
     return !from.piece.failed;
 }
 
-bool kl_pserver_unpack(kl_pserver *s, const kl_message *push, kl_session *session) {
+bool kl_decompress_push(kl_staging *stage, const kl_spec *spec, const kl_message *push, kl_pieces *body) {
     uint64_t size_bytes;
-    if (!s->spec->job.compression || !push->request.lease.step || !session->body.count) return true;
-    if (!measure(s->spec, push->request.sections, session->body_bytes, &size_bytes)) return false;
-    kl_blob *body = kl_staging_allocate(&s->stage, size_bytes);
-    if (!body ||
-        !unpack(s->spec, push->request.sections, (kl_body_reader){.body = &session->body}, body->data)) {
-        kl_blob_release(body);
+    if (!spec->job.compression || !push->request.lease.step || !body->count) return true;
+    if (!measure(spec, push->request.sections, kl_pieces_size(body), &size_bytes)) return false;
+    kl_blob *floats = kl_staging_allocate(stage, size_bytes);
+    if (!floats || !unpack(spec, push->request.sections, (kl_body_reader){.body = body}, floats->data)) {
+        kl_blob_release(floats);
         return false;
     }
-    kl_blob_release(session->body.at[0].owner);
-    session->body.at[0] = (kl_piece){body->data, size_bytes, body};
-    session->body.count = 1;
-    session->body_bytes = size_bytes;
+    kl_blob_release(body->at[0].owner);
+    body->at[0] = (kl_piece){floats->data, size_bytes, floats};
+    body->count = 1;
     return true;
 }

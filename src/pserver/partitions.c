@@ -1,45 +1,24 @@
-/* partitions.c: how a server comes to hold partitions, and applies commits to them. */
-#include <errno.h>
+#include "pserver/partitions.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/rlimits.h"
 #include "kernels/vector.h"
 #include "proto/rule_switches.h"
-#include "pserver/state.h"
+#include "pserver/checkpoint.h"
+#include "pserver/transfer.h"
 
 static void close_parts(kl_pserver *s) {
     for (size_t p = 0; s->parts && p < s->spec->partitions.count; p++) kl_part_close(&s->parts[p]);
 }
 
-void kl_pserver_wipe(kl_pserver *s) {
-    kl_pserver_end_copy(s, false);
+void kl_partitions_wipe(kl_pserver *s) {
+    kl_transfer_end(s, false);
     kl_pserver_abandon_snapshots(s);
     kl_staging_clear(&s->stage);
     if (!s->restore.io_task.busy) close_parts(s);
     kl_commit_read((kl_span){0}, &s->commit);
     s->installed = s->chain.size = 0;
-}
-
-/* An error with no errno is the budget's. */
-void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err) {
-    if (err->os_errno)
-        kl_error_set(err, KL_ENOMEM, 0, "a server is out of memory%s", kl_rlimit_remedy(ENOMEM).text);
-    else
-        kl_error_set(
-            err, KL_ENOMEM, 0,
-            "a server is out of memory (%s): raise --server-memory, add servers on other machines, or keep "
-            "fewer rows by admission or eviction",
-            err->text);
-    kl_link_abort(&s->link, err);
-}
-
-void kl_pserver_check_memory(kl_pserver *s) {
-    if (kl_failed_allocations() == s->failed_allocations) return;
-    kl_error err;
-    (void)kl_fail_memory(&err);
-    kl_pserver_fail_for_memory(s, &err);
 }
 
 static bool fits_the_job(const kl_pserver *s, const kl_commit *commit) {
@@ -74,7 +53,7 @@ static uint64_t last_hash(const kl_pserver *s) {
     return kl_commit_hash(kl_chain_last(kl_span_of(&s->chain)));
 }
 
-bool kl_pserver_commit(kl_pserver *s, kl_span bytes) {
+bool kl_partitions_commit(kl_pserver *s, kl_span bytes) {
     kl_commit *commit = &s->commit;
     int64_t next = commit->step + 1;
 
@@ -92,7 +71,7 @@ bool kl_pserver_commit(kl_pserver *s, kl_span bytes) {
     if (valid)
         kl_staging_committed(&s->stage, s->spec, next);
     else
-        kl_pserver_wipe(s);
+        kl_partitions_wipe(s);
     return valid;
 }
 
@@ -105,7 +84,7 @@ static double sum_of_squares(const kl_spec *spec, const kl_partition *partition,
     return kl_vector_sum_squares(change->dense, partition->size_bytes / sizeof(float));
 }
 
-void kl_pserver_measure(kl_pserver *s, const kl_message *measure) {
+void kl_partitions_measure(kl_pserver *s, const kl_message *measure) {
     kl_attempts attempts = {0};
     kl_buf norms = {0};
     kl_reader in = kl_reader_of(measure->bytes);
@@ -131,7 +110,7 @@ void kl_pserver_measure(kl_pserver *s, const kl_message *measure) {
 
 static void report(kl_pserver *s, kl_code code, kl_error *err) {
     if (code)
-        kl_pserver_wipe(s);
+        kl_partitions_wipe(s);
     else
         s->installed = s->fenced;
     kl_staging_clear(&s->stage);
@@ -155,7 +134,7 @@ static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     kl_reader missed;
     bool valid = s->installed && kl_chain_after(install->install.chain, last_hash(s), &missed);
     for (kl_span commit; valid && kl_obeys(s->io, KL_RULE_ROLL_FORWARD) && kl_chain_next(&missed, &commit);)
-        valid = kl_pserver_commit(s, commit);
+        valid = kl_partitions_commit(s, commit);
     if (valid && take_map(s, install->install.map, err)) return err->code;
     for (uint32_t p = 0; valid && p < s->spec->partitions.count; p++) {
         if (kl_map_holds(&s->map, s->position, p))
@@ -186,7 +165,7 @@ static void install_queued(kl_pserver *s) {
     s->restore.queued = (kl_buf){0};
     kl_frame frame = {.head = kl_span_of(&head)};
     kl_message install;
-    if (head.size && kl_message_read(frame.head, &install)) kl_pserver_install(s, &frame, &install);
+    if (head.size && kl_message_read(frame.head, &install)) kl_partitions_install(s, &frame, &install);
     kl_buf_free(&head);
 }
 
@@ -204,21 +183,9 @@ static void end_restore(kl_io_task *io_task) {
     report(s, rc, &io_task->err);
 }
 
-kl_code kl_pserver_learn_the_job(kl_pserver *s, const char *text, kl_error *err) {
-    if (s->spec) return kl_spec_match(s->spec, text, err);
-    kl_spec *spec;
-    if (kl_spec_parse(text, &spec, err)) return err->code;
-    s->parts = calloc(spec->partitions.count, sizeof *s->parts);
-    if (s->parts)
-        s->spec = spec;
-    else
-        kl_spec_free(spec);
-    return s->parts ? KL_OK : kl_fail_memory(err);
-}
-
 static kl_code begin_restore(kl_pserver *s, const kl_message *install, kl_error *err) {
-    kl_pserver_wipe(s);
-    if (kl_pserver_learn_the_job(s, install->install.spec, err) || take_map(s, install->install.map, err))
+    kl_partitions_wipe(s);
+    if (kl_pserver_set_spec(s, install->install.spec, err) || take_map(s, install->install.map, err))
         return err->code;
     const char *name = install->install.mode == KL_RESTORE ? install->install.checkpoint : "";
     if (*name && !kl_checkpoint_term(name))
@@ -231,10 +198,10 @@ static kl_code begin_restore(kl_pserver *s, const kl_message *install, kl_error 
     return KL_OK;
 }
 
-void kl_pserver_install(kl_pserver *s, const kl_frame *frame, const kl_message *install) {
+void kl_partitions_install(kl_pserver *s, const kl_frame *frame, const kl_message *install) {
     kl_error err;
     if (!install->install.map.size) { /* it is a spare */
-        kl_pserver_wipe(s);
+        kl_partitions_wipe(s);
     } else if (install->install.mode == KL_KEEP) {
         report(s, keep(s, install, &err), &err);
     } else if (s->restore.io_task.busy) {

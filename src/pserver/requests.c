@@ -1,19 +1,37 @@
-/* requests.c: pulls, lookups, pushes and fetches. Each names its version, and waits for it or is stale. */
+#include "pserver/requests.h"
+
 #include <stdlib.h>
 
 #include "base/shm.h"
 #include "proto/rule_switches.h"
-#include "pserver/state.h"
+#include "pserver/decompress.h"
+#include "pserver/transfer.h"
 
 #define MAX_ROWS_BYTES ((uint64_t)4 << 30) /* in one request or reply, after step 0 */
+
+/* A worker's connection, or another server's. It has one request open at a time. */
+typedef struct kl_session {
+    kl_conn *conn;
+    kl_buf head;    /* of a request that waits for a commit */
+    kl_pieces body; /* it holds their one owner */
+    uint64_t body_bytes;
+    kl_reply_status status; /* on a push whose body was skipped */
+} kl_session;
+
+typedef struct kl_shard_lookup {
+    const kl_table *table;
+    const uint64_t *keys;
+    size_t count;
+    float *rows;
+} kl_shard_lookup;
 
 static void end_request(kl_session *session) {
     if (session->body.count) kl_blob_release(session->body.at[0].owner);
     session->body.count = session->body_bytes = session->head.size = 0;
-    session->verdict = KL_SERVED;
+    session->status = KL_SERVED;
 }
 
-void kl_pserver_forget_session(kl_pserver *s, kl_session *session) {
+void kl_requests_end_session(kl_pserver *s, kl_session *session) {
     for (size_t i = 0; i < s->sessions.count; i++) {
         if (s->sessions.at[i] != session) continue;
         s->sessions.at[i] = s->sessions.at[--s->sessions.count];
@@ -27,7 +45,7 @@ void kl_pserver_forget_session(kl_pserver *s, kl_session *session) {
 
 static void hang_up(kl_pserver *s, kl_conn *conn) {
     kl_pserver_check_memory(s);
-    if (conn->tag) kl_pserver_forget_session(s, conn->tag);
+    if (conn->tag) kl_requests_end_session(s, conn->tag);
     s->io->close(s->io, conn);
 }
 
@@ -92,7 +110,7 @@ static bool make_room(kl_pserver *s, kl_session *session, kl_message_type type, 
     return false;
 }
 
-void kl_pserver_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
+void kl_requests_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_session *session = conn->tag;
     kl_message request;
     if (!session || session->head.size || !kl_message_read(frame->head, &request) ||
@@ -100,8 +118,8 @@ void kl_pserver_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_pi
         hang_up(s, conn);
         return;
     }
-    session->verdict = admit(s, &request, frame->body_bytes);
-    if (session->verdict != KL_SERVED) return;
+    session->status = admit(s, &request, frame->body_bytes);
+    if (session->status != KL_SERVED) return;
     session->body_bytes = frame->body_bytes;
     bool lent = frame->lent && request.type == KL_PUSH;
     if ((frame->body_bytes > MAX_ROWS_BYTES && frame->body_bytes > largest_body(s->spec)) ||
@@ -164,27 +182,27 @@ static kl_blob *look_up(kl_pserver *s, const kl_session *session, kl_span sectio
 
 /* Answers, unless the request must wait. The session may be gone afterwards. */
 static bool answer(kl_pserver *s, kl_session *session, const kl_message *request) {
-    kl_reply_status verdict = session->verdict ? session->verdict : admit(s, request, session->body_bytes);
+    kl_reply_status status = session->status ? session->status : admit(s, request, session->body_bytes);
     bool early =
         version_of(request) > s->commit.step && (request->type >= KL_PUSH || kl_obeys(s->io, KL_RULE_WAIT));
-    if (verdict == KL_SERVED && early) return false;
+    if (status == KL_SERVED && early) return false;
 
     kl_blob *rows = NULL;
     bool valid = true;
     s->sections.size = s->pieces.count = 0;
-    if (verdict == KL_SERVED && request->type == KL_PULL) {
+    if (status == KL_SERVED && request->type == KL_PULL) {
         valid = gather_values(s, request->request.held, request->request.near);
-    } else if (verdict == KL_SERVED && request->type == KL_FETCH) {
-        valid = kl_pserver_send_transfer(s, request->request.sections, &s->sections);
-    } else if (verdict == KL_SERVED && request->type == KL_LOOKUP) {
+    } else if (status == KL_SERVED && request->type == KL_FETCH) {
+        valid = kl_transfer_send(s, request->request.sections, &s->sections);
+    } else if (status == KL_SERVED && request->type == KL_LOOKUP) {
         rows = look_up(s, session, request->request.sections);
         valid = rows && kl_pieces_add(&s->pieces, rows->data, rows->size, rows);
-    } else if (verdict == KL_SERVED) {
-        valid = kl_pserver_unpack(s, request, session) &&
+    } else if (status == KL_SERVED) {
+        valid = kl_decompress_push(&s->stage, s->spec, request, &session->body) &&
                 kl_staging_add(&s->stage, s->spec, s->parts, request, &session->body);
     }
     end_request(session);
-    kl_message reply = {KL_REPLY, request->generation, .reply = {verdict, kl_span_of(&s->sections)}};
+    kl_message reply = {KL_REPLY, request->generation, .reply = {status, kl_span_of(&s->sections)}};
     if (valid)
         kl_send(s->io, session->conn, &reply, &s->pieces);
     else
@@ -193,7 +211,7 @@ static bool answer(kl_pserver *s, kl_session *session, const kl_message *request
     return true;
 }
 
-void kl_pserver_request(kl_pserver *s, kl_conn *conn, const kl_frame *frame) {
+void kl_requests_receive(kl_pserver *s, kl_conn *conn, const kl_frame *frame) {
     kl_session *session = conn->tag;
     kl_message request;
     bool valid = kl_message_read(frame->head, &request);
@@ -205,7 +223,7 @@ void kl_pserver_request(kl_pserver *s, kl_conn *conn, const kl_frame *frame) {
     if (!valid) hang_up(s, conn);
 }
 
-void kl_pserver_serve_waiting(kl_pserver *s) {
+void kl_requests_serve_waiting(kl_pserver *s) {
     s->failed_allocations = kl_failed_allocations();
     for (size_t i = s->sessions.count; i--;) {
         kl_session *session = s->sessions.at[i];

@@ -1,7 +1,11 @@
-/* server.c: the server's events, and its orders from the master. */
+#include "pserver/server.h"
+
 #include <stdlib.h>
 
-#include "pserver/state.h"
+#include "pserver/checkpoint.h"
+#include "pserver/partitions.h"
+#include "pserver/requests.h"
+#include "pserver/transfer.h"
 
 enum { PARTING_US = 1000000 }; /* for a master to turn up, before leaving with the partitions */
 
@@ -24,11 +28,11 @@ static void report_state(kl_pserver *s) {
 
 static void fence(kl_pserver *s, kl_generation generation) {
     kl_pserver_abandon_snapshots(s);
-    kl_pserver_end_copy(s, true);
+    kl_transfer_end(s, true);
     s->fenced = generation;
     s->restore.cancelled = true;
     s->restore.queued.size = 0;
-    kl_pserver_serve_waiting(s);
+    kl_requests_serve_waiting(s);
     report_state(s);
 }
 
@@ -38,13 +42,18 @@ static bool obey(kl_pserver *s, const kl_frame *frame, const kl_message *order) 
     if (!expected && order->type != KL_FENCE && order->type != KL_COPY) return false;
     switch (order->type) {
     case KL_FENCE: fence(s, order->generation); return true;
-    case KL_INSTALL: kl_pserver_install(s, frame, order); return true;
-    case KL_MEASURE: kl_pserver_measure(s, order); return true;
+    case KL_INSTALL: kl_partitions_install(s, frame, order); return true;
+    case KL_MEASURE: kl_partitions_measure(s, order); return true;
     case KL_SAVE: kl_pserver_save(s, order); return true;
-    case KL_COPY: kl_pserver_copy(s, order); return true;
+    case KL_COPY:
+        /* A spare may still have partitions from an earlier generation, which must not be mixed with these.
+         */
+        if (!order->copy.chain.size && s->installed != order->generation) kl_partitions_wipe(s);
+        kl_transfer_order(s, order);
+        return true;
     case KL_COMMIT:
-        if (!kl_pserver_commit(s, order->bytes)) return false;
-        kl_pserver_serve_waiting(s);
+        if (!kl_partitions_commit(s, order->bytes)) return false;
+        kl_requests_serve_waiting(s);
         return true;
     default: return false;
     }
@@ -54,11 +63,10 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     kl_pserver *s = (kl_pserver *)machine;
     kl_message order;
     s->failed_allocations = kl_failed_allocations();
-    kl_transfer_source *lender = kl_pserver_lender(s, conn);
-    if (lender)
-        kl_pserver_on_fetched(s, lender, frame);
+    if (kl_transfer_owns(s, conn))
+        kl_transfer_receive(s, conn, frame);
     else if (conn != s->link.conn)
-        kl_pserver_request(s, conn, frame);
+        kl_requests_receive(s, conn, frame);
     else if (kl_link_receive(&s->link, frame, &order) == KL_LINK_ORDER && !obey(s, frame, &order))
         kl_link_drop(&s->link); /* joining anew starts a recovery */
 }
@@ -68,26 +76,25 @@ static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, 
     s->failed_allocations = kl_failed_allocations();
     if (conn == s->link.conn)
         kl_link_drop(&s->link);
-    else if (!kl_pserver_lender(s, conn))
-        kl_pserver_place(s, conn, frame, into);
+    else if (!kl_transfer_owns(s, conn))
+        kl_requests_place(s, conn, frame, into);
 }
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)cause;
     kl_pserver *s = (kl_pserver *)machine;
-    kl_transfer_source *lender = kl_pserver_lender(s, conn);
     if (conn == s->link.conn)
         kl_link_closed(&s->link);
-    else if (lender)
-        kl_pserver_lose_lender(s, lender);
+    else if (kl_transfer_owns(s, conn))
+        kl_transfer_closed(s, conn);
     else if (conn->tag)
-        kl_pserver_forget_session(s, conn->tag);
+        kl_requests_end_session(s, conn->tag);
 }
 
 static void on_tick(kl_machine *machine) {
     kl_pserver *s = (kl_pserver *)machine;
     kl_link_tick(&s->link);
-    kl_pserver_watch_lenders(s);
+    kl_transfer_tick(s);
 }
 
 kl_pserver *kl_pserver_new(kl_io *io, const kl_pserver_config *config) {
@@ -106,10 +113,10 @@ kl_pserver *kl_pserver_new(kl_io *io, const kl_pserver_config *config) {
 void kl_pserver_free(kl_pserver *s) {
     if (!s) return;
     s->restore.io_task.busy = false;
-    for (size_t i = 0; s->copy && i < KL_MAX_SERVERS; i++) s->copy->lenders[i].conn = NULL;
-    kl_pserver_wipe(s);
+    s->io = NULL; /* The driver has stopped, and has closed the connections itself. */
+    kl_partitions_wipe(s);
     kl_pserver_free_writer(s->save.flushing);
-    while (s->sessions.count) kl_pserver_forget_session(s, s->sessions.at[0]);
+    while (s->sessions.count) kl_requests_end_session(s, s->sessions.at[0]);
     free(s->sessions.at);
     free(s->lookups.at);
     free(s->pieces.at);
