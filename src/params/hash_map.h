@@ -27,7 +27,7 @@ typedef struct {
     /* The index uses linear probing. An entry has 32 bits of the hash above slot + 1, or is 0 if empty. */
     kl_region index;
     uint32_t index_size;        /* This counts entries. */
-    uint32_t count, slot_count; /* The slots beyond `count` in number are free, and are reused first. */
+    uint32_t count, slot_count; /* The other slots are free, and are reused first. */
     uint32_t first_free;
 } kl_hash_map;
 

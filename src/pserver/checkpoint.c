@@ -9,6 +9,7 @@ void kl_pserver_free_writer(kl_block_writer *writer) {
     free(writer);
 }
 
+/* If the I/O task still has the writer, end_flush frees it. */
 static void close_save(kl_pserver *s) {
     if (s->save.writer != s->save.flushing) kl_pserver_free_writer(s->save.writer);
     s->save.writer = NULL;
@@ -21,7 +22,8 @@ void kl_pserver_abandon_snapshots(kl_pserver *s) {
     s->sending_partitions = false;
 }
 
-/* The master tries again until a disk has room, but the system will give no more memory. */
+/* The master retries a failed save, since storage may gain room. If the system has refused memory, a retry
+ * would not help, so that fails the job. */
 static void report_failure(kl_pserver *s, kl_error *err) {
     if (err->os_errno == ENOMEM) kl_pserver_fail_for_memory(s, err);
     kl_link_send(&s->link,
@@ -83,7 +85,8 @@ void kl_pserver_save(kl_pserver *s, const kl_message *save) {
         return;
     }
     if (s->sending_partitions)
-        return; /* the master has given this save up, or it would not have begun a move */
+        /* The master would not have begun a transfer unless it had given this save up. */
+        return;
     kl_pserver_abandon_snapshots(s);
     snprintf(s->save.name.text, sizeof s->save.name.text, "%s", save->save.name);
     s->save.writer = calloc(1, sizeof *s->save.writer);

@@ -7,11 +7,11 @@
 typedef struct kl_pserver kl_pserver;
 
 typedef struct {
-    kl_hello hello;         /* its texts must outlive the server */
-    uint64_t memory_bytes;  /* for parameters and their optimizer state */
-    uint64_t staging_bytes; /* above this, an attempt that overlaps a staged one is turned away */
-    size_t batch_bytes;     /* of a checkpoint or a move, copied at a time */
-    bool shares_memory;     /* `memory_bytes` is for all of the job's servers on this host */
+    kl_hello hello;         /* Its texts must outlive the server. */
+    uint64_t memory_bytes;  /* The budget for parameters and their optimizer state. */
+    uint64_t staging_bytes; /* Above this, the server refuses a second gradient for the same slot. */
+    size_t batch_bytes;     /* A checkpoint or transfer copies this much at a time. */
+    bool shares_memory;     /* All of the job's servers on this host share `memory_bytes`. */
 } kl_pserver_config;
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "kernels/bfloat16.h"
 
-/* A part is bytes that travel as they are, then packed values. */
+/* A part of a body has some bytes that are never compressed, and then the values that are. */
 typedef struct {
     uint64_t plain_bytes, values;
 } part_shape;
@@ -23,7 +23,8 @@ static uint64_t padded_bytes(part_shape shape, size_t value_bytes) {
     return size + kl_padding(size);
 }
 
-/* False unless the sections describe exactly `packed_bytes`. */
+/* Computes the size of the decompressed body. Returns false unless the sections describe exactly
+ * `packed_bytes`. */
 static bool measure(const kl_spec *spec, kl_span sections, uint64_t packed_bytes, uint64_t *size_bytes) {
     kl_reader in = kl_reader_of(sections);
     *size_bytes = 0;

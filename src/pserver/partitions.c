@@ -16,6 +16,7 @@ void kl_partitions_wipe(kl_pserver *s) {
     kl_transfer_end(s, false);
     kl_pserver_abandon_snapshots(s);
     kl_staging_clear(&s->stage);
+    /* If a restore is still filling the partitions, end_restore closes them. */
     if (!s->restore.io_task.busy) close_parts(s);
     kl_commit_read((kl_span){0}, &s->commit);
     s->installed = s->chain.size = 0;
@@ -37,6 +38,7 @@ static kl_code apply_partition(void *context, uint32_t p, uint32_t thread_index,
     return kl_part_apply(&s->parts[p], &s->commit, &sum, err);
 }
 
+/* Partitions do not depend on each other, so the number of threads cannot change the result. */
 static kl_code apply(kl_pserver *s, kl_error *err) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < s->stage.choice.count; i++) {
@@ -57,6 +59,8 @@ bool kl_partitions_commit(kl_pserver *s, kl_span bytes) {
     kl_commit *commit = &s->commit;
     int64_t next = commit->step + 1;
 
+    /* The parent's hash shows that the commit continues this server's own history, which an equal version
+     * does not. */
     bool valid = kl_commit_read(bytes, commit) && commit->step == next + kl_commit_stride(commit) - 1 &&
                  fits_the_job(s, commit) && commit->parent_hash == last_hash(s) &&
                  kl_staging_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts);
@@ -130,6 +134,8 @@ static kl_code take_map(kl_pserver *s, kl_span map, kl_error *err) {
     return KL_OK;
 }
 
+/* Keeps the partitions that the new map leaves here. The server first applies any commits that it missed,
+ * whose attempts it still has staged. */
 static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     kl_reader missed;
     bool valid = s->installed && kl_chain_after(install->install.chain, last_hash(s), &missed);
@@ -145,6 +151,7 @@ static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     return valid ? KL_OK : kl_fail(err, KL_ECONFLICT, 0, "a server could not catch up");
 }
 
+/* With no checkpoint, the partitions start empty, and step 0 fills them. */
 static void run_restore(kl_io_task *io_task, kl_storage *storage) {
     kl_pserver *s = io_task->context;
     kl_catalog catalog = {s->link.hello.job_id, s->spec};
@@ -200,11 +207,12 @@ static kl_code begin_restore(kl_pserver *s, const kl_message *install, kl_error 
 
 void kl_partitions_install(kl_pserver *s, const kl_frame *frame, const kl_message *install) {
     kl_error err;
-    if (!install->install.map.size) { /* it is a spare */
+    if (!install->install.map.size) { /* An INSTALL with no map makes this server a spare. */
         kl_partitions_wipe(s);
     } else if (install->install.mode == KL_KEEP) {
         report(s, keep(s, install, &err), &err);
     } else if (s->restore.io_task.busy) {
+        /* An earlier restore still has the partitions, so this order waits for it to stop. */
         s->restore.cancelled = true;
         if (!kl_buf_assign(&s->restore.queued, frame->head)) report(s, kl_fail_memory(&err), &err);
     } else if (begin_restore(s, install, &err)) {

@@ -14,25 +14,25 @@ enum { BATCH_BYTES = 4 << 20 };
 static kl_code run(kl_pserver *server, kl_loop *loop, kl_leader_watch *leader_watch, kl_storage *storage,
                    const kl_pserver_options *options, kl_error *err) {
     kl_link *link = kl_pserver_link(server);
-    kl_leader_state news;
+    kl_leader_state state;
     while (!link->ended && !(options->quit && *options->quit)) {
         kl_loop_turn(loop, kl_pserver_machine(server));
         *options->ready = link->welcomed;
         if (*options->stop || (options->drain && *options->drain)) kl_pserver_drain(server);
-        if (!kl_leader_watch_poll(leader_watch, &news)) continue;
+        if (!kl_leader_watch_poll(leader_watch, &state)) continue;
         /* Once a master has welcomed it, the server belongs to that job for good. */
         if (!link->hello.term) {
-            *storage = news.storage;
-            kl_job_dir_guard(storage, news.leader.job_id);
+            *storage = state.storage;
+            kl_job_dir_guard(storage, state.leader.job_id);
         }
-        kl_pserver_follow(server, &news.leader);
-        if (news.done || news.err.code) kl_link_end(link, news.done ? NULL : &news.err);
+        kl_pserver_follow(server, &state.leader);
+        if (state.done || state.err.code) kl_link_end(link, state.done ? NULL : &state.err);
     }
     *err = link->outcome;
     return err->code == KL_EDRAINED ? KL_OK : err->code;
 }
 
-/* Leaves it at 0 if the variable is not set. */
+/* Leaves *bytes alone if the variable is not set. */
 static kl_code read_memory(uint64_t *bytes, kl_error *err) {
     static const kl_flag flag = {"server-memory", KL_FLAG_SIZE, 0, "SIZE", "", 1, 0};
     const char *text = kl_environment(KL_SERVER_MEMORY_VARIABLE);

@@ -1,4 +1,4 @@
-/* process.h: a parameter server as a process: its machine, on real sockets and the store. */
+/* process.h: runs a parameter server (server.h) on real sockets, and finds its master through the store. */
 #ifndef KL_PSERVER_PROCESS_H
 #define KL_PSERVER_PROCESS_H
 
@@ -9,18 +9,20 @@
 
 #include "base/error.h"
 
-/* --server-memory, also for the servers that run in workers. */
+/* This has the value of --server-memory, and so reaches the servers that run inside workers too. */
 #define KL_SERVER_MEMORY_VARIABLE "KILTER_SERVER_MEMORY"
 
 typedef struct {
-    const char *store, *folder;        /* one may be NULL */
-    const char *listen, *advertise;    /* as in kl_loop_listen */
-    uint64_t memory_bytes;             /* 0: the variable's, else a share of the default for this host */
-    uint64_t host_worker;              /* as in kl_hello */
-    const atomic_bool *quit;           /* may be NULL. Once set: return at once */
-    const atomic_bool *drain;          /* may be NULL. Like `stop`, for another thread to set */
-    const volatile sig_atomic_t *stop; /* once nonzero: hand the partitions over, and return */
-    atomic_bool *ready;                /* set while it has a master */
+    const char *store, *folder;     /* One of the two may be NULL. */
+    const char *listen, *advertise; /* See kl_loop_listen. */
+    /* If this is 0, the variable decides, or else the server takes a share of this host's default. */
+    uint64_t memory_bytes;
+    uint64_t host_worker;     /* See kl_hello. */
+    const atomic_bool *quit;  /* Once this is set, the server returns at once. It may be NULL. */
+    const atomic_bool *drain; /* This is like `stop`, but for another thread to set. It may be NULL. */
+    /* Once this is nonzero, the server hands its partitions over and returns. */
+    const volatile sig_atomic_t *stop;
+    atomic_bool *ready; /* The server sets this while it has a master. */
     kl_log log;
 } kl_pserver_options;
 

@@ -7,15 +7,16 @@
 #include "pserver/decompress.h"
 #include "pserver/transfer.h"
 
-#define MAX_ROWS_BYTES ((uint64_t)4 << 30) /* in one request or reply, after step 0 */
+/* After step 0, this limits the rows in one request or reply. */
+#define MAX_ROWS_BYTES ((uint64_t)4 << 30)
 
-/* A worker's connection, or another server's. It has one request open at a time. */
+/* A session is the connection of a worker, or of another server. It has one request open at a time. */
 typedef struct kl_session {
     kl_conn *conn;
-    kl_buf head;    /* of a request that waits for a commit */
-    kl_pieces body; /* it holds their one owner */
+    kl_buf head;    /* The head of a request that waits for its version, or else empty. */
+    kl_pieces body; /* The session holds a reference to the pieces' single owner. */
     uint64_t body_bytes;
-    kl_reply_status status; /* on a push whose body was skipped */
+    kl_reply_status status; /* Why the request was refused, if its body is being skipped. */
 } kl_session;
 
 typedef struct kl_shard_lookup {
@@ -68,6 +69,7 @@ static int64_t version_of(const kl_message *request) {
     return request->type == KL_PUSH ? request->request.lease.version : request->request.version;
 }
 
+/* A FETCH accepts any later version. So does every request in async mode, except the push of step 0. */
 static bool is_stale(const kl_pserver *s, const kl_message *request) {
     if (!kl_pserver_is_serving(s) || request->generation != s->installed) return true;
     return version_of(request) < s->commit.step && request->type != KL_FETCH &&
@@ -82,10 +84,11 @@ static uint64_t largest_body(const kl_spec *spec) {
     return size;
 }
 
-/* Attempts that overlap no other are always let in, so that one full cover fits whatever the cap. */
+/* Decides whether to serve a request. The server limits the memory of gradients that wait for a commit, but
+ * at the limit it refuses only a second gradient for a slot, so a step can always finish. */
 static kl_reply_status admit(kl_pserver *s, const kl_message *request, uint64_t body_bytes) {
     if (is_stale(s, request)) return KL_STALE;
-    /* Until its version is here, its lease may leave out attempts whose commits are still on their way. */
+    /* An early push must not prune: its lease may omit attempts whose commits have yet to arrive here. */
     if (request->type != KL_PUSH || version_of(request) > s->commit.step) return KL_SERVED;
     if (kl_obeys(s->io, KL_RULE_LIVE_LIST))
         kl_staging_prune(&s->stage, request->generation, &request->request.lease);
@@ -94,6 +97,7 @@ static kl_reply_status admit(kl_pserver *s, const kl_message *request, uint64_t 
                                                                                                 : KL_SERVED;
 }
 
+/* A push from this host stays in the worker's shared memory, and is summed there with no copy. */
 static bool borrow_body(kl_session *session, const kl_pieces *lent) {
     if (!kl_list_reserve(&session->body, lent->count)) return false;
     for (size_t i = 0; i < lent->count; i++) session->body.at[session->body.count++] = lent->at[i];
@@ -127,6 +131,8 @@ void kl_requests_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_p
         hang_up(s, conn);
 }
 
+/* Builds the reply to a pull: the dense partitions that changed after version `held`, and that the worker
+ * reads from this server and not from a replica. */
 static bool gather_values(kl_pserver *s, int64_t held, kl_servers near) {
     for (uint32_t p = 0; p < s->spec->dense_partitions; p++) {
         const kl_part *part = &s->parts[p];
@@ -142,7 +148,7 @@ static uint32_t width_of(const kl_pserver *s, uint32_t partition) {
     return s->spec->tables.at[s->spec->partitions.at[partition].owner].declared.width;
 }
 
-/* The size of the reply to a lookup, or 0 if it is no valid one. */
+/* Returns the size of the reply to a lookup, or 0 if the lookup is invalid. */
 static uint64_t measure_lookup(const kl_pserver *s, const kl_session *session, kl_span sections) {
     kl_reader in = kl_reader_of(sections);
     uint64_t keys = 0, size = 0;
@@ -180,7 +186,8 @@ static kl_blob *look_up(kl_pserver *s, const kl_session *session, kl_span sectio
     return reply;
 }
 
-/* Answers, unless the request must wait. The session may be gone afterwards. */
+/* Answers the request, or returns false if it must wait for its version. An invalid request frees the
+ * session. */
 static bool answer(kl_pserver *s, kl_session *session, const kl_message *request) {
     kl_reply_status status = session->status ? session->status : admit(s, request, session->body_bytes);
     bool early =

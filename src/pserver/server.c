@@ -7,7 +7,8 @@
 #include "pserver/requests.h"
 #include "pserver/transfer.h"
 
-enum { PARTING_US = 1000000 }; /* for a master to turn up, before leaving with the partitions */
+/* A draining server waits this long for a master, and then leaves with its partitions. */
+enum { PARTING_US = 1000000 };
 
 static void report_state(kl_pserver *s) {
     kl_buf map = {0}, held = {0};
@@ -26,6 +27,8 @@ static void report_state(kl_pserver *s) {
     kl_buf_free(&held);
 }
 
+/* A recovery begins here. The server stops serving, gives up its background work, and tells the master what
+ * it holds. It keeps its staged attempts, since it may yet be given the commits that it missed. */
 static void fence(kl_pserver *s, kl_generation generation) {
     kl_pserver_abandon_snapshots(s);
     kl_transfer_end(s, true);
@@ -36,7 +39,7 @@ static void fence(kl_pserver *s, kl_generation generation) {
     report_state(s);
 }
 
-/* False if the order cannot be carried out. */
+/* Returns false if the order cannot be carried out. Only FENCE and COPY may bring a new generation. */
 static bool obey(kl_pserver *s, const kl_frame *frame, const kl_message *order) {
     bool expected = order->generation == s->fenced && (order->type == KL_INSTALL || kl_pserver_is_serving(s));
     if (!expected && order->type != KL_FENCE && order->type != KL_COPY) return false;
@@ -68,7 +71,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     else if (conn != s->link.conn)
         kl_requests_receive(s, conn, frame);
     else if (kl_link_receive(&s->link, frame, &order) == KL_LINK_ORDER && !obey(s, frame, &order))
-        kl_link_drop(&s->link); /* joining anew starts a recovery */
+        kl_link_drop(&s->link); /* Joining again makes the master start a recovery. */
 }
 
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {

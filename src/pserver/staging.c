@@ -15,7 +15,8 @@ kl_blob *kl_staging_allocate(kl_staging *stage, uint64_t size_bytes) {
         kl_list_remove(&stage->spares, i);
         return spare;
     }
-    return kl_blob_new(size_bytes + size_bytes / 8); /* the next may be a little larger */
+    /* The slack lets a slightly larger body reuse it. */
+    return kl_blob_new(size_bytes + size_bytes / 8);
 }
 
 static void drop(kl_staging *stage, size_t index, bool keep_memory) {
@@ -23,7 +24,8 @@ static void drop(kl_staging *stage, size_t index, bool keep_memory) {
     stage->choice.count = 0;
     stage->staged.at[index] = stage->staged.at[--stage->staged.count];
     stage->bytes -= staged->body_bytes;
-    bool ours = staged->owner && !staged->owner->dispose; /* else it is a loan */
+    /* A body in a worker's shared memory must go back to the worker. */
+    bool ours = staged->owner && !staged->owner->dispose;
     if (!ours || !keep_memory || !kl_list_push(&stage->spares, staged->owner)) kl_blob_release(staged->owner);
     free(staged->parts.at);
     free(staged);
@@ -161,11 +163,11 @@ typedef struct {
     const kl_spec *spec;
     uint32_t partition;
     kl_sum_room *room;
-    size_t next; /* in the choice */
+    size_t next; /* The index of the next chosen attempt. */
     bool failed;
-} summing;
+} tree_walk;
 
-static kl_partition_update add_dense(summing *sum, size_t level, kl_partition_update left,
+static kl_partition_update add_dense(tree_walk *sum, size_t level, kl_partition_update left,
                                      kl_partition_update right) {
     const kl_partition *partition = &sum->spec->partitions.at[sum->partition];
     size_t n = partition->size_bytes / sizeof(float);
@@ -180,8 +182,9 @@ static kl_partition_update add_dense(summing *sum, size_t level, kl_partition_up
     return (kl_partition_update){.dense = sum->room->dense[level].at};
 }
 
-/* The slots' share of the step's records, rounded slot by slot as the workers round it. */
-static double weight_of(const summing *sum, uint32_t first, uint32_t count) {
+/* Returns the slots' share of the step's records. It rounds slot by slot, as the workers do, so that the
+ * result is the same whether a worker or a server adds a node. */
+static double weight_of(const tree_walk *sum, uint32_t first, uint32_t count) {
     const kl_staged *staged = sum->stage->choice.at[0];
     double weight = 0;
     for (uint32_t slot = first; slot < first + count; slot++) {
@@ -191,8 +194,9 @@ static double weight_of(const summing *sum, uint32_t first, uint32_t count) {
     return weight;
 }
 
-/* The two children of the node of `count` slots that starts at the slot `first`. One may be absent. */
-static kl_partition_update average_buffers(summing *sum, size_t level, uint32_t first, uint32_t count,
+/* Averages a buffer over the two children of the node that has `count` slots from `first` on. One of them may
+ * be absent. */
+static kl_partition_update average_buffers(tree_walk *sum, size_t level, uint32_t first, uint32_t count,
                                            kl_partition_update left, kl_partition_update right) {
     const kl_part *part = &sum->stage->choice.at[0]->held[sum->partition];
     size_t n = part->partition->size_bytes / sizeof(float);
@@ -207,14 +211,14 @@ static kl_partition_update average_buffers(summing *sum, size_t level, uint32_t 
     return (kl_partition_update){.dense = sum->room->dense[level].at};
 }
 
-static bool is_float_buffer(const summing *sum) {
+static bool is_float_buffer(const tree_walk *sum) {
     const kl_partition *partition = &sum->spec->partitions.at[sum->partition];
     if (partition->is_table) return false;
     const kl_tensor *tensor = &sum->spec->tensors.at[partition->owner].declared;
     return tensor->role == KL_BUFFER && tensor->dtype == KL_F32;
 }
 
-static kl_partition_update add_rows(summing *sum, size_t level, kl_partition_update left,
+static kl_partition_update add_rows(tree_walk *sum, size_t level, kl_partition_update left,
                                     kl_partition_update right) {
     uint32_t width = sum->spec->tables.at[sum->spec->partitions.at[sum->partition].owner].declared.width;
     kl_rows *spare = &sum->room->rows[KL_SUM_LEVELS];
@@ -232,9 +236,10 @@ static int by_partition(const void *partition, const void *part) {
     return KL_COMPARE(*(const uint32_t *)partition, ((const kl_staged_part *)part)->partition);
 }
 
-/* The sum of the node of `count` slots that starts at the next attempt. It lies in an attempt, or in the room
- * at `level`; lower levels are left alone. Absent + x is x, but for a float32 buffer, which is averaged. */
-static kl_partition_update sum_node(summing *sum, uint32_t count, size_t level) {
+/* Returns the sum of the node of `count` slots that starts at the next chosen attempt. The result points into
+ * an attempt, or into the room at `level`, and lower levels are left alone. If one child has nothing for the
+ * partition, the sum is the other child, except that a float32 buffer is still averaged. */
+static kl_partition_update sum_node(tree_walk *sum, uint32_t count, size_t level) {
     const kl_staged *staged = sum->stage->choice.at[sum->next];
     if (staged->attempt.count < count) {
         kl_partition_update left = sum_node(sum, kl_tree_left(count), level);
@@ -255,7 +260,7 @@ static kl_partition_update sum_node(summing *sum, uint32_t count, size_t level) 
 bool kl_staging_sum(const kl_staging *stage, const kl_spec *spec, uint32_t partition, kl_sum_room *room,
                     kl_partition_update *sum) {
     const kl_attempt *last = &stage->choice.at[stage->choice.count - 1]->attempt;
-    summing state = {.stage = stage, .spec = spec, .partition = partition, .room = room};
+    tree_walk state = {.stage = stage, .spec = spec, .partition = partition, .room = room};
     *sum = sum_node(&state, last->first + last->count - stage->choice.at[0]->attempt.first, 0);
     if (state.failed) kl_count_failed_allocation();
     return !state.failed;

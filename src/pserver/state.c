@@ -17,7 +17,7 @@ kl_code kl_pserver_set_spec(kl_pserver *s, const char *text, kl_error *err) {
     return s->parts ? KL_OK : kl_fail_memory(err);
 }
 
-/* An error with no errno is the budget's. */
+/* An error with no errno comes from the server's own budget, and one with an errno from the system. */
 void kl_pserver_fail_for_memory(kl_pserver *s, kl_error *err) {
     if (err->os_errno)
         kl_error_set(err, KL_ENOMEM, 0, "a server is out of memory%s", kl_rlimit_remedy(ENOMEM).text);

@@ -1,4 +1,8 @@
-/* state.h: what the files of the server's machine share. */
+/* state.h: the state of a parameter server, which the files of its state machine share. Only the machine's
+ * thread may touch it, except where a field says otherwise.
+ *
+ * The server is built in layers, each of which uses only those before it: staging.h; this file; checkpoint.h;
+ * transfer.h; partitions.h and requests.h; server.h. */
 #ifndef KL_PSERVER_STATE_H
 #define KL_PSERVER_STATE_H
 
@@ -9,45 +13,50 @@
 #include "pserver/staging.h"
 
 struct kl_pserver {
-    kl_machine machine; /* first, so that a machine is its server */
+    kl_machine machine; /* It comes first, so that a machine can be cast to its server. */
     kl_io *io;
     kl_pserver_config config;
     kl_link link;
     kl_budget budget;
 
     kl_spec *spec;
-    kl_generation fenced;    /* the newest heard of; requests are served only once it is installed */
-    kl_generation installed; /* 0: nothing is held */
+    /* The newest generation that the server has heard of. It serves requests only once that is installed. */
+    kl_generation fenced;
+    kl_generation installed; /* The generation of its partitions, or 0 if it holds none. */
     kl_map map;
-    uint32_t position; /* in the map */
-    kl_part *parts;    /* one for each of the spec's partitions */
-    kl_commit commit;  /* the last applied */
-    kl_buf chain;      /* as many commits as another holder can be behind */
+    uint32_t position; /* The server's own position in the map. */
+    kl_part *parts;    /* There is one for each partition of the spec, held or not. */
+    kl_commit commit;  /* The last commit that it applied. */
+    /* Its latest commits. It keeps as many as another server can be behind, so that a recovery can bring that
+     * one up to date. */
+    kl_buf chain;
     kl_staging stage;
-    size_t failed_allocations; /* the process's count, when work on the current frame began */
+    size_t failed_allocations; /* The process's count of them when work on the current frame began. */
     kl_sum_room rooms[KL_MAX_THREADS];
 
     KL_LIST(struct kl_session *) sessions;
-    kl_buf sections; /* scratch for replies */
+    kl_buf sections; /* This and the next two are scratch memory for replies. */
     KL_LIST(struct kl_shard_lookup) lookups;
     kl_pieces pieces;
 
     struct {
-        kl_io_task io_task; /* while it is busy, `parts` and `map` are its own */
+        kl_io_task io_task; /* While it is busy, only this task may touch `parts` and `map`. */
         atomic_bool cancelled;
         kl_checkpoint_name checkpoint;
-        kl_buf chain, queued; /* `queued` is a later INSTALL, which waits for the I/O task */
+        kl_buf chain, queued; /* `queued` is a later INSTALL, which waits for the I/O task to end. */
     } restore;
 
     struct {
         kl_io_task io_task;
         kl_checkpoint_name name;
-        kl_block_writer *writer,
-            *flushing; /* the second is the I/O task's; it may be of a save that was abandoned */
+        /* `flushing` is the writer that the I/O task has. If it differs from `writer`, its save has been
+         * abandoned. */
+        kl_block_writer *writer, *flushing;
     } save;
 
     struct kl_transfer *incoming;
-    bool sending_partitions; /* in this one, snapshots are for other servers */
+    /* The partitions' snapshots are being sent to other servers, so no checkpoint can be taken. */
+    bool sending_partitions;
 };
 
 static inline bool kl_pserver_is_serving(const kl_pserver *s) {

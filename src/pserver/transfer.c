@@ -21,27 +21,27 @@ typedef struct {
     kl_span bytes;   /* A block with no bytes ends the partition. */
 } fetched_block;
 
-/* A server that partitions are being copied from. */
+/* A source is a server from which partitions are being copied. */
 typedef struct {
     kl_conn *conn;
     bool waiting;
-    uint32_t next;   /* the first partition that this round has yet to finish */
-    bool resuming;   /* it has been begun, */
-    int64_t version; /* at this version */
+    uint32_t next;   /* The first partition that this round has yet to finish. */
+    bool resuming;   /* Some blocks of that partition have arrived. */
+    int64_t version; /* The version of the snapshot that they belong to. */
     uint64_t asked_us;
 } transfer_source;
 
-/* Partitions on their way here. They are kept apart until the next FENCE. */
+/* These are the partitions on their way to this server. */
 typedef struct kl_transfer {
     kl_map from, to;
-    uint32_t position; /* in `to` */
+    uint32_t position; /* This server's position in `to`. */
     kl_part *parts;
-    int64_t *versions; /* that each part has got to */
+    int64_t *versions; /* The version that each partition has reached. */
     transfer_source sources[KL_MAX_SERVERS];
     uint32_t waiting, rounds;
     uint64_t round_bytes, earlier_round_bytes;
-    kl_buf chain;     /* once the last round has begun, */
-    kl_commit commit; /* and its last */
+    kl_buf chain;     /* The latest commits. This is empty until the last round begins. */
+    kl_commit commit; /* The last of them, at which the last round must end. */
     bool complete;
 } kl_transfer;
 
@@ -59,7 +59,7 @@ static bool read_block(kl_reader *in, fetched_block *block) {
     return !in->failed && block->version >= 0;
 }
 
-/* False once the partition is finished. */
+/* Appends the next block of a partition's snapshot. Returns false once the partition is finished. */
 static bool add_block(kl_pserver *s, uint32_t partition, kl_buf *blocks) {
     kl_write_u32(blocks, partition);
     kl_write_u64(blocks, (uint64_t)s->commit.step);
@@ -133,7 +133,8 @@ static bool is_new_here(const kl_transfer *transfer, uint32_t p) {
            !kl_map_holds(&transfer->from, transfer->position, p);
 }
 
-/* A dense tensor that trains changes all over with every step, so it is left for the last round. */
+/* Whether this round fetches the partition from that source. A dense tensor that trains changes all over in
+ * every step, so copying it before the last round would be wasted. */
 static bool is_due(const kl_pserver *s, const transfer_source *source, uint32_t p) {
     const kl_transfer *transfer = s->incoming;
     const kl_partition *partition = &s->spec->partitions.at[p];
@@ -143,7 +144,7 @@ static bool is_due(const kl_pserver *s, const transfer_source *source, uint32_t 
            s->spec->tensors.at[partition->owner].declared.role == KL_FROZEN;
 }
 
-/* False if this round has nothing more for the lender. */
+/* Advances to the next partition that is due. Returns false if this round needs no more from the source. */
 static bool find_next(const kl_pserver *s, transfer_source *source) {
     while (source->next < s->spec->partitions.count && !is_due(s, source, source->next)) source->next++;
     return source->next < s->spec->partitions.count;
@@ -167,8 +168,8 @@ static kl_code fetch(kl_pserver *s, transfer_source *source, kl_error *err) {
     return fits ? KL_OK : kl_fail_memory(err);
 }
 
-/* Every lender is asked, if only for nothing: one that cannot be reached must not be found out in the pause.
- */
+/* Every source gets a request, even an empty one. An unreachable source is thus discovered early, and not in
+ * the last round, while the job is paused. */
 static kl_code begin_round(kl_pserver *s, kl_error *err) {
     kl_transfer *transfer = s->incoming;
     transfer->rounds++;
@@ -185,6 +186,7 @@ static kl_code begin_round(kl_pserver *s, kl_error *err) {
     return KL_OK;
 }
 
+/* Another background round is worth making while the changes are large and still halve each time. */
 static kl_code end_round(kl_pserver *s, kl_error *err) {
     kl_transfer *transfer = s->incoming;
     bool shrinking = transfer->rounds == 1 || transfer->round_bytes < transfer->earlier_round_bytes / 2;
@@ -296,7 +298,9 @@ static kl_code begin_transfer(kl_pserver *s, const kl_message *order, kl_error *
     int position = valid ? kl_map_find(&transfer->to, s->config.hello.id) : -1;
     if (position < 0) return kl_fail(err, KL_EINVAL, 0, "the master's order makes no sense");
     transfer->position = (uint32_t)position;
-    s->budget.limit_bytes = s->config.memory_bytes; /* for now it has both shares */
+    /* Until the move ends, the server holds both its old and its new partitions, so it may use the whole
+     * budget. */
+    s->budget.limit_bytes = s->config.memory_bytes;
     return connect_to_sources(s, err) ? err->code : begin_round(s, err);
 }
 

@@ -280,8 +280,8 @@ static void begin_slot(kl_worker *w) {
     if (lease->work == KL_EVALUATE) {
         w->task = (kl_task){KL_TASK_EVALUATE, w->task.step, w->task.epoch, .seed = kl_mix(w->task.seed),
                             .stride = 1};
-        /* A step with fewer records than slots has empty slots, which the caller never sees. */
     } else if (!w->task.count) {
+        /* A step with fewer records than slots has empty slots, which the caller never sees. */
         end_slot(w, NULL, 0);
         return;
     }
