@@ -24,35 +24,35 @@ typedef struct {
 
 typedef KL_LIST(kl_attempt) kl_attempts;
 
-/* What the job has done so far. */
+/* The totals of the job so far. */
 typedef struct {
     uint64_t samples, skipped_steps;
     uint32_t skipped_in_row;
-    uint32_t stalest; /* the most commits that have come between a pull and its own */
+    uint32_t stalest; /* The most commits between a slot's pull and its own commit. */
     double recent_loss;
     double epoch_loss_sum;
-    uint64_t epoch_records; /* those in that sum */
+    uint64_t epoch_records; /* The number of records in that sum. */
     kl_metrics epoch_metrics;
-    uint64_t wall_us, train_us; /* when it was committed, and how long after training began */
+    uint64_t wall_us, train_us; /* When it was committed, and how long after training began. */
 } kl_train_stats;
 
-/* With a maximum batch size, after step 0. Otherwise it is zeroed, and not stored. */
+/* It is used after step 0 of a job with a maximum batch size. Otherwise it is zeroed, and not stored. */
 typedef struct {
-    uint32_t stride;       /* this update takes so many steps, of which the commit's is the last */
-    uint64_t merged_steps; /* the steps so far, less the updates */
-    double gain, progress; /* AdaScale's, and its sum so far */
+    uint32_t stride;       /* This update spans so many steps, and the commit has the number of the last. */
+    uint64_t merged_steps; /* The number of steps so far, less the number of updates. */
+    double gain, progress; /* AdaScale's gain for this update, and the sum of the gains so far. */
     kl_noise noise;
-    kl_batch_schedule strides; /* so far */
+    kl_batch_schedule strides; /* The schedule up to this step. */
 } kl_batching;
 
-/* Zeroed, it owns nothing. */
+/* A zeroed commit owns no memory. */
 typedef struct {
     int64_t step;
     kl_generation generation;
     uint64_t parent_hash;
-    bool skipped;         /* a gradient was not finite: nothing is updated */
-    double scale;         /* of the gradient, from clipping */
-    kl_attempts attempts; /* in slot order */
+    bool skipped;         /* A gradient was not finite, so nothing is updated. */
+    double scale;         /* The factor by which clipping scales the gradient. */
+    kl_attempts attempts; /* They are in slot order. */
     kl_optimizers optimizers;
     kl_train_stats train_stats;
     /* In async mode, each lane's last committed step. Otherwise `step` is the position in the data. */
@@ -66,7 +66,7 @@ typedef struct {
 static inline uint32_t kl_commit_stride(const kl_commit *commit) {
     return KL_MAX(commit->batching.stride, 1);
 }
-/* Since step 0, skipped ones too. */
+/* The number of updates since step 0, including skipped ones. */
 static inline uint64_t kl_commit_updates(const kl_commit *commit) {
     return (uint64_t)commit->step - commit->batching.merged_steps;
 }
@@ -85,10 +85,10 @@ bool kl_commit_read(kl_span bytes, kl_commit *commit);
 /* A chain is the latest commits as spans (base/codec.h), oldest first. This appends one, and keeps at most
  * `length`. */
 void kl_chain_extend(kl_buf *chain, kl_span commit, size_t length);
-bool kl_chain_next(kl_reader *chain, kl_span *commit); /* false at its end */
-kl_span kl_chain_last(kl_span chain);                  /* empty if it is */
-/* What follows the commit with that hash, which may be the parent of the first. False if the chain does not
- * know it. */
+bool kl_chain_next(kl_reader *chain, kl_span *commit); /* Returns false at the end of the chain. */
+kl_span kl_chain_last(kl_span chain);                  /* The span is empty if the chain is. */
+/* Sets *rest to the commits after the one with that hash, which may be the parent of the first. Returns false
+ * if the chain has no such commit. */
 bool kl_chain_after(kl_span chain, uint64_t hash, kl_reader *rest);
 uint64_t kl_commit_hash(kl_span bytes);
 void kl_commit_free(kl_commit *commit);

@@ -45,7 +45,7 @@ static void decode_goodput(const json_t *goodput, kl_control *out) {
     out->workers_pinned = json_is_true(json_object_get(goodput, "pinned"));
 }
 
-/* Each field has the place that it had in the status of release 1, so this one decoder reads both. */
+/* Each field has the place that it had in the status of release 0.1.0, so this one decoder reads both. */
 static void decode(const json_t *json, kl_control *out) {
     const json_t *master = json_object_get(json, "master"), *size = json_object_get(json, "size");
     const json_t *poison = json_object_get(json, "poison"), *faulty = json_object_get(json, "faulty_workers");

@@ -63,7 +63,7 @@ typedef struct {
 
     uint32_t workers, servers; /* The size that the job should have. */
     bool workers_pinned;       /* `kilter scale` has set the workers, so autoscaling leaves them alone. */
-    uint32_t scale_requests;   /* A count. By it, `kilter scale` sees that it asked this folder's master. */
+    uint32_t scale_requests;   /* `kilter scale` sees this rise if it asked the right master. */
     char strategy[32];         /* The name of the strategy in use, which `auto` may have chosen. */
     uint32_t faulty_count;
     kl_faulty_worker faulty[KL_MOST_FAULTY_WORKERS]; /* The oldest come first. */
@@ -79,7 +79,7 @@ typedef struct {
     kl_recorded_goodput goodput;
 } kl_control;
 
-/* On failure *out is zeroed; the code is KL_ENOTFOUND if the job has no record. A folder from release 1 has
+/* On failure *out is zeroed; the code is KL_ENOTFOUND if the job has no record. A folder of release 0.1.0 has
  * none, so this reads the same fields from the status that the release kept them in. */
 kl_code kl_control_read(kl_storage *storage, kl_control *out, kl_error *err);
 /* Replaces the record atomically, and durably unless the job is done. It does nothing if the stored record

@@ -60,7 +60,7 @@ void sim_mislead(sim_process *member) {
     sim_schedule(&member->cluster->world, 0, member->node, mislead, &member->cluster->former_leader);
 }
 
-/* What store/leader_watch.h does. It goes on while a worker computes. */
+/* This stands in for the thread of store/leader_watch.h, so it goes on while a worker computes. */
 static void heartbeat(sim_world *world, sim_node *unused, void *subject) {
     sim_process *member = subject;
     if (!member->node->machine) return;
@@ -72,7 +72,7 @@ static void heartbeat(sim_world *world, sim_node *unused, void *subject) {
         kl_link_end(member->link, NULL);
 }
 
-/* True if the member has left. */
+/* Returns true if the member has left. */
 static bool leave_if_ended(sim_process *member) {
     if (!member->link->ended) return false;
     const kl_error *outcome = &member->link->outcome;
@@ -87,7 +87,7 @@ static bool leave_if_ended(sim_process *member) {
                          outcome->text);
     sim_process *host_worker = member->host_worker;
     if (host_worker && member->server && outcome->code == KL_EUNAVAILABLE)
-        host_worker->host_worker = NULL; /* another starts */
+        host_worker->host_worker = NULL; /* The worker may then start another server. */
     if (host_worker && member->worker && outcome->code == KL_EDRAINED) sim_drain(host_worker);
     (member->server || outcome->code == KL_EDRAINED ? end : sim_kill)(member);
     return true;
@@ -111,7 +111,7 @@ static bool is_hunted(sim_cluster *cluster, const kl_task *task) {
     return hunted;
 }
 
-/* What client/client.c and a training loop do. */
+/* This stands in for client/client.c and a training loop. */
 static void after_worker_event(sim_node *node) {
     sim_process *p = node->owner;
     sim_world *world = node->world;
@@ -159,7 +159,7 @@ static void judge_failed_job(const sim_process *p, const kl_error *err) {
     json_decref(status);
 }
 
-/* What master/process.c does. */
+/* This checks the invariants, and then stands in for master/process.c. */
 static void after_master_event(sim_node *node) {
     sim_process *p = node->owner;
     kl_master_end end = *kl_master_outcome(p->master);
@@ -264,7 +264,7 @@ static void drain(sim_world *world, sim_node *node, void *subject) {
     sim_process *p = subject;
     if (p->master) kl_master_hand_over(p->master);
     if (p->host_worker && p->server && p->host_worker->node->machine) {
-        sim_drain(p->host_worker); /* a signal is for the whole process */
+        sim_drain(p->host_worker); /* A signal reaches the whole process. */
         return;
     }
     if (p->server) kl_pserver_drain(p->server);
@@ -275,7 +275,7 @@ void sim_drain(sim_process *process) {
     sim_schedule(&process->cluster->world, 0, process->node, drain, process);
 }
 
-/* A worker that hangs is not counted, so that a job always has another to pass it by with. */
+/* A worker that hangs is not counted, so that the job always has another to give its work to. */
 static bool is_staying(const sim_process *p, kl_role role) {
     return p->role == role && p->node->machine && !p->hangs && !p->link->hello.leaving &&
            !p->link->hello.host_worker;
@@ -305,7 +305,7 @@ void sim_resize(sim_cluster *cluster, uint32_t workers, uint32_t servers) {
     }
 }
 
-/* One process at a time, in any order, after any delay. */
+/* The supervisor starts one missing process at a time, in any order and after any delay. */
 static void supervise(sim_world *world, sim_node *unused, void *subject) {
     sim_cluster *cluster = subject;
     sim_schedule(world, sim_delay(world, SUPERVISE_US), unused, supervise, cluster);

@@ -22,30 +22,30 @@ struct sim_process {
     kl_pserver *server;
     kl_worker *worker;
     kl_link *link;
-    kl_master_fate fate; /* how a master ended, unless it was killed */
+    kl_master_fate fate; /* How a master ended, unless it was killed. */
     uint64_t frozen_until_us;
-    bool cut_off_from_store; /* it hears of no new leader */
-    bool hangs;              /* a worker that goes on pulsing, and does nothing else ever again */
+    bool cut_off_from_store; /* It hears of no new leader. */
+    bool hangs;              /* This worker sends heartbeats, and never does anything else again. */
     char host[8];
-    uint32_t slowness; /* a worker's: how many times as long it takes */
+    uint32_t slowness; /* How many times as long as usual this worker takes. */
 
     sim_model model;
     kl_task task;
     enum { SIM_WAITING, SIM_LOOKING_UP, SIM_COMPUTING } doing;
-    sim_process *host_worker; /* a worker and the server in it: they die together */
+    sim_process *host_worker; /* A worker and the server in it point at each other, and die together. */
 };
 
 struct sim_cluster {
     sim_world world;
     sim_recipe recipe;
-    uint32_t workers, servers; /* what the supervisor keeps running */
+    uint32_t workers, servers; /* The supervisor keeps so many running. */
     uint32_t replicas;
     kl_strategy_kind strategy;
     double verify;
     uint64_t checkpoint_ms, staging_bytes;
-    KL_LIST(sim_process *) processes; /* the dead too */
+    KL_LIST(sim_process *) processes; /* Dead processes stay in the list. */
 
-    /* The store. */
+    /* These stand in for the store. */
     kl_leader leader, former_leader;
     uint32_t last_term;
     sim_process *leading;
@@ -57,26 +57,26 @@ struct sim_cluster {
         uint64_t step, last_kill_us;
         uint32_t slot;
     } hunt;
-    bool poison_named; /* the job has failed, rightly, and named that slot */
+    bool poison_named; /* The job has rightly failed, and named that slot. */
     /* Workers are preempted on a timer, and meanwhile no slot can be finished between two kills. */
     struct {
         uint32_t kills;
         uint64_t period_us;
         bool takes_all;
     } storm;
-    uint32_t hangs_on;        /* a bit for each kl_work: the next worker to be leased that work hangs */
-    uint64_t staging_full_us; /* when a server last refused a push for lack of room, or 0 */
-    bool has_faulty_worker;   /* one is all that two others are sure to outvote */
-    bool has_damage;          /* one is all that a job is sure to survive */
+    uint32_t hangs_on;        /* A bit for each kl_work. The next worker to be leased that work hangs. */
+    uint64_t staging_full_us; /* When a server last refused a push for lack of room, or 0. */
+    bool has_faulty_worker;   /* A job gets only one, since two could outvote a sound worker. */
+    bool has_damage;          /* Only one checkpoint is damaged, since a job may not survive two. */
 
-    sim_failure failure; /* the first thing found wrong, */
-    char problem[1200];  /* and the same in words */
+    sim_failure failure; /* The first thing that was found wrong. */
+    char problem[1200];  /* Its description. */
 };
 
 /* The caller sets the recipe and the numbers, after this and before the first event. */
 void sim_cluster_init(sim_cluster *cluster, uint64_t seed);
 void sim_cluster_free(sim_cluster *cluster);
-/* Done with every member released, rightly failed on a poison slot, or found wrong. */
+/* Whether the job is done and its members have left, has rightly failed on a poison slot, or went wrong. */
 bool sim_cluster_is_over(sim_cluster *cluster);
 /* Keeps the first failure, and ignores SIM_NO_FAILURE. The text gives the details. */
 void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt, ...) KL_PRINTF(3, 4);
@@ -84,7 +84,7 @@ void sim_cluster_fail(sim_cluster *cluster, sim_failure failure, const char *fmt
 /* A new master wins the election, whether or not the last is alive. */
 void sim_start_master(sim_cluster *cluster, uint32_t least_term);
 void sim_start_worker(sim_cluster *cluster, bool is_impostor);
-void sim_drain(sim_process *process); /* what SIGTERM does */
+void sim_drain(sim_process *process); /* This is what SIGTERM does. */
 void sim_resize(sim_cluster *cluster, uint32_t workers, uint32_t servers);
 void sim_kill(sim_process *process);
 /* Tells a member of the leader before the present one, and then of the present one again. */

@@ -26,13 +26,14 @@ sim_recipe sim_recipe_draw(kl_rng *rng) {
     recipe.has_nonces = job->async || kl_rng_below(rng, 2);
     job->compression =
         (kl_compression[]){KL_BFLOAT16, KL_BFLOAT16_FEEDBACK, 0, 0, 0, 0}[kl_mix(job->seed) % 6];
-    if (job->compression == KL_BFLOAT16_FEEDBACK) recipe.has_nonces = true; /* it promises no equal bytes */
+    if (job->compression == KL_BFLOAT16_FEEDBACK)
+        recipe.has_nonces = true; /* Feedback does not promise equal bytes. */
     /* Feedback would blur the ages, and so would bfloat16 above 256. */
     if (job->async && job->compression)
         job->compression = kl_sampler_commits(job) <= 256 ? KL_BFLOAT16 : KL_UNCOMPRESSED;
     if (!job->async && job->slots > 1 && job->records > 3 * (uint64_t)job->batch_size && job->seed % 4) {
         job->max_batch_size = SIM_MOST_RECORDS;
-        job->epochs += 10; /* so that there is time to grow */
+        job->epochs += 10; /* The batch needs time to grow. */
     }
     return recipe;
 }
@@ -103,11 +104,11 @@ sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *
     for (uint32_t i = 0; i < task->count; i++) model->keys[i] = model->records[i] % 23;
     if (model->recipe.has_table) kl_worker_lookup(worker, 0, model->keys, task->count);
     bool in_step = !model->spec->job.async || task->kind == KL_TASK_EVALUATE;
-    if (!in_step && task->slot) return SIM_NO_FAILURE; /* only slot 0 counts batches */
+    if (!in_step && task->slot) return SIM_NO_FAILURE; /* Only slot 0 counts batches. */
     if (in_step && !is_uniform(model->marks)) return SIM_FORKED;
     int64_t ahead = model->batches - ((int64_t)task->step - (task->kind == KL_TASK_TRAIN));
     return ahead < 0 || (ahead && in_step) ? SIM_WRONG_VERSION
-                                           : SIM_NO_FAILURE; /* a withdrawn lease may be behind */
+                                           : SIM_NO_FAILURE; /* A withdrawn lease may be behind. */
 }
 
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces) {
@@ -122,7 +123,7 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
     float signal = model->mean[0] + model->frozen[task->step % KL_COUNT(model->frozen)];
     uint32_t step_records =
         kl_sampler_place(&model->spec->job, task->step, task->stride, task->slot).step_records;
-    float one = -(float)step_records / (float)task->count; /* adds 1, once weighted */
+    float one = -(float)step_records / (float)task->count; /* Once weighted, it adds 1. */
     bool grows = model->spec->job.max_batch_size;
     for (uint32_t i = 0; i < task->count; i++)
         (grows ? model->counts : counts)[model->records[i]] += grows ? -one : one;
@@ -180,7 +181,7 @@ static bool is_within_bound(const kl_job *job, const kl_buf *file) {
     if (!read_tensor(file, "clock", &clock, 1) || !read_tensor(file, "read", read, updates) ||
         !read_tensor(file, "since", since, updates))
         return false;
-    for (size_t i = 0; i < updates; i++) /* an empty slot makes no update */
+    for (size_t i = 0; i < updates; i++) /* An empty slot makes no update. */
         if (since[i] > 0 && roundf(clock - since[i] - read[i]) > (float)job->staleness) return false;
     return true;
 }

@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     sim_recipe recipe;
-    bool is_faulty; /* some of its gradients are wrong */
+    bool is_faulty; /* Some of its gradients are wrong. */
     kl_spec *spec;
     float counts[SIM_MOST_RECORDS], marks[SIM_MARKS], weights[SIM_WEIGHTS], mean[2], frozen[40];
     float clock, read[SIM_MOST_UPDATES], since[SIM_MOST_UPDATES];
@@ -49,7 +49,7 @@ void sim_model_init(sim_model *model, const sim_recipe *recipe, kl_rng *nonces);
 sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *task);
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces);
 
-/* What is wrong with a finished job's folder. */
+/* Returns what is wrong with a finished job's folder. */
 sim_failure sim_model_check(const sim_recipe *recipe, sim_storage *store);
 
 #endif

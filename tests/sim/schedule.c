@@ -22,13 +22,13 @@ static sim_process *pick(sim_cluster *cluster) {
     return chosen;
 }
 
-/* From a blink to many timeouts. */
+/* Draws a duration, from a moment to many timeouts. */
 static uint64_t some_time(sim_world *world) {
     uint64_t longest_us = (uint64_t[]){5000, 200000, 2000000, 8000000}[sim_below(world, 4)];
     return world->now_us + sim_below(world, longest_us);
 }
 
-/* Each fault tells whether it struck. `p` is alive. */
+/* Each fault is given a live process `p`, and returns whether it took effect. */
 
 static bool kill_one(sim_cluster *cluster, sim_process *p) {
     (void)cluster;
@@ -73,7 +73,7 @@ static bool reset_connection(sim_cluster *cluster, sim_process *p) {
     return chosen;
 }
 
-/* One way or both, from one process or from all. */
+/* Cuts the process off in one direction or both, from one other process or from all. */
 static bool partition(sim_cluster *cluster, sim_process *p) {
     const sim_process *other = pick(cluster);
     sim_node *far = other && other != p ? other->node : NULL;
@@ -88,7 +88,7 @@ static bool second_master(sim_cluster *cluster, sim_process *p) {
     (void)p;
     if (!is_alive(cluster->leading)) return false;
     if (sim_below(&cluster->world, 2)) freeze(cluster, cluster->leading);
-    if (!sim_below(&cluster->world, 4)) cluster->last_term = 0; /* the store was wiped */
+    if (!sim_below(&cluster->world, 4)) cluster->last_term = 0; /* The store was wiped. */
     sim_start_master(cluster, 0);
     return true;
 }
@@ -103,7 +103,7 @@ static void tell_to_stop(sim_world *world, sim_node *node, void *subject) {
     kl_master_stop(subject);
 }
 
-/* Verifying takes three, if one is wrong. */
+/* Verifying needs three workers to outvote one that is wrong. */
 static uint32_t some_workers(sim_cluster *cluster) {
     uint32_t count = 1 + (uint32_t)sim_below(&cluster->world, MOST_WORKERS);
     return KL_MAX(count, cluster->verify > 0 ? 3 : 1);
@@ -196,7 +196,7 @@ static bool send_impostor(sim_cluster *cluster, sim_process *p) {
     return spec && spec->is_durable;
 }
 
-/* Twice as many kills that all follow one slot could not be told from poison, so a job has one such fault. */
+/* A job gets this fault only once, because twice as many kills on one slot could not be told from poison. */
 static bool has_hunt(const sim_cluster *cluster) {
     return cluster->hunt.kills || cluster->hunt.is_poison || cluster->hunt.step;
 }

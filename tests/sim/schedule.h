@@ -10,7 +10,7 @@
 
 enum { SIM_FAULT_KINDS = 22, SIM_RULES = 12 };
 
-/* In the order of the bits of proto/rule_switches.h. */
+/* The rules are named in the order of their bits in proto/rule_switches.h. */
 #define SIM_RULE_NAMES                                                                                       \
     "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
     "idle-control"
@@ -19,18 +19,19 @@ const char *sim_fault_name(int kind);
 
 typedef struct {
     sim_failure failure;
-    char problem[1200]; /* the failure in words; empty if all was well */
+    char problem[1200]; /* It describes the failure, and is empty if there was none. */
     uint64_t struck[SIM_FAULT_KINDS];
     uint64_t lost_replies; /* These are changes to storage that took effect with no answer. */
-    uint64_t convictions;  /* of faulty workers */
-    bool poison_named;     /* the job failed, rightly */
-    bool grew;             /* the batch */
-    uint64_t events;       /* equal seeds give equal numbers */
+    uint64_t convictions;  /* The workers that were found faulty. */
+    bool poison_named;     /* The job rightly failed on a poison slot. */
+    bool grew;             /* The batch size grew. */
+    uint64_t events;       /* Equal seeds give equal counts of events. */
 } sim_verdict;
 
 /* `trace` may be NULL. */
 sim_verdict sim_run(uint64_t seed, uint32_t broken_rules, FILE *trace);
-/* Only faults that must cost no step: a kill while every partition has two copies, a drain, a resize. */
+/* Draws only faults that must cost no step: kills while every partition has two copies, drains and resizes.
+ */
 sim_verdict sim_run_without_replay(uint64_t seed, FILE *trace);
 /* Runs a job to its end with no more faults, after a test has caused its own, and judges it as sim_run does.
  * The caller still frees the cluster. */

@@ -120,7 +120,7 @@ static void transmit(sim_world *world, sim_end *to, kl_buf bytes) {
 
 static void io_close(kl_io *io, kl_conn *conn) {
     sim_end *end = (sim_end *)conn;
-    if (!end->open) abort(); /* a machine used a connection that it no longer has */
+    if (!end->open) abort(); /* A machine has used a connection that it no longer has. */
     end->open = false;
     transmit(((sim_node *)io)->world, end->peer, (kl_buf){0});
 }
@@ -145,7 +145,7 @@ static void arrive(sim_world *world, sim_node *node, void *subject) {
     kl_buf bytes = end->arriving.at[0];
     kl_list_remove(&end->arriving, 0);
     if (bytes.size) {
-        world->deliveries += bytes.size > 40; /* heartbeats are no sign of activity */
+        world->deliveries += bytes.size > 40; /* A frame this small is a heartbeat, not activity. */
         deliver(end, kl_span_of(&bytes));
     } else {
         end->open = false;
@@ -166,7 +166,7 @@ static void io_send(kl_io *io, kl_conn *conn, kl_span head, const kl_pieces *bod
     kl_write_bytes(&bytes, head.data, head.size);
     for (size_t i = 0; body && i < body->count; i++)
         kl_write_bytes(&bytes, body->at[i].data, body->at[i].size);
-    if (!sim_below(world, 4)) { /* in two packets */
+    if (!sim_below(world, 4)) { /* The frame arrives in two packets. */
         size_t first = 1 + sim_below(world, bytes.size - 1);
         kl_write_bytes(&rest, bytes.data + first, bytes.size - first);
         bytes.size = first;
