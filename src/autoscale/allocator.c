@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "autoscale/utility.h"
 #include "base/util.h"
 
 /* These keep noise in a curve from moving pods. */
@@ -165,6 +164,53 @@ static int compare_seats(const void *left, const void *right) {
     return order ? order : KL_COMPARE(a->index, b->index);
 }
 
+static double measured(const kl_job_request *job_request, size_t workers) {
+    double speedup = workers ? job_request->speedup[workers - 1] : 0;
+    return isfinite(speedup) && speedup > 0 ? KL_MIN(speedup, KL_MAX_ALLOCATED_WORKERS) : 0;
+}
+
+/* A curve goes on as it ends, up to twice its length, so that a job gets to measure more of it. */
+static double gain_of(const kl_job_request *job_request, size_t worker) {
+    size_t known = job_request->speedup_count;
+    if (worker > 2 * known) return 0;
+    worker = KL_MIN(worker, known);
+    return measured(job_request, worker) - measured(job_request, worker - 1);
+}
+
+/* Makes the gains those of the curve's concave hull, by averaging wherever they rise: workers that help only
+ * together, as when they come to divide the slots evenly, share the credit. */
+static void level(double *gains, size_t count, uint32_t *lengths) {
+    size_t runs = 0;
+    for (size_t i = 0; i < count; i++) {
+        double mean = gains[i];
+        uint32_t length = 1;
+        for (; runs && gains[runs - 1] < mean; length += lengths[runs]) {
+            runs--;
+            mean = (mean * length + gains[runs] * lengths[runs]) / (length + lengths[runs]);
+        }
+        gains[runs] = mean;
+        lengths[runs++] = length;
+    }
+    while (runs--)
+        for (double mean = KL_MAX(gains[runs], 0); lengths[runs]--;) gains[--count] = mean;
+}
+
+/* Fills in the utility of each of the `count` workers above a job's minimum. The values never rise, and are 0
+ * for workers that are not known to help. Returns false if out of memory.
+ *
+ * Pollux maximises the sum, over jobs, of the speed-up times one worker's dominant share of the cluster. So
+ * for each unit of resources, a worker's utility is just the speed-up that it adds. */
+static bool worker_utility(const kl_job_request *job_request, size_t count, double *utility) {
+    for (size_t i = 0; i < count; i++)
+        utility[i] = job_request->speedup_count ? gain_of(job_request, job_request->min_workers + i + 1)
+                                                : 1 - (double)i / (double)count; /* 1 - EDL's fulfilment */
+    uint32_t *lengths = malloc((count + 1) * sizeof *lengths);
+    if (!lengths) return false;
+    level(utility, count, lengths);
+    free(lengths);
+    return true;
+}
+
 static bool list_seats(allocation *a, size_t job) {
     const kl_job_request *job_request = &a->cluster->job_requests[job];
     uint32_t least = job_request->min_workers,
@@ -173,7 +219,7 @@ static bool list_seats(allocation *a, size_t job) {
         occupy(a, job_request->placed[i], &job_request->worker, 1);
     a->shares[job] = (kl_job_allocation){.workers = least};
     double *utility = malloc((most - least + 1) * sizeof *utility);
-    bool ok = utility && kl_worker_utility(job_request, most - least, utility),
+    bool ok = utility && worker_utility(job_request, most - least, utility),
          has_curve = job_request->speedup_count;
     for (uint32_t index = least; ok && index < most; index++) {
         seat s = {utility[index - least], job_request, index};

@@ -1,7 +1,7 @@
 /* paddle_master.c: the master in Paddle's mode. */
 #include "cli/paddle_flags.h"
 #include "compat/queue/queue_master.h"
-#include "store/etcd_auth.h"
+#include "compat/queue/secure_etcd.h"
 
 enum { LEAST_TIMEOUT_MS = 500 }; /* a few heartbeats */
 

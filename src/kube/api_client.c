@@ -9,7 +9,6 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "kube/credentials.h"
-#include "kube/watch_stream.h"
 
 enum { PATIENCE_MS = 10000, FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000, PAGE_ITEMS = 500, LIST_TRIES = 3 };
 

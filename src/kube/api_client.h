@@ -10,18 +10,9 @@
 #ifndef KL_KUBE_API_CLIENT_H
 #define KL_KUBE_API_CLIENT_H
 
-#include <jansson.h>
-
-#include "base/bytes.h"
+#include "kube/kubeconfig.h"
 
 typedef struct kl_kube kl_kube;
-
-/* Zeroed gives the defaults. */
-typedef struct {
-    const char *kubeconfig; /* a file; else $KUBECONFIG's files, the pod's own account, or ~/.kube/config */
-    const char *context;    /* else the kubeconfig's current one */
-    uint32_t patience_ms;   /* else 10 s */
-} kl_kube_options;
 
 /* Reads the configuration, and contacts nothing yet. Every wait fails at once while cancel_fd is readable
  * (-1: never). The caller owns *out, which is NULL on failure. */
@@ -61,5 +52,15 @@ kl_code kl_kube_call(kl_kube *kube, kl_kube_verb verb, const kl_kube_target *tar
                      json_t **reply, kl_error *err);
 /* Reads every page. The caller owns *list, which is NULL on failure: the server's list, with all "items". */
 kl_code kl_kube_list(kl_kube *kube, const kl_kube_target *target, json_t **list, kl_error *err);
+
+/* Returns once the server has accepted a watch of the collection, which it will end after duration_s. The
+ * client's next call ends it too. */
+kl_code kl_kube_watch(kl_kube *kube, const kl_kube_target *target, const char *version, uint32_t duration_s,
+                      kl_error *err);
+/* The caller owns *event, which is NULL on failure and at the orderly end of the watch. */
+kl_code kl_kube_next_event(kl_kube *kube, uint64_t deadline_ms, json_t **event, kl_error *err);
+
+/* Waits for half to all of *pause_ms, and doubles that up to a few seconds. False if cancelled. */
+bool kl_kube_back_off(const kl_kube *kube, uint32_t *pause_ms);
 
 #endif

@@ -3,7 +3,7 @@
 #define KL_KUBE_CREDENTIALS_H
 
 #include "base/util.h"
-#include "kube/api_client.h"
+#include "kube/kubeconfig.h"
 #include "net/http.h"
 
 typedef struct kl_kube_credentials kl_kube_credentials;

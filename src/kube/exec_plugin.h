@@ -3,7 +3,7 @@
 #ifndef KL_KUBE_EXEC_PLUGIN_H
 #define KL_KUBE_EXEC_PLUGIN_H
 
-#include "kube/api_client.h"
+#include "kube/kubeconfig.h"
 
 /* `config` is that of kubeconfig.h. The plugin has a minute, or five if it may talk to the user at a
  * terminal. The caller owns *status, which is NULL on failure: that of the ExecCredential, with a token or a

@@ -12,7 +12,6 @@
 #include "base/json.h"
 #include "base/thread.h"
 #include "base/util.h"
-#include "kube/watch_stream.h"
 
 enum {
     WATCH_S = 45,     /* to twice this: only by missing a watch's end does a frozen server show */

@@ -3,7 +3,16 @@
 #ifndef KL_KUBE_KUBECONFIG_H
 #define KL_KUBE_KUBECONFIG_H
 
-#include "kube/api_client.h"
+#include <jansson.h>
+
+#include "base/bytes.h"
+
+/* Zeroed gives the defaults. */
+typedef struct {
+    const char *kubeconfig; /* a file; else $KUBECONFIG's files, the pod's own account, or ~/.kube/config */
+    const char *context;    /* else the kubeconfig's current one */
+    uint32_t patience_ms;   /* else 10 s */
+} kl_kube_options;
 
 /* The caller owns *config, which is NULL on failure: {"cluster", "user", "namespace"}. The first two have a
  * kubeconfig's fields, checked, without those that are empty, and with absolute paths. */

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "store/etcd_auth.h"
 
 #define ETCD_MOUNT "/var/lib/kilter-etcd"
 #define SECRET_MOUNT "/var/run/secrets/kilter.dev"

@@ -7,6 +7,8 @@
 /* The keys of a fault-tolerant Paddle job's Secret, whose name is kl_unique_name. */
 #define KL_SECRET_KEY "secret"
 #define KL_PASSWORD_KEY "etcd-password"
+/* An etcd with this --name declares that it serves one job alone, so that job's master may empty it. */
+#define KL_SIDECAR_ETCD_NAME "kilter-sidecar"
 
 /* The caller owns what these return. */
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers);

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "store/etcd_gateway.h"
-#include "store/store.h"
+#include "store/types.h"
 
 /* As in store.h. A guard may be NULL, `get` appends to `value`, and `revoke` may give KL_ENOTFOUND. */
 typedef struct {
@@ -30,13 +30,15 @@ struct kl_store {
 kl_code kl_sqlite_attach(kl_store *store, const char *folder, kl_error *err);
 kl_code kl_etcd_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 kl_code kl_etcds_attach(kl_store *store, const char *location, const char *name, kl_error *err);
-kl_code kl_etcd_attach_endpoints(kl_store *store, const char *endpoints, kl_error *err);
+kl_code kl_etcd_attach_root(kl_store *store, const char *location, bool secure, kl_error *err);
 kl_code kl_relay_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 kl_code kl_k8s_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 
 /* Borrows the connection of a store that is an etcd. */
 kl_gateway *kl_etcd_gateway(const kl_store *store);
 
+/* Fails with KL_EUNAVAILABLE once the store has been interrupted. */
+kl_code kl_store_check_open(const kl_store *store, kl_error *err);
 /* Sleeps, but no longer than until `fd` is readable (-1: none). Fails if the store is interrupted. */
 kl_code kl_store_wait(kl_store *store, int fd, uint64_t duration_ms, kl_error *err);
 

@@ -159,34 +159,6 @@ kl_code kl_etcds_attach(kl_store *store, const char *location, const char *name,
     return attach_job(store, location, true, name, err);
 }
 
-/* Adds one URL's host to `location`, and points *name at its path, if it has one. */
-static kl_code add_endpoint(char *url, bool secure, kl_buf *location, const char **name, kl_error *err) {
-    const char *scheme = secure ? "https://" : "http://";
-    url += strspn(url, " ");
-    if (!strncmp(url, scheme, strlen(scheme))) url += strlen(scheme);
-    if (strstr(url, "://"))
-        return kl_fail(err, KL_EINVAL, 0,
-                       "write http://HOST:PORT for every endpoint, or https://HOST:PORT for every one");
-    const char *host = strsep(&url, "/");
-    kl_buf_printf(location, "%s%s", location->data ? "," : "", host);
-    if (!url || !*url) return KL_OK;
-    if (**name && strcmp(*name, url) != 0) return kl_fail(err, KL_EINVAL, 0, "the URLs name different jobs");
-    *name = url;
-    return KL_OK;
-}
-
-kl_code kl_etcd_attach_endpoints(kl_store *store, const char *endpoints, kl_error *err) {
-    char *list = strdup(endpoints);
-    const char *name = "";
-    kl_buf location = {0};
-    bool secure = strstr(endpoints, "https://");
-    kl_code rc = list ? KL_OK : kl_fail_memory(err);
-    for (char *rest = list; !rc && rest;)
-        rc = add_endpoint(strsep(&rest, ","), secure, &location, &name, err);
-    kl_buf_printf(&location, "/%s", name);
-    if (!rc)
-        rc = location.failed ? kl_fail_memory(err) : attach(store, (char *)location.data, secure, NULL, err);
-    kl_buf_free(&location);
-    free(list);
-    return rc;
+kl_code kl_etcd_attach_root(kl_store *store, const char *location, bool secure, kl_error *err) {
+    return attach(store, location, secure, NULL, err);
 }

@@ -10,7 +10,7 @@
 
 #include <jansson.h>
 
-#include "store/store.h"
+#include "store/types.h"
 
 /* NULL or "" is an empty store, whose revisions start above `origin`. The caller owns *document, which is
  * NULL on failure. */

@@ -46,29 +46,13 @@ static kl_code watch(kl_store *store, const char *key, kl_revision revision, uin
     }
 }
 
-static kl_code refuse(kl_store *store, uint64_t lease, kl_error *err) {
-    (void)store, (void)lease;
-    return kl_fail(err, KL_EINVAL, 0, "a relay:// store can only be read, so no master can use it");
-}
-
-static kl_code swap(kl_store *store, const kl_guard *guard, const char *key, const char *value,
-                    uint64_t lease, kl_revision *revision, kl_error *err) {
-    (void)guard, (void)key, (void)value, (void)revision;
-    return refuse(store, lease, err);
-}
-
-static kl_code grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_error *err) {
-    (void)ttl_ms;
-    return refuse(store, *lease, err);
-}
-
 static void close_relay(kl_store *store) {
     kl_http_close(((relay *)store->state)->http);
     free(store->state);
 }
 
 kl_code kl_relay_attach(kl_store *store, const char *location, const char *name, kl_error *err) {
-    static const kl_backend backend = {get, swap, watch, grant, refuse, refuse, close_relay};
+    static const kl_backend backend = {.get = get, .watch = watch, .close = close_relay};
     (void)name;
     kl_address address;
     if (kl_address_parse(location, &address, err)) return err->code;

@@ -1,7 +1,6 @@
 #include "store/store.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -19,15 +18,15 @@ static const struct {
                     {"k8s://", kl_k8s_attach},
                     {"relay://", kl_relay_attach}};
 
-static kl_code refuse_secrets(const char *url, kl_error *err) {
-    if (!strchr(url, '@')) return KL_OK; /* else it is not repeated */
+kl_code kl_store_refuse_secrets(const char *url, kl_error *err) {
+    if (!strchr(url, '@')) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0,
                    "the store's URL must not hold a user name or a password: use KILTER_ETCD_USER and "
                    "KILTER_ETCD_PASSWORD_FILE");
 }
 
 static kl_code attach_remote(kl_store *store, const char *url, const char *name, kl_error *err) {
-    if (refuse_secrets(url, err)) return err->code;
+    if (kl_store_refuse_secrets(url, err)) return err->code;
     for (size_t i = 0; i < KL_COUNT(remote_kinds); i++) {
         size_t length = strlen(remote_kinds[i].scheme);
         if (strncmp(url, remote_kinds[i].scheme, length) != 0) continue;
@@ -67,10 +66,9 @@ const char *kl_store_url_name(const char *url) {
     return slash ? slash + 1 : "";
 }
 
-kl_code kl_store_open_endpoints(const char *endpoints, kl_store **out, kl_error *err) {
+kl_code kl_store_open_etcd(const char *location, bool secure, kl_store **out, kl_error *err) {
     kl_code rc = create(out, err);
-    if (!rc) rc = refuse_secrets(endpoints, err);
-    if (!rc && kl_etcd_attach_endpoints(*out, endpoints, err)) rc = kl_wrap(err, "'%s'", endpoints);
+    if (!rc) rc = kl_etcd_attach_root(*out, location, secure, err);
     return rc ? abandon(out, err) : KL_OK;
 }
 
@@ -86,20 +84,15 @@ void kl_store_interrupt(kl_store *store) {
     eventfd_write(store->interrupt_fd, 1);
 }
 
-static kl_code check_open(const kl_store *store, kl_error *err) {
-    return store->interrupted ? kl_fail(err, KL_EUNAVAILABLE, 0, "the store was interrupted") : KL_OK;
-}
-
 static kl_code check_key(const kl_store *store, const char *key, kl_error *err) {
     if (!*key || strlen(key) > KL_STORE_MAX_KEY_BYTES)
         return kl_fail(err, KL_EINVAL, 0, "a key of the store has 1 to %d bytes", KL_STORE_MAX_KEY_BYTES);
-    return check_open(store, err);
+    return kl_store_check_open(store, err);
 }
 
-kl_code kl_store_wait(kl_store *store, int fd, uint64_t duration_ms, kl_error *err) {
-    struct pollfd fds[] = {{.fd = store->interrupt_fd, .events = POLLIN}, {.fd = fd, .events = POLLIN}};
-    poll(fds, KL_COUNT(fds), (int)KL_MIN(duration_ms, INT32_MAX));
-    return check_open(store, err);
+static kl_code check_writable(const kl_store *store, kl_error *err) {
+    if (store->backend->swap) return kl_store_check_open(store, err);
+    return kl_fail(err, KL_EINVAL, 0, "a relay:// store can only be read, so no master can use it");
 }
 
 kl_code kl_store_get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision, kl_error *err) {
@@ -121,7 +114,8 @@ kl_code kl_store_swap_guarded(kl_store *store, const kl_guard *guard, const char
     if (strlen(value) > KL_STORE_MAX_VALUE_BYTES)
         return kl_fail(err, KL_EINVAL, 0, "the value of '%s' is over the store's limit of %d bytes", key,
                        KL_STORE_MAX_VALUE_BYTES);
-    return store->backend->swap(store, guard, key, value, lease, revision, err);
+    return check_writable(store, err) ? err->code
+                                      : store->backend->swap(store, guard, key, value, lease, revision, err);
 }
 
 kl_code kl_store_watch(kl_store *store, const char *key, kl_revision revision, uint32_t timeout_ms,
@@ -132,14 +126,15 @@ kl_code kl_store_watch(kl_store *store, const char *key, kl_revision revision, u
 
 kl_code kl_store_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_error *err) {
     *lease = 0;
-    return check_open(store, err) ? err->code : store->backend->grant(store, KL_MAX(ttl_ms, 1), lease, err);
+    return check_writable(store, err) ? err->code
+                                      : store->backend->grant(store, KL_MAX(ttl_ms, 1), lease, err);
 }
 
 kl_code kl_store_renew(kl_store *store, uint64_t lease, kl_error *err) {
-    return check_open(store, err) ? err->code : store->backend->renew(store, lease, err);
+    return check_writable(store, err) ? err->code : store->backend->renew(store, lease, err);
 }
 
 kl_code kl_store_revoke(kl_store *store, uint64_t lease, kl_error *err) {
-    kl_code rc = check_open(store, err) ? err->code : store->backend->revoke(store, lease, err);
+    kl_code rc = check_writable(store, err) ? err->code : store->backend->revoke(store, lease, err);
     return rc == KL_ENOTFOUND ? KL_OK : rc;
 }

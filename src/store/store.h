@@ -5,21 +5,7 @@
 #ifndef KL_STORE_STORE_H
 #define KL_STORE_STORE_H
 
-#include <stdint.h>
-
-#include "base/bytes.h"
-
-enum { KL_STORE_MAX_KEY_BYTES = 1024, KL_STORE_MAX_VALUE_BYTES = 1 << 20 };
-
-typedef struct kl_store kl_store;
-
-/* Grows with every write of a key, unless the store is wiped. 0: the key is absent. */
-typedef uint64_t kl_revision;
-
-typedef struct {
-    const char *key;
-    kl_revision revision;
-} kl_guard;
+#include "store/types.h"
 
 /* `url` is "etcd[s]://HOST:PORT[,HOST:PORT...][/NAME]" or "k8s://[NAMESPACE/][NAME]", where NAME keeps jobs
  * apart and defaults to `name`; or NULL, for the embedded store in `folder`. A malformed URL is KL_EINVAL.
@@ -27,9 +13,11 @@ typedef struct {
 kl_code kl_store_open(const char *url, const char *folder, const char *name, kl_store **out, kl_error *err);
 /* Borrows the NAME of such a URL, which is "" if it has none, or if `url` is NULL. */
 const char *kl_store_url_name(const char *url);
-/* An etcd as Paddle's programs name it: "http[s]://HOST:PORT[,...][/NAME]", where "http://" may
- * be left out. Without NAME the key "a/b" is etcd's "/a/b"; with it, "/kilter/NAME/a/b". */
-kl_code kl_store_open_endpoints(const char *endpoints, kl_store **out, kl_error *err);
+/* Opens the etcd at "HOST:PORT[,...][/NAME]". Without NAME the key "a/b" is etcd's "/a/b", where other
+ * programs can find it; with NAME it is "/kilter/NAME/a/b". Errors do not repeat `location`. */
+kl_code kl_store_open_etcd(const char *location, bool secure, kl_store **out, kl_error *err);
+/* Fails if the URL holds a user name or a password, so that no later message can show it. */
+kl_code kl_store_refuse_secrets(const char *url, kl_error *err);
 void kl_store_close(kl_store *store); /* accepts NULL */
 /* Makes the call in progress, and every later one, fail at once. From any thread. */
 void kl_store_interrupt(kl_store *store);

@@ -12,7 +12,7 @@
 #include "base/restart_state.h"
 #include "compat/client/queue_connection.h"
 #include "compat/client/trainer_identity.h"
-#include "compat/etcd/resume.h"
+#include "compat/etcd/endpoints.h"
 #include "data/formats/recordio_index.h"
 
 enum { FAREWELL_MS = 1000, FIRST_REMARK_MS = 30000 };

@@ -5,7 +5,7 @@
 #ifndef KL_COMPAT_ETCD_LEASE_LOCK_H
 #define KL_COMPAT_ETCD_LEASE_LOCK_H
 
-#include "store/store.h"
+#include "compat/etcd/endpoints.h"
 
 typedef struct kl_lease_lock kl_lease_lock;
 

@@ -2,16 +2,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/hash.h"
 #include "base/json.h"
-
-uint64_t kl_resume_name_hash(const char *endpoints) {
-    const char *last = strrchr(endpoints, ','), *url = last ? last + 1 : endpoints;
-    const char *scheme = strstr(url, "://"), *name = strchr(scheme ? scheme + 3 : url, '/');
-    return name && name[1] ? kl_hash(name, strlen(name), 0) : 0;
-}
 
 kl_code kl_resume_read_queue(kl_store *store, uint32_t *pass, kl_error *err) {
     kl_buf text = {0};

@@ -8,14 +8,10 @@
 
 #include <stdbool.h>
 
-#include "store/store.h"
+#include "compat/etcd/endpoints.h"
 
 #define KL_QUEUE_STATE_KEY "master/state"
 #define KL_RESUME_KEY "master/resume_pass"
-
-/* A hash of the /NAME at the end of Paddle's endpoints, or 0 if there is none. It does not depend on where
- * etcd is. */
-uint64_t kl_resume_name_hash(const char *endpoints);
 
 /* Replaces *pass with the queue's, unless etcd has no queue that has begun. */
 kl_code kl_resume_read_queue(kl_store *store, uint32_t *pass, kl_error *err);

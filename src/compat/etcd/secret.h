@@ -5,8 +5,8 @@
 #ifndef KL_COMPAT_ETCD_SECRET_H
 #define KL_COMPAT_ETCD_SECRET_H
 
+#include "compat/etcd/endpoints.h"
 #include "net/loop.h"
-#include "store/store.h"
 
 typedef struct kl_shared_secret kl_shared_secret;
 

@@ -1,9 +1,11 @@
-#include "store/etcd_auth.h"
+#include "compat/queue/secure_etcd.h"
 
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "compat/etcd/endpoints.h"
+#include "operator/pod_templates.h"
 #include "store/backend.h"
 #include "store/etcd_credentials.h"
 

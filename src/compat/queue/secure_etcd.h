@@ -1,13 +1,10 @@
-/* etcd_auth.h: turning on authentication in an etcd that serves one job alone, such as a sidecar. */
-#ifndef KL_STORE_ETCD_AUTH_H
-#define KL_STORE_ETCD_AUTH_H
+/* secure_etcd.h: turning on authentication in an etcd that serves one job alone, such as a sidecar. */
+#ifndef KL_COMPAT_QUEUE_SECURE_ETCD_H
+#define KL_COMPAT_QUEUE_SECURE_ETCD_H
 
 #include <signal.h>
 
 #include "base/error.h"
-
-/* The --name by which an etcd says that it is one job's alone. */
-#define KL_SIDECAR_ETCD_NAME "kilter-sidecar"
 
 /* Makes root, with the password in $KILTER_ETCD_PASSWORD_FILE, the only user that etcd admits. If etcd was
  * open until now, anybody may have written to it, so all its keys are deleted; an open etcd of any other name
