@@ -2,7 +2,6 @@
  *
  * The server ends no lease. A client that has seen one go unrenewed for its TTL, on its own clock, ends it
  * with a write, so that all agree on whether it has ended. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,7 +12,6 @@
 #include "kube/informer.h"
 #include "store/backend.h"
 #include "store/k8s_document.h"
-#include "store/k8s_large_values.h"
 
 #define ANNOTATION "kilter.dev/store"
 
@@ -99,27 +97,15 @@ static kl_code write_document(k8s *self, const json_t *document, kl_error *err) 
     return rc;
 }
 
-static void remove_lost_values(k8s *self, const json_t *before) {
-    const char *key;
-    json_t *entry, *now = json_object_get(self->document, "keys");
-    json_object_foreach(json_object_get(before, "keys"), key, entry) {
-        const char *map = kl_json_get_text(entry, "config_map");
-        if (*map && strcmp(map, kl_json_get_text(json_object_get(now, key), "config_map")) != 0)
-            kl_k8s_value_remove(self->kube, self->namespace, map);
-    }
-}
-
 /* Changes a copy of the document, or refuses to. */
-typedef kl_code edit(k8s *self, json_t *document, void *context, kl_error *err);
+typedef kl_code edit(json_t *document, void *context, kl_error *err);
 
 /* KL_EAGAIN if another writer was quicker. */
 static kl_code try_edit(k8s *self, edit *change, void *context, kl_error *err) {
-    json_t *before = json_incref(self->document), *document = json_deep_copy(before);
-    kl_code rc = document ? change(self, document, context, err) : kl_fail_memory(err);
+    json_t *document = json_deep_copy(self->document);
+    kl_code rc = document ? change(document, context, err) : kl_fail_memory(err);
     if (!rc && (rc = write_document(self, document, err)) == KL_ECONFLICT) rc = KL_EAGAIN;
-    if (!rc) remove_lost_values(self, before);
     json_decref(document);
-    json_decref(before);
     return rc;
 }
 
@@ -128,8 +114,7 @@ static kl_code need_lease(const json_t *document, uint64_t lease, kl_error *err)
                                                       : kl_fail(err, KL_ENOTFOUND, 0, "the lease has ended");
 }
 
-static kl_code revoke_lease(k8s *self, json_t *document, void *lease, kl_error *err) {
-    (void)self;
+static kl_code revoke_lease(json_t *document, void *lease, kl_error *err) {
     if (need_lease(document, *(uint64_t *)lease, err)) return err->code;
     kl_k8s_document_revoke(document, *(uint64_t *)lease);
     return KL_OK;
@@ -164,18 +149,11 @@ static kl_code transact(kl_store *store, edit *change, void *context, kl_error *
 
 static kl_code k8s_get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision,
                        kl_error *err) {
-    k8s *self = store->state;
-    for (kl_revision missing = 0;; missing = *revision) {
-        if (transact(store, NULL, NULL, err)) return err->code;
-        const json_t *entry = kl_k8s_document_find(self->document, key);
-        const char *map = kl_json_get_text(entry, "config_map");
-        *revision = kl_k8s_document_revision(self->document, key);
-        kl_k8s_document_value(entry, value);
-        kl_code rc = *map ? kl_k8s_value_read(self->kube, self->namespace, map, value, err) : KL_OK;
-        if (rc != KL_ENOTFOUND) return rc;
-        if (*revision == missing)
-            return err->code = KL_ECORRUPT; /* else it may have been replaced just now */
-    }
+    const k8s *self = store->state;
+    if (transact(store, NULL, NULL, err)) return err->code;
+    *revision = kl_k8s_document_revision(self->document, key);
+    kl_k8s_document_value(self->document, key, value);
+    return KL_OK;
 }
 
 typedef struct {
@@ -183,41 +161,24 @@ typedef struct {
     const char *key, *value;
     uint64_t lease;
     kl_revision revision;
-    char config_map[sizeof((k8s *)0)->name + 17]; /* once one holds the value */
 } swap;
 
-static kl_code store_apart(k8s *self, swap *s, kl_error *err) {
-    if (!self->object) { /* its owner must exist first */
-        kl_code rc = write_document(self, self->document, err);
-        return !rc || rc == KL_ECONFLICT ? KL_EAGAIN : rc;
-    }
-    snprintf(s->config_map, sizeof s->config_map, "%s-%016" PRIx64, self->name, kl_random_id());
-    return kl_k8s_value_write(self->kube, self->object, s->config_map, s->value, err);
-}
-
-static kl_code swap_key(k8s *self, json_t *document, void *context, kl_error *err) {
+static kl_code swap_key(json_t *document, void *context, kl_error *err) {
     swap *s = context;
     if (kl_k8s_document_revision(document, s->key) != s->revision)
         return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", s->key);
     if (s->guard && kl_k8s_document_revision(document, s->guard->key) != s->guard->revision)
         return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", s->guard->key);
     if (s->lease && need_lease(document, s->lease, err)) return err->code;
-    bool apart = strlen(s->value) > KL_K8S_MAX_INLINE_BYTES;
-    kl_code rc = apart && !*s->config_map ? store_apart(self, s, err) : KL_OK;
-    if (rc) return rc;
-    return kl_k8s_document_put(document, s->key, s->value, apart ? s->config_map : NULL, s->lease)
-               ? KL_OK
-               : kl_fail_memory(err);
+    return kl_k8s_document_put(document, s->key, s->value, s->lease) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code k8s_swap(kl_store *store, const kl_guard *guard, const char *key, const char *value,
                         uint64_t lease, kl_revision *revision, kl_error *err) {
     k8s *self = store->state;
-    swap s = {guard, key, value, lease, *revision, ""};
+    swap s = {guard, key, value, lease, *revision};
     kl_code rc = transact(store, swap_key, &s, err);
     if (!rc) *revision = kl_k8s_document_revision(self->document, key);
-    if ((rc == KL_ECONFLICT || rc == KL_ENOTFOUND) && *s.config_map)
-        kl_k8s_value_remove(self->kube, self->namespace, s.config_map);
     return rc;
 }
 
@@ -282,8 +243,7 @@ typedef struct {
     uint32_t ttl_ms;
 } grant;
 
-static kl_code grant_lease(k8s *self, json_t *document, void *context, kl_error *err) {
-    (void)self;
+static kl_code grant_lease(json_t *document, void *context, kl_error *err) {
     const grant *g = context;
     return kl_k8s_document_grant(document, g->lease, g->ttl_ms) ? KL_OK : kl_fail_memory(err);
 }
@@ -295,8 +255,7 @@ static kl_code k8s_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_e
     return rc;
 }
 
-static kl_code renew_lease(k8s *self, json_t *document, void *lease, kl_error *err) {
-    (void)self;
+static kl_code renew_lease(json_t *document, void *lease, kl_error *err) {
     if (need_lease(document, *(uint64_t *)lease, err)) return err->code;
     return kl_k8s_document_renew(document, *(uint64_t *)lease) ? KL_OK : kl_fail_memory(err);
 }

@@ -48,17 +48,17 @@ static const char *escape(const char *text, char *out) {
     return out;
 }
 
-const json_t *kl_k8s_document_find(const json_t *document, const char *key) {
+static const json_t *find_entry(const json_t *document, const char *key) {
     char escaped[3 * KL_STORE_MAX_KEY_BYTES + 1];
     return json_object_get(keys_of(document), escape(key, escaped));
 }
 
 kl_revision kl_k8s_document_revision(const json_t *document, const char *key) {
-    return (kl_revision)kl_json_get_integer(kl_k8s_document_find(document, key), "revision");
+    return (kl_revision)kl_json_get_integer(find_entry(document, key), "revision");
 }
 
-void kl_k8s_document_value(const json_t *entry, kl_buf *value) {
-    for (const char *c = kl_json_get_text(entry, "value"); *c; c++) {
+void kl_k8s_document_value(const json_t *document, const char *key, kl_buf *value) {
+    for (const char *c = kl_json_get_text(find_entry(document, key), "value"); *c; c++) {
         if (*c == '%' && c[1] && c[2]) {
             kl_write_u8(value, (uint8_t)strtoul((char[]){c[1], c[2], '\0'}, NULL, 16));
             c += 2;
@@ -74,13 +74,11 @@ static json_int_t next_revision(json_t *document) {
     return json_integer_value(revision);
 }
 
-bool kl_k8s_document_put(json_t *document, const char *key, const char *value, const char *config_map,
-                         uint64_t lease) {
-    char escaped[3 * KL_STORE_MAX_KEY_BYTES + 1], *text = config_map ? NULL : malloc(3 * strlen(value) + 1);
-    if (!config_map && !text) return false;
-    json_t *entry = json_pack("{sI ss* ss* ss*}", "revision", next_revision(document), "lease",
-                              lease ? name_of(lease).text : NULL, "value", text ? escape(value, text) : NULL,
-                              "config_map", config_map);
+bool kl_k8s_document_put(json_t *document, const char *key, const char *value, uint64_t lease) {
+    char escaped[3 * KL_STORE_MAX_KEY_BYTES + 1], *text = malloc(3 * strlen(value) + 1);
+    if (!text) return false;
+    json_t *entry = json_pack("{sI ss* ss}", "revision", next_revision(document), "lease",
+                              lease ? name_of(lease).text : NULL, "value", escape(value, text));
     free(text);
     return !json_object_set_new(keys_of(document), escape(key, escaped), entry);
 }

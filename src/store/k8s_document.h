@@ -1,7 +1,7 @@
 /* k8s_document.h: a whole store as one JSON document, and one observer's idea of when its leases end. No I/O.
  *
  *   {"format": 1, "revision": N, "leases": {ID: {"ttl_ms", "renewed": REVISION}},
- *    "keys": {KEY: {"revision", "lease": ID, "value" or "config_map"}}}
+ *    "keys": {KEY: {"revision", "lease": ID, "value"}}}
  *
  * In keys and values, '%' and the bytes above 127 are written as %XX. Functions that give false or NULL have
  * run out of memory. */
@@ -16,12 +16,9 @@
  * NULL on failure. */
 kl_code kl_k8s_document_parse(const char *text, kl_revision origin, json_t **document, kl_error *err);
 
-const json_t *kl_k8s_document_find(const json_t *document, const char *key); /* NULL if absent */
 kl_revision kl_k8s_document_revision(const json_t *document, const char *key);
-void kl_k8s_document_value(const json_t *entry, kl_buf *value); /* appends */
-/* `config_map` is NULL, or holds the value, which is then left out. */
-bool kl_k8s_document_put(json_t *document, const char *key, const char *value, const char *config_map,
-                         uint64_t lease);
+void kl_k8s_document_value(const json_t *document, const char *key, kl_buf *value); /* appends */
+bool kl_k8s_document_put(json_t *document, const char *key, const char *value, uint64_t lease);
 
 bool kl_k8s_document_has_lease(const json_t *document, uint64_t lease);
 bool kl_k8s_document_grant(json_t *document, uint64_t lease, uint32_t ttl_ms);

@@ -221,8 +221,6 @@ def test_the_store_passes_the_suite_of_the_other_back_ends(namespace):
     command = [KILTER.parent / "tests/test_store", f"k8s://{namespace.name}/test-"]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     assert done.returncode == 0 and "PASSED" in done.stdout and "SKIPPED" not in done.stdout, done.stdout
-    (value,) = [map for map in namespace.list("configmaps") if "binaryData" in map]
-    assert namespace.get("leases", value["metadata"]["ownerReferences"][0]["name"])
 
 
 @pytest.fixture

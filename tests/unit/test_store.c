@@ -192,8 +192,10 @@ static void test_keys_and_values_are_any_text_within_the_limits(void **state) {
     assert_int_equal(kl_store_swap(store, "large", large, 0, &(kl_revision){0}, &err), KL_EINVAL);
     assert_int_equal(kl_store_swap(store, large, "x", 0, &(kl_revision){0}, &err), KL_EINVAL);
     assert_int_equal(kl_store_swap(store, "", "x", 0, &(kl_revision){0}, &err), KL_EINVAL);
-    kl_revision revision = put(store, "large", large + 1, 0, 0);
-    assert_holds(other, "large", large + 1, revision);
+    bool on_k8s = given_url && !strncmp(given_url, "k8s://", 6); /* There the whole store has 256 KiB. */
+    const char *longest = on_k8s ? large + sizeof large - 200000 : large + 1;
+    kl_revision revision = put(store, "large", longest, 0, 0);
+    assert_holds(other, "large", longest, revision);
     const char *shorter = large + sizeof large - 10000;
     assert_holds(store, "large", shorter, put(other, "large", shorter, 0, revision));
 }
