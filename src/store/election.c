@@ -4,60 +4,29 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "job/job_dir.h"
 #include "proto/master_query.h"
 #include "store/leader_record.h"
+#include "store/renewer.h"
 
 enum { TTL_MS = KL_DEFAULT_TIMEOUT_MS, RETRY_MS = 250, PROBE_MS = 200, WATCH_MS = 100 };
 
 struct kl_election {
-    kl_store *store;
+    kl_store *store; /* The renewer owns it, and alone uses it once the election is won. */
     kl_storage *storage;
-    kl_log log;
     bool is_embedded;
     bool claims_name; /* Members that have no folder will take the name for this job's identity. */
     kl_leader_record own;
     kl_leader_record
         followed; /* a standby's leader, unless its revision is 0: the store has told of no other */
-    uint64_t lease;
-    kl_thread renewer;
-    atomic_bool lost;
+    kl_renewer renewer;
 };
-
-kl_code kl_election_open(const char *url, kl_storage *storage, const kl_log *log, kl_election **out,
-                         kl_error *err) {
-    kl_election *election = calloc(1, sizeof *election);
-    *out = NULL;
-    if (!election) return kl_fail_memory(err);
-    if (kl_store_open(url, storage->url.text, KL_DEFAULT_JOB_NAME, &election->store, err)) {
-        free(election);
-        return kl_error_code(err);
-    }
-    election->log = *log;
-    election->is_embedded = !url;
-    election->claims_name = kl_url_identifies_job(url) && !kl_this_launch();
-    election->storage = storage;
-    election->own.folder = storage->url;
-    *out = election;
-    return KL_OK;
-}
-
-void kl_election_close(kl_election *election) {
-    if (!election) return;
-    kl_thread_tell_to_stop(&election->renewer);
-    kl_store_interrupt(election->store);
-    kl_thread_join(&election->renewer);
-    kl_store_close(election->store);
-    free(election);
-}
-
-bool kl_election_is_lost(const kl_election *election) { return election->lost; }
 
 static kl_code claim(kl_election *election, kl_revision revision, kl_error *err) {
     election->own.revision = revision;
-    if (kl_store_grant(election->store, TTL_MS, &election->lease, err)) return err->code;
-    return kl_leader_record_swap(election->store, KL_LEADER_KEY, &election->own, election->lease, err);
+    if (kl_store_grant(election->store, TTL_MS, &election->renewer.lease, err)) return err->code;
+    return kl_leader_record_swap(election->store, KL_LEADER_KEY, &election->own, election->renewer.lease,
+                                 err);
 }
 
 static kl_code write_last(kl_election *election, kl_revision revision, kl_error *err) {
@@ -68,37 +37,53 @@ static kl_code write_last(kl_election *election, kl_revision revision, kl_error 
 
 /* If the lease ran out, or the store was wiped, and no later term has been given out, the same term goes on.
  */
-static kl_code keep_up(kl_election *election, kl_error *err) {
+static kl_code check_keys(void *context, uint64_t renewed_ms, kl_error *err) {
+    (void)renewed_ms;
+    kl_election *election = context;
     kl_leader_record leader, last;
-    kl_code rc = kl_store_renew(election->store, election->lease, err);
-    if (rc && rc != KL_ENOTFOUND) return rc;
     if (kl_leader_record_get(election->store, KL_LEADER_KEY, &leader, err)) return err->code;
     if (leader.revision) {
-        election->lost = leader.leader.id != election->own.leader.id;
+        election->renewer.lost = leader.leader.id != election->own.leader.id;
         return KL_OK;
     }
     if (kl_leader_record_get(election->store, KL_LAST_KEY, &last, err)) return err->code;
-    election->lost = last.revision && last.leader.id != election->own.leader.id;
-    if (election->lost) return KL_OK;
+    election->renewer.lost = last.revision && last.leader.id != election->own.leader.id;
+    if (election->renewer.lost) return KL_OK;
     if (kl_job_dir_check_id(election->storage, election->own.leader.job_id, err) || claim(election, 0, err))
         return err->code;
     return last.revision ? KL_OK : write_last(election, 0, err);
 }
 
-static void *keep(void *context) {
-    kl_election *election = context;
-    bool reachable = true;
-    while (!election->lost && kl_thread_rest(&election->renewer, reachable ? TTL_MS / 3 : RETRY_MS)) {
-        kl_error err;
-        kl_code rc = keep_up(election, &err);
-        bool failed = rc && rc != KL_ECONFLICT && !election->renewer.stopping;
-        if (failed && reachable)
-            kl_logf(&election->log, "training goes on, but nothing can join: %s", err.text);
-        if (!rc && !reachable) kl_logf(&election->log, "the store answers again");
-        reachable = !failed;
+kl_code kl_election_open(const char *url, kl_storage *storage, const kl_log *log, kl_election **out,
+                         kl_error *err) {
+    kl_election *election = calloc(1, sizeof *election);
+    *out = NULL;
+    if (!election) return kl_fail_memory(err);
+    if (kl_store_open(url, storage->url.text, KL_DEFAULT_JOB_NAME, &election->store, err)) {
+        free(election);
+        return kl_error_code(err);
     }
-    return NULL;
+    election->renewer = (kl_renewer){.store = election->store,
+                                     .period_ms = TTL_MS / 3,
+                                     .retry_ms = RETRY_MS,
+                                     .log = *log,
+                                     .outage_note = "training goes on, but nothing can join",
+                                     .check_keys = check_keys,
+                                     .context = election};
+    election->is_embedded = !url;
+    election->claims_name = kl_url_identifies_job(url) && !kl_this_launch();
+    election->storage = storage;
+    election->own.folder = storage->url;
+    *out = election;
+    return KL_OK;
 }
+
+void kl_election_close(kl_election *election) {
+    if (election) kl_renewer_close(&election->renewer);
+    free(election);
+}
+
+bool kl_election_is_lost(const kl_election *election) { return election->renewer.lost; }
 
 /* KL_ENOTFOUND if the leader is certainly gone. One of another job shows that it lives by refusing us. */
 static kl_code probe(const kl_election *election, const kl_leader *leader, const kl_leader *self,
@@ -138,7 +123,8 @@ static kl_code take_office(kl_election *election, kl_revision revision, uint32_t
         return err->code;
     election->own.leader.term = KL_MAX(last.leader.term, least_term) + 1;
     if (write_last(election, last.revision, err)) return err->code;
-    return kl_leader_record_swap(election->store, KL_LEADER_KEY, &election->own, election->lease, err);
+    return kl_leader_record_swap(election->store, KL_LEADER_KEY, &election->own, election->renewer.lease,
+                                 err);
 }
 
 kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_term, kl_error *err) {
@@ -168,5 +154,5 @@ kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_t
         return kl_fail(err, KL_EAGAIN, 0, "standing by: another master was quicker");
     if (rc) return rc;
     self->term = election->own.leader.term;
-    return kl_thread_start(&election->renewer, keep, election, err);
+    return kl_renewer_start(&election->renewer, err);
 }

@@ -7,56 +7,35 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/thread.h"
 #include "base/util.h"
+#include "store/renewer.h"
 
 enum { RETRY_MS = 100, LONGEST_WATCH_MS = 1500, TEXT_BYTES = 512 };
 
 struct kl_lease_lock {
-    kl_store *store, *renewer_store;
-    kl_log log;
+    kl_store *store;
     uint32_t ttl_ms;
     char id[17], key[TEXT_BYTES], holder_key[TEXT_BYTES], value[TEXT_BYTES], witness[TEXT_BYTES];
-    uint64_t lease;
     kl_revision revision;
     _Atomic kl_revision holder_revision;
     _Atomic uint64_t held_until_ms;
     _Atomic uint32_t times_taken;
-    atomic_bool lost, has_witness;
-    kl_thread renewer;
+    atomic_bool has_witness;
+    char outage_note[2 * TEXT_BYTES];
+    kl_renewer renewer;
 };
-
-kl_code kl_lease_lock_open(const char *endpoints, uint32_t ttl_ms, const kl_log *log, kl_lease_lock **out,
-                           kl_error *err) {
-    kl_lease_lock *claim = calloc(1, sizeof *claim);
-    *out = NULL;
-    if (!claim) return kl_fail_memory(err);
-    claim->log = *log;
-    claim->ttl_ms = ttl_ms;
-    snprintf(claim->id, sizeof claim->id, "%016" PRIx64, kl_random_id());
-    if (kl_store_open_endpoints(endpoints, &claim->store, err) ||
-        kl_store_open_endpoints(endpoints, &claim->renewer_store, err)) {
-        kl_lease_lock_close(claim);
-        return kl_error_code(err);
-    }
-    *out = claim;
-    return KL_OK;
-}
 
 void kl_lease_lock_close(kl_lease_lock *claim) {
     if (!claim) return;
-    kl_thread_tell_to_stop(&claim->renewer);
-    if (claim->renewer_store) kl_store_interrupt(claim->renewer_store);
-    kl_thread_join(&claim->renewer);
+    kl_renewer_close(&claim->renewer);
     kl_error ignored; /* the lease then runs out */
-    if (claim->lease) kl_store_revoke(claim->store, claim->lease, &ignored);
+    if (claim->renewer.lease) kl_store_revoke(claim->store, claim->renewer.lease, &ignored);
     kl_store_close(claim->store);
-    kl_store_close(claim->renewer_store);
     free(claim);
 }
 
 bool kl_lease_lock_is_held(const kl_lease_lock *claim) { return kl_now_ms() < claim->held_until_ms; }
-bool kl_lease_lock_is_lost(const kl_lease_lock *claim) { return claim->lost; }
+bool kl_lease_lock_is_lost(const kl_lease_lock *claim) { return claim->renewer.lost; }
 kl_guard kl_lease_lock_guard(const kl_lease_lock *claim) {
     return (kl_guard){claim->holder_key, claim->holder_revision};
 }
@@ -82,9 +61,9 @@ static kl_code compare(kl_store *store, const char *key, const char *value, kl_r
 static kl_code take(kl_lease_lock *claim, kl_store *store, kl_revision revision, kl_revision holder,
                     kl_error *err) {
     uint64_t start_ms = kl_now_ms();
-    if (kl_store_grant(store, claim->ttl_ms, &claim->lease, err) ||
+    if (kl_store_grant(store, claim->ttl_ms, &claim->renewer.lease, err) ||
         kl_store_swap_guarded(store, &(kl_guard){claim->holder_key, holder}, claim->key, claim->value,
-                              claim->lease, &revision, err) ||
+                              claim->renewer.lease, &revision, err) ||
         kl_store_swap_guarded(store, &(kl_guard){claim->key, revision}, claim->holder_key, claim->id, 0,
                               &holder, err))
         return err->code;
@@ -100,48 +79,52 @@ static kl_code take_again(kl_lease_lock *claim, kl_error *err) {
     kl_revision revision, holder;
     bool same_value, same_holder;
     claim->held_until_ms = claim->revision = 0;
-    if (compare(claim->renewer_store, claim->key, claim->value, &revision, &same_value, err) ||
-        compare(claim->renewer_store, claim->holder_key, claim->id, &holder, &same_holder, err))
+    if (compare(claim->renewer.store, claim->key, claim->value, &revision, &same_value, err) ||
+        compare(claim->renewer.store, claim->holder_key, claim->id, &holder, &same_holder, err))
         return err->code;
     bool has_rival = (revision && !same_value) || (holder && !same_holder);
     if (has_rival && claim->has_witness) {
-        kl_code rc = kl_store_watch(claim->renewer_store, claim->witness, 0, 0, err);
+        kl_code rc = kl_store_watch(claim->renewer.store, claim->witness, 0, 0, err);
         if (rc && rc != KL_EAGAIN) return rc;
         has_rival = !rc; /* KL_EAGAIN means that the key is absent. */
     }
-    claim->lost = has_rival;
-    return claim->lost ? KL_OK : take(claim, claim->renewer_store, revision, holder, err);
+    claim->renewer.lost = has_rival;
+    return claim->renewer.lost ? KL_OK : take(claim, claim->renewer.store, revision, holder, err);
 }
 
-static kl_code keep_up(kl_lease_lock *claim, kl_error *err) {
-    if (!claim->revision) return take_again(claim, err);
-    uint64_t start_ms = kl_now_ms();
-    kl_code rc = kl_store_renew(claim->renewer_store, claim->lease, err);
-    if (rc) return rc == KL_ENOTFOUND ? take_again(claim, err) : rc;
-    rc = kl_store_watch(claim->renewer_store, claim->key, claim->revision, 0, err);
+/* Between renewals the thread watches the key, so that it notices a rival at once. */
+static kl_code check_keys(void *context, uint64_t renewed_ms, kl_error *err) {
+    kl_lease_lock *claim = context;
+    if (!claim->revision || !renewed_ms) return take_again(claim, err);
+    kl_code rc = kl_store_watch(claim->renewer.store, claim->key, claim->revision, 0, err);
     if (rc == KL_EAGAIN) {
-        claim->held_until_ms = start_ms + claim->ttl_ms;
+        claim->held_until_ms = renewed_ms + claim->ttl_ms;
         /* A wiped store may give a rival's key the same revision, so the watch is short. */
-        rc = kl_store_watch(claim->renewer_store, claim->key, claim->revision,
+        rc = kl_store_watch(claim->renewer.store, claim->key, claim->revision,
                             KL_MIN(claim->ttl_ms / 4, LONGEST_WATCH_MS), err);
     }
     return !rc ? take_again(claim, err) : rc == KL_EAGAIN ? KL_OK : rc;
 }
 
-static void *keep(void *context) {
-    kl_lease_lock *claim = context;
-    bool complained = false;
-    while (!claim->lost && !claim->renewer.stopping) {
-        kl_error err;
-        kl_code rc = keep_up(claim, &err);
-        if (rc && !kl_thread_rest(&claim->renewer, RETRY_MS)) break;
-        if (rc == KL_ECONFLICT) continue;
-        if (rc && !complained)
-            kl_logf(&claim->log, "cannot renew /%s, still trying: %s", claim->key, err.text);
-        if (!rc && complained) kl_logf(&claim->log, "the store answers again");
-        complained = rc;
+kl_code kl_lease_lock_open(const char *endpoints, uint32_t ttl_ms, const kl_log *log, kl_lease_lock **out,
+                           kl_error *err) {
+    kl_lease_lock *claim = calloc(1, sizeof *claim);
+    *out = NULL;
+    if (!claim) return kl_fail_memory(err);
+    claim->renewer = (kl_renewer){.retry_ms = RETRY_MS,
+                                  .log = *log,
+                                  .outage_note = claim->outage_note,
+                                  .check_keys = check_keys,
+                                  .context = claim};
+    claim->ttl_ms = ttl_ms;
+    snprintf(claim->id, sizeof claim->id, "%016" PRIx64, kl_random_id());
+    if (kl_store_open_endpoints(endpoints, &claim->store, err) ||
+        kl_store_open_endpoints(endpoints, &claim->renewer.store, err)) {
+        kl_lease_lock_close(claim);
+        return kl_error_code(err);
     }
-    return NULL;
+    *out = claim;
+    return KL_OK;
 }
 
 kl_code kl_lease_lock_try(kl_lease_lock *claim, const char *key, const char *value, kl_revision revision,
@@ -149,11 +132,12 @@ kl_code kl_lease_lock_try(kl_lease_lock *claim, const char *key, const char *val
     snprintf(claim->key, sizeof claim->key, "%s", key);
     snprintf(claim->holder_key, sizeof claim->holder_key, "holder/%s", key);
     snprintf(claim->value, sizeof claim->value, "%s", value);
+    snprintf(claim->outage_note, sizeof claim->outage_note, "cannot renew /%s, still trying", key);
     kl_revision holder;
     bool same;
     if (compare(claim->store, claim->holder_key, claim->id, &holder, &same, err) ||
         take(claim, claim->store, revision, holder, err))
         return err->code == KL_ENOTFOUND ? kl_fail(err, KL_ECONFLICT, 0, "the lease ended at once")
                                          : err->code;
-    return kl_thread_start(&claim->renewer, keep, claim, err);
+    return kl_renewer_start(&claim->renewer, err);
 }
