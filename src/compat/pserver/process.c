@@ -18,6 +18,7 @@
 #include "compat/pserver/checkpoints.h"
 #include "compat/pserver/choose_index.h"
 #include "compat/pserver/server.h"
+#include "compat/retry.h"
 
 enum { RETRY_MS = 100, LOCK_PATIENCE_MS = 1000 };
 
@@ -55,25 +56,18 @@ static kl_code save(void *context, const kl_shard *shard, kl_error *err) {
 }
 
 /* Repeats the step until it gets somewhere, or the process is to stop. */
-static kl_code persist(pserver_process *p, kl_code (*step)(pserver_process *, kl_error *), kl_error *err) {
+static kl_code persist(pserver_process *p, kl_code (*step)(void *, kl_error *), kl_error *err) {
     const kl_standalone_options *o = p->options;
-    uint64_t since_ms = kl_now_ms(), patience_ms = o->dial_timeout_ms;
-    for (kl_code before = KL_OK; !*o->stop; kl_sleep_ms(RETRY_MS)) {
-        kl_code rc = step(p, err);
-        if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return rc;
-        if (rc == KL_EAGAIN) {
-            if (before != rc) kl_logf(&o->info, "%s", err->text);
-            since_ms = kl_now_ms();
-        } else if (kl_now_ms() - since_ms >= patience_ms) {
-            kl_logf(&o->warning, "%s; still trying", err->text);
-            patience_ms = 2 * KL_MAX(kl_now_ms() - since_ms, RETRY_MS);
-        }
-        before = rc;
-    }
-    return KL_OK;
+    kl_retry_policy policy = {.stop = o->stop,
+                              .standby_log = &o->info,
+                              .outage_log = &o->warning,
+                              .quiet_ms = o->dial_timeout_ms,
+                              .standby_pause_ms = RETRY_MS};
+    return kl_retry(policy, step, p, err);
 }
 
-static kl_code join(pserver_process *p, kl_error *err) {
+static kl_code join(void *context, kl_error *err) {
+    pserver_process *p = context;
     uint32_t wanted = (uint32_t)p->options->server_count, *count = &p->archive.server_count, known = *count;
     if (kl_shared_secret_settle(p->shared_secret, err) ||
         kl_registry_count(p->archive.store, wanted, count, err))
@@ -91,14 +85,16 @@ static kl_code fail_to_restore(const pserver_process *p, kl_error cause, kl_erro
                    p->archive.index, cause.text);
 }
 
-static kl_code restore(pserver_process *p, kl_error *err) {
+static kl_code restore(void *context, kl_error *err) {
+    pserver_process *p = context;
     return kl_pserver_checkpoints_restore(&p->archive, &p->restored, err);
 }
 
 /* Any job may have used the default folder, so one with no name goes by its id in etcd, which a server that
  * keeps running gives back to an etcd that has lost it. A launcher keeps the id for its server's next start.
  */
-static kl_code identify_job(pserver_process *p, kl_error *err) {
+static kl_code identify_job(void *context, kl_error *err) {
+    pserver_process *p = context;
     json_t *note = kl_restart_state_read();
     kl_access access = {.job_id = kl_json_get_id(note, "job")};
     json_decref(note);

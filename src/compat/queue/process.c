@@ -2,13 +2,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/hash.h"
 #include "compat/etcd/secret.h"
 #include "compat/queue/queue_master.h"
+#include "compat/retry.h"
 #include "job/partition_map.h"
-
-enum { RETRY_MS = 200, COMPLAINT_MS = 10000 };
 
 typedef struct {
     const kl_queue_master_options *options;
@@ -27,26 +25,22 @@ static void drop_state(serving *s) {
     kl_tasks_free(&s->tasks);
 }
 
+static kl_code try_to_lead(void *context, kl_error *err) {
+    serving *s = context;
+    drop_state(s); /* A try that failed may have loaded part of it. */
+    if (kl_shared_secret_settle(s->shared_secret, err)) return err->code;
+    return kl_queue_store_lead(s->queue_store, &s->dataset, &s->tasks, err);
+}
+
 static kl_code win(serving *s, kl_error *err) {
     const kl_queue_master_options *options = s->options;
     if (kl_queue_store_open(options->endpoints, options->ttl_ms, s->id, s->address, &options->warning,
                             &s->queue_store, err) ||
         kl_shared_secret_open(options->endpoints, s->loop, &s->shared_secret, err))
         return err->code;
-    kl_code said = KL_OK;
-    for (uint64_t said_ms = 0; !*options->stop;) {
-        kl_code rc = kl_shared_secret_settle(s->shared_secret, err);
-        if (!rc) rc = kl_queue_store_lead(s->queue_store, &s->dataset, &s->tasks, err);
-        if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return rc;
-        drop_state(s);
-        if (rc != said || (rc == KL_EUNAVAILABLE && kl_now_ms() - said_ms > COMPLAINT_MS)) {
-            kl_logf(&options->warning, "%s%s", err->text, rc == KL_EAGAIN ? "" : "; still trying");
-            said = rc;
-            said_ms = kl_now_ms();
-        }
-        if (rc == KL_EUNAVAILABLE) kl_sleep_ms(RETRY_MS);
-    }
-    return KL_OK;
+    kl_retry_policy policy = {
+        .stop = options->stop, .standby_log = &options->warning, .outage_log = &options->warning};
+    return kl_retry(policy, try_to_lead, s, err);
 }
 
 static kl_code admit_own_user(serving *s, kl_error *err) {

@@ -2,16 +2,16 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/json.h"
 #include "compat/etcd/endpoints.h"
+#include "compat/retry.h"
 #include "operator/pod_templates.h"
 #include "store/backend.h"
 #include "store/etcd_credentials.h"
 
 #define ROOT "root" /* etcd requires this user, with the role of the same name */
 
-enum { RETRY_MS = 100, COMPLAINT_MS = 10000 };
+enum { QUIET_MS = 10000 };
 
 typedef struct {
     kl_gateway *gateway;
@@ -57,7 +57,8 @@ static kl_code check_is_sidecar(const setup *s, kl_error *err) {
     return rc;
 }
 
-static kl_code try_to_enable(setup *s, kl_error *err) {
+static kl_code try_to_enable(void *context, kl_error *err) {
+    setup *s = context;
     /* Any call logs in first, and gets a token only if authentication is on. */
     if (call(s, "auth/user/list", json_object(), err)) return err->code;
     if (!kl_gateway_has_token(s->gateway)) {
@@ -76,17 +77,6 @@ static kl_code try_to_enable(setup *s, kl_error *err) {
                 err);
 }
 
-static kl_code keep_trying(setup *s, const volatile sig_atomic_t *stop, const kl_log *log, kl_error *err) {
-    for (uint64_t said_ms = kl_now_ms(); !*stop; kl_sleep_ms(RETRY_MS)) {
-        kl_code rc = try_to_enable(s, err);
-        if (rc != KL_EUNAVAILABLE) return rc;
-        if (kl_now_ms() - said_ms < COMPLAINT_MS) continue;
-        kl_logf(log, "%s; still trying", err->text);
-        said_ms = kl_now_ms();
-    }
-    return KL_OK;
-}
-
 kl_code kl_etcd_enable_auth(const char *endpoints, const volatile sig_atomic_t *stop, const kl_log *log,
                             kl_error *err) {
     setup s = {0};
@@ -97,7 +87,8 @@ kl_code kl_etcd_enable_auth(const char *endpoints, const volatile sig_atomic_t *
     if (!rc) rc = kl_store_open_endpoints(endpoints, &store, err);
     if (!rc) {
         s.gateway = kl_etcd_gateway(store);
-        rc = keep_trying(&s, stop, log, err);
+        rc = kl_retry((kl_retry_policy){.stop = stop, .outage_log = log, .quiet_ms = QUIET_MS}, try_to_enable,
+                      &s, err);
     }
     kl_store_close(store);
     json_decref(s.login);
