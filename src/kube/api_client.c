@@ -16,6 +16,7 @@ struct kl_kube {
     kl_kube_credentials *identity;
     kl_kube_link link;
     int cancel_fd, status;
+    kl_kube_cause cause;
     uint32_t patience_ms;
 };
 
@@ -76,6 +77,7 @@ void kl_kube_close(kl_kube *kube) {
 
 const char *kl_kube_namespace(const kl_kube *kube) { return kl_kube_credentials_namespace(kube->identity); }
 int kl_kube_status(const kl_kube *kube) { return kube->status; }
+kl_kube_cause kl_kube_last_cause(const kl_kube *kube) { return kube->cause; }
 
 /* False if cancelled. */
 static bool rest(const kl_kube *kube, uint64_t duration_ms) {
@@ -162,11 +164,16 @@ static kl_code receive(kl_kube *kube, request *r, kl_error *err) {
     return kl_wrap(err, "the API server at %s", kl_kube_credentials_server(kube->identity));
 }
 
-static bool is_denial(const kl_kube *kube, const kl_error *err) {
-    return kube->status == 403 && strstr(err->text, "\" cannot "); /* quotas and policies give 403 too */
+/* Quotas and admission policies give 403 too, with the same reason, so only its message marks a denial by
+ * RBAC. */
+static kl_kube_cause cause_of(int status, const json_t *reply) {
+    const char *kind = kl_json_get_text(json_object_get(reply, "details"), "kind");
+    if (status == 404 && !strcmp(kind, "namespaces")) return KL_KUBE_NO_NAMESPACE;
+    bool denied = status == 403 && strstr(kl_json_get_text(reply, "message"), "\" cannot ");
+    return denied ? KL_KUBE_DENIED : KL_KUBE_OTHER;
 }
 
-static kl_code explain(const kl_kube *kube, const request *r, kl_error *err) {
+static kl_code explain(kl_kube *kube, const request *r, kl_error *err) {
     int status = kube->status;
     kl_code code = status == 404                    ? KL_ENOTFOUND
                    : status == 409                  ? KL_ECONFLICT
@@ -174,12 +181,13 @@ static kl_code explain(const kl_kube *kube, const request *r, kl_error *err) {
                                                     : KL_EINVAL;
     json_t *reply = json_loadb((const char *)r->reply.at, r->reply.left, 0, NULL);
     const char *message = kl_json_get_text(reply, "message");
+    kube->cause = cause_of(status, reply);
     if (status == 401) message = "the credentials were refused: log in again, or check the kubeconfig's user";
     if (!*message && status == 429) message = "the API server has too many requests";
     kl_error_set(err, code, 0, "%.700s%s(HTTP %d)", message, *message ? " " : "", status);
     json_decref(reply);
     const kl_kube_target *target = r->target;
-    if (!is_denial(kube, err)) return code;
+    if (kube->cause != KL_KUBE_DENIED) return code;
     return kl_fail(err, code, 0, "%s; it needs a %s with the verb '%s' on '%s%s%s'", err->text,
                    target->namespace ? "Role" : "ClusterRole", verb_of(r), target->resource,
                    target->subresource ? "/" : "", target->subresource ? target->subresource : "");
@@ -215,7 +223,7 @@ static next_step attempt(kl_kube *kube, request *r, kl_error *err) {
         r->reauthenticated = true;
         return REPEAT_NOW;
     }
-    if (is_denial(kube, err) && !r->seen_ready) {
+    if (kube->cause == KL_KUBE_DENIED && !r->seen_ready) {
         r->seen_ready = !is_starting(kube, r->deadline_ms);
         if (r->seen_ready) return REPEAT_NOW; /* it may have become so just now */
         kl_error_set(err, KL_EUNAVAILABLE, 0, "the API server is not ready, and says: %s", err->text);

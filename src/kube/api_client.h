@@ -23,6 +23,11 @@ void kl_kube_close(kl_kube *kube);                  /* accepts NULL */
 const char *kl_kube_namespace(const kl_kube *kube); /* the pod's or the context's, else "default" */
 int kl_kube_status(const kl_kube *kube);            /* the HTTP status of the last call; 0 if it got none */
 
+typedef enum { KL_KUBE_OTHER, KL_KUBE_DENIED, KL_KUBE_NO_NAMESPACE } kl_kube_cause;
+/* After a call that failed with the status 403 or 404, this tells whether RBAC denied it or its namespace is
+ * absent. */
+kl_kube_cause kl_kube_last_cause(const kl_kube *kube);
+
 /* An object or a collection. What does not apply is NULL. All but `query` is escaped here. */
 typedef struct {
     const char *api;         /* "v1", "batch/v1" */

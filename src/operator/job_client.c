@@ -22,7 +22,8 @@ static kl_code create(const kl_job_client *remote, const json_t *resource, kl_er
     kl_kube_target target = job_target(remote);
     target.name = NULL;
     if (!kl_kube_call(remote->kube, KL_KUBE_CREATE, &target, resource, NULL, err)) return KL_OK;
-    if (err->code != KL_ENOTFOUND || strstr(err->text, "namespaces \"")) return err->code;
+    if (err->code != KL_ENOTFOUND || kl_kube_last_cause(remote->kube) == KL_KUBE_NO_NAMESPACE)
+        return err->code;
     return kl_fail(
         err, KL_ENOTFOUND, 0,
         "this cluster has no TrainingJob resource: install the chart in deploy/chart, or run the job "

@@ -49,10 +49,8 @@ kl_code kl_etcd_read_login(json_t **out, kl_error *err) {
     return rc;
 }
 
-/* That a server has refused ours shows only in OpenSSL's words for its alert. */
 bool kl_etcd_blame_certificates(const kl_http *http, kl_error *err) {
-    bool refused =
-        strstr(err->text, " alert ") && (strstr(err->text, "certificate") || strstr(err->text, " ca"));
+    bool refused = kl_http_certificate_was_refused(http);
     if (!refused && !kl_http_is_misconfigured(http)) return false;
     kl_error_set(err, KL_EINVAL, 0, "%s: check %sKILTER_ETCD_CERT and KILTER_ETCD_KEY", err->text,
                  refused ? "" : "KILTER_ETCD_CACERT, ");

@@ -15,9 +15,13 @@
 enum { MEMBER_TIMEOUT_MS = 2000, CALL_TIMEOUT_MS = 4000, DEFAULT_PORT = 2379, MAX_HOST_BYTES = 253 };
 enum { GRPC_INVALID = 3, GRPC_NOT_FOUND = 5, GRPC_DENIED = 7, GRPC_UNAUTHENTICATED = 16 };
 
+/* What etcd's last reply said about authentication. */
+typedef enum { AUTH_FINE, AUTH_OFF, AUTH_TOKEN_EXPIRED, AUTH_REFUSED } auth_state;
+
 struct kl_gateway {
     kl_strings members; /* each "HOST:PORT" */
     size_t current;
+    auth_state auth;
     bool secure, logs_in, repeated;
     bool answered;        /* ever */
     bool logged_in;       /* or etcd has said that it wants no login */
@@ -112,13 +116,30 @@ static kl_code post(const kl_gateway *gateway, kl_http *http, const char *path, 
     return rc;
 }
 
+/* etcd gives these errors no codes of their own. Its messages are fixed, and its own client matches them too.
+ */
+static auth_state classify(const char *message) {
+    static const struct {
+        const char *words;
+        auth_state state;
+    } known[] = {{"authentication is not enabled", AUTH_OFF},
+                 {"auth token", AUTH_TOKEN_EXPIRED},
+                 {"revision of auth store", AUTH_TOKEN_EXPIRED},
+                 {"revision in header", AUTH_TOKEN_EXPIRED},
+                 {"auth:", AUTH_REFUSED}};
+    for (size_t i = 0; i < KL_COUNT(known); i++)
+        if (strstr(message, known[i].words)) return known[i].state;
+    return AUTH_FINE;
+}
+
 /* An error stands alone or, in a stream, under "error", where the name of its code depends on the version. */
-static kl_code explain(const json_t *json, int http_status, kl_error *err) {
+static kl_code explain(kl_gateway *gateway, const json_t *json, int http_status, kl_error *err) {
     if (json_is_object(json_object_get(json, "error"))) json = json_object_get(json, "error");
     const char *message = json_string_value(json_object_get(json, "message"));
     if (!message)
         return kl_fail(err, KL_EUNAVAILABLE, 0, "the answer (HTTP %d) is not that of etcd 3.4 or later",
                        http_status);
+    gateway->auth = classify(message);
     const json_t *code = json_object_get(json, "grpc_code");
     switch (json_integer_value(code ? code : json_object_get(json, "code"))) {
     case GRPC_NOT_FOUND: return kl_fail(err, KL_ENOTFOUND, 0, "%s", message);
@@ -134,7 +155,7 @@ static kl_code explain(const json_t *json, int http_status, kl_error *err) {
 }
 
 /* A reply has a header, and stands alone or, in a stream, under "result". */
-static kl_code decode(kl_reader text, int http_status, json_t **reply, kl_error *err) {
+static kl_code decode(kl_gateway *gateway, kl_reader text, int http_status, json_t **reply, kl_error *err) {
     json_t *json = json_loadb((const char *)text.at, text.left, JSON_DISABLE_EOF_CHECK, NULL);
     json_t *result = json_object_get(json, "result");
     if (!result) result = json;
@@ -145,7 +166,7 @@ static kl_code decode(kl_reader text, int http_status, json_t **reply, kl_error 
         rc = kl_fail(err, KL_EINVAL, 0,
                      "with passwords on, its gateway wants a KILTER_ETCD_CERT with no Common Name");
     else
-        rc = explain(json, http_status, err);
+        rc = explain(gateway, json, http_status, err);
     json_decref(json);
     return rc;
 }
@@ -153,11 +174,12 @@ static kl_code decode(kl_reader text, int http_status, json_t **reply, kl_error 
 static kl_code exchange(kl_gateway *gateway, const char *path, const json_t *request, json_t **reply,
                         kl_error *err) {
     kl_reader body;
+    gateway->auth = AUTH_FINE;
     kl_code rc = post(gateway, gateway->calls, path, request, err);
     /* A renewal waits for no and one that is lost must leave time for the next. */
     unsigned timeout_ms = strcmp(path, "lease/keepalive") != 0 ? MEMBER_TIMEOUT_MS : MEMBER_TIMEOUT_MS / 2;
     if (!rc) rc = kl_http_read_all(gateway->calls, kl_now_ms() + timeout_ms, &body, err);
-    if (!rc) rc = decode(body, kl_http_status(gateway->calls), reply, err);
+    if (!rc) rc = decode(gateway, body, kl_http_status(gateway->calls), reply, err);
     if (rc == KL_EAGAIN) rc = kl_fail(err, KL_EUNAVAILABLE, 0, "no answer in %u s", timeout_ms / 1000);
     if (rc == KL_EUNAVAILABLE && kl_etcd_blame_certificates(gateway->calls, err)) rc = KL_EINVAL;
     kl_http_abandon(gateway->calls);
@@ -169,7 +191,7 @@ static kl_code log_in(kl_gateway *gateway, kl_error *err) {
     kl_buf_free(&gateway->authorization);
     kl_code rc = kl_etcd_read_login(&request, err);
     if (!rc && request) rc = exchange(gateway, "auth/authenticate", request, &reply, err);
-    if (rc && strstr(err->text, "authentication is not enabled")) rc = KL_OK;
+    if (rc && gateway->auth == AUTH_OFF) rc = KL_OK;
     const char *token = json_string_value(json_object_get(reply, "token"));
     if (token)
         kl_buf_printf(&gateway->authorization, "Authorization: %.*s", (int)strcspn(token, "\r\n"), token);
@@ -186,10 +208,10 @@ static kl_code call_member(kl_gateway *gateway, const char *path, const json_t *
                            kl_error *err) {
     bool must_log_in = gateway->logs_in && !gateway->logged_in;
     kl_code rc = must_log_in ? KL_OK : exchange(gateway, path, request, reply, err);
-    if (gateway->logs_in && (must_log_in || rc == KL_EINVAL || (rc && strstr(err->text, "auth:")))) {
+    if (gateway->logs_in && (must_log_in || rc == KL_EINVAL || gateway->auth >= AUTH_TOKEN_EXPIRED)) {
         rc = log_in(gateway, err);
         if (!rc) rc = exchange(gateway, path, request, reply, err);
-        if (rc == KL_EINVAL && (strstr(err->text, "auth token") || strstr(err->text, "revision")))
+        if (rc == KL_EINVAL && gateway->auth == AUTH_TOKEN_EXPIRED)
             rc = err->code = KL_EUNAVAILABLE; /* it has ended already */
     }
     return rc ? kl_wrap(err, "etcd at %s", gateway->members.at[gateway->current]) : KL_OK;
@@ -210,8 +232,7 @@ kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, 
         bool doubted = rc == KL_EINVAL && kl_http_is_misconfigured(gateway->calls);
         refused |= rc == KL_EINVAL && !doubted;
         all_doubted &= doubted;
-        hung_up |= strstr(err->text, "reset by peer") || strstr(err->text, "Broken pipe") ||
-                   strstr(err->text, "Empty reply");
+        hung_up |= kl_http_peer_hung_up(gateway->calls);
         rc = refused || all_doubted ? KL_EINVAL : KL_EUNAVAILABLE;
         if (earlier.code) kl_error_set(err, rc, 0, "%s; %s", earlier.text, err->text);
         earlier = *err;
@@ -242,7 +263,7 @@ kl_code kl_gateway_listen(kl_gateway *gateway, const char *path, json_t *request
     json_decref(gateway->stream_request);
     gateway->stream_request = request;
     if (!rc) rc = kl_http_read_line(gateway->stream, deadline_ms, &line, err);
-    if (!rc) rc = decode(line, kl_http_status(gateway->stream), message, err);
+    if (!rc) rc = decode(gateway, line, kl_http_status(gateway->stream), message, err);
     if (!rc || rc == KL_EAGAIN) return rc;
     kl_gateway_hang_up(gateway);
     return kl_wrap(err, "etcd at %s", gateway->members.at[gateway->current]);
