@@ -46,7 +46,8 @@ endfunction()
 # What a worker needs: libkilter, which links no BLAS and no HTTP server.
 # Of Paddle's mode it has only the client of the task queue, which kilter/queue.h declares.
 kilter_sources(core_sources base storage kernels job net proto data/formats data/schema data/dataset params kube store
-  checkpoint worker pserver client compat/client compat/protocol compat/etcd)
+  checkpoint worker pserver client compat/client)
+list(APPEND core_sources src/compat/protocol/queue_messages.c src/compat/etcd/endpoints.c src/compat/etcd/secret.c)
 list(FILTER core_sources EXCLUDE REGEX "/(http|relay)_server\\.c$")
 add_library(kilter_core OBJECT ${core_sources})
 target_include_directories(kilter_core PUBLIC include src)
@@ -57,10 +58,15 @@ target_include_directories(kilter_shared PUBLIC include)
 target_link_libraries(kilter_shared PRIVATE PkgConfig::DEPS Threads::Threads m)
 set_target_properties(kilter_shared PROPERTIES OUTPUT_NAME kilter VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+# What Paddle's servers and their clients share.
+add_library(kilter_compat OBJECT src/compat/etcd/lease_lock.c src/compat/etcd/registry.c src/compat/etcd/resume.c
+  src/compat/protocol/array_header.c src/compat/protocol/pserver_messages.c src/compat/protocol/optimizer.c)
+target_link_libraries(kilter_compat PRIVATE kilter_core)
+
 # Paddle's C client API. It holds what it needs of the core, and exports only what paddle.map names.
 kilter_sources(paddle_sources compat/capi)
-add_library(kilter_paddle SHARED ${paddle_sources} src/compat/pserver/optimizer.c)
-target_link_libraries(kilter_paddle PRIVATE kilter_core)
+add_library(kilter_paddle SHARED ${paddle_sources})
+target_link_libraries(kilter_paddle PRIVATE kilter_core kilter_compat)
 target_include_directories(kilter_paddle INTERFACE include)
 target_link_options(kilter_paddle PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/compat/capi/paddle.map)
 set_target_properties(kilter_paddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
@@ -68,7 +74,8 @@ set_target_properties(kilter_paddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERS
 # Everything but the command line, for the binary and the tests.
 kilter_sources(role_sources placement autoscale monitor master supervisor launch operator models
   compat compat/queue compat/pserver compat/pod_scripts compat/edl)
-add_library(kilter_all STATIC ${role_sources} src/net/http_server.c src/store/relay_server.c)
+add_library(kilter_all STATIC ${role_sources} $<TARGET_OBJECTS:kilter_compat>
+  src/net/http_server.c src/store/relay_server.c)
 target_link_libraries(kilter_all PUBLIC kilter_core PkgConfig::BLAS PkgConfig::HTTPD)
 set(crd_file ${PROJECT_SOURCE_DIR}/deploy/chart/crds/trainingjobs.yaml)
 set_source_files_properties(src/operator/crd_schema.c PROPERTIES

@@ -13,7 +13,7 @@
 #include "compat/etcd/registry.h"
 #include "compat/etcd/resume.h"
 #include "compat/etcd/secret.h"
-#include "compat/pserver/optimizer.h"
+#include "compat/protocol/optimizer.h"
 #include "kernels/vector.h"
 #include "net/address.h"
 

@@ -5,7 +5,7 @@
 #include "base/blob.h"
 #include "base/util.h"
 #include "compat/protocol/array_header.h"
-#include "compat/pserver/optimizer.h"
+#include "compat/protocol/optimizer.h"
 
 enum { KL_MAX_SENDERS = 1 << 16 }; /* beyond these, the one silent for longest is forgotten */
 

@@ -1,7 +1,7 @@
 /* optimizer.h: Paddle's OptimizerConfig and its formulas, which are not those of params/optimizer_step.h: the
  * rate is inside the momentum, epsilon inside the root, and the decay outside the adaptive step. */
-#ifndef KL_COMPAT_PSERVER_OPTIMIZER_H
-#define KL_COMPAT_PSERVER_OPTIMIZER_H
+#ifndef KL_COMPAT_PROTOCOL_OPTIMIZER_H
+#define KL_COMPAT_PROTOCOL_OPTIMIZER_H
 
 #include "base/codec.h"
 

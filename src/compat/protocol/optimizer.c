@@ -1,4 +1,4 @@
-#include "compat/pserver/optimizer.h"
+#include "compat/protocol/optimizer.h"
 
 #include <float.h>
 #include <math.h>
