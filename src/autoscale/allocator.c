@@ -1,6 +1,9 @@
-/* Each worker above its job's minimum is a seat, with a worth that does not depend on who holds what. A seat
- * displaces only seats that are worth less, so every change improves the sorted list of the seats held, and
- * asking again and again must come to rest. */
+/* allocator.c: each worker above its job's minimum is an "extra", and has a utility that does not depend on
+ * what other jobs hold. An extra displaces only extras of lower utility. So every change improves the sorted
+ * list of the extras that run, and repeated calls must converge.
+ *
+ * To find room for a pod, the worst extras are "lifted": their room counts as free for the moment. They are
+ * then put back, best first, and those that no longer fit are lost. */
 #include "autoscale/allocator.h"
 
 #include <math.h>
@@ -19,7 +22,7 @@
 typedef struct {
     double utility;
     const kl_job_request *job_request;
-    uint32_t index; /* among the job's workers */
+    uint32_t index; /* This is its position among the job's workers. */
 } seat;
 
 typedef KL_LIST(seat) seats;
@@ -32,12 +35,12 @@ typedef struct {
 typedef struct {
     const kl_allocation_problem *cluster;
     kl_job_allocation *shares;
-    kl_resources *free;    /* of each node */
-    kl_resources headroom; /* below the target load */
-    seats held, wanted;    /* best first */
-    size_t standing;       /* the held seats from here on are lifted: their room counts as free for now */
-    bool *closed;          /* for each job, whether it may grow no further */
-    const kl_job_request *displacer; /* the first job for which another has lost a seat */
+    kl_resources *free;              /* This has an entry for each node. */
+    kl_resources headroom;           /* This is what the whole cluster has left below the target load. */
+    seats held, wanted;              /* These run already, and could be added. Both are sorted best first. */
+    size_t standing;                 /* The held extras from this index on are lifted. */
+    bool *closed;                    /* For each job, this says that it may grow no further in this call. */
+    const kl_job_request *displacer; /* This is the first job for which another lost a worker. */
 } allocation;
 
 static size_t job_of(const allocation *a, const seat *s) {
@@ -50,7 +53,7 @@ static void add(kl_resources *to, const kl_resources *amount, int64_t times) {
     to->gpus += amount->gpus * times;
 }
 
-/* It does not matter that there is too little of something that it does not ask for. */
+/* A node may be overcommitted in a resource that the pod does not request. */
 static bool fits(const kl_resources *request, const kl_resources *room) {
     return (!request->gpus || request->gpus <= room->gpus) &&
            (!request->millicpu || request->millicpu <= room->millicpu) &&
@@ -68,8 +71,9 @@ static size_t lift_worst(allocation *a) {
     return s->job_request->placed[s->index];
 }
 
-/* Puts the lifted seats back, best first. A job loses one that has no room left, with all its later ones. It
- * cannot have a new one instead: the count would stay, and so would the pod. */
+/* Puts the lifted extras back, best first. A job loses one that no longer fits, and all its later ones. It
+ * may then not grow elsewhere in this call: its count would stay the same, so the displaced pod would never
+ * be removed. */
 static void put_back(allocation *a, const kl_job_request *newcomer, bool within_load) {
     for (size_t i = a->standing; i < a->held.count; i++) {
         const seat *s = &a->held.at[i];
@@ -93,8 +97,8 @@ static bool suits(const allocation *a, const kl_job_request *job_request, const 
     return fits(request, &a->free[node]) && (!job_request->eligible || job_request->eligible[node]);
 }
 
-/* Finds a node for a pod, lifting seats worth less than it as needed. One of infinite worth ignores the load.
- */
+/* Finds a node for a pod, and lifts extras of lower utility as needed. A pod of infinite utility, which is
+ * part of a job's minimum, ignores the target load. */
 static size_t make_room(allocation *a, const kl_job_request *job_request, const kl_resources *request,
                         double utility) {
     size_t node = NO_NODE;
@@ -108,7 +112,8 @@ static size_t make_room(allocation *a, const kl_job_request *job_request, const 
     return node;
 }
 
-/* Its minimum and its other pods, all or none: nobody shrinks for a job that could not run anyway. */
+/* Makes room for a job's minimum of workers and for its other pods, all or none, so that no job shrinks for
+ * one that could not run anyway. Returns false if out of memory. */
 static bool admit(allocation *a, size_t job) {
     const kl_job_request *job_request = &a->cluster->job_requests[job];
     size_t missing = job_request->min_workers - KL_MIN(job_request->min_workers, job_request->placed_count);
@@ -137,8 +142,8 @@ static bool are_alike(const allocation *a, const kl_job_request *x, const kl_job
     return !memcmp(x->eligible, y->eligible, a->cluster->node_count * sizeof *x->eligible);
 }
 
-/* The scheduler does not know for whom room was made. So that no pod of another shape spoils it, those wait
- * for the next call. */
+/* The cluster's scheduler does not know for which job room was made. So once a worker has been displaced,
+ * jobs whose pods have another shape wait for the next call, or their pods could take that room. */
 static void grow(allocation *a, const seat *s) {
     size_t job = job_of(a, s);
     if (a->closed[job] || (a->displacer && !are_alike(a, a->displacer, s->job_request))) return;
@@ -169,7 +174,8 @@ static double measured(const kl_job_request *job_request, size_t workers) {
     return isfinite(speedup) && speedup > 0 ? KL_MIN(speedup, KL_MAX_ALLOCATED_WORKERS) : 0;
 }
 
-/* A curve goes on as it ends, up to twice its length, so that a job gets to measure more of it. */
+/* A curve is extended at its last slope to twice its length, so that a job gets the workers to measure more
+ * of it. */
 static double gain_of(const kl_job_request *job_request, size_t worker) {
     size_t known = job_request->speedup_count;
     if (worker > 2 * known) return 0;
@@ -201,9 +207,10 @@ static void level(double *gains, size_t count, uint32_t *lengths) {
  * Pollux maximises the sum, over jobs, of the speed-up times one worker's dominant share of the cluster. So
  * for each unit of resources, a worker's utility is just the speed-up that it adds. */
 static bool worker_utility(const kl_job_request *job_request, size_t count, double *utility) {
+    /* This is 1 minus EDL's "fulfilment". */
     for (size_t i = 0; i < count; i++)
         utility[i] = job_request->speedup_count ? gain_of(job_request, job_request->min_workers + i + 1)
-                                                : 1 - (double)i / (double)count; /* 1 - EDL's fulfilment */
+                                                : 1 - (double)i / (double)count;
     uint32_t *lengths = malloc((count + 1) * sizeof *lengths);
     if (!lengths) return false;
     level(utility, count, lengths);
@@ -241,7 +248,7 @@ static void survey(allocation *a) {
         add(&total, &cluster->nodes[i].capacity, 1);
         occupy(a, i, &cluster->nodes[i].taken, 1);
     }
-    /* Rounded up, or a cluster of a few GPUs could never use its last. */
+    /* The limit is rounded up, or a cluster with a few GPUs could never use its last one. */
     double load = cluster->target_load - 1e-12;
     add(&a->headroom,
         &(kl_resources){(int64_t)ceil(load * (double)total.millicpu),

@@ -4,11 +4,13 @@
 
 #include "base/util.h"
 
-#define CLEARLY 1.05    /* what is better by less changes nothing */
-#define WORKER_COST 0.2 /* twice the workers must be 2^0.2 = 1.15 times as fast */
-#define TRIAL_S 1.0     /* a new count is timed for this long */
-#define PATIENCE 4.0    /* each return makes the stay this many times as long */
-#define RETRY_STAYS 16  /* after this many such stays, larger counts may be tried again */
+#define CLEARLY 1.05    /* A choice must be better by this factor to replace the current one. */
+#define WORKER_COST 0.2 /* Twice the workers must be 2^0.2 = 1.15 times as fast. */
+#define TRIAL_S 1.0     /* A new worker count is timed for this long. */
+/* Each return to a count that was tried multiplies the wait before the next change by this. */
+#define PATIENCE 4.0
+/* After this many such waits, the timings of larger counts are forgotten, so they are tried again. */
+#define RETRY_STAYS 16
 
 double kl_goodput_gain(const kl_goodput *model, uint32_t stride) {
     return (model->noise + 1) / (model->noise / stride + 1);

@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 
-enum { MEMORY = 8 }; /* timings in a moving mean */
+enum { MEMORY = 8 }; /* A moving mean covers about this many timings. */
 
 static void forget(kl_throughput *model, size_t index) {
     kl_close_gap(model->timings, model->count--, index, sizeof *model->timings);
@@ -34,7 +34,7 @@ void kl_throughput_forget_above(kl_throughput *model, uint32_t workers) {
         if (model->timings[i].workers > workers) forget(model, i);
 }
 
-/* The nearest counts that have been tried, or 0. */
+/* These return the nearest worker count that has been tried, below or above, or 0 if there is none. */
 static uint32_t tried_up_to(const kl_throughput *model, uint32_t workers) {
     uint32_t found = 0;
     for (size_t i = 0; i < model->count; i++)
@@ -62,8 +62,9 @@ bool kl_throughput_has_timed(const kl_throughput *model, uint32_t workers, uint3
 
 uint32_t kl_throughput_most_tried(const kl_throughput *model) { return tried_up_to(model, UINT32_MAX); }
 
-/* A slot's fixed time, as the stride whose records take as long: a line through the timings of the latest
- * count of workers that has tried two strides. Before that it is half of a slot's time, as in AdaptDL. */
+/* Returns a slot's fixed time, expressed as the stride whose records take equally long. It fits a line
+ * through the timings of the latest worker count that has tried two strides. Until there is one, the fixed
+ * time is taken to be half of a slot's time, as in AdaptDL. */
 static double fixed_stride(const kl_throughput *model) {
     for (size_t last = model->count; last--;) {
         double n = 0, x = 0, y = 0, xx = 0, xy = 0;
@@ -88,7 +89,8 @@ typedef struct {
     double slot_s, overhead_s;
 } costs;
 
-/* Of a count that has been tried, from its timing with the nearest stride. */
+/* Returns the costs for a worker count that has been tried, scaled from its timing with the nearest
+ * stride. */
 static costs costs_at(const kl_throughput *model, uint32_t workers, uint32_t stride, double fixed) {
     kl_timing nearest = {0};
     double least = INFINITY;
@@ -102,7 +104,7 @@ static costs costs_at(const kl_throughput *model, uint32_t workers, uint32_t str
     return (costs){slot_s * (fixed + stride) / (fixed + nearest.stride), nearest.update_s - slots * slot_s};
 }
 
-/* On the line from `low` (0) to `high` (1). Beyond that, a cost never falls. */
+/* Interpolates between `low` (at 0) and `high` (at 1). When it extrapolates, a cost never falls. */
 static double along(double low, double high, double at) {
     return at > 1 && high < low ? high : low + (high - low) * at;
 }

@@ -6,7 +6,7 @@
 #include "cli/cli.h"
 #include "operator/job_client.h"
 
-/* At the offset of a kl_kube_options. */
+/* `at` is the offset of a kl_kube_options in the command's settings. */
 /* clang-format off */
 #define KL_KUBE_FLAGS(at) \
     {"kubeconfig", KL_FLAG_TEXT, (at) + offsetof(kl_kube_options, kubeconfig), "FILE", \
@@ -14,13 +14,13 @@
     {"context", KL_FLAG_TEXT, (at) + offsetof(kl_kube_options, context), "NAME", "of the kubeconfig (default: its current one)", 0, 0}
 /* clang-format on */
 
-/* Reaches the cluster of `job`, whose names are kept in `room`. For a folder, remote->kube is NULL. The
- * caller closes that, also after a failure. */
+/* Opens a client for `job` if it is a k8s:// name; for a folder, remote->kube is NULL. The names in *remote
+ * point into `room`. The caller closes remote->kube, even after a failure. */
 kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *room, kl_job_client *remote,
                      kl_error *err);
-/* For a command that reads a job's files, and so cannot take such a name. */
+/* Refuses a k8s:// name, for a command that has to read the job's files. */
 kl_code kl_cli_need_folder(const char *job, kl_error *err);
-/* Says what Kubernetes adds to such a status; nothing for a job that is not on a cluster. */
+/* Prints what Kubernetes adds to a job's status. Prints nothing for a job that is not on a cluster. */
 void kl_cli_cluster_explain(const json_t *status, const kl_log *output);
 
 #endif

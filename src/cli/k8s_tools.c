@@ -49,7 +49,7 @@ typedef struct {
     kl_pod_watch watch;
     kl_rank_store ranks;
     const char *phase;
-    uint32_t number; /* the port, or the count to wait for */
+    uint32_t number; /* This is the port, or the count to wait for. */
     uint64_t remarked_ms;
 } query;
 
@@ -115,7 +115,7 @@ static kl_code print_count(query *q, kl_error *err) {
     return KL_OK;
 }
 
-/* The lines are the old script's, and come as often as its did, though nothing sleeps. */
+/* Prints the same lines as k8s_tools.py did, and as often, although nothing sleeps here. */
 static kl_code keep_waiting(query *q, const char *line, const char *lack, bool must_be_ready, kl_error *err) {
     if (!q->remarked_ms || kl_now_ms() - q->remarked_ms >= REMARK_MS) {
         kl_cli_print("%s sleep for 5 seconds...", line);
@@ -151,7 +151,8 @@ typedef enum { NOTHING, IGNORED, PHASE, PORT, COUNT } argument_kind;
 
 typedef struct {
     const char *name;
-    const char *label; /* whose value is $PADDLE_JOB_NAME, for one that needs no selector */
+    /* If no selector is given, pods are selected by this label with the value $PADDLE_JOB_NAME. */
+    const char *label;
     argument_kind argument;
     kl_code (*answer)(query *, kl_error *);
 } subcommand;

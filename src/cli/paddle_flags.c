@@ -6,7 +6,7 @@
 
 #include "compat/go_flags.h"
 
-enum { LEVEL_DEBUG = 1, LEVEL_WARNING = 3 }; /* positions among the flag's choices */
+enum { LEVEL_DEBUG = 1, LEVEL_WARNING = 3 }; /* These are positions among the choices of -log-level. */
 
 bool kl_paddle_is_meant(const char *const *names, int argc, char **argv) {
     for (int at = 0; at < argc; at++)

@@ -8,24 +8,26 @@
 #include "cli/role_flags.h"
 #include "net/address.h"
 
-/* `legacy`: the binary was called `master` or `pserver`, so the old defaults and variables apply. */
+/* `legacy` means that the binary was called as `master` or `pserver`, so Paddle's defaults and variables
+ * apply. */
 int kl_command_paddle_master(int argc, char **argv, bool legacy);
 int kl_command_paddle_pserver(int argc, char **argv, bool legacy);
 
-/* Whether an argument is one of the flags `names`, which end with NULL. */
+/* Returns whether any argument is one of the flags in `names`, which ends with NULL. */
 bool kl_paddle_is_meant(const char *const *names, int argc, char **argv);
 
 typedef struct {
-    /* Flags. Before parsing, `port` is the default; if it stays NULL, any free port on loopback is used. */
+    /* These are flags. Set `port` to its default before parsing; if it stays NULL, any free port on loopback
+     * is used. */
     const char *port, *listen, *advertise;
     int log_level;
 
-    /* Set by parsing; `listen` and `advertise` are then what kl_loop_listen takes. */
-    kl_log info, warning; /* each is silent above its level */
+    /* Parsing sets these. It also rewrites `listen` into the form that kl_loop_listen takes. */
+    kl_log info, warning; /* Each is silent if -log-level is above it. */
     char listen_text[sizeof(kl_address) + 8];
 } kl_paddle_common;
 
-/* The rows for the flags above. `at` is the offset of a kl_paddle_common. */
+/* These are the table rows for the flags above. `at` is the offset of a kl_paddle_common. */
 /* clang-format off */
 #define KL_PADDLE_COMMON_FLAGS(at) \
     {"port", KL_FLAG_TEXT, (at) + offsetof(kl_paddle_common, port), "[HOST:]PORT", \
@@ -39,8 +41,8 @@ typedef struct {
      "info|debug|warn|warning|error|crit|fatal|panic", "the least that is logged (default info)", 0, 0}
 /* clang-format on */
 
-/* As kl_cli_parse_flags, in Go's syntax: -h and mistakes print the usage, with status 2. `common` lies in the
- * group's target. */
+/* Works like kl_cli_parse_flags, in Go's syntax: -h and mistakes print the usage, and give status 2. `common`
+ * must lie in the group's target. */
 bool kl_paddle_parse(const kl_help *help, const kl_flag_group *group, kl_paddle_common *common, bool legacy,
                      int argc, char **argv, int *status);
 

@@ -3,7 +3,7 @@
 #include "compat/queue/queue_master.h"
 #include "compat/queue/secure_etcd.h"
 
-enum { LEAST_TIMEOUT_MS = 500 }; /* a few heartbeats */
+enum { LEAST_TIMEOUT_MS = 500 }; /* This allows for a few heartbeats. */
 
 static const kl_help help = {
     "master [flags], or kilter master -endpoints=URLS [flags]",

@@ -45,7 +45,8 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Through a log, since names come from users' files and from other machines. */
+/* Output goes through a log, which makes it printable, since names come from users' files and other
+ * machines. */
 static void write_line(void *context, const char *line) {
     (void)context;
     puts(line);

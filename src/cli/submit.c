@@ -38,7 +38,8 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Of a file that `kubectl get -o yaml` printed, too, only what a user writes. */
+/* Keeps only the fields that a user writes, so that the output of `kubectl get -o yaml` can be submitted
+ * too. */
 static json_t *own_resource(const json_t *document) {
     return json_pack("{ss ss s{sO* sO* sO* sO*} sO*}", "apiVersion", KL_TRAINING_API, "kind", "TrainingJob",
                      "metadata", "name", kl_at(document, "metadata.name"), "namespace",
@@ -69,7 +70,7 @@ static kl_code find_resource(const json_t *documents, json_t **resource, kl_erro
     return *resource ? KL_OK : kl_fail_memory(err);
 }
 
-/* A misspelt flag should not take a cluster to find. */
+/* Checks the flags here, so that a misspelt one is found before any pod starts. */
 static kl_code check_train_flags(const json_t *words, kl_error *err) {
     kl_strings argv = {0};
     bool fits = true;

@@ -22,7 +22,8 @@ static kl_code set_from_environment(const kl_flag_group *group, const kl_flag *f
     char name[64] = "";
     for (size_t i = 0; flag->name[i] && i + 1 < sizeof name; i++)
         name[i] = (char)(flag->name[i] == '-' ? '_' : toupper((unsigned char)flag->name[i]));
-    const char *text = flag->kind == KL_FLAG_VARIABLE ? NULL : getenv(name); /* that has its own */
+    /* Such a flag has a variable of its own. */
+    const char *text = flag->kind == KL_FLAG_VARIABLE ? NULL : getenv(name);
     return text && set(group, flag, text, err) ? kl_wrap(err, "the variable %s", name) : KL_OK;
 }
 

@@ -7,11 +7,12 @@
 
 #include "base/flags.h"
 
-/* As kl_flags_parse. With `environment`, a flag that is absent is read from the variable of its name in upper
- * case, with '_' for '-', even if that is empty. Of two flags that share a field, the command line's wins. */
+/* Works like kl_flags_parse. With `environment`, an absent flag is read from the variable of its name in
+ * upper case, with '_' for '-', even if that is empty. If two flags share a field, the one on the command
+ * line wins over the other's variable. */
 kl_code kl_go_flags_parse(const kl_flag_group *group, bool environment, int argc, char **argv,
                           kl_arguments *out, kl_error *err);
-/* Whether an argument gives the flag `name`. */
+/* Returns whether an argument gives the flag `name`. */
 bool kl_go_flag_is(const char *argument, const char *name);
 
 #endif

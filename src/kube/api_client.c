@@ -38,12 +38,12 @@ typedef struct {
     const kl_kube_target *target;
     const char *body;
     bool watch;
-    kl_buf query; /* each parameter with a '&' before it */
+    kl_buf query; /* Each parameter has a '&' before it. */
 
     kl_buf url;
     uint64_t deadline_ms;
     bool reauthenticated, seen_ready;
-    kl_reader reply; /* lent until the client's next request */
+    kl_reader reply; /* This is borrowed until the client's next request. */
 } request;
 
 static kl_code create(kl_kube_credentials *identity, int cancel_fd, uint32_t patience_ms, kl_kube **out,
@@ -79,7 +79,7 @@ const char *kl_kube_namespace(const kl_kube *kube) { return kl_kube_credentials_
 int kl_kube_status(const kl_kube *kube) { return kube->status; }
 kl_kube_cause kl_kube_last_cause(const kl_kube *kube) { return kube->cause; }
 
-/* False if cancelled. */
+/* Sleeps, and returns false if it is cancelled. */
 static bool rest(const kl_kube *kube, uint64_t duration_ms) {
     uint64_t now_ms = kl_now_ms(), until_ms = now_ms + duration_ms;
     do {
@@ -91,12 +91,12 @@ static bool rest(const kl_kube *kube, uint64_t duration_ms) {
 static uint64_t next_pause_ms(uint32_t *pause_ms) {
     uint32_t half_ms = KL_MAX(*pause_ms, FIRST_PAUSE_MS) / 2;
     *pause_ms = KL_MIN(4 * half_ms, LONGEST_PAUSE_MS);
-    return half_ms + kl_random_id() % half_ms; /* so that a job's pods do not come back all at once */
+    return half_ms + kl_random_id() % half_ms; /* The jitter keeps a job's pods from all retrying at once. */
 }
 
 bool kl_kube_back_off(const kl_kube *kube, uint32_t *pause_ms) { return rest(kube, next_pause_ms(pause_ms)); }
 
-/* Nothing if `text` is NULL. */
+/* Appends nothing if `text` is NULL. */
 static void add_escaped(kl_buf *url, const char *before, const char *text) {
     if (!text) return;
     kl_buf_printf(url, "%s", before);
@@ -127,7 +127,7 @@ static kl_code locate(const kl_kube *kube, request *r, kl_error *err) {
     return r->url.failed ? kl_fail_memory(err) : KL_OK;
 }
 
-/* As RBAC calls it. */
+/* Returns the request's verb as RBAC names it. */
 static const char *verb_of(const request *r) {
     if (r->watch) return "watch";
     if (r->target->name) return verbs[r->verb].name;
@@ -139,7 +139,8 @@ static kl_code begin(kl_kube *kube, request *r, const char *url, kl_error *err) 
     kube->status = 0;
     uint64_t before_ms = kl_now_ms();
     kl_code rc = kl_kube_credentials_present(kube->identity, kube->cancel_fd, &kube->link, &headers, err);
-    r->deadline_ms += kl_now_ms() - before_ms; /* a plugin's time is not the server's */
+    /* Time spent in a credential plugin does not count against the server. */
+    r->deadline_ms += kl_now_ms() - before_ms;
     if (!rc && !(kl_strings_add(&headers, "User-Agent: kilter/" KILTER_VERSION) &&
                  kl_strings_add(&headers, "Accept: application/json, */*") &&
                  (!r->body || kl_strings_add(&headers, verbs[r->verb].content_type))))
@@ -151,7 +152,7 @@ static kl_code begin(kl_kube *kube, request *r, const char *url, kl_error *err) 
     return rc;
 }
 
-/* Any status is a success here. */
+/* Reads the reply. Only a failure of the transport is an error here, whatever the HTTP status. */
 static kl_code receive(kl_kube *kube, request *r, kl_error *err) {
     kl_http *http = kube->link.http;
     kl_code rc = kl_http_read_status(http, r->deadline_ms, err);
@@ -225,7 +226,8 @@ static next_step attempt(kl_kube *kube, request *r, kl_error *err) {
     }
     if (kube->cause == KL_KUBE_DENIED && !r->seen_ready) {
         r->seen_ready = !is_starting(kube, r->deadline_ms);
-        if (r->seen_ready) return REPEAT_NOW; /* it may have become so just now */
+        /* The server may have become ready only after it denied the request. */
+        if (r->seen_ready) return REPEAT_NOW;
         kl_error_set(err, KL_EUNAVAILABLE, 0, "the API server is not ready, and says: %s", err->text);
         return REPEAT_LATER;
     }
@@ -320,7 +322,7 @@ kl_code kl_kube_list(kl_kube *kube, const kl_kube_target *target, json_t **list,
     *list = NULL;
     for (int tries = 1;; tries++) {
         kl_code rc = read_pages(kube, target, list, err);
-        if (!rc || kube->status != 410) return rc; /* 410: the first page's moment has been forgotten */
+        if (!rc || kube->status != 410) return rc; /* 410 means that the first page's snapshot has expired. */
         if (tries == LIST_TRIES) return err->code = KL_EUNAVAILABLE;
     }
 }

@@ -24,9 +24,9 @@ struct kl_kube_credentials {
     kl_buf server, authority, certificate, key;
     atomic_uint_fast64_t refused_edition;
 
-    pthread_mutex_t lock; /* of the rest; held while the plugin runs */
-    json_t *issued;       /* what it last gave */
-    uint64_t edition;     /* from 1; grows whenever it runs */
+    pthread_mutex_t lock; /* This guards the fields below, and is held while the exec plugin runs. */
+    json_t *issued;       /* This is the credential that the plugin last returned. */
+    uint64_t edition;     /* This starts at 1, and grows whenever the plugin runs. */
 };
 
 static kl_code decode_pem(const json_t *entry, const char *field, kl_buf *out, kl_error *err) {
@@ -37,9 +37,9 @@ static kl_code decode_pem(const json_t *entry, const char *field, kl_buf *out, k
     uint8_t *bytes = kl_buf_extend(out, (size_t)length + 3);
     kl_code rc = decoder && bytes ? KL_OK : kl_fail_memory(err);
     if (!rc) EVP_DecodeInit(decoder);
+    /* OpenSSL takes a '-' for the end of the data, and reports no error. */
     if (!rc && (EVP_DecodeUpdate(decoder, bytes, &size, (const uint8_t *)text, length) < 0 ||
-                EVP_DecodeFinal(decoder, bytes + size, &rest) < 0 || !(size + rest) ||
-                strchr(text, '-') /* at which OpenSSL just stops */))
+                EVP_DecodeFinal(decoder, bytes + size, &rest) < 0 || !(size + rest) || strchr(text, '-')))
         rc = kl_fail(err, KL_EINVAL, 0, "the kubeconfig's '%s' is not base64", field);
     out->size = (size_t)size + (size_t)rest;
     EVP_ENCODE_CTX_free(decoder);
@@ -103,7 +103,8 @@ const char *kl_kube_credentials_namespace(const kl_kube_credentials *identity) {
     return kl_json_get_text(identity->config, "namespace");
 }
 
-/* A time that cannot be read never comes: the server's refusal then stands in for it. */
+/* A time that cannot be parsed counts as in the future. The credential is then refreshed when the server
+ * refuses it. */
 static bool has_passed(const char *rfc3339) {
     struct tm parts = {0};
     const char *rest = strptime(rfc3339, "%Y-%m-%dT%H:%M:%S", &parts);
@@ -168,7 +169,7 @@ static kl_code add_header(kl_strings *headers, const char *start, const char *va
     return added ? KL_OK : kl_fail_memory(err);
 }
 
-/* A token's file is read for every request, which costs less than to know when the kubelet replaces it. */
+/* A token file is read for every request, which is simpler than noticing when the kubelet replaces it. */
 static kl_code add_token(const kl_kube_credentials *self, kl_strings *headers, kl_error *err) {
     static const char start[] = "Authorization: Bearer ";
     const char *path = optional(self->user, "tokenFile");
@@ -219,5 +220,5 @@ kl_code kl_kube_credentials_present(kl_kube_credentials *identity, int cancel_fd
 
 void kl_kube_credentials_refused(kl_kube_credentials *identity, kl_kube_link *link) {
     identity->refused_edition = link->edition;
-    close_link(link); /* a new connection reads a certificate's files again */
+    close_link(link); /* A new connection reads the certificate's files again. */
 }

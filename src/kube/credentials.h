@@ -1,4 +1,5 @@
-/* credentials.h: the credentials that a client shares with its clones, kept fresh. From any thread. */
+/* credentials.h: the credentials that a client shares with its clones, and their refreshing. Any thread may
+ * call. */
 #ifndef KL_KUBE_CREDENTIALS_H
 #define KL_KUBE_CREDENTIALS_H
 
@@ -14,19 +15,21 @@ kl_kube_credentials *kl_kube_credentials_share(kl_kube_credentials *identity);
 void kl_kube_credentials_close(kl_kube_credentials *identity); /* accepts NULL */
 
 const char *
-kl_kube_credentials_server(const kl_kube_credentials *identity); /* a URL that does not end in '/' */
+kl_kube_credentials_server(const kl_kube_credentials *identity); /* The URL does not end in '/'. */
 const char *kl_kube_credentials_namespace(const kl_kube_credentials *identity);
 
-/* A connection with the credentials that it was made with. Zeroed is none. */
+/* A link is an HTTP client that was set up with one generation of the credentials. A zeroed one is closed. */
 typedef struct {
     kl_http *http;
     uint64_t edition;
 } kl_kube_link;
 
-/* For one request: makes the link anew if it is none or outdated, and adds the headers that say who calls. */
+/* Prepares one request: opens the link if it is closed or its credentials are old, and adds the headers that
+ * identify the caller. */
 kl_code kl_kube_credentials_present(kl_kube_credentials *identity, int cancel_fd, kl_kube_link *link,
                                     kl_strings *headers, kl_error *err);
-/* The server has refused what was presented on the link, which is closed. */
+/* Notes that the server refused the link's credentials, so that the next request gets new ones. Closes the
+ * link. */
 void kl_kube_credentials_refused(kl_kube_credentials *identity, kl_kube_link *link);
 
 #endif

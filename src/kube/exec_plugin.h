@@ -5,9 +5,9 @@
 
 #include "kube/kubeconfig.h"
 
-/* `config` is that of kubeconfig.h. The plugin has a minute, or five if it may talk to the user at a
- * terminal. The caller owns *status, which is NULL on failure: that of the ExecCredential, with a token or a
- * certificate. */
+/* `config` comes from kl_kube_config_load. The plugin gets one minute, or five if it may talk to the user at
+ * a terminal. *status is the ExecCredential's status, with a token or a certificate. The caller owns it, and
+ * it is NULL on failure. */
 kl_code kl_kube_plugin_run(const json_t *config, int cancel_fd, json_t **status, kl_error *err);
 
 #endif

@@ -14,22 +14,23 @@
 #include "base/util.h"
 
 enum {
-    WATCH_S = 45,     /* to twice this: only by missing a watch's end does a frozen server show */
-    OVERDUE_S = 10,   /* after that end */
-    HEALTHY_MS = 2000 /* watches that end sooner are begun ever more slowly */
+    /* A watch lasts from this to twice this. A frozen server shows only when a watch fails to end. */
+    WATCH_S = 45,
+    OVERDUE_S = 10,   /* A watch is abandoned this long after it should have ended. */
+    HEALTHY_MS = 2000 /* Watches that end sooner than this are restarted with a growing pause. */
 };
 
 struct kl_informer {
-    kl_kube *kube; /* the thread's */
+    kl_kube *kube; /* Only the thread uses this client. */
     kl_kube_target target;
-    json_t *texts;     /* holds the target's */
-    char version[128]; /* from which the next watch goes on */
+    json_t *texts;     /* This owns the strings of `target`. */
+    char version[128]; /* The next watch resumes from this resourceVersion. */
     uint32_t gone_in_a_row;
     int stop_fd, news_fd;
     kl_thread thread;
 
-    pthread_mutex_t lock; /* of the rest */
-    json_t *objects;      /* by key_of */
+    pthread_mutex_t lock; /* This guards the fields below. */
+    json_t *objects;      /* The keys come from key_of. */
     kl_error failure;
 };
 
@@ -64,7 +65,7 @@ static void publish(kl_informer *self, json_t *objects, const kl_error *failure)
     pthread_mutex_unlock(&self->lock);
 }
 
-/* Events name each object's kind, and lists only their own. */
+/* The objects in events have a kind, but those in a list do not, so it is added here. */
 static kl_code list_afresh(kl_informer *self, json_t **objects, kl_error *err) {
     json_t *list;
     if (kl_kube_list(self->kube, &self->target, &list, err)) return err->code;
@@ -83,7 +84,7 @@ static kl_code list_afresh(kl_informer *self, json_t **objects, kl_error *err) {
     return ok ? KL_OK : kl_fail_memory(err);
 }
 
-/* False for an error, such as that the history is gone. */
+/* Returns false for an error event, such as one that says that the resourceVersion has expired. */
 static bool apply(kl_informer *self, const json_t *event) {
     const char *type = kl_json_get_text(event, "type");
     json_t *object = json_object_get(event, "object");
@@ -97,12 +98,13 @@ static bool apply(kl_informer *self, const json_t *event) {
     return done;
 }
 
-/* Whether the watch came to its orderly end, so that the next can go on from there. */
+/* Applies events until the watch ends. Returns whether it ended in order, so that the next can resume from
+ * there. */
 static bool follow(kl_informer *self, uint32_t duration_s) {
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)(duration_s + OVERDUE_S) * 1000;
     for (;;) {
         json_t *event;
-        kl_error ignored; /* if the trouble lasts, the next list reports it */
+        kl_error ignored; /* If the failure lasts, the next list reports it. */
         if (kl_kube_next_event(self->kube, deadline_ms, &event, &ignored)) return false;
         if (!event) return true;
         bool applied = apply(self, event);
@@ -111,7 +113,8 @@ static bool follow(kl_informer *self, uint32_t duration_s) {
     }
 }
 
-/* A list is published only once its watch is accepted, so that a lasting refusal is a lasting failure. */
+/* A list is published only once its watch has been accepted. Otherwise a client that may list but not watch
+ * would flap between success and failure. */
 static bool watch_once(kl_informer *self, bool resume) {
     json_t *objects = NULL;
     kl_error err;
@@ -119,7 +122,7 @@ static bool watch_once(kl_informer *self, bool resume) {
     if ((!resume && list_afresh(self, &objects, &err)) ||
         kl_kube_watch(self->kube, &self->target, self->version, duration_s, &err)) {
         json_decref(objects);
-        /* History that is gone calls for a list, and is a failure only if it stays so. */
+        /* An expired resourceVersion calls for a new list, and is a failure only if it keeps happening. */
         bool gone = kl_kube_status(self->kube) == 410;
         if (!gone || ++self->gone_in_a_row > 2) publish(self, NULL, &err);
         return false;
@@ -207,7 +210,7 @@ static int compare_keys(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* NULL if out of memory. */
+/* Returns NULL if out of memory. */
 static json_t *sorted_values(json_t *objects) {
     const char **keys = calloc(json_object_size(objects) + 1, sizeof *keys);
     if (!keys) return NULL;

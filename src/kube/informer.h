@@ -1,6 +1,7 @@
-/* informer.h: a copy of a collection, which a background thread keeps up to date by listing and watching. It
- * never gives up: it outlasts a restarted server, history that is gone, and permissions that come late. It
- * may lag behind the caller's own writes, and skip states. One thread at a time per informer. */
+/* informer.h: a local copy of a collection, which a background thread keeps up to date by listing and
+ * watching. It never gives up, so it outlasts a restarted server, an expired resourceVersion, and permissions
+ * that come late. The copy may lag behind the caller's own writes, and may skip states. One thread at a time
+ * may call. */
 #ifndef KL_KUBE_INFORMER_H
 #define KL_KUBE_INFORMER_H
 
@@ -8,12 +9,12 @@
 
 typedef struct kl_informer kl_informer;
 
-/* Copies the target, where a name selects that one object. Needs the permissions list and watch. `kube` must
- * outlive the informer and stays free for calls. The caller owns *out, which is NULL on failure. */
+/* Copies the target, in which a name selects that one object. It needs the permissions list and watch. `kube`
+ * must outlive the informer, and stays free for calls. The caller owns *out, which is NULL on failure. */
 kl_code kl_informer_open(kl_kube *kube, const kl_kube_target *target, kl_informer **out, kl_error *err);
-void kl_informer_close(kl_informer *informer); /* accepts NULL; does not wait for the server */
+void kl_informer_close(kl_informer *informer); /* Accepts NULL, and does not wait for the server. */
 
-/* For poll(): readable while kl_informer_read has something new to give, be it objects or a failure. */
+/* Returns a descriptor that is readable while kl_informer_read has new objects or a new failure to report. */
 int kl_informer_fd(const kl_informer *informer);
 
 /* Never waits. The caller owns the array *items, sorted by namespace and name; the objects in it lack their

@@ -44,7 +44,7 @@ static const struct {
     {"user", "username", UNSUPPORTED},
 };
 
-/* A kubeconfig's paths count from its own folder. */
+/* A relative path in a kubeconfig is relative to that file's folder. */
 static kl_code anchor_path(json_t *object, const char *key, const char *file, kl_error *err) {
     const char *path = kl_json_get_text(object, key);
     if (*path == '/') return KL_OK;
@@ -203,6 +203,6 @@ kl_code kl_kube_config_load(const kl_kube_options *options, json_t **config, kl_
                                      : add_home_file(files, err);
     if (!rc) rc = choose(files, options->context, config, err);
     json_decref(files);
-    if (rc && rc != KL_ENOMEM) rc = err->code = KL_EINVAL; /* KL_ENOTFOUND would pass for a 404 */
+    if (rc && rc != KL_ENOMEM) rc = err->code = KL_EINVAL; /* Callers would take KL_ENOTFOUND for a 404. */
     return rc;
 }

@@ -7,15 +7,15 @@
 
 #include "base/bytes.h"
 
-/* Zeroed gives the defaults. */
+/* A zeroed field gives its default. */
 typedef struct {
-    const char *kubeconfig; /* a file; else $KUBECONFIG's files, the pod's own account, or ~/.kube/config */
-    const char *context;    /* else the kubeconfig's current one */
-    uint32_t patience_ms;   /* else 10 s */
+    const char *kubeconfig; /* The default is $KUBECONFIG's files, the pod's account, or ~/.kube/config. */
+    const char *context;    /* The default is the kubeconfig's current context. */
+    uint32_t patience_ms;   /* This limits each call, with its retries. The default is 10 s. */
 } kl_kube_options;
 
-/* The caller owns *config, which is NULL on failure: {"cluster", "user", "namespace"}. The first two have a
- * kubeconfig's fields, checked, without those that are empty, and with absolute paths. */
+/* Loads {"cluster", "user", "namespace"}. The first two have a kubeconfig's fields, checked, with empty ones
+ * removed and paths made absolute. The caller owns *config, which is NULL on failure. */
 kl_code kl_kube_config_load(const kl_kube_options *options, json_t **config, kl_error *err);
 
 #endif

@@ -17,7 +17,7 @@ __asm__(".pushsection .rodata\n"
 static json_t *crd;
 
 static void read_crd(void) {
-    kl_error ignored; /* only memory can be lacking */
+    kl_error ignored; /* The text is our own, so only a lack of memory can make this fail. */
     kl_yaml_parse((kl_span){(const uint8_t *)kl_crd_text, strlen(kl_crd_text)}, "the CRD", &crd, &ignored);
 }
 
@@ -124,8 +124,8 @@ static kl_code check_quantity(const json_t *schema, const json_t *value, const c
     return kl_fail(err, KL_EINVAL, 0, "%s must be a quantity, such as 2, 500m or 4Gi", path);
 }
 
-/* It knows as much of OpenAPI as the CRD uses, where only a quantity has no type and only a path a pattern.
- */
+/* This implements only the part of OpenAPI that the CRD uses. There, only a quantity has no type, and only a
+ * path has a pattern. */
 static kl_code check(const json_t *schema, const json_t *value, const char *path, kl_error *err) {
     if (!kl_at(schema, "type")) return check_quantity(schema, value, path, err);
     if (check_type(kl_text_at(schema, "type"), value, path, err)) return err->code;

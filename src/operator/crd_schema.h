@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 
-/* KL_EINVAL, naming the field, if `spec` has one that is missing, unknown, of another type or out of range.
- */
+/* Returns KL_EINVAL, and names the field, if one in `spec` is missing, unknown, of the wrong type or out of
+ * range. */
 kl_code kl_schema_check(const json_t *spec, kl_error *err);
 
 #endif

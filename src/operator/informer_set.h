@@ -9,7 +9,8 @@ enum { KL_INFORMER_SET_MOST = 8 };
 typedef struct {
     size_t count;
     kl_informer *informers[KL_INFORMER_SET_MOST];
-    json_t *items[KL_INFORMER_SET_MOST]; /* of each target, while kl_informer_set_refresh gives true */
+    /* These are each target's objects, valid while kl_informer_set_refresh returns true. */
+    json_t *items[KL_INFORMER_SET_MOST];
     const kl_log *log;
     bool complained;
 } kl_informer_set;
@@ -18,8 +19,8 @@ typedef struct {
 kl_code kl_informer_set_open(kl_informer_set *view, kl_kube *kube, const kl_kube_target *targets,
                              size_t count, const kl_log *log, kl_error *err);
 void kl_informer_set_close(kl_informer_set *view);
-/* Waits that long at most for news, or for a signal. False while any informer is out of date, which it logs.
- */
+/* Waits at most that long for a change or a signal, and updates `items`. Returns false while any informer is
+ * out of date, and logs why. */
 bool kl_informer_set_refresh(kl_informer_set *view, int wait_ms);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct {
     bool failed;
 } builder;
 
-/* Takes `body`, whose fields it adds. */
+/* Adds an object with the job's labels and owner, and with the fields of `body`, which it takes. */
 static void add(builder *b, const char *api, const char *kind, const char *name, const char *role,
                 json_t *body) {
     const kl_training_job *job = b->job;
@@ -48,7 +48,7 @@ static kl_object_name store_name(const kl_training_job *job) {
     return name;
 }
 
-/* Takes `verbs`. With no first name it holds for every object. */
+/* Takes `verbs`. If `first` is NULL, the rule applies to objects of any name. */
 static json_t *rule(const char *group, const char *resource, json_t *verbs, const char *first,
                     const char *second) {
     return json_pack("{s[s] s[s] so so*}", "apiGroups", group, "resources", resource, "verbs", verbs,
@@ -66,21 +66,21 @@ static json_t *member_rules(const kl_training_job *job) {
         rule("batch", "jobs", json_pack("[s]", "patch"), kl_workload_name(job, KL_POD_WORKER).text, NULL));
 }
 
-/* It can stop the job's pods, but cannot change what they run. */
+/* The monitor can stop the job's pods, but cannot change what they run. */
 static json_t *monitor_rules(const kl_training_job *job) {
     kl_object_name names[KL_POD_ROLES];
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) names[role] = kl_workload_name(job, role);
     const char *master = names[KL_POD_MASTER].text, *server = names[KL_POD_SERVER].text;
-    return json_pack(
-        "[oooooo]",
-        rule("", "namespaces", json_pack("[s]", "get"), NULL, NULL), /* a Role reaches only its own */
-        rule("", "pods", json_pack("[ss]", "list", "watch"), NULL, NULL),
-        rule("", "configmaps", json_pack("[ssss]", "get", "list", "watch", "patch"),
-             kl_record_name(job->name).text, NULL),
-        rule("apps", "replicasets", json_pack("[s]", "get"), master, server),
-        rule("apps", "replicasets/scale", json_pack("[s]", "patch"), master, server),
-        rule("batch", "jobs", json_pack("[ssss]", "get", "list", "watch", "patch"), names[KL_POD_WORKER].text,
-             names[KL_POD_MONITOR].text));
+    return json_pack("[oooooo]",
+                     /* A Role gives access to its own namespace alone. */
+                     rule("", "namespaces", json_pack("[s]", "get"), NULL, NULL),
+                     rule("", "pods", json_pack("[ss]", "list", "watch"), NULL, NULL),
+                     rule("", "configmaps", json_pack("[ssss]", "get", "list", "watch", "patch"),
+                          kl_record_name(job->name).text, NULL),
+                     rule("apps", "replicasets", json_pack("[s]", "get"), master, server),
+                     rule("apps", "replicasets/scale", json_pack("[s]", "patch"), master, server),
+                     rule("batch", "jobs", json_pack("[ssss]", "get", "list", "watch", "patch"),
+                          names[KL_POD_WORKER].text, names[KL_POD_MONITOR].text));
 }
 
 static void add_account(builder *b, kl_pod_role role, const char *name, json_t *rules) {
@@ -93,8 +93,8 @@ static void add_account(builder *b, kl_pod_role role, const char *name, json_t *
                   "subjects", "kind", "ServiceAccount", "name", account));
 }
 
-/* The password crosses the network as it is, so it is not the secret. The Secret is immutable because pods
- * that read it at different times must agree. */
+/* etcd's password crosses the network in the clear, so it must differ from the job's secret. The Secret is
+ * immutable, because pods that read it at different times must agree. */
 static void add_secret(builder *b) {
     char secret[KL_SECRET_TEXT_BYTES], password[KL_SECRET_TEXT_BYTES];
     kl_error err;
@@ -115,9 +115,9 @@ static void add_replica_set(builder *b, kl_pod_role role, uint32_t workers) {
                   kl_pod_template(b->job, role, workers)));
 }
 
-/* A Job counts a deleted pod as a failure, so none has a limit: status.h tells crashes from losses. Indexes
- * keep one worker's losses from delaying the others' replacements. There is no podFailurePolicy, with which a
- * Job would wait for a pod that never finishes terminating. */
+/* A Job counts a deleted pod as a failure, so these Jobs have no backoff limit, and status.c tells crashes
+ * from lost pods. An Indexed Job keeps one worker's failures from delaying the others' replacements. There is
+ * no podFailurePolicy, because a Job that has one waits for a pod that may never finish terminating. */
 static json_t *job_policy(const kl_training_job *job, kl_pod_role role, uint32_t workers) {
     if (role == KL_POD_MONITOR) return json_pack("{si}", "backoffLimit", INT32_MAX);
     if (job->fault_tolerant) return json_pack("{si si}", "parallelism", workers, "backoffLimit", INT32_MAX);

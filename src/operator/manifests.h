@@ -5,10 +5,11 @@
 
 #include "operator/training_job.h"
 
-/* In the order in which to create them. The caller owns the array, which is NULL if out of memory. */
+/* Returns the objects in the order in which to create them. The caller owns the array, which is NULL if out
+ * of memory. */
 json_t *kl_manifests(const kl_training_job *job, uint32_t workers);
 
 kl_object_name kl_record_name(const char *job_name);
-json_t *kl_record_spec(const kl_training_job *job); /* the text under the record's data.spec */
+json_t *kl_record_spec(const kl_training_job *job); /* Returns the text for the record's data.spec. */
 
 #endif

@@ -14,12 +14,13 @@ enum { RECORD, PODS, WORKERS, SOURCES };
 enum {
     LOOK_MS = 400,
     REST_MS = 100,
-    /* A new job is being watched, and an old one should cost the API server little. */
+    /* Reports slow down as the job ages: somebody is likely to watch a new job, and an old one should cost
+     * the API server little. */
     FASTEST_REPORT_MS = 1000,
     SLOWEST_REPORT_MS = 10000,
     AGE_PER_REPORT = 30,
     LOG_MS = 30000,
-    MOST_REPORT_BYTES = 512 << 10, /* half of what a ConfigMap holds */
+    MOST_REPORT_BYTES = 512 << 10, /* This is half of what a ConfigMap holds. */
 };
 
 typedef struct {
@@ -27,8 +28,8 @@ typedef struct {
     const kl_monitor_options *options;
     kl_informer_set view;
     char revision[17];
-    json_t *report; /* the newest, which may not be in the record yet */
-    json_t *logged; /* a verdict */
+    json_t *report; /* This is the newest report, which may not be in the record yet. */
+    json_t *logged; /* This is the status that was last logged. */
     uint64_t began_ms, reported_ms, logged_ms;
     bool over;
 } monitor;
@@ -53,7 +54,7 @@ static kl_path finish_mark(const kl_training_job *job, const json_t *pod) {
     return kl_path_of("%s" KL_FINISH_MARK "%s", kl_training_job_out(job).text, kl_name_of(pod));
 }
 
-/* The names of the pods whose workers have left their marks, as the keys of an object. */
+/* Returns an object whose keys name the pods whose workers have left a finish mark. */
 static json_t *finished_pods(const kl_training_job *job, const kl_observed *observed) {
     json_t *finished = json_object(), *pod;
     size_t i;
@@ -64,7 +65,7 @@ static json_t *finished_pods(const kl_training_job *job, const kl_observed *obse
     return finished;
 }
 
-/* Once the job has ended. A mark that stays does no harm, since no later pod has that name. */
+/* This is called once the job has ended. A mark that stays does no harm, since no later pod has that name. */
 static void remove_finish_marks(const kl_training_job *job, const kl_observed *observed) {
     size_t i;
     const json_t *pod;
@@ -111,7 +112,8 @@ static void log_verdict(monitor *m, json_t *status) {
     m->logged_ms = kl_now_ms();
 }
 
-/* The verdict goes by the record, so that it is the operator's too. */
+/* The status is computed from the recorded report, not the newest, so that the monitor and the operator
+ * agree. */
 static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed, int64_t now_s,
                    json_t **status, kl_error *err) {
     kl_object_writes changes = {0};
@@ -152,15 +154,16 @@ static kl_code look(monitor *m, json_t *record, kl_error *err) {
     kl_training_job job;
     kl_code rc = kl_training_job_recall(record, &resource, &job, err);
     if (!*m->revision) snprintf(m->revision, sizeof m->revision, "%s", job.revision);
-    /* After a change of the spec, this pod's volume may be another than the job's. It is about to be deleted.
-     */
+    /* After a change of the spec, this pod may have the wrong volume. It does nothing, since it is about to
+     * be deleted. */
     if (!rc && !strcmp(m->revision, job.revision)) rc = do_round(m, &job, &observed, err);
     json_decref(resource);
     kl_observed_free(&observed);
     return rc;
 }
 
-/* This pod may be stopping because its namespace is. */
+/* This pod may be stopping because its namespace is being deleted. The workers' Job must then be ended, or it
+ * would hold up the deletion (see kl_plan_abandoning). */
 static kl_code release_namespace(monitor *m, kl_error *err) {
     kl_training_job job = {.name = m->options->name, .namespace = m->options->namespace};
     kl_kube_target target = {"v1", "namespaces", .name = job.namespace};

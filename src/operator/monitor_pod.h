@@ -10,7 +10,7 @@
 
 typedef struct {
     const char *name, *namespace;
-    /* As kl_status_now. */
+    /* This reads the status of the job in the folder, as kl_status_now does. */
     kl_code (*read_status)(kl_storage *storage, json_t **out, kl_error *err);
     /* Asks the job in the folder to use so many servers. */
     kl_code (*ask_for_servers)(kl_storage *storage, uint32_t servers, kl_error *err);
@@ -21,7 +21,8 @@ typedef struct {
 /* Returns once the job has ended, with KL_EFAILED if it failed, or when told to stop. */
 kl_code kl_monitor_run(kl_kube *kube, const kl_monitor_options *options, kl_error *err);
 
-/* Adds the fields of status.h to a status, given the report before it, which may be NULL. */
+/* Adds the extra fields that status.h describes to a master's report. `last` is the report before it, or
+ * NULL. */
 void kl_monitor_stamp(json_t *status, const json_t *last, int64_t now_s);
 
 #endif

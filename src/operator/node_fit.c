@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 
-#define MOST_OF_ANYTHING ((int64_t)1 << 46) /* so that the sums over a cluster cannot overflow */
+#define MOST_OF_ANYTHING ((int64_t)1 << 46) /* This cap keeps sums over a cluster from overflowing. */
 
 static int64_t whole(int64_t milli) { return KL_MIN((KL_MAX(milli, 0) + 999) / 1000, MOST_OF_ANYTHING); }
 
@@ -46,7 +46,7 @@ kl_resources kl_pod_request(const json_t *pod_spec) {
     json_array_foreach(kl_at(pod_spec, "initContainers"), i, container) {
         kl_resources now = container_request(container);
         kl_resources_add(&now, sum);
-        if (kl_is_at(container, "restartPolicy", "Always")) sum = now; /* a sidecar, which stays */
+        if (kl_is_at(container, "restartPolicy", "Always")) sum = now; /* A sidecar keeps running. */
         peak = (kl_resources){KL_MAX(peak.millicpu, now.millicpu),
                               KL_MAX(peak.memory_bytes, now.memory_bytes), KL_MAX(peak.gpus, now.gpus)};
     }
@@ -100,7 +100,8 @@ static bool meets_term(const json_t *node, const json_t *term) {
             return false;
     }
     json_array_foreach(kl_at(term, "matchFields"), i, requirement) {
-        if (!meets(kl_name_of(node), requirement)) return false; /* the name is the only such field */
+        /* The node's name is the only field allowed. */
+        if (!meets(kl_name_of(node), requirement)) return false;
     }
     return true;
 }

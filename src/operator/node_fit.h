@@ -10,7 +10,8 @@ kl_resources kl_node_capacity(const json_t *node);
 kl_resources kl_pod_request(const json_t *pod_spec);
 void kl_resources_add(kl_resources *to, kl_resources more);
 
-/* By its readiness, cordon and taints, and the pod's node selector and required node affinity. */
+/* Judges by the node's readiness, cordon and taints, and by the pod's node selector and required node
+ * affinity. */
 bool kl_node_admits(const json_t *node, const json_t *pod_spec);
 
 #endif

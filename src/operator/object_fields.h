@@ -17,8 +17,8 @@ static inline int64_t kl_integer_at(const json_t *object, const char *path) {
 static inline bool kl_is_at(const json_t *object, const char *path, const char *text) {
     return !strcmp(kl_text_at(object, path), text);
 }
-int64_t kl_seconds_at(const json_t *object, const char *path); /* a time, since 1970 */
-json_t *kl_time_text(int64_t seconds);                         /* the caller owns it */
+int64_t kl_seconds_at(const json_t *object, const char *path); /* Parses a time into seconds since 1970. */
+json_t *kl_time_text(int64_t seconds);                         /* The caller owns the result. */
 static inline int64_t kl_wall_s(void) { return (int64_t)(kl_wall_us() / 1000000); }
 
 static inline const char *kl_name_of(const json_t *object) { return kl_text_at(object, "metadata.name"); }
@@ -31,13 +31,14 @@ static inline bool kl_is_terminating(const json_t *object) {
 static inline bool kl_pod_has_ended(const json_t *pod) {
     return kl_is_at(pod, "status.phase", "Succeeded") || kl_is_at(pod, "status.phase", "Failed");
 }
-unsigned long kl_pod_index(const json_t *pod); /* in an Indexed Job */
-/* The condition of this type, if it has this status. */
+unsigned long kl_pod_index(const json_t *pod); /* Returns its index in an Indexed Job. */
+/* Returns the condition of this type if it has this status, and otherwise NULL. */
 const json_t *kl_condition_of(const json_t *object, const char *type, const char *status);
 
-/* What a container's `resources` take of one resource, in thousandths: the request, or else the limit. */
+/* Returns how much of one resource a container's `resources` take, in thousandths: the request, or else the
+ * limit. */
 int64_t kl_requested_milli(const json_t *resources, const char *name);
-/* A quantity such as "500m" or 2, in thousandths, rounded up. -1 if it is none. */
+/* Converts a quantity such as "500m" or 2 to thousandths, rounded up. Returns -1 if it is not a quantity. */
 int64_t kl_quantity_milli(const json_t *quantity);
 
 #endif

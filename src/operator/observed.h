@@ -1,4 +1,4 @@
-/* observed.h: what the cluster holds of one job. */
+/* observed.h: the objects of one job, as last read from the cluster. */
 #ifndef KL_OPERATOR_OBSERVED_H
 #define KL_OPERATOR_OBSERVED_H
 
@@ -9,7 +9,7 @@
 typedef struct {
     json_t *record;
     json_t *workloads[KL_POD_ROLES];
-    json_t *pods, *events; /* arrays; the events are warnings, and may be about anything */
+    json_t *pods, *events; /* These are arrays. The events are warnings, and may be about any object. */
 } kl_observed;
 
 void kl_observed_free(kl_observed *observed);
@@ -17,12 +17,13 @@ void kl_observed_free(kl_observed *observed);
 static inline bool kl_is_current(const kl_training_job *job, const json_t *object) {
     return !strcmp(kl_label_of(object, KL_REVISION_LABEL), job->revision);
 }
-/* KL_POD_ROLES if the object has no role. */
+/* Returns KL_POD_ROLES if the object has no role. */
 kl_pod_role kl_role_of(const json_t *object);
 
-/* The record's "report" or "outcome". The caller owns it; NULL if this revision has none. */
+/* Parses the record's "report" or "outcome". The caller owns the result, which is NULL if this revision has
+ * none. */
 json_t *kl_observed_recorded(const kl_training_job *job, const kl_observed *observed, const char *key);
-/* How many workers Kubernetes has been asked for; 0 before it has. */
+/* Returns how many workers Kubernetes has been asked for, or 0 if it has not been asked yet. */
 uint32_t kl_observed_workers(const kl_training_job *job, const kl_observed *observed);
 
 kl_kube_target kl_workload_target(const kl_training_job *job, kl_pod_role role, const char *name);

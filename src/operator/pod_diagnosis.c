@@ -24,8 +24,9 @@ bool kl_pod_is_working(const json_t *pod) {
 
 kl_crash kl_pod_crash(const json_t *pod) {
     kl_crash newest = {0};
+    /* The node sets status.reason when it evicts a pod or refuses to run it. */
     if (kl_is_terminating(pod) || kl_condition_of(pod, "DisruptionTarget", "True") ||
-        *kl_text_at(pod, "status.reason")) /* which the node sets when it evicts a pod, or turns it away */
+        *kl_text_at(pod, "status.reason"))
         return newest;
     size_t i;
     const json_t *container;
@@ -51,7 +52,7 @@ kl_crash kl_pod_crash(const json_t *pod) {
     return newest;
 }
 
-/* Of a traceback, that is the exception. */
+/* Returns ": " and the text's last line, which in a Python traceback is the exception. */
 static kl_path last_line(const char *text) {
     size_t end = strlen(text);
     while (end && (unsigned char)text[end - 1] <= ' ') end--;
@@ -99,7 +100,7 @@ const json_t *kl_newest_event(const json_t *events, const json_t *object) {
     return newest;
 }
 
-/* The scheduler goes on to tell why it preempts nothing, which helps nobody. */
+/* The scheduler's message goes on to explain why it preempts nothing, which is of no help to the user. */
 static int length_before_preemption(const char *message) {
     static const char *const tails[] = {" no new claims to deallocate", " preemption:", ". not found"};
     size_t length = strlen(message);
@@ -122,6 +123,8 @@ void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, c
     size_t i;
     json_array_foreach(kl_at(pod, "status.containerStatuses"), i, container) {
         const char *reason = kl_text_at(container, "state.waiting.reason");
+        /* This matches a family of reasons: ErrImagePull, ImagePullBackOff, CreateContainerError and so
+         * on. */
         if (strstr(reason, "Err") || strstr(reason, "Image"))
             kl_pod_diagnosis_note(trouble, reason, "%s cannot start: %s", name,
                                   kl_text_at(container, "state.waiting.message"));

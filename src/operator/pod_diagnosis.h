@@ -4,35 +4,35 @@
 
 #include "operator/training_job.h"
 
-/* Zeroed is none. */
+/* A zeroed diagnosis means that nothing is wrong. */
 typedef struct {
     char reason[64], message[768];
 } kl_pod_diagnosis;
 
-/* Does nothing if it has a reason already, so the worst goes first. */
+/* Does nothing if the diagnosis has a reason already, so callers note the worst problem first. */
 void kl_pod_diagnosis_note(kl_pod_diagnosis *trouble, const char *reason, const char *fmt, ...)
     KL_PRINTF(3, 4);
 
-/* Running, on a node that answers, and not being deleted. */
+/* Returns whether the pod is running, on a node that answers, and is not being deleted. */
 bool kl_pod_is_working(const json_t *pod);
 
 typedef struct {
-    const json_t *pod; /* NULL if there was none */
-    const json_t *end; /* the container's "terminated" */
+    const json_t *pod; /* This is NULL if there was no crash. */
+    const json_t *end; /* This is the container's "terminated" state. */
     int64_t began_s, ended_s;
-    uint32_t count; /* of the container's runs that have ended, this one included */
-    bool restarted; /* it runs again */
-    /* It exited with 143, as on SIGTERM, though Kubernetes was not stopping it. Somebody may have meant to.
-     */
+    uint32_t count; /* This counts the container's runs that have ended, with this one. */
+    bool restarted; /* The container is running again. */
+    /* It exited with 143, as on SIGTERM, though Kubernetes was not stopping it. Somebody may have stopped it
+     * on purpose. */
     bool stopped;
 } kl_crash;
 
-/* The pod's last crash. To be deleted, evicted or preempted, or to lose its node, is none. */
+/* Returns the pod's last crash. Deletion, eviction, preemption and the loss of its node are not crashes. */
 kl_crash kl_pod_crash(const json_t *pod);
 void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *trouble, const kl_crash *crash);
-/* Why a pod has not started, if that is known and more than a matter of time. */
+/* Notes why a pod has not started, if that is known and is more than a matter of time. */
 void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, const json_t *events);
-/* The newest of the events about that object; NULL if there is none. */
+/* Borrows the newest event about that object, or returns NULL if there is none. */
 const json_t *kl_newest_event(const json_t *events, const json_t *object);
 
 #endif

@@ -8,18 +8,19 @@ enum {
     MOST_WORKERS = 1024,
     STALL_S = 10,
     SILENT_MONITOR_S = 60,
-    /* How long after the workers' exit the monitor must still see an unfinished job. A shared file system
-     * may hide the end of a real one for a minute. */
+    /* Once all workers have exited, the job fails if it still looks unfinished after this long. A job that
+     * has begun training gets the longer time, because a shared file system may hide its end for a minute. */
     UNDECLARED_S = 3,
     UNFINISHED_S = 90,
-    LEAST_STOP_RETRIES = 2, /* for a worker that exits with 143, however few `retries` the job has */
-    HEALTHY_RUN_S = 600,    /* After a run of this length, Kubernetes too forgets a container's crashes. */
+    /* A worker that exits with 143 gets this many, however few `retries` the job has. */
+    LEAST_STOP_RETRIES = 2,
+    HEALTHY_RUN_S = 600, /* After a run of this length, Kubernetes too forgets a container's crashes. */
 };
 
-/* One index of the workers' Job. */
+/* This sums up the pods that have had one index of the workers' Job. */
 typedef struct {
     kl_crash last, last_stop;
-    uint32_t crashes, stops; /* since the job last advanced; a stop is an exit with 143 */
+    uint32_t crashes, stops; /* These count since the job last advanced. A stop is an exit with 143. */
     bool live, succeeded;
 } role_pod;
 
@@ -28,13 +29,13 @@ typedef struct {
     const kl_observed *observed;
     const json_t *report;
     int64_t advanced_s, last_exit_s;
-    uint32_t wanted, live, succeeded, crashed; /* workers */
-    uint32_t present[KL_POD_ROLES];            /* pods that have not ended and are not being deleted */
-    /* Of the workers, those that are live and have yet to reach the end of their training loop, and those
-     * that reached it and then succeeded. */
+    uint32_t wanted, live, succeeded, crashed; /* These count workers. */
+    uint32_t present[KL_POD_ROLES]; /* These count pods that have not ended and are not being deleted. */
+    /* `unfinished` counts live workers that have yet to reach the end of their training loop, and `finished`
+     * those that reached it and then succeeded. */
     uint32_t unfinished, finished;
-    const json_t *unfinished_pod; /* one of the former */
-    bool retrying;                /* a worker crashed after the last step, and has yet to end well */
+    const json_t *unfinished_pod; /* This is one of the unfinished workers. */
+    bool retrying;                /* A worker crashed after the last step, and has yet to succeed. */
     kl_pod_diagnosis failure, crash, delay, leftover;
     role_pod seats[MOST_WORKERS];
 } pod_counts;
@@ -69,8 +70,8 @@ static void see_worker(pod_counts *s, const json_t *pod, int64_t now_s) {
         s->last_exit_s = KL_MAX(s->last_exit_s, kl_seconds_at(container, "state.terminated.finishedAt"));
     }
     if (!crash.pod) return;
-    /* A pod ends a moment after its container. To stop the Job before then would delete it, and its output.
-     */
+    /* A pod ends a moment after its container does. Stopping the Job before then would delete the pod and its
+     * output. */
     if (!kl_pod_has_ended(pod) && now_s < crash.ended_s + STALL_S) {
         s->retrying |= !crash.stopped;
         return;
@@ -85,13 +86,15 @@ static void see_worker(pod_counts *s, const json_t *pod, int64_t now_s) {
     if (crash.ended_s >= at->last.ended_s) at->last = crash;
 }
 
-/* These start again in the same pod, which keeps only their last run and the number of all. */
+/* Masters and servers restart within their pod, whose status keeps only the last run and the number of
+ * runs. */
 static void see_server(pod_counts *s, const json_t *pod) {
     kl_crash crash = kl_pod_crash(pod);
     if (!crash.pod || crash.stopped) return;
     if (crash.restarted && (s->job->paddle || crash.ended_s < s->advanced_s)) return;
     kl_pod_diagnosis_note_crash(&s->crash, &crash);
-    /* A Paddle job reports no steps, so there a run was in vain if it was short. */
+    /* A run was in vain if the job did not advance during it. A Paddle job reports no steps, so there a short
+     * run counts as in vain. */
     bool in_vain = s->job->paddle ? crash.ended_s - crash.began_s < HEALTHY_RUN_S
                                   : (s->job->retries ? crash.began_s : crash.ended_s) >= s->advanced_s;
     if (!crash.restarted && crash.count > s->job->retries && in_vain) fail_by(s, &crash, crash.count);
@@ -122,7 +125,7 @@ static void see_pod(pod_counts *s, const json_t *pod, int64_t now_s) {
                               kl_name_of(pod));
 }
 
-/* One stop may be somebody's doing, but a worker that is stopped whenever it starts will never train. */
+/* One stop may have been deliberate, but a worker that is stopped whenever it starts will never train. */
 static void judge_stops(pod_counts *s, const role_pod *at) {
     uint32_t allowed = KL_MAX(s->job->retries, LEAST_STOP_RETRIES);
     if (s->job->fault_tolerant)
@@ -143,7 +146,8 @@ static void judge_seats(pod_counts *s) {
     }
 }
 
-/* A quota or an admission rule refuses a pod before there is one to ask. */
+/* A quota or an admission rule refuses a pod before it exists, so that shows only in its workload's
+ * events. */
 static void see_workloads(pod_counts *s) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
         const json_t *workload = s->observed->workloads[role];
@@ -162,7 +166,8 @@ static void see_workloads(pod_counts *s) {
     }
 }
 
-/* EDL's rules. */
+/* These are EDL's rules: a fault-tolerant job needs one trainer to succeed, and fails only if all crash. Any
+ * other needs all to succeed, and fails if one crashes. */
 static bool paddle_has_succeeded(pod_counts *s) {
     bool tolerant = s->job->fault_tolerant;
     if (s->succeeded >= (tolerant ? 1 : s->wanted) && !s->live) return true;
@@ -172,14 +177,15 @@ static bool paddle_has_succeeded(pod_counts *s) {
     return false;
 }
 
-/* A worker that is still before the end of its loop, long after another has been through the whole script,
- * hangs or came too late. The job has no more use for it. */
+/* A worker that is still in its training loop, long after another has run the whole script, is hung or joined
+ * too late. The job need not wait for it. */
 static bool only_hung_workers_remain(const pod_counts *s) {
     return s->finished && s->unfinished == s->live &&
            kl_integer_at(s->report, "reported_at") > s->last_exit_s + UNFINISHED_S;
 }
 
-/* The model must be there, and a script may have work of its own to do after that. */
+/* The model must be written, and the workers must have exited, since a script may have more to do after
+ * training. */
 static bool own_has_succeeded(pod_counts *s) {
     if (kl_is_at(s->report, "state", "done"))
         return s->succeeded && (!s->live || only_hung_workers_remain(s)) && !s->retrying;
@@ -212,7 +218,7 @@ static kl_pod_diagnosis worst_trouble(const pod_counts *s, int64_t now_s) {
 
 json_t *kl_observed_status(const kl_training_job *job, const char *phase, const char *reason,
                            const char *message, int64_t now_s) {
-    /* It may quote a pod's output or the job's file, and kubectl prints it as it is. */
+    /* The message may quote a pod's output or the job's file, and kubectl prints it unescaped. */
     kl_path printable = kl_path_of("%s", message);
     kl_make_printable(printable.text);
     message = printable.text;

@@ -12,7 +12,7 @@ typedef struct {
     uint32_t node;
 } placed_pod;
 
-/* What a kl_job_request points to. */
+/* This owns the arrays that a job's kl_job_request points to. */
 typedef struct {
     kl_elastic_job *elastic_job;
     KL_LIST(double) speedup;
@@ -23,12 +23,12 @@ typedef struct {
 
 typedef struct {
     const json_t *nodes;
-    json_t *node_indexes; /* by name */
-    json_t *seated;       /* the uids of the pods in some job request's `placed` */
+    json_t *node_indexes; /* This maps a node's name to its index. */
+    json_t *seated;       /* The keys are the uids of the pods in some job request's `placed`. */
     bool failed;
 } cluster_usage;
 
-/* -1 for a pod that takes no room on a known node, or soon will not. */
+/* Returns -1 for a pod that takes no room on a known node, or soon will not. */
 static int64_t node_of(const cluster_usage *c, const json_t *pod) {
     const json_t *index = json_object_get(c->node_indexes, kl_text_at(pod, "spec.nodeName"));
     return index && !kl_is_terminating(pod) && !kl_pod_has_ended(pod) ? json_integer_value(index) : -1;
@@ -38,7 +38,8 @@ static int by_index(const void *a, const void *b) {
     return KL_COMPARE(((const placed_pod *)a)->index, ((const placed_pod *)b)->index);
 }
 
-/* Gives what one worker takes. A real one may take more than the spec says, by a namespace's defaults. */
+/* Lists the nodes of the job's workers, and returns what one worker requests. A real pod may request more
+ * than `asked`, because of its namespace's defaults. */
 static kl_resources place_workers(cluster_usage *c, running_pod *l, kl_resources asked) {
     KL_LIST(placed_pod) seats = {0};
     size_t i;

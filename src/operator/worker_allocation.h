@@ -1,5 +1,5 @@
-/* worker_allocation.h: how many workers each elastic job gets: the cluster, as autoscale/allocator.h needs
- * it. No I/O. */
+/* worker_allocation.h: describes the cluster to autoscale/allocator.h, to learn how many workers each elastic
+ * job gets. It does no I/O. */
 #ifndef KL_OPERATOR_WORKER_ALLOCATION_H
 #define KL_OPERATOR_WORKER_ALLOCATION_H
 
@@ -10,7 +10,7 @@ typedef struct {
     bool valid;
     int64_t created_s;
     kl_observed observed;
-    json_t *status; /* its verdict */
+    json_t *status; /* This is its status, as status.h computes it. */
     uint32_t workers;
 } kl_elastic_job;
 

@@ -4,9 +4,11 @@
 #include <stdio.h>
 
 #define WORTH_A_MOVE 0.95
-#define LEAST_BYTES 262144.0 /* on the busiest links in a step: with fewer, latency decides */
-#define MOST_HOSTED_BYTES                                                                                    \
-    ((uint64_t)1 << 30) /* of a model with tables: each lost worker's share is copied again */
+/* With fewer bytes than this on the busiest link in a step, latency matters more than bandwidth. */
+#define LEAST_BYTES 262144.0
+/* A larger model with tables is not put on the workers, because each lost worker's share must be copied
+ * again. */
+#define MOST_HOSTED_BYTES ((uint64_t)1 << 30)
 
 void kl_evidence_add(kl_cost_measurements *evidence, const kl_topology *cluster, kl_strategy_kind kind,
                      double step_seconds, double push_seconds) {
@@ -32,12 +34,13 @@ static double busiest_bytes(const kl_topology *cluster) {
     return most;
 }
 
-/* The others differ from these only in spreading the load less evenly. */
+/* Only three strategies are candidates. The others differ from them only in spreading the load less
+ * evenly. */
 static bool is_candidate(const kl_topology *cluster, const kl_cost_measurements *evidence,
                          kl_strategy_kind kind) {
     bool has_tables = cluster->spec->tables.count, has_tensors = cluster->spec->dense_partitions;
     if (kind == KL_UNEVEN_PS) return true;
-    if (cluster->workers.count < 2) return false; /* no replica */
+    if (cluster->workers.count < 2) return false; /* A single worker could not hold a second copy. */
     if (kind == KL_PARALLAX) return has_tables && has_tensors;
     return kind == KL_ALLREDUCE && !cluster->pins_servers &&
            (!has_tables || evidence->model_bytes <= MOST_HOSTED_BYTES);

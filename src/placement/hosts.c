@@ -87,7 +87,7 @@ static kl_code read_plain(char *text, const char *name, kl_hosts *hosts, kl_erro
 
 typedef struct {
     const char *key, *wanted;
-    unsigned types; /* bits, by json_type */
+    unsigned types; /* This has a bit for each json_type that is allowed. */
 } field;
 
 #define TEXT "a text", 1U << JSON_STRING
@@ -279,7 +279,7 @@ static kl_code read_all(FILE *file, const char *path, kl_buf *out, kl_error *err
     return out->failed ? kl_fail_memory(err) : KL_OK;
 }
 
-/* One bare name is more likely a file that is missing. */
+/* Returns whether `source` is itself a list of hosts. A single bare name is more likely a missing file. */
 static bool is_list(const char *source) {
     return !strchr(source, '/') && (strpbrk(source, ",:@=") || !strcmp(source, "localhost") ||
                                     inet_pton(AF_INET, source, &(struct in_addr){0}) == 1);

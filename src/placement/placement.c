@@ -9,7 +9,8 @@ uint32_t kl_placement_most_servers(const kl_spec *spec, uint32_t replicas) {
     return (uint32_t)KL_MIN(spec->partitions.count + replicas - 1, KL_MAX_SERVERS);
 }
 
-/* What is never updated is never sent again, so it hardly counts. A table's traffic is not known yet. */
+/* Estimates a partition's traffic. A frozen tensor is sent only once, so it hardly counts. A table's traffic
+ * is not known yet, so it is guessed from the width. */
 static uint64_t load_of(const kl_spec *spec, uint32_t p) {
     const kl_partition *partition = &spec->partitions.at[p];
     if (partition->is_table)
@@ -18,25 +19,28 @@ static uint64_t load_of(const kl_spec *spec, uint32_t p) {
     return partition->size_bytes / (frozen ? 16 : 1) + 1;
 }
 
-/* The servers of one kind, and what each has been dealt. */
+/* A pool is either the dedicated servers or those embedded in workers, with the load given to each so far. */
 typedef struct {
     uint32_t count, positions[KL_MAX_SERVERS];
     uint64_t loads[KL_MAX_SERVERS];
-    KL_LIST(uint32_t) packed; /* partitions that are yet to be shared out together */
+    KL_LIST(uint32_t) packed; /* These partitions wait to be spread over the pool together. */
 } pool;
 
 typedef struct {
     const kl_spec *spec;
     kl_map *map;
-    uint8_t *owners; /* for each partition, the holder of its first copy: at first its number in the pool */
+    /* This has the holder of each partition's first copy. While packed partitions are being spread it is an
+     * index in the pool, and afterwards a position in the map. */
+    uint8_t *owners;
 } assignment_pass;
 
 static void enlist(pool *into, kl_servers servers) {
     for (; servers; servers &= servers - 1) into->positions[into->count++] = kl_servers_first(servers);
 }
 
-/* The newcomer takes from the end of the fullest server's share, for as long as that evens them out. So one
- * more server moves nothing between the others. */
+/* Packed partitions are spread by adding one server at a time. The newcomer takes from the end of the fullest
+ * server's share for as long as that evens them out. So a job that gains a server moves nothing between the
+ * others. */
 static void add_server(const assignment_pass *assign, const pool *to, uint32_t newcomer, uint64_t *loads,
                        size_t *counts) {
     size_t cursors[KL_MAX_SERVERS];
@@ -70,7 +74,8 @@ static void assign_packed(const assignment_pass *assign, pool *to) {
     to->packed.count = 0;
 }
 
-/* The pieces go to the servers with the least. A number beyond the pool's size counts on from its start. */
+/* Cuts one tensor or table into pieces, and gives them to the least loaded servers that it may be on. A
+ * server number beyond the pool's size wraps around. */
 static void assign_pieces(const assignment_pass *assign, pool *to, kl_placed placed, kl_home home) {
     kl_servers open = 0;
     for (kl_servers rest = home.numbers ? home.numbers : ~(kl_servers)0; rest; rest &= rest - 1)
@@ -88,8 +93,8 @@ static void assign_pieces(const assignment_pass *assign, pool *to, kl_placed pla
     }
 }
 
-/* The server for one more copy of what `set` holds: on another host, then with the fewest shares, then the
- * next after the owner. */
+/* Chooses the server for one more copy of what `set` holds. It prefers another host, then the server with the
+ * fewest shares, then the next after the owner. */
 static uint32_t choose_host_worker(const kl_map *map, const pool *in, uint32_t owner, kl_servers set,
                                    const uint32_t *shares) {
     kl_servers crowded = 0;
@@ -107,7 +112,7 @@ static uint32_t choose_host_worker(const kl_map *map, const pool *in, uint32_t o
     return best;
 }
 
-/* Gives, for the position of each of the pool's servers, the set that holds what it owns. */
+/* Sets sets[p], for each position p in the pool, to the servers that hold a copy of what p owns. */
 static void replicate(const kl_map *map, const pool *in, uint32_t replicas, kl_servers *sets) {
     uint32_t shares[KL_MAX_SERVERS];
     for (uint32_t s = 0; s < in->count; s++) {
@@ -124,7 +129,8 @@ static void replicate(const kl_map *map, const pool *in, uint32_t replicas, kl_s
     }
 }
 
-/* Tensors are packed together; each table on its own, so that its traffic spreads whatever it is. */
+/* Tensors are packed together, but each table on its own, so that a table's traffic is spread evenly however
+ * large it turns out to be. */
 static bool assign_all(const assignment_pass *assign, const kl_strategy *strategy, pool pools[2]) {
     for (size_t i = 0; i < kl_placed_count(assign->spec); i++) {
         kl_placed placed = kl_placed_at(assign->spec, i);
@@ -143,7 +149,7 @@ static bool assign_all(const assignment_pass *assign, const kl_strategy *strateg
 
 bool kl_placement_assign(kl_map *map, const kl_spec *spec, const kl_strategy *strategy, uint32_t replicas) {
     assignment_pass assign = {spec, map, calloc(spec->partitions.count, 1)};
-    pool pools[2] = {{0}, {0}}; /* the servers', and the workers' */
+    pool pools[2] = {{0}, {0}}; /* Pool 0 has the dedicated servers, and pool 1 those embedded in workers. */
     enlist(&pools[1], kl_map_hosted(map, true));
     enlist(&pools[pools[1].count && !kl_strategy_uses(strategy, spec, false)], kl_map_hosted(map, false));
     bool dealt =

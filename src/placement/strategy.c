@@ -100,7 +100,7 @@ static kl_code parse(const char *path, json_t **out, kl_error *err) {
     FILE *in = fopen(path, "re");
     if (!in) return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open it");
     json_error_t problem;
-    (void)!fscanf(in, "\xef\xbb\xbf"); /* skips it, if it is there */
+    (void)!fscanf(in, "\xef\xbb\xbf"); /* This skips a byte order mark. */
     *out = json_loadf(in, JSON_REJECT_DUPLICATES, &problem);
     kl_code rc =
         ferror(in) ? kl_fail(err, KL_EIO, errno, "read it")
@@ -173,7 +173,7 @@ kl_code kl_strategy_check(const kl_strategy *strategy, const kl_spec *spec, kl_e
 kl_home kl_strategy_home(const kl_strategy *strategy, kl_placed placed) {
     kl_home home = placed.is_table ? kinds[strategy->kind].tables : kinds[strategy->kind].tensors;
     const json_t *rule = json_object_get(strategy->rules, placed.name);
-    kl_error unreached; /* it was checked when it was read */
+    kl_error unreached; /* The rule was checked when it was read. */
     if (rule) (void)read_rule(rule, &home, &unreached);
     return home;
 }

@@ -8,7 +8,7 @@
 #include "job/table_shards.h"
 #include "placement/placement.h"
 
-enum { SECTION_BYTES = 8, KEY_BYTES = 8, COUNT_BYTES = 4 }; /* as on the wire */
+enum { SECTION_BYTES = 8, KEY_BYTES = 8, COUNT_BYTES = 4 }; /* These match the wire format. */
 
 static kl_uplink *find_link(const kl_topology *cluster, uint64_t id) {
     for (size_t i = 0; i < cluster->links.count; i++)
@@ -55,7 +55,8 @@ bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, k
     return kl_placement_assign(map, spec, strategy, cluster->replicas);
 }
 
-/* What passes between one worker and each server: for each lease, for each step, and for each slot. */
+/* These are the bytes between one worker and each server. `push_a_lease` is sent once a lease, `pull` once a
+ * step, and the others once a slot. */
 typedef struct {
     double push_a_lease[KL_MAX_SERVERS], pull[KL_MAX_SERVERS];
     double push[KL_MAX_SERVERS], ask[KL_MAX_SERVERS], answer[KL_MAX_SERVERS];

@@ -1,48 +1,50 @@
-/* traffic.h: the bytes that a step puts on each machine's link to the network, under a map. Pure functions.
- */
+/* traffic.h: counts the bytes that a step puts on each machine's network link, under a partition map. These
+ * are pure functions. */
 #ifndef KL_PLACEMENT_TRAFFIC_H
 #define KL_PLACEMENT_TRAFFIC_H
 
 #include "placement/strategy.h"
 
-/* Of one table in one step, by all the workers. */
+/* These count one table's keys in one step, over all the workers. */
 typedef struct {
     double looked_up, pushed;
 } kl_table_keys;
 
-/* Each waits for the one before, so their times add up. */
+/* These are the phases of a step's traffic. Each waits for the one before, so their times add up. */
 typedef enum { KL_PULLING, KL_ASKING, KL_ANSWERING, KL_PUSHING, KL_FLOWS } kl_flow;
 
 typedef struct {
-    uint64_t id; /* kl_host_id */
+    uint64_t id; /* This comes from kl_host_id. */
     const char *name;
-    double rate; /* in bytes a second; or 1 for all, where it is yet to be measured */
+    double rate; /* This is in bytes a second. It is 1 on every link until it has been measured. */
     double sent[KL_FLOWS], received[KL_FLOWS];
 } kl_uplink;
 
 /* Zeroed is empty. */
 typedef struct {
     const kl_spec *spec;
-    const kl_table_keys *keys; /* one for each table */
+    const kl_table_keys *keys; /* There is one for each table. */
     uint32_t replicas;
     bool pins_servers;
     KL_LIST(kl_uplink) links;
-    KL_LIST(size_t) workers, servers; /* the link of each; the servers are those that are not hosted */
-    double pulled, pushed;            /* by all the workers in a step, on one machine or not */
+    KL_LIST(size_t) workers, servers; /* These give the link of each worker, and of each dedicated server. */
+    double pulled, pushed;            /* These are all the workers' bytes in a step, even within a machine. */
 } kl_topology;
 
-/* `host` is borrowed. False if out of memory. */
+/* Borrows `host`. Returns false if out of memory. */
 bool kl_cluster_add(kl_topology *cluster, bool is_worker, const char *host, double rate);
 void kl_cluster_free(kl_topology *cluster);
 
-/* How many workers are to run a server, beside that many others. */
+/* Returns how many workers should embed a server, given the number of dedicated `servers`. */
 uint32_t kl_hosts_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers, uint32_t replicas);
-/* The map that a master would come to. False if out of memory, or if the cluster has too few servers. */
+/* Computes the map that a master would choose. Returns false if out of memory, or if the cluster has too few
+ * servers. */
 bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map);
 
 /* Fills in the links' bytes for that map. */
 void kl_traffic_count(kl_topology *cluster, const kl_map *map);
-/* Then: how long the busiest link takes for that flow, or for all. */
+/* After kl_traffic_count, these return the seconds that the busiest link takes for one flow, and their sum
+ * over all flows. */
 double kl_traffic_time(const kl_topology *cluster, kl_flow flow);
 double kl_traffic_total_time(const kl_topology *cluster);
 

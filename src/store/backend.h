@@ -1,4 +1,4 @@
-/* backend.h: what a kind of store provides to store.c, which has checked the arguments. */
+/* backend.h: the interface that each kind of store implements. store.c has checked the arguments. */
 #ifndef KL_STORE_BACKEND_H
 #define KL_STORE_BACKEND_H
 
@@ -7,7 +7,8 @@
 #include "store/etcd_gateway.h"
 #include "store/types.h"
 
-/* As in store.h. A guard may be NULL, `get` appends to `value`, and `revoke` may give KL_ENOTFOUND. */
+/* These work as store.h describes, except that `get` appends to `value` and `revoke` may give KL_ENOTFOUND. A
+ * read-only store leaves `swap` and the three lease calls NULL. */
 typedef struct {
     kl_code (*get)(kl_store *, const char *key, kl_buf *value, kl_revision *, kl_error *);
     kl_code (*swap)(kl_store *, const kl_guard *, const char *key, const char *value, uint64_t lease,
@@ -21,9 +22,9 @@ typedef struct {
 
 struct kl_store {
     const kl_backend *backend;
-    void *state; /* the back end's */
+    void *state; /* The back end owns this. */
     atomic_bool interrupted;
-    int interrupt_fd; /* readable once interrupted */
+    int interrupt_fd; /* This becomes readable once the store is interrupted. */
 };
 
 /* These set `backend` and `state` as soon as there is something to close, also if they then fail. */
@@ -39,7 +40,7 @@ kl_gateway *kl_etcd_gateway(const kl_store *store);
 
 /* Fails with KL_EUNAVAILABLE once the store has been interrupted. */
 kl_code kl_store_check_open(const kl_store *store, kl_error *err);
-/* Sleeps, but no longer than until `fd` is readable (-1: none). Fails if the store is interrupted. */
+/* Sleeps for that long, or until `fd` is readable (pass -1 for none). Fails if the store is interrupted. */
 kl_code kl_store_wait(kl_store *store, int fd, uint64_t duration_ms, kl_error *err);
 
 #endif

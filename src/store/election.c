@@ -17,8 +17,9 @@ struct kl_election {
     bool is_embedded;
     bool claims_name; /* Members that have no folder will take the name for this job's identity. */
     kl_leader_record own;
-    kl_leader_record
-        followed; /* a standby's leader, unless its revision is 0: the store has told of no other */
+    /* This is the leader that a standby last saw. While its revision is not 0, a watch has shown that it is
+     * still current, so the next try need not read it again. */
+    kl_leader_record followed;
     kl_renewer renewer;
 };
 
@@ -35,8 +36,8 @@ static kl_code write_last(kl_election *election, kl_revision revision, kl_error 
     return kl_leader_record_swap(election->store, KL_LAST_KEY, &last, 0, err);
 }
 
-/* If the lease ran out, or the store was wiped, and no later term has been given out, the same term goes on.
- */
+/* If the lease ran out or the store was wiped, this master takes the key back and keeps its term, unless
+ * another master has been elected in the meantime. */
 static kl_code check_keys(void *context, uint64_t renewed_ms, kl_error *err) {
     (void)renewed_ms;
     kl_election *election = context;
@@ -85,7 +86,8 @@ void kl_election_close(kl_election *election) {
 
 bool kl_election_is_lost(const kl_election *election) { return election->renewer.lost; }
 
-/* KL_ENOTFOUND if the leader is certainly gone. One of another job shows that it lives by refusing us. */
+/* Returns KL_ENOTFOUND only if the leader is certainly gone. A leader that does not answer in time counts as
+ * alive, and so does the leader of another job, which refuses the question. */
 static kl_code probe(const kl_election *election, const kl_leader *leader, const kl_leader *self,
                      bool stands_by, kl_error *err) {
     if (!leader->id || !strcmp(leader->address, self->address)) return KL_ENOTFOUND;
@@ -100,8 +102,8 @@ static kl_code probe(const kl_election *election, const kl_leader *leader, const
     return rc == KL_EUNAVAILABLE ? KL_OK : rc;
 }
 
-/* A member that has only the name, and finds no master, takes the finished job of that name for its own. So
- * while that job is there, no other may have the name. */
+/* A worker or server that knows only the job's name, and finds no master, assumes that the finished job of
+ * that name is its own. So no new job may take the name while that finished job's folder exists. */
 static kl_code check_name(const kl_election *election, uint64_t job_id, kl_error *err) {
     kl_leader_record last;
     if (!election->claims_name) return KL_OK;
@@ -116,7 +118,7 @@ static kl_code check_name(const kl_election *election, uint64_t job_id, kl_error
         last.folder.text);
 }
 
-/* The key is held before the term is drawn, so that terms rise in the order of leading. */
+/* The leader key is taken before the term is chosen, so that a later leader always has a higher term. */
 static kl_code take_office(kl_election *election, kl_revision revision, uint32_t least_term, kl_error *err) {
     kl_leader_record last;
     if (claim(election, revision, err) || kl_leader_record_get(election->store, KL_LAST_KEY, &last, err))

@@ -1,7 +1,7 @@
-/* election.h: becoming a job's master, and staying it.
+/* election.h: electing a job's master through the store. One thread at a time may call.
  *
- * The lease only keeps candidates from getting in each other's way. Safety comes from the term, so a leader
- * that is certainly dead is replaced at once, and one that cannot reach the store carries on. */
+ * The lease only keeps candidates out of each other's way. Safety comes from the term, so a leader that is
+ * certainly dead is replaced at once, and one that cannot reach the store carries on. */
 #ifndef KL_STORE_ELECTION_H
 #define KL_STORE_ELECTION_H
 
@@ -9,15 +9,17 @@
 
 typedef struct kl_election kl_election;
 
-/* `url` as in kl_store_open; `folder` is absolute. The caller owns *out. */
+/* `url` is as in kl_store_open. Borrows `storage`, the job's folder. The caller owns *out, which is NULL on
+ * failure. */
 kl_code kl_election_open(const char *url, kl_storage *storage, const kl_log *log, kl_election **out,
                          kl_error *err);
 void kl_election_close(kl_election *election); /* accepts NULL */
 
-/* One try. On success self->term is set, above `least_term`, and the lease is kept up in the background.
- * After KL_EAGAIN (another leads, and a moment has passed) or KL_EUNAVAILABLE, try again. */
+/* Tries once to become the leader. On success self->term is set above `least_term`, and a thread renews the
+ * lease from then on. Try again after KL_EUNAVAILABLE, and after KL_EAGAIN, which means that another master
+ * leads; the call has then already waited a moment. */
 kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_term, kl_error *err);
-/* After a success: whether the store now names another master. */
+/* Once the election is won, this tells whether the store has since named another master. */
 bool kl_election_is_lost(const kl_election *election);
 
 #endif

@@ -1,4 +1,5 @@
-/* The store on etcd v3. A job's keys lie under /kilter/NAME/, and a key's revision is its mod_revision. */
+/* etcd.c: the store on etcd v3. A job's keys lie under /kilter/NAME/, and a key's revision is its
+ * mod_revision. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,13 +9,14 @@
 #include "store/etcd_gateway.h"
 
 enum {
-    RECHECK_MS = 2000, /* a stream to a frozen or cut off member is silent, so a watch also asks this often */
-    REOPEN_MS = 100,   /* after a stream has ended */
+    /* A stream from a frozen or isolated member is silent, so a watch also reads this often. */
+    RECHECK_MS = 2000,
+    REOPEN_MS = 100, /* A stream that has ended is opened again after this long. */
 };
 
 typedef struct {
     kl_gateway *gateway;
-    char *name; /* NULL: the keys lie at the root */
+    char *name; /* If this is NULL, the keys lie at etcd's root. */
 } etcd;
 
 kl_gateway *kl_etcd_gateway(const kl_store *store) { return ((const etcd *)store->state)->gateway; }
@@ -59,22 +61,23 @@ static kl_code etcd_swap(kl_store *store, const kl_guard *guard, const char *key
     if (written) *revision = kl_gateway_read_number(json_object_get(reply, "header"), "revision");
     json_decref(reply);
     if (written) return KL_OK;
-    if (kl_gateway_repeated(kl_etcd_gateway(store))) /* the change may be this very write */
+    /* The first attempt may have made the change that the repeat now sees. */
+    if (kl_gateway_repeated(kl_etcd_gateway(store)))
         return kl_fail(err, KL_EUNAVAILABLE, 0, "a member of etcd failed while '%s' was written", key);
     if (guard) return kl_fail(err, KL_ECONFLICT, 0, "'%s' or '%s' has changed in the store", key, guard->key);
     return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", key);
 }
 
-/* Returns when there is a reason to read the key again. The first message of a stream is one, since it says
- * that all later writes will be reported. So no stream needs etcd's history, which may have been compacted.
- */
+/* Returns when the key should be read again. That includes a stream's first message, which only promises that
+ * later writes will be reported. Reading again at that point means that no stream needs etcd's history, which
+ * may have been compacted. */
 static kl_code await_news(kl_store *store, const char *key, uint64_t until_ms, kl_error *err) {
     json_t *request = json_pack("{s{so}}", "create_request", "key", encode_key(store, key)), *message;
     kl_code rc = kl_gateway_listen(kl_etcd_gateway(store), "watch", request, until_ms, &message, err);
     bool ended = rc ? rc != KL_EAGAIN : json_is_true(json_object_get(message, "canceled"));
     json_decref(message);
     if (!ended) return KL_OK;
-    kl_gateway_hang_up(kl_etcd_gateway(store)); /* etcd keeps the connection of a cancelled watch open */
+    kl_gateway_hang_up(kl_etcd_gateway(store)); /* etcd leaves a cancelled watch's connection open. */
     return kl_store_wait(store, -1, REOPEN_MS, err);
 }
 

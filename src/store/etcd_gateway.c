@@ -19,15 +19,15 @@ enum { GRPC_INVALID = 3, GRPC_NOT_FOUND = 5, GRPC_DENIED = 7, GRPC_UNAUTHENTICAT
 typedef enum { AUTH_FINE, AUTH_OFF, AUTH_TOKEN_EXPIRED, AUTH_REFUSED } auth_state;
 
 struct kl_gateway {
-    kl_strings members; /* each "HOST:PORT" */
+    kl_strings members; /* Each is "HOST:PORT". */
     size_t current;
     auth_state auth;
     bool secure, logs_in, repeated;
-    bool answered;        /* ever */
-    bool logged_in;       /* or etcd has said that it wants no login */
-    kl_buf authorization; /* the header with the token; empty if there is none */
+    bool answered;        /* Some member has answered at least once. */
+    bool logged_in;       /* The login succeeded, or etcd has said that it needs none. */
+    kl_buf authorization; /* This is the header with the token, or empty if there is none. */
     kl_http *calls, *stream;
-    json_t *stream_request; /* NULL if no stream is open */
+    json_t *stream_request; /* This is NULL while no stream is open. */
 };
 
 static bool is_host(const char *host) {
@@ -42,7 +42,7 @@ static bool is_host(const char *host) {
     return length <= MAX_HOST_BYTES;
 }
 
-/* Cuts `text` at its port. */
+/* Overwrites the colon before the port in `text`. */
 static kl_code add_member(kl_gateway *gateway, char *text, kl_error *err) {
     char *colon = strrchr(text, ':'), *end;
     if (colon && strchr(colon, ']')) colon = NULL;
@@ -104,7 +104,8 @@ void kl_gateway_close(kl_gateway *gateway) {
 
 static kl_code post(const kl_gateway *gateway, kl_http *http, const char *path, const json_t *request,
                     kl_error *err) {
-    /* Without the second, a member that has no quorum keeps calls waiting and streams silent. */
+    /* Without the Hasleader header, a member that has lost its quorum keeps calls waiting and streams
+     * silent. */
     const char *const headers[] = {"Content-Type: application/json", "Grpc-Metadata-Hasleader: true",
                                    (char *)gateway->authorization.data, NULL};
     char url[MAX_HOST_BYTES + 64];
@@ -132,7 +133,8 @@ static auth_state classify(const char *message) {
     return AUTH_FINE;
 }
 
-/* An error stands alone or, in a stream, under "error", where the name of its code depends on the version. */
+/* An error is the whole reply or, in a stream, lies under "error". The field with its code has had two
+ * names. */
 static kl_code explain(kl_gateway *gateway, const json_t *json, int http_status, kl_error *err) {
     if (json_is_object(json_object_get(json, "error"))) json = json_object_get(json, "error");
     const char *message = json_string_value(json_object_get(json, "message"));
@@ -154,7 +156,7 @@ static kl_code explain(kl_gateway *gateway, const json_t *json, int http_status,
     }
 }
 
-/* A reply has a header, and stands alone or, in a stream, under "result". */
+/* A good reply has a "header". It is the whole body or, in a stream, lies under "result". */
 static kl_code decode(kl_gateway *gateway, kl_reader text, int http_status, json_t **reply, kl_error *err) {
     json_t *json = json_loadb((const char *)text.at, text.left, JSON_DISABLE_EOF_CHECK, NULL);
     json_t *result = json_object_get(json, "result");
@@ -176,7 +178,8 @@ static kl_code exchange(kl_gateway *gateway, const char *path, const json_t *req
     kl_reader body;
     gateway->auth = AUTH_FINE;
     kl_code rc = post(gateway, gateway->calls, path, request, err);
-    /* A renewal waits for no and one that is lost must leave time for the next. */
+    /* A renewal gets half the time, so that one that is lost leaves time for another before the lease
+     * ends. */
     unsigned timeout_ms = strcmp(path, "lease/keepalive") != 0 ? MEMBER_TIMEOUT_MS : MEMBER_TIMEOUT_MS / 2;
     if (!rc) rc = kl_http_read_all(gateway->calls, kl_now_ms() + timeout_ms, &body, err);
     if (!rc) rc = decode(gateway, body, kl_http_status(gateway->calls), reply, err);
@@ -202,8 +205,8 @@ static kl_code log_in(kl_gateway *gateway, kl_error *err) {
     return rc;
 }
 
-/* A token ends with time, with a restart, or with any change of users and roles. Each has its own error, and
- * with none was the call carried out. */
+/* A token expires with time, with a restart, and with any change of users or roles. etcd has then not carried
+ * out the call, so it is safe to log in and repeat it. */
 static kl_code call_member(kl_gateway *gateway, const char *path, const json_t *request, json_t **reply,
                            kl_error *err) {
     bool must_log_in = gateway->logs_in && !gateway->logged_in;
@@ -212,7 +215,7 @@ static kl_code call_member(kl_gateway *gateway, const char *path, const json_t *
         rc = log_in(gateway, err);
         if (!rc) rc = exchange(gateway, path, request, reply, err);
         if (rc == KL_EINVAL && gateway->auth == AUTH_TOKEN_EXPIRED)
-            rc = err->code = KL_EUNAVAILABLE; /* it has ended already */
+            rc = err->code = KL_EUNAVAILABLE; /* Even the new token has expired: try again later. */
     }
     return rc ? kl_wrap(err, "etcd at %s", gateway->members.at[gateway->current]) : KL_OK;
 }
@@ -222,12 +225,14 @@ kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, 
     uint64_t deadline_ms = kl_now_ms() + CALL_TIMEOUT_MS;
     kl_error earlier = {0};
     bool hung_up = false;
-    bool refused = false, all_doubted = true; /* our certificate, and theirs */
+    /* `refused` means that some member rejected our certificate, and `all_doubted` that we rejected the
+     * certificate of every member. Either is a mistake in the setup, which no retry will cure. */
+    bool refused = false, all_doubted = true;
     kl_code rc;
     *reply = NULL;
     gateway->repeated = false;
     for (size_t tried = 1; (rc = call_member(gateway, path, request, reply, err)); tried++) {
-        /* One member's certificate may be bad alone, so the others are asked too. */
+        /* A certificate error may concern one member alone, so the others are tried too. */
         if (rc != KL_EUNAVAILABLE && (rc != KL_EINVAL || kl_http_status(gateway->calls))) break;
         bool doubted = rc == KL_EINVAL && kl_http_is_misconfigured(gateway->calls);
         refused |= rc == KL_EINVAL && !doubted;

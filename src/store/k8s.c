@@ -1,7 +1,8 @@
-/* The store on the Kubernetes API: a document in an annotation of one Lease, changed by its resourceVersion.
+/* k8s.c: the store on the Kubernetes API. The whole store is one JSON document in an annotation of a Lease
+ * object, and the object's resourceVersion makes each write atomic. Kubernetes allows 256 KiB of annotations.
  *
- * The server ends no lease. A client that has seen one go unrenewed for its TTL, on its own clock, ends it
- * with a write, so that all agree on whether it has ended. */
+ * The API server does not expire the leases in the document. A client that has seen one go unrenewed for its
+ * TTL, on its own clock, ends it with a write, so that all clients agree on whether it has ended. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,8 +18,8 @@
 
 enum {
     PATIENCE_MS = 4000,
-    RECHECK_MS = 5000, /* a stream from a frozen server is silent, so a watch also asks this often */
-    BLIND_MS = 250,    /* and this often while it has no stream */
+    RECHECK_MS = 5000, /* A stream from a frozen server is silent, so a watch also reads this often. */
+    BLIND_MS = 250,    /* A watch reads this often while it has no stream. */
     INFORMER_LAG_MS = 50,
     STALL_MS = 500,
     MAX_NAME_BYTES = 200,
@@ -26,16 +27,18 @@ enum {
 
 typedef struct {
     kl_kube *kube;
-    kl_informer *informer; /* from the first watch that waits */
+    kl_informer *informer; /* This is opened by the first watch that has to wait. */
     char namespace[MAX_NAME_BYTES + 1], name[MAX_NAME_BYTES + sizeof "kilter-"];
-    json_t *object, *document; /* as last read or written; `object` is NULL if there was none */
+    /* These are as last read or written. `object` is NULL if the Lease was absent. */
+    json_t *object, *document;
     json_t *sightings;
     uint64_t read_ms, stalled_ms;
-    char doubted[32]; /* the last resourceVersion in the informer that made a watch ask the server */
+    /* This is the last resourceVersion in the informer that made a watch read from the server. */
+    char doubted[32];
 } k8s;
 
-/* As kl_k8s_document_observe, on a clock that stands still while the server does: nobody can renew a lease
- * then. */
+/* Calls kl_k8s_document_observe with a clock that stops while the server is stalled, because nobody can renew
+ * a lease during that time. */
 static uint64_t observe(k8s *self, const json_t *document, uint64_t *end_ms) {
     uint64_t lease =
         kl_k8s_document_observe(document, self->sightings, kl_now_ms() - self->stalled_ms, end_ms);
@@ -77,11 +80,12 @@ static kl_code call(k8s *self, kl_kube_verb verb, const json_t *body, kl_error *
     if (rc == KL_EUNAVAILABLE) json_object_clear(self->sightings);
     if (!rc || (rc == KL_ENOTFOUND && verb == KL_KUBE_GET)) return adopt(self, object, err);
     if (rc != KL_ENOTFOUND) return rc;
-    return err->code = verb == KL_KUBE_CREATE ? KL_EINVAL /* no such namespace */ : KL_ECONFLICT;
+    /* A create finds nothing only if the namespace is absent; an update, if the Lease was deleted. */
+    return err->code = verb == KL_KUBE_CREATE ? KL_EINVAL : KL_ECONFLICT;
 }
 
-/* Creates or updates the Lease, and keeps all else in it, such as its owner. KL_ECONFLICT if it has changed.
- */
+/* Creates or updates the Lease, and keeps its other fields, such as its owner. Returns KL_ECONFLICT if it has
+ * changed since it was read. */
 static kl_code write_document(k8s *self, const json_t *document, kl_error *err) {
     char *text = json_dumps(document, JSON_COMPACT);
     json_t *object = self->object ? json_deep_copy(self->object)
@@ -100,7 +104,7 @@ static kl_code write_document(k8s *self, const json_t *document, kl_error *err) 
 /* Changes a copy of the document, or refuses to. */
 typedef kl_code edit(json_t *document, void *context, kl_error *err);
 
-/* KL_EAGAIN if another writer was quicker. */
+/* Returns KL_EAGAIN if another writer was quicker. */
 static kl_code try_edit(k8s *self, edit *change, void *context, kl_error *err) {
     json_t *document = json_deep_copy(self->document);
     kl_code rc = document ? change(document, context, err) : kl_fail_memory(err);
@@ -120,7 +124,8 @@ static kl_code revoke_lease(json_t *document, void *lease, kl_error *err) {
     return KL_OK;
 }
 
-/* A lease is overdue only if a read that began after its end still shows no renewal. */
+/* Reads the document and revokes the expired leases. A lease has expired only if a read that began after its
+ * end still shows no renewal. */
 static kl_code read_and_sweep(k8s *self, kl_error *err) {
     uint64_t began_ms = kl_now_ms();
     kl_code rc = call(self, KL_KUBE_GET, NULL, err);
@@ -182,7 +187,8 @@ static kl_code k8s_swap(kl_store *store, const kl_guard *guard, const char *key,
     return rc;
 }
 
-/* From the informer alone, which may lag: by when the server must be asked about the key. */
+/* Works out when the key must next be read from the server. The informer may lag, so what it shows is only a
+ * hint: a changed key calls for a read now, and a lease for one when it may have expired. */
 static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision, uint64_t *doubt_ms,
                           kl_error *err) {
     k8s *self = store->state;
@@ -190,7 +196,8 @@ static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision
     if (!self->informer && kl_informer_open(self->kube, &target, &self->informer, err)) return err->code;
     json_t *items, *document = NULL;
     kl_code rc = kl_informer_read(self->informer, &items, err);
-    if (rc == KL_EINVAL) { /* such as a missing permission; callers who just try again must not spin */
+    /* A permission may be missing. The pause keeps callers that retry from spinning. */
+    if (rc == KL_EINVAL) {
         kl_store_wait(store, -1, BLIND_MS, &(kl_error){0});
         return rc;
     }
@@ -212,7 +219,8 @@ static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision
     return KL_OK;
 }
 
-/* Renewals reach a watcher through the informer, and cost the server no call. */
+/* Waits until the key should be read again. Renewals reach a watcher through the informer, so they cost the
+ * server no extra call. */
 static kl_code await_doubt(kl_store *store, const char *key, kl_revision revision, uint64_t deadline_ms,
                            kl_error *err) {
     k8s *self = store->state;
@@ -228,7 +236,8 @@ static kl_code await_doubt(kl_store *store, const char *key, kl_revision revisio
 static kl_code k8s_watch(kl_store *store, const char *key, kl_revision revision, uint64_t deadline_ms,
                          kl_error *err) {
     const k8s *self = store->state;
-    /* A watch that has time to hear the informer goes on where the last one ended, with no call. */
+    /* If the last read already showed this revision, and there is time for the informer to report a change,
+     * the watch starts without a read. */
     bool known = self->document && kl_k8s_document_revision(self->document, key) == revision &&
                  deadline_ms >= kl_now_ms() + INFORMER_LAG_MS;
     for (;; known = true) {

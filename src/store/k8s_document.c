@@ -120,7 +120,8 @@ uint64_t kl_k8s_document_observe(const json_t *document, json_t *sightings, uint
     *end_ms = UINT64_MAX;
     json_object_foreach(leases_of(document), name, item) {
         uint64_t lease = strtoull(name, NULL, 16), since_ms = now_ms;
-        if (!lease || strcmp(name, name_of(lease).text) != 0) continue; /* nothing could revoke it */
+        /* A malformed name could never be revoked. */
+        if (!lease || strcmp(name, name_of(lease).text) != 0) continue;
         const json_t *seen = json_object_get(sightings, name);
         json_int_t renewed = kl_json_get_integer(item, "renewed");
         if (seen && renewed <= kl_json_get_integer(seen, "renewed"))

@@ -7,24 +7,27 @@
 #include "store/store.h"
 
 #define KL_DEFAULT_JOB_NAME "default"
-#define KL_LEADER_KEY "leader" /* under its master's lease; the term is 0 until that master has one */
-#define KL_LAST_KEY                                                                                          \
-    "last" /* the same, kept for good: the last term given out, and the folder of a finished job */
+/* This key names the current master, and lives under its lease. The term in it is 0 until that master has
+ * chosen one. */
+#define KL_LEADER_KEY "leader"
+/* This key is a copy that has no lease. It keeps the last term given out, and a finished job's folder. */
+#define KL_LAST_KEY "last"
 
 typedef struct {
-    kl_revision revision; /* 0: absent, and all else is zero */
+    kl_revision revision; /* If this is 0, the key is absent and the other fields are zero. */
     kl_leader leader;
     kl_path folder;
 } kl_leader_record;
 
 kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err);
-/* As kl_store_swap, at record->revision. */
+/* Works like kl_store_swap, with record->revision as the revision. */
 kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record *record, uint64_t lease,
                               kl_error *err);
 
-/* Whether the URL gives its job a name of its own. The default name is anybody's, so it identifies no job. */
+/* Returns whether the URL gives its job a name of its own. Any job may use the default name, so that
+ * identifies none. */
 bool kl_url_identifies_job(const char *url);
-/* Whether the folder, as this machine sees it, holds that job with its finished model. */
+/* Returns whether the folder, as this machine sees it, holds that job with its finished model. */
 bool kl_job_is_done_in(const char *folder, uint64_t job_id);
 
 #endif

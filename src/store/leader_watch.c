@@ -12,23 +12,26 @@
 
 enum { WATCH_MS = 2500, RETRY_MS = 200, FIRST_COMPLAINT_MS = 5000 };
 enum { ABSENCE_CACHE_MS = 65000 }; /* NFS remembers that a file is absent for up to a minute by default. */
-enum { FIRST_COMPLAINT_CALLS = 25, CALLS_PER_COMPLAINT = 300 }; /* one a heartbeat, to the same master */
+/* These count failed connections to one master. One is tried at each heartbeat. */
+enum { FIRST_COMPLAINT_CALLS = 25, CALLS_PER_COMPLAINT = 300 };
 
 struct kl_leader_watch {
-    kl_machine heartbeat_machine; /* first, so that the machine is its presence */
+    kl_machine heartbeat_machine; /* This comes first, so that its pointer can be cast to the watch. */
     kl_loop *heartbeat_loop, *member_loop;
     kl_conn *conn;
     uint64_t member_id, heartbeat_master, heartbeat_us, failed_calls;
     kl_usage_meter meter;
     kl_store *store;
     kl_log log;
-    bool own_folder, own_name; /* With neither, nothing says that a finished job is this member's. */
+    /* These say whether the user named the job's folder, or gave it a name in the store. With neither, a
+     * finished job in the store may be somebody else's. */
+    bool own_folder, own_name;
     bool is_embedded;
-    uint64_t unseen_ms;  /* Since when a live master's folder has seemed to be absent; else 0. */
-    uint64_t passed_job; /* The finished job that this member has said it will not take. */
+    uint64_t unseen_ms;  /* This is when a live master's folder first seemed absent, or 0. */
+    uint64_t passed_job; /* This finished job has been logged as not being ours. */
     kl_thread finding, heartbeat_thread;
 
-    pthread_mutex_t mutex; /* over `news` */
+    pthread_mutex_t mutex; /* This guards `state`. */
     kl_leader_state news;
     atomic_bool changed;
 };
@@ -56,7 +59,7 @@ bool kl_leader_watch_poll(kl_leader_watch *p, kl_leader_state *news) {
     return true;
 }
 
-/* KL_ENOTFOUND if the folder seems to hold no job. */
+/* Returns KL_ENOTFOUND if the folder seems to hold no job. */
 static kl_code check_folder(kl_storage *storage, const kl_leader_record *master, kl_access *access,
                             kl_error *err) {
     const char *folder = storage->url.text;
@@ -74,7 +77,8 @@ static kl_code check_folder(kl_storage *storage, const kl_leader_record *master,
     return kl_access_of_job(folder, id, false, access, err);
 }
 
-/* A record that a dead master left behind must not turn anyone away. */
+/* A mismatch with the leader record is an error only if that master is alive, since a dead one may have left
+ * the record behind. */
 static bool is_alive(const kl_leader *leader) {
     json_t *status;
     kl_error err;
@@ -90,7 +94,7 @@ static void give_up(kl_leader_watch *p, const kl_error *cause) {
     end_update(p);
 }
 
-/* A member that looked before the master wrote may be told for a while that the folder is still empty. */
+/* On NFS, a process that looked before the master wrote may still see an empty folder for a while. */
 static bool may_yet_appear(kl_leader_watch *p, const kl_error *cause) {
     if (!p->unseen_ms) {
         p->unseen_ms = kl_now_ms();
@@ -100,6 +104,7 @@ static bool may_yet_appear(kl_leader_watch *p, const kl_error *cause) {
     return kl_now_ms() - p->unseen_ms < ABSENCE_CACHE_MS;
 }
 
+/* Returns whether the record is of a finished job that this process has no reason to take for its own. */
 static bool is_strangers_end(kl_leader_watch *p, const kl_leader_record *job) {
     if (p->own_folder || p->own_name || job->leader.job_id == p->news.leader.job_id ||
         !kl_job_is_done_in(job->folder.text, job->leader.job_id))
@@ -135,8 +140,8 @@ static void announce(kl_leader_watch *p, const kl_leader_record *master) {
     end_update(p);
 }
 
-/* With no folder of its own, a member that starts after the end learns of it from the last master's record.
- */
+/* A process that was given no folder, and starts after the job has ended, learns that from the last master's
+ * record. */
 static kl_code look_for_the_end(kl_leader_watch *p, kl_error *err) {
     kl_leader_record last;
     if (p->own_folder || p->news.leader.id) return KL_OK;
@@ -171,10 +176,11 @@ static void *find(void *context) {
         kl_error err;
         bool has_master = false;
         kl_code rc = find_once(p, &has_master, &err);
-        if (rc == KL_EINVAL && !p->news.leader.id) give_up(p, &err); /* a wrong password, or the like */
+        /* Waiting will not cure a wrong password or the like. */
+        if (rc == KL_EINVAL && !p->news.leader.id) give_up(p, &err);
         if (rc == KL_ENOMEM || (rc && err.os_errno == EMFILE)) give_up(p, &err);
         if (rc && !kl_thread_rest(&p->finding, RETRY_MS)) break;
-        /* If the store is down but a master is known, that master says so for all. */
+        /* If the store is down but a master is known, that master logs the outage for the whole job. */
         if (rc ? p->news.leader.id : has_master || current_news(p).done) {
             content_ms = kl_now_ms();
             patience_ms = FIRST_COMPLAINT_MS;
@@ -219,8 +225,8 @@ static void on_tick(kl_machine *machine) {
     if (io->now_us < p->heartbeat_us) return;
     p->heartbeat_us = io->now_us + KL_HEARTBEAT_US;
     kl_leader_state news = current_news(p);
-    /* The master never answers here, so silence says nothing: a connection that may be dead is simply
-     * renewed. */
+    /* The master never answers heartbeats, so a dead connection cannot be told from a live one. One on which
+     * nothing has moved for long is simply made again. */
     if (p->conn && (p->heartbeat_master != news.leader.id ||
                     io->now_us - p->conn->moved_us > (uint64_t)300 * KL_HEARTBEAT_US)) {
         io->close(io, p->conn);

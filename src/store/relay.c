@@ -1,5 +1,5 @@
-/* relay.c: the store of another machine, which relay_server.c there lets workers and servers read.
- * `GET /?key=KEY` gives the revision as a u64, and then the value. */
+/* relay.c: a read-only store that polls another machine's store through relay_server.c. `GET /?key=KEY`
+ * returns the revision as a u64, followed by the value. */
 #include <stdlib.h>
 
 #include "base/clock.h"

@@ -10,7 +10,7 @@
 #include "net/http_server.h"
 #include "store/leader_record.h"
 
-enum { FRESH_MS = 20 }; /* however many poll, the store is read no more often */
+enum { FRESH_MS = 20 }; /* However many clients poll, the store is read at most once in this time. */
 
 typedef struct {
     kl_buf value;
@@ -20,14 +20,15 @@ typedef struct {
 } reading;
 
 struct kl_relay {
-    pthread_mutex_t mutex; /* over the store and the readings */
+    pthread_mutex_t mutex; /* This guards the store and the two cached readings. */
     kl_store *store;
     reading leader, last;
     kl_http_server *server;
     char listen[sizeof(kl_address) + 8];
 };
 
-/* Anyone may ask, so the folder's path is left out. Those who start members tell them the folder. */
+/* The relay has no authentication, so it leaves out the folder's path. Whoever starts a worker or server
+ * tells it the folder. */
 static kl_code read_without_folder(kl_store *store, const char *key, reading *out) {
     kl_code rc = kl_store_get(store, key, &out->value, &out->revision, &(kl_error){0});
     json_t *record = json_loadb((const char *)out->value.data, out->value.size, 0, NULL);

@@ -1,5 +1,5 @@
-/* The embedded store. A lease ends by this machine's monotonic clock, which nobody can set and which rests
- * while the machine sleeps, or with the boot in which it was granted. */
+/* sqlite.c: the embedded store, a file in the job's folder. Leases are timed by this machine's monotonic
+ * clock, which nobody can set and which stops while the machine sleeps. A reboot ends every lease. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,9 +14,9 @@
 enum {
     WRITE_TRIES = 60,
     MAX_BACKOFF_MS = 8,
-    POLL_MS = 10, /* between looks at the file where there is no inotify */
-    /* And where there is, since not every file system reports to it. The master's renewals come just sooner.
-     */
+    POLL_MS = 10, /* Without inotify, a watch reads the file this often. */
+    /* With inotify, it still reads this often, because some file systems report no events. This is just over
+     * the time between the master's renewals, each of which causes a read anyway. */
     RECHECK_MS = 1100,
 };
 
@@ -32,18 +32,19 @@ static const char expiry[] = "DELETE FROM leases WHERE boot != :boot OR"
 typedef struct {
     kl_path folder;
     char boot[40];
-    int inotify_fd; /* -1 until a watch needs it */
+    int inotify_fd; /* This is -1 until a watch needs it. */
 } embedded;
 
 typedef struct call call;
 struct call {
     kl_code (*work)(call *, kl_error *);
-    /* Statements name these as parameters. */
+    /* SQL statements refer to these as named parameters. */
     const char *key, *value, *boot;
     uint64_t lease, ttl_ms, now_ms;
     kl_revision expected;
     const kl_guard *guard;
-    /* What the last statement gave: `number` is its first column and `text` gets its second, if not NULL. */
+    /* These hold the last statement's row: `number` is its first column, and its second is appended to `text`
+     * unless that is NULL. */
     uint64_t number;
     kl_buf *text;
     sqlite3 *db;
@@ -64,7 +65,7 @@ static void bind_parameters(sqlite3_stmt *statement, const call *c) {
     }
 }
 
-/* Runs statements that give a row at most. */
+/* Runs SQL statements, each of which returns at most one row. */
 static kl_code run(call *c, const char *sql, kl_error *err) {
     while (*sql) {
         sqlite3_stmt *statement;
@@ -98,7 +99,7 @@ static kl_code look(kl_store *store, call *c, kl_error *err) {
 static kl_code change(kl_store *store, call *c, kl_error *err) {
     const embedded *self = store->state;
     c->boot = self->boot;
-    /* Counted in tries, not by the clock: this process may itself have been frozen for long. */
+    /* The limit counts tries, not time, because this process may itself have been frozen for long. */
     for (int i = 0; i < WRITE_TRIES; i++) {
         kl_code rc = kl_sqlite_file_change(self->folder.text, visit, c, err);
         if (rc != KL_EAGAIN) return rc;
@@ -187,7 +188,7 @@ static kl_code sqlite_revoke(kl_store *store, uint64_t lease, kl_error *err) {
     return change(store, &(call){.work = drop_lease, .lease = lease}, err);
 }
 
-/* KL_EAGAIN if the key is as expected; `number` is then when its lease ends, or 0. */
+/* Returns KL_EAGAIN if the key has not changed. `number` is then the time at which its lease ends, or 0. */
 static kl_code notice_change(call *c, kl_error *err) {
     if (find_entry(c, err)) return err->code;
     if (c->number != c->expected) return KL_OK;
@@ -218,7 +219,8 @@ static kl_code await_write(kl_store *store, int inotify_fd, uint64_t until_ms, k
     return KL_OK;
 }
 
-/* Gives an inotify watch on the folder, or -1: the folder may not exist yet, and a user has few of them. */
+/* Returns an inotify watch on the folder, or -1 if the folder does not exist yet or the user has run out of
+ * watches. */
 static int subscribe(embedded *self) {
     if (self->inotify_fd < 0) self->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     if (self->inotify_fd < 0) return -1;
@@ -233,7 +235,7 @@ static kl_code sqlite_watch(kl_store *store, const char *key, kl_revision revisi
     kl_code rc;
     do {
         if (subscription < 0)
-            subscription = subscribe(self); /* before the look, so that no write is missed */
+            subscription = subscribe(self); /* Subscribe before reading, so that no write is missed. */
         call c = {.work = notice_change, .key = key, .expected = revision};
         rc = look(store, &c, err);
         if (rc != KL_EAGAIN || c.now_ms >= deadline_ms) break;

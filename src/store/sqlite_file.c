@@ -56,8 +56,9 @@ kl_code kl_sqlite_file_read(const char *folder, kl_sqlite_visit *visit, void *co
     return visit_file(folder, visit, context, NULL, err);
 }
 
-/* The lock only spares writers from undoing each other's work, so it is fine to go on without it. One that is
- * held for too long is left to its holder, and the next writer makes another. Gives a descriptor, or -1. */
+/* Takes the writers' lock, and returns its descriptor or -1. The lock only saves writers from having to
+ * retry, so it is safe to go on without it. If its holder keeps it too long, the file is unlinked and the
+ * next writer makes a new one. */
 static int take_turn(const char *folder) {
     kl_path path = kl_path_of("%s/" KL_SQLITE_FILE_NAME ".lock", folder);
     int fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);

@@ -99,7 +99,7 @@ kl_code kl_store_get(kl_store *store, const char *key, kl_buf *value, kl_revisio
     value->size = 0;
     *revision = 0;
     if (check_key(store, key, err) || store->backend->get(store, key, value, revision, err)) return err->code;
-    kl_buf_printf(value, "%s", ""); /* for its NUL */
+    kl_buf_printf(value, "%s", ""); /* This adds the terminating NUL. */
     return value->failed ? kl_fail_memory(err) : KL_OK;
 }
 

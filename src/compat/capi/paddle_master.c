@@ -10,10 +10,10 @@ enum { END_OF_PASS = -2 };
 
 typedef struct {
     kl_queue *queue;
-    int pass; /* -1 until one is started */
+    int pass; /* This is -1 until a pass is started. */
     bool over;
     bool is_in_run;    /* It has had a task, or is known to have joined its own run late. */
-    kl_reader records; /* what is left of a chunk */
+    kl_reader records; /* This is what is left of the current chunk. */
 } master_client;
 
 static kl_handles clients;
@@ -46,7 +46,7 @@ paddle_master_client paddle_new_etcd_master_client(const char *endpoints, int ti
 
 paddle_master_client paddle_new_master_client(const char *addr, int buf_size) {
     (void)buf_size;
-    kl_buf address = {0}; /* in Go, ":8080" is this machine */
+    kl_buf address = {0}; /* In Go, ":8080" means this machine. */
     kl_buf_printf(&address, "%s%s", addr && *addr == ':' ? "127.0.0.1" : "", addr ? addr : "");
     int handle = open_client((kl_queue_options){.address = (char *)address.data});
     kl_buf_free(&address);
@@ -113,7 +113,7 @@ int paddle_next_record(paddle_master_client client, unsigned char **record) {
     if (size) {
         if (!(*record = malloc((size_t)size + 1))) return refuse("out of memory");
         memcpy(*record, bytes, size);
-        (*record)[size] = '\0'; /* for callers that take it for text */
+        (*record)[size] = '\0'; /* Some callers treat a record as a C string. */
     }
     c->records = rest;
     return (int)size;

@@ -21,10 +21,11 @@
 
 enum { LOCK_TTL_MS = 5000, RETRY_MS = 100, FIRST_COMPLAINT_MS = 2000 };
 
-/* A parameter's values, and then its name and config, in one block. */
+/* This is a parameter's initial value, kept until it is sent. `block` holds the values, then the name and the
+ * config. */
 typedef struct {
     kl_array_header entry;
-    size_t number; /* of two with one name, the later counts */
+    size_t number; /* Of two offers with one name, the one with the higher number counts. */
     kl_blob *block;
 } offer;
 
@@ -33,13 +34,13 @@ struct kl_shards {
     kl_loop *loop;
     kl_pserver_calls calls;
     bool selected;
-    char *endpoints; /* these two are NULL without etcd */
+    char *endpoints; /* This and `store` are NULL without etcd. */
     kl_store *store;
     kl_lease_lock *lock;
     KL_LIST(offer) offers;
 };
 
-/* Says what is being waited for, ever more rarely. */
+/* This spaces out the log lines about a wait, at ever longer intervals. */
 typedef struct {
     uint64_t since_ms, after_ms;
 } patience;
@@ -52,7 +53,7 @@ static bool runs_out(patience *p) {
     return true;
 }
 
-/* True, after a pause, if the failure may pass. */
+/* If the failure may be temporary, this pauses and returns true. */
 static bool may_pass(const kl_shards *s, kl_code rc, const kl_error *err, patience *p) {
     if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return false;
     if (runs_out(p)) kl_logf(&s->log, "still waiting: %s", err->text);
@@ -89,7 +90,7 @@ static kl_code open_calls(kl_shards *s, uint32_t count, kl_error *err) {
     return KL_OK;
 }
 
-/* As in Go, ":8001" is this machine. */
+/* As in Go, ":8001" means this machine. */
 static kl_code read_address(const char *text, size_t length, char address[KL_ADDRESS_BYTES], kl_error *err) {
     kl_address parsed;
     snprintf(address, KL_ADDRESS_BYTES, "%s%.*s", *text == ':' ? "127.0.0.1" : "", (int)length, text);
@@ -163,7 +164,7 @@ static kl_code look_up(kl_shards *s, uint32_t index, kl_error *err) {
     return KL_OK;
 }
 
-/* If etcd has no address to give, the last one is tried. */
+/* Sends the calls that are due. If etcd has no address for a server, the last known one is tried. */
 static void advance(kl_shards *s, bool complain) {
     for (uint32_t i = 0; i < s->calls.count; i++) {
         kl_pserver_call *call = &s->calls.at[i];
@@ -213,7 +214,8 @@ static kl_code ask_status(kl_shards *s, bool *initialised, kl_error *err) {
     return rc;
 }
 
-/* If every server was lost with its checkpoints and with etcd, only the launcher's memo knows of the job. */
+/* If all the servers, their checkpoints and etcd were lost together, only the launcher's restart state shows
+ * that the job had trained. Initialising again would then silently discard that training. */
 static kl_code check_untrained(const kl_shards *s, kl_error *err) {
     json_t *restart_state = kl_restart_state_read();
     bool is_ours = kl_json_get_id(restart_state, "name") == kl_resume_name_hash(s->endpoints);
@@ -226,13 +228,14 @@ static kl_code check_untrained(const kl_shards *s, kl_error *err) {
                    pass);
 }
 
-/* The servers say whether they are initialised, not etcd: one of them may have lost its checkpoint. */
+/* Tries to become the trainer that initialises the servers. It asks the servers, not etcd, whether they are
+ * initialised, because one of them may have lost its checkpoint. */
 static kl_code stand(kl_shards *s, bool *selected, kl_error *err) {
     bool initialised;
     if (ask_status(s, &initialised, err)) return err->code;
     if (initialised) return KL_OK;
     if (check_untrained(s, err)) return err->code;
-    kl_code rc = kl_store_watch(s->store, LOCK_KEY, 0, 0, err); /* KL_EAGAIN: it is absent */
+    kl_code rc = kl_store_watch(s->store, LOCK_KEY, 0, 0, err); /* KL_EAGAIN means that the key is absent. */
     if (rc == KL_EAGAIN)
         rc = kl_lease_lock_try(s->lock, LOCK_KEY, "1", 0, err);
     else if (!rc)
@@ -294,7 +297,7 @@ static kl_code send_offers(kl_shards *s, kl_error *err) {
     return exchange(s, true, err);
 }
 
-/* It goes round again if a server died before its first checkpoint. */
+/* The loop repeats if a server died before its first checkpoint. */
 kl_code kl_shards_finish(kl_shards *s, kl_error *err) {
     if (s->offers.count) qsort(s->offers.at, s->offers.count, sizeof(offer), compare_offers);
     bool initialised;
@@ -344,7 +347,8 @@ kl_code kl_shards_push(kl_shards *s, const kl_array *gradients, size_t count, kl
 kl_code kl_shards_get(kl_shards *s, kl_array *parameters, size_t count, kl_error *err) {
     kl_pserver_calls_begin(&s->calls, KL_SHARD_GET);
     for (size_t i = 0; i < count; i++) {
-        parameters[i].entry.element = KL_ELEMENT_INT32; /* any size that a parameter can have suits it */
+        /* A request to get has no element type yet, and every valid size is a multiple of an int32. */
+        parameters[i].entry.element = KL_ELEMENT_INT32;
         if (add_entry(s, parameters[i].entry, parameters[i].data, err)) return err->code;
     }
     if (exchange(s, false, err)) return err->code;

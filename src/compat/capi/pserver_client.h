@@ -14,23 +14,25 @@ typedef struct {
     void *data;
 } kl_array;
 
-/* `addresses` is a comma list, in the order of the indices. The caller owns *out. */
+/* `addresses` is a comma list, in the order of the servers' indices. `selected` says whether this trainer
+ * initialises them. The caller owns *out. */
 kl_code kl_shards_open(const char *addresses, bool selected, const kl_log *log, kl_shards **out,
                        kl_error *err);
-/* `endpoints` as in kl_store_open_endpoints. Waits until the number of servers is known. */
+/* Finds the servers through etcd, and waits until their number is known. The caller owns *out. */
 kl_code kl_shards_find(const char *endpoints, const kl_log *log, kl_shards **out, kl_error *err);
 void kl_shards_close(kl_shards *shards); /* accepts NULL */
 
-/* Whether the caller is to initialise. With etcd, one is chosen if a server is empty, and the others wait. */
+/* Sets whether this trainer must initialise the servers. With etcd, one trainer is chosen if any server is
+ * empty, and the others wait for it. */
 kl_code kl_shards_elect(kl_shards *shards, bool *selected, kl_error *err);
-/* Keeps a copy, in place of any of that name, for kl_shards_finish. */
+/* Keeps a copy of an initial value for kl_shards_finish. It replaces any earlier one of that name. */
 kl_code kl_shards_offer(kl_shards *shards, const kl_array *parameter, kl_error *err);
 /* Gives each server that is still empty all its parameters at once. */
 kl_code kl_shards_finish(kl_shards *shards, kl_error *err);
 
 /* Sends nothing if a gradient is not finite. */
 kl_code kl_shards_push(kl_shards *shards, const kl_array *gradients, size_t count, kl_error *err);
-/* Fills in the data and the element of each. Waits until the servers are initialised. */
+/* Fills in the data and the element type of each parameter. Waits until the servers are initialised. */
 kl_code kl_shards_get(kl_shards *shards, kl_array *parameters, size_t count, kl_error *err);
 
 #endif

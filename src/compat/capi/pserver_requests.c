@@ -35,7 +35,7 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     retry_later((kl_pserver_calls *)machine, call, REDIAL_US);
 }
 
-/* False if the connection has been closed. */
+/* Returns false if the frame was malformed, and the connection has been closed. */
 static bool accept_frame(kl_pserver_calls *calls, kl_pserver_call *call, const kl_frame *frame,
                          kl_shard_answer *answer) {
     if (call->sent && kl_shard_answer_read(frame, answer)) {

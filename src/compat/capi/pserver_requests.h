@@ -1,5 +1,5 @@
-/* pserver_requests.h: a client's requests to the standalone pservers, one to each at a time, repeated until
- * they are answered. A state machine, as in net/io.h. */
+/* pserver_requests.h: a client's requests to the standalone pservers. Each server has at most one open
+ * request, which is repeated until it is answered. This is a state machine, as in net/io.h. */
 #ifndef KL_COMPAT_CAPI_PSERVER_REQUESTS_H
 #define KL_COMPAT_CAPI_PSERVER_REQUESTS_H
 
@@ -7,18 +7,18 @@
 #include "job/partition_map.h"
 
 typedef struct {
-    char address[KL_ADDRESS_BYTES]; /* the driver's to change; empty while unknown */
+    char address[KL_ADDRESS_BYTES]; /* The driver may change this. It is empty while unknown. */
     kl_conn *conn;
-    uint64_t lineage; /* after a STATUS, 0 if the server is not initialised */
+    uint64_t lineage; /* After a STATUS request, 0 means that the server is not initialised. */
 
-    /* The request, which the caller fills in. `body` is sent, or for a GET, filled. */
+    /* The caller fills in the request. `body` is sent or, for a GET, receives the values. */
     kl_buf entries;
     kl_pieces body;
 
     bool open, sent;
     uint64_t sent_us, retry_us;
-    kl_error outcome; /* while it is open, the reason, if any is known */
-    kl_buf elements;  /* of the answer */
+    kl_error outcome; /* While the call is open, this is the reason for the delay, if one is known. */
+    kl_buf elements;  /* This has the element type of each array in the answer to a GET. */
 } kl_pserver_call;
 
 typedef struct {
@@ -28,19 +28,20 @@ typedef struct {
     kl_shard_verb verb;
     uint32_t count, open_count;
     kl_pserver_call *at;
-    bool addresses_change; /* so a server with another index is no mistake of the user's */
+    /* Addresses come from etcd, so reaching a server with another index calls for a retry, not an error. */
+    bool addresses_change;
 } kl_pserver_calls;
 
-/* `client` is drawn at random. False if out of memory. */
+/* `client` is a random id. Returns false if out of memory. */
 bool kl_pserver_calls_init(kl_pserver_calls *calls, kl_io *io, uint64_t client, uint32_t count);
 void kl_pserver_calls_free(kl_pserver_calls *calls); /* accepts a zeroed one */
 
 /* Empties the requests, for the next round. */
 void kl_pserver_calls_begin(kl_pserver_calls *calls, kl_shard_verb verb);
 void kl_pserver_calls_open(kl_pserver_calls *calls, kl_pserver_call *call);
-/* Whether it is about to connect, so that its address should be fresh. */
+/* Returns whether the call is about to connect, so that the driver should refresh its address. */
 bool kl_pserver_calls_wants_address(const kl_pserver_calls *calls, const kl_pserver_call *call);
-/* Sends it, if it is open and due. */
+/* Sends the call, if it is open and due. */
 void kl_pserver_calls_advance(kl_pserver_calls *calls, kl_pserver_call *call);
 
 #endif

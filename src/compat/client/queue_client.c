@@ -29,16 +29,16 @@ struct kl_queue {
     uint32_t patience_ms;
     pid_t pid;
     kl_buf patterns, head;
-    uint32_t pass;      /* the last that a master named */
-    uint64_t name_hash; /* of the job's name in etcd */
+    uint32_t pass;      /* This is the last pass that a master named. */
+    uint64_t name_hash; /* This is the hash of the job's name in etcd. */
 
     kl_queue_request asked;
     bool unanswered;
     uint64_t asked_ms, remark_ms;
 
     kl_recordio task;
-    bool first_is_read; /* and lies in task.records */
-    uint64_t ticket;    /* 0 once the master knows how the task ended */
+    bool first_is_read; /* The task's first chunk is in task.records, and has yet to be returned. */
+    uint64_t ticket;    /* This identifies the task. It is 0 once the master knows how the task ended. */
     kl_task_outcome outcome;
     kl_error cause;
 };
@@ -111,8 +111,8 @@ static void remark(kl_queue *queue) {
     queue->remark_ms *= 2;
 }
 
-/* The launcher's memo keeps the pass through a restart, for a master that has lost its state with its etcd.
- */
+/* The launcher's restart state keeps the pass through a restart of this trainer, in case the master has lost
+ * its state together with etcd. */
 static uint64_t restart_state_key(const kl_queue *queue) {
     return kl_hash(queue->patterns.data, queue->patterns.size, queue->name_hash);
 }
@@ -150,7 +150,7 @@ static kl_code ask(kl_queue *queue, kl_queue_request request, kl_queue_reply *re
 }
 
 void kl_queue_close(kl_queue *queue) {
-    if (!queue || queue->pid != getpid()) return; /* a child has the memory, but not the thread */
+    if (!queue || queue->pid != getpid()) return; /* A forked child has the memory, but not the thread. */
     kl_queue_give_back(queue, NULL);
     bool owes_word = queue->ticket || (queue->unanswered && queue->asked.question == KL_QUEUE_TASK);
     if (owes_word && post(queue, (kl_queue_request){KL_QUEUE_PASS, .pass = queue->pass}))
@@ -213,7 +213,8 @@ void kl_queue_give_back(kl_queue *queue, const char *cause) {
     end_task(queue, cause ? KL_TASK_UNREADABLE : KL_TASK_RETURNED, cause);
 }
 
-/* All the chunks are checked first, or those before a damaged one would be trained on at every attempt. */
+/* Every chunk is read once before any is returned. Otherwise the chunks before a damaged one would be trained
+ * on again at every attempt. They are read backwards, which leaves the first in the buffer. */
 static kl_code begin_task(kl_queue *queue, kl_span chunks, kl_error *err) {
     kl_recordio *task = &queue->task;
     kl_reader in = kl_reader_of(chunks);

@@ -16,25 +16,26 @@
 enum { RETRY_US = 100000, SILENCE_US = 1000000, DEFAULT_COMPLAINT_MS = 5000 };
 
 struct kl_queue_connection {
-    kl_machine machine; /* first, so that the machine is its line */
+    kl_machine machine; /* This comes first, so that its pointer can be cast to the connection. */
     kl_thread thread;
     kl_loop *loop;
-    kl_store *store; /* NULL if the address is fixed */
+    kl_store *store; /* This is NULL if the master's address is fixed. */
     kl_log log;
     uint64_t trainer, group, complaint_us;
 
-    /* The thread's. */
+    /* Only the background thread uses these. */
     char address[KL_ADDRESS_BYTES];
-    kl_error trouble; /* why there is no master */
+    kl_error trouble; /* This says why no master is reachable. */
     kl_conn *conn;
-    uint64_t sent; /* the last request on this connection */
+    uint64_t sent; /* This is the number of the last request sent on `conn`. */
     uint64_t heard_us, look_us, heartbeat_us, patience_us;
 
-    pthread_mutex_t mutex; /* over the rest */
+    pthread_mutex_t mutex; /* This guards the fields below. */
     pthread_cond_t replied;
     uint64_t number, answered;
-    uint64_t asked_group;          /* of the last request */
-    kl_buf request, first_request; /* the second has the patterns */
+    uint64_t asked_group; /* This is the group of the last request. */
+    /* `first_request` also has the data set's patterns, for a new connection. */
+    kl_buf request, first_request;
     kl_buf reply;
 };
 
@@ -54,7 +55,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     pthread_mutex_unlock(&line->mutex);
 }
 
-/* The open request fails, as if the master had said so. */
+/* Fails the open request, as if the master had refused it. */
 static void refuse(kl_queue_connection *line) {
     pthread_mutex_lock(&line->mutex);
     if (line->answered < line->number) {
@@ -79,7 +80,7 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     }
 }
 
-/* True if the address has changed. */
+/* Returns true if the master's address has changed. */
 static bool look_up(kl_queue_connection *line) {
     kl_buf value = {0};
     kl_revision revision;
@@ -88,14 +89,16 @@ static bool look_up(kl_queue_connection *line) {
     kl_access access;
     if (!rc) rc = kl_shared_secret_look_up(line->store, &access, &line->trouble);
     if (!rc) kl_loop_set_access(line->loop, &access);
-    if (rc == KL_EINVAL && !*line->address) refuse(line); /* a wrong password, or the like */
+    /* Waiting will not cure a wrong password or the like. */
+    if (rc == KL_EINVAL && !*line->address) refuse(line);
     bool changed = !rc && strcmp(line->address, (char *)value.data) != 0;
     if (changed) snprintf(line->address, sizeof line->address, "%s", (char *)value.data);
     kl_buf_free(&value);
     return changed;
 }
 
-/* A master that is only silent is not left, since it would take the task back. */
+/* The connection to a silent master is kept until etcd names another, because closing it would make that
+ * master take the task back. */
 static void find_master(kl_queue_connection *line, kl_io *io) {
     if (line->conn)
         kl_error_set(&line->trouble, KL_EUNAVAILABLE, 0, "the master at %s is silent", line->address);
@@ -203,7 +206,8 @@ void kl_queue_connection_close(kl_queue_connection *line) {
     free(line);
 }
 
-/* A forked child has its parent's thread-local values, but is in no group with it. */
+/* A forked child inherits its parent's thread-local values, so the pid is mixed in to give it a group of its
+ * own. */
 static uint64_t group_of_this_thread(void) {
     static _Thread_local uint64_t id;
     if (!id) id = kl_random_id();

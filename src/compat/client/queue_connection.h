@@ -11,10 +11,10 @@ typedef struct kl_queue_connection kl_queue_connection;
 kl_code kl_queue_connection_open(const kl_queue_options *options, kl_queue_connection **out, kl_error *err);
 void kl_queue_connection_close(kl_queue_connection *line); /* accepts NULL */
 
-/* Replaces the open request; fills in who sends it. Its patterns are sent only where they are needed. False
- * if out of memory. */
+/* Replaces the open request, and fills in its sender. The patterns are sent only where the master needs them.
+ * Returns false if out of memory. */
 bool kl_queue_connection_post(kl_queue_connection *line, const kl_queue_request *request);
-/* False if there is no reply by the deadline. Else swaps `head` for the reply's. */
+/* Waits for the reply, and swaps it into `head`. Returns false if there is none by the deadline. */
 bool kl_queue_connection_await(kl_queue_connection *line, uint64_t deadline_ms, kl_buf *head);
 
 #endif

@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "base/system.h"
 
-enum { START_TIME_FIELD = 22 }; /* of /proc/PID/stat */
+enum { START_TIME_FIELD = 22 }; /* This is a field of /proc/PID/stat. */
 
 static uint64_t id, started_ms;
 
@@ -27,7 +27,8 @@ static void identify(void) {
     started_ms = since_boot_ms();
     char line[1024];
     FILE *file = fopen("/proc/self/stat", "re");
-    const char *at = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL; /* ends field 2 */
+    /* It ends field 2. */
+    const char *at = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
     if (file) fclose(file);
     for (int field = 2; at && field < START_TIME_FIELD; field++) at = strchr(at + 1, ' ');
     if (!at) return;

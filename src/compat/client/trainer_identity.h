@@ -5,7 +5,7 @@
 
 #include "compat/protocol/queue_messages.h"
 
-/* From any thread. A child that is forked after the first call counts as its parent. */
+/* Any thread may call. A child that is forked after the first call counts as its parent. */
 kl_queue_process kl_queue_this_process(void);
 
 #endif

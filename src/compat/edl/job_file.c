@@ -22,7 +22,7 @@ static const struct {
     {"", "imagePullSecrets", "", "imagePullSecrets"},
     {"trainer", "entrypoint", "paddle", "entrypoint"},
     {"trainer", "workspace", "paddle", "workspace"},
-    {"trainer", "passes", "paddle", "passes"}, /* where EDL's own examples have it */
+    {"trainer", "passes", "paddle", "passes"}, /* EDL's own examples put it here. */
     {"trainer", "min-instance", "workers", "min"},
     {"trainer", "max-instance", "workers", "max"},
     {"trainer", "resources", "workers", "resources"},
@@ -37,7 +37,7 @@ bool kl_is_edl_job(const json_t *document) {
            kl_is_at(document, "kind", "TrainingJob");
 }
 
-/* Go cannot tell these from a field that is absent. */
+/* EDL, being in Go, could not tell a zero value from an absent field. */
 static bool is_zero(const json_t *value) {
     return json_is_null(value) || (json_is_integer(value) && !json_integer_value(value)) ||
            (json_is_string(value) && !json_string_length(value));

@@ -5,8 +5,8 @@
 #include "operator/training_job.h"
 
 bool kl_is_edl_job(const json_t *document);
-/* The caller owns *resource, Kilter's TrainingJob, which has yet to be checked. Each field that is left out
- * is named in the log. */
+/* Converts an EDL job to Kilter's TrainingJob, and logs each field that has no effect. The caller owns
+ * *resource, which has yet to be checked. */
 kl_code kl_edl_convert(const json_t *document, const kl_log *log, json_t **resource, kl_error *err);
 
 #endif

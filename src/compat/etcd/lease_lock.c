@@ -28,7 +28,7 @@ struct kl_lease_lock {
 void kl_lease_lock_close(kl_lease_lock *claim) {
     if (!claim) return;
     kl_renewer_close(&claim->renewer);
-    kl_error ignored; /* the lease then runs out */
+    kl_error ignored; /* If this fails, the lease runs out by itself. */
     if (claim->renewer.lease) kl_store_revoke(claim->store, claim->renewer.lease, &ignored);
     kl_store_close(claim->store);
     free(claim);
@@ -47,7 +47,7 @@ void kl_lease_lock_set_witness(kl_lease_lock *claim, const char *witness) {
     claim->has_witness = true;
 }
 
-/* *same: the key has that value. */
+/* Sets *same to whether the key has that value. */
 static kl_code compare(kl_store *store, const char *key, const char *value, kl_revision *revision, bool *same,
                        kl_error *err) {
     kl_buf text = {0};
@@ -57,7 +57,8 @@ static kl_code compare(kl_store *store, const char *key, const char *value, kl_r
     return rc;
 }
 
-/* Writes both keys, if they are at these revisions. The lease is counted from before it was asked for. */
+/* Writes the key and its holder key, if they are still at these revisions. The TTL is counted from before the
+ * grant was requested, so this process never thinks that it holds the lock for longer than etcd does. */
 static kl_code take(kl_lease_lock *claim, kl_store *store, kl_revision revision, kl_revision holder,
                     kl_error *err) {
     uint64_t start_ms = kl_now_ms();
@@ -74,7 +75,8 @@ static kl_code take(kl_lease_lock *claim, kl_store *store, kl_revision revision,
     return KL_OK;
 }
 
-/* The key is not as it was written. A store that has neither key was wiped. */
+/* The key has vanished or changed. This takes it again, unless a rival has it or has had it in between. If
+ * neither key exists, the store was wiped. */
 static kl_code take_again(kl_lease_lock *claim, kl_error *err) {
     kl_revision revision, holder;
     bool same_value, same_holder;

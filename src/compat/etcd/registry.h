@@ -1,5 +1,5 @@
-/* registry.h: the standalone pservers in etcd: their number in /ps_desired, and their addresses in /ps/<i>.
- */
+/* registry.h: how standalone pservers register in etcd. /ps_desired has their number, and /ps/<i> their
+ * addresses. */
 #ifndef KL_COMPAT_ETCD_REGISTRY_H
 #define KL_COMPAT_ETCD_REGISTRY_H
 
@@ -8,14 +8,15 @@
 
 enum { KL_MAX_REGISTERED = 4096 };
 
-/* The stored number, which is `proposed` if there was none. With 0 proposed, KL_EAGAIN until there is one. */
+/* Reads the number of servers, and first writes `proposed` if there is none. If `proposed` is 0, it returns
+ * KL_EAGAIN until there is one. */
 kl_code kl_registry_count(kl_store *store, uint32_t proposed, uint32_t *count, kl_error *err);
-/* KL_EAGAIN, with `address` unchanged, if no server holds that index. */
+/* Returns KL_EAGAIN, and leaves `address` unchanged, if no server holds that index. */
 kl_code kl_registry_address(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES], kl_error *err);
-/* The same, but an index that is free is no error, and has the revision 0. */
+/* Works like kl_registry_address, but a free index is no error: its revision is 0. */
 kl_code kl_registry_read(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES],
                          kl_revision *revision, kl_error *err);
-/* As kl_lease_lock_try, for a server that listens at `address`. */
+/* Locks that index, as kl_lease_lock_try does, for a server that listens at `address`. */
 kl_code kl_registry_claim(kl_lease_lock *claim, uint32_t index, const char *address, kl_revision revision,
                           kl_error *err);
 

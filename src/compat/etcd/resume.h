@@ -13,9 +13,9 @@
 #define KL_QUEUE_STATE_KEY "master/state"
 #define KL_RESUME_KEY "master/resume_pass"
 
-/* Replaces *pass with the queue's, unless etcd has no queue that has begun. */
+/* Sets *pass to the queue's pass. Leaves it unchanged if etcd has no queue that has begun. */
 kl_code kl_resume_read_queue(kl_store *store, uint32_t *pass, kl_error *err);
-/* KL_ENOTFOUND if no pserver has written the key. */
+/* Returns KL_ENOTFOUND if no pserver has written the key. */
 kl_code kl_resume_read(kl_store *store, uint32_t *pass, kl_error *err);
 /* Writes the key, unless it has a later pass. */
 kl_code kl_resume_write(kl_store *store, uint32_t pass, kl_error *err);

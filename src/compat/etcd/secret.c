@@ -12,7 +12,7 @@ enum { WATCH_MS = 2000, RETRY_MS = 200 };
 struct kl_shared_secret {
     kl_loop *loop;
     kl_store *store;
-    kl_buf text; /* the last that etcd had, or the one to offer */
+    kl_buf text; /* This is the last secret that etcd had, or else the one to offer it. */
     kl_revision revision;
     kl_thread renewer;
 };
@@ -93,7 +93,7 @@ static kl_code agree(kl_shared_secret *shared_secret, kl_error *err) {
 /* A wiped etcd may give another secret the same revision, so the watch is short. */
 static void *keep(void *context) {
     kl_shared_secret *shared_secret = context;
-    kl_error ignored; /* the server's claim reports an etcd that is down */
+    kl_error ignored; /* The server's lock already logs an outage of etcd. */
     while (kl_thread_rest(&shared_secret->renewer, RETRY_MS))
         if (!agree(shared_secret, &ignored))
             kl_store_watch(shared_secret->store, SECRET_KEY, shared_secret->revision, WATCH_MS, &ignored);

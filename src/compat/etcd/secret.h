@@ -10,15 +10,17 @@
 
 typedef struct kl_shared_secret kl_shared_secret;
 
-/* For a client, before each connection to an address from etcd. KL_EAGAIN until a server has written it. */
+/* A client calls this before each connection to an address from etcd. Returns KL_EAGAIN until a server has
+ * written the secret. */
 kl_code kl_shared_secret_look_up(kl_store *store, kl_access *out, kl_error *err);
 
-/* For a server. `endpoints` as in kl_store_open_endpoints. The loop must outlive the keyring. The caller owns
- * *out. */
+/* A server calls this. `endpoints` is as in kl_store_open_endpoints, and the loop must outlive *out, which
+ * the caller owns. */
 kl_code kl_shared_secret_open(const char *endpoints, kl_loop *loop, kl_shared_secret **out, kl_error *err);
 void kl_shared_secret_close(kl_shared_secret *shared_secret); /* accepts NULL */
-/* Gives the loop its access; after KL_EUNAVAILABLE, try again. From then on a thread gives the secret back to
- * an etcd that has lost it, or takes up the one that another server was quicker to write. */
+/* Reads the secret, or writes it if there is none, and gives it to the loop. Try again after KL_EUNAVAILABLE.
+ * After a success, a thread writes the secret back to an etcd that has lost it, or adopts the one that
+ * another server wrote first. */
 kl_code kl_shared_secret_settle(kl_shared_secret *shared_secret, kl_error *err);
 
 #endif

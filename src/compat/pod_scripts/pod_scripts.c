@@ -23,17 +23,17 @@ typedef struct script script;
 
 typedef struct {
     const char *name, *argument, *about;
-    kl_code (*configure)(script *, kl_error *); /* reads the variables */
+    kl_code (*configure)(script *, kl_error *); /* This reads and checks the variables. */
     void (*compose)(const script *, const kl_membership *, kl_launch_plan *);
 } script_command;
 
 struct script {
-    kl_launch_recipe recipe; /* first, so that one is the other */
+    kl_launch_recipe recipe; /* This comes first, so that its pointer can be cast to the script. */
     const script_command *does;
     const kl_launch_options *options;
     kl_pod_search search;
     char selectors[KL_TASK_TYPES][128];
-    uint32_t port; /* 0 if it is not set */
+    uint32_t port; /* This is 0 if it is not set. */
     const char *package;
     bool writes_id;
     kl_strings train_list;
@@ -44,7 +44,8 @@ static const char *value_of(const char *name) { return kl_variable_or(name, "");
 
 /* ---- Reading the variables ---- */
 
-/* `count` names the variable that has the team's size; without one, it is the master or a snapshot. */
+/* Adds a kind of pod to look for. `count` names the variable with their number. It is NULL for the one
+ * master, and for pods that are listed without waiting for them. */
 static kl_code add_task_type(script *s, kl_task_type task_type, int kind, const char *count, kl_error *err) {
     static const char *const labels[][KL_TASK_TYPES] = {
         {"paddle-job", "paddle-job-pserver", "paddle-job-master"}, {"tf-job-trainer", "tf-job-pserver"}};
@@ -94,7 +95,7 @@ static void buffer_by_line(kl_command_line *p) {
     kl_command_line_add(p, "-oL");
 }
 
-/* Further arguments go to the end of $ENTRY, as they are. */
+/* With `takes_arguments`, later words of the command line are appended to $ENTRY unchanged. */
 static void run_entry(kl_command_line *p, bool takes_arguments) {
     const char *entry = value_of("ENTRY");
     int length = (int)strlen(entry);
@@ -112,7 +113,7 @@ static void enter_package(const script *s, kl_command_line *p) {
     p->folder = s->package;
 }
 
-/* The image's own, else this binary under that name. */
+/* Runs the image's own /usr/bin/NAME if there is one, and otherwise this binary under that name. */
 static void run_role(const char *name, kl_launch_plan *plan) {
     kl_command_line *p = plan->programs;
     plan->explains_failure = true;
@@ -121,7 +122,7 @@ static void run_role(const char *name, kl_launch_plan *plan) {
     kl_command_line_add(p, "%s", p->is_kilter ? name : path.text);
 }
 
-/* Each flag has the value of PADDLE_INIT_ and its name in upper case. */
+/* A flag without a value takes it from the variable PADDLE_INIT_<FLAG>. */
 static void run_paddle(const char *verb, const char *const *flags, kl_command_line *p) {
     buffer_by_line(p);
     kl_command_line_add(p, "paddle");
@@ -208,7 +209,7 @@ static void compose_new_trainer(const script *s, const kl_membership *m, kl_laun
     await_task_type(m, KL_TASK_TYPE_MASTER, ETCD_PORT, plan);
     await_task_type(m, KL_TASK_TYPE_SERVERS, s->port, plan);
     use_master(s, m, plan);
-    /* By this the master tells a trainer that is late for the last pass from one of a later run. */
+    /* This lets the master tell a trainer that is late for the last pass from one of a later run. */
     if (*m->owner_uid) kl_command_line_default(p, "KILTER_RUN_ID", m->owner_uid);
     kl_membership_export(m, KL_TASK_TYPE_MASTER, KL_NO_PORT, "ETCD_IP", p);
     kl_command_line_change(p, "PADDLE_INIT_TRAINER_ID=%d", m->rank);
@@ -297,7 +298,7 @@ static void compose_v2(const script *s, const kl_membership *m, kl_launch_plan *
     run_entry(plan->programs, false);
 }
 
-/* The last version of the script had PADDLE_ before these names. Either will do. */
+/* The last version of Paddle's script put PADDLE_ before these names. Both forms are accepted. */
 static const char *fluid_variable(const char *late) {
     const char *early = late + strlen("PADDLE_");
     bool is_late = !kl_environment("TRAINING_ROLE") || !kl_environment(early);
@@ -402,7 +403,7 @@ static kl_code compose(kl_launch_recipe *recipe, kl_membership *members, kl_laun
     return plan->programs->failed ? kl_fail_memory(err) : KL_OK;
 }
 
-/* Few programs read these, so a pod that is not root may do without. */
+/* Few programs read these files, so a pod that may not write them only gets a warning. */
 static void write_note(const script *s, const char *name, kl_path line) {
     kl_error err;
     if (kl_fs_write(kl_path_of("%s/%s", s->options->state_folder, name).text, line.text, strlen(line.text),

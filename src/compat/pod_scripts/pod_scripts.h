@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "launch/launch.h"
 
-/* Appends a line of help for each. */
+/* Appends a line of help for each subcommand. */
 void kl_scripts_describe(kl_buf *out);
 /* `words` are the subcommand and its arguments. Checks them and the variables, and borrows `options`. Sets
  * *max_failed to the limit in force. The caller closes *out, which is NULL on failure. */

@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "base/util.h"
 
-/* Adds the lines that are not blank. KL_EINVAL if they are fewer than the trainers. */
+/* Adds the lines that are not blank. Returns KL_EINVAL if there are fewer than trainers. */
 kl_code kl_train_list_read(const char *path, uint32_t trainers, kl_strings *lines, kl_error *err);
-/* Writes one trainer's run of lines. The runs differ in length by one at most. */
+/* Writes one trainer's share of the lines, which is contiguous. Shares differ in length by at most one. */
 kl_code kl_train_list_write(const kl_strings *lines, uint32_t rank, uint32_t trainers, const char *path,
                             kl_error *err);
 

@@ -6,7 +6,7 @@
 
 enum { KL_MAX_ENTRY_NAME_BYTES = 4096, KL_MAX_ENTRY_BYTES = INT32_MAX };
 
-/* Numbered as in Paddle. */
+/* These are numbered as in Paddle. */
 typedef enum {
     KL_ELEMENT_INT32,
     KL_ELEMENT_UINT32,
@@ -19,19 +19,20 @@ typedef enum {
 /* It borrows its name and config. */
 typedef struct {
     const char *name;
-    uint32_t element; /* a kl_element */
+    uint32_t element; /* This is a kl_element. */
     uint32_t size_bytes;
-    kl_span config; /* a parameter's OptimizerConfig */
+    kl_span config; /* For a parameter, this is its serialized OptimizerConfig. */
 } kl_array_header;
 
 size_t kl_element_bytes(uint32_t element);
 const char *kl_element_name(uint32_t element);
 void kl_array_header_codec(kl_codec *codec, kl_array_header *entry);
-/* False at the end, and once the reader has failed. */
+/* Reads the next header. Returns false at the end, and once the reader has failed. */
 bool kl_array_header_read(kl_reader *in, kl_array_header *entry);
-/* KL_EINVAL unless it is within the limits, and a whole number of known elements. */
+/* Returns KL_EINVAL unless the name is within its limits and the size is a whole number of a known element
+ * type. */
 kl_code kl_array_header_check(const kl_array_header *entry, kl_error *err);
-/* Which of `count` servers holds that parameter: FNV-1a, as in Paddle. */
+/* Returns which of `count` servers holds that parameter. The hash is FNV-1a, as in Paddle. */
 uint32_t kl_array_header_server(const char *name, uint32_t count);
 
 #endif

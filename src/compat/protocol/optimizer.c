@@ -6,7 +6,7 @@
 #include "base/protobuf.h"
 #include "base/util.h"
 
-/* Fields of OptimizerConfig, and of its SGDConfig. */
+/* These are field numbers of OptimizerConfig, and of its SGDConfig. */
 enum { KIND = 1, SGD = 3, ADADELTA, ADAGRAD, ADAM, LR_POLICY = 11, CONST_LR, LINEAR_LR };
 enum { NESTEROV = 24, CLIP_NORM = 101, CLIP_VALUE };
 
@@ -35,7 +35,7 @@ static const struct {
     {LINEAR_LR, 3, "lr_decay_b", AT(lr_floor), 0, INFINITY},
 };
 
-/* Sets *value to the last such field, if there is one. False if the message is malformed. */
+/* Sets *value to the last such field, if there is one. Returns false if the message is malformed. */
 static bool find(kl_span message, uint64_t number, uint64_t type, kl_span *value) {
     kl_reader in = kl_reader_of(message);
     for (kl_pb_field field; kl_pb_next_field(&in, &field);) {
@@ -46,7 +46,7 @@ static bool find(kl_span message, uint64_t number, uint64_t type, kl_span *value
     return !in.failed;
 }
 
-/* The same in an inner message, whose repeats are merged. */
+/* Works like `find` within a nested message. Protobuf merges the repeats of such a message. */
 static bool find_within(kl_span config, uint64_t message, uint64_t number, uint64_t type, kl_span *value) {
     kl_reader in = kl_reader_of(config);
     for (kl_pb_field field; kl_pb_next_field(&in, &field);) {
@@ -110,7 +110,7 @@ size_t kl_paddle_optimizer_state_count(const kl_paddle_optimizer *optimizer) {
 
 #define INLINE static inline __attribute__((always_inline))
 
-/* Floats or doubles. The arithmetic is in doubles for both. */
+/* This is an array of floats or, if `wide`, of doubles. The arithmetic is in doubles for both. */
 typedef struct {
     void *at;
     bool wide;
@@ -118,7 +118,7 @@ typedef struct {
 
 INLINE double get(array a, size_t i) { return a.wide ? ((double *)a.at)[i] : ((float *)a.at)[i]; }
 
-/* What gets no gradient decays towards the denormals, which are slow: it becomes 0 instead. */
+/* A value that gets no gradient decays towards the denormals, which are slow, so it is flushed to 0. */
 INLINE double put(array a, size_t i, double x) {
     if (a.wide)
         ((double *)a.at)[i] = fabs(x) < 0x1p-900 ? 0 : x;
@@ -130,7 +130,8 @@ INLINE double put(array a, size_t i, double x) {
 /* Adam's epsilon is 0 by default, and a weight that has had no gradient must stay as it is. */
 INLINE double over_root(double x, double square) { return square > 0 ? x / sqrt(square) : 0; }
 
-/* Moves on the state of weight i, which is at i + n and i + 2n, and gives the weight's change. */
+/* Updates the optimizer state of weight i, which lies at i + n and i + 2n, and returns the weight's
+ * change. */
 INLINE double change(const kl_paddle_optimizer *o, double rate, array values, size_t i, size_t n, double g) {
     double decay = o->decay * get(values, i);
     size_t first = i + n, second = i + 2 * n;

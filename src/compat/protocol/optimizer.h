@@ -5,19 +5,20 @@
 
 #include "base/codec.h"
 
-enum { KL_PADDLE_SGD = 1, KL_PADDLE_ADADELTA, KL_PADDLE_ADAGRAD, KL_PADDLE_ADAM }; /* as in the message */
+/* These are numbered as in OptimizerConfig. */
+enum { KL_PADDLE_SGD = 1, KL_PADDLE_ADADELTA, KL_PADDLE_ADAGRAD, KL_PADDLE_ADAM };
 
 typedef struct {
     uint64_t kind;
-    double lr, lr_slope, lr_floor; /* the rate of update t is max(lr - lr_slope * t, lr_floor) */
+    double lr, lr_slope, lr_floor; /* The rate of update t is max(lr - lr_slope * t, lr_floor). */
     double momentum, rho, beta1, beta2, epsilon, decay;
     bool nesterov;
-    bool clips; /* the message asks for clipping, which Paddle's servers never did */
+    bool clips; /* The message asks for clipping, which Paddle's servers never did. */
 } kl_paddle_optimizer;
 
-/* KL_EINVAL for a message that is malformed, or whose numbers would ruin the weights. */
+/* Returns KL_EINVAL for a message that is malformed, or whose numbers would ruin the weights. */
 kl_code kl_paddle_optimizer_read(kl_span config, kl_paddle_optimizer *out, kl_error *err);
-/* How many arrays like the weights it keeps. They start as zeros. */
+/* Returns how many arrays of state it keeps, each as large as the weights. They start as zeros. */
 size_t kl_paddle_optimizer_state_count(const kl_paddle_optimizer *optimizer);
 /* Applies update number `count` (from 1) to n floats, or n doubles if `wide`. `values` is the weights, and
  * then the arrays of state. */

@@ -1,6 +1,6 @@
 #include "compat/protocol/pserver_messages.h"
 
-enum { REQUEST_MARK = 0x315150f0, ANSWER_MARK = 0x314150f0 }; /* no other protocol's heads start so */
+enum { REQUEST_MARK = 0x315150f0, ANSWER_MARK = 0x314150f0 }; /* No other protocol starts so. */
 
 static void mark_codec(kl_codec *c, uint32_t wanted) {
     uint32_t mark = wanted;
@@ -42,7 +42,8 @@ bool kl_shard_answer_read(const kl_frame *frame, kl_shard_answer *answer) {
     return !in.failed && !in.left;
 }
 
-/* Short of memory, it sends what the peer will hang up on. */
+/* If the head could not be built, a malformed one is sent, so that the peer hangs up and the request is
+ * repeated. */
 static void send_head(kl_io *io, kl_conn *conn, kl_buf *head, const kl_pieces *body) {
     io->send(io, conn, head->failed ? (kl_span){(const uint8_t *)"", 1} : kl_span_of(head), body);
     kl_buf_free(head);

@@ -8,28 +8,32 @@
 
 typedef enum {
     KL_SHARD_STATUS,
-    KL_SHARD_INIT, /* all of the server's parameters, by name; the body has their values. The first counts */
-    KL_SHARD_PUSH, /* the body has the gradients */
-    KL_SHARD_GET,  /* the answer's body has the values */
+    /* This lists all the server's parameters, sorted by name, and the body has their values. Only the first
+     * one counts. */
+    KL_SHARD_INIT,
+    KL_SHARD_PUSH, /* The body has the gradients. */
+    KL_SHARD_GET,  /* The answer's body has the values. */
 } kl_shard_verb;
 
 typedef struct {
     uint32_t verb;
-    uint32_t index;            /* of the server that is meant */
-    uint64_t client, sequence; /* a repeat has the same sequence number */
-    uint64_t lineage;          /* from this server's last answer that had one */
+    uint32_t index;            /* This is the index of the server that is meant. */
+    uint64_t client, sequence; /* A repeated request has the same sequence number. */
+    uint64_t lineage;          /* This is the last nonzero lineage that the server answered with. */
     kl_span entries;
 } kl_shard_request;
 
-/* KL_EAGAIN: not yet. KL_EUNAVAILABLE: not here, or not now. KL_ECONFLICT: this server has another index. */
+/* The code KL_EAGAIN means that the server is not ready yet, KL_EUNAVAILABLE that it does not hold its index
+ * at present, and KL_ECONFLICT that it has another index. */
 typedef struct {
     uint32_t code;
     const char *text;
-    uint64_t lineage; /* 0 until the server is initialised */
-    kl_span elements; /* for a GET, a byte for each entry */
+    uint64_t lineage; /* This random id names one initialisation of the server. It is 0 before that. */
+    kl_span elements; /* For a GET, this has each entry's element type as a byte. */
 } kl_shard_answer;
 
-/* What is read borrows from the head. A request's entries are well formed, and add up to its body. */
+/* These return false for a malformed message. What they read borrows from the frame. A request's entries are
+ * checked to be well formed, and to add up to the size of its body. */
 bool kl_shard_request_read(const kl_frame *frame, kl_shard_request *request);
 bool kl_shard_answer_read(const kl_frame *frame, kl_shard_answer *answer);
 void kl_shard_request_send(kl_io *io, kl_conn *conn, kl_shard_request request, const kl_pieces *body);

@@ -1,6 +1,6 @@
 #include "compat/protocol/queue_messages.h"
 
-enum { REQUEST = 'Q', REPLY = 'q' }; /* first bytes that no kl_message has */
+enum { REQUEST = 'Q', REPLY = 'q' }; /* No kl_message starts with these bytes. */
 
 static void request_codec(kl_codec *codec, kl_queue_request *request) {
     kl_codec_up_to(codec, &request->question, KL_QUEUE_SAVE);

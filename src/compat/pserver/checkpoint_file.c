@@ -5,7 +5,8 @@
 
 enum { FORMAT = 1, HEAD_BYTES = 20, CHECKED_BYTES = 1 << 20 };
 
-static const char magic[8] = {'K', 'L', 'P', 'S', 'H', 'A', 'R', 'D'}; /* then the format and a size */
+/* The format's number and the directory's size follow this. */
+static const char magic[8] = {'K', 'L', 'P', 'S', 'H', 'A', 'R', 'D'};
 
 static uint32_t add_to_checksum(uint32_t checksum, kl_span bytes) {
     return bytes.size ? (uint32_t)crc32_z(checksum, bytes.data, bytes.size) : checksum;
@@ -87,7 +88,7 @@ static kl_code take(file_reader *from, uint64_t n, kl_error *err) {
     return kl_file_read(from->file, from->at - n, from->bytes.data, n, err);
 }
 
-/* A pass of its own, so that no damaged size is ever allocated. */
+/* The checksum is verified in a pass of its own, so that a damaged size is never used to allocate memory. */
 static kl_code verify(file_reader *from, uint32_t wanted, kl_error *err) {
     uint32_t checksum = 0;
     while (from->at < from->size_bytes) {

@@ -70,7 +70,8 @@ kl_code kl_shard_find(const kl_shard *shard, const kl_array_header *entry, kl_pa
                    (*out)->entry.size_bytes, entry->size_bytes);
 }
 
-/* Does all of an update that can fail. */
+/* Does every part of an update that can fail, so that a push is applied whole or not at all. Values that a
+ * snapshot or an unsent answer still shares are copied first. */
 static kl_code prepare(kl_shard *shard, const kl_array_header *gradient, kl_error *err) {
     kl_parameter *parameter;
     if (kl_shard_find(shard, gradient, &parameter, err)) return err->code;
@@ -109,7 +110,7 @@ static void forget_oldest_sender(kl_shard *shard) {
     kl_list_remove(&shard->senders, oldest);
 }
 
-/* Adds it if it is new. NULL if out of memory. */
+/* Adds the sender if it is new. Returns NULL if out of memory. */
 static kl_sender *sender_of(kl_shard *shard, uint64_t id) {
     size_t at = sender_position(shard, id);
     if (at < shard->senders.count && shard->senders.at[at].id == id) return &shard->senders.at[at];

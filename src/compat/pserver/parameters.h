@@ -1,4 +1,5 @@
-/* parameters.h: all that a standalone pserver holds. One thread at a time. */
+/* parameters.h: the parameters of a standalone pserver, with their optimizer state. One thread at a time may
+ * call. */
 #ifndef KL_COMPAT_PSERVER_PARAMETERS_H
 #define KL_COMPAT_PSERVER_PARAMETERS_H
 
@@ -7,44 +8,44 @@
 #include "compat/protocol/array_header.h"
 #include "compat/protocol/optimizer.h"
 
-enum { KL_MAX_SENDERS = 1 << 16 }; /* beyond these, the one silent for longest is forgotten */
+enum { KL_MAX_SENDERS = 1 << 16 }; /* Beyond this many, the client silent for longest is forgotten. */
 
 typedef struct {
-    kl_array_header entry; /* its name and config lie in the shard's `entries` */
+    kl_array_header entry; /* Its name and config lie in the set's `entries`. */
     kl_paddle_optimizer optimizer;
     uint64_t updates;
-    kl_blob *values; /* the weights, then the optimizer's state. Never changed while another holds them */
+    /* This has the weights, then the optimizer's state. It is copied on write if it is shared. */
+    kl_blob *values;
 } kl_parameter;
 
-/* The last push that was applied for a client. */
+/* This is the last push that was applied for a client, by which a repeated push is recognised. */
 typedef struct {
     uint64_t id, sequence, version;
 } kl_sender;
 
 /* Zeroed is empty. */
 typedef struct {
-    uint64_t lineage; /* drawn when it is initialised, and kept through checkpoints */
-    uint64_t version; /* the number of pushes applied */
+    uint64_t lineage; /* This random id is drawn at initialisation, and kept through checkpoints. */
+    uint64_t version; /* This counts the pushes applied. */
     kl_blob *entries;
-    KL_LIST(kl_parameter) parameters; /* in the order of `entries`, which is that of their names */
-    KL_LIST(kl_sender) senders;       /* by id */
+    KL_LIST(kl_parameter) parameters; /* These are in the order of `entries`, which is sorted by name. */
+    KL_LIST(kl_sender) senders;       /* These are sorted by id. */
 } kl_shard;
 
-/* Makes an empty shard hold these encoded entries, with every value 0. Free it after a failure too. */
+/* Makes an empty set hold these encoded entries, with every value 0. Free it after a failure too. */
 kl_code kl_shard_define(kl_shard *shard, kl_span entries, kl_error *err);
-/* Fills an empty shard with a copy that shares the values until they change. Free it after a failure too. */
+/* Makes *out a copy that shares the values until they change. Free it after a failure too. */
 kl_code kl_shard_snapshot(const kl_shard *shard, kl_shard *out, kl_error *err);
 void kl_shard_free(kl_shard *shard);
 
-/* The parameter of that name, which must have the entry's size. */
+/* Borrows the parameter of that name. Fails unless it has the entry's size. */
 kl_code kl_shard_find(const kl_shard *shard, const kl_array_header *entry, kl_parameter **out, kl_error *err);
 
-/* The room that a gradient takes in a push, so that the next is aligned. */
+/* Returns the bytes that a gradient takes in a push, with padding so that the next is aligned. */
 static inline size_t kl_gradient_room(const kl_array_header *entry) {
     return ((size_t)entry->size_bytes + 7) / 8 * 8;
 }
-/* Applies all the gradients, or none after a failure. Does nothing if the sender has come that far already.
- */
+/* Applies all the gradients, or none after a failure. Does nothing if this push has been applied already. */
 kl_code kl_shard_push(kl_shard *shard, uint64_t sender, uint64_t sequence, kl_span entries,
                       const uint8_t *gradients, kl_error *err);
 

@@ -8,20 +8,20 @@ enum { FIRST_RETRY_US = 1000000 };
 
 typedef enum {
     EMPTY,
-    DORMANT,    /* restored, for old clients only */
-    FIRST_SAVE, /* initialised, but nobody is told yet */
+    DORMANT,    /* It was restored, but serves only once a client of the same lineage asks. */
+    FIRST_SAVE, /* It is initialised, but no client is told until the first save has ended. */
     READY,
 } stage;
 
-/* Where a connection's body is going. */
+/* An inbox receives the bodies of one connection's requests. */
 typedef struct {
     kl_blob *gradients;
     kl_shard offered;
-    kl_error refusal; /* unless its code is KL_OK, the body was skipped */
+    kl_error refusal; /* Unless its code is KL_OK, the request was refused and its body skipped. */
 } inbox;
 
 struct kl_standalone {
-    kl_machine machine; /* first, so that the machine is its server */
+    kl_machine machine; /* This comes first, so that its pointer can be cast to the server. */
     kl_io *io;
     kl_standalone_config config;
     stage stage;
@@ -85,7 +85,7 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     }
 }
 
-/* NULL if the connection has been closed. */
+/* Returns NULL if the frame was malformed, and the connection has been closed. */
 static inbox *accept_frame(kl_standalone *s, kl_conn *conn, const kl_frame *frame,
                            kl_shard_request *request) {
     if (!conn->tag && kl_list_reserve(&s->inboxes, s->inboxes.count + 1)) {
@@ -98,7 +98,7 @@ static inbox *accept_frame(kl_standalone *s, kl_conn *conn, const kl_frame *fram
     return NULL;
 }
 
-/* Whether this server may do what is asked, now. */
+/* Checks that this server may carry out the request now. */
 static kl_code admit(kl_standalone *s, const kl_shard_request *request, kl_error *err) {
     if (!s->config.holds_index(s->config.context))
         return kl_fail(err, KL_EUNAVAILABLE, 0, "it does not hold its index");
@@ -187,7 +187,8 @@ static kl_code gather(const kl_shard *shard, kl_span entries, kl_buf *elements, 
 
 static kl_code perform(kl_standalone *s, inbox *box, const kl_shard_request *request, kl_buf *elements,
                        kl_pieces *body, kl_error *err) {
-    if (admit(s, request, err)) return err->code; /* again: a body takes time to come */
+    /* The state may have changed while the body was arriving. */
+    if (admit(s, request, err)) return err->code;
     if (request->verb == KL_SHARD_INIT && s->stage != READY) initialise(s, &box->offered);
     if (request->verb == KL_SHARD_GET) return gather(&s->shard, request->entries, elements, body, err);
     if (request->verb != KL_SHARD_PUSH) return KL_OK;

@@ -13,25 +13,26 @@ typedef struct kl_standalone kl_standalone;
 
 typedef struct {
     uint32_t index;
-    uint64_t lineage; /* for the shard, if this server is initialised; not 0 */
+    uint64_t lineage; /* The parameters get this nonzero id if a client initialises this server. */
     uint64_t save_interval_us;
-    /* What was restored is served once a client that knew it asks. A new initialiser replaces it. */
+    /* If this is set, restored parameters are served only once a client that knew them asks. Until then, a
+     * new run may initialise the server afresh. */
     bool restored_for_old_clients;
     kl_log warning;
 
     void *context;
-    bool (*holds_index)(void *context); /* asked before every answer */
-    /* In an I/O task, so perhaps on another thread. */
+    bool (*holds_index)(void *context); /* This is asked before every answer. */
+    /* This runs in an I/O task, so perhaps on another thread. */
     kl_code (*save)(void *context, const kl_shard *shard, kl_error *err);
 } kl_standalone_config;
 
-/* Takes over *restored, which may be empty. NULL if out of memory. */
+/* Takes over *restored, which may be empty. Returns NULL if out of memory. */
 kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_shard *restored);
 void kl_standalone_free(kl_standalone *server); /* accepts NULL */
 kl_machine *kl_standalone_machine(kl_standalone *server);
-/* Has it save at its next tick, if it is initialised, whether or not anything has changed. */
+/* Makes an initialised server save at its next tick, even if nothing has changed. */
 void kl_standalone_save_soon(kl_standalone *server);
-/* The shard, if it has changed since the last save that is known to have succeeded; else NULL. */
+/* Borrows the parameters if they have changed since the last successful save. Otherwise returns NULL. */
 const kl_shard *kl_standalone_unsaved(const kl_standalone *server);
 
 #endif

@@ -10,10 +10,10 @@
 #include "proto/message.h"
 
 enum {
-    MAX_TRAINERS = 4096,    /* which keeps the stored state under 256 KiB */
-    RETURN_US = 5000000,    /* for the last master's trainers to find this one */
-    ATTENTIVE_US = 1000000, /* a trainer that has been silent for longer is given no task */
-    KEEP_US = 500000,       /* between looks at etcd */
+    MAX_TRAINERS = 4096,    /* This keeps the stored state under 256 KiB. */
+    RETURN_US = 5000000,    /* The last master's trainers have this long to find this one. */
+    ATTENTIVE_US = 1000000, /* A trainer that has been silent for longer is given no task. */
+    KEEP_US = 500000,       /* The master checks this often that it still leads. */
     RETRY_US = 200000,
 };
 
@@ -21,16 +21,16 @@ typedef struct {
     kl_conn *conn;
     uint64_t heard_us, given_us;
     bool called_slow, has_worked;
-    kl_queue_request request; /* the last, without its texts */
-    bool waiting;             /* for the answer to that */
-    kl_buf patterns;          /* that it asked for, until there is a data set */
+    kl_queue_request request; /* This is its last request. The texts and spans in it are no longer valid. */
+    bool waiting;             /* That request has not been answered yet. */
+    kl_buf patterns;          /* These are the patterns that it sent, kept until there is a data set. */
     uint64_t patterns_hash;
-    kl_buf reply; /* that may leave once `reply_version` is saved */
+    kl_buf reply; /* This is sent once the state of `reply_version` has been saved in etcd. */
     uint64_t reply_version;
 } trainer;
 
 struct kl_queue_master {
-    kl_machine machine; /* first, so that the machine is its master */
+    kl_machine machine; /* This comes first, so that its pointer can be cast to the master. */
     kl_io *io;
     const kl_queue_master_options *options;
     uint64_t id;
@@ -44,12 +44,15 @@ struct kl_queue_master {
     kl_io_task indexing;
     kl_buf patterns;
     kl_queue_dataset indexed;
-    uint32_t first_pass, resume_pass; /* as a trainer and as the pservers remember it */
+    /* These are the pass as a trainer remembers it, and as the pservers do. */
+    uint32_t first_pass, resume_pass;
 
     kl_queue_store *queue_store;
     kl_io_task storing;
-    json_t *snapshot; /* NULL if the I/O task only looks */
+    json_t *snapshot; /* This is the state being saved, or NULL if the I/O task only checks the lock. */
     bool looking, with_dataset, unreachable;
+    /* `version` rises with every change of `tasks`. A reply waits until its version has been saved, so a
+     * successor never contradicts what a trainer was told. */
     uint64_t version, saving_version, saved_version, keep_us, retry_us;
 };
 
@@ -108,11 +111,13 @@ static void take_back(kl_queue_master *m, kl_open_task *task, const char *cause)
     m->version++;
 }
 
-/* A report counts only for the very attempt that it names. */
+/* Applies the trainer's report on its task. The outcome counts only for the attempt that the ticket names; a
+ * task that the trainer does not know it holds returns to the queue. */
 static void take_report(kl_queue_master *m, trainer *t) {
     const kl_queue_request *request = &t->request;
     kl_open_task *task = kl_tasks_held_by(&m->tasks, request->trainer);
-    if (!task || task->ticket == request->number) return; /* the latter is a repeated request */
+    /* An equal number means that the request is a repeat. */
+    if (!task || task->ticket == request->number) return;
     uint32_t outcome = task->ticket == request->ticket ? request->outcome : KL_TASK_RETURNED;
     if (outcome == KL_TASK_KEPT) return;
     m->version++;
@@ -154,7 +159,8 @@ static void offer_task(kl_queue_master *m, trainer *t) {
     if (task) give_task(m, t, task->task);
 }
 
-/* The members of a group are read in turn, so one that waited for another's task would wait for ever. */
+/* A group is the clients that one thread reads in turn. If one of them waited for the pass to end while
+ * another held a task, the thread would deadlock. So the waiting client is told that its pass is over. */
 static void excuse_if_another_stays(kl_queue_master *m, trainer *t) {
     for (size_t i = 0; t->waiting && i < m->trainers.count; i++) {
         const kl_queue_request *other = &m->trainers.at[i]->request;
@@ -181,8 +187,9 @@ static bool comes_after_the_run(const kl_queue_master *m, const trainer *t) {
            !kl_queue_run_includes(&m->tasks.run, &t->request.process, has_trainers, wall_ms(m));
 }
 
-/* A trainer that remembers a pass shows that the run goes on, if the master has lost its state. A lost
- * trainer's place is kept for -task-timout-dur after the last pass. */
+/* Tracks whether this trainer belongs to the current run. If the master has lost its state, a trainer that
+ * remembers a pass shows that the run goes on. A lost trainer's place is kept for -task-timout-dur after the
+ * last pass. */
 static void note_process(kl_queue_master *m, const kl_queue_request *request) {
     kl_queue_run *run = &m->tasks.run;
     if (request->pass && request->patterns.size && !run->pass_began_ms) run->pass_began_ms = wall_ms(m);
@@ -294,7 +301,7 @@ static void end_storing(kl_io_task *io_task) {
     settle(m);
 }
 
-/* One write takes all the changes since the last. */
+/* One write covers all the changes since the last. */
 static void start_storing(kl_queue_master *m) {
     uint64_t now_us = m->io->now_us;
     if (!m->queue_store) m->saved_version = m->version;
@@ -307,7 +314,8 @@ static void start_storing(kl_queue_master *m) {
     if (m->snapshot || m->looking) m->io->start(m->io, &m->storing);
 }
 
-/* Does all that the last event has made possible. */
+/* Does all that the last event has made possible: answers requests, starts a save, and sends the replies
+ * whose state has been saved. */
 static void settle(kl_queue_master *m) {
     if (m->announced_pass != m->tasks.pass) {
         uint64_t discarded = m->tasks.discarded_before;
@@ -340,7 +348,7 @@ static void free_trainer(trainer *t) {
     free(t);
 }
 
-/* `cause` is NULL if it keeps its task. */
+/* Removes a trainer. If `cause` is NULL it has only reconnected, and keeps its task. */
 static void forget(kl_queue_master *m, trainer *t, const char *cause) {
     kl_open_task *task = cause ? kl_tasks_held_by(&m->tasks, t->request.trainer) : NULL;
     if (task) {
@@ -382,7 +390,8 @@ static void send_now(kl_queue_master *m, kl_conn *conn, const kl_queue_reply *an
     kl_buf_free(&head);
 }
 
-/* A standby asks who is here. */
+/* Handles a frame that is no queue request. A standby master sends such a query to see whether this one is
+ * alive. */
 static void answer_stranger(kl_queue_master *m, kl_conn *conn, kl_span head) {
     kl_message query;
     if (!conn->tag && kl_message_read(head, &query) && query.type == KL_QUERY) {
@@ -405,7 +414,8 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     trainer *t = conn->tag ? conn->tag : admit(m, conn, request.trainer);
     if (t) t->heard_us = m->io->now_us;
     if (request.question == KL_QUEUE_HEARTBEAT) {
-        if (t) t->request.group = request.group; /* one that kept its task through a restart asks nothing */
+        /* A trainer that kept its task through a master's restart sends only heartbeats. */
+        if (t) t->request.group = request.group;
         send_now(m, conn, &(kl_queue_reply){0});
     } else if (!t) {
         send_now(m, conn,

@@ -28,10 +28,10 @@ struct kl_queue_store {
     uint64_t id;
     char address[KL_ADDRESS_BYTES];
     kl_revision state_revision;
-    kl_buf value;  /* the last that was read */
-    kl_buf packed; /* the list of chunks, as its pieces hold it */
-    json_t *about; /* the data set; NULL until there is one */
-    char *state;   /* the last that was to be written */
+    kl_buf value;  /* This is the last value that was read. */
+    kl_buf packed; /* This is the compressed list of chunks, which is stored in pieces. */
+    json_t *about; /* This describes the data set, and is NULL until there is one. */
+    char *state;   /* This is the newest state, which may not have reached etcd yet. */
     uint32_t resume_pass;
     bool began_empty, locked, pieces_stored, address_stored;
 };
@@ -83,8 +83,8 @@ static kl_code check_lock(const kl_queue_store *queue_store, kl_error *err) {
                : KL_OK;
 }
 
-/* *revision is a guess: the lock alone decides who may write. If the guess is wrong and the key is absent,
- * etcd has lost its data. */
+/* Writes a key under the lock's guard. The lock alone decides who may write, so a wrong *revision is
+ * corrected and the write repeated. If a key that was written before is absent, etcd has lost its data. */
 static kl_code put(kl_queue_store *queue_store, const char *key, const char *value, kl_revision *revision,
                    kl_error *err) {
     for (int i = 0; i < WRITE_TRIES; i++) {
@@ -119,7 +119,8 @@ static kl_code put_pieces(kl_queue_store *queue_store, kl_error *err) {
     return rc;
 }
 
-/* In an order in which each key names only what is there. */
+/* Writes the pieces, then the state, then the address, so that each key refers only to what is already
+ * there. */
 static kl_code flush(kl_queue_store *queue_store, kl_error *err) {
     if (!queue_store->pieces_stored && put_pieces(queue_store, err)) return err->code;
     queue_store->pieces_stored = true;

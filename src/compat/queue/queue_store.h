@@ -23,19 +23,20 @@ typedef struct {
 /* `id` and `address` are this master's. The caller owns *out. */
 kl_code kl_queue_store_open(const char *endpoints, uint32_t ttl_ms, uint64_t id, const char *address,
                             const kl_log *log, kl_queue_store **out, kl_error *err);
-void kl_queue_store_close(kl_queue_store *queue_store); /* gives up the lock; accepts NULL */
+void kl_queue_store_close(kl_queue_store *queue_store); /* Releases the lock, and accepts NULL. */
 
-/* One try to lead. On success the outputs hold what the last leader left; the caller frees them either way.
- * After KL_EAGAIN (another leads, and a moment has passed) or KL_EUNAVAILABLE, try again. */
+/* Tries once to become the leader. On success the outputs hold what the last leader left; the caller frees
+ * them either way. Try again after KL_EUNAVAILABLE, and after KL_EAGAIN, which means that another master
+ * leads; the call has then already waited a moment. */
 kl_code kl_queue_store_lead(kl_queue_store *queue_store, kl_queue_dataset *dataset, kl_tasks *tasks,
                             kl_error *err);
 /* These give KL_ECONFLICT once another master has led; after KL_EUNAVAILABLE, try again. `dataset` is NULL
  * until there is one, and then never changes. `tasks` is from kl_tasks_to_json, and stays the caller's. */
 kl_code kl_queue_store_save(kl_queue_store *queue_store, const kl_queue_dataset *dataset, json_t *tasks,
                             kl_error *err);
-/* Looks whether this master still leads, and writes again what etcd has lost. */
+/* Checks that this master still leads, and writes again what etcd has lost. */
 kl_code kl_queue_store_keep(kl_queue_store *queue_store, kl_error *err);
-/* The pass that the pservers had reached before etcd lost the queue, as of the last look; else 0. */
+/* Returns the pass that the pservers had reached before etcd lost the queue, as of the last check, or 0. */
 uint32_t kl_queue_store_resume_pass(const kl_queue_store *queue_store);
 
 #endif

@@ -9,13 +9,13 @@
 #include "store/backend.h"
 #include "store/etcd_credentials.h"
 
-#define ROOT "root" /* etcd requires this user, with the role of the same name */
+#define ROOT "root" /* etcd requires this user, with the role of the same name. */
 
 enum { QUIET_MS = 10000 };
 
 typedef struct {
     kl_gateway *gateway;
-    json_t *login; /* root's name and password */
+    json_t *login; /* This has root's name and password. */
     bool was_open; /* This stays set through retries, so that a late failure does not skip the clean-up. */
 } setup;
 
