@@ -21,11 +21,11 @@
 
 typedef struct {
     double utility;
-    const kl_job_request *job_request;
+    const kl_job_request *demand;
     uint32_t index; /* This is its position among the job's workers. */
-} seat;
+} extra;
 
-typedef KL_LIST(seat) seats;
+typedef KL_LIST(extra) extras;
 
 typedef struct {
     size_t node;
@@ -37,14 +37,14 @@ typedef struct {
     kl_job_allocation *shares;
     kl_resources *free;              /* This has an entry for each node. */
     kl_resources headroom;           /* This is what the whole cluster has left below the target load. */
-    seats held, wanted;              /* These run already, and could be added. Both are sorted best first. */
+    extras held, wanted;             /* These run already, and could be added. Both are sorted best first. */
     size_t standing;                 /* The held extras from this index on are lifted. */
     bool *closed;                    /* For each job, this says that it may grow no further in this call. */
     const kl_job_request *displacer; /* This is the first job for which another lost a worker. */
 } allocation;
 
-static size_t job_of(const allocation *a, const seat *s) {
-    return (size_t)(s->job_request - a->cluster->job_requests);
+static size_t job_of(const allocation *a, const extra *s) {
+    return (size_t)(s->demand - a->cluster->job_requests);
 }
 
 static void add(kl_resources *to, const kl_resources *amount, int64_t times) {
@@ -66,9 +66,9 @@ static void occupy(allocation *a, size_t node, const kl_resources *request, int6
 }
 
 static size_t lift_worst(allocation *a) {
-    const seat *s = &a->held.at[--a->standing];
-    occupy(a, s->job_request->placed[s->index], &s->job_request->worker, -1);
-    return s->job_request->placed[s->index];
+    const extra *s = &a->held.at[--a->standing];
+    occupy(a, s->demand->placed[s->index], &s->demand->worker, -1);
+    return s->demand->placed[s->index];
 }
 
 /* Puts the lifted extras back, best first. A job loses one that no longer fits, and all its later ones. It
@@ -76,9 +76,9 @@ static size_t lift_worst(allocation *a) {
  * be removed. */
 static void put_back(allocation *a, const kl_job_request *newcomer, bool within_load) {
     for (size_t i = a->standing; i < a->held.count; i++) {
-        const seat *s = &a->held.at[i];
-        const kl_resources *request = &s->job_request->worker;
-        size_t job = job_of(a, s), node = s->job_request->placed[s->index];
+        const extra *s = &a->held.at[i];
+        const kl_resources *request = &s->demand->worker;
+        size_t job = job_of(a, s), node = s->demand->placed[s->index];
         if (s->index >= a->shares[job].workers) continue;
         if (fits(request, &a->free[node]) && (!within_load || fits(request, &a->headroom))) {
             occupy(a, node, request, 1);
@@ -92,22 +92,22 @@ static void put_back(allocation *a, const kl_job_request *newcomer, bool within_
     a->held.count = a->standing;
 }
 
-static bool suits(const allocation *a, const kl_job_request *job_request, const kl_resources *request,
+static bool suits(const allocation *a, const kl_job_request *demand, const kl_resources *request,
                   size_t node) {
-    return fits(request, &a->free[node]) && (!job_request->eligible || job_request->eligible[node]);
+    return fits(request, &a->free[node]) && (!demand->eligible || demand->eligible[node]);
 }
 
 /* Finds a node for a pod, and lifts extras of lower utility as needed. A pod of infinite utility, which is
  * part of a job's minimum, ignores the target load. */
-static size_t make_room(allocation *a, const kl_job_request *job_request, const kl_resources *request,
+static size_t make_room(allocation *a, const kl_job_request *demand, const kl_resources *request,
                         double utility) {
     size_t node = NO_NODE;
     for (size_t i = 0; i < a->cluster->node_count && node == NO_NODE; i++)
-        if (suits(a, job_request, request, i)) node = i;
+        if (suits(a, demand, request, i)) node = i;
     while (node == NO_NODE || (isfinite(utility) && !fits(request, &a->headroom))) {
         if (!a->standing || a->held.at[a->standing - 1].utility >= utility) return NO_NODE;
         size_t freed = lift_worst(a);
-        if (node == NO_NODE && suits(a, job_request, request, freed)) node = freed;
+        if (node == NO_NODE && suits(a, demand, request, freed)) node = freed;
     }
     return node;
 }
@@ -115,15 +115,15 @@ static size_t make_room(allocation *a, const kl_job_request *job_request, const 
 /* Makes room for a job's minimum of workers and for its other pods, all or none, so that no job shrinks for
  * one that could not run anyway. Returns false if out of memory. */
 static bool admit(allocation *a, size_t job) {
-    const kl_job_request *job_request = &a->cluster->job_requests[job];
-    size_t missing = job_request->min_workers - KL_MIN(job_request->min_workers, job_request->placed_count);
-    size_t pods = missing + job_request->unplaced_count, booked = 0;
+    const kl_job_request *demand = &a->cluster->job_requests[job];
+    size_t missing = demand->min_workers - KL_MIN(demand->min_workers, demand->placed_count);
+    size_t pods = missing + demand->unplaced_count, booked = 0;
     booking *bookings = malloc((pods + 1) * sizeof *bookings);
     if (!bookings) return false;
     for (; booked < pods; booked++) {
         const kl_resources *request =
-            booked < missing ? &job_request->worker : &job_request->unplaced[booked - missing];
-        bookings[booked] = (booking){make_room(a, job_request, request, INFINITY), *request};
+            booked < missing ? &demand->worker : &demand->unplaced[booked - missing];
+        bookings[booked] = (booking){make_room(a, demand, request, INFINITY), *request};
         if (bookings[booked].node == NO_NODE) break;
         occupy(a, bookings[booked].node, request, 1);
     }
@@ -131,7 +131,7 @@ static bool admit(allocation *a, size_t job) {
         a->shares[job].waits = a->closed[job] = true;
         while (booked--) occupy(a, bookings[booked].node, &bookings[booked].request, -1);
     }
-    put_back(a, job_request, false);
+    put_back(a, demand, false);
     free(bookings);
     return true;
 }
@@ -144,48 +144,48 @@ static bool are_alike(const allocation *a, const kl_job_request *x, const kl_job
 
 /* The cluster's scheduler does not know for which job room was made. So once a worker has been displaced,
  * jobs whose pods have another shape wait for the next call, or their pods could take that room. */
-static void grow(allocation *a, const seat *s) {
+static void grow(allocation *a, const extra *s) {
     size_t job = job_of(a, s);
-    if (a->closed[job] || (a->displacer && !are_alike(a, a->displacer, s->job_request))) return;
-    size_t node = make_room(a, s->job_request, &s->job_request->worker, s->utility);
+    if (a->closed[job] || (a->displacer && !are_alike(a, a->displacer, s->demand))) return;
+    size_t node = make_room(a, s->demand, &s->demand->worker, s->utility);
     if (node == NO_NODE) {
         a->closed[job] = true;
     } else {
-        occupy(a, node, &s->job_request->worker, 1);
+        occupy(a, node, &s->demand->worker, 1);
         a->shares[job].workers++;
     }
-    put_back(a, s->job_request, true);
+    put_back(a, s->demand, true);
 }
 
 /* Among equals, as in EDL, the job with the smaller workers comes first. */
-static int compare_seats(const void *left, const void *right) {
-    const seat *a = left, *b = right;
-    const kl_resources *x = &a->job_request->worker, *y = &b->job_request->worker;
+static int compare_extras(const void *left, const void *right) {
+    const extra *a = left, *b = right;
+    const kl_resources *x = &a->demand->worker, *y = &b->demand->worker;
     int order = KL_COMPARE(b->utility, a->utility);
     if (!order) order = KL_COMPARE(x->gpus, y->gpus);
     if (!order) order = KL_COMPARE(x->millicpu, y->millicpu);
     if (!order) order = KL_COMPARE(x->memory_bytes, y->memory_bytes);
-    if (!order) order = KL_COMPARE(a->job_request, b->job_request);
+    if (!order) order = KL_COMPARE(a->demand, b->demand);
     return order ? order : KL_COMPARE(a->index, b->index);
 }
 
-static double measured(const kl_job_request *job_request, size_t workers) {
-    double speedup = workers ? job_request->speedup[workers - 1] : 0;
+static double measured(const kl_job_request *demand, size_t workers) {
+    double speedup = workers ? demand->speedup[workers - 1] : 0;
     return isfinite(speedup) && speedup > 0 ? KL_MIN(speedup, KL_MAX_ALLOCATED_WORKERS) : 0;
 }
 
 /* A curve is extended at its last slope to twice its length, so that a job gets the workers to measure more
  * of it. */
-static double gain_of(const kl_job_request *job_request, size_t worker) {
-    size_t known = job_request->speedup_count;
+static double gain_of(const kl_job_request *demand, size_t worker) {
+    size_t known = demand->speedup_count;
     if (worker > 2 * known) return 0;
     worker = KL_MIN(worker, known);
-    return measured(job_request, worker) - measured(job_request, worker - 1);
+    return measured(demand, worker) - measured(demand, worker - 1);
 }
 
 /* Makes the gains those of the curve's concave hull, by averaging wherever they rise: workers that help only
  * together, as when they come to divide the slots evenly, share the credit. */
-static void level(double *gains, size_t count, uint32_t *lengths) {
+static void make_concave(double *gains, size_t count, uint32_t *lengths) {
     size_t runs = 0;
     for (size_t i = 0; i < count; i++) {
         double mean = gains[i];
@@ -206,31 +206,29 @@ static void level(double *gains, size_t count, uint32_t *lengths) {
  *
  * Pollux maximises the sum, over jobs, of the speed-up times one worker's dominant share of the cluster. So
  * for each unit of resources, a worker's utility is just the speed-up that it adds. */
-static bool worker_utility(const kl_job_request *job_request, size_t count, double *utility) {
+static bool worker_utility(const kl_job_request *demand, size_t count, double *utility) {
     /* This is 1 minus EDL's "fulfilment". */
     for (size_t i = 0; i < count; i++)
-        utility[i] = job_request->speedup_count ? gain_of(job_request, job_request->min_workers + i + 1)
-                                                : 1 - (double)i / (double)count;
+        utility[i] = demand->speedup_count ? gain_of(demand, demand->min_workers + i + 1)
+                                           : 1 - (double)i / (double)count;
     uint32_t *lengths = malloc((count + 1) * sizeof *lengths);
     if (!lengths) return false;
-    level(utility, count, lengths);
+    make_concave(utility, count, lengths);
     free(lengths);
     return true;
 }
 
-static bool list_seats(allocation *a, size_t job) {
-    const kl_job_request *job_request = &a->cluster->job_requests[job];
-    uint32_t least = job_request->min_workers,
-             most = KL_MIN(job_request->max_workers, KL_MAX_ALLOCATED_WORKERS);
-    for (size_t i = 0; i < KL_MIN(least, job_request->placed_count); i++)
-        occupy(a, job_request->placed[i], &job_request->worker, 1);
+static bool list_extras(allocation *a, size_t job) {
+    const kl_job_request *demand = &a->cluster->job_requests[job];
+    uint32_t least = demand->min_workers, most = KL_MIN(demand->max_workers, KL_MAX_ALLOCATED_WORKERS);
+    for (size_t i = 0; i < KL_MIN(least, demand->placed_count); i++)
+        occupy(a, demand->placed[i], &demand->worker, 1);
     a->shares[job] = (kl_job_allocation){.workers = least};
     double *utility = malloc((most - least + 1) * sizeof *utility);
-    bool ok = utility && worker_utility(job_request, most - least, utility),
-         has_curve = job_request->speedup_count;
+    bool ok = utility && worker_utility(demand, most - least, utility), has_curve = demand->speedup_count;
     for (uint32_t index = least; ok && index < most; index++) {
-        seat s = {utility[index - least], job_request, index};
-        bool is_held = index < job_request->placed_count;
+        extra s = {utility[index - least], demand, index};
+        bool is_held = index < demand->placed_count;
         if (has_curve && s.utility < (is_held ? LEAST_TO_KEEP : LEAST_TO_GAIN)) break;
         if (is_held && has_curve) s.utility *= HOLDERS_BONUS;
         ok = is_held ? kl_list_push(&a->held, s) : kl_list_push(&a->wanted, s);
@@ -240,7 +238,7 @@ static bool list_seats(allocation *a, size_t job) {
     return ok;
 }
 
-static void survey(allocation *a) {
+static void count_free_room(allocation *a) {
     const kl_allocation_problem *cluster = a->cluster;
     kl_resources total = {0};
     for (size_t i = 0; i < cluster->node_count; i++) {
@@ -259,11 +257,11 @@ static void survey(allocation *a) {
 
 static bool share_out(allocation *a) {
     size_t jobs = a->cluster->job_request_count;
-    survey(a);
+    count_free_room(a);
     for (size_t job = 0; job < jobs; job++)
-        if (!list_seats(a, job)) return false;
-    if (a->held.count) qsort(a->held.at, a->held.count, sizeof(seat), compare_seats);
-    if (a->wanted.count) qsort(a->wanted.at, a->wanted.count, sizeof(seat), compare_seats);
+        if (!list_extras(a, job)) return false;
+    if (a->held.count) qsort(a->held.at, a->held.count, sizeof(extra), compare_extras);
+    if (a->wanted.count) qsort(a->wanted.at, a->wanted.count, sizeof(extra), compare_extras);
     put_back(a, NULL, false);
     for (size_t job = 0; job < jobs; job++)
         if (!admit(a, job)) return false;
@@ -281,13 +279,11 @@ static kl_code check(const kl_allocation_problem *cluster, kl_error *err) {
     if (!(cluster->target_load > 0 && cluster->target_load <= 1))
         return kl_fail(err, KL_EINVAL, 0, "the target load must be above 0, and at most 1");
     for (size_t job = 0; job < cluster->job_request_count; job++) {
-        const kl_job_request *job_request = &cluster->job_requests[job];
-        bool valid = is_request(&job_request->worker) &&
-                     job_request->min_workers <= KL_MIN(job_request->max_workers, KL_MAX_ALLOCATED_WORKERS);
-        for (size_t i = 0; i < job_request->placed_count; i++)
-            valid &= job_request->placed[i] < cluster->node_count;
-        for (size_t i = 0; i < job_request->unplaced_count; i++)
-            valid &= is_request(&job_request->unplaced[i]);
+        const kl_job_request *demand = &cluster->job_requests[job];
+        bool valid = is_request(&demand->worker) &&
+                     demand->min_workers <= KL_MIN(demand->max_workers, KL_MAX_ALLOCATED_WORKERS);
+        for (size_t i = 0; i < demand->placed_count; i++) valid &= demand->placed[i] < cluster->node_count;
+        for (size_t i = 0; i < demand->unplaced_count; i++) valid &= is_request(&demand->unplaced[i]);
         if (!valid)
             return kl_fail(err, KL_EINVAL, 0,
                            "job %zu has a minimum above its maximum, a negative request or an unknown node",

@@ -38,10 +38,11 @@ kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *r
 }
 
 void kl_cli_cluster_explain(const json_t *status, const kl_log *output) {
-    const json_t *verdict = kl_at(status, "kubernetes");
-    if (kl_at(verdict, "workers")) kl_logf(output, "workers: %s running", kl_text_at(verdict, "workers"));
+    const json_t *job_status = kl_at(status, "kubernetes");
+    if (kl_at(job_status, "workers"))
+        kl_logf(output, "workers: %s running", kl_text_at(job_status, "workers"));
     /* The rest of the status already reports an error, a wait and failing checkpoints. */
-    if (kl_at(verdict, "reason") && !kl_at(status, "error") && !kl_is_at(verdict, "reason", "Waiting") &&
-        !kl_is_at(verdict, "reason", "CheckpointsFailing"))
-        kl_logf(output, "%s: %s", kl_text_at(verdict, "reason"), kl_text_at(verdict, "message"));
+    if (kl_at(job_status, "reason") && !kl_at(status, "error") &&
+        !kl_is_at(job_status, "reason", "Waiting") && !kl_is_at(job_status, "reason", "CheckpointsFailing"))
+        kl_logf(output, "%s: %s", kl_text_at(job_status, "reason"), kl_text_at(job_status, "message"));
 }

@@ -122,12 +122,12 @@ static kl_code keep_waiting(query *q, const char *line, const char *lack, bool m
         fflush(stdout);
         q->remarked_ms = kl_now_ms();
     }
-    kl_buf trouble = {0};
-    kl_pods_describe_trouble(&q->watch.pods, must_be_ready, &trouble);
+    kl_buf problems = {0};
+    kl_pods_describe_trouble(&q->watch.pods, must_be_ready, &problems);
     kl_error_set(err, KL_EAGAIN, 0, "%s pods with %s are %s%.*s", lack, q->watch.selector,
-                 must_be_ready ? "ready" : "running", (int)trouble.size,
-                 trouble.size ? (char *)trouble.data : "");
-    kl_buf_free(&trouble);
+                 must_be_ready ? "ready" : "running", (int)problems.size,
+                 problems.size ? (char *)problems.data : "");
+    kl_buf_free(&problems);
     return KL_EAGAIN;
 }
 

@@ -124,18 +124,18 @@ static kl_code read_plan(const char *folder, json_t **plan, kl_error *err) {
 }
 
 static bool add_hosts(kl_topology *cluster, const kl_hosts *hosts, const kl_policy *policy) {
-    kl_host_assignment host_assignment = {0};
+    kl_host_assignment assignment = {0};
     bool fits =
-        kl_hosts_assign(hosts, policy->workers, policy->pins_servers ? policy->servers : 0, &host_assignment);
-    for (size_t i = 0; fits && i < host_assignment.workers.count + host_assignment.servers.count; i++) {
-        bool is_worker = i < host_assignment.workers.count;
+        kl_hosts_assign(hosts, policy->workers, policy->pins_servers ? policy->servers : 0, &assignment);
+    for (size_t i = 0; fits && i < assignment.workers.count + assignment.servers.count; i++) {
+        bool is_worker = i < assignment.workers.count;
         const kl_host *host =
-            &hosts->list.at[is_worker ? host_assignment.workers.at[i]
-                                      : host_assignment.servers.at[i - host_assignment.workers.count]];
+            &hosts->list.at[is_worker ? assignment.workers.at[i]
+                                      : assignment.servers.at[i - assignment.workers.count]];
         fits = kl_cluster_add(cluster, is_worker, host->address.host,
                               (host->gigabits > 0 ? host->gigabits : 1) * 1e9 / 8);
     }
-    kl_host_assignment_free(&host_assignment);
+    kl_host_assignment_free(&assignment);
     return fits;
 }
 

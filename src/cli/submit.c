@@ -131,11 +131,11 @@ static kl_code follow(const kl_job_client *remote, kl_error *err) {
         json_t *status;
         kl_code rc = kl_job_client_status(remote, &status, err);
         if (rc && rc != KL_EUNAVAILABLE) return rc;
-        const json_t *verdict = kl_at(status, "kubernetes");
-        kl_path line = rc ? kl_path_of("%s; still trying", err->text) : kl_observed_status_line(verdict),
-                gist = kl_path_of("%s %s %s", kl_text_at(verdict, "phase"), kl_text_at(verdict, "workers"),
-                                  kl_text_at(verdict, "reason"));
-        bool ended = kl_has_ended(verdict), failed = kl_is_at(verdict, "phase", "Failed");
+        const json_t *job_status = kl_at(status, "kubernetes");
+        kl_path line = rc ? kl_path_of("%s; still trying", err->text) : kl_observed_status_line(job_status),
+                gist = kl_path_of("%s %s %s", kl_text_at(job_status, "phase"),
+                                  kl_text_at(job_status, "workers"), kl_text_at(job_status, "reason"));
+        bool ended = kl_has_ended(job_status), failed = kl_is_at(job_status, "phase", "Failed");
         json_decref(status);
         if (failed) return kl_fail(err, KL_EFAILED, 0, "%s", line.text);
         if (ended) {

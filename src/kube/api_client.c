@@ -13,7 +13,7 @@
 enum { PATIENCE_MS = 10000, FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000, PAGE_ITEMS = 500, LIST_TRIES = 3 };
 
 struct kl_kube {
-    kl_kube_credentials *identity;
+    kl_kube_credentials *credentials;
     kl_kube_link link;
     int cancel_fd, status;
     kl_kube_cause cause;
@@ -46,36 +46,39 @@ typedef struct {
     kl_reader reply; /* This is borrowed until the client's next request. */
 } request;
 
-static kl_code create(kl_kube_credentials *identity, int cancel_fd, uint32_t patience_ms, kl_kube **out,
+static kl_code create(kl_kube_credentials *credentials, int cancel_fd, uint32_t patience_ms, kl_kube **out,
                       kl_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) {
-        kl_kube_credentials_close(identity);
+        kl_kube_credentials_close(credentials);
         return kl_fail_memory(err);
     }
-    **out = (kl_kube){.identity = identity, .cancel_fd = cancel_fd, .patience_ms = patience_ms};
+    **out = (kl_kube){.credentials = credentials, .cancel_fd = cancel_fd, .patience_ms = patience_ms};
     return KL_OK;
 }
 
 kl_code kl_kube_open(const kl_kube_options *options, int cancel_fd, kl_kube **out, kl_error *err) {
     *out = NULL;
-    kl_kube_credentials *identity;
-    if (kl_kube_credentials_open(options, &identity, err)) return err->code;
-    return create(identity, cancel_fd, options->patience_ms ? options->patience_ms : PATIENCE_MS, out, err);
+    kl_kube_credentials *credentials;
+    if (kl_kube_credentials_open(options, &credentials, err)) return err->code;
+    return create(credentials, cancel_fd, options->patience_ms ? options->patience_ms : PATIENCE_MS, out,
+                  err);
 }
 
 kl_code kl_kube_clone(kl_kube *kube, int cancel_fd, kl_kube **out, kl_error *err) {
-    return create(kl_kube_credentials_share(kube->identity), cancel_fd, kube->patience_ms, out, err);
+    return create(kl_kube_credentials_share(kube->credentials), cancel_fd, kube->patience_ms, out, err);
 }
 
 void kl_kube_close(kl_kube *kube) {
     if (!kube) return;
     kl_http_close(kube->link.http);
-    kl_kube_credentials_close(kube->identity);
+    kl_kube_credentials_close(kube->credentials);
     free(kube);
 }
 
-const char *kl_kube_namespace(const kl_kube *kube) { return kl_kube_credentials_namespace(kube->identity); }
+const char *kl_kube_namespace(const kl_kube *kube) {
+    return kl_kube_credentials_namespace(kube->credentials);
+}
 int kl_kube_status(const kl_kube *kube) { return kube->status; }
 kl_kube_cause kl_kube_last_cause(const kl_kube *kube) { return kube->cause; }
 
@@ -107,11 +110,11 @@ static void add_escaped(kl_buf *url, const char *before, const char *text) {
 /* Such a name would turn a call on one object into a call on its collection. */
 static bool is_no_name(const char *name) { return name && strlen(name) <= 2 && !name[strspn(name, ".")]; }
 
-static kl_code locate(const kl_kube *kube, request *r, kl_error *err) {
+static kl_code build_url(const kl_kube *kube, request *r, kl_error *err) {
     const kl_kube_target *target = r->target;
     if (is_no_name(target->name) || is_no_name(target->namespace))
         return kl_fail(err, KL_EINVAL, 0, "a name or a namespace must not be empty, '.' or '..'");
-    kl_buf_printf(&r->url, "%s/%s/%s", kl_kube_credentials_server(kube->identity),
+    kl_buf_printf(&r->url, "%s/%s/%s", kl_kube_credentials_server(kube->credentials),
                   strchr(target->api, '/') ? "apis" : "api", target->api);
     add_escaped(&r->url, "/namespaces/", target->namespace);
     add_escaped(&r->url, "/", target->resource);
@@ -138,7 +141,7 @@ static kl_code begin(kl_kube *kube, request *r, const char *url, kl_error *err) 
     kl_strings headers = {0};
     kube->status = 0;
     uint64_t before_ms = kl_now_ms();
-    kl_code rc = kl_kube_credentials_present(kube->identity, kube->cancel_fd, &kube->link, &headers, err);
+    kl_code rc = kl_kube_credentials_present(kube->credentials, kube->cancel_fd, &kube->link, &headers, err);
     /* Time spent in a credential plugin does not count against the server. */
     r->deadline_ms += kl_now_ms() - before_ms;
     if (!rc && !(kl_strings_add(&headers, "User-Agent: kilter/" KILTER_VERSION) &&
@@ -162,7 +165,7 @@ static kl_code receive(kl_kube *kube, request *r, kl_error *err) {
     if (!rc || rc == KL_ENOMEM) return rc;
     kl_http_abandon(http);
     err->code = kl_http_is_misconfigured(http) ? KL_EINVAL : KL_EUNAVAILABLE;
-    return kl_wrap(err, "the API server at %s", kl_kube_credentials_server(kube->identity));
+    return kl_wrap(err, "the API server at %s", kl_kube_credentials_server(kube->credentials));
 }
 
 /* Quotas and admission policies give 403 too, with the same reason, so only its message marks a denial by
@@ -199,7 +202,7 @@ static bool is_starting(kl_kube *kube, uint64_t deadline_ms) {
     request probe = {.deadline_ms = deadline_ms};
     kl_error ignored;
     int status = kube->status;
-    kl_buf_printf(&probe.url, "%s/readyz", kl_kube_credentials_server(kube->identity));
+    kl_buf_printf(&probe.url, "%s/readyz", kl_kube_credentials_server(kube->credentials));
     bool starting = probe.url.failed || begin(kube, &probe, (const char *)probe.url.data, &ignored) ||
                     receive(kube, &probe, &ignored) || kube->status == 403 || kube->status >= 500;
     kube->status = status;
@@ -220,7 +223,7 @@ static next_step attempt(kl_kube *kube, request *r, kl_error *err) {
     if (kube->status / 100 == 2) return FINISHED;
     explain(kube, r, err);
     if (kube->status == 401 && !r->reauthenticated) {
-        kl_kube_credentials_refused(kube->identity, &kube->link);
+        kl_kube_credentials_refused(kube->credentials, &kube->link);
         r->reauthenticated = true;
         return REPEAT_NOW;
     }
@@ -234,7 +237,7 @@ static next_step attempt(kl_kube *kube, request *r, kl_error *err) {
     return kube->status == 429 || (kube->status >= 500 && reads) ? REPEAT_LATER : FINISHED;
 }
 
-static kl_code persist(kl_kube *kube, request *r, kl_error *err) {
+static kl_code send_with_retries(kl_kube *kube, request *r, kl_error *err) {
     r->deadline_ms = kl_now_ms() + kube->patience_ms;
     uint32_t pause_ms = 0;
     kl_error outcome;
@@ -258,13 +261,13 @@ static kl_code name_request(const request *r, kl_error *err) {
 /* Releases the request's buffers. `reply` may be NULL. */
 static kl_code perform(kl_kube *kube, request *r, json_t **reply, kl_error *err) {
     kube->status = 0;
-    kl_code rc = locate(kube, r, err);
-    if (!rc) rc = persist(kube, r, err);
+    kl_code rc = build_url(kube, r, err);
+    if (!rc) rc = send_with_retries(kube, r, err);
     if (!rc && reply) {
         *reply = json_loadb((const char *)r->reply.at, r->reply.left, JSON_ALLOW_NUL, NULL);
         if (!*reply)
             rc = kl_fail(err, KL_EUNAVAILABLE, 0, "the reply of %s is not JSON: is that an API server?",
-                         kl_kube_credentials_server(kube->identity));
+                         kl_kube_credentials_server(kube->credentials));
     }
     kl_buf_free(&r->query);
     kl_buf_free(&r->url);
@@ -282,12 +285,12 @@ kl_code kl_kube_call(kl_kube *kube, kl_kube_verb verb, const kl_kube_target *tar
 }
 
 /* Asks for fewer items for as long as they make too large a reply. */
-static kl_code read_page(kl_kube *kube, const kl_kube_target *target, const char *place, uint32_t *limit,
-                         json_t **page, kl_error *err) {
+static kl_code read_page(kl_kube *kube, const kl_kube_target *target, const char *continuation,
+                         uint32_t *limit, json_t **page, kl_error *err) {
     for (;; *limit /= 4) {
         request r = {.target = target};
         kl_buf_printf(&r.query, "&limit=%u", *limit);
-        add_escaped(&r.query, "&continue=", *place ? place : NULL);
+        add_escaped(&r.query, "&continue=", *continuation ? continuation : NULL);
         kl_code rc = perform(kube, &r, page, err);
         if (rc != KL_EUNAVAILABLE || *limit < 4 || !kube->link.http || !kl_http_overflowed(kube->link.http))
             return rc;

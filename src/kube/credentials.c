@@ -22,11 +22,11 @@ struct kl_kube_credentials {
     json_t *config;
     const json_t *cluster, *user;
     kl_buf server, authority, certificate, key;
-    atomic_uint_fast64_t refused_edition;
+    atomic_uint_fast64_t refused_generation;
 
     pthread_mutex_t lock; /* This guards the fields below, and is held while the exec plugin runs. */
     json_t *issued;       /* This is the credential that the plugin last returned. */
-    uint64_t edition;     /* This starts at 1, and grows whenever the plugin runs. */
+    uint64_t generation;  /* This starts at 1, and grows whenever the plugin runs. */
 };
 
 static kl_code decode_pem(const json_t *entry, const char *field, kl_buf *out, kl_error *err) {
@@ -68,7 +68,7 @@ kl_code kl_kube_credentials_open(const kl_kube_options *options, kl_kube_credent
     kl_kube_credentials *self = calloc(1, sizeof *self);
     if (!self) return kl_fail_memory(err);
     self->owners = 1;
-    self->edition = 1;
+    self->generation = 1;
     pthread_mutex_init(&self->lock, NULL);
     if (kl_kube_config_load(options, &self->config, err) || unpack(self, err)) {
         kl_kube_credentials_close(self);
@@ -78,29 +78,29 @@ kl_code kl_kube_credentials_open(const kl_kube_options *options, kl_kube_credent
     return KL_OK;
 }
 
-kl_kube_credentials *kl_kube_credentials_share(kl_kube_credentials *identity) {
-    identity->owners++;
-    return identity;
+kl_kube_credentials *kl_kube_credentials_share(kl_kube_credentials *self) {
+    self->owners++;
+    return self;
 }
 
-void kl_kube_credentials_close(kl_kube_credentials *identity) {
-    if (!identity || --identity->owners) return;
-    pthread_mutex_destroy(&identity->lock);
-    json_decref(identity->issued);
-    json_decref(identity->config);
-    kl_buf_free(&identity->server);
-    kl_buf_free(&identity->authority);
-    kl_buf_free(&identity->certificate);
-    kl_buf_free(&identity->key);
-    free(identity);
+void kl_kube_credentials_close(kl_kube_credentials *self) {
+    if (!self || --self->owners) return;
+    pthread_mutex_destroy(&self->lock);
+    json_decref(self->issued);
+    json_decref(self->config);
+    kl_buf_free(&self->server);
+    kl_buf_free(&self->authority);
+    kl_buf_free(&self->certificate);
+    kl_buf_free(&self->key);
+    free(self);
 }
 
-const char *kl_kube_credentials_server(const kl_kube_credentials *identity) {
-    return (const char *)identity->server.data;
+const char *kl_kube_credentials_server(const kl_kube_credentials *self) {
+    return (const char *)self->server.data;
 }
 
-const char *kl_kube_credentials_namespace(const kl_kube_credentials *identity) {
-    return kl_json_get_text(identity->config, "namespace");
+const char *kl_kube_credentials_namespace(const kl_kube_credentials *self) {
+    return kl_json_get_text(self->config, "namespace");
 }
 
 /* A time that cannot be parsed counts as in the future. The credential is then refreshed when the server
@@ -115,11 +115,11 @@ static bool has_passed(const char *rfc3339) {
 
 static kl_code refresh(kl_kube_credentials *self, int cancel_fd, kl_error *err) {
     if (!json_object_get(self->user, "exec")) return KL_OK;
-    if (self->issued && self->refused_edition != self->edition &&
+    if (self->issued && self->refused_generation != self->generation &&
         !has_passed(kl_json_get_text(self->issued, "expirationTimestamp")))
         return KL_OK;
     json_decref(self->issued);
-    self->edition++;
+    self->generation++;
     return kl_kube_plugin_run(self->config, cancel_fd, &self->issued, err);
 }
 
@@ -151,7 +151,7 @@ static kl_code make_link(const kl_kube_credentials *self, int cancel_fd, kl_kube
         kl_http_set_proxy(link->http, kl_json_get_text(self->cluster, "proxy-url"), err))
         return err->code;
     kl_http_never_resend(link->http);
-    link->edition = self->edition;
+    link->generation = self->generation;
     return KL_OK;
 }
 
@@ -204,21 +204,21 @@ static kl_code add_impersonation(const json_t *user, kl_strings *headers, kl_err
     return add_header(headers, "Impersonate-Uid: ", kl_json_get_text(user, "as-uid"), err);
 }
 
-kl_code kl_kube_credentials_present(kl_kube_credentials *identity, int cancel_fd, kl_kube_link *link,
+kl_code kl_kube_credentials_present(kl_kube_credentials *self, int cancel_fd, kl_kube_link *link,
                                     kl_strings *headers, kl_error *err) {
-    while (pthread_mutex_trylock(&identity->lock))
+    while (pthread_mutex_trylock(&self->lock))
         if (poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 2) > 0)
             return kl_fail(err, KL_EUNAVAILABLE, 0, "interrupted");
     /* Like kubectl, it sends no credential in the clear. */
-    bool secure = !strncmp(kl_kube_credentials_server(identity), "https:", 6);
-    kl_code rc = secure ? refresh(identity, cancel_fd, err) : KL_OK;
-    if (!rc && link->edition != identity->edition) rc = make_link(identity, cancel_fd, link, err);
-    if (!rc && secure) rc = add_token(identity, headers, err);
-    pthread_mutex_unlock(&identity->lock);
-    return rc ? rc : add_impersonation(identity->user, headers, err);
+    bool secure = !strncmp(kl_kube_credentials_server(self), "https:", 6);
+    kl_code rc = secure ? refresh(self, cancel_fd, err) : KL_OK;
+    if (!rc && link->generation != self->generation) rc = make_link(self, cancel_fd, link, err);
+    if (!rc && secure) rc = add_token(self, headers, err);
+    pthread_mutex_unlock(&self->lock);
+    return rc ? rc : add_impersonation(self->user, headers, err);
 }
 
-void kl_kube_credentials_refused(kl_kube_credentials *identity, kl_kube_link *link) {
-    identity->refused_edition = link->edition;
+void kl_kube_credentials_refused(kl_kube_credentials *self, kl_kube_link *link) {
+    self->refused_generation = link->generation;
     close_link(link); /* A new connection reads the certificate's files again. */
 }

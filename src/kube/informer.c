@@ -26,7 +26,7 @@ struct kl_informer {
     json_t *texts;     /* This owns the strings of `target`. */
     char version[128]; /* The next watch resumes from this resourceVersion. */
     uint32_t gone_in_a_row;
-    int stop_fd, news_fd;
+    int stop_fd, changed_fd;
     kl_thread thread;
 
     pthread_mutex_t lock; /* This guards the fields below. */
@@ -61,7 +61,7 @@ static void publish(kl_informer *self, json_t *objects, const kl_error *failure)
     json_decref(self->objects);
     self->objects = objects;
     self->failure = objects ? (kl_error){0} : *failure;
-    if (!same) eventfd_write(self->news_fd, 1);
+    if (!same) eventfd_write(self->changed_fd, 1);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -93,7 +93,7 @@ static bool apply(kl_informer *self, const json_t *event) {
     if (!present && strcmp(type, "DELETED") != 0) return !strcmp(type, "BOOKMARK");
     pthread_mutex_lock(&self->lock);
     bool done = put(self->objects, object, present);
-    eventfd_write(self->news_fd, 1);
+    eventfd_write(self->changed_fd, 1);
     pthread_mutex_unlock(&self->lock);
     return done;
 }
@@ -177,9 +177,9 @@ kl_code kl_informer_open(kl_kube *kube, const kl_kube_target *target, kl_informe
     pthread_mutex_init(&self->lock, NULL);
     kl_error_set(&self->failure, KL_EAGAIN, 0, "the API server has not listed the %s yet", target->resource);
     self->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    self->news_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    self->changed_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     kl_code rc = KL_OK;
-    if (self->stop_fd < 0 || self->news_fd < 0)
+    if (self->stop_fd < 0 || self->changed_fd < 0)
         rc = kl_fail(err, KL_EIO, errno, "watch %s", target->resource);
     if (!rc) rc = copy_target(self, target, err);
     if (!rc) rc = kl_kube_clone(kube, self->stop_fd, &self->kube, err);
@@ -197,14 +197,14 @@ void kl_informer_close(kl_informer *informer) {
     kl_thread_join(&informer->thread);
     kl_kube_close(informer->kube);
     if (informer->stop_fd >= 0) close(informer->stop_fd);
-    if (informer->news_fd >= 0) close(informer->news_fd);
+    if (informer->changed_fd >= 0) close(informer->changed_fd);
     pthread_mutex_destroy(&informer->lock);
     json_decref(informer->objects);
     json_decref(informer->texts);
     free(informer);
 }
 
-int kl_informer_fd(const kl_informer *informer) { return informer->news_fd; }
+int kl_informer_fd(const kl_informer *informer) { return informer->changed_fd; }
 
 static int compare_keys(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -230,7 +230,7 @@ static json_t *sorted_values(json_t *objects) {
 
 kl_code kl_informer_read(kl_informer *informer, json_t **items, kl_error *err) {
     pthread_mutex_lock(&informer->lock);
-    eventfd_read(informer->news_fd, &(eventfd_t){0});
+    eventfd_read(informer->changed_fd, &(eventfd_t){0});
     kl_code rc = informer->failure.code;
     if (rc) *err = informer->failure;
     *items = rc ? NULL : sorted_values(informer->objects);

@@ -16,11 +16,11 @@ typedef struct {
 } kl_informer_set;
 
 /* The caller closes it, also after a failure. */
-kl_code kl_informer_set_open(kl_informer_set *view, kl_kube *kube, const kl_kube_target *targets,
-                             size_t count, const kl_log *log, kl_error *err);
-void kl_informer_set_close(kl_informer_set *view);
+kl_code kl_informer_set_open(kl_informer_set *set, kl_kube *kube, const kl_kube_target *targets, size_t count,
+                             const kl_log *log, kl_error *err);
+void kl_informer_set_close(kl_informer_set *set);
 /* Waits at most that long for a change or a signal, and updates `items`. Returns false while any informer is
  * out of date, and logs why. */
-bool kl_informer_set_refresh(kl_informer_set *view, int wait_ms);
+bool kl_informer_set_refresh(kl_informer_set *set, int wait_ms);
 
 #endif

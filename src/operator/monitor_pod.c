@@ -102,7 +102,7 @@ static bool is_report_due(const monitor *m, const kl_training_job *job, const kl
     return turned || now_ms - m->reported_ms >= KL_MIN(KL_MAX(gap_ms, FASTEST_REPORT_MS), SLOWEST_REPORT_MS);
 }
 
-static void log_verdict(monitor *m, json_t *status) {
+static void log_status(monitor *m, json_t *status) {
     if (kl_is_at(m->logged, "phase", kl_text_at(status, "phase")) &&
         kl_is_at(m->logged, "reason", kl_text_at(status, "reason")) && kl_now_ms() - m->logged_ms < LOG_MS)
         return;
@@ -140,7 +140,7 @@ static kl_code do_round(monitor *m, const kl_training_job *job, kl_observed *obs
     if (m->over && kl_is_at(status, "phase", "Failed"))
         rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_observed_status_line(status).text);
     else if (!rc)
-        log_verdict(m, status);
+        log_status(m, status);
     json_decref(status);
     return m->over ? rc : KL_OK;
 }

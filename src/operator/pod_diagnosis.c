@@ -7,14 +7,14 @@
 #include "base/util.h"
 #include "operator/observed.h"
 
-void kl_pod_diagnosis_note(kl_pod_diagnosis *trouble, const char *reason, const char *fmt, ...) {
-    if (*trouble->reason) return;
-    snprintf(trouble->reason, sizeof trouble->reason, "%s", reason);
+void kl_pod_diagnosis_note(kl_pod_diagnosis *diagnosis, const char *reason, const char *fmt, ...) {
+    if (*diagnosis->reason) return;
+    snprintf(diagnosis->reason, sizeof diagnosis->reason, "%s", reason);
     va_list args;
     va_start(args, fmt);
-    vsnprintf(trouble->message, sizeof trouble->message, fmt, args);
+    vsnprintf(diagnosis->message, sizeof diagnosis->message, fmt, args);
     va_end(args);
-    for (char *c = trouble->message; (c = strchr(c, '\n'));) *c = ' ';
+    for (char *c = diagnosis->message; (c = strchr(c, '\n'));) *c = ' ';
 }
 
 bool kl_pod_is_working(const json_t *pod) {
@@ -61,7 +61,7 @@ static kl_path last_line(const char *text) {
     return kl_path_of("%s%.*s", begin < end ? ": " : "", (int)(end - begin), text + begin);
 }
 
-void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *trouble, const kl_crash *crash) {
+void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *diagnosis, const kl_crash *crash) {
     static const char *const parts[] = {"master", "servers", "workers", NULL, NULL};
     const char *name = kl_name_of(crash->pod), *part = parts[kl_role_of(crash->pod)],
                *limit = kl_text_at(json_array_get(kl_at(crash->pod, "spec.containers"), 0),
@@ -69,22 +69,22 @@ void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *trouble, const kl_crash *cras
     int status = (int)kl_integer_at(crash->end, "exitCode");
     kl_path said = last_line(kl_text_at(crash->end, "message"));
     if (kl_is_at(crash->end, "reason", "OOMKilled") && *limit && part)
-        kl_pod_diagnosis_note(trouble, "OOMKilled",
+        kl_pod_diagnosis_note(diagnosis, "OOMKilled",
                               "%s ran out of its %s of memory: raise spec.%s.resources.limits.memory", name,
                               limit, part);
     else if (kl_is_at(crash->end, "reason", "OOMKilled"))
-        kl_pod_diagnosis_note(trouble, "OOMKilled", "%s ran out of memory", name);
+        kl_pod_diagnosis_note(diagnosis, "OOMKilled", "%s ran out of memory", name);
     else if (kl_is_at(crash->end, "reason", "StartError"))
-        kl_pod_diagnosis_note(trouble, "StartError", "%s could not start its command%s", name, said.text);
+        kl_pod_diagnosis_note(diagnosis, "StartError", "%s could not start its command%s", name, said.text);
     else if (crash->stopped)
-        kl_pod_diagnosis_note(trouble, "Crashed",
+        kl_pod_diagnosis_note(diagnosis, "Crashed",
                               "%s exited with status 143, though Kubernetes did not stop it%s", name,
                               said.text);
     else if (status > 128 && status < 128 + 32)
-        kl_pod_diagnosis_note(trouble, "Crashed", "%s died of signal %d (%s)%s", name, status - 128,
+        kl_pod_diagnosis_note(diagnosis, "Crashed", "%s died of signal %d (%s)%s", name, status - 128,
                               strsignal(status - 128), said.text);
     else
-        kl_pod_diagnosis_note(trouble, "Crashed", "%s exited with status %d%s", name, status, said.text);
+        kl_pod_diagnosis_note(diagnosis, "Crashed", "%s exited with status %d%s", name, status, said.text);
 }
 
 const json_t *kl_newest_event(const json_t *events, const json_t *object) {
@@ -111,13 +111,13 @@ static int length_before_preemption(const char *message) {
     return (int)length;
 }
 
-void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, const json_t *events) {
+void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *diagnosis, const json_t *pod, const json_t *events) {
     const char *name = kl_name_of(pod);
     if (kl_is_terminating(pod)) return;
     const json_t *unscheduled = kl_condition_of(pod, "PodScheduled", "False"), *container;
     if (unscheduled) {
         const char *message = kl_text_at(unscheduled, "message");
-        kl_pod_diagnosis_note(trouble, "Unschedulable", "%s has no node: %.*s", name,
+        kl_pod_diagnosis_note(diagnosis, "Unschedulable", "%s has no node: %.*s", name,
                               length_before_preemption(message), message);
     }
     size_t i;
@@ -126,11 +126,11 @@ void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, c
         /* This matches a family of reasons: ErrImagePull, ImagePullBackOff, CreateContainerError and so
          * on. */
         if (strstr(reason, "Err") || strstr(reason, "Image"))
-            kl_pod_diagnosis_note(trouble, reason, "%s cannot start: %s", name,
+            kl_pod_diagnosis_note(diagnosis, reason, "%s cannot start: %s", name,
                                   kl_text_at(container, "state.waiting.message"));
     }
     const json_t *event = kl_is_at(pod, "status.phase", "Pending") ? kl_newest_event(events, pod) : NULL;
     if (event)
-        kl_pod_diagnosis_note(trouble, kl_text_at(event, "reason"), "%s cannot start: %s", name,
+        kl_pod_diagnosis_note(diagnosis, kl_text_at(event, "reason"), "%s cannot start: %s", name,
                               kl_text_at(event, "message"));
 }

@@ -10,7 +10,7 @@ typedef struct {
 } kl_pod_diagnosis;
 
 /* Does nothing if the diagnosis has a reason already, so callers note the worst problem first. */
-void kl_pod_diagnosis_note(kl_pod_diagnosis *trouble, const char *reason, const char *fmt, ...)
+void kl_pod_diagnosis_note(kl_pod_diagnosis *diagnosis, const char *reason, const char *fmt, ...)
     KL_PRINTF(3, 4);
 
 /* Returns whether the pod is running, on a node that answers, and is not being deleted. */
@@ -29,9 +29,9 @@ typedef struct {
 
 /* Returns the pod's last crash. Deletion, eviction, preemption and the loss of its node are not crashes. */
 kl_crash kl_pod_crash(const json_t *pod);
-void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *trouble, const kl_crash *crash);
+void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *diagnosis, const kl_crash *crash);
 /* Notes why a pod has not started, if that is known and is more than a matter of time. */
-void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *trouble, const json_t *pod, const json_t *events);
+void kl_pod_diagnosis_note_delay(kl_pod_diagnosis *diagnosis, const json_t *pod, const json_t *events);
 /* Borrows the newest event about that object, or returns NULL if there is none. */
 const json_t *kl_newest_event(const json_t *events, const json_t *object);
 

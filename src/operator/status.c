@@ -22,7 +22,7 @@ typedef struct {
     kl_crash last, last_stop;
     uint32_t crashes, stops; /* These count since the job last advanced. A stop is an exit with 143. */
     bool live, succeeded;
-} role_pod;
+} worker_index;
 
 typedef struct {
     const kl_training_job *job;
@@ -37,7 +37,7 @@ typedef struct {
     const json_t *unfinished_pod; /* This is one of the unfinished workers. */
     bool retrying;                /* A worker crashed after the last step, and has yet to succeed. */
     kl_pod_diagnosis failure, crash, delay, leftover;
-    role_pod seats[MOST_WORKERS];
+    worker_index by_index[MOST_WORKERS];
 } pod_counts;
 
 static void fail_by(pod_counts *s, const kl_crash *crash, uint32_t times) {
@@ -53,7 +53,7 @@ static void fail_by(pod_counts *s, const kl_crash *crash, uint32_t times) {
 static void see_worker(pod_counts *s, const json_t *pod, int64_t now_s) {
     unsigned long number = kl_pod_index(pod);
     if (number >= KL_MIN(s->wanted, MOST_WORKERS)) return;
-    role_pod *at = &s->seats[number];
+    worker_index *at = &s->by_index[number];
     kl_crash crash = kl_pod_crash(pod);
     bool live = kl_pod_is_working(pod),
          succeeded = kl_is_at(pod, "status.phase", "Succeeded") && !kl_is_terminating(pod);
@@ -126,7 +126,7 @@ static void see_pod(pod_counts *s, const json_t *pod, int64_t now_s) {
 }
 
 /* One stop may have been deliberate, but a worker that is stopped whenever it starts will never train. */
-static void judge_stops(pod_counts *s, const role_pod *at) {
+static void check_stops(pod_counts *s, const worker_index *at) {
     uint32_t allowed = KL_MAX(s->job->retries, LEAST_STOP_RETRIES);
     if (s->job->fault_tolerant)
         allowed *= s->wanted; /* Its trainers have no index, so all count as the first. */
@@ -134,11 +134,11 @@ static void judge_stops(pod_counts *s, const role_pod *at) {
     if (at->stops > allowed) fail_by(s, &at->last_stop, at->stops);
 }
 
-static void judge_seats(pod_counts *s) {
+static void check_workers(pod_counts *s) {
     for (uint32_t i = 0; i < KL_MIN(s->wanted, MOST_WORKERS); i++) {
-        const role_pod *at = &s->seats[i];
+        const worker_index *at = &s->by_index[i];
         if (at->succeeded) continue;
-        judge_stops(s, at);
+        check_stops(s, at);
         if (!at->last.pod) continue;
         s->retrying |= at->crashes > 0;
         if (at->crashes || !at->live) kl_pod_diagnosis_note_crash(&s->crash, &at->last);
@@ -198,22 +198,23 @@ static bool own_has_succeeded(pod_counts *s) {
     return false;
 }
 
-static kl_pod_diagnosis worst_trouble(const pod_counts *s, int64_t now_s) {
-    kl_pod_diagnosis trouble = *s->crash.reason ? s->crash : s->delay;
+static kl_pod_diagnosis worst_problem(const pod_counts *s, int64_t now_s) {
+    kl_pod_diagnosis diagnosis = *s->crash.reason ? s->crash : s->delay;
     int64_t reported_s = kl_integer_at(s->report, "reported_at");
     int64_t still_s = reported_s - KL_MAX(s->advanced_s, kl_integer_at(s->report, "watched_since"));
     const char *awaited = kl_text_at(s->report, "waiting_for");
     if (*kl_text_at(s->report, "checkpoint_error"))
-        kl_pod_diagnosis_note(&trouble, "CheckpointsFailing", "%s",
+        kl_pod_diagnosis_note(&diagnosis, "CheckpointsFailing", "%s",
                               kl_text_at(s->report, "checkpoint_error"));
     if (s->report && now_s - reported_s > SILENT_MONITOR_S)
-        kl_pod_diagnosis_note(&trouble, "NoReport", "%s has stopped reporting, so these figures are old",
+        kl_pod_diagnosis_note(&diagnosis, "NoReport", "%s has stopped reporting, so these figures are old",
                               kl_workload_name(s->job, KL_POD_MONITOR).text);
     if (*awaited && (kl_is_at(s->report, "state", "paused") || still_s >= STALL_S))
-        kl_pod_diagnosis_note(&trouble, "Waiting", "waiting for %s", awaited);
+        kl_pod_diagnosis_note(&diagnosis, "Waiting", "waiting for %s", awaited);
     if (kl_is_at(s->report, "state", "done"))
-        kl_pod_diagnosis_note(&trouble, "Finishing", "the model is written; waiting for the workers to exit");
-    return *trouble.reason ? trouble : s->leftover;
+        kl_pod_diagnosis_note(&diagnosis, "Finishing",
+                              "the model is written; waiting for the workers to exit");
+    return *diagnosis.reason ? diagnosis : s->leftover;
 }
 
 json_t *kl_observed_status(const kl_training_job *job, const char *phase, const char *reason,
@@ -259,10 +260,11 @@ static json_t *conclude(pod_counts *s, int64_t now_s) {
                                  kl_name_of(s->unfinished_pod));
         return kl_observed_status(s->job, "Succeeded", "", s->job->paddle ? "" : message.text, now_s);
     }
-    kl_pod_diagnosis trouble = worst_trouble(s, now_s);
+    kl_pod_diagnosis diagnosis = worst_problem(s, now_s);
     bool begun = s->live || s->succeeded ||
                  (kl_integer_at(s->report, "step") && !kl_is_at(s->report, "state", "stopped"));
-    return kl_observed_status(s->job, begun ? "Running" : "Pending", trouble.reason, trouble.message, now_s);
+    return kl_observed_status(s->job, begun ? "Running" : "Pending", diagnosis.reason, diagnosis.message,
+                              now_s);
 }
 
 json_t *kl_reply_status(const kl_training_job *job, const kl_observed *observed, int64_t now_s) {
@@ -279,7 +281,7 @@ json_t *kl_reply_status(const kl_training_job *job, const kl_observed *observed,
     size_t i;
     const json_t *pod;
     json_array_foreach(observed->pods, i, pod) see_pod(&s, pod, now_s);
-    judge_seats(&s);
+    check_workers(&s);
     see_workloads(&s);
     status = conclude(&s, now_s);
     add_metrics(&s, status);

@@ -22,7 +22,7 @@ bool kl_hosts_assign(const kl_hosts *hosts, uint32_t workers, uint32_t servers, 
     return fits;
 }
 
-void kl_host_assignment_free(kl_host_assignment *host_assignment) {
-    free(host_assignment->workers.at);
-    free(host_assignment->servers.at);
+void kl_host_assignment_free(kl_host_assignment *assignment) {
+    free(assignment->workers.at);
+    free(assignment->servers.at);
 }

@@ -50,6 +50,6 @@ typedef struct {
  * each slot. With `servers` 0 there is one for each host, up to KL_MAX_SERVERS. Returns false if out of
  * memory. The caller frees *out either way. */
 bool kl_hosts_assign(const kl_hosts *hosts, uint32_t workers, uint32_t servers, kl_host_assignment *out);
-void kl_host_assignment_free(kl_host_assignment *host_assignment);
+void kl_host_assignment_free(kl_host_assignment *assignment);
 
 #endif

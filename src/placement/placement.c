@@ -34,7 +34,7 @@ typedef struct {
     uint8_t *owners;
 } assignment_pass;
 
-static void enlist(pool *into, kl_servers servers) {
+static void add_to_pool(pool *into, kl_servers servers) {
     for (; servers; servers &= servers - 1) into->positions[into->count++] = kl_servers_first(servers);
 }
 
@@ -76,11 +76,11 @@ static void assign_packed(const assignment_pass *assign, pool *to) {
 
 /* Cuts one tensor or table into pieces, and gives them to the least loaded servers that it may be on. A
  * server number beyond the pool's size wraps around. */
-static void assign_pieces(const assignment_pass *assign, pool *to, kl_placed placed, kl_home home) {
+static void assign_pieces(const assignment_pass *assign, pool *to, kl_placed placed, kl_location location) {
     kl_servers open = 0;
-    for (kl_servers rest = home.numbers ? home.numbers : ~(kl_servers)0; rest; rest &= rest - 1)
+    for (kl_servers rest = location.numbers ? location.numbers : ~(kl_servers)0; rest; rest &= rest - 1)
         open |= kl_server_bit(kl_servers_first(rest) % to->count);
-    uint32_t pieces = home.cut == KL_CUT_NEVER ? 1 : KL_MIN(kl_servers_count(open), placed.count);
+    uint32_t pieces = location.cut == KL_CUT_NEVER ? 1 : KL_MIN(kl_servers_count(open), placed.count);
     for (uint32_t p = placed.first, end = p + placed.count; pieces; pieces--) {
         uint32_t least = kl_servers_first(open);
         for (uint32_t s = least; s < to->count; s++)
@@ -95,8 +95,8 @@ static void assign_pieces(const assignment_pass *assign, pool *to, kl_placed pla
 
 /* Chooses the server for one more copy of what `set` holds. It prefers another host, then the server with the
  * fewest shares, then the next after the owner. */
-static uint32_t choose_host_worker(const kl_map *map, const pool *in, uint32_t owner, kl_servers set,
-                                   const uint32_t *shares) {
+static uint32_t choose_replica(const kl_map *map, const pool *in, uint32_t owner, kl_servers set,
+                               const uint32_t *shares) {
     kl_servers crowded = 0;
     for (kl_servers rest = set; rest; rest &= rest - 1)
         crowded |= kl_map_on_host(map, map->servers[kl_servers_first(rest)].host);
@@ -122,9 +122,9 @@ static void replicate(const kl_map *map, const pool *in, uint32_t replicas, kl_s
     for (uint32_t copy = 1; copy < KL_MIN(replicas, in->count); copy++) {
         for (uint32_t owner = 0; owner < in->count; owner++) {
             if (!in->loads[owner]) continue;
-            uint32_t host_worker = choose_host_worker(map, in, owner, sets[in->positions[owner]], shares);
-            sets[in->positions[owner]] |= kl_server_bit(in->positions[host_worker]);
-            shares[host_worker]++;
+            uint32_t replica = choose_replica(map, in, owner, sets[in->positions[owner]], shares);
+            sets[in->positions[owner]] |= kl_server_bit(in->positions[replica]);
+            shares[replica]++;
         }
     }
 }
@@ -134,12 +134,12 @@ static void replicate(const kl_map *map, const pool *in, uint32_t replicas, kl_s
 static bool assign_all(const assignment_pass *assign, const kl_strategy *strategy, pool pools[2]) {
     for (size_t i = 0; i < kl_placed_count(assign->spec); i++) {
         kl_placed placed = kl_placed_at(assign->spec, i);
-        kl_home home = kl_strategy_home(strategy, placed);
-        pool *to = &pools[home.with_workers && pools[1].count];
+        kl_location location = kl_strategy_location(strategy, placed);
+        pool *to = &pools[location.with_workers && pools[1].count];
         if (placed.count && !to->count) return false;
         if (placed.is_table) assign_packed(assign, to);
-        if (placed.count && home.cut != KL_CUT_PACKED) assign_pieces(assign, to, placed, home);
-        for (uint32_t p = 0; home.cut == KL_CUT_PACKED && p < placed.count; p++)
+        if (placed.count && location.cut != KL_CUT_PACKED) assign_pieces(assign, to, placed, location);
+        for (uint32_t p = 0; location.cut == KL_CUT_PACKED && p < placed.count; p++)
             if (!kl_list_push(&to->packed, placed.first + p)) return false;
     }
     assign_packed(assign, &pools[0]);
@@ -150,18 +150,20 @@ static bool assign_all(const assignment_pass *assign, const kl_strategy *strateg
 bool kl_placement_assign(kl_map *map, const kl_spec *spec, const kl_strategy *strategy, uint32_t replicas) {
     assignment_pass assign = {spec, map, calloc(spec->partitions.count, 1)};
     pool pools[2] = {{0}, {0}}; /* Pool 0 has the dedicated servers, and pool 1 those embedded in workers. */
-    enlist(&pools[1], kl_map_hosted(map, true));
-    enlist(&pools[pools[1].count && !kl_strategy_uses(strategy, spec, false)], kl_map_hosted(map, false));
-    bool dealt =
+    add_to_pool(&pools[1], kl_map_hosted(map, true));
+    add_to_pool(&pools[pools[1].count && !kl_strategy_uses(strategy, spec, false)],
+                kl_map_hosted(map, false));
+    bool assigned =
         assign.owners && kl_map_clear(map, spec->partitions.count) && assign_all(&assign, strategy, pools);
     kl_servers sets[KL_MAX_SERVERS] = {0};
     replicate(map, &pools[0], replicas, sets);
     replicate(map, &pools[1], KL_MAX(replicas, KL_WORKERS_REPLICAS), sets);
-    for (size_t p = 0; dealt && p < spec->partitions.count; p++) map->holders.at[p] = sets[assign.owners[p]];
+    for (size_t p = 0; assigned && p < spec->partitions.count; p++)
+        map->holders.at[p] = sets[assign.owners[p]];
     free(pools[0].packed.at);
     free(pools[1].packed.at);
     free(assign.owners);
-    return dealt;
+    return assigned;
 }
 
 static kl_servers step_towards(kl_servers held, kl_servers wanted, uint32_t copies) {

@@ -9,6 +9,6 @@
 /* Counts the cluster's traffic under the map. `choice` is NULL unless the strategy is auto's. The caller owns
  * the result, which is NULL if out of memory. */
 json_t *kl_plan_describe(kl_topology *cluster, const kl_map *map, const kl_strategy *strategy,
-                         const kl_cost_measurements *evidence, const kl_strategy_choice *choice);
+                         const kl_cost_measurements *measured, const kl_strategy_choice *choice);
 
 #endif

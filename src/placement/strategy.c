@@ -10,7 +10,7 @@
 
 static const struct {
     const char *name;
-    kl_home tensors, tables;
+    kl_location tensors, tables;
 } kinds[KL_STRATEGY_KINDS] = {
     {"auto", {false, KL_CUT_PACKED, 0}, {false, KL_CUT_PACKED, 0}},
     {"ps", {false, KL_CUT_NEVER, 1}, {false, KL_CUT_NEVER, 1}},
@@ -33,18 +33,18 @@ bool kl_strategy_named(const char *name, kl_strategy_kind *kind) {
     return false;
 }
 
-static kl_code read_rule(const json_t *entry, kl_home *home, kl_error *err) {
+static kl_code read_rule(const json_t *entry, kl_location *location, kl_error *err) {
     const char *on = kl_json_get_text(entry, "on");
     const json_t *numbers = json_object_get(entry, "numbers"), *number;
-    *home = (kl_home){!strcmp(on, "workers"), KL_CUT_EVENLY, 0};
-    if (!home->with_workers && strcmp(on, "servers") != 0)
+    *location = (kl_location){!strcmp(on, "workers"), KL_CUT_EVENLY, 0};
+    if (!location->with_workers && strcmp(on, "servers") != 0)
         return kl_fail(err, KL_EINVAL, 0, "\"on\" must be \"servers\" or \"workers\"");
     bool valid = !numbers || json_is_array(numbers);
     size_t i;
     json_array_foreach(numbers, i, number) {
         json_int_t value = json_integer_value(number);
         valid &= value >= 1 && value <= KL_MAX_SERVERS;
-        if (valid) home->numbers |= kl_server_bit((uint32_t)value - 1);
+        if (valid) location->numbers |= kl_server_bit((uint32_t)value - 1);
     }
     if (valid) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0,
@@ -82,12 +82,12 @@ static kl_code read_rules(json_t *file, kl_strategy *out, kl_error *err) {
     json_t *entry;
     json_array_foreach(placement, index, entry) {
         const char *name = kl_json_get_text(entry, "name");
-        kl_home home;
+        kl_location location;
         if (!*name || json_object_get(out->rules, name))
             return kl_fail(err, KL_EINVAL, 0, "entry %zu of \"placement\" needs a \"name\" of its own",
                            index + 1);
         if (check_keys(entry, in_entry, "a rule has name, on and numbers", err) ||
-            read_rule(entry, &home, err))
+            read_rule(entry, &location, err))
             return kl_fail(err, KL_EINVAL, 0, "in the entry for '%s', %s", name, err->text);
         if (json_object_set(out->rules, name, entry)) return kl_fail_memory(err);
     }
@@ -170,12 +170,12 @@ kl_code kl_strategy_check(const kl_strategy *strategy, const kl_spec *spec, kl_e
     return rc;
 }
 
-kl_home kl_strategy_home(const kl_strategy *strategy, kl_placed placed) {
-    kl_home home = placed.is_table ? kinds[strategy->kind].tables : kinds[strategy->kind].tensors;
+kl_location kl_strategy_location(const kl_strategy *strategy, kl_placed placed) {
+    kl_location location = placed.is_table ? kinds[strategy->kind].tables : kinds[strategy->kind].tensors;
     const json_t *rule = json_object_get(strategy->rules, placed.name);
     kl_error unreached; /* The rule was checked when it was read. */
-    if (rule) (void)read_rule(rule, &home, &unreached);
-    return home;
+    if (rule) (void)read_rule(rule, &location, &unreached);
+    return location;
 }
 
 bool kl_strategy_uses(const kl_strategy *strategy, const kl_spec *spec, bool with_workers) {
@@ -184,7 +184,7 @@ bool kl_strategy_uses(const kl_strategy *strategy, const kl_spec *spec, bool wit
                kinds[strategy->kind].tables.with_workers == with_workers;
     for (size_t i = 0; i < kl_placed_count(spec); i++) {
         kl_placed placed = kl_placed_at(spec, i);
-        if (placed.count && kl_strategy_home(strategy, placed).with_workers == with_workers) return true;
+        if (placed.count && kl_strategy_location(strategy, placed).with_workers == with_workers) return true;
     }
     return false;
 }

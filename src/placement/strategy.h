@@ -33,7 +33,7 @@ typedef struct {
     bool with_workers;
     kl_cut cut;
     uint64_t numbers; /* This has a bit for each server or worker that it may be on; 0 allows all. */
-} kl_home;
+} kl_location;
 
 const char *kl_strategy_name(kl_strategy_kind kind);
 bool kl_strategy_named(const char *name, kl_strategy_kind *kind);
@@ -56,7 +56,7 @@ typedef struct {
 static inline size_t kl_placed_count(const kl_spec *spec) { return spec->tensors.count + spec->tables.count; }
 kl_placed kl_placed_at(const kl_spec *spec, size_t index);
 
-kl_home kl_strategy_home(const kl_strategy *strategy, kl_placed placed);
+kl_location kl_strategy_location(const kl_strategy *strategy, kl_placed placed);
 /* Returns whether the strategy puts anything with the workers or, if `with_workers` is false, on dedicated
  * servers. With a NULL `spec`, it answers whether it might for some job. */
 bool kl_strategy_uses(const kl_strategy *strategy, const kl_spec *spec, bool with_workers);

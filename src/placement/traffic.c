@@ -36,7 +36,8 @@ uint32_t kl_hosts_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers
     return KL_MIN(busy, KL_MIN(kl_placement_most_servers(spec, replicas), KL_MAX_SERVERS - servers));
 }
 
-static void seat(const kl_topology *cluster, const size_t *links, uint32_t count, bool hosted, kl_map *map) {
+static void add_servers(const kl_topology *cluster, const size_t *links, uint32_t count, bool hosted,
+                        kl_map *map) {
     for (uint32_t s = 0; s < count; s++, map->server_count++)
         map->servers[map->server_count] =
             (kl_holder){map->server_count + 1, cluster->links.at[links[s]].id, hosted, s + 1, ""};
@@ -48,10 +49,11 @@ bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, k
         (uint32_t)KL_MIN(cluster->servers.count, kl_placement_most_servers(spec, cluster->replicas));
     if (!cluster->pins_servers && !kl_strategy_uses(strategy, spec, false)) servers = 0;
     map->server_count = 0;
-    seat(cluster, cluster->servers.at, servers, false, map);
+    add_servers(cluster, cluster->servers.at, servers, false, map);
     if (kl_strategy_uses(strategy, spec, true))
-        seat(cluster, cluster->workers.at,
-             kl_hosts_wanted(spec, (uint32_t)cluster->workers.count, servers, cluster->replicas), true, map);
+        add_servers(cluster, cluster->workers.at,
+                    kl_hosts_wanted(spec, (uint32_t)cluster->workers.count, servers, cluster->replicas), true,
+                    map);
     return kl_placement_assign(map, spec, strategy, cluster->replicas);
 }
 

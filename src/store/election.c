@@ -119,7 +119,8 @@ static kl_code check_name(const kl_election *election, uint64_t job_id, kl_error
 }
 
 /* The leader key is taken before the term is chosen, so that a later leader always has a higher term. */
-static kl_code take_office(kl_election *election, kl_revision revision, uint32_t least_term, kl_error *err) {
+static kl_code become_leader(kl_election *election, kl_revision revision, uint32_t least_term,
+                             kl_error *err) {
     kl_leader_record last;
     if (claim(election, revision, err) || kl_leader_record_get(election->store, KL_LAST_KEY, &last, err))
         return err->code;
@@ -151,7 +152,7 @@ kl_code kl_election_try(kl_election *election, kl_leader *self, uint32_t least_t
     if (check_name(election, self->job_id, err)) return err->code;
     election->own.leader = *self;
     election->own.leader.term = 0;
-    rc = take_office(election, current.revision, least_term, err);
+    rc = become_leader(election, current.revision, least_term, err);
     if (rc == KL_ECONFLICT || rc == KL_ENOTFOUND)
         return kl_fail(err, KL_EAGAIN, 0, "standing by: another master was quicker");
     if (rc) return rc;

@@ -71,7 +71,7 @@ static kl_code etcd_swap(kl_store *store, const kl_guard *guard, const char *key
 /* Returns when the key should be read again. That includes a stream's first message, which only promises that
  * later writes will be reported. Reading again at that point means that no stream needs etcd's history, which
  * may have been compacted. */
-static kl_code await_news(kl_store *store, const char *key, uint64_t until_ms, kl_error *err) {
+static kl_code await_event(kl_store *store, const char *key, uint64_t until_ms, kl_error *err) {
     json_t *request = json_pack("{s{so}}", "create_request", "key", encode_key(store, key)), *message;
     kl_code rc = kl_gateway_listen(kl_etcd_gateway(store), "watch", request, until_ms, &message, err);
     bool ended = rc ? rc != KL_EAGAIN : json_is_true(json_object_get(message, "canceled"));
@@ -89,7 +89,7 @@ static kl_code etcd_watch(kl_store *store, const char *key, kl_revision revision
         if (current != revision) return KL_OK;
         uint64_t now_ms = kl_now_ms();
         if (now_ms >= deadline_ms) return kl_fail(err, KL_EAGAIN, 0, "'%s' has not changed", key);
-        if (await_news(store, key, KL_MIN(deadline_ms, now_ms + RECHECK_MS), err)) return err->code;
+        if (await_event(store, key, KL_MIN(deadline_ms, now_ms + RECHECK_MS), err)) return err->code;
     }
 }
 

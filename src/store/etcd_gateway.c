@@ -225,20 +225,20 @@ kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, 
     uint64_t deadline_ms = kl_now_ms() + CALL_TIMEOUT_MS;
     kl_error earlier = {0};
     bool hung_up = false;
-    /* `refused` means that some member rejected our certificate, and `all_doubted` that we rejected the
+    /* `refused` means that some member rejected our certificate, and `all_distrusted` that we rejected the
      * certificate of every member. Either is a mistake in the setup, which no retry will cure. */
-    bool refused = false, all_doubted = true;
+    bool refused = false, all_distrusted = true;
     kl_code rc;
     *reply = NULL;
     gateway->repeated = false;
     for (size_t tried = 1; (rc = call_member(gateway, path, request, reply, err)); tried++) {
         /* A certificate error may concern one member alone, so the others are tried too. */
         if (rc != KL_EUNAVAILABLE && (rc != KL_EINVAL || kl_http_status(gateway->calls))) break;
-        bool doubted = rc == KL_EINVAL && kl_http_is_misconfigured(gateway->calls);
-        refused |= rc == KL_EINVAL && !doubted;
-        all_doubted &= doubted;
+        bool distrusted = rc == KL_EINVAL && kl_http_is_misconfigured(gateway->calls);
+        refused |= rc == KL_EINVAL && !distrusted;
+        all_distrusted &= distrusted;
         hung_up |= kl_http_peer_hung_up(gateway->calls);
-        rc = refused || all_doubted ? KL_EINVAL : KL_EUNAVAILABLE;
+        rc = refused || all_distrusted ? KL_EINVAL : KL_EUNAVAILABLE;
         if (earlier.code) kl_error_set(err, rc, 0, "%s; %s", earlier.text, err->text);
         earlier = *err;
         gateway->repeated |= kl_http_was_sent(gateway->calls);

@@ -19,7 +19,7 @@
 enum {
     PATIENCE_MS = 4000,
     RECHECK_MS = 5000, /* A stream from a frozen server is silent, so a watch also reads this often. */
-    BLIND_MS = 250,    /* A watch reads this often while it has no stream. */
+    POLL_MS = 250,     /* A watch reads this often while it has no stream. */
     INFORMER_LAG_MS = 50,
     STALL_MS = 500,
     MAX_NAME_BYTES = 200,
@@ -31,17 +31,17 @@ typedef struct {
     char namespace[MAX_NAME_BYTES + 1], name[MAX_NAME_BYTES + sizeof "kilter-"];
     /* These are as last read or written. `object` is NULL if the Lease was absent. */
     json_t *object, *document;
-    json_t *sightings;
+    json_t *renewals_seen;
     uint64_t read_ms, stalled_ms;
     /* This is the last resourceVersion in the informer that made a watch read from the server. */
-    char doubted[32];
+    char checked_version[32];
 } k8s;
 
 /* Calls kl_k8s_document_observe with a clock that stops while the server is stalled, because nobody can renew
  * a lease during that time. */
 static uint64_t observe(k8s *self, const json_t *document, uint64_t *end_ms) {
     uint64_t lease =
-        kl_k8s_document_observe(document, self->sightings, kl_now_ms() - self->stalled_ms, end_ms);
+        kl_k8s_document_observe(document, self->renewals_seen, kl_now_ms() - self->stalled_ms, end_ms);
     if (lease) *end_ms += self->stalled_ms;
     return lease;
 }
@@ -77,7 +77,7 @@ static kl_code call(k8s *self, kl_kube_verb verb, const json_t *body, kl_error *
     kl_code rc = kl_kube_call(self->kube, verb, &target, body, &object, err);
     uint64_t took_ms = kl_now_ms() - began_ms;
     if (took_ms > STALL_MS) self->stalled_ms += took_ms;
-    if (rc == KL_EUNAVAILABLE) json_object_clear(self->sightings);
+    if (rc == KL_EUNAVAILABLE) json_object_clear(self->renewals_seen);
     if (!rc || (rc == KL_ENOTFOUND && verb == KL_KUBE_GET)) return adopt(self, object, err);
     if (rc != KL_ENOTFOUND) return rc;
     /* A create finds nothing only if the namespace is absent; an update, if the Lease was deleted. */
@@ -189,8 +189,8 @@ static kl_code k8s_swap(kl_store *store, const kl_guard *guard, const char *key,
 
 /* Works out when the key must next be read from the server. The informer may lag, so what it shows is only a
  * hint: a changed key calls for a read now, and a lease for one when it may have expired. */
-static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision, uint64_t *doubt_ms,
-                          kl_error *err) {
+static kl_code next_read_time(kl_store *store, const char *key, kl_revision revision, uint64_t *read_at_ms,
+                              kl_error *err) {
     k8s *self = store->state;
     kl_kube_target target = target_of(self, self->name);
     if (!self->informer && kl_informer_open(self->kube, &target, &self->informer, err)) return err->code;
@@ -198,20 +198,20 @@ static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision
     kl_code rc = kl_informer_read(self->informer, &items, err);
     /* A permission may be missing. The pause keeps callers that retry from spinning. */
     if (rc == KL_EINVAL) {
-        kl_store_wait(store, -1, BLIND_MS, &(kl_error){0});
+        kl_store_wait(store, -1, POLL_MS, &(kl_error){0});
         return rc;
     }
-    *doubt_ms = self->read_ms + BLIND_MS;
+    *read_at_ms = self->read_ms + POLL_MS;
     if (rc == KL_EUNAVAILABLE) return KL_OK;
     if (!rc && !document_of(self, json_array_get(items, 0), &document, err)) {
         const char *version =
             kl_json_get_text(json_object_get(json_array_get(items, 0), "metadata"), "resourceVersion");
-        observe(self, document, doubt_ms);
-        *doubt_ms = KL_MIN(KL_MAX(*doubt_ms, self->read_ms + BLIND_MS), self->read_ms + RECHECK_MS);
+        observe(self, document, read_at_ms);
+        *read_at_ms = KL_MIN(KL_MAX(*read_at_ms, self->read_ms + POLL_MS), self->read_ms + RECHECK_MS);
         if (kl_k8s_document_revision(document, key) != revision) {
-            bool news = strcmp(version, self->doubted) != 0;
-            *doubt_ms = news ? 0 : self->read_ms + BLIND_MS;
-            snprintf(self->doubted, sizeof self->doubted, "%s", version);
+            bool is_new = strcmp(version, self->checked_version) != 0;
+            *read_at_ms = is_new ? 0 : self->read_ms + POLL_MS;
+            snprintf(self->checked_version, sizeof self->checked_version, "%s", version);
         }
     }
     json_decref(document);
@@ -221,13 +221,14 @@ static kl_code next_doubt(kl_store *store, const char *key, kl_revision revision
 
 /* Waits until the key should be read again. Renewals reach a watcher through the informer, so they cost the
  * server no extra call. */
-static kl_code await_doubt(kl_store *store, const char *key, kl_revision revision, uint64_t deadline_ms,
-                           kl_error *err) {
+static kl_code await_next_read(kl_store *store, const char *key, kl_revision revision, uint64_t deadline_ms,
+                               kl_error *err) {
     k8s *self = store->state;
-    for (uint64_t now_ms, doubt_ms = 0; (now_ms = kl_now_ms()) < deadline_ms;) {
-        if (next_doubt(store, key, revision, &doubt_ms, err)) return err->code;
-        if (doubt_ms <= now_ms) return KL_OK;
-        if (kl_store_wait(store, kl_informer_fd(self->informer), KL_MIN(doubt_ms, deadline_ms) - now_ms, err))
+    for (uint64_t now_ms, read_at_ms = 0; (now_ms = kl_now_ms()) < deadline_ms;) {
+        if (next_read_time(store, key, revision, &read_at_ms, err)) return err->code;
+        if (read_at_ms <= now_ms) return KL_OK;
+        if (kl_store_wait(store, kl_informer_fd(self->informer), KL_MIN(read_at_ms, deadline_ms) - now_ms,
+                          err))
             return err->code;
     }
     return kl_fail(err, KL_EAGAIN, 0, "'%s' has not changed", key);
@@ -241,7 +242,7 @@ static kl_code k8s_watch(kl_store *store, const char *key, kl_revision revision,
     bool known = self->document && kl_k8s_document_revision(self->document, key) == revision &&
                  deadline_ms >= kl_now_ms() + INFORMER_LAG_MS;
     for (;; known = true) {
-        if (known && await_doubt(store, key, revision, deadline_ms, err)) return err->code;
+        if (known && await_next_read(store, key, revision, deadline_ms, err)) return err->code;
         if (transact(store, NULL, NULL, err)) return err->code;
         if (kl_k8s_document_revision(self->document, key) != revision) return KL_OK;
     }
@@ -283,7 +284,7 @@ static void k8s_close(kl_store *store) {
     kl_kube_close(self->kube);
     json_decref(self->object);
     json_decref(self->document);
-    json_decref(self->sightings);
+    json_decref(self->renewals_seen);
     free(self);
 }
 
@@ -311,7 +312,7 @@ kl_code kl_k8s_attach(kl_store *store, const char *location, const char *name, k
     if (!self) return kl_fail_memory(err);
     store->backend = &backend;
     store->state = self;
-    if (!(self->sightings = json_object())) return kl_fail_memory(err);
+    if (!(self->renewals_seen = json_object())) return kl_fail_memory(err);
     if (kl_kube_open(&(kl_kube_options){.patience_ms = PATIENCE_MS}, store->interrupt_fd, &self->kube, err))
         return err->code;
     const char *namespace = slash ? location : kl_kube_namespace(self->kube);

@@ -108,13 +108,13 @@ void kl_k8s_document_revoke(json_t *document, uint64_t lease) {
     json_object_del(leases_of(document), name_of(lease).text);
 }
 
-uint64_t kl_k8s_document_observe(const json_t *document, json_t *sightings, uint64_t now_ms,
+uint64_t kl_k8s_document_observe(const json_t *document, json_t *renewals_seen, uint64_t now_ms,
                                  uint64_t *end_ms) {
     const char *name;
     json_t *item;
     void *next;
-    json_object_foreach_safe(sightings, next, name, item) {
-        if (!json_object_get(leases_of(document), name)) json_object_del(sightings, name);
+    json_object_foreach_safe(renewals_seen, next, name, item) {
+        if (!json_object_get(leases_of(document), name)) json_object_del(renewals_seen, name);
     }
     uint64_t first = 0;
     *end_ms = UINT64_MAX;
@@ -122,12 +122,12 @@ uint64_t kl_k8s_document_observe(const json_t *document, json_t *sightings, uint
         uint64_t lease = strtoull(name, NULL, 16), since_ms = now_ms;
         /* A malformed name could never be revoked. */
         if (!lease || strcmp(name, name_of(lease).text) != 0) continue;
-        const json_t *seen = json_object_get(sightings, name);
+        const json_t *seen = json_object_get(renewals_seen, name);
         json_int_t renewed = kl_json_get_integer(item, "renewed");
         if (seen && renewed <= kl_json_get_integer(seen, "renewed"))
             since_ms = (uint64_t)kl_json_get_integer(seen, "at_ms");
         else
-            json_object_set_new(sightings, name,
+            json_object_set_new(renewals_seen, name,
                                 json_pack("{sI sI}", "renewed", renewed, "at_ms", (json_int_t)now_ms));
         uint64_t until_ms = since_ms + (uint32_t)kl_json_get_integer(item, "ttl_ms");
         if (until_ms >= *end_ms) continue;

@@ -26,10 +26,10 @@ bool kl_k8s_document_grant(json_t *document, uint64_t lease, uint32_t ttl_ms);
 bool kl_k8s_document_renew(json_t *document, uint64_t lease);
 void kl_k8s_document_revoke(json_t *document, uint64_t lease);
 
-/* Records in `sightings`, which starts as an empty object, when this client first saw each lease's newest
+/* Records in `renewals_seen`, which starts as an empty object, when this client first saw each lease's newest
  * renewal. Returns the lease that will expire first and sets *end_ms to that time; with no lease, they are 0
  * and UINT64_MAX. */
-uint64_t kl_k8s_document_observe(const json_t *document, json_t *sightings, uint64_t now_ms,
+uint64_t kl_k8s_document_observe(const json_t *document, json_t *renewals_seen, uint64_t now_ms,
                                  uint64_t *end_ms);
 
 #endif

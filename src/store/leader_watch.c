@@ -27,35 +27,35 @@ struct kl_leader_watch {
      * finished job in the store may be somebody else's. */
     bool own_folder, own_name;
     bool is_embedded;
-    uint64_t unseen_ms;  /* This is when a live master's folder first seemed absent, or 0. */
-    uint64_t passed_job; /* This finished job has been logged as not being ours. */
-    kl_thread finding, heartbeat_thread;
+    uint64_t unseen_ms;   /* This is when a live master's folder first seemed absent, or 0. */
+    uint64_t ignored_job; /* This finished job has been logged as not being ours. */
+    kl_thread finder, heartbeat_thread;
 
     pthread_mutex_t mutex; /* This guards `state`. */
-    kl_leader_state news;
+    kl_leader_state state;
     atomic_bool changed;
 };
 
-static void begin_update(kl_leader_watch *p) { pthread_mutex_lock(&p->mutex); }
+static void begin_update(kl_leader_watch *self) { pthread_mutex_lock(&self->mutex); }
 
-static void end_update(kl_leader_watch *p) {
-    p->changed = true;
-    pthread_mutex_unlock(&p->mutex);
-    if (p->member_loop) kl_loop_wake(p->member_loop);
+static void end_update(kl_leader_watch *self) {
+    self->changed = true;
+    pthread_mutex_unlock(&self->mutex);
+    if (self->member_loop) kl_loop_wake(self->member_loop);
 }
 
-static kl_leader_state current_news(kl_leader_watch *p) {
-    pthread_mutex_lock(&p->mutex);
-    kl_leader_state news = p->news;
-    pthread_mutex_unlock(&p->mutex);
-    return news;
+static kl_leader_state current_state(kl_leader_watch *self) {
+    pthread_mutex_lock(&self->mutex);
+    kl_leader_state state = self->state;
+    pthread_mutex_unlock(&self->mutex);
+    return state;
 }
 
-bool kl_leader_watch_poll(kl_leader_watch *p, kl_leader_state *news) {
-    if (!p->changed) return false;
-    p->changed = false;
-    *news = current_news(p);
-    if (p->member_loop && news->leader.id) kl_loop_set_access(p->member_loop, &news->access);
+bool kl_leader_watch_poll(kl_leader_watch *self, kl_leader_state *state) {
+    if (!self->changed) return false;
+    self->changed = false;
+    *state = current_state(self);
+    if (self->member_loop && state->leader.id) kl_loop_set_access(self->member_loop, &state->access);
     return true;
 }
 
@@ -88,104 +88,104 @@ static bool is_alive(const kl_leader *leader) {
     return !rc || rc == KL_ECONFLICT;
 }
 
-static void give_up(kl_leader_watch *p, const kl_error *cause) {
-    begin_update(p);
-    p->news.err = *cause;
-    end_update(p);
+static void report_failure(kl_leader_watch *self, const kl_error *cause) {
+    begin_update(self);
+    self->state.err = *cause;
+    end_update(self);
 }
 
 /* On NFS, a process that looked before the master wrote may still see an empty folder for a while. */
-static bool may_yet_appear(kl_leader_watch *p, const kl_error *cause) {
-    if (!p->unseen_ms) {
-        p->unseen_ms = kl_now_ms();
-        kl_logf(&p->log, "%s; waiting %d s, in case the file system is behind", cause->text,
+static bool may_yet_appear(kl_leader_watch *self, const kl_error *cause) {
+    if (!self->unseen_ms) {
+        self->unseen_ms = kl_now_ms();
+        kl_logf(&self->log, "%s; waiting %d s, in case the file system is behind", cause->text,
                 ABSENCE_CACHE_MS / 1000);
     }
-    return kl_now_ms() - p->unseen_ms < ABSENCE_CACHE_MS;
+    return kl_now_ms() - self->unseen_ms < ABSENCE_CACHE_MS;
 }
 
 /* Returns whether the record is of a finished job that this process has no reason to take for its own. */
-static bool is_strangers_end(kl_leader_watch *p, const kl_leader_record *job) {
-    if (p->own_folder || p->own_name || job->leader.job_id == p->news.leader.job_id ||
+static bool is_unrelated_finished_job(kl_leader_watch *self, const kl_leader_record *job) {
+    if (self->own_folder || self->own_name || job->leader.job_id == self->state.leader.job_id ||
         !kl_job_is_done_in(job->folder.text, job->leader.job_id))
         return false;
-    if (p->passed_job != job->leader.job_id)
-        kl_logf(&p->log,
+    if (self->ignored_job != job->leader.job_id)
+        kl_logf(&self->log,
                 "the last job in this store, in %s, is done: waiting for a new one's master. If that job is "
                 "this process's own, name its folder with --out or KILTER_OUT",
                 job->folder.text);
-    p->passed_job = job->leader.job_id;
+    self->ignored_job = job->leader.job_id;
     return true;
 }
 
-static void announce(kl_leader_watch *p, const kl_leader_record *master) {
-    kl_storage storage = p->news.storage;
+static void announce(kl_leader_watch *self, const kl_leader_record *master) {
+    kl_storage storage = self->state.storage;
     kl_access access;
     kl_error err;
-    if (!p->own_folder && kl_storage_open(&storage, master->folder.text, &err)) return;
-    bool record_was_copied = p->is_embedded && kl_job_dir_is_copy(&storage, master->folder.text);
-    if (record_was_copied || is_strangers_end(p, master)) return;
+    if (!self->own_folder && kl_storage_open(&storage, master->folder.text, &err)) return;
+    bool record_was_copied = self->is_embedded && kl_job_dir_is_copy(&storage, master->folder.text);
+    if (record_was_copied || is_unrelated_finished_job(self, master)) return;
     kl_code rc = check_folder(&storage, master, &access, &err);
     if (rc) {
-        if (!is_alive(&master->leader) || (rc == KL_ENOTFOUND && may_yet_appear(p, &err))) return;
+        if (!is_alive(&master->leader) || (rc == KL_ENOTFOUND && may_yet_appear(self, &err))) return;
         if (err.code == KL_ENOTFOUND) err.code = KL_EINVAL;
-        give_up(p, &err);
+        report_failure(self, &err);
         return;
     }
-    p->unseen_ms = 0;
-    begin_update(p);
-    p->news.leader = master->leader;
-    p->news.access = access;
-    if (!p->own_folder) p->news.storage = storage;
-    end_update(p);
+    self->unseen_ms = 0;
+    begin_update(self);
+    self->state.leader = master->leader;
+    self->state.access = access;
+    if (!self->own_folder) self->state.storage = storage;
+    end_update(self);
 }
 
 /* A process that was given no folder, and starts after the job has ended, learns that from the last master's
  * record. */
-static kl_code look_for_the_end(kl_leader_watch *p, kl_error *err) {
+static kl_code check_if_finished(kl_leader_watch *self, kl_error *err) {
     kl_leader_record last;
-    if (p->own_folder || p->news.leader.id) return KL_OK;
-    if (kl_leader_record_get(p->store, KL_LAST_KEY, &last, err)) return err->code;
-    if (!last.revision || is_strangers_end(p, &last) || !p->own_name ||
+    if (self->own_folder || self->state.leader.id) return KL_OK;
+    if (kl_leader_record_get(self->store, KL_LAST_KEY, &last, err)) return err->code;
+    if (!last.revision || is_unrelated_finished_job(self, &last) || !self->own_name ||
         !kl_job_is_done_in(last.folder.text, last.leader.job_id))
         return KL_OK;
-    kl_logf(&p->log, "the job of this name, in %s, is done already", last.folder.text);
-    begin_update(p);
-    p->news.done = !kl_storage_open(&p->news.storage, last.folder.text, err);
-    end_update(p);
+    kl_logf(&self->log, "the job of this name, in %s, is done already", last.folder.text);
+    begin_update(self);
+    self->state.done = !kl_storage_open(&self->state.storage, last.folder.text, err);
+    end_update(self);
     return KL_OK;
 }
 
-static kl_code find_once(kl_leader_watch *p, bool *has_master, kl_error *err) {
+static kl_code find_once(kl_leader_watch *self, bool *has_master, kl_error *err) {
     kl_leader_record master;
-    if (kl_leader_record_get(p->store, KL_LEADER_KEY, &master, err)) return err->code;
-    if (!*master.folder.text) master.folder = p->news.storage.url; /* A relay does not give the path. */
+    if (kl_leader_record_get(self->store, KL_LEADER_KEY, &master, err)) return err->code;
+    if (!*master.folder.text) master.folder = self->state.storage.url; /* A relay does not give the path. */
     *has_master = master.leader.term;
-    if (*has_master && master.leader.id != p->news.leader.id)
-        announce(p, &master);
-    else if (look_for_the_end(p, err))
+    if (*has_master && master.leader.id != self->state.leader.id)
+        announce(self, &master);
+    else if (check_if_finished(self, err))
         return err->code;
-    kl_code rc = kl_store_watch(p->store, KL_LEADER_KEY, master.revision, WATCH_MS, err);
+    kl_code rc = kl_store_watch(self->store, KL_LEADER_KEY, master.revision, WATCH_MS, err);
     return rc == KL_EAGAIN ? KL_OK : rc;
 }
 
 static void *find(void *context) {
-    kl_leader_watch *p = context;
-    uint64_t content_ms = kl_now_ms(), patience_ms = FIRST_COMPLAINT_MS;
-    while (!p->finding.stopping) {
+    kl_leader_watch *self = context;
+    uint64_t healthy_ms = kl_now_ms(), patience_ms = FIRST_COMPLAINT_MS;
+    while (!self->finder.stopping) {
         kl_error err;
         bool has_master = false;
-        kl_code rc = find_once(p, &has_master, &err);
+        kl_code rc = find_once(self, &has_master, &err);
         /* Waiting will not cure a wrong password or the like. */
-        if (rc == KL_EINVAL && !p->news.leader.id) give_up(p, &err);
-        if (rc == KL_ENOMEM || (rc && err.os_errno == EMFILE)) give_up(p, &err);
-        if (rc && !kl_thread_rest(&p->finding, RETRY_MS)) break;
+        if (rc == KL_EINVAL && !self->state.leader.id) report_failure(self, &err);
+        if (rc == KL_ENOMEM || (rc && err.os_errno == EMFILE)) report_failure(self, &err);
+        if (rc && !kl_thread_rest(&self->finder, RETRY_MS)) break;
         /* If the store is down but a master is known, that master logs the outage for the whole job. */
-        if (rc ? p->news.leader.id : has_master || current_news(p).done) {
-            content_ms = kl_now_ms();
+        if (rc ? self->state.leader.id : has_master || current_state(self).done) {
+            healthy_ms = kl_now_ms();
             patience_ms = FIRST_COMPLAINT_MS;
-        } else if (kl_now_ms() - content_ms >= (rc ? patience_ms - FIRST_COMPLAINT_MS : patience_ms)) {
-            kl_logf(&p->log, "%s; still trying", rc ? err.text : "the store names no master");
+        } else if (kl_now_ms() - healthy_ms >= (rc ? patience_ms - FIRST_COMPLAINT_MS : patience_ms)) {
+            kl_logf(&self->log, "%s; still trying", rc ? err.text : "the store names no master");
             patience_ms *= 2;
         }
     }
@@ -198,59 +198,60 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)conn;
-    kl_leader_watch *p = (kl_leader_watch *)machine;
-    kl_leader_state news = current_news(p);
+    kl_leader_watch *self = (kl_leader_watch *)machine;
+    kl_leader_state state = current_state(self);
     kl_error err;
-    p->conn = NULL;
-    if (news.done || news.leader.id != p->heartbeat_master) return;
+    self->conn = NULL;
+    if (state.done || state.leader.id != self->heartbeat_master) return;
     if (kl_access_is_refusal(cause, &err)) {
-        kl_error_prefix(&err, "the master at %s", news.leader.address);
-        give_up(p, &err);
-    } else if (cause != ECONNRESET && ++p->failed_calls % CALLS_PER_COMPLAINT == FIRST_COMPLAINT_CALLS) {
-        kl_logf(&p->log,
+        kl_error_prefix(&err, "the master at %s", state.leader.address);
+        report_failure(self, &err);
+    } else if (cause != ECONNRESET && ++self->failed_calls % CALLS_PER_COMPLAINT == FIRST_COMPLAINT_CALLS) {
+        kl_logf(&self->log,
                 "cannot reach the master at %s (%s): if it is running, check its --advertise; still trying",
-                news.leader.address, cause == ESTALE ? "another job is there" : strerror(cause));
+                state.leader.address, cause == ESTALE ? "another job is there" : strerror(cause));
     }
 }
 
 /* Once a master is known, another job that has since finished in its folder does not count. */
-static bool has_ended(kl_leader_state *news) {
-    if (news->leader.id) return kl_job_is_done_in(news->storage.url.text, news->leader.job_id);
-    return *news->storage.url.text && kl_job_dir_is_done(&news->storage);
+static bool has_ended(kl_leader_state *state) {
+    if (state->leader.id) return kl_job_is_done_in(state->storage.url.text, state->leader.job_id);
+    return *state->storage.url.text && kl_job_dir_is_done(&state->storage);
 }
 
 static void on_tick(kl_machine *machine) {
-    kl_leader_watch *p = (kl_leader_watch *)machine;
-    kl_io *io = kl_loop_io(p->heartbeat_loop);
-    if (io->now_us < p->heartbeat_us) return;
-    p->heartbeat_us = io->now_us + KL_HEARTBEAT_US;
-    kl_leader_state news = current_news(p);
+    kl_leader_watch *self = (kl_leader_watch *)machine;
+    kl_io *io = kl_loop_io(self->heartbeat_loop);
+    if (io->now_us < self->heartbeat_us) return;
+    self->heartbeat_us = io->now_us + KL_HEARTBEAT_US;
+    kl_leader_state state = current_state(self);
     /* The master never answers heartbeats, so a dead connection cannot be told from a live one. One on which
      * nothing has moved for long is simply made again. */
-    if (p->conn && (p->heartbeat_master != news.leader.id ||
-                    io->now_us - p->conn->moved_us > (uint64_t)300 * KL_HEARTBEAT_US)) {
-        io->close(io, p->conn);
-        p->conn = NULL;
+    if (self->conn && (self->heartbeat_master != state.leader.id ||
+                       io->now_us - self->conn->moved_us > (uint64_t)300 * KL_HEARTBEAT_US)) {
+        io->close(io, self->conn);
+        self->conn = NULL;
     }
-    if (!p->conn && !news.done && has_ended(&news)) {
-        begin_update(p);
-        p->news.done = true;
-        end_update(p);
+    if (!self->conn && !state.done && has_ended(&state)) {
+        begin_update(self);
+        self->state.done = true;
+        end_update(self);
     }
-    if (p->heartbeat_master != news.leader.id) {
-        kl_loop_set_access(p->heartbeat_loop, &news.access);
-        p->failed_calls = 0;
+    if (self->heartbeat_master != state.leader.id) {
+        kl_loop_set_access(self->heartbeat_loop, &state.access);
+        self->failed_calls = 0;
     }
-    if (!p->conn && news.leader.id && !news.done) p->conn = io->connect(io, news.leader.address);
-    p->heartbeat_master = news.leader.id;
-    kl_usage usage = kl_usage_read(&p->meter, kl_now_us());
-    if (p->conn) kl_send(io, p->conn, &(kl_message){KL_HEARTBEAT, .usage = usage, .id = p->member_id}, NULL);
+    if (!self->conn && state.leader.id && !state.done) self->conn = io->connect(io, state.leader.address);
+    self->heartbeat_master = state.leader.id;
+    kl_usage usage = kl_usage_read(&self->meter, kl_now_us());
+    if (self->conn)
+        kl_send(io, self->conn, &(kl_message){KL_HEARTBEAT, .usage = usage, .id = self->member_id}, NULL);
 }
 
 static void *heartbeat(void *context) {
-    kl_leader_watch *p = context;
-    on_tick(&p->heartbeat_machine);
-    while (!p->heartbeat_thread.stopping) kl_loop_turn(p->heartbeat_loop, &p->heartbeat_machine);
+    kl_leader_watch *self = context;
+    on_tick(&self->heartbeat_machine);
+    while (!self->heartbeat_thread.stopping) kl_loop_turn(self->heartbeat_loop, &self->heartbeat_machine);
     return NULL;
 }
 
@@ -260,49 +261,49 @@ kl_code kl_leader_watch_open(const char *url, const char *folder, uint64_t membe
     if (!url && !folder)
         return kl_fail(err, KL_EINVAL, 0,
                        "no job to join: name its folder (--out) or its store (--store), or use `kilter run`");
-    kl_leader_watch *p = calloc(1, sizeof *p);
-    if (!p) return kl_fail_memory(err);
-    p->heartbeat_machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
-    p->member_id = member_id;
-    p->member_loop = loop;
-    p->log = *log;
-    p->own_folder = folder;
-    p->own_name = kl_url_identifies_job(url);
-    p->is_embedded = !url;
-    pthread_mutex_init(&p->mutex, NULL);
-    if ((folder && kl_storage_open(&p->news.storage, folder, err)) ||
-        kl_access_from_environment(&p->news.access, err) ||
-        kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &p->store, err) ||
-        kl_loop_open(NULL, &p->heartbeat_loop, err) || kl_thread_start(&p->finding, find, p, err) ||
-        kl_thread_start(&p->heartbeat_thread, heartbeat, p, err)) {
-        kl_leader_watch_close(p);
+    kl_leader_watch *self = calloc(1, sizeof *self);
+    if (!self) return kl_fail_memory(err);
+    self->heartbeat_machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
+    self->member_id = member_id;
+    self->member_loop = loop;
+    self->log = *log;
+    self->own_folder = folder;
+    self->own_name = kl_url_identifies_job(url);
+    self->is_embedded = !url;
+    pthread_mutex_init(&self->mutex, NULL);
+    if ((folder && kl_storage_open(&self->state.storage, folder, err)) ||
+        kl_access_from_environment(&self->state.access, err) ||
+        kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &self->store, err) ||
+        kl_loop_open(NULL, &self->heartbeat_loop, err) || kl_thread_start(&self->finder, find, self, err) ||
+        kl_thread_start(&self->heartbeat_thread, heartbeat, self, err)) {
+        kl_leader_watch_close(self);
         return kl_error_code(err);
     }
-    *out = p;
+    *out = self;
     return KL_OK;
 }
 
-void kl_leader_watch_close(kl_leader_watch *p) {
-    if (!p) return;
-    kl_thread_tell_to_stop(&p->finding);
-    kl_thread_tell_to_stop(&p->heartbeat_thread);
-    if (p->store) kl_store_interrupt(p->store);
-    if (p->heartbeat_loop) kl_loop_wake(p->heartbeat_loop);
-    kl_thread_join(&p->finding);
-    kl_thread_join(&p->heartbeat_thread);
-    kl_loop_close(p->heartbeat_loop);
-    kl_store_close(p->store);
-    pthread_mutex_destroy(&p->mutex);
-    free(p);
+void kl_leader_watch_close(kl_leader_watch *self) {
+    if (!self) return;
+    kl_thread_tell_to_stop(&self->finder);
+    kl_thread_tell_to_stop(&self->heartbeat_thread);
+    if (self->store) kl_store_interrupt(self->store);
+    if (self->heartbeat_loop) kl_loop_wake(self->heartbeat_loop);
+    kl_thread_join(&self->finder);
+    kl_thread_join(&self->heartbeat_thread);
+    kl_loop_close(self->heartbeat_loop);
+    kl_store_close(self->store);
+    pthread_mutex_destroy(&self->mutex);
+    free(self);
 }
 
 kl_code kl_leader_watch_find_folder(const char *url, const kl_log *log, kl_path *folder, kl_error *err) {
-    kl_leader_watch *p;
-    kl_leader_state news = {0};
-    if (kl_leader_watch_open(url, NULL, 0, NULL, log, &p, err)) return kl_error_code(err);
-    while (!kl_leader_watch_poll(p, &news)) kl_sleep_ms(KL_TICK_US / 1000);
-    kl_leader_watch_close(p);
-    *folder = news.storage.url;
-    *err = news.err;
+    kl_leader_watch *self;
+    kl_leader_state state = {0};
+    if (kl_leader_watch_open(url, NULL, 0, NULL, log, &self, err)) return kl_error_code(err);
+    while (!kl_leader_watch_poll(self, &state)) kl_sleep_ms(KL_TICK_US / 1000);
+    kl_leader_watch_close(self);
+    *folder = state.storage.url;
+    *err = state.err;
     return err->code;
 }

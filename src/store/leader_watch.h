@@ -22,10 +22,10 @@ typedef struct {
  * change and must outlive the watch. The caller owns *out, which is NULL on failure. */
 kl_code kl_leader_watch_open(const char *url, const char *folder, uint64_t member_id, kl_loop *loop,
                              const kl_log *log, kl_leader_watch **out, kl_error *err);
-void kl_leader_watch_close(kl_leader_watch *leader_watch); /* accepts NULL */
+void kl_leader_watch_close(kl_leader_watch *watch); /* accepts NULL */
 /* If the state has changed since the last call, this copies it to *state, gives the loop the job's
  * credentials, and returns true. Otherwise it is cheap. Only the loop's thread may call. */
-bool kl_leader_watch_poll(kl_leader_watch *leader_watch, kl_leader_state *news);
+bool kl_leader_watch_poll(kl_leader_watch *watch, kl_leader_state *state);
 
 /* Waits, however long, until a master has told the store where its job's folder is. */
 kl_code kl_leader_watch_find_folder(const char *url, const kl_log *log, kl_path *folder, kl_error *err);

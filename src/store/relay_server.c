@@ -17,19 +17,19 @@ typedef struct {
     kl_revision revision;
     kl_code outcome;
     uint64_t stale_ms;
-} reading;
+} cached_key;
 
 struct kl_relay {
     pthread_mutex_t mutex; /* This guards the store and the two cached readings. */
     kl_store *store;
-    reading leader, last;
+    cached_key leader, last;
     kl_http_server *server;
     char listen[sizeof(kl_address) + 8];
 };
 
 /* The relay has no authentication, so it leaves out the folder's path. Whoever starts a worker or server
  * tells it the folder. */
-static kl_code read_without_folder(kl_store *store, const char *key, reading *out) {
+static kl_code read_without_folder(kl_store *store, const char *key, cached_key *out) {
     kl_code rc = kl_store_get(store, key, &out->value, &out->revision, &(kl_error){0});
     json_t *record = json_loadb((const char *)out->value.data, out->value.size, 0, NULL);
     json_object_del(record, "folder");
@@ -42,9 +42,9 @@ static kl_code read_without_folder(kl_store *store, const char *key, reading *ou
 static void answer(void *context, const kl_http_request *request, kl_http_reply *reply) {
     kl_relay *relay = context;
     const char *key = kl_http_request_parameter(request, "key");
-    reading *r = !strcmp(key, KL_LEADER_KEY) ? &relay->leader
-                 : !strcmp(key, KL_LAST_KEY) ? &relay->last
-                                             : NULL;
+    cached_key *r = !strcmp(key, KL_LEADER_KEY) ? &relay->leader
+                    : !strcmp(key, KL_LAST_KEY) ? &relay->last
+                                                : NULL;
     if (!r) return;
     pthread_mutex_lock(&relay->mutex);
     if (kl_now_ms() >= r->stale_ms) {

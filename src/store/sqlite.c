@@ -90,13 +90,13 @@ static kl_code visit(sqlite3 *db, void *context, kl_error *err) {
     return run(c, schema, err) || run(c, expiry, err) ? err->code : c->work(c, err);
 }
 
-static kl_code look(kl_store *store, call *c, kl_error *err) {
+static kl_code read_store(kl_store *store, call *c, kl_error *err) {
     const embedded *self = store->state;
     c->boot = self->boot;
     return kl_sqlite_file_read(self->folder.text, visit, c, err);
 }
 
-static kl_code change(kl_store *store, call *c, kl_error *err) {
+static kl_code write_store(kl_store *store, call *c, kl_error *err) {
     const embedded *self = store->state;
     c->boot = self->boot;
     /* The limit counts tries, not time, because this process may itself have been frozen for long. */
@@ -125,7 +125,7 @@ static kl_code find_lease(call *c, kl_error *err) {
 static kl_code sqlite_get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision,
                           kl_error *err) {
     call c = {.work = find_entry, .key = key, .text = value};
-    if (look(store, &c, err)) return err->code;
+    if (read_store(store, &c, err)) return err->code;
     *revision = c.number;
     return KL_OK;
 }
@@ -154,7 +154,7 @@ static kl_code sqlite_swap(kl_store *store, const kl_guard *guard, const char *k
               .lease = lease,
               .expected = *revision,
               .guard = guard};
-    if (make_folder(store, err) || change(store, &c, err)) return err->code;
+    if (make_folder(store, err) || write_store(store, &c, err)) return err->code;
     *revision = c.number;
     return KL_OK;
 }
@@ -165,7 +165,7 @@ static kl_code add_lease(call *c, kl_error *err) {
 
 static kl_code sqlite_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_error *err) {
     call c = {.work = add_lease, .lease = kl_random_id(), .ttl_ms = ttl_ms};
-    if (make_folder(store, err) || change(store, &c, err)) return err->code;
+    if (make_folder(store, err) || write_store(store, &c, err)) return err->code;
     *lease = c.lease;
     return KL_OK;
 }
@@ -176,7 +176,7 @@ static kl_code renew_lease(call *c, kl_error *err) {
 }
 
 static kl_code sqlite_renew(kl_store *store, uint64_t lease, kl_error *err) {
-    return change(store, &(call){.work = renew_lease, .lease = lease}, err);
+    return write_store(store, &(call){.work = renew_lease, .lease = lease}, err);
 }
 
 static kl_code drop_lease(call *c, kl_error *err) {
@@ -185,7 +185,7 @@ static kl_code drop_lease(call *c, kl_error *err) {
 }
 
 static kl_code sqlite_revoke(kl_store *store, uint64_t lease, kl_error *err) {
-    return change(store, &(call){.work = drop_lease, .lease = lease}, err);
+    return write_store(store, &(call){.work = drop_lease, .lease = lease}, err);
 }
 
 /* Returns KL_EAGAIN if the key has not changed. `number` is then the time at which its lease ends, or 0. */
@@ -237,7 +237,7 @@ static kl_code sqlite_watch(kl_store *store, const char *key, kl_revision revisi
         if (subscription < 0)
             subscription = subscribe(self); /* Subscribe before reading, so that no write is missed. */
         call c = {.work = notice_change, .key = key, .expected = revision};
-        rc = look(store, &c, err);
+        rc = read_store(store, &c, err);
         if (rc != KL_EAGAIN || c.now_ms >= deadline_ms) break;
         uint64_t until_ms = KL_MIN(deadline_ms, c.now_ms + (subscription < 0 ? POLL_MS : RECHECK_MS));
         if (c.number) until_ms = KL_MIN(until_ms, c.number);

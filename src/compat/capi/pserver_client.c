@@ -43,20 +43,20 @@ struct kl_shards {
 /* This spaces out the log lines about a wait, at ever longer intervals. */
 typedef struct {
     uint64_t since_ms, after_ms;
-} patience;
+} wait_timer;
 
-static patience begin_waiting(void) { return (patience){kl_now_ms(), FIRST_COMPLAINT_MS}; }
+static wait_timer begin_waiting(void) { return (wait_timer){kl_now_ms(), FIRST_COMPLAINT_MS}; }
 
-static bool runs_out(patience *p) {
+static bool is_log_due(wait_timer *p) {
     if (kl_now_ms() - p->since_ms < p->after_ms) return false;
     p->after_ms = 2 * (kl_now_ms() - p->since_ms);
     return true;
 }
 
 /* If the failure may be temporary, this pauses and returns true. */
-static bool may_pass(const kl_shards *s, kl_code rc, const kl_error *err, patience *p) {
+static bool should_retry(const kl_shards *s, kl_code rc, const kl_error *err, wait_timer *p) {
     if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return false;
-    if (runs_out(p)) kl_logf(&s->log, "still waiting: %s", err->text);
+    if (is_log_due(p)) kl_logf(&s->log, "still waiting: %s", err->text);
     kl_sleep_ms(RETRY_MS);
     return true;
 }
@@ -114,11 +114,11 @@ static kl_code use_etcd(kl_shards *s, const char *endpoints, kl_error *err) {
     s->endpoints = strdup(endpoints);
     if (!s->endpoints) return kl_fail_memory(err);
     if (kl_store_open_endpoints(endpoints, &s->store, err)) return err->code;
-    patience p = begin_waiting();
+    wait_timer p = begin_waiting();
     uint32_t count;
     kl_code rc;
     do rc = kl_registry_count(s->store, 0, &count, err);
-    while (may_pass(s, rc, err, &p));
+    while (should_retry(s, rc, err, &p));
     return rc ? rc : open_calls(s, count, err);
 }
 
@@ -186,8 +186,8 @@ static kl_code exchange(kl_shards *s, bool to_all, kl_error *err) {
                            KL_MAX_HEAD_BYTES >> 21);
     for (uint32_t i = 0; i < s->calls.count; i++)
         if (to_all || s->calls.at[i].entries.size) kl_pserver_calls_open(&s->calls, &s->calls.at[i]);
-    for (patience p = begin_waiting(); s->calls.open_count;) {
-        advance(s, runs_out(&p));
+    for (wait_timer p = begin_waiting(); s->calls.open_count;) {
+        advance(s, is_log_due(&p));
         kl_loop_turn(s->loop, &s->calls.machine);
     }
     for (uint32_t i = 0; i < s->calls.count; i++) {
@@ -230,7 +230,7 @@ static kl_code check_untrained(const kl_shards *s, kl_error *err) {
 
 /* Tries to become the trainer that initialises the servers. It asks the servers, not etcd, whether they are
  * initialised, because one of them may have lost its checkpoint. */
-static kl_code stand(kl_shards *s, bool *selected, kl_error *err) {
+static kl_code try_election(kl_shards *s, bool *selected, kl_error *err) {
     bool initialised;
     if (ask_status(s, &initialised, err)) return err->code;
     if (initialised) return KL_OK;
@@ -251,10 +251,10 @@ kl_code kl_shards_elect(kl_shards *s, bool *selected, kl_error *err) {
     *selected = s->selected || s->lock;
     if (!s->store || s->lock) return KL_OK;
     if (kl_lease_lock_open(s->endpoints, LOCK_TTL_MS, &s->log, &s->lock, err)) return err->code;
-    patience p = begin_waiting();
+    wait_timer p = begin_waiting();
     kl_code rc;
-    do rc = stand(s, selected, err);
-    while (may_pass(s, rc, err, &p));
+    do rc = try_election(s, selected, err);
+    while (should_retry(s, rc, err, &p));
     if (!*selected) end_initialising(s);
     return rc;
 }

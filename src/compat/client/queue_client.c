@@ -15,7 +15,7 @@
 #include "compat/etcd/endpoints.h"
 #include "data/formats/recordio_index.h"
 
-enum { FAREWELL_MS = 1000, FIRST_REMARK_MS = 30000 };
+enum { CLOSE_MS = 1000, FIRST_LOG_MS = 30000 };
 
 struct kl_recordio {
     kl_recordio_index chunks;
@@ -24,7 +24,7 @@ struct kl_recordio {
 };
 
 struct kl_queue {
-    kl_queue_connection *line;
+    kl_queue_connection *connection;
     kl_log log;
     uint32_t patience_ms;
     pid_t pid;
@@ -34,7 +34,7 @@ struct kl_queue {
 
     kl_queue_request asked;
     bool unanswered;
-    uint64_t asked_ms, remark_ms;
+    uint64_t asked_ms, log_after_ms;
 
     kl_recordio task;
     bool first_is_read; /* The task's first chunk is in task.records, and has yet to be returned. */
@@ -77,7 +77,7 @@ kl_code kl_queue_open(const kl_queue_options *options, kl_queue **out, kl_error 
     queue->patience_ms = options->patience_ms;
     queue->pid = getpid();
     queue->name_hash = options->endpoints ? kl_resume_name_hash(options->endpoints) : 0;
-    if (!kl_queue_connection_open(options, &queue->line, err)) return KL_OK;
+    if (!kl_queue_connection_open(options, &queue->connection, err)) return KL_OK;
     free(queue);
     *out = NULL;
     return err->code;
@@ -99,16 +99,16 @@ static bool post(kl_queue *queue, kl_queue_request request) {
     request.patterns = kl_span_of(&queue->patterns);
     queue->asked = request;
     queue->asked_ms = kl_now_ms();
-    queue->remark_ms = FIRST_REMARK_MS;
-    return queue->unanswered = kl_queue_connection_post(queue->line, &request);
+    queue->log_after_ms = FIRST_LOG_MS;
+    return queue->unanswered = kl_queue_connection_post(queue->connection, &request);
 }
 
-static void remark(kl_queue *queue) {
+static void log_wait(kl_queue *queue) {
     if (queue->asked.question == KL_QUEUE_TASK)
         kl_logf(&queue->log,
                 "no task of pass %u for %" PRIu64 " s (the job was last seen in pass %u); still waiting",
-                queue->asked.pass, queue->remark_ms / 1000, queue->pass);
-    queue->remark_ms *= 2;
+                queue->asked.pass, queue->log_after_ms / 1000, queue->pass);
+    queue->log_after_ms *= 2;
 }
 
 /* The launcher's restart state keeps the pass through a restart of this trainer, in case the master has lost
@@ -136,9 +136,9 @@ static kl_code ask(kl_queue *queue, kl_queue_request request, kl_queue_reply *re
         return kl_fail(err, KL_EINVAL, 0, "this client was opened before a fork: open one in each process");
     if (!post(queue, request)) return kl_fail_memory(err);
     uint64_t deadline_ms = queue->patience_ms ? kl_now_ms() + queue->patience_ms : UINT64_MAX;
-    while (!kl_queue_connection_await(queue->line, KL_MIN(deadline_ms, queue->asked_ms + queue->remark_ms),
-                                      &queue->head)) {
-        if (kl_now_ms() >= queue->asked_ms + queue->remark_ms) remark(queue);
+    while (!kl_queue_connection_await(
+        queue->connection, KL_MIN(deadline_ms, queue->asked_ms + queue->log_after_ms), &queue->head)) {
+        if (kl_now_ms() >= queue->asked_ms + queue->log_after_ms) log_wait(queue);
         if (kl_now_ms() >= deadline_ms) return kl_fail(err, KL_EAGAIN, 0, "the master has not answered yet");
     }
     queue->unanswered = false;
@@ -152,10 +152,10 @@ static kl_code ask(kl_queue *queue, kl_queue_request request, kl_queue_reply *re
 void kl_queue_close(kl_queue *queue) {
     if (!queue || queue->pid != getpid()) return; /* A forked child has the memory, but not the thread. */
     kl_queue_give_back(queue, NULL);
-    bool owes_word = queue->ticket || (queue->unanswered && queue->asked.question == KL_QUEUE_TASK);
-    if (owes_word && post(queue, (kl_queue_request){KL_QUEUE_PASS, .pass = queue->pass}))
-        kl_queue_connection_await(queue->line, kl_now_ms() + FAREWELL_MS, &queue->head);
-    kl_queue_connection_close(queue->line);
+    bool owes_report = queue->ticket || (queue->unanswered && queue->asked.question == KL_QUEUE_TASK);
+    if (owes_report && post(queue, (kl_queue_request){KL_QUEUE_PASS, .pass = queue->pass}))
+        kl_queue_connection_await(queue->connection, kl_now_ms() + CLOSE_MS, &queue->head);
+    kl_queue_connection_close(queue->connection);
     kl_buf_free(&queue->task.records);
     kl_buf_free(&queue->patterns);
     kl_buf_free(&queue->head);

@@ -25,7 +25,7 @@ struct kl_queue_connection {
 
     /* Only the background thread uses these. */
     char address[KL_ADDRESS_BYTES];
-    kl_error trouble; /* This says why no master is reachable. */
+    kl_error problem; /* This says why no master is reachable. */
     kl_conn *conn;
     uint64_t sent; /* This is the number of the last request sent on `conn`. */
     uint64_t heard_us, look_us, heartbeat_us, patience_us;
@@ -41,169 +41,169 @@ struct kl_queue_connection {
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     (void)conn;
-    kl_queue_connection *line = (kl_queue_connection *)machine;
+    kl_queue_connection *self = (kl_queue_connection *)machine;
     kl_queue_reply reply;
     if (!kl_queue_reply_read(frame->head, &reply)) return;
-    line->heard_us = kl_loop_io(line->loop)->now_us;
-    line->patience_us = line->complaint_us;
-    pthread_mutex_lock(&line->mutex);
-    if (reply.number == line->number && line->answered < line->number) {
-        kl_buf_assign(&line->reply, frame->head);
-        line->answered = line->number;
-        pthread_cond_signal(&line->replied);
+    self->heard_us = kl_loop_io(self->loop)->now_us;
+    self->patience_us = self->complaint_us;
+    pthread_mutex_lock(&self->mutex);
+    if (reply.number == self->number && self->answered < self->number) {
+        kl_buf_assign(&self->reply, frame->head);
+        self->answered = self->number;
+        pthread_cond_signal(&self->replied);
     }
-    pthread_mutex_unlock(&line->mutex);
+    pthread_mutex_unlock(&self->mutex);
 }
 
 /* Fails the open request, as if the master had refused it. */
-static void refuse(kl_queue_connection *line) {
-    pthread_mutex_lock(&line->mutex);
-    if (line->answered < line->number) {
-        line->reply.size = 0;
+static void refuse(kl_queue_connection *self) {
+    pthread_mutex_lock(&self->mutex);
+    if (self->answered < self->number) {
+        self->reply.size = 0;
         kl_queue_reply_write(
-            &line->reply, &(kl_queue_reply){line->number, line->trouble.code, .cause = line->trouble.text});
-        line->answered = line->number;
-        pthread_cond_signal(&line->replied);
+            &self->reply, &(kl_queue_reply){self->number, self->problem.code, .cause = self->problem.text});
+        self->answered = self->number;
+        pthread_cond_signal(&self->replied);
     }
-    pthread_mutex_unlock(&line->mutex);
+    pthread_mutex_unlock(&self->mutex);
 }
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     (void)conn;
-    kl_queue_connection *line = (kl_queue_connection *)machine;
-    line->conn = NULL;
-    if (kl_access_is_refusal(cause, &line->trouble)) {
-        kl_error_prefix(&line->trouble, "the master at %s", line->address);
-        refuse(line);
+    kl_queue_connection *self = (kl_queue_connection *)machine;
+    self->conn = NULL;
+    if (kl_access_is_refusal(cause, &self->problem)) {
+        kl_error_prefix(&self->problem, "the master at %s", self->address);
+        refuse(self);
     } else {
-        kl_error_set(&line->trouble, KL_EUNAVAILABLE, cause, "the master at %s", line->address);
+        kl_error_set(&self->problem, KL_EUNAVAILABLE, cause, "the master at %s", self->address);
     }
 }
 
 /* Returns true if the master's address has changed. */
-static bool look_up(kl_queue_connection *line) {
+static bool look_up(kl_queue_connection *self) {
     kl_buf value = {0};
     kl_revision revision;
-    kl_code rc = kl_store_get(line->store, KL_QUEUE_ADDRESS_KEY, &value, &revision, &line->trouble);
-    if (!rc && !revision) rc = kl_fail(&line->trouble, KL_ENOTFOUND, 0, "etcd names no master");
+    kl_code rc = kl_store_get(self->store, KL_QUEUE_ADDRESS_KEY, &value, &revision, &self->problem);
+    if (!rc && !revision) rc = kl_fail(&self->problem, KL_ENOTFOUND, 0, "etcd names no master");
     kl_access access;
-    if (!rc) rc = kl_shared_secret_look_up(line->store, &access, &line->trouble);
-    if (!rc) kl_loop_set_access(line->loop, &access);
+    if (!rc) rc = kl_shared_secret_look_up(self->store, &access, &self->problem);
+    if (!rc) kl_loop_set_access(self->loop, &access);
     /* Waiting will not cure a wrong password or the like. */
-    if (rc == KL_EINVAL && !*line->address) refuse(line);
-    bool changed = !rc && strcmp(line->address, (char *)value.data) != 0;
-    if (changed) snprintf(line->address, sizeof line->address, "%s", (char *)value.data);
+    if (rc == KL_EINVAL && !*self->address) refuse(self);
+    bool changed = !rc && strcmp(self->address, (char *)value.data) != 0;
+    if (changed) snprintf(self->address, sizeof self->address, "%s", (char *)value.data);
     kl_buf_free(&value);
     return changed;
 }
 
 /* The connection to a silent master is kept until etcd names another, because closing it would make that
  * master take the task back. */
-static void find_master(kl_queue_connection *line, kl_io *io) {
-    if (line->conn)
-        kl_error_set(&line->trouble, KL_EUNAVAILABLE, 0, "the master at %s is silent", line->address);
-    if (line->store && look_up(line) && line->conn) {
-        io->close(io, line->conn);
-        line->conn = NULL;
+static void find_master(kl_queue_connection *self, kl_io *io) {
+    if (self->conn)
+        kl_error_set(&self->problem, KL_EUNAVAILABLE, 0, "the master at %s is silent", self->address);
+    if (self->store && look_up(self) && self->conn) {
+        io->close(io, self->conn);
+        self->conn = NULL;
     }
-    if (!line->conn && *line->address) {
-        line->conn = io->connect(io, line->address);
-        line->sent = line->heartbeat_us = 0;
+    if (!self->conn && *self->address) {
+        self->conn = io->connect(io, self->address);
+        self->sent = self->heartbeat_us = 0;
     }
-    line->look_us = io->now_us + RETRY_US;
+    self->look_us = io->now_us + RETRY_US;
 }
 
 static void on_tick(kl_machine *machine) {
-    kl_queue_connection *line = (kl_queue_connection *)machine;
-    kl_io *io = kl_loop_io(line->loop);
-    uint64_t silence_us = io->now_us - line->heard_us;
-    if (silence_us > line->patience_us && line->trouble.code) {
-        kl_logf(&line->log, "%s; still trying", line->trouble.text);
-        line->patience_us = 2 * silence_us;
+    kl_queue_connection *self = (kl_queue_connection *)machine;
+    kl_io *io = kl_loop_io(self->loop);
+    uint64_t silence_us = io->now_us - self->heard_us;
+    if (silence_us > self->patience_us && self->problem.code) {
+        kl_logf(&self->log, "%s; still trying", self->problem.text);
+        self->patience_us = 2 * silence_us;
     }
-    if (io->now_us >= line->look_us && (!line->conn || silence_us > SILENCE_US)) find_master(line, io);
-    if (!line->conn || io->now_us < line->heartbeat_us) return;
-    line->heartbeat_us = io->now_us + KL_QUEUE_HEARTBEAT_US;
+    if (io->now_us >= self->look_us && (!self->conn || silence_us > SILENCE_US)) find_master(self, io);
+    if (!self->conn || io->now_us < self->heartbeat_us) return;
+    self->heartbeat_us = io->now_us + KL_QUEUE_HEARTBEAT_US;
     kl_buf head = {0};
-    pthread_mutex_lock(&line->mutex);
-    kl_queue_request heartbeat = {KL_QUEUE_HEARTBEAT, .trainer = line->trainer, .group = line->asked_group};
-    pthread_mutex_unlock(&line->mutex);
+    pthread_mutex_lock(&self->mutex);
+    kl_queue_request heartbeat = {KL_QUEUE_HEARTBEAT, .trainer = self->trainer, .group = self->asked_group};
+    pthread_mutex_unlock(&self->mutex);
     kl_queue_request_write(&head, &heartbeat);
-    if (!head.failed) io->send(io, line->conn, kl_span_of(&head), NULL);
+    if (!head.failed) io->send(io, self->conn, kl_span_of(&head), NULL);
     kl_buf_free(&head);
 }
 
-static void send_request(kl_queue_connection *line) {
-    kl_io *io = kl_loop_io(line->loop);
-    pthread_mutex_lock(&line->mutex);
-    if (line->conn && line->answered < line->number && line->sent < line->number) {
-        io->send(io, line->conn, kl_span_of(line->sent ? &line->request : &line->first_request), NULL);
-        line->sent = line->number;
+static void send_request(kl_queue_connection *self) {
+    kl_io *io = kl_loop_io(self->loop);
+    pthread_mutex_lock(&self->mutex);
+    if (self->conn && self->answered < self->number && self->sent < self->number) {
+        io->send(io, self->conn, kl_span_of(self->sent ? &self->request : &self->first_request), NULL);
+        self->sent = self->number;
     }
-    pthread_mutex_unlock(&line->mutex);
+    pthread_mutex_unlock(&self->mutex);
 }
 
 static void *run(void *context) {
-    kl_queue_connection *line = context;
-    on_tick(&line->machine);
-    while (!line->thread.stopping) {
-        send_request(line);
-        kl_loop_turn(line->loop, &line->machine);
+    kl_queue_connection *self = context;
+    on_tick(&self->machine);
+    while (!self->thread.stopping) {
+        send_request(self);
+        kl_loop_turn(self->loop, &self->machine);
     }
     return NULL;
 }
 
-static kl_code aim(kl_queue_connection *line, const kl_queue_options *options, kl_error *err) {
-    if (options->endpoints) return kl_store_open_endpoints(options->endpoints, &line->store, err);
+static kl_code set_target(kl_queue_connection *self, const kl_queue_options *options, kl_error *err) {
+    if (options->endpoints) return kl_store_open_endpoints(options->endpoints, &self->store, err);
     kl_address address;
     if (kl_address_parse(options->address ? options->address : "", &address, err)) return kl_error_code(err);
     if (!address.port)
         return kl_fail(err, KL_EINVAL, 0, "'%s' has no port: write HOST:PORT", options->address);
-    kl_address_format(&address, line->address, sizeof line->address);
+    kl_address_format(&address, self->address, sizeof self->address);
     return KL_OK;
 }
 
 kl_code kl_queue_connection_open(const kl_queue_options *options, kl_queue_connection **out, kl_error *err) {
-    kl_queue_connection *line = calloc(1, sizeof *line);
+    kl_queue_connection *self = calloc(1, sizeof *self);
     *out = NULL;
-    if (!line) return kl_fail_memory(err);
-    line->machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
-    line->log = options->log;
-    line->trainer = kl_random_id();
-    line->group = options->group;
-    line->complaint_us =
+    if (!self) return kl_fail_memory(err);
+    self->machine = (kl_machine){.receive = on_receive, .closed = on_closed, .tick = on_tick};
+    self->log = options->log;
+    self->trainer = kl_random_id();
+    self->group = options->group;
+    self->complaint_us =
         (uint64_t)(options->complaint_ms ? options->complaint_ms : DEFAULT_COMPLAINT_MS) * 1000;
-    line->patience_us = line->complaint_us;
-    pthread_mutex_init(&line->mutex, NULL);
-    pthread_cond_init(&line->replied, NULL);
+    self->patience_us = self->complaint_us;
+    pthread_mutex_init(&self->mutex, NULL);
+    pthread_cond_init(&self->replied, NULL);
     kl_access access;
-    kl_code rc = aim(line, options, err);
-    if (!rc) rc = line->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
-    if (!rc) rc = kl_loop_open(&line->log, &line->loop, err);
-    if (!rc) kl_loop_set_access(line->loop, &access);
-    if (!rc) line->heard_us = kl_loop_io(line->loop)->now_us;
-    if (!rc) rc = kl_thread_start(&line->thread, run, line, err);
+    kl_code rc = set_target(self, options, err);
+    if (!rc) rc = self->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
+    if (!rc) rc = kl_loop_open(&self->log, &self->loop, err);
+    if (!rc) kl_loop_set_access(self->loop, &access);
+    if (!rc) self->heard_us = kl_loop_io(self->loop)->now_us;
+    if (!rc) rc = kl_thread_start(&self->thread, run, self, err);
     if (rc)
-        kl_queue_connection_close(line);
+        kl_queue_connection_close(self);
     else
-        *out = line;
+        *out = self;
     return rc;
 }
 
-void kl_queue_connection_close(kl_queue_connection *line) {
-    if (!line) return;
-    kl_thread_tell_to_stop(&line->thread);
-    if (line->store) kl_store_interrupt(line->store);
-    if (line->loop) kl_loop_wake(line->loop);
-    kl_thread_join(&line->thread);
-    kl_loop_close(line->loop);
-    kl_store_close(line->store);
-    kl_buf_free(&line->request);
-    kl_buf_free(&line->first_request);
-    kl_buf_free(&line->reply);
-    pthread_cond_destroy(&line->replied);
-    pthread_mutex_destroy(&line->mutex);
-    free(line);
+void kl_queue_connection_close(kl_queue_connection *self) {
+    if (!self) return;
+    kl_thread_tell_to_stop(&self->thread);
+    if (self->store) kl_store_interrupt(self->store);
+    if (self->loop) kl_loop_wake(self->loop);
+    kl_thread_join(&self->thread);
+    kl_loop_close(self->loop);
+    kl_store_close(self->store);
+    kl_buf_free(&self->request);
+    kl_buf_free(&self->first_request);
+    kl_buf_free(&self->reply);
+    pthread_cond_destroy(&self->replied);
+    pthread_mutex_destroy(&self->mutex);
+    free(self);
 }
 
 /* A forked child inherits its parent's thread-local values, so the pid is mixed in to give it a group of its
@@ -214,34 +214,34 @@ static uint64_t group_of_this_thread(void) {
     return kl_mix(id + (uint64_t)getpid()) | 1;
 }
 
-bool kl_queue_connection_post(kl_queue_connection *line, const kl_queue_request *request) {
+bool kl_queue_connection_post(kl_queue_connection *self, const kl_queue_request *request) {
     kl_queue_request own = *request;
-    own.trainer = line->trainer;
-    own.group = line->group ? line->group : group_of_this_thread();
-    pthread_mutex_lock(&line->mutex);
-    line->asked_group = own.group;
-    line->request.size = line->first_request.size = 0;
-    kl_queue_request_write(&line->first_request, &own);
+    own.trainer = self->trainer;
+    own.group = self->group ? self->group : group_of_this_thread();
+    pthread_mutex_lock(&self->mutex);
+    self->asked_group = own.group;
+    self->request.size = self->first_request.size = 0;
+    kl_queue_request_write(&self->first_request, &own);
     if (own.question != KL_QUEUE_DATASET) own.patterns = (kl_span){0};
-    kl_queue_request_write(&line->request, &own);
-    bool posted = !line->request.failed && !line->first_request.failed;
-    line->number = posted ? own.number : line->answered;
-    pthread_mutex_unlock(&line->mutex);
-    kl_loop_wake(line->loop);
+    kl_queue_request_write(&self->request, &own);
+    bool posted = !self->request.failed && !self->first_request.failed;
+    self->number = posted ? own.number : self->answered;
+    pthread_mutex_unlock(&self->mutex);
+    kl_loop_wake(self->loop);
     return posted;
 }
 
-bool kl_queue_connection_await(kl_queue_connection *line, uint64_t deadline_ms, kl_buf *head) {
+bool kl_queue_connection_await(kl_queue_connection *self, uint64_t deadline_ms, kl_buf *head) {
     struct timespec deadline = {(time_t)(deadline_ms / 1000), (long)(deadline_ms % 1000) * 1000000};
-    pthread_mutex_lock(&line->mutex);
-    while (line->answered < line->number && kl_now_ms() < deadline_ms)
-        pthread_cond_clockwait(&line->replied, &line->mutex, CLOCK_MONOTONIC, &deadline);
-    bool answered = line->answered == line->number;
+    pthread_mutex_lock(&self->mutex);
+    while (self->answered < self->number && kl_now_ms() < deadline_ms)
+        pthread_cond_clockwait(&self->replied, &self->mutex, CLOCK_MONOTONIC, &deadline);
+    bool answered = self->answered == self->number;
     if (answered) {
         kl_buf spare = *head;
-        *head = line->reply;
-        line->reply = spare;
+        *head = self->reply;
+        self->reply = spare;
     }
-    pthread_mutex_unlock(&line->mutex);
+    pthread_mutex_unlock(&self->mutex);
     return answered;
 }

@@ -9,12 +9,12 @@
 typedef struct kl_queue_connection kl_queue_connection;
 
 kl_code kl_queue_connection_open(const kl_queue_options *options, kl_queue_connection **out, kl_error *err);
-void kl_queue_connection_close(kl_queue_connection *line); /* accepts NULL */
+void kl_queue_connection_close(kl_queue_connection *self); /* accepts NULL */
 
 /* Replaces the open request, and fills in its sender. The patterns are sent only where the master needs them.
  * Returns false if out of memory. */
-bool kl_queue_connection_post(kl_queue_connection *line, const kl_queue_request *request);
+bool kl_queue_connection_post(kl_queue_connection *self, const kl_queue_request *request);
 /* Waits for the reply, and swaps it into `head`. Returns false if there is none by the deadline. */
-bool kl_queue_connection_await(kl_queue_connection *line, uint64_t deadline_ms, kl_buf *head);
+bool kl_queue_connection_await(kl_queue_connection *self, uint64_t deadline_ms, kl_buf *head);
 
 #endif

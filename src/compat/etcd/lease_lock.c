@@ -25,26 +25,26 @@ struct kl_lease_lock {
     kl_renewer renewer;
 };
 
-void kl_lease_lock_close(kl_lease_lock *claim) {
-    if (!claim) return;
-    kl_renewer_close(&claim->renewer);
+void kl_lease_lock_close(kl_lease_lock *lock) {
+    if (!lock) return;
+    kl_renewer_close(&lock->renewer);
     kl_error ignored; /* If this fails, the lease runs out by itself. */
-    if (claim->renewer.lease) kl_store_revoke(claim->store, claim->renewer.lease, &ignored);
-    kl_store_close(claim->store);
-    free(claim);
+    if (lock->renewer.lease) kl_store_revoke(lock->store, lock->renewer.lease, &ignored);
+    kl_store_close(lock->store);
+    free(lock);
 }
 
-bool kl_lease_lock_is_held(const kl_lease_lock *claim) { return kl_now_ms() < claim->held_until_ms; }
-bool kl_lease_lock_is_lost(const kl_lease_lock *claim) { return claim->renewer.lost; }
-kl_guard kl_lease_lock_guard(const kl_lease_lock *claim) {
-    return (kl_guard){claim->holder_key, claim->holder_revision};
+bool kl_lease_lock_is_held(const kl_lease_lock *lock) { return kl_now_ms() < lock->held_until_ms; }
+bool kl_lease_lock_is_lost(const kl_lease_lock *lock) { return lock->renewer.lost; }
+kl_guard kl_lease_lock_guard(const kl_lease_lock *lock) {
+    return (kl_guard){lock->holder_key, lock->holder_revision};
 }
 
-uint32_t kl_lease_lock_times_taken(const kl_lease_lock *claim) { return claim->times_taken; }
+uint32_t kl_lease_lock_times_taken(const kl_lease_lock *lock) { return lock->times_taken; }
 
-void kl_lease_lock_set_witness(kl_lease_lock *claim, const char *witness) {
-    snprintf(claim->witness, sizeof claim->witness, "%s", witness);
-    claim->has_witness = true;
+void kl_lease_lock_set_witness(kl_lease_lock *lock, const char *witness) {
+    snprintf(lock->witness, sizeof lock->witness, "%s", witness);
+    lock->has_witness = true;
 }
 
 /* Sets *same to whether the key has that value. */
@@ -59,87 +59,87 @@ static kl_code compare(kl_store *store, const char *key, const char *value, kl_r
 
 /* Writes the key and its holder key, if they are still at these revisions. The TTL is counted from before the
  * grant was requested, so this process never thinks that it holds the lock for longer than etcd does. */
-static kl_code take(kl_lease_lock *claim, kl_store *store, kl_revision revision, kl_revision holder,
+static kl_code take(kl_lease_lock *lock, kl_store *store, kl_revision revision, kl_revision holder,
                     kl_error *err) {
     uint64_t start_ms = kl_now_ms();
-    if (kl_store_grant(store, claim->ttl_ms, &claim->renewer.lease, err) ||
-        kl_store_swap_guarded(store, &(kl_guard){claim->holder_key, holder}, claim->key, claim->value,
-                              claim->renewer.lease, &revision, err) ||
-        kl_store_swap_guarded(store, &(kl_guard){claim->key, revision}, claim->holder_key, claim->id, 0,
-                              &holder, err))
+    if (kl_store_grant(store, lock->ttl_ms, &lock->renewer.lease, err) ||
+        kl_store_swap_guarded(store, &(kl_guard){lock->holder_key, holder}, lock->key, lock->value,
+                              lock->renewer.lease, &revision, err) ||
+        kl_store_swap_guarded(store, &(kl_guard){lock->key, revision}, lock->holder_key, lock->id, 0, &holder,
+                              err))
         return err->code;
-    claim->revision = revision;
-    claim->holder_revision = holder;
-    claim->held_until_ms = start_ms + claim->ttl_ms;
-    claim->times_taken++;
+    lock->revision = revision;
+    lock->holder_revision = holder;
+    lock->held_until_ms = start_ms + lock->ttl_ms;
+    lock->times_taken++;
     return KL_OK;
 }
 
 /* The key has vanished or changed. This takes it again, unless a rival has it or has had it in between. If
  * neither key exists, the store was wiped. */
-static kl_code take_again(kl_lease_lock *claim, kl_error *err) {
+static kl_code take_again(kl_lease_lock *lock, kl_error *err) {
     kl_revision revision, holder;
     bool same_value, same_holder;
-    claim->held_until_ms = claim->revision = 0;
-    if (compare(claim->renewer.store, claim->key, claim->value, &revision, &same_value, err) ||
-        compare(claim->renewer.store, claim->holder_key, claim->id, &holder, &same_holder, err))
+    lock->held_until_ms = lock->revision = 0;
+    if (compare(lock->renewer.store, lock->key, lock->value, &revision, &same_value, err) ||
+        compare(lock->renewer.store, lock->holder_key, lock->id, &holder, &same_holder, err))
         return err->code;
     bool has_rival = (revision && !same_value) || (holder && !same_holder);
-    if (has_rival && claim->has_witness) {
-        kl_code rc = kl_store_watch(claim->renewer.store, claim->witness, 0, 0, err);
+    if (has_rival && lock->has_witness) {
+        kl_code rc = kl_store_watch(lock->renewer.store, lock->witness, 0, 0, err);
         if (rc && rc != KL_EAGAIN) return rc;
         has_rival = !rc; /* KL_EAGAIN means that the key is absent. */
     }
-    claim->renewer.lost = has_rival;
-    return claim->renewer.lost ? KL_OK : take(claim, claim->renewer.store, revision, holder, err);
+    lock->renewer.lost = has_rival;
+    return lock->renewer.lost ? KL_OK : take(lock, lock->renewer.store, revision, holder, err);
 }
 
 /* Between renewals the thread watches the key, so that it notices a rival at once. */
 static kl_code check_keys(void *context, uint64_t renewed_ms, kl_error *err) {
-    kl_lease_lock *claim = context;
-    if (!claim->revision || !renewed_ms) return take_again(claim, err);
-    kl_code rc = kl_store_watch(claim->renewer.store, claim->key, claim->revision, 0, err);
+    kl_lease_lock *lock = context;
+    if (!lock->revision || !renewed_ms) return take_again(lock, err);
+    kl_code rc = kl_store_watch(lock->renewer.store, lock->key, lock->revision, 0, err);
     if (rc == KL_EAGAIN) {
-        claim->held_until_ms = renewed_ms + claim->ttl_ms;
+        lock->held_until_ms = renewed_ms + lock->ttl_ms;
         /* A wiped store may give a rival's key the same revision, so the watch is short. */
-        rc = kl_store_watch(claim->renewer.store, claim->key, claim->revision,
-                            KL_MIN(claim->ttl_ms / 4, LONGEST_WATCH_MS), err);
+        rc = kl_store_watch(lock->renewer.store, lock->key, lock->revision,
+                            KL_MIN(lock->ttl_ms / 4, LONGEST_WATCH_MS), err);
     }
-    return !rc ? take_again(claim, err) : rc == KL_EAGAIN ? KL_OK : rc;
+    return !rc ? take_again(lock, err) : rc == KL_EAGAIN ? KL_OK : rc;
 }
 
 kl_code kl_lease_lock_open(const char *endpoints, uint32_t ttl_ms, const kl_log *log, kl_lease_lock **out,
                            kl_error *err) {
-    kl_lease_lock *claim = calloc(1, sizeof *claim);
+    kl_lease_lock *lock = calloc(1, sizeof *lock);
     *out = NULL;
-    if (!claim) return kl_fail_memory(err);
-    claim->renewer = (kl_renewer){.retry_ms = RETRY_MS,
-                                  .log = *log,
-                                  .outage_note = claim->outage_note,
-                                  .check_keys = check_keys,
-                                  .context = claim};
-    claim->ttl_ms = ttl_ms;
-    snprintf(claim->id, sizeof claim->id, "%016" PRIx64, kl_random_id());
-    if (kl_store_open_endpoints(endpoints, &claim->store, err) ||
-        kl_store_open_endpoints(endpoints, &claim->renewer.store, err)) {
-        kl_lease_lock_close(claim);
+    if (!lock) return kl_fail_memory(err);
+    lock->renewer = (kl_renewer){.retry_ms = RETRY_MS,
+                                 .log = *log,
+                                 .outage_note = lock->outage_note,
+                                 .check_keys = check_keys,
+                                 .context = lock};
+    lock->ttl_ms = ttl_ms;
+    snprintf(lock->id, sizeof lock->id, "%016" PRIx64, kl_random_id());
+    if (kl_store_open_endpoints(endpoints, &lock->store, err) ||
+        kl_store_open_endpoints(endpoints, &lock->renewer.store, err)) {
+        kl_lease_lock_close(lock);
         return kl_error_code(err);
     }
-    *out = claim;
+    *out = lock;
     return KL_OK;
 }
 
-kl_code kl_lease_lock_try(kl_lease_lock *claim, const char *key, const char *value, kl_revision revision,
+kl_code kl_lease_lock_try(kl_lease_lock *lock, const char *key, const char *value, kl_revision revision,
                           kl_error *err) {
-    snprintf(claim->key, sizeof claim->key, "%s", key);
-    snprintf(claim->holder_key, sizeof claim->holder_key, "holder/%s", key);
-    snprintf(claim->value, sizeof claim->value, "%s", value);
-    snprintf(claim->outage_note, sizeof claim->outage_note, "cannot renew /%s, still trying", key);
+    snprintf(lock->key, sizeof lock->key, "%s", key);
+    snprintf(lock->holder_key, sizeof lock->holder_key, "holder/%s", key);
+    snprintf(lock->value, sizeof lock->value, "%s", value);
+    snprintf(lock->outage_note, sizeof lock->outage_note, "cannot renew /%s, still trying", key);
     kl_revision holder;
     bool same;
-    if (compare(claim->store, claim->holder_key, claim->id, &holder, &same, err) ||
-        take(claim, claim->store, revision, holder, err))
+    if (compare(lock->store, lock->holder_key, lock->id, &holder, &same, err) ||
+        take(lock, lock->store, revision, holder, err))
         return err->code == KL_ENOTFOUND ? kl_fail(err, KL_ECONFLICT, 0, "the lease ended at once")
                                          : err->code;
-    return kl_renewer_start(&claim->renewer, err);
+    return kl_renewer_start(&lock->renewer, err);
 }

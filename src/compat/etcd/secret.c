@@ -14,7 +14,7 @@ struct kl_shared_secret {
     kl_store *store;
     kl_buf text; /* This is the last secret that etcd had, or else the one to offer it. */
     kl_revision revision;
-    kl_thread renewer;
+    kl_thread thread;
 };
 
 static kl_code read_access(kl_span text, kl_access *out, kl_error *err) {
@@ -38,70 +38,68 @@ kl_code kl_shared_secret_look_up(kl_store *store, kl_access *out, kl_error *err)
     return rc;
 }
 
-static kl_code prepare(kl_shared_secret *shared_secret, const char *endpoints, kl_error *err) {
+static kl_code prepare(kl_shared_secret *self, const char *endpoints, kl_error *err) {
     kl_access access;
     char drawn[KL_SECRET_TEXT_BYTES];
-    if (kl_access_from_environment(&access, err) ||
-        kl_store_open_endpoints(endpoints, &shared_secret->store, err) || kl_secret_draw(drawn, err))
+    if (kl_access_from_environment(&access, err) || kl_store_open_endpoints(endpoints, &self->store, err) ||
+        kl_secret_draw(drawn, err))
         return err->code;
-    kl_buf_printf(&shared_secret->text, "%s", drawn);
-    return shared_secret->text.failed ? kl_fail_memory(err) : KL_OK;
+    kl_buf_printf(&self->text, "%s", drawn);
+    return self->text.failed ? kl_fail_memory(err) : KL_OK;
 }
 
 kl_code kl_shared_secret_open(const char *endpoints, kl_loop *loop, kl_shared_secret **out, kl_error *err) {
-    kl_shared_secret *shared_secret = *out = calloc(1, sizeof *shared_secret);
-    if (!shared_secret) return kl_fail_memory(err);
-    shared_secret->loop = loop;
-    if (!prepare(shared_secret, endpoints, err)) return KL_OK;
-    kl_shared_secret_close(shared_secret);
+    kl_shared_secret *self = *out = calloc(1, sizeof *self);
+    if (!self) return kl_fail_memory(err);
+    self->loop = loop;
+    if (!prepare(self, endpoints, err)) return KL_OK;
+    kl_shared_secret_close(self);
     *out = NULL;
     return kl_error_code(err);
 }
 
-void kl_shared_secret_close(kl_shared_secret *shared_secret) {
-    if (!shared_secret) return;
-    kl_thread_tell_to_stop(&shared_secret->renewer);
-    if (shared_secret->store) kl_store_interrupt(shared_secret->store);
-    kl_thread_join(&shared_secret->renewer);
-    kl_store_close(shared_secret->store);
-    kl_buf_free(&shared_secret->text);
-    free(shared_secret);
+void kl_shared_secret_close(kl_shared_secret *self) {
+    if (!self) return;
+    kl_thread_tell_to_stop(&self->thread);
+    if (self->store) kl_store_interrupt(self->store);
+    kl_thread_join(&self->thread);
+    kl_store_close(self->store);
+    kl_buf_free(&self->text);
+    free(self);
 }
 
-static kl_code agree(kl_shared_secret *shared_secret, kl_error *err) {
+static kl_code agree(kl_shared_secret *self, kl_error *err) {
     kl_buf stored = {0};
     kl_code rc;
     do {
-        rc = kl_store_get(shared_secret->store, SECRET_KEY, &stored, &shared_secret->revision, err);
+        rc = kl_store_get(self->store, SECRET_KEY, &stored, &self->revision, err);
         if (rc) break;
-        if (shared_secret->revision) {
-            kl_buf_free(&shared_secret->text);
-            shared_secret->text = stored;
+        if (self->revision) {
+            kl_buf_free(&self->text);
+            self->text = stored;
             stored = (kl_buf){0};
         } else {
-            rc = kl_store_swap(shared_secret->store, SECRET_KEY, (char *)shared_secret->text.data, 0,
-                               &shared_secret->revision, err);
+            rc = kl_store_swap(self->store, SECRET_KEY, (char *)self->text.data, 0, &self->revision, err);
         }
     } while (rc == KL_ECONFLICT);
     kl_buf_free(&stored);
     kl_access access;
-    if (!rc) rc = read_access(kl_span_of(&shared_secret->text), &access, err);
-    if (!rc) kl_loop_set_access(shared_secret->loop, &access);
+    if (!rc) rc = read_access(kl_span_of(&self->text), &access, err);
+    if (!rc) kl_loop_set_access(self->loop, &access);
     return rc;
 }
 
 /* A wiped etcd may give another secret the same revision, so the watch is short. */
 static void *keep(void *context) {
-    kl_shared_secret *shared_secret = context;
+    kl_shared_secret *self = context;
     kl_error ignored; /* The server's lock already logs an outage of etcd. */
-    while (kl_thread_rest(&shared_secret->renewer, RETRY_MS))
-        if (!agree(shared_secret, &ignored))
-            kl_store_watch(shared_secret->store, SECRET_KEY, shared_secret->revision, WATCH_MS, &ignored);
+    while (kl_thread_rest(&self->thread, RETRY_MS))
+        if (!agree(self, &ignored))
+            kl_store_watch(self->store, SECRET_KEY, self->revision, WATCH_MS, &ignored);
     return NULL;
 }
 
-kl_code kl_shared_secret_settle(kl_shared_secret *shared_secret, kl_error *err) {
-    if (shared_secret->renewer.started) return KL_OK;
-    return agree(shared_secret, err) ? err->code
-                                     : kl_thread_start(&shared_secret->renewer, keep, shared_secret, err);
+kl_code kl_shared_secret_settle(kl_shared_secret *self, kl_error *err) {
+    if (self->thread.started) return KL_OK;
+    return agree(self, err) ? err->code : kl_thread_start(&self->thread, keep, self, err);
 }

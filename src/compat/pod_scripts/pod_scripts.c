@@ -29,7 +29,7 @@ typedef struct {
 
 struct script {
     kl_launch_recipe recipe; /* This comes first, so that its pointer can be cast to the script. */
-    const script_command *does;
+    const script_command *command;
     const kl_launch_options *options;
     kl_pod_search search;
     char selectors[KL_TASK_TYPES][128];
@@ -49,7 +49,7 @@ static const char *value_of(const char *name) { return kl_variable_or(name, "");
 static kl_code add_task_type(script *s, kl_task_type task_type, int kind, const char *count, kl_error *err) {
     static const char *const labels[][KL_TASK_TYPES] = {
         {"paddle-job", "paddle-job-pserver", "paddle-job-master"}, {"tf-job-trainer", "tf-job-pserver"}};
-    bool tf = !strcmp(s->does->name, "start_tf"),
+    bool tf = !strcmp(s->command->name, "start_tf"),
          is_ours = s->search.is_member && s->search.task_type == task_type;
     const char *variable = tf ? "JOB_NAME" : "PADDLE_JOB_NAME", *job = value_of(variable);
     uint32_t size = 1;
@@ -399,7 +399,7 @@ static kl_code find(kl_launch_recipe *recipe, int cancel_fd, kl_finder **out, kl
 static kl_code compose(kl_launch_recipe *recipe, kl_membership *members, kl_launch_plan *plan,
                        kl_error *err) {
     const script *s = (script *)recipe;
-    s->does->compose(s, members, plan);
+    s->command->compose(s, members, plan);
     return plan->programs->failed ? kl_fail_memory(err) : KL_OK;
 }
 
@@ -456,15 +456,15 @@ static kl_code choose(const kl_strings *words, const script_command **out, kl_er
 
 kl_code kl_script_recipe(const kl_strings *words, const kl_launch_options *options, uint32_t *max_failed,
                          kl_launch_recipe **out, kl_error *err) {
-    const script_command *does;
+    const script_command *command;
     *out = NULL;
-    if (choose(words, &does, err)) return KL_EINVAL;
+    if (choose(words, &command, err)) return KL_EINVAL;
     script *s = malloc(sizeof *s);
     if (!s) return kl_fail_memory(err);
-    *s = (script){{find, compose, prepare, close_script}, does, options, .search.max_failed = KL_NO_LIMIT};
-    if (does->configure(s, err)) {
+    *s = (script){{find, compose, prepare, close_script}, command, options, .search.max_failed = KL_NO_LIMIT};
+    if (command->configure(s, err)) {
         close_script(&s->recipe);
-        return kl_wrap(err, "%s", does->name);
+        return kl_wrap(err, "%s", command->name);
     }
     if (options->max_failed != KL_NO_LIMIT) s->search.max_failed = options->max_failed;
     *max_failed = s->search.max_failed;

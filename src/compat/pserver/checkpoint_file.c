@@ -44,9 +44,9 @@ static kl_code read_directory(kl_reader in, uint64_t left_bytes, kl_shard *shard
     return in.failed ? kl_fail(err, KL_ECORRUPT, 0, "its directory is cut short") : KL_OK;
 }
 
-static kl_code append(kl_atomic_file *draft, kl_span bytes, uint32_t *checksum, kl_error *err) {
+static kl_code append(kl_atomic_file *temporary, kl_span bytes, uint32_t *checksum, kl_error *err) {
     *checksum = add_to_checksum(*checksum, bytes);
-    return kl_file_append(draft->file, bytes.data, bytes.size, err);
+    return kl_file_append(temporary->file, bytes.data, bytes.size, err);
 }
 
 kl_code kl_shard_file_write(const char *path, const kl_shard *shard, uint32_t *checksum, kl_error *err) {
@@ -55,18 +55,18 @@ kl_code kl_shard_file_write(const char *path, const kl_shard *shard, uint32_t *c
     kl_write_bytes(&head, magic, sizeof magic);
     kl_write_u32(&head, FORMAT);
     kl_write_u64(&head, directory.size);
-    kl_atomic_file draft = {0};
+    kl_atomic_file temporary = {0};
     *checksum = 0;
     kl_code rc =
-        head.failed || directory.failed ? kl_fail_memory(err) : kl_atomic_file_open(&draft, path, err);
-    if (!rc) rc = append(&draft, kl_span_of(&head), checksum, err);
-    if (!rc) rc = append(&draft, kl_span_of(&directory), checksum, err);
+        head.failed || directory.failed ? kl_fail_memory(err) : kl_atomic_file_open(&temporary, path, err);
+    if (!rc) rc = append(&temporary, kl_span_of(&head), checksum, err);
+    if (!rc) rc = append(&temporary, kl_span_of(&directory), checksum, err);
     for (size_t i = 0; !rc && i < shard->parameters.count; i++) {
         const kl_blob *values = shard->parameters.at[i].values;
-        rc = append(&draft, (kl_span){values->data, values->size}, checksum, err);
+        rc = append(&temporary, (kl_span){values->data, values->size}, checksum, err);
     }
-    if (!rc) rc = kl_atomic_file_publish(&draft, true, err);
-    kl_atomic_file_close(&draft);
+    if (!rc) rc = kl_atomic_file_publish(&temporary, true, err);
+    kl_atomic_file_close(&temporary);
     kl_buf_free(&head);
     kl_buf_free(&directory);
     return rc;

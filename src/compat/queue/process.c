@@ -18,21 +18,21 @@ typedef struct {
     kl_queue_dataset dataset;
     kl_tasks tasks;
     kl_queue_master *master;
-} serving;
+} queue_process;
 
-static void drop_state(serving *s) {
+static void drop_state(queue_process *s) {
     kl_recordio_index_free(&s->dataset.chunks);
     kl_tasks_free(&s->tasks);
 }
 
 static kl_code try_to_lead(void *context, kl_error *err) {
-    serving *s = context;
+    queue_process *s = context;
     drop_state(s); /* A try that failed may have loaded part of it. */
     if (kl_shared_secret_settle(s->shared_secret, err)) return err->code;
     return kl_queue_store_lead(s->queue_store, &s->dataset, &s->tasks, err);
 }
 
-static kl_code win(serving *s, kl_error *err) {
+static kl_code await_leadership(queue_process *s, kl_error *err) {
     const kl_queue_master_options *options = s->options;
     if (kl_queue_store_open(options->endpoints, options->ttl_ms, s->id, s->address, &options->warning,
                             &s->queue_store, err) ||
@@ -43,14 +43,14 @@ static kl_code win(serving *s, kl_error *err) {
     return kl_retry(policy, try_to_lead, s, err);
 }
 
-static kl_code admit_own_user(serving *s, kl_error *err) {
+static kl_code admit_own_user(queue_process *s, kl_error *err) {
     kl_access access;
     if (kl_access_of_user(&access, err)) return err->code;
     kl_loop_set_access(s->loop, &access);
     return KL_OK;
 }
 
-static void announce(const serving *s) {
+static void announce(const queue_process *s) {
     const kl_queue_master_options *options = s->options;
     const kl_tasks *tasks = &s->tasks;
     if (!s->queue_store)
@@ -64,7 +64,7 @@ static void announce(const serving *s) {
     kl_logf(&options->info, "the task queue is at %s", s->address);
 }
 
-static kl_code lead(serving *s, kl_error *err) {
+static kl_code lead(queue_process *s, kl_error *err) {
     announce(s);
     s->master =
         kl_queue_master_open(kl_loop_io(s->loop), s->options, s->id, s->queue_store, &s->dataset, &s->tasks);
@@ -76,11 +76,11 @@ static kl_code lead(serving *s, kl_error *err) {
 }
 
 kl_code kl_queue_master_serve(const kl_queue_master_options *options, kl_error *err) {
-    serving s = {.options = options, .id = kl_random_id()};
+    queue_process s = {.options = options, .id = kl_random_id()};
     kl_code rc = kl_loop_open(&options->warning, &s.loop, err);
     if (!rc)
         rc = kl_loop_listen(s.loop, options->listen, options->advertise, s.address, sizeof s.address, err);
-    if (!rc) rc = *options->endpoints ? win(&s, err) : admit_own_user(&s, err);
+    if (!rc) rc = *options->endpoints ? await_leadership(&s, err) : admit_own_user(&s, err);
     if (!rc && !*options->stop) rc = lead(&s, err);
     kl_shared_secret_close(s.shared_secret);
     kl_loop_close(s.loop);

@@ -13,7 +13,7 @@ enum {
     MAX_TRAINERS = 4096,    /* This keeps the stored state under 256 KiB. */
     RETURN_US = 5000000,    /* The last master's trainers have this long to find this one. */
     ATTENTIVE_US = 1000000, /* A trainer that has been silent for longer is given no task. */
-    KEEP_US = 500000,       /* The master checks this often that it still leads. */
+    CHECK_US = 500000,      /* The master checks this often that it still leads. */
     RETRY_US = 200000,
 };
 
@@ -50,10 +50,10 @@ struct kl_queue_master {
     kl_queue_store *queue_store;
     kl_io_task storing;
     json_t *snapshot; /* This is the state being saved, or NULL if the I/O task only checks the lock. */
-    bool looking, with_dataset, unreachable;
+    bool checking, with_dataset, unreachable;
     /* `version` rises with every change of `tasks`. A reply waits until its version has been saved, so a
      * successor never contradicts what a trainer was told. */
-    uint64_t version, saving_version, saved_version, keep_us, retry_us;
+    uint64_t version, saving_version, saved_version, check_us, retry_us;
 };
 
 static void settle(kl_queue_master *m);
@@ -75,11 +75,11 @@ static size_t chunks_of(const kl_queue_master *m, uint64_t task, size_t *first) 
     return KL_MIN(m->dataset.chunks_per_task, m->dataset.chunks.list.count - *first);
 }
 
-static void log_task(const kl_queue_master *m, uint64_t task, const char *news, const char *cause) {
+static void log_task(const kl_queue_master *m, uint64_t task, const char *event, const char *cause) {
     size_t first, count = chunks_of(m, task, &first);
     kl_recordio_chunk chunk = m->dataset.chunks.list.at[first];
     kl_logf(&m->options->warning, "task %" PRIu64 " (%zu chunk%s from %s, offset %" PRIu64 ") %s: %s", task,
-            count, count == 1 ? "" : "s", m->dataset.chunks.files.at[chunk.file], chunk.offset, news, cause);
+            count, count == 1 ? "" : "s", m->dataset.chunks.files.at[chunk.file], chunk.offset, event, cause);
 }
 
 /* A task that keeps failing stays in the queue, so that no trainer can end well without its records. */
@@ -161,7 +161,7 @@ static void offer_task(kl_queue_master *m, trainer *t) {
 
 /* A group is the clients that one thread reads in turn. If one of them waited for the pass to end while
  * another held a task, the thread would deadlock. So the waiting client is told that its pass is over. */
-static void excuse_if_another_stays(kl_queue_master *m, trainer *t) {
+static void avoid_group_deadlock(kl_queue_master *m, trainer *t) {
     for (size_t i = 0; t->waiting && i < m->trainers.count; i++) {
         const kl_queue_request *other = &m->trainers.at[i]->request;
         if (other->group == t->request.group && kl_tasks_held_by(&m->tasks, other->trainer))
@@ -255,7 +255,7 @@ static void end_indexing(kl_io_task *io_task) {
         m->indexed.chunks = (kl_recordio_index){0};
         m->tasks.count = (m->dataset.chunks.list.count - 1) / m->dataset.chunks_per_task + 1;
         skip_to_pass(m, KL_MAX(m->first_pass, m->resume_pass));
-        m->keep_us = 0; /* No trainer is answered before a fresh look at the pservers' pass. */
+        m->check_us = 0; /* No trainer is answered before a fresh look at the pservers' pass. */
         m->version++;
         kl_logf(&m->options->info, "the data set has %zu files, %zu chunks and %" PRIu64 " tasks",
                 m->dataset.chunks.files.count, m->dataset.chunks.list.count, m->tasks.count);
@@ -275,7 +275,7 @@ static void start_indexing(kl_queue_master *m, trainer *t) {
 static void run_storing(kl_io_task *io_task, kl_storage *storage) {
     (void)storage;
     kl_queue_master *m = io_task->context;
-    io_task->code = m->looking ? kl_queue_store_keep(m->queue_store, &io_task->err) : KL_OK;
+    io_task->code = m->checking ? kl_queue_store_keep(m->queue_store, &io_task->err) : KL_OK;
     if (!io_task->code && m->snapshot)
         io_task->code = kl_queue_store_save(m->queue_store, m->with_dataset ? &m->dataset : NULL, m->snapshot,
                                             &io_task->err);
@@ -306,12 +306,12 @@ static void start_storing(kl_queue_master *m) {
     uint64_t now_us = m->io->now_us;
     if (!m->queue_store) m->saved_version = m->version;
     if (!m->queue_store || m->storing.busy || m->failure.code || now_us < m->retry_us) return;
-    m->looking = now_us >= m->keep_us;
-    if (m->looking) m->keep_us = now_us + KEEP_US;
+    m->checking = now_us >= m->check_us;
+    if (m->checking) m->check_us = now_us + CHECK_US;
     if (m->saved_version < m->version) m->snapshot = kl_tasks_to_json(&m->tasks);
     m->saving_version = m->version;
     m->with_dataset = m->tasks.count;
-    if (m->snapshot || m->looking) m->io->start(m->io, &m->storing);
+    if (m->snapshot || m->checking) m->io->start(m->io, &m->storing);
 }
 
 /* Does all that the last event has made possible: answers requests, starts a save, and sends the replies
@@ -335,7 +335,7 @@ static void settle(kl_queue_master *m) {
         const kl_queue_request *request = &t->request;
         if (request->question == KL_QUEUE_TASK && request->pass == m->tasks.pass &&
             m->tasks.next == m->tasks.count)
-            excuse_if_another_stays(m, t);
+            avoid_group_deadlock(m, t);
         if (!t->reply.size || t->reply_version > m->saved_version) continue;
         m->io->send(m->io, t->conn, kl_span_of(&t->reply), NULL);
         t->reply.size = 0;
@@ -392,7 +392,7 @@ static void send_now(kl_queue_master *m, kl_conn *conn, const kl_queue_reply *an
 
 /* Handles a frame that is no queue request. A standby master sends such a query to see whether this one is
  * alive. */
-static void answer_stranger(kl_queue_master *m, kl_conn *conn, kl_span head) {
+static void answer_probe(kl_queue_master *m, kl_conn *conn, kl_span head) {
     kl_message query;
     if (!conn->tag && kl_message_read(head, &query) && query.type == KL_QUERY) {
         char report[64];
@@ -408,7 +408,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     kl_queue_master *m = (kl_queue_master *)machine;
     kl_queue_request request;
     if (!kl_queue_request_read(frame->head, &request)) {
-        answer_stranger(m, conn, frame->head);
+        answer_probe(m, conn, frame->head);
         return;
     }
     trainer *t = conn->tag ? conn->tag : admit(m, conn, request.trainer);
