@@ -16,8 +16,8 @@ typedef struct {
     kl_kube *kube;
     const kl_controller_options *options;
     kl_informer_set view;
-    json_t
-        *setbacks; /* by a job's uid: the reason and message of its last failed change, and when to retry */
+    /* By job uid, this has the reason and message of the last write that failed, and when to retry. */
+    json_t *setbacks;
 } controller;
 
 static kl_path key_of(const json_t *object, const char *name) {
@@ -29,8 +29,8 @@ static void keep(json_t **place, json_t *object) {
     *place = json_incref(object);
 }
 
-/* Deals the cluster's objects to the jobs' scenes. `places` gives a job's index by its key, and by the uid of
- * each of its objects. */
+/* Sorts the cluster's objects by job. `places` maps each job's namespace and name to its index. The uid of
+ * each object is added to it, so that events can be sorted too. */
 static void deal(const kl_informer_set *view, kl_elastic_job *elastic_jobs, json_t *places) {
     size_t i;
     json_t *object;
@@ -94,7 +94,8 @@ static void publish(controller *c, const kl_elastic_job *elastic_job, json_t *re
                 kl_observed_status_line(status).text);
 }
 
-/* Gives the job's setback, if it has one now. */
+/* Makes the writes that the job needs. Returns their failure, which the caller owns, or NULL. A job whose
+ * writes failed is left alone until its time to retry. */
 static json_t *change(controller *c, kl_elastic_job *elastic_job, bool *outdated) {
     const kl_training_job *job = &elastic_job->job;
     json_t *setback = json_object_get(c->setbacks, job->uid);
@@ -109,7 +110,7 @@ static json_t *change(controller *c, kl_elastic_job *elastic_job, bool *outdated
     kl_error err;
     kl_code rc = kl_object_writes_make(c->kube, job, &changes, &err);
     *outdated = rc == KL_EAGAIN || rc == KL_EUNAVAILABLE;
-    if (rc == KL_EDATA) { /* the next round sees this status, and stops what was made */
+    if (rc == KL_EDATA) { /* The next round sees this status, and stops what was created. */
         json_decref(elastic_job->status);
         elastic_job->status = kl_observed_status(job, "Failed", "InvalidSpec", err.text, kl_wall_s());
     }
@@ -176,7 +177,7 @@ kl_code kl_controller_run(kl_kube *kube, const kl_controller_options *options, k
     while (!rc && !*options->stop) {
         *options->ready = kl_informer_set_refresh(&c.view, LOOK_MS);
         if (*options->ready) rc = do_round(&c, err);
-        kl_sleep_ms(REST_MS); /* news gathers, and the informers catch up with this round's writes */
+        kl_sleep_ms(REST_MS); /* Changes gather, and the informers catch up with this round's writes. */
     }
     kl_informer_set_close(&c.view);
     json_decref(c.setbacks);

@@ -9,10 +9,12 @@
 #include "kube/api_client.h"
 
 typedef struct {
-    const char *namespace; /* NULL for all; with one, it sees no nodes and every job gets its most workers */
-    double max_load;       /* the part of the cluster's CPU and memory that elastic jobs may fill */
+    /* NULL means all. With one namespace the operator sees no nodes, so every job gets its maximum of
+     * workers. */
+    const char *namespace;
+    double max_load; /* Elastic jobs may fill this share of the cluster's CPU and memory. */
     const volatile sig_atomic_t *stop;
-    atomic_bool *ready; /* set while its view of the cluster is up to date */
+    atomic_bool *ready; /* This is set while the operator's view of the cluster is up to date. */
     const kl_log *log;
 } kl_controller_options;
 

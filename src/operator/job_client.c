@@ -78,7 +78,7 @@ static kl_code update(const kl_job_client *remote, const json_t *resource, json_
 
 kl_code kl_job_client_submit(const kl_job_client *remote, const json_t *resource, const char **outcome,
                              kl_error *err) {
-    kl_code rc = KL_ECONFLICT; /* as when the operator writes the status in between */
+    kl_code rc = KL_ECONFLICT; /* A conflict happens when the operator writes the status in between. */
     for (int tries = 0; rc == KL_ECONFLICT && tries < MOST_TRIES; tries++) {
         json_t *present;
         *outcome = "created";
@@ -92,9 +92,9 @@ kl_code kl_job_client_submit(const kl_job_client *remote, const json_t *resource
     return rc;
 }
 
-/* A job as it is now. */
+/* This is a job as it was just read from the cluster. */
 typedef struct {
-    json_t *resource; /* the TrainingJob, or what its record says */
+    json_t *resource; /* This is the TrainingJob, or one rebuilt from the job's record. */
     kl_training_job job;
     kl_observed observed;
     json_t *verdict;
@@ -115,7 +115,8 @@ static kl_code list_items(const kl_job_client *remote, const kl_kube_target *tar
     return KL_OK;
 }
 
-/* With no operator, nobody else knows. */
+/* Computes the status from the job's objects, as the operator would. There may be no operator, or it may be
+ * behind. */
 static kl_code judge_alone(const kl_job_client *remote, sighting *seen, kl_error *err) {
     kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", remote->name);
     kl_observed *observed = &seen->observed;
@@ -145,7 +146,8 @@ static kl_code judge_resource(const kl_job_client *remote, sighting *seen, kl_er
     kl_code invalid = kl_training_job_read(seen->resource, &seen->job, err);
     bool noticed = kl_is_at(status, "revision", seen->job.revision),
          made = !invalid && kl_is_current(&seen->job, seen->observed.record);
-    /* The operator's word on what it could not do is all there is. Otherwise it may be away, and behind. */
+    /* Only the operator knows why it could not create the job's objects, so its status is used then.
+     * Otherwise the status is computed here, since the operator may be down. */
     if (noticed && (!made || kl_has_ended(status) || kl_is_at(status, "reason", "NameTaken") ||
                     kl_is_at(status, "reason", "Refused")))
         seen->verdict = json_deep_copy(status);
@@ -194,7 +196,7 @@ static json_t *describe(const sighting *seen) {
                                                               : "running";
     json_object_set_new(status, "state", json_string(state));
     json_object_set(status, "kubernetes", seen->verdict);
-    json_object_set_new(status, "url", json_null()); /* the master's is of no use outside the cluster */
+    json_object_set_new(status, "url", json_null()); /* The master's URL is of no use outside the cluster. */
     json_object_del(status, "error");
     if (!kl_has_ended(seen->verdict)) return status;
     json_object_del(status, "waiting_for");

@@ -1,4 +1,4 @@
-/* job_client.h: a job on a cluster, from outside it. All goes through the API server. */
+/* job_client.h: submits, inspects and scales a job on a cluster, entirely through the API server. */
 #ifndef KL_OPERATOR_JOB_CLIENT_H
 #define KL_OPERATOR_JOB_CLIENT_H
 
@@ -16,8 +16,8 @@ kl_code kl_job_client_submit(const kl_job_client *remote, const json_t *resource
 
 /* These also serve a job that was made from `submit --dry-run`. */
 
-/* The master's last report, if any, with a verdict (status.h) as "kubernetes", and with "state" and "error"
- * to match. The caller owns *out, which is NULL on failure. */
+/* Returns the master's last report, if any. Its field "kubernetes" has the status of status.h, and "state"
+ * and "error" are made to match that. The caller owns *out, which is NULL on failure. */
 kl_code kl_job_client_status(const kl_job_client *remote, json_t **out, kl_error *err);
 /* A count of 0 stays as it is. */
 kl_code kl_job_client_scale(const kl_job_client *remote, uint32_t workers, uint32_t servers, kl_error *err);

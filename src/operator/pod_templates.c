@@ -104,7 +104,7 @@ static void add_finish_mark(const kl_training_job *job, json_t *container) {
     json_decref(folder);
 }
 
-/* With the variables of `kilter run`, since they decide the model's last bits. */
+/* Sets the same thread counts as `kilter run` does, since they decide the model's last bits. */
 static json_t *worker_command(const kl_training_job *job, json_t *container) {
     static const char *const thread_counts[] = {"KILTER_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS",
                                                 "OPENBLAS_NUM_THREADS"};
@@ -116,7 +116,8 @@ static json_t *worker_command(const kl_training_job *job, json_t *container) {
         add_variable(job, container, thread_counts[i],
                      number_text(KL_MAX(kl_integer_at(job->spec, "threads"), 1)));
     add_variable(job, container, "PYTHONUNBUFFERED", json_string("1"));
-    if (!kl_at(job->spec, "securityContext")) { /* libraries look for these, and the image has no such user */
+    /* Libraries look for these, and the image has no entry for our user id. */
+    if (!kl_at(job->spec, "securityContext")) {
         add_variable(job, container, "USER", json_string("kilter"));
         add_variable(job, container, "HOME", json_string("/tmp"));
     }
@@ -130,7 +131,7 @@ static json_t *monitor_command(const kl_training_job *job, json_t *container) {
     return json_pack("[sso]", "kilter", "operator", json_sprintf("--monitor=%s", job->name));
 }
 
-/* As Kubernetes's "restricted" standard asks. */
+/* These settings meet Kubernetes's "restricted" Pod Security Standard. */
 static void restrict_pod(json_t *pod, json_t *container) {
     json_object_set_new(pod, "securityContext",
                         json_pack("{sb si si si ss s{ss}}", "runAsNonRoot", true, "runAsUser", USER,
@@ -217,8 +218,9 @@ static json_t *etcd_command(bool has_shell) {
     return command;
 }
 
-/* Its data outlasts its container, but not its pod: the pservers' checkpoints have what a successor needs. So
- * no master waits for a lost node to release a lock, and etcd never waits for a network file system. */
+/* etcd's data outlasts its container, but not its pod; the pservers' checkpoints have what a successor needs.
+ * So no master waits for a lost node to release a volume or a lock, and etcd never waits for a network file
+ * system. */
 static void add_etcd(const kl_training_job *job, json_t *pod) {
     const json_t *image = kl_at(job->paddle, "etcdImage");
     json_t *etcd = json_pack("{ss ss so s[{ss so}] s[{ss ss}] ss}", "name", "etcd", "image",
@@ -250,8 +252,8 @@ static void add_fault_tolerance(const kl_training_job *job, kl_pod_role role, js
     if (role != KL_POD_SERVER) return;
     kl_path folder = kl_training_job_out(job);
     if (*folder.text) add_variable(job, container, "CHECKPOINT_PATH", json_string(folder.text));
-    /* The queue does not go back with a pserver, so the training since its last checkpoint is lost for good.
-     */
+    /* The task queue does not roll back with a pserver, so the training since its last checkpoint is lost for
+     * good. */
     add_variable(job, container, "CHECKPOINT_INTERVAL", json_string("30s"));
 }
 
@@ -277,7 +279,7 @@ static void fill_paddle(const kl_training_job *job, kl_pod_role role, json_t *la
 
 /* ---- Both */
 
-/* A copy is of little use on the node of the original. */
+/* Spreads the pods over nodes, because a replica is of little use on the same node as the original. */
 static json_t *spread(const kl_training_job *job, kl_pod_role role) {
     return json_pack("[{si ss ss s{so}}]", "maxSkew", 1, "topologyKey", "kubernetes.io/hostname",
                      "whenUnsatisfiable", "ScheduleAnyway", "labelSelector", "matchLabels",

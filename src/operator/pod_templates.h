@@ -4,7 +4,7 @@
 
 #include "operator/training_job.h"
 
-/* The keys of a fault-tolerant Paddle job's Secret, whose name is kl_unique_name. */
+/* These are the keys of a fault-tolerant Paddle job's Secret, whose name is kl_unique_name. */
 #define KL_SECRET_KEY "secret"
 #define KL_PASSWORD_KEY "etcd-password"
 /* An etcd with this --name declares that it serves one job alone, so that job's master may empty it. */
@@ -14,7 +14,7 @@
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers);
 json_t *kl_job_labels(const kl_training_job *job, const char *role); /* `role` may be NULL */
 
-/* The service account of that role's pods. */
+/* Returns the service account of that role's pods. Unless the user named one, the text lies in `room`. */
 const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_object_name *room);
 
 #endif

@@ -38,7 +38,7 @@ static bool is_own(const kl_training_job *job, const json_t *object) {
            kl_is_at(json_array_get(kl_at(object, "metadata.ownerReferences"), 0), "uid", job->uid);
 }
 
-/* Takes `spec`. The uid keeps it from striking a successor of the same name. */
+/* Takes `spec`. The uid keeps the patch from hitting a later object of the same name. */
 static void patch_workload(kl_object_writes *changes, const kl_observed *observed, kl_pod_role role,
                            json_t *spec) {
     const json_t *workload = observed->workloads[role];
@@ -99,12 +99,14 @@ void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *o
     bool ended = kl_has_ended(status);
     if (ended && kl_is_current(job, observed->record) && !kl_at(observed->record, "data.outcome"))
         kl_plan_recording(observed, "outcome", status, changes);
-    /* With the model written these exit, and their ReplicaSets would start them again for ever. */
+    /* Masters and servers exit once the model is written, and their ReplicaSets would restart them for
+     * ever. */
     for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++)
         if (kl_is_current(job, observed->workloads[role]) &&
             kl_integer_at(observed->workloads[role], "spec.replicas") && (ended || has_model(job, observed)))
             patch_workload(changes, observed, role, json_pack("{si}", "replicas", 0));
-    /* Either removes the pods that run or wait, and keeps the output of those that have ended. */
+    /* Both failing the Job and suspending it remove the pods that run or wait, and keep the output of those
+     * that have ended. */
     const json_t *workers = observed->workloads[KL_POD_WORKER];
     if (ended && is_running(job, workers)) {
         if (kl_is_at(status, "phase", "Failed") || awaits_replacement(observed))
@@ -112,7 +114,7 @@ void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *o
         else
             patch_workload(changes, observed, KL_POD_WORKER, json_pack("{sb}", "suspend", true));
     }
-    /* The monitor's Job ends as the job did. */
+    /* The monitor's Job must fail if the job did, so its pod gets no more retries. */
     const json_t *monitor = observed->workloads[KL_POD_MONITOR];
     if (kl_is_at(status, "phase", "Failed") && is_running(job, monitor) &&
         kl_integer_at(monitor, "spec.backoffLimit"))
@@ -141,13 +143,14 @@ static void plan_creation(const kl_training_job *job, uint32_t workers, kl_objec
 
 static void plan_sizes(const kl_training_job *job, const kl_observed *observed, uint32_t workers,
                        kl_object_writes *changes) {
-    json_t *spec = kl_record_spec(job); /* from which the monitor tells the master how many servers to use */
+    /* The monitor reads this to tell the master how many servers to use. */
+    json_t *spec = kl_record_spec(job);
     if (!json_equal(spec, kl_at(observed->record, "data.spec")))
         add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", observed->record, NULL,
             json_pack("{s{sO}}", "data", "spec", spec));
     json_decref(spec);
     if (has_model(job, observed)) return;
-    /* None means that the monitor has seen the end, and its record is on the way. */
+    /* Zero replicas mean that the monitor has seen the job end, and is about to record that. */
     int64_t servers = kl_integer_at(observed->workloads[KL_POD_SERVER], "spec.replicas");
     if (servers && servers != job->servers)
         patch_workload(changes, observed, KL_POD_SERVER, json_pack("{si}", "replicas", job->servers));

@@ -6,7 +6,8 @@
 #include "operator/observed.h"
 
 typedef struct {
-    kl_kube_verb verb; /* to create is to ensure: the job's own object of an earlier revision is patched */
+    /* A create is idempotent: if the job has that object from an earlier revision, it is patched. */
+    kl_kube_verb verb;
     const char *api, *resource, *subresource;
     kl_object_name name;
     json_t *body;
@@ -15,31 +16,33 @@ typedef struct {
 /* Zeroed is empty. */
 typedef struct {
     KL_LIST(kl_object_write) list;
-    bool failed; /* out of memory */
+    bool failed; /* Memory ran out while the list was built. */
 } kl_object_writes;
 
-/* These do no I/O, and append. */
+/* The kl_plan functions do no I/O. They append to `changes`. */
 
 /* Removes the workloads of earlier revisions. */
 void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes);
-/* Makes the workers' Job fail. Until it has ended, it keeps each lost pod for as long as that has no
- * replacement; and a namespace that is being deleted waits for its pods before it deletes its Jobs. */
+/* Makes the workers' Job fail. A Job that has not ended keeps each lost pod until that has a replacement, and
+ * a namespace that is being deleted waits for its pods before it deletes its Jobs. Without this, neither
+ * would finish. */
 void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes);
 /* Records an outcome, and stops the pods that a job in this status no longer needs. */
 void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
                                 kl_object_writes *changes);
-/* All that is due, for a job that is to have so many workers. */
+/* Plans every write that is due, for a job that is to have that many workers. */
 void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
                      uint32_t workers, kl_object_writes *changes);
-/* Sets a key of the record's data, unless the record has changed since the scene. */
+/* Sets a key of the record's data, unless the record has changed since it was observed. */
 void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
                        kl_object_writes *changes);
 
 /* KL_EINVAL for a job that must not be started. One whose objects have been made already passes. */
 kl_code kl_check_startable(const kl_training_job *job, const kl_observed *observed, kl_error *err);
 
-/* Makes them in order, up to the first failure, and releases them. KL_EAGAIN if the scene was out of date,
- * KL_ECONFLICT if a name is somebody else's, and KL_EDATA if Kubernetes finds an object invalid. */
+/* Makes the writes in order, up to the first failure, and frees them. Returns KL_EAGAIN if what was observed
+ * is out of date, KL_ECONFLICT if a name belongs to something else, and KL_EDATA if Kubernetes finds an
+ * object invalid. */
 kl_code kl_object_writes_make(kl_kube *kube, const kl_training_job *job, kl_object_writes *changes,
                               kl_error *err);
 void kl_object_writes_free(kl_object_writes *changes);

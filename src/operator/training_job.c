@@ -8,13 +8,14 @@
 #include "base/util.h"
 #include "operator/crd_schema.h"
 
-enum { LONGEST_NAME = 48, DEFAULT_RETRIES = 2 }; /* a pod's host name is NAME-worker-1023 */
+/* A pod's host name, NAME-worker-1023, must fit in 63 bytes. */
+enum { LONGEST_NAME = 48, DEFAULT_RETRIES = 2 };
 
 static uint32_t number_or(const json_t *spec, const char *path, uint32_t otherwise) {
     return kl_at(spec, path) ? (uint32_t)kl_integer_at(spec, path) : otherwise;
 }
 
-/* As the API server does. */
+/* The API server drops empty fields, so they must not affect the revision. */
 static void drop_empty(json_t *object) {
     const char *key;
     json_t *value;
@@ -85,7 +86,7 @@ static kl_code check_own(const kl_training_job *job, kl_error *err) {
     return check_folder(job, err);
 }
 
-/* The volume that a mount shows, if pods can write to it and it outlives them. */
+/* Returns a mount's volume if pods can write to it and it outlives them, and otherwise NULL. */
 static const json_t *lasting_volume(const kl_training_job *job, const json_t *mount) {
     static const char *const unfit[] = {"emptyDir",  "ephemeral",   "configMap", "secret",
                                         "projected", "downwardAPI", "image",     "gitRepo"};
@@ -104,8 +105,9 @@ static const json_t *lasting_volume(const kl_training_job *job, const json_t *mo
     return NULL;
 }
 
-/* Where a Paddle job's checkpoints can go, or NULL. All pods must see the workspace, so its volume is the
- * best. A hostPath is the last choice, since EDL's files also use one for a node's GPU drivers. */
+/* Returns the mount path for a Paddle job's checkpoints, or NULL. All pods must see the workspace, so its
+ * volume is the best. A hostPath is the last choice, since EDL's files also use one for a node's GPU
+ * drivers. */
 static const char *checkpoint_mount(const kl_training_job *job) {
     const char *best = NULL;
     int best_rank = 0;

@@ -12,55 +12,59 @@
 #define KL_JOB_LABEL "kilter.dev/job"
 #define KL_ROLE_LABEL "kilter.dev/role"
 #define KL_REVISION_LABEL "kilter.dev/revision"
-#define KL_ATTEMPT_ANNOTATION "kilter.dev/attempt" /* a new value starts the job's pods again */
+#define KL_ATTEMPT_ANNOTATION "kilter.dev/attempt" /* A new value restarts the job's pods. */
 
 typedef enum { KL_POD_MASTER, KL_POD_SERVER, KL_POD_WORKER, KL_POD_MONITOR, KL_POD_ROLES } kl_pod_role;
 
 /* It borrows from the resource that it was read from. */
 typedef struct {
-    const char *name, *namespace; /* the namespace may be "" */
-    const char *uid;              /* "" for a job that no operator runs */
-    const json_t *spec, *paddle;  /* `paddle` is NULL for Kilter's own jobs */
+    const char *name, *namespace; /* The namespace may be "". */
+    const char *uid;              /* This is "" for a job that no operator runs. */
+    const json_t *spec, *paddle;  /* `paddle` is NULL for Kilter's own jobs. */
     uint32_t min_workers;
-    uint32_t fewest_workers, most_workers; /* what the operator may ask for; equal unless it is elastic */
-    uint32_t servers;                      /* 0 for all-reduce */
+    /* The operator chooses in this range. It is one number unless the job is elastic. */
+    uint32_t fewest_workers, most_workers;
+    uint32_t servers; /* This is 0 for all-reduce. */
     uint32_t replicas, retries;
     bool fault_tolerant; /* It is a Paddle job with a master, an etcd and Kilter's pservers. */
-    char revision[17];   /* a hash of all that cannot change while its pods run */
+    char revision[17];   /* This hashes the part of the spec that cannot change while the pods run. */
 } kl_training_job;
 
-/* KL_EINVAL, naming the field, for an invalid one; the name, namespace, uid and revision are set even then.
- */
+/* Returns KL_EINVAL, and names the field, for an invalid job. The name, namespace, uid and revision are set
+ * even then. */
 kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_error *err);
 /* KL_EINVAL if a fault-tolerant Paddle job has no volume for its checkpoints. It is for a job that has yet to
  * start: one that runs already is left alone. */
 kl_code kl_training_job_check_volume(const kl_training_job *job, kl_error *err);
-/* The job that a record describes. The caller owns *resource, from which the job borrows, even on failure. */
+/* Reads the job that a record describes. The caller owns *resource, from which the job borrows, even on
+ * failure. */
 kl_code kl_training_job_recall(const json_t *record, json_t **resource, kl_training_job *job, kl_error *err);
 
-/* For a job with no uid, before its manifests are made. Paddle's processes cannot tell whether a checkpoint
- * is of their own job, so each set of manifests gets a revision, and with it a folder, of its own. */
+/* Call this for a job with no uid, before its manifests are made. Paddle's processes cannot tell whether a
+ * checkpoint is of their own job, so each set of manifests gets its own revision, and with it its own
+ * folder. */
 void kl_training_job_make_unique(kl_training_job *job);
 
 typedef struct {
     char text[64];
 } kl_object_name;
 
-/* "NAME-ID". It stays the same when the job is submitted again, but a later job of that name has another. */
+/* Returns "NAME-ID". That stays the same when the job is submitted again, but a later job of that name gets
+ * another. */
 kl_object_name kl_unique_name(const kl_training_job *job);
 
 const char *kl_pod_role_name(kl_pod_role role);
 kl_object_name kl_workload_name(const kl_training_job *job, kl_pod_role role);
-/* How many pods of that role it has while it runs, with `workers` of them workers. */
+/* Returns how many pods of that role the job has while it runs with that many workers. */
 uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t workers);
-/* The part of the spec for that role, which may be NULL. The monitor has none. */
+/* Borrows that role's part of the spec, which may be NULL. The monitor has none. */
 const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role);
 
 #define KL_DATA_MOUNT "/data"
 /* The job's folder. For a fault-tolerant Paddle job, that is where the checkpoints go; it is empty if
  * there is no volume for them. */
 kl_path kl_training_job_out(const kl_training_job *job);
-/* In the job's folder, and followed by a pod's name: the file that its worker leaves when its training loop
+/* A worker leaves a file of this name, followed by its pod's name, in the job's folder when its training loop
  * has ended (job/supervisor_link.h). */
 #define KL_FINISH_MARK "/.finished-"
 

@@ -66,7 +66,8 @@ static kl_code restore_newest(kl_pserver_checkpoints *a, json_t *record, kl_shar
     return restore_file(a, previous, out, err);
 }
 
-/* How this server's files begin. Jobs with stores of their own may share a folder. */
+/* Returns how this server's file names begin. The lineage is in them because jobs with separate stores may
+ * share a folder. */
 static kl_path prefix_of(const kl_pserver_checkpoints *a, const kl_shard *shard) {
     if (!a->claim) return kl_path_of("index-%u-", a->index);
     return kl_path_of("pserver-%u-%016" PRIx64 "-", a->index, shard->lineage);
@@ -93,8 +94,9 @@ static kl_code write_copy(const kl_pserver_checkpoints *a, json_t *record, kl_er
     return rc;
 }
 
-/* For a server with etcd of which etcd names no checkpoint: tells the others that the job has trained, or
- * learns it from them. */
+/* This is for a server of which etcd names no checkpoint. If the server has trained, it tells the others so.
+ * If it has nothing, it fails if the others have trained, since starting empty would silently lose part of
+ * the model. */
 static kl_code compare_notes(kl_pserver_checkpoints *a, const kl_shard *shard, kl_error *err) {
     if (a->sound) return shard->version ? kl_resume_write(a->store, a->pass, err) : KL_OK;
     uint32_t pass;
@@ -105,7 +107,8 @@ static kl_code compare_notes(kl_pserver_checkpoints *a, const kl_shard *shard, k
                    a->folder.text);
 }
 
-/* Whether a server saved `record` while the etcd that has `stored` was away. */
+/* Returns whether `record` directly follows `stored`, which means that it was saved while etcd was
+ * unreachable. */
 static bool follows(const json_t *record, const json_t *stored) {
     return json_equal(json_object_get(json_object_get(record, "previous"), "uuid"),
                       json_object_get(stored, "uuid"));
@@ -155,7 +158,8 @@ kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *a, kl_shard *out,
     return rc;
 }
 
-/* `names` was listed before the commit, so none of them is a successor's. */
+/* Deletes this server's older files. `names` was listed before the commit, so none of them can be a
+ * successor's. */
 static void tidy(const kl_pserver_checkpoints *a, const kl_strings *names, const char *prefix) {
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
@@ -198,7 +202,8 @@ static kl_code add_file(kl_pserver_checkpoints *a, const kl_shard *shard, const 
     if (write_file(a, shard, &path, &record, err)) return err->code;
     kl_code rc = commit(a, record, revision, err);
     kl_error ignored;
-    if (rc == KL_ECONFLICT || rc == KL_EINVAL) kl_fs_remove(path.text, &ignored); /* surely not named */
+    /* The record was certainly not written, so nothing names the file. */
+    if (rc == KL_ECONFLICT || rc == KL_EINVAL) kl_fs_remove(path.text, &ignored);
     if (!rc) rc = write_copy(a, record, err);
     if (!rc) {
         tidy(a, older, prefix.text);

@@ -1,9 +1,9 @@
 /* checkpoints.h: the checkpoints of one standalone pserver.
  *
- * The store's key checkpoints/<i> names the newest file, and the one before it. A file is durable before the
- * key names it, and is deleted only after the key has ceased to.
+ * The record in the store's key checkpoints/<i> names the newest file and the one before it. A file is
+ * durable before the record names it, and is deleted only once the record no longer does.
  *
- * With etcd, the folder has a copy of that record, for an etcd that has lost it or was away at the last save.
+ * With etcd, the folder has a copy of the record, in case etcd loses it or was unreachable at the last save.
  * The copy also has the server's address, the number of servers and the queue's pass. */
 #ifndef KL_COMPAT_PSERVER_CHECKPOINTS_H
 #define KL_COMPAT_PSERVER_CHECKPOINTS_H
@@ -11,39 +11,40 @@
 #include "compat/etcd/lease_lock.h"
 #include "compat/pserver/checkpoint_file.h"
 
-/* One thread at a time. It borrows all but `sound`. */
+/* One thread at a time may use this. It owns `sound`, and borrows the rest. */
 typedef struct {
     kl_store *store;
     kl_path folder;
     uint32_t index;
     kl_log info, warning;
-    json_t *sound; /* the record of the last file that was read or written */
+    json_t *sound; /* This is the record of the last file that was read or written. */
 
     /* The rest is for a server with etcd. */
-    kl_lease_lock *claim; /* NULL if this process has the index to itself in `folder` */
+    kl_lease_lock *claim; /* This is NULL without etcd, where a file lock guards the index. */
     uint64_t name_hash;   /* Or the job's id. Jobs that differ in it may share a folder. */
     const char *address;
     uint32_t server_count, pass;
 } kl_pserver_checkpoints;
 
-/* The folder's file for an index: its record ("json") or its "lock". */
+/* Returns the path of an index's record ("json") or of its lock file ("lock"). */
 kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *archive, uint32_t index,
                                     const char *extension);
 /* The caller owns *out, which is NULL if the folder has no record for that index. */
 kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *archive, uint32_t index,
                                            json_t **out, kl_error *err);
-/* Whether the store names a checkpoint of that index. */
+/* Sets whether the store names a checkpoint of that index. */
 kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *archive, uint32_t index, bool *known,
                                         kl_error *err);
 
 /* Makes the folder, and tries a write. */
 kl_code kl_pserver_checkpoints_check_folder(const char *folder, kl_error *err);
-/* Fills an empty shard from the newest sound file. It stays empty if none is named.
+/* Fills an empty set from the newest undamaged file. It stays empty if no record names one.
  *
- * This and a first save give KL_EFAILED if the other servers have trained, and this one has nothing. */
+ * This call and a first save return KL_EFAILED if the other servers have trained and this one has no
+ * checkpoint. */
 kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *archive, kl_shard *out, kl_error *err);
 kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *archive, const kl_shard *shard, kl_error *err);
-/* For a last save while etcd is away: only the folder's record names the file. */
+/* Makes a last save while etcd is unreachable, so only the folder's record names the file. */
 kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *archive, const kl_shard *shard,
                                           kl_error *err);
 void kl_pserver_checkpoints_free(kl_pserver_checkpoints *archive);

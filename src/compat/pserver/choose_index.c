@@ -13,23 +13,23 @@
 /* A launcher that restarts a server leaves its file unlocked for a moment. */
 enum { RESTART_MS = 3000, NO_INDEX = KL_MAX_REGISTERED };
 
-/* Why an index may be claimed, with the best reason first. */
+/* These are the reasons to claim an index, with the best first. */
 typedef enum {
-    SAME_ADDRESS,  /* etcd has it for this address, so its holder is dead */
-    OWN_RECORD,    /* the folder has it for this address */
-    HOLDER_GONE,   /* it has a checkpoint, and no server */
-    AWAITED,       /* the same, but its server may be restarting: claim nothing yet */
-    UNUSED,        /* it has no checkpoint in this folder */
-    HOLDER_SILENT, /* its server lives, but has let its lease end */
+    SAME_ADDRESS,  /* etcd lists it under this server's address, so its holder is dead. */
+    OWN_RECORD,    /* The folder's record has it under this server's address. */
+    HOLDER_GONE,   /* It has a checkpoint, and no server. */
+    AWAITED,       /* It has no server, but one may be restarting, so nothing is claimed yet. */
+    UNUSED,        /* It has no checkpoint in this folder. */
+    HOLDER_SILENT, /* Its server is alive, but has let its lease end. */
     TAKEN,
 } prospect;
 
 typedef struct {
     prospect prospect;
     uint32_t index;
-    kl_revision revision; /* of its key in etcd */
-    bool is_vacant;       /* its server has gone, though its lease may not have ended yet */
-    bool is_unlisted;     /* a server that this etcd has never known holds it */
+    kl_revision revision; /* This is the revision of its key in etcd. */
+    bool is_vacant;       /* Its server has gone, though the lease may not have ended yet. */
+    bool is_unlisted;     /* It is held by a server that this etcd has never known. */
 } candidate;
 
 struct kl_index_search {
@@ -47,8 +47,8 @@ static bool is_locked(const kl_pserver_checkpoints *a, uint32_t index) {
     return locked;
 }
 
-/* The lock is shared, so that a frozen server cannot keep it from its successor. It only guides the choice of
- * an index, and etcd decides, so a server can do without it. */
+/* The file lock is a shared one, so that a frozen server cannot keep it from its successor. It only guides
+ * the choice of an index, which etcd decides, so a server can do without it. */
 static void lock(kl_index_search *s, uint32_t index) {
     kl_path path = kl_pserver_checkpoints_path(s->archive, index, "lock");
     if (s->lock_fd >= 0) close(s->lock_fd);
@@ -140,7 +140,7 @@ kl_code kl_index_search_try(kl_index_search *s, kl_lease_lock *claim, kl_error *
             s->own = NO_INDEX;
         }
     }
-    /* A server that lives keeps its index for as long as a dead one's is about to be free. */
+    /* A live but silent server is not displaced while a dead server's index is about to become free. */
     if (best.prospect == TAKEN || best.prospect == AWAITED || (best.prospect == HOLDER_SILENT && any_vacant))
         return stand_by(a, &best, any_unlisted, err);
     kl_code rc = kl_registry_claim(claim, best.index, a->address, best.revision, err);

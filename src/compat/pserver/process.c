@@ -33,7 +33,7 @@ typedef struct {
     kl_pserver_checkpoints archive;
     kl_shard restored;
     kl_standalone *server;
-    kl_error refusal; /* why it must not start afresh, once `refused` is set */
+    kl_error refusal; /* Once `refused` is set, this says why the server must not start afresh. */
     atomic_bool refused;
 } pserver_process;
 
@@ -44,7 +44,7 @@ static bool holds_index(void *context) {
 
 static kl_code save(void *context, const kl_shard *shard, kl_error *err) {
     pserver_process *p = context;
-    uint32_t count; /* written again, should etcd have been wiped */
+    uint32_t count; /* The count is written again, in case etcd was wiped. */
     if (p->claim && kl_registry_count(p->archive.store, p->archive.server_count, &count, err))
         return err->code;
     kl_code rc = kl_pserver_checkpoints_save(&p->archive, shard, err);
@@ -55,7 +55,7 @@ static kl_code save(void *context, const kl_shard *shard, kl_error *err) {
     return rc;
 }
 
-/* Repeats the step until it gets somewhere, or the process is to stop. */
+/* Repeats the step until it succeeds or fails for good, or the process is told to stop. */
 static kl_code persist(pserver_process *p, kl_code (*step)(void *, kl_error *), kl_error *err) {
     const kl_standalone_options *o = p->options;
     kl_retry_policy policy = {.stop = o->stop,
@@ -163,7 +163,7 @@ static kl_code take_index(pserver_process *p, kl_error *err) {
     return o->index < 0 ? claim_index(p, err) : fix_index(p, err);
 }
 
-/* A claim that was taken again may be in an etcd that has lost everything, and a save fills that in. */
+/* If the lock had to be taken again, etcd may have lost everything. A save writes this server's keys back. */
 static void serve(pserver_process *p) {
     uint32_t times_taken = 1;
     while (!*p->options->stop && !p->refused && !(p->claim && kl_lease_lock_is_lost(p->claim))) {
