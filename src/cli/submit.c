@@ -132,7 +132,7 @@ static kl_code follow(const kl_job_client *remote, kl_error *err) {
         kl_code rc = kl_job_client_status(remote, &status, err);
         if (rc && rc != KL_EUNAVAILABLE) return rc;
         const json_t *job_status = kl_at(status, "kubernetes");
-        kl_path line = rc ? kl_path_of("%s; still trying", err->text) : kl_observed_status_line(job_status),
+        kl_path line = rc ? kl_path_of("%s; still trying", err->text) : kl_training_status_line(job_status),
                 gist = kl_path_of("%s %s %s", kl_text_at(job_status, "phase"),
                                   kl_text_at(job_status, "workers"), kl_text_at(job_status, "reason"));
         bool ended = kl_has_ended(job_status), failed = kl_is_at(job_status, "phase", "Failed");

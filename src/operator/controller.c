@@ -17,29 +17,29 @@ typedef struct {
     const kl_controller_options *options;
     kl_informer_set view;
     /* By job uid, this has the reason and message of the last write that failed, and when to retry. */
-    json_t *setbacks;
+    json_t *failures;
 } controller;
 
 static kl_path key_of(const json_t *object, const char *name) {
     return kl_path_of("%s/%s", kl_text_at(object, "metadata.namespace"), name);
 }
 
-static void keep(json_t **place, json_t *object) {
-    json_decref(*place);
-    *place = json_incref(object);
+static void keep(json_t **field, json_t *object) {
+    json_decref(*field);
+    *field = json_incref(object);
 }
 
-/* Sorts the cluster's objects by job. `places` maps each job's namespace and name to its index. The uid of
+/* Sorts the cluster's objects by job. `indexes` maps each job's namespace and name to its index. The uid of
  * each object is added to it, so that events can be sorted too. */
-static void deal(const kl_informer_set *view, kl_elastic_job *elastic_jobs, json_t *places) {
+static void group_by_job(const kl_informer_set *view, kl_elastic_job *entries, json_t *indexes) {
     size_t i;
     json_t *object;
     for (int source = RECORDS; source <= PODS; source++) {
         json_array_foreach(view->items[source], i, object) {
-            json_t *place = json_object_get(places, key_of(object, kl_label_of(object, KL_JOB_LABEL)).text);
-            if (!place) continue;
-            json_object_set(places, kl_text_at(object, "metadata.uid"), place);
-            kl_observed *observed = &elastic_jobs[json_integer_value(place)].observed;
+            json_t *index = json_object_get(indexes, key_of(object, kl_label_of(object, KL_JOB_LABEL)).text);
+            if (!index) continue;
+            json_object_set(indexes, kl_text_at(object, "metadata.uid"), index);
+            kl_observed *observed = &entries[json_integer_value(index)].observed;
             if (source == RECORDS)
                 keep(&observed->record, object);
             else if (source == PODS)
@@ -49,41 +49,40 @@ static void deal(const kl_informer_set *view, kl_elastic_job *elastic_jobs, json
         }
     }
     json_array_foreach(view->items[EVENTS], i, object) {
-        const json_t *place = json_object_get(places, kl_text_at(object, "involvedObject.uid"));
-        if (place) json_array_append(elastic_jobs[json_integer_value(place)].observed.events, object);
+        const json_t *index = json_object_get(indexes, kl_text_at(object, "involvedObject.uid"));
+        if (index) json_array_append(entries[json_integer_value(index)].observed.events, object);
     }
 }
 
-static void judge(kl_elastic_job *elastic_job, const json_t *resource) {
+static void compute_status(kl_elastic_job *entry, const json_t *resource) {
     kl_error err;
-    kl_code rc = kl_training_job_read(resource, &elastic_job->job, &err);
-    if (!rc) rc = kl_check_startable(&elastic_job->job, &elastic_job->observed, &err);
+    kl_code rc = kl_training_job_read(resource, &entry->job, &err);
+    if (!rc) rc = kl_check_startable(&entry->job, &entry->observed, &err);
     const json_t *last = kl_at(resource, "status");
-    elastic_job->valid = !rc && !kl_is_terminating(resource);
-    elastic_job->created_s = kl_seconds_at(resource, "metadata.creationTimestamp");
-    if (kl_has_ended(last) && kl_is_at(last, "revision", elastic_job->job.revision))
-        elastic_job->status = json_deep_copy(last);
+    entry->valid = !rc && !kl_is_terminating(resource);
+    entry->created_s = kl_seconds_at(resource, "metadata.creationTimestamp");
+    if (kl_has_ended(last) && kl_is_at(last, "revision", entry->job.revision))
+        entry->status = json_deep_copy(last);
     else if (rc == KL_EINVAL)
-        elastic_job->status =
-            kl_observed_status(&elastic_job->job, "Failed", "InvalidSpec", err.text, kl_wall_s());
+        entry->status = kl_training_status_of(&entry->job, "Failed", "InvalidSpec", err.text, kl_wall_s());
     else if (!rc)
-        elastic_job->status = kl_reply_status(&elastic_job->job, &elastic_job->observed, kl_wall_s());
-    elastic_job->workers = elastic_job->job.most_workers;
+        entry->status = kl_training_status(&entry->job, &entry->observed, kl_wall_s());
+    entry->workers = entry->job.most_workers;
 }
 
 static bool differs(const json_t *a, const json_t *b, const char *path) {
     return !kl_is_at(a, path, kl_text_at(b, path));
 }
 
-static void publish(controller *c, const kl_elastic_job *elastic_job, json_t *resource) {
+static void publish(controller *c, const kl_elastic_job *entry, json_t *resource) {
     const json_t *last = kl_at(resource, "status");
-    json_t *status = elastic_job->status;
+    json_t *status = entry->status;
     json_object_set(status, "observedGeneration", kl_at(resource, "metadata.generation"));
     if (json_equal(status, last)) return;
     json_t *body = json_copy(resource);
     json_object_set(body, "status", status);
-    kl_kube_target target = {KL_TRAINING_API, "trainingjobs", elastic_job->job.namespace,
-                             elastic_job->job.name, .subresource = "status"};
+    kl_kube_target target = {KL_TRAINING_API, "trainingjobs", entry->job.namespace, entry->job.name,
+                             .subresource = "status"};
     kl_error err;
     kl_code rc = kl_kube_call(c->kube, KL_KUBE_UPDATE, &target, body, NULL, &err);
     json_decref(body);
@@ -91,28 +90,28 @@ static void publish(controller *c, const kl_elastic_job *elastic_job, json_t *re
     if (!rc && (differs(status, last, "phase") || differs(status, last, "reason") ||
                 differs(status, last, "workers")))
         kl_logf(c->options->log, "%s/%s: %s", target.namespace, target.name,
-                kl_observed_status_line(status).text);
+                kl_training_status_line(status).text);
 }
 
 /* Makes the writes that the job needs. Returns their failure, which the caller owns, or NULL. A job whose
  * writes failed is left alone until its time to retry. */
-static json_t *change(controller *c, kl_elastic_job *elastic_job, bool *outdated) {
-    const kl_training_job *job = &elastic_job->job;
-    json_t *setback = json_object_get(c->setbacks, job->uid);
-    if (kl_is_at(setback, "revision", job->revision) &&
-        (int64_t)kl_now_ms() < kl_integer_at(setback, "retry_ms"))
-        return json_incref(setback);
+static json_t *write_changes(controller *c, kl_elastic_job *entry, bool *outdated) {
+    const kl_training_job *job = &entry->job;
+    json_t *failure = json_object_get(c->failures, job->uid);
+    if (kl_is_at(failure, "revision", job->revision) &&
+        (int64_t)kl_now_ms() < kl_integer_at(failure, "retry_ms"))
+        return json_incref(failure);
     kl_object_writes changes = {0};
-    if (elastic_job->valid)
-        kl_plan_changes(job, &elastic_job->observed, elastic_job->status, elastic_job->workers, &changes);
+    if (entry->valid)
+        kl_plan_changes(job, &entry->observed, entry->status, entry->workers, &changes);
     else
-        kl_plan_clearing(job, &elastic_job->observed, &changes);
+        kl_plan_clearing(job, &entry->observed, &changes);
     kl_error err;
     kl_code rc = kl_object_writes_make(c->kube, job, &changes, &err);
     *outdated = rc == KL_EAGAIN || rc == KL_EUNAVAILABLE;
     if (rc == KL_EDATA) { /* The next round sees this status, and stops what was created. */
-        json_decref(elastic_job->status);
-        elastic_job->status = kl_observed_status(job, "Failed", "InvalidSpec", err.text, kl_wall_s());
+        json_decref(entry->status);
+        entry->status = kl_training_status_of(job, "Failed", "InvalidSpec", err.text, kl_wall_s());
     }
     if (!rc || rc == KL_EDATA || *outdated) return NULL;
     kl_make_printable(err.text);
@@ -121,42 +120,43 @@ static json_t *change(controller *c, kl_elastic_job *elastic_job, bool *outdated
                      (json_int_t)kl_now_ms() + RETRY_MS);
 }
 
-static void tend(controller *c, kl_elastic_job *elastic_job, json_t *resource, json_t *setbacks) {
-    if (!elastic_job->status || kl_is_terminating(resource)) return;
+static void reconcile(controller *c, kl_elastic_job *entry, json_t *resource, json_t *failures) {
+    if (!entry->status || kl_is_terminating(resource)) return;
     bool outdated = false;
-    json_t *setback = change(c, elastic_job, &outdated);
-    if (setback && !kl_has_ended(elastic_job->status)) {
-        json_object_set(elastic_job->status, "reason", kl_at(setback, "reason"));
-        json_object_set(elastic_job->status, "message", kl_at(setback, "message"));
+    json_t *failure = write_changes(c, entry, &outdated);
+    if (failure && !kl_has_ended(entry->status)) {
+        json_object_set(entry->status, "reason", kl_at(failure, "reason"));
+        json_object_set(entry->status, "message", kl_at(failure, "message"));
     }
-    if (setback) json_object_set_new(setbacks, elastic_job->job.uid, setback);
-    if (!outdated) publish(c, elastic_job, resource);
+    if (failure) json_object_set_new(failures, entry->job.uid, failure);
+    if (!outdated) publish(c, entry, resource);
 }
 
 static kl_code do_round(controller *c, kl_error *err) {
     const json_t *resources = c->view.items[JOBS];
     size_t count = json_array_size(resources), i;
-    kl_elastic_job *elastic_jobs = calloc(count + 1, sizeof *elastic_jobs);
-    if (!elastic_jobs) return kl_fail_memory(err);
-    json_t *places = json_object(), *setbacks = json_object(), *resource;
+    kl_elastic_job *entries = calloc(count + 1, sizeof *entries);
+    if (!entries) return kl_fail_memory(err);
+    json_t *indexes = json_object(), *failures = json_object(), *resource;
     json_array_foreach(resources, i, resource) {
-        elastic_jobs[i].observed = (kl_observed){.pods = json_array(), .events = json_array()};
-        json_object_set_new(places, key_of(resource, kl_name_of(resource)).text, json_integer((json_int_t)i));
+        entries[i].observed = (kl_observed){.pods = json_array(), .events = json_array()};
+        json_object_set_new(indexes, key_of(resource, kl_name_of(resource)).text,
+                            json_integer((json_int_t)i));
     }
-    deal(&c->view, elastic_jobs, places);
-    json_array_foreach(resources, i, resource) judge(&elastic_jobs[i], resource);
+    group_by_job(&c->view, entries, indexes);
+    json_array_foreach(resources, i, resource) compute_status(&entries[i], resource);
     kl_code rc = c->options->namespace ? KL_OK
-                                       : kl_allocate_workers(elastic_jobs, count, c->view.items[NODES],
+                                       : kl_allocate_workers(entries, count, c->view.items[NODES],
                                                              c->view.items[PODS], c->options->max_load, err);
     json_array_foreach(resources, i, resource) {
-        if (!rc && !*c->options->stop) tend(c, &elastic_jobs[i], resource, setbacks);
-        kl_observed_free(&elastic_jobs[i].observed);
-        json_decref(elastic_jobs[i].status);
+        if (!rc && !*c->options->stop) reconcile(c, &entries[i], resource, failures);
+        kl_observed_free(&entries[i].observed);
+        json_decref(entries[i].status);
     }
-    json_decref(c->setbacks);
-    c->setbacks = setbacks;
-    json_decref(places);
-    free(elastic_jobs);
+    json_decref(c->failures);
+    c->failures = failures;
+    json_decref(indexes);
+    free(entries);
     return rc;
 }
 
@@ -180,6 +180,6 @@ kl_code kl_controller_run(kl_kube *kube, const kl_controller_options *options, k
         kl_sleep_ms(REST_MS); /* Changes gather, and the informers catch up with this round's writes. */
     }
     kl_informer_set_close(&c.view);
-    json_decref(c.setbacks);
+    json_decref(c.failures);
     return rc;
 }

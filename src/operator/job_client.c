@@ -97,12 +97,12 @@ typedef struct {
     json_t *resource; /* This is the TrainingJob, or one rebuilt from the job's record. */
     kl_training_job job;
     kl_observed observed;
-    json_t *verdict;
-} sighting;
+    json_t *status;
+} job_snapshot;
 
-static void forget(sighting *seen) {
+static void free_snapshot(job_snapshot *seen) {
     json_decref(seen->resource);
-    json_decref(seen->verdict);
+    json_decref(seen->status);
     kl_observed_free(&seen->observed);
 }
 
@@ -117,7 +117,7 @@ static kl_code list_items(const kl_job_client *remote, const kl_kube_target *tar
 
 /* Computes the status from the job's objects, as the operator would. There may be no operator, or it may be
  * behind. */
-static kl_code judge_alone(const kl_job_client *remote, sighting *seen, kl_error *err) {
+static kl_code compute_status(const kl_job_client *remote, job_snapshot *seen, kl_error *err) {
     kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", remote->name);
     kl_observed *observed = &seen->observed;
     if (kl_observed_fetch_workloads(remote->kube, &seen->job, observed, err) ||
@@ -127,7 +127,7 @@ static kl_code judge_alone(const kl_job_client *remote, sighting *seen, kl_error
     /* Events only add detail, and not everybody may read them. */
     list_items(remote, &(kl_kube_target){"v1", "events", remote->namespace, .fields = "type=Warning"},
                &observed->events, err);
-    seen->verdict = kl_reply_status(&seen->job, observed, kl_wall_s());
+    seen->status = kl_training_status(&seen->job, observed, kl_wall_s());
     return KL_OK;
 }
 
@@ -141,7 +141,7 @@ static int64_t written_s(const json_t *resource) {
     return last_s;
 }
 
-static kl_code judge_resource(const kl_job_client *remote, sighting *seen, kl_error *err) {
+static kl_code choose_status(const kl_job_client *remote, job_snapshot *seen, kl_error *err) {
     const json_t *status = kl_at(seen->resource, "status");
     kl_code invalid = kl_training_job_read(seen->resource, &seen->job, err);
     bool noticed = kl_is_at(status, "revision", seen->job.revision),
@@ -150,21 +150,21 @@ static kl_code judge_resource(const kl_job_client *remote, sighting *seen, kl_er
      * Otherwise the status is computed here, since the operator may be down. */
     if (noticed && (!made || kl_has_ended(status) || kl_is_at(status, "reason", "NameTaken") ||
                     kl_is_at(status, "reason", "Refused")))
-        seen->verdict = json_deep_copy(status);
+        seen->status = json_deep_copy(status);
     else if (made)
-        return judge_alone(remote, seen, err);
+        return compute_status(remote, seen, err);
     else if (kl_wall_s() - written_s(seen->resource) < OPERATOR_PATIENCE_S)
-        seen->verdict = kl_observed_status(&seen->job, "Pending", "", "", kl_wall_s());
+        seen->status = kl_training_status_of(&seen->job, "Pending", "", "", kl_wall_s());
     else
-        seen->verdict =
-            kl_observed_status(&seen->job, "Pending", "NoOperator",
-                               "no operator has taken up the job yet: see whether one runs, with kubectl get "
-                               "pods -A -l app.kubernetes.io/name=kilter-operator",
-                               kl_wall_s());
+        seen->status = kl_training_status_of(
+            &seen->job, "Pending", "NoOperator",
+            "no operator has taken up the job yet: see whether one runs, with kubectl get "
+            "pods -A -l app.kubernetes.io/name=kilter-operator",
+            kl_wall_s());
     return KL_OK;
 }
 
-static kl_code sight(const kl_job_client *remote, sighting *seen, kl_error *err) {
+static kl_code read_job(const kl_job_client *remote, job_snapshot *seen, kl_error *err) {
     kl_object_name name = kl_record_name(remote->name);
     json_t **record = &seen->observed.record;
     kl_code rc = kl_kube_call(remote->kube, KL_KUBE_GET,
@@ -174,49 +174,49 @@ static kl_code sight(const kl_job_client *remote, sighting *seen, kl_error *err)
     if (*kl_label_of(*record, KL_JOB_LABEL) && !kl_at(*record, "metadata.ownerReferences"))
         return kl_training_job_recall(*record, &seen->resource, &seen->job, err)
                    ? err->code
-                   : judge_alone(remote, seen, err);
+                   : compute_status(remote, seen, err);
     rc = get_resource(remote, &seen->resource, err);
     if (rc == KL_ENOTFOUND)
         return kl_fail(err, rc, 0,
                        "there is no job %s in the namespace %s: name another as k8s://NAMESPACE/NAME",
                        remote->name, remote->namespace);
-    return rc ? rc : judge_resource(remote, seen, err);
+    return rc ? rc : choose_status(remote, seen, err);
 }
 
-static json_t *describe(const sighting *seen) {
+static json_t *describe(const job_snapshot *seen) {
     json_t *status = kl_observed_recorded(&seen->job, &seen->observed, "report");
     if (!status) status = json_object();
     json_object_update_missing_new(status,
                                    json_pack("{si si s[]}", "step", 0, "total_steps", 0, "processes"));
-    const char *phase = kl_text_at(seen->verdict, "phase");
+    const char *phase = kl_text_at(seen->status, "phase");
     const char *state = !strcmp(phase, "Succeeded")           ? "done"
                         : !strcmp(phase, "Failed")            ? "failed"
                         : !strcmp(phase, "Pending")           ? "pending"
                         : kl_is_at(status, "state", "paused") ? "paused"
                                                               : "running";
     json_object_set_new(status, "state", json_string(state));
-    json_object_set(status, "kubernetes", seen->verdict);
+    json_object_set(status, "kubernetes", seen->status);
     json_object_set_new(status, "url", json_null()); /* The master's URL is of no use outside the cluster. */
     json_object_del(status, "error");
-    if (!kl_has_ended(seen->verdict)) return status;
+    if (!kl_has_ended(seen->status)) return status;
     json_object_del(status, "waiting_for");
     json_object_set_new(status, "processes", json_array());
-    if (!strcmp(phase, "Failed")) json_object_set(status, "error", kl_at(seen->verdict, "message"));
+    if (!strcmp(phase, "Failed")) json_object_set(status, "error", kl_at(seen->status, "message"));
     return status;
 }
 
 kl_code kl_job_client_status(const kl_job_client *remote, json_t **out, kl_error *err) {
-    sighting seen = {0};
-    kl_code rc = sight(remote, &seen, err);
+    job_snapshot seen = {0};
+    kl_code rc = read_job(remote, &seen, err);
     *out = rc ? NULL : describe(&seen);
-    forget(&seen);
+    free_snapshot(&seen);
     return rc || *out ? rc : kl_fail_memory(err);
 }
 
-static kl_code resize(const kl_job_client *remote, sighting *seen, json_t *counts, kl_error *err) {
-    if (kl_has_ended(seen->verdict))
+static kl_code resize(const kl_job_client *remote, job_snapshot *seen, json_t *counts, kl_error *err) {
+    if (kl_has_ended(seen->status))
         return kl_fail(err, KL_EFAILED, 0, "the job %s has ended: %s", remote->name,
-                       kl_text_at(seen->verdict, "phase"));
+                       kl_text_at(seen->status, "phase"));
     kl_training_job job;
     json_object_update_recursive(kl_at(seen->resource, "spec"), counts);
     if (kl_training_job_read(seen->resource, &job, err)) return err->code;
@@ -232,17 +232,17 @@ static kl_code resize(const kl_job_client *remote, sighting *seen, json_t *count
     }
     kl_object_writes changes = {0};
     memcpy(job.revision, seen->job.revision, sizeof job.revision);
-    kl_plan_changes(&job, &seen->observed, seen->verdict, job.most_workers, &changes);
+    kl_plan_changes(&job, &seen->observed, seen->status, job.most_workers, &changes);
     return kl_object_writes_make(remote->kube, &job, &changes, err);
 }
 
 kl_code kl_job_client_scale(const kl_job_client *remote, uint32_t workers, uint32_t servers, kl_error *err) {
-    sighting seen = {0};
+    job_snapshot seen = {0};
     json_t *counts = json_pack("{so* so*}", "workers", workers ? json_pack("{si}", "count", workers) : NULL,
                                "servers", servers ? json_pack("{si}", "count", servers) : NULL);
-    kl_code rc = sight(remote, &seen, err);
+    kl_code rc = read_job(remote, &seen, err);
     if (!rc) rc = resize(remote, &seen, counts, err);
     json_decref(counts);
-    forget(&seen);
+    free_snapshot(&seen);
     return rc;
 }

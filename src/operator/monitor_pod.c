@@ -106,7 +106,7 @@ static void log_status(monitor *m, json_t *status) {
     if (kl_is_at(m->logged, "phase", kl_text_at(status, "phase")) &&
         kl_is_at(m->logged, "reason", kl_text_at(status, "reason")) && kl_now_ms() - m->logged_ms < LOG_MS)
         return;
-    kl_logf(m->options->log, "%s", kl_observed_status_line(status).text);
+    kl_logf(m->options->log, "%s", kl_training_status_line(status).text);
     json_decref(m->logged);
     m->logged = json_incref(status);
     m->logged_ms = kl_now_ms();
@@ -117,10 +117,10 @@ static void log_status(monitor *m, json_t *status) {
 static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed, int64_t now_s,
                    json_t **status, kl_error *err) {
     kl_object_writes changes = {0};
-    *status = kl_reply_status(job, observed, now_s);
+    *status = kl_training_status(job, observed, now_s);
     if (kl_has_ended(*status) || kl_is_at(m->report, "state", "done")) {
         if (kl_observed_fetch_workloads(m->kube, job, observed, err)) return err->code;
-        kl_launch_plan_termination(job, observed, *status, &changes);
+        kl_plan_termination(job, observed, *status, &changes);
     }
     if (!kl_has_ended(*status) && is_report_due(m, job, observed)) {
         kl_plan_recording(observed, "report", m->report, &changes);
@@ -138,7 +138,7 @@ static kl_code do_round(monitor *m, const kl_training_job *job, kl_observed *obs
     m->over = !rc && kl_has_ended(status);
     if (m->over) remove_finish_marks(job, observed);
     if (m->over && kl_is_at(status, "phase", "Failed"))
-        rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_observed_status_line(status).text);
+        rc = kl_fail(err, KL_EFAILED, 0, "%s", kl_training_status_line(status).text);
     else if (!rc)
         log_status(m, status);
     json_decref(status);

@@ -94,8 +94,8 @@ void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes) 
         patch_workload(changes, observed, KL_POD_WORKER, json_pack("{si}", "activeDeadlineSeconds", 1));
 }
 
-void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
-                                kl_object_writes *changes) {
+void kl_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                         kl_object_writes *changes) {
     bool ended = kl_has_ended(status);
     if (ended && kl_is_current(job, observed->record) && !kl_at(observed->record, "data.outcome"))
         kl_plan_recording(observed, "outcome", status, changes);
@@ -164,7 +164,7 @@ static void plan_sizes(const kl_training_job *job, const kl_observed *observed, 
 void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
                      uint32_t workers, kl_object_writes *changes) {
     kl_plan_clearing(job, observed, changes);
-    kl_launch_plan_termination(job, observed, status, changes);
+    kl_plan_termination(job, observed, status, changes);
     if (kl_has_ended(status)) return;
     if (is_whole(job, observed))
         plan_sizes(job, observed, workers, changes);

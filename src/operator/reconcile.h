@@ -28,8 +28,8 @@ void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, k
  * would finish. */
 void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes);
 /* Records an outcome, and stops the pods that a job in this status no longer needs. */
-void kl_launch_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
-                                kl_object_writes *changes);
+void kl_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
+                         kl_object_writes *changes);
 /* Plans every write that is due, for a job that is to have that many workers. */
 void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
                      uint32_t workers, kl_object_writes *changes);

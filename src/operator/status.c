@@ -217,8 +217,8 @@ static kl_pod_diagnosis worst_problem(const pod_counts *s, int64_t now_s) {
     return *diagnosis.reason ? diagnosis : s->leftover;
 }
 
-json_t *kl_observed_status(const kl_training_job *job, const char *phase, const char *reason,
-                           const char *message, int64_t now_s) {
+json_t *kl_training_status_of(const kl_training_job *job, const char *phase, const char *reason,
+                              const char *message, int64_t now_s) {
     /* The message may quote a pod's output or the job's file, and kubectl prints it unescaped. */
     kl_path printable = kl_path_of("%s", message);
     kl_make_printable(printable.text);
@@ -252,22 +252,22 @@ static void add_metrics(const pod_counts *s, json_t *status) {
 static json_t *conclude(pod_counts *s, int64_t now_s) {
     bool succeeded = s->job->paddle ? paddle_has_succeeded(s) : own_has_succeeded(s);
     if (*s->failure.reason)
-        return kl_observed_status(s->job, "Failed", s->failure.reason, s->failure.message, now_s);
+        return kl_training_status_of(s->job, "Failed", s->failure.reason, s->failure.message, now_s);
     if (succeeded) {
         kl_path message = kl_path_of("the model is %s/model.safetensors", kl_training_job_out(s->job).text);
         if (!s->job->paddle && s->unfinished_pod)
             message = kl_path_of("%s; %s never reached the end of training, and was stopped", message.text,
                                  kl_name_of(s->unfinished_pod));
-        return kl_observed_status(s->job, "Succeeded", "", s->job->paddle ? "" : message.text, now_s);
+        return kl_training_status_of(s->job, "Succeeded", "", s->job->paddle ? "" : message.text, now_s);
     }
     kl_pod_diagnosis diagnosis = worst_problem(s, now_s);
     bool begun = s->live || s->succeeded ||
                  (kl_integer_at(s->report, "step") && !kl_is_at(s->report, "state", "stopped"));
-    return kl_observed_status(s->job, begun ? "Running" : "Pending", diagnosis.reason, diagnosis.message,
-                              now_s);
+    return kl_training_status_of(s->job, begun ? "Running" : "Pending", diagnosis.reason, diagnosis.message,
+                                 now_s);
 }
 
-json_t *kl_reply_status(const kl_training_job *job, const kl_observed *observed, int64_t now_s) {
+json_t *kl_training_status(const kl_training_job *job, const kl_observed *observed, int64_t now_s) {
     json_t *status = kl_observed_recorded(job, observed, "outcome");
     if (kl_has_ended(status)) return status;
     json_decref(status);
@@ -289,7 +289,7 @@ json_t *kl_reply_status(const kl_training_job *job, const kl_observed *observed,
     return status;
 }
 
-kl_path kl_observed_status_line(const json_t *status) {
+kl_path kl_training_status_line(const json_t *status) {
     static const char *const parts[][3] = {{"workers", ", ", " workers"},
                                            {"progress", ", step ", ""},
                                            {"loss", ", loss ", ""},

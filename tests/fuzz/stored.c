@@ -124,10 +124,10 @@ static void fuzz_rows(kl_text bytes, uint8_t choice) {
 
 static void fuzz_shard(kl_text bytes, uint8_t choice) {
     (void)choice;
-    kl_shard shard = {0};
-    kl_shard_file_read(fuzz_write_file(0, bytes).text,
+    kl_parameter_set shard = {0};
+    kl_parameters_read(fuzz_write_file(0, bytes).text,
                        (uint32_t)crc32_z(0, (const uint8_t *)bytes.at, bytes.size), &shard, &(kl_error){0});
-    kl_shard_free(&shard);
+    kl_parameters_free(&shard);
 }
 
 static void fuzz_model(kl_text bytes, uint8_t choice) {

@@ -46,8 +46,8 @@ static void read_head(const kl_frame *frame) {
     read_message(frame->head);
     kl_queue_request_read(frame->head, &(kl_queue_request){0});
     kl_queue_reply_read(frame->head, &(kl_queue_reply){0});
-    kl_shard_request_read(frame, &(kl_shard_request){0});
-    kl_shard_answer_read(frame, &(kl_shard_answer){0});
+    kl_paddle_request_read(frame, &(kl_paddle_request){0});
+    kl_paddle_answer_read(frame, &(kl_paddle_answer){0});
 }
 
 /* A hash of all that comes out. Each half of a body is an allocation of its own, so that no overrun is

@@ -270,7 +270,7 @@ static void test_pods_give_a_status(void **state) {
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_training_job job = job_of(cases[i].spec);
         kl_observed observed = observed_of(&job, 2, cases[i].pods, cases[i].report);
-        kl_path line = kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW)));
+        kl_path line = kl_training_status_line(keep(kl_training_status(&job, &observed, NOW)));
         if (strcmp(line.text, cases[i].line) != 0) fail_msg("%s: got '%s'", cases[i].name, line.text);
     }
 }
@@ -283,13 +283,13 @@ static void test_events_explain_what_pods_do_not(void **state) {
         yaml("[{involvedObject: {uid: j-master}, reason: FailedCreate, message: quota},"
              " {involvedObject: {uid: j-0}, reason: FailedMount, message: new, lastTimestamp: b},"
              " {involvedObject: {uid: j-0}, reason: FailedMount, message: old, lastTimestamp: a}]");
-    assert_contains(kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW))).text,
+    assert_contains(kl_training_status_line(keep(kl_training_status(&job, &observed, NOW))).text,
                     "FailedMount: worker-0 cannot start: new");
     observed.pods = pods_of(&job, POD("worker", 0, RUNS));
-    assert_contains(kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW))).text,
+    assert_contains(kl_training_status_line(keep(kl_training_status(&job, &observed, NOW))).text,
                     "FailedCreate: j-master lacks pods: quota");
     observed.pods = pods_of(&job, POD("worker", 0, RUNS) POD("master", 0, RUNS));
-    assert_string_equal(kl_observed_status_line(keep(kl_reply_status(&job, &observed, NOW))).text,
+    assert_string_equal(kl_training_status_line(keep(kl_training_status(&job, &observed, NOW))).text,
                         "Running, 1/1 workers");
 }
 
@@ -309,7 +309,7 @@ static void test_only_a_new_step_is_an_advance(void **state) {
 /* Each change as "+name" (create), "-name" (delete) or "name{spec}". */
 static kl_path plan(const kl_training_job *job, const kl_observed *observed, uint32_t workers) {
     kl_object_writes changes = {0};
-    kl_plan_changes(job, observed, keep(kl_reply_status(job, observed, NOW)), workers, &changes);
+    kl_plan_changes(job, observed, keep(kl_training_status(job, observed, NOW)), workers, &changes);
     kl_path text = {""};
     for (const kl_object_write *c = changes.list.at; c && c < changes.list.at + changes.list.count; c++) {
         char *spec = c->verb == KL_KUBE_MERGE_PATCH ? json_dumps(kl_at(c->body, "spec"), JSON_COMPACT) : NULL;
@@ -363,9 +363,9 @@ static void test_an_end_stops_the_pods_and_stands(void **state) {
     assert_string_equal(plan(&job, &observed, 1).text,
                         "j-job j-master{\"replicas\":0} j-pserver{\"replicas\":0} "
                         "j-worker{\"activeDeadlineSeconds\":1} j-monitor{\"backoffLimit\":0} ");
-    record(&observed, "outcome", keep(kl_reply_status(&job, &observed, NOW)));
+    record(&observed, "outcome", keep(kl_training_status(&job, &observed, NOW)));
     kl_observed later = {.record = observed.record};
-    assert_true(kl_is_at(keep(kl_reply_status(&job, &later, NOW)), "phase", "Failed"));
+    assert_true(kl_is_at(keep(kl_training_status(&job, &later, NOW)), "phase", "Failed"));
     assert_string_equal(plan(&job, &later, 1).text, "");
 }
 
@@ -452,7 +452,7 @@ static void test_jobs_share_a_node_of_four_gpus(void **state) {
             kl_elastic_job *elastic_job = &elastic_jobs[e];
             elastic_job->observed = observed_of(
                 &elastic_job->job, 4, e ? cases[i].second_pods : cases[i].pods, e ? NULL : cases[i].report);
-            elastic_job->status = keep(kl_reply_status(&elastic_job->job, &elastic_job->observed, NOW));
+            elastic_job->status = keep(kl_training_status(&elastic_job->job, &elastic_job->observed, NOW));
             elastic_job->valid = true;
             elastic_job->workers = elastic_job->job.most_workers;
             json_array_extend(pods, elastic_job->observed.pods);

@@ -19,7 +19,7 @@ typedef struct {
     kl_buf entries, head;
     kl_piece body; /* of the last answer, held as a socket would hold it */
     kl_io_task *io_task;
-    kl_pserver_checkpoints archive;
+    kl_pserver_checkpoints checkpoints;
     bool holds_index, closed;
 } rig;
 
@@ -47,20 +47,20 @@ static bool holds_index(void *context) { return ((rig *)context)->holds_index; }
 
 static bool is_frail;
 
-static kl_code save(void *context, const kl_shard *shard, kl_error *err) {
-    return kl_pserver_checkpoints_save(&((rig *)context)->archive, shard, err);
+static kl_code save(void *context, const kl_parameter_set *shard, kl_error *err) {
+    return kl_pserver_checkpoints_save(&((rig *)context)->checkpoints, shard, err);
 }
 
 static void start(rig *r, const char *folder) {
     kl_error err;
-    kl_shard restored = {0};
+    kl_parameter_set restored = {0};
     *r = (rig){.io = {.send = record, .close = note_close, .start = note_io_task},
-               .archive.folder = kl_path_of("%s", folder),
+               .checkpoints.folder = kl_path_of("%s", folder),
                .holds_index = true};
     kl_array_header_codec(&(kl_codec){.out = &r->entries},
                           &(kl_array_header){"w", KL_ELEMENT_FLOAT32, sizeof(float), {0}});
-    assert_ok(kl_store_open(NULL, folder, NULL, &r->archive.store, &err));
-    assert_ok(kl_pserver_checkpoints_restore(&r->archive, &restored, &err));
+    assert_ok(kl_store_open(NULL, folder, NULL, &r->checkpoints.store, &err));
+    assert_ok(kl_pserver_checkpoints_restore(&r->checkpoints, &restored, &err));
     kl_standalone_config config = {.lineage = 7,
                                    .save_interval_us = INTERVAL_US,
                                    .context = r,
@@ -72,8 +72,8 @@ static void start(rig *r, const char *folder) {
 
 static void crash(rig *r) {
     kl_standalone_free(r->server);
-    kl_pserver_checkpoints_free(&r->archive);
-    kl_store_close(r->archive.store);
+    kl_pserver_checkpoints_free(&r->checkpoints);
+    kl_store_close(r->checkpoints.store);
     kl_blob_release(r->body.owner);
     kl_buf_free(&r->entries);
     kl_buf_free(&r->head);
@@ -88,22 +88,22 @@ static void deliver(rig *r, const kl_frame *frame, float value) {
     free(into.at);
 }
 
-static kl_code ask(rig *r, kl_shard_verb verb, uint64_t sequence, float value) {
-    kl_shard_request request = {verb, .client = 1, .sequence = sequence, .entries = kl_span_of(&r->entries)};
-    kl_shard_request_send(&r->io, &r->conn, request, NULL);
+static kl_code ask(rig *r, kl_paddle_verb verb, uint64_t sequence, float value) {
+    kl_paddle_request request = {verb, .client = 1, .sequence = sequence, .entries = kl_span_of(&r->entries)};
+    kl_paddle_request_send(&r->io, &r->conn, request, NULL);
     kl_buf head = r->head;
     r->head = (kl_buf){0};
-    deliver(r, &(kl_frame){kl_span_of(&head), verb == KL_SHARD_GET ? 0 : sizeof value, NULL}, value);
+    deliver(r, &(kl_frame){kl_span_of(&head), verb == KL_PADDLE_GET ? 0 : sizeof value, NULL}, value);
     kl_buf_free(&head);
-    kl_shard_answer answer;
-    assert_true(kl_shard_answer_read(&(kl_frame){.head = kl_span_of(&r->head)}, &answer));
+    kl_paddle_answer answer;
+    assert_true(kl_paddle_answer_read(&(kl_frame){.head = kl_span_of(&r->head)}, &answer));
     return answer.code;
 }
 
 static int last_read(const rig *r) { return r->body.data ? (int)*(float *)r->body.data : -1; }
 
 static int weight(rig *r) {
-    assert_int_equal(ask(r, KL_SHARD_GET, 0, 0), KL_OK);
+    assert_int_equal(ask(r, KL_PADDLE_GET, 0, 0), KL_OK);
     return last_read(r);
 }
 
@@ -126,12 +126,14 @@ static kl_code end_save(rig *r, bool on_frail_disk) {
 
 static void start_at_zero(rig *r, const char *folder) {
     start(r, folder);
-    assert_int_equal(ask(r, KL_SHARD_INIT, 0, 0), KL_OK);
-    assert_int_equal(ask(r, KL_SHARD_GET, 0, 0), KL_EAGAIN);
+    assert_int_equal(ask(r, KL_PADDLE_INIT, 0, 0), KL_OK);
+    assert_int_equal(ask(r, KL_PADDLE_GET, 0, 0), KL_EAGAIN);
     assert_int_equal(end_save(r, false), KL_OK);
 }
 
-static void count(rig *r, uint64_t sequence) { assert_int_equal(ask(r, KL_SHARD_PUSH, sequence, -1), KL_OK); }
+static void count(rig *r, uint64_t sequence) {
+    assert_int_equal(ask(r, KL_PADDLE_PUSH, sequence, -1), KL_OK);
+}
 
 static void test_a_read_and_a_checkpoint_keep_their_moment(void **state) {
     rig r;
@@ -172,8 +174,8 @@ static void test_without_its_index_it_neither_serves_nor_saves(void **state) {
     start_at_zero(&r, *state);
     count(&r, 1);
     r.holds_index = false;
-    assert_int_equal(ask(&r, KL_SHARD_PUSH, 2, -1), KL_EUNAVAILABLE);
-    assert_int_equal(ask(&r, KL_SHARD_GET, 3, 0), KL_EUNAVAILABLE);
+    assert_int_equal(ask(&r, KL_PADDLE_PUSH, 2, -1), KL_EUNAVAILABLE);
+    assert_int_equal(ask(&r, KL_PADDLE_GET, 3, 0), KL_EUNAVAILABLE);
     begin_save(&r);
     assert_null(r.io_task);
     r.holds_index = true;
@@ -258,8 +260,8 @@ static void test_garbled_requests_are_refused_or_hung_up_on(void **state) {
     kl_rng rng = {1};
     int hang_ups = 0;
     for (int round = 0; round < 2000; round++) {
-        kl_shard_request request = {.verb = KL_SHARD_PUSH, .entries = kl_span_of(&r.entries)};
-        kl_shard_request_send(&r.io, &r.conn, request, NULL);
+        kl_paddle_request request = {.verb = KL_PADDLE_PUSH, .entries = kl_span_of(&r.entries)};
+        kl_paddle_request_send(&r.io, &r.conn, request, NULL);
         kl_buf head = r.head;
         r.head = (kl_buf){0};
         head.data[kl_rng_below(&rng, head.size)] = (uint8_t)kl_rng_next(&rng);
@@ -276,16 +278,16 @@ static void test_garbled_requests_are_refused_or_hung_up_on(void **state) {
 
 static void test_only_the_longest_silent_sender_is_forgotten(void **state) {
     (void)state;
-    kl_shard shard = {0};
+    kl_parameter_set shard = {0};
     kl_error err;
     for (uint64_t id = 0; id < KL_MAX_SENDERS; id++)
-        assert_ok(kl_shard_push(&shard, id, 1, (kl_span){0}, NULL, &err));
-    assert_ok(kl_shard_push(&shard, 0, 2, (kl_span){0}, NULL, &err));
-    assert_ok(kl_shard_push(&shard, KL_MAX_SENDERS, 1, (kl_span){0}, NULL, &err));
+        assert_ok(kl_parameters_push(&shard, id, 1, (kl_span){0}, NULL, &err));
+    assert_ok(kl_parameters_push(&shard, 0, 2, (kl_span){0}, NULL, &err));
+    assert_ok(kl_parameters_push(&shard, KL_MAX_SENDERS, 1, (kl_span){0}, NULL, &err));
     assert_int_equal(shard.senders.count, KL_MAX_SENDERS);
     assert_int_equal(shard.senders.at[0].id, 0);
     assert_int_equal(shard.senders.at[1].id, 2);
-    kl_shard_free(&shard);
+    kl_parameters_free(&shard);
 }
 
 static void test_placement_is_fnv_1a(void **state) {

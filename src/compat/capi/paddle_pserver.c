@@ -10,7 +10,7 @@ _Static_assert((int)PADDLE_ELEMENT_TYPE_FLOAT64 == (int)KL_ELEMENT_FLOAT64, "the
 
 typedef struct {
     pthread_mutex_t mutex;
-    kl_shards *shards;
+    kl_pservers *pservers;
     KL_LIST(kl_array) arrays;
     kl_error err;
 } session;
@@ -19,36 +19,36 @@ static kl_handles sessions;
 
 static void free_session(session *s) {
     if (!s) return;
-    kl_shards_close(s->shards);
+    kl_pservers_close(s->pservers);
     free(s->arrays.at);
     free(s);
 }
 
-static paddle_pserver_client add_session(kl_shards *shards) {
+static paddle_pserver_client add_session(kl_pservers *pservers) {
     session *s = malloc(sizeof *s);
-    if (s) *s = (session){.mutex = PTHREAD_MUTEX_INITIALIZER, .shards = shards};
+    if (s) *s = (session){.mutex = PTHREAD_MUTEX_INITIALIZER, .pservers = pservers};
     int handle = s ? kl_handle_add(&sessions, s) : -1;
     if (handle >= 0) return handle;
-    kl_shards_close(shards);
+    kl_pservers_close(pservers);
     free(s);
     kl_logf(&kl_paddle_log, "out of memory");
     return PSERVER_ERROR;
 }
 
 paddle_pserver_client paddle_new_pserver_client(const char *addrs, long long selected) {
-    kl_shards *shards;
+    kl_pservers *pservers;
     kl_error err;
-    if (kl_shards_open(addrs ? addrs : "", selected, &kl_paddle_log, &shards, &err))
+    if (kl_pservers_open(addrs ? addrs : "", selected, &kl_paddle_log, &pservers, &err))
         return kl_paddle_fail(&err);
-    return add_session(shards);
+    return add_session(pservers);
 }
 
 paddle_pserver_client paddle_new_etcd_pserver_client(const char *endpoints) {
-    kl_shards *shards;
+    kl_pservers *pservers;
     kl_error err;
-    if (kl_shards_find(endpoints ? endpoints : "", &kl_paddle_log, &shards, &err))
+    if (kl_pservers_find(endpoints ? endpoints : "", &kl_paddle_log, &pservers, &err))
         return kl_paddle_fail(&err);
-    return add_session(shards);
+    return add_session(pservers);
 }
 
 void paddle_pserver_client_release(paddle_pserver_client client) {
@@ -88,7 +88,7 @@ static kl_code convert_all(session *s, paddle_parameter *const *given, int count
 int paddle_begin_init_params(paddle_pserver_client client) {
     session *s = enter(client);
     bool selected;
-    return !s || leave(s, kl_shards_elect(s->shards, &selected, &s->err)) ? PSERVER_ERROR : selected;
+    return !s || leave(s, kl_pservers_elect(s->pservers, &selected, &s->err)) ? PSERVER_ERROR : selected;
 }
 
 int paddle_init_param(paddle_pserver_client client, paddle_parameter parameter, const void *config,
@@ -101,12 +101,12 @@ int paddle_init_param(paddle_pserver_client client, paddle_parameter parameter, 
         return leave(s, kl_fail(&s->err, KL_EINVAL, 0, "parameter %s has no config of %d bytes",
                                 parameter.name, config_len));
     array.entry.config = (kl_span){config, (size_t)config_len};
-    return leave(s, kl_shards_offer(s->shards, &array, &s->err));
+    return leave(s, kl_pservers_offer(s->pservers, &array, &s->err));
 }
 
 int paddle_finish_init_params(paddle_pserver_client client) {
     session *s = enter(client);
-    return s ? leave(s, kl_shards_finish(s->shards, &s->err)) : PSERVER_ERROR;
+    return s ? leave(s, kl_pservers_finish(s->pservers, &s->err)) : PSERVER_ERROR;
 }
 
 int paddle_send_grads(paddle_pserver_client client, paddle_gradient **gradients, int count) {
@@ -114,14 +114,14 @@ int paddle_send_grads(paddle_pserver_client client, paddle_gradient **gradients,
     if (!s) return PSERVER_ERROR;
     kl_code rc =
         count ? convert_all(s, gradients, count) : kl_fail(&s->err, KL_EINVAL, 0, "no gradient to send");
-    return leave(s, rc ? rc : kl_shards_push(s->shards, s->arrays.at, (size_t)count, &s->err));
+    return leave(s, rc ? rc : kl_pservers_push(s->pservers, s->arrays.at, (size_t)count, &s->err));
 }
 
 int paddle_get_params(paddle_pserver_client client, paddle_parameter **parameters, int count) {
     session *s = enter(client);
     if (!s) return PSERVER_ERROR;
     kl_code rc = convert_all(s, parameters, count);
-    if (!rc) rc = kl_shards_get(s->shards, s->arrays.at, (size_t)count, &s->err);
+    if (!rc) rc = kl_pservers_get(s->pservers, s->arrays.at, (size_t)count, &s->err);
     for (int i = 0; !rc && i < count; i++) parameters[i]->element_type = s->arrays.at[i].entry.element;
     return leave(s, rc);
 }

@@ -29,7 +29,7 @@ typedef struct {
     kl_blob *block;
 } offer;
 
-struct kl_shards {
+struct kl_pservers {
     kl_log log;
     kl_loop *loop;
     kl_pserver_calls calls;
@@ -54,21 +54,21 @@ static bool is_log_due(wait_timer *p) {
 }
 
 /* If the failure may be temporary, this pauses and returns true. */
-static bool should_retry(const kl_shards *s, kl_code rc, const kl_error *err, wait_timer *p) {
+static bool should_retry(const kl_pservers *s, kl_code rc, const kl_error *err, wait_timer *p) {
     if (rc != KL_EAGAIN && rc != KL_EUNAVAILABLE) return false;
     if (is_log_due(p)) kl_logf(&s->log, "still waiting: %s", err->text);
     kl_sleep_ms(RETRY_MS);
     return true;
 }
 
-static void end_initialising(kl_shards *s) {
+static void end_initialising(kl_pservers *s) {
     for (size_t i = 0; i < s->offers.count; i++) kl_blob_release(s->offers.at[i].block);
     s->offers.count = 0;
     kl_lease_lock_close(s->lock);
     s->lock = NULL;
 }
 
-void kl_shards_close(kl_shards *s) {
+void kl_pservers_close(kl_pservers *s) {
     if (!s) return;
     kl_loop_close(s->loop);
     end_initialising(s);
@@ -79,7 +79,7 @@ void kl_shards_close(kl_shards *s) {
     free(s);
 }
 
-static kl_code open_calls(kl_shards *s, uint32_t count, kl_error *err) {
+static kl_code open_calls(kl_pservers *s, uint32_t count, kl_error *err) {
     kl_access access;
     kl_code rc = s->store ? kl_access_from_environment(&access, err) : kl_access_of_user(&access, err);
     if (rc || kl_loop_open(&s->log, &s->loop, err)) return err->code;
@@ -98,7 +98,7 @@ static kl_code read_address(const char *text, size_t length, char address[KL_ADD
     return parsed.port ? KL_OK : kl_fail(err, KL_EINVAL, 0, "'%s' has no port: write HOST:PORT", address);
 }
 
-static kl_code use_list(kl_shards *s, const char *list, kl_error *err) {
+static kl_code use_list(kl_pservers *s, const char *list, kl_error *err) {
     size_t count = 1;
     for (const char *c = list; *c; c++) count += *c == ',';
     if (count > KL_MAX_REGISTERED)
@@ -110,7 +110,7 @@ static kl_code use_list(kl_shards *s, const char *list, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code use_etcd(kl_shards *s, const char *endpoints, kl_error *err) {
+static kl_code use_etcd(kl_pservers *s, const char *endpoints, kl_error *err) {
     s->endpoints = strdup(endpoints);
     if (!s->endpoints) return kl_fail_memory(err);
     if (kl_store_open_endpoints(endpoints, &s->store, err)) return err->code;
@@ -122,38 +122,38 @@ static kl_code use_etcd(kl_shards *s, const char *endpoints, kl_error *err) {
     return rc ? rc : open_calls(s, count, err);
 }
 
-static kl_code create(kl_code (*use)(kl_shards *, const char *, kl_error *), const char *text,
-                      const kl_log *log, kl_shards **out, kl_error *err) {
-    kl_shards *s = calloc(1, sizeof *s);
+static kl_code create(kl_code (*use)(kl_pservers *, const char *, kl_error *), const char *text,
+                      const kl_log *log, kl_pservers **out, kl_error *err) {
+    kl_pservers *s = calloc(1, sizeof *s);
     *out = NULL;
     if (!s) return kl_fail_memory(err);
     s->log = *log;
     kl_code rc = use(s, text, err);
     if (rc)
-        kl_shards_close(s);
+        kl_pservers_close(s);
     else
         *out = s;
     return rc;
 }
 
-kl_code kl_shards_open(const char *addresses, bool selected, const kl_log *log, kl_shards **out,
-                       kl_error *err) {
+kl_code kl_pservers_open(const char *addresses, bool selected, const kl_log *log, kl_pservers **out,
+                         kl_error *err) {
     kl_code rc = create(use_list, addresses, log, out, err);
     if (!rc) (*out)->selected = selected;
     return rc;
 }
 
-kl_code kl_shards_find(const char *endpoints, const kl_log *log, kl_shards **out, kl_error *err) {
+kl_code kl_pservers_find(const char *endpoints, const kl_log *log, kl_pservers **out, kl_error *err) {
     return create(use_etcd, endpoints, log, out, err);
 }
 
-static void describe(const kl_shards *s, uint32_t index, kl_error *err) {
+static void describe(const kl_pservers *s, uint32_t index, kl_error *err) {
     const kl_pserver_call *call = &s->calls.at[index];
     kl_error_set(err, call->outcome.code, 0, "pserver %u%s%s: %s", index, *call->address ? " at " : "",
                  call->address, call->outcome.text);
 }
 
-static kl_code look_up(kl_shards *s, uint32_t index, kl_error *err) {
+static kl_code look_up(kl_pservers *s, uint32_t index, kl_error *err) {
     kl_access access;
     char address[KL_ADDRESS_BYTES];
     if (kl_registry_address(s->store, index, address, err) ||
@@ -165,7 +165,7 @@ static kl_code look_up(kl_shards *s, uint32_t index, kl_error *err) {
 }
 
 /* Sends the calls that are due. If etcd has no address for a server, the last known one is tried. */
-static void advance(kl_shards *s, bool complain) {
+static void advance(kl_pservers *s, bool complain) {
     for (uint32_t i = 0; i < s->calls.count; i++) {
         kl_pserver_call *call = &s->calls.at[i];
         kl_error err;
@@ -179,7 +179,7 @@ static void advance(kl_shards *s, bool complain) {
 }
 
 /* Sends to every server if `to_all`, else to those with entries, and waits for their answers. */
-static kl_code exchange(kl_shards *s, bool to_all, kl_error *err) {
+static kl_code exchange(kl_pservers *s, bool to_all, kl_error *err) {
     for (uint32_t i = 0; i < s->calls.count; i++)
         if (s->calls.at[i].entries.size > KL_MAX_HEAD_BYTES / 2)
             return kl_fail(err, KL_EINVAL, 0, "the names and configs for one pserver take over %d MiB",
@@ -198,7 +198,7 @@ static kl_code exchange(kl_shards *s, bool to_all, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code add_entry(kl_shards *s, kl_array_header entry, void *data, kl_error *err) {
+static kl_code add_entry(kl_pservers *s, kl_array_header entry, void *data, kl_error *err) {
     if (kl_array_header_check(&entry, err)) return err->code;
     kl_pserver_call *call = &s->calls.at[kl_array_header_server(entry.name, s->calls.count)];
     kl_array_header_codec(&(kl_codec){.out = &call->entries}, &entry);
@@ -206,8 +206,8 @@ static kl_code add_entry(kl_shards *s, kl_array_header entry, void *data, kl_err
     return added ? KL_OK : kl_fail_memory(err);
 }
 
-static kl_code ask_status(kl_shards *s, bool *initialised, kl_error *err) {
-    kl_pserver_calls_begin(&s->calls, KL_SHARD_STATUS);
+static kl_code ask_status(kl_pservers *s, bool *initialised, kl_error *err) {
+    kl_pserver_calls_begin(&s->calls, KL_PADDLE_STATUS);
     kl_code rc = exchange(s, true, err);
     *initialised = !rc;
     for (uint32_t i = 0; i < s->calls.count; i++) *initialised &= s->calls.at[i].lineage != 0;
@@ -216,9 +216,9 @@ static kl_code ask_status(kl_shards *s, bool *initialised, kl_error *err) {
 
 /* If all the servers, their checkpoints and etcd were lost together, only the launcher's restart state shows
  * that the job had trained. Initialising again would then silently discard that training. */
-static kl_code check_untrained(const kl_shards *s, kl_error *err) {
+static kl_code check_untrained(const kl_pservers *s, kl_error *err) {
     json_t *restart_state = kl_restart_state_read();
-    bool is_ours = kl_json_get_id(restart_state, "name") == kl_resume_name_hash(s->endpoints);
+    bool is_ours = kl_json_get_id(restart_state, "name") == kl_endpoints_name_hash(s->endpoints);
     uint32_t pass = is_ours ? (uint32_t)kl_json_get_integer(restart_state, "pass") : 0;
     json_decref(restart_state);
     if (!pass) return KL_OK;
@@ -230,7 +230,7 @@ static kl_code check_untrained(const kl_shards *s, kl_error *err) {
 
 /* Tries to become the trainer that initialises the servers. It asks the servers, not etcd, whether they are
  * initialised, because one of them may have lost its checkpoint. */
-static kl_code try_election(kl_shards *s, bool *selected, kl_error *err) {
+static kl_code try_election(kl_pservers *s, bool *selected, kl_error *err) {
     bool initialised;
     if (ask_status(s, &initialised, err)) return err->code;
     if (initialised) return KL_OK;
@@ -247,7 +247,7 @@ static kl_code try_election(kl_shards *s, bool *selected, kl_error *err) {
     return KL_OK;
 }
 
-kl_code kl_shards_elect(kl_shards *s, bool *selected, kl_error *err) {
+kl_code kl_pservers_elect(kl_pservers *s, bool *selected, kl_error *err) {
     *selected = s->selected || s->lock;
     if (!s->store || s->lock) return KL_OK;
     if (kl_lease_lock_open(s->endpoints, LOCK_TTL_MS, &s->log, &s->lock, err)) return err->code;
@@ -259,7 +259,7 @@ kl_code kl_shards_elect(kl_shards *s, bool *selected, kl_error *err) {
     return rc;
 }
 
-kl_code kl_shards_offer(kl_shards *s, const kl_array *parameter, kl_error *err) {
+kl_code kl_pservers_offer(kl_pservers *s, const kl_array *parameter, kl_error *err) {
     kl_array_header entry = parameter->entry;
     kl_paddle_optimizer optimizer;
     if (kl_array_header_check(&entry, err)) return err->code;
@@ -287,8 +287,8 @@ static int compare_offers(const void *left, const void *right) {
     return order ? order : KL_COMPARE(b->number, a->number);
 }
 
-static kl_code send_offers(kl_shards *s, kl_error *err) {
-    kl_pserver_calls_begin(&s->calls, KL_SHARD_INIT);
+static kl_code send_offers(kl_pservers *s, kl_error *err) {
+    kl_pserver_calls_begin(&s->calls, KL_PADDLE_INIT);
     for (size_t i = 0; i < s->offers.count; i++) {
         const offer *o = &s->offers.at[i];
         if (i && !strcmp(o[-1].entry.name, o->entry.name)) continue;
@@ -298,7 +298,7 @@ static kl_code send_offers(kl_shards *s, kl_error *err) {
 }
 
 /* The loop repeats if a server died before its first checkpoint. */
-kl_code kl_shards_finish(kl_shards *s, kl_error *err) {
+kl_code kl_pservers_finish(kl_pservers *s, kl_error *err) {
     if (s->offers.count) qsort(s->offers.at, s->offers.count, sizeof(offer), compare_offers);
     bool initialised;
     kl_code rc = ask_status(s, &initialised, err);
@@ -331,8 +331,8 @@ static bool is_finite_gradient(const kl_array *gradient) {
     return is_finite;
 }
 
-kl_code kl_shards_push(kl_shards *s, const kl_array *gradients, size_t count, kl_error *err) {
-    kl_pserver_calls_begin(&s->calls, KL_SHARD_PUSH);
+kl_code kl_pservers_push(kl_pservers *s, const kl_array *gradients, size_t count, kl_error *err) {
+    kl_pserver_calls_begin(&s->calls, KL_PADDLE_PUSH);
     for (const kl_array *g = gradients; g < gradients + count; g++) {
         if (add_entry(s, g->entry, g->data, err)) return err->code;
         if (!is_finite_gradient(g))
@@ -344,8 +344,8 @@ kl_code kl_shards_push(kl_shards *s, const kl_array *gradients, size_t count, kl
     return exchange(s, false, err);
 }
 
-kl_code kl_shards_get(kl_shards *s, kl_array *parameters, size_t count, kl_error *err) {
-    kl_pserver_calls_begin(&s->calls, KL_SHARD_GET);
+kl_code kl_pservers_get(kl_pservers *s, kl_array *parameters, size_t count, kl_error *err) {
+    kl_pserver_calls_begin(&s->calls, KL_PADDLE_GET);
     for (size_t i = 0; i < count; i++) {
         /* A request to get has no element type yet, and every valid size is a multiple of an int32. */
         parameters[i].entry.element = KL_ELEMENT_INT32;

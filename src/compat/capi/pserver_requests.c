@@ -37,9 +37,9 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 
 /* Returns false if the frame was malformed, and the connection has been closed. */
 static bool accept_frame(kl_pserver_calls *calls, kl_pserver_call *call, const kl_frame *frame,
-                         kl_shard_answer *answer) {
-    if (call->sent && kl_shard_answer_read(frame, answer)) {
-        bool has_values = calls->verb == KL_SHARD_GET && !answer->code;
+                         kl_paddle_answer *answer) {
+    if (call->sent && kl_paddle_answer_read(frame, answer)) {
+        bool has_values = calls->verb == KL_PADDLE_GET && !answer->code;
         if (frame->body_bytes == (has_values ? kl_pieces_size(&call->body) : 0)) return true;
     }
     if (call->open) kl_error_set(&call->outcome, KL_EUNAVAILABLE, 0, "it does not answer as a pserver does");
@@ -49,7 +49,7 @@ static bool accept_frame(kl_pserver_calls *calls, kl_pserver_call *call, const k
 
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_pserver_call *call = conn->tag;
-    kl_shard_answer answer;
+    kl_paddle_answer answer;
     if (!accept_frame((kl_pserver_calls *)machine, call, frame, &answer)) return;
     for (size_t i = 0; i < call->body.count; i++) {
         if (kl_list_push(into, call->body.at[i])) continue;
@@ -62,7 +62,7 @@ static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     kl_pserver_calls *calls = (kl_pserver_calls *)machine;
     kl_pserver_call *call = conn->tag;
-    kl_shard_answer answer;
+    kl_paddle_answer answer;
     if (!accept_frame(calls, call, frame, &answer)) return;
     call->outcome.code = KL_OK;
     if (answer.code) kl_error_set(&call->outcome, (kl_code)answer.code, 0, "%s", answer.text);
@@ -72,7 +72,7 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
         hang_up(calls, call);
     } else {
         if (!kl_buf_assign(&call->elements, answer.elements)) (void)kl_fail_memory(&call->outcome);
-        if (answer.lineage || (calls->verb == KL_SHARD_STATUS && !answer.code))
+        if (answer.lineage || (calls->verb == KL_PADDLE_STATUS && !answer.code))
             call->lineage = answer.lineage;
         settle(calls, call);
     }
@@ -105,7 +105,7 @@ void kl_pserver_calls_free(kl_pserver_calls *calls) {
     free(calls->at);
 }
 
-void kl_pserver_calls_begin(kl_pserver_calls *calls, kl_shard_verb verb) {
+void kl_pserver_calls_begin(kl_pserver_calls *calls, kl_paddle_verb verb) {
     calls->verb = verb;
     calls->sequence++;
     for (kl_pserver_call *call = calls->at; call < calls->at + calls->count; call++) {
@@ -137,7 +137,7 @@ void kl_pserver_calls_advance(kl_pserver_calls *calls, kl_pserver_call *call) {
     call->conn->tag = call;
     call->sent = true;
     call->sent_us = calls->io->now_us;
-    kl_shard_request request = {calls->verb,   (uint32_t)(call - calls->at), calls->client, calls->sequence,
-                                call->lineage, kl_span_of(&call->entries)};
-    kl_shard_request_send(calls->io, call->conn, request, calls->verb == KL_SHARD_GET ? NULL : &call->body);
+    kl_paddle_request request = {calls->verb,   (uint32_t)(call - calls->at), calls->client, calls->sequence,
+                                 call->lineage, kl_span_of(&call->entries)};
+    kl_paddle_request_send(calls->io, call->conn, request, calls->verb == KL_PADDLE_GET ? NULL : &call->body);
 }

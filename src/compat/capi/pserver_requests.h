@@ -25,7 +25,7 @@ typedef struct {
     kl_machine machine;
     kl_io *io;
     uint64_t client, sequence;
-    kl_shard_verb verb;
+    kl_paddle_verb verb;
     uint32_t count, open_count;
     kl_pserver_call *at;
     /* Addresses come from etcd, so reaching a server with another index calls for a retry, not an error. */
@@ -37,7 +37,7 @@ bool kl_pserver_calls_init(kl_pserver_calls *calls, kl_io *io, uint64_t client, 
 void kl_pserver_calls_free(kl_pserver_calls *calls); /* accepts a zeroed one */
 
 /* Empties the requests, for the next round. */
-void kl_pserver_calls_begin(kl_pserver_calls *calls, kl_shard_verb verb);
+void kl_pserver_calls_begin(kl_pserver_calls *calls, kl_paddle_verb verb);
 void kl_pserver_calls_open(kl_pserver_calls *calls, kl_pserver_call *call);
 /* Returns whether the call is about to connect, so that the driver should refresh its address. */
 bool kl_pserver_calls_wants_address(const kl_pserver_calls *calls, const kl_pserver_call *call);

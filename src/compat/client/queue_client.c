@@ -76,7 +76,7 @@ kl_code kl_queue_open(const kl_queue_options *options, kl_queue **out, kl_error 
     queue->log = options->log;
     queue->patience_ms = options->patience_ms;
     queue->pid = getpid();
-    queue->name_hash = options->endpoints ? kl_resume_name_hash(options->endpoints) : 0;
+    queue->name_hash = options->endpoints ? kl_endpoints_name_hash(options->endpoints) : 0;
     if (!kl_queue_connection_open(options, &queue->connection, err)) return KL_OK;
     free(queue);
     *out = NULL;

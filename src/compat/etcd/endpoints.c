@@ -40,7 +40,7 @@ kl_code kl_store_open_endpoints(const char *endpoints, kl_store **out, kl_error 
     return rc ? kl_wrap(err, "'%s'", endpoints) : KL_OK;
 }
 
-uint64_t kl_resume_name_hash(const char *endpoints) {
+uint64_t kl_endpoints_name_hash(const char *endpoints) {
     const char *last = strrchr(endpoints, ','), *url = last ? last + 1 : endpoints;
     const char *scheme = strstr(url, "://"), *name = strchr(scheme ? scheme + 3 : url, '/');
     return name && name[1] ? kl_hash(name, strlen(name), 0) : 0;

@@ -8,6 +8,6 @@
 /* Works like kl_store_open_etcd. The caller owns *out, which is NULL on failure. */
 kl_code kl_store_open_endpoints(const char *endpoints, kl_store **out, kl_error *err);
 /* Returns a hash of NAME, or 0 if there is none. It identifies the job even after etcd has moved. */
-uint64_t kl_resume_name_hash(const char *endpoints);
+uint64_t kl_endpoints_name_hash(const char *endpoints);
 
 #endif

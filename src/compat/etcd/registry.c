@@ -56,7 +56,7 @@ kl_code kl_registry_address(kl_store *store, uint32_t index, char address[KL_ADD
     return revision ? KL_OK : kl_fail(err, KL_EAGAIN, 0, "no pserver holds /%s in etcd", key_of(index).text);
 }
 
-kl_code kl_registry_claim(kl_lease_lock *lock, uint32_t index, const char *address, kl_revision revision,
-                          kl_error *err) {
+kl_code kl_registry_lock(kl_lease_lock *lock, uint32_t index, const char *address, kl_revision revision,
+                         kl_error *err) {
     return kl_lease_lock_try(lock, key_of(index).text, address, revision, err);
 }

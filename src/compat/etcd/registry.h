@@ -17,7 +17,7 @@ kl_code kl_registry_address(kl_store *store, uint32_t index, char address[KL_ADD
 kl_code kl_registry_read(kl_store *store, uint32_t index, char address[KL_ADDRESS_BYTES],
                          kl_revision *revision, kl_error *err);
 /* Locks that index, as kl_lease_lock_try does, for a server that listens at `address`. */
-kl_code kl_registry_claim(kl_lease_lock *lock, uint32_t index, const char *address, kl_revision revision,
-                          kl_error *err);
+kl_code kl_registry_lock(kl_lease_lock *lock, uint32_t index, const char *address, kl_revision revision,
+                         kl_error *err);
 
 #endif

@@ -8,8 +8,8 @@
 #include "compat/pserver/parameters.h"
 
 /* The file appears whole and durable, or not at all. */
-kl_code kl_shard_file_write(const char *path, const kl_shard *shard, uint32_t *checksum, kl_error *err);
+kl_code kl_parameters_write(const char *path, const kl_parameter_set *set, uint32_t *checksum, kl_error *err);
 /* Fills an empty set, which is empty again after a failure. Errors name the file. */
-kl_code kl_shard_file_read(const char *path, uint32_t checksum, kl_shard *out, kl_error *err);
+kl_code kl_parameters_read(const char *path, uint32_t checksum, kl_parameter_set *out, kl_error *err);
 
 #endif

@@ -11,29 +11,29 @@
 #include "compat/etcd/lease_lock.h"
 #include "compat/pserver/checkpoint_file.h"
 
-/* One thread at a time may use this. It owns `sound`, and borrows the rest. */
+/* One thread at a time may use this. It owns `last_good`, and borrows the rest. */
 typedef struct {
     kl_store *store;
     kl_path folder;
     uint32_t index;
     kl_log info, warning;
-    json_t *sound; /* This is the record of the last file that was read or written. */
+    json_t *last_good; /* This is the record of the last file that was read or written. */
 
     /* The rest is for a server with etcd. */
-    kl_lease_lock *claim; /* This is NULL without etcd, where a file lock guards the index. */
-    uint64_t name_hash;   /* Or the job's id. Jobs that differ in it may share a folder. */
+    kl_lease_lock *lock; /* This is NULL without etcd, where a file lock guards the index. */
+    uint64_t name_hash;  /* Or the job's id. Jobs that differ in it may share a folder. */
     const char *address;
     uint32_t server_count, pass;
 } kl_pserver_checkpoints;
 
 /* Returns the path of an index's record ("json") or of its lock file ("lock"). */
-kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *archive, uint32_t index,
+kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *self, uint32_t index,
                                     const char *extension);
 /* The caller owns *out, which is NULL if the folder has no record for that index. */
-kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *archive, uint32_t index,
-                                           json_t **out, kl_error *err);
+kl_code kl_pserver_checkpoints_read_record(const kl_pserver_checkpoints *self, uint32_t index, json_t **out,
+                                           kl_error *err);
 /* Sets whether the store names a checkpoint of that index. */
-kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *archive, uint32_t index, bool *known,
+kl_code kl_pserver_checkpoints_is_known(const kl_pserver_checkpoints *self, uint32_t index, bool *known,
                                         kl_error *err);
 
 /* Makes the folder, and tries a write. */
@@ -42,11 +42,11 @@ kl_code kl_pserver_checkpoints_check_folder(const char *folder, kl_error *err);
  *
  * This call and a first save return KL_EFAILED if the other servers have trained and this one has no
  * checkpoint. */
-kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *archive, kl_shard *out, kl_error *err);
-kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *archive, const kl_shard *shard, kl_error *err);
+kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *self, kl_parameter_set *out, kl_error *err);
+kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *self, const kl_parameter_set *set, kl_error *err);
 /* Makes a last save while etcd is unreachable, so only the folder's record names the file. */
-kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *archive, const kl_shard *shard,
+kl_code kl_pserver_checkpoints_save_aside(kl_pserver_checkpoints *self, const kl_parameter_set *set,
                                           kl_error *err);
-void kl_pserver_checkpoints_free(kl_pserver_checkpoints *archive);
+void kl_pserver_checkpoints_free(kl_pserver_checkpoints *self);
 
 #endif

@@ -30,23 +30,24 @@ typedef struct {
     kl_blob *entries;
     KL_LIST(kl_parameter) parameters; /* These are in the order of `entries`, which is sorted by name. */
     KL_LIST(kl_sender) senders;       /* These are sorted by id. */
-} kl_shard;
+} kl_parameter_set;
 
 /* Makes an empty set hold these encoded entries, with every value 0. Free it after a failure too. */
-kl_code kl_shard_define(kl_shard *shard, kl_span entries, kl_error *err);
+kl_code kl_parameters_define(kl_parameter_set *set, kl_span entries, kl_error *err);
 /* Makes *out a copy that shares the values until they change. Free it after a failure too. */
-kl_code kl_shard_snapshot(const kl_shard *shard, kl_shard *out, kl_error *err);
-void kl_shard_free(kl_shard *shard);
+kl_code kl_parameters_snapshot(const kl_parameter_set *set, kl_parameter_set *out, kl_error *err);
+void kl_parameters_free(kl_parameter_set *set);
 
 /* Borrows the parameter of that name. Fails unless it has the entry's size. */
-kl_code kl_shard_find(const kl_shard *shard, const kl_array_header *entry, kl_parameter **out, kl_error *err);
+kl_code kl_parameters_find(const kl_parameter_set *set, const kl_array_header *entry, kl_parameter **out,
+                           kl_error *err);
 
 /* Returns the bytes that a gradient takes in a push, with padding so that the next is aligned. */
 static inline size_t kl_gradient_room(const kl_array_header *entry) {
     return ((size_t)entry->size_bytes + 7) / 8 * 8;
 }
 /* Applies all the gradients, or none after a failure. Does nothing if this push has been applied already. */
-kl_code kl_shard_push(kl_shard *shard, uint64_t sender, uint64_t sequence, kl_span entries,
-                      const uint8_t *gradients, kl_error *err);
+kl_code kl_parameters_push(kl_parameter_set *set, uint64_t sender, uint64_t sequence, kl_span entries,
+                           const uint8_t *gradients, kl_error *err);
 
 #endif

@@ -16,7 +16,7 @@ typedef enum {
 /* An inbox receives the bodies of one connection's requests. */
 typedef struct {
     kl_blob *gradients;
-    kl_shard offered;
+    kl_parameter_set offered;
     kl_error refusal; /* Unless its code is KL_OK, the request was refused and its body skipped. */
 } inbox;
 
@@ -25,11 +25,11 @@ struct kl_standalone {
     kl_io *io;
     kl_standalone_config config;
     stage stage;
-    kl_shard shard;
+    kl_parameter_set set;
     KL_LIST(inbox *) inboxes;
 
     kl_io_task saving;
-    kl_shard snapshot;
+    kl_parameter_set snapshot;
     bool unsaved, save_is_wanted;
     uint64_t save_at_us, retry_us;
 };
@@ -43,17 +43,17 @@ static void run_save(kl_io_task *io_task, kl_storage *storage) {
 static void end_save(kl_io_task *io_task) {
     kl_standalone *s = io_task->context;
     if (io_task->code) kl_logf(&s->config.warning, "no checkpoint was saved: %s", io_task->err.text);
-    s->unsaved = io_task->code || s->snapshot.version != s->shard.version;
+    s->unsaved = io_task->code || s->snapshot.version != s->set.version;
     s->retry_us =
         io_task->code ? KL_MIN(KL_MAX(2 * s->retry_us, FIRST_RETRY_US), s->config.save_interval_us) : 0;
     s->save_at_us = s->io->now_us + (io_task->code ? s->retry_us : s->config.save_interval_us);
     s->stage = READY;
-    kl_shard_free(&s->snapshot);
+    kl_parameters_free(&s->snapshot);
 }
 
 static void begin_save(kl_standalone *s) {
     s->saving = (kl_io_task){.run = run_save, .done = end_save, .context = s};
-    s->saving.code = kl_shard_snapshot(&s->shard, &s->snapshot, &s->saving.err);
+    s->saving.code = kl_parameters_snapshot(&s->set, &s->snapshot, &s->saving.err);
     if (s->saving.code)
         end_save(&s->saving);
     else
@@ -70,7 +70,7 @@ static void on_tick(kl_machine *machine) {
 
 static void free_inbox(inbox *box) {
     kl_blob_release(box->gradients);
-    kl_shard_free(&box->offered);
+    kl_parameters_free(&box->offered);
     free(box);
 }
 
@@ -87,37 +87,38 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 
 /* Returns NULL if the frame was malformed, and the connection has been closed. */
 static inbox *accept_frame(kl_standalone *s, kl_conn *conn, const kl_frame *frame,
-                           kl_shard_request *request) {
+                           kl_paddle_request *request) {
     if (!conn->tag && kl_list_reserve(&s->inboxes, s->inboxes.count + 1)) {
         conn->tag = calloc(1, sizeof(inbox));
         if (conn->tag) s->inboxes.at[s->inboxes.count++] = conn->tag;
     }
-    if (conn->tag && kl_shard_request_read(frame, request)) return conn->tag;
+    if (conn->tag && kl_paddle_request_read(frame, request)) return conn->tag;
     on_closed(&s->machine, conn, 0);
     s->io->close(s->io, conn);
     return NULL;
 }
 
 /* Checks that this server may carry out the request now. */
-static kl_code admit(kl_standalone *s, const kl_shard_request *request, kl_error *err) {
+static kl_code admit(kl_standalone *s, const kl_paddle_request *request, kl_error *err) {
     if (!s->config.holds_index(s->config.context))
         return kl_fail(err, KL_EUNAVAILABLE, 0, "it does not hold its index");
     if (request->index != s->config.index)
         return kl_fail(err, KL_ECONFLICT, 0, "it has index %u: list the servers in the order of their -index",
                        s->config.index);
-    if (s->stage == DORMANT && request->lineage == s->shard.lineage) s->stage = READY;
+    if (s->stage == DORMANT && request->lineage == s->set.lineage) s->stage = READY;
     if (s->stage == FIRST_SAVE) return kl_fail(err, KL_EAGAIN, 0, "it is saving its first checkpoint");
-    if (s->stage == READY || request->verb == KL_SHARD_STATUS || request->verb == KL_SHARD_INIT) return KL_OK;
+    if (s->stage == READY || request->verb == KL_PADDLE_STATUS || request->verb == KL_PADDLE_INIT)
+        return KL_OK;
     if (request->lineage)
         return kl_fail(err, KL_EFAILED, 0,
                        "it restarted without a checkpoint of this run: check its -checkpoint-path, and "
                        "restart the trainers so that one initialises it");
-    return kl_fail(err, request->verb == KL_SHARD_GET ? KL_EAGAIN : KL_EINVAL, 0,
+    return kl_fail(err, request->verb == KL_PADDLE_GET ? KL_EAGAIN : KL_EINVAL, 0,
                    "pserver not fully initialized");
 }
 
 static kl_code place_values(inbox *box, kl_span entries, kl_pieces *into, kl_error *err) {
-    if (kl_shard_define(&box->offered, entries, err)) return err->code;
+    if (kl_parameters_define(&box->offered, entries, err)) return err->code;
     for (size_t i = 0; i < box->offered.parameters.count; i++) {
         const kl_parameter *p = &box->offered.parameters.at[i];
         if (!kl_pieces_add(into, p->values->data, p->entry.size_bytes, p->values)) return kl_fail_memory(err);
@@ -125,14 +126,14 @@ static kl_code place_values(inbox *box, kl_span entries, kl_pieces *into, kl_err
     return KL_OK;
 }
 
-static kl_code place_gradients(const kl_shard *shard, inbox *box, kl_span entries, kl_pieces *into,
+static kl_code place_gradients(const kl_parameter_set *set, inbox *box, kl_span entries, kl_pieces *into,
                                kl_error *err) {
     size_t size = 0;
     kl_array_header entry;
     kl_parameter *known;
     for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);
          size += kl_gradient_room(&entry))
-        if (kl_shard_find(shard, &entry, &known, err)) return err->code;
+        if (kl_parameters_find(set, &entry, &known, err)) return err->code;
     if (!box->gradients || box->gradients->size < size) {
         kl_blob_release(box->gradients);
         box->gradients = kl_blob_new(size);
@@ -145,39 +146,39 @@ static kl_code place_gradients(const kl_shard *shard, inbox *box, kl_span entrie
     return KL_OK;
 }
 
-static void place(kl_standalone *s, inbox *box, const kl_shard_request *request, kl_pieces *into) {
+static void place(kl_standalone *s, inbox *box, const kl_paddle_request *request, kl_pieces *into) {
     kl_code rc = admit(s, request, &box->refusal);
-    if (!rc && request->verb == KL_SHARD_INIT && s->stage != READY)
+    if (!rc && request->verb == KL_PADDLE_INIT && s->stage != READY)
         rc = place_values(box, request->entries, into, &box->refusal);
-    if (!rc && request->verb == KL_SHARD_PUSH)
-        rc = place_gradients(&s->shard, box, request->entries, into, &box->refusal);
+    if (!rc && request->verb == KL_PADDLE_PUSH)
+        rc = place_gradients(&s->set, box, request->entries, into, &box->refusal);
     box->refusal.code = rc;
     if (rc) into->count = 0;
 }
 
 static void on_place(kl_machine *machine, kl_conn *conn, const kl_frame *frame, kl_pieces *into) {
     kl_standalone *s = (kl_standalone *)machine;
-    kl_shard_request request;
+    kl_paddle_request request;
     inbox *box = accept_frame(s, conn, frame, &request);
     if (box) place(s, box, &request, into);
 }
 
-static void initialise(kl_standalone *s, kl_shard *offered) {
-    kl_shard_free(&s->shard);
-    s->shard = *offered;
-    *offered = (kl_shard){0};
-    s->shard.lineage = s->config.lineage;
+static void initialise(kl_standalone *s, kl_parameter_set *offered) {
+    kl_parameters_free(&s->set);
+    s->set = *offered;
+    *offered = (kl_parameter_set){0};
+    s->set.lineage = s->config.lineage;
     s->stage = FIRST_SAVE;
     s->unsaved = true;
     begin_save(s);
 }
 
-static kl_code gather(const kl_shard *shard, kl_span entries, kl_buf *elements, kl_pieces *body,
+static kl_code gather(const kl_parameter_set *set, kl_span entries, kl_buf *elements, kl_pieces *body,
                       kl_error *err) {
     kl_array_header entry;
     for (kl_reader in = kl_reader_of(entries); kl_array_header_read(&in, &entry);) {
         kl_parameter *p;
-        if (kl_shard_find(shard, &entry, &p, err)) return err->code;
+        if (kl_parameters_find(set, &entry, &p, err)) return err->code;
         kl_write_u8(elements, (uint8_t)p->entry.element);
         if (elements->failed || !kl_pieces_add(body, p->values->data, entry.size_bytes, p->values))
             return kl_fail_memory(err);
@@ -185,15 +186,15 @@ static kl_code gather(const kl_shard *shard, kl_span entries, kl_buf *elements, 
     return KL_OK;
 }
 
-static kl_code perform(kl_standalone *s, inbox *box, const kl_shard_request *request, kl_buf *elements,
+static kl_code perform(kl_standalone *s, inbox *box, const kl_paddle_request *request, kl_buf *elements,
                        kl_pieces *body, kl_error *err) {
     /* The state may have changed while the body was arriving. */
     if (admit(s, request, err)) return err->code;
-    if (request->verb == KL_SHARD_INIT && s->stage != READY) initialise(s, &box->offered);
-    if (request->verb == KL_SHARD_GET) return gather(&s->shard, request->entries, elements, body, err);
-    if (request->verb != KL_SHARD_PUSH) return KL_OK;
-    if (kl_shard_push(&s->shard, request->client, request->sequence, request->entries, box->gradients->data,
-                      err))
+    if (request->verb == KL_PADDLE_INIT && s->stage != READY) initialise(s, &box->offered);
+    if (request->verb == KL_PADDLE_GET) return gather(&s->set, request->entries, elements, body, err);
+    if (request->verb != KL_PADDLE_PUSH) return KL_OK;
+    if (kl_parameters_push(&s->set, request->client, request->sequence, request->entries,
+                           box->gradients->data, err))
         return err->code;
     s->unsaved = true;
     return KL_OK;
@@ -201,7 +202,7 @@ static kl_code perform(kl_standalone *s, inbox *box, const kl_shard_request *req
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
     kl_standalone *s = (kl_standalone *)machine;
-    kl_shard_request request;
+    kl_paddle_request request;
     inbox *box = accept_frame(s, conn, frame, &request);
     if (!box) return;
     kl_pieces body = {0};
@@ -209,23 +210,23 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     if (!frame->body_bytes) place(s, box, &request, &body);
     kl_code rc = box->refusal.code;
     if (!rc) rc = perform(s, box, &request, &elements, &body, &box->refusal);
-    kl_shard_answer answer = {rc, rc ? box->refusal.text : "", s->stage == READY ? s->shard.lineage : 0,
-                              kl_span_of(&elements)};
-    kl_shard_answer_send(s->io, conn, answer, rc ? NULL : &body);
-    kl_shard_free(&box->offered);
+    kl_paddle_answer answer = {rc, rc ? box->refusal.text : "", s->stage == READY ? s->set.lineage : 0,
+                               kl_span_of(&elements)};
+    kl_paddle_answer_send(s->io, conn, answer, rc ? NULL : &body);
+    kl_parameters_free(&box->offered);
     kl_buf_free(&elements);
     free(body.at);
 }
 
-kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_shard *restored) {
+kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_parameter_set *restored) {
     kl_standalone *s = calloc(1, sizeof *s);
     if (!s) return NULL;
     s->machine = (kl_machine){on_place, on_receive, on_closed, on_tick};
     s->io = io;
     s->config = *config;
-    s->shard = *restored;
-    *restored = (kl_shard){0};
-    if (s->shard.lineage) s->stage = config->restored_for_old_clients ? DORMANT : READY;
+    s->set = *restored;
+    *restored = (kl_parameter_set){0};
+    if (s->set.lineage) s->stage = config->restored_for_old_clients ? DORMANT : READY;
     s->save_at_us = io->now_us + config->save_interval_us;
     return s;
 }
@@ -234,8 +235,8 @@ void kl_standalone_free(kl_standalone *s) {
     if (!s) return;
     for (size_t i = 0; i < s->inboxes.count; i++) free_inbox(s->inboxes.at[i]);
     free(s->inboxes.at);
-    kl_shard_free(&s->shard);
-    kl_shard_free(&s->snapshot);
+    kl_parameters_free(&s->set);
+    kl_parameters_free(&s->snapshot);
     free(s);
 }
 
@@ -243,4 +244,4 @@ kl_machine *kl_standalone_machine(kl_standalone *s) { return &s->machine; }
 
 void kl_standalone_save_soon(kl_standalone *s) { s->save_is_wanted = s->stage != EMPTY; }
 
-const kl_shard *kl_standalone_unsaved(const kl_standalone *s) { return s->unsaved ? &s->shard : NULL; }
+const kl_parameter_set *kl_standalone_unsaved(const kl_standalone *s) { return s->unsaved ? &s->set : NULL; }

@@ -23,16 +23,16 @@ typedef struct {
     void *context;
     bool (*holds_index)(void *context); /* This is asked before every answer. */
     /* This runs in an I/O task, so perhaps on another thread. */
-    kl_code (*save)(void *context, const kl_shard *shard, kl_error *err);
+    kl_code (*save)(void *context, const kl_parameter_set *set, kl_error *err);
 } kl_standalone_config;
 
 /* Takes over *restored, which may be empty. Returns NULL if out of memory. */
-kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_shard *restored);
+kl_standalone *kl_standalone_new(kl_io *io, const kl_standalone_config *config, kl_parameter_set *restored);
 void kl_standalone_free(kl_standalone *server); /* accepts NULL */
 kl_machine *kl_standalone_machine(kl_standalone *server);
 /* Makes an initialised server save at its next tick, even if nothing has changed. */
 void kl_standalone_save_soon(kl_standalone *server);
 /* Borrows the parameters if they have changed since the last successful save. Otherwise returns NULL. */
-const kl_shard *kl_standalone_unsaved(const kl_standalone *server);
+const kl_parameter_set *kl_standalone_unsaved(const kl_standalone *server);
 
 #endif

@@ -275,7 +275,7 @@ static void start_indexing(kl_queue_master *m, trainer *t) {
 static void run_storing(kl_io_task *io_task, kl_storage *storage) {
     (void)storage;
     kl_queue_master *m = io_task->context;
-    io_task->code = m->checking ? kl_queue_store_keep(m->queue_store, &io_task->err) : KL_OK;
+    io_task->code = m->checking ? kl_queue_store_check(m->queue_store, &io_task->err) : KL_OK;
     if (!io_task->code && m->snapshot)
         io_task->code = kl_queue_store_save(m->queue_store, m->with_dataset ? &m->dataset : NULL, m->snapshot,
                                             &io_task->err);

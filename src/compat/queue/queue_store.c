@@ -168,7 +168,7 @@ static kl_code read_resume_pass(kl_queue_store *self, kl_error *err) {
 
 uint32_t kl_queue_store_resume_pass(const kl_queue_store *self) { return self->resume_pass; }
 
-kl_code kl_queue_store_keep(kl_queue_store *self, kl_error *err) {
+kl_code kl_queue_store_check(kl_queue_store *self, kl_error *err) {
     if (check_lock(self, err) || read_resume_pass(self, err)) return err->code;
     kl_code rc =
         self->address_stored ? kl_store_watch(self->store, STATE_KEY, self->state_revision, 0, err) : KL_OK;

@@ -35,7 +35,7 @@ kl_code kl_queue_store_lead(kl_queue_store *queue_store, kl_queue_dataset *datas
 kl_code kl_queue_store_save(kl_queue_store *queue_store, const kl_queue_dataset *dataset, json_t *tasks,
                             kl_error *err);
 /* Checks that this master still leads, and writes again what etcd has lost. */
-kl_code kl_queue_store_keep(kl_queue_store *queue_store, kl_error *err);
+kl_code kl_queue_store_check(kl_queue_store *queue_store, kl_error *err);
 /* Returns the pass that the pservers had reached before etcd lost the queue, as of the last check, or 0. */
 uint32_t kl_queue_store_resume_pass(const kl_queue_store *queue_store);
 
