@@ -47,12 +47,6 @@ static size_t job_of(const allocation *a, const extra *s) {
     return (size_t)(s->demand - a->cluster->job_requests);
 }
 
-static void add(kl_resources *to, const kl_resources *amount, int64_t times) {
-    to->millicpu += amount->millicpu * times;
-    to->memory_bytes += amount->memory_bytes * times;
-    to->gpus += amount->gpus * times;
-}
-
 /* A node may be overcommitted in a resource that the pod does not request. */
 static bool fits(const kl_resources *request, const kl_resources *room) {
     return (!request->gpus || request->gpus <= room->gpus) &&
@@ -61,8 +55,8 @@ static bool fits(const kl_resources *request, const kl_resources *room) {
 }
 
 static void occupy(allocation *a, size_t node, const kl_resources *request, int64_t times) {
-    add(&a->free[node], request, -times);
-    add(&a->headroom, request, -times);
+    kl_resources_add(&a->free[node], *request, -times);
+    kl_resources_add(&a->headroom, *request, -times);
 }
 
 static size_t lift_worst(allocation *a) {
@@ -243,16 +237,15 @@ static void count_free_room(allocation *a) {
     kl_resources total = {0};
     for (size_t i = 0; i < cluster->node_count; i++) {
         a->free[i] = cluster->nodes[i].capacity;
-        add(&total, &cluster->nodes[i].capacity, 1);
+        kl_resources_add(&total, cluster->nodes[i].capacity, 1);
         occupy(a, i, &cluster->nodes[i].taken, 1);
     }
     /* The limit is rounded up, or a cluster with a few GPUs could never use its last one. */
     double load = cluster->target_load - 1e-12;
-    add(&a->headroom,
-        &(kl_resources){(int64_t)ceil(load * (double)total.millicpu),
-                        (int64_t)ceil(load * (double)total.memory_bytes),
-                        (int64_t)ceil(load * (double)total.gpus)},
-        1);
+    kl_resources limit = {(int64_t)ceil(load * (double)total.millicpu),
+                          (int64_t)ceil(load * (double)total.memory_bytes),
+                          (int64_t)ceil(load * (double)total.gpus)};
+    kl_resources_add(&a->headroom, limit, 1);
 }
 
 static bool share_out(allocation *a) {

@@ -17,6 +17,12 @@ typedef struct {
     int64_t millicpu, memory_bytes, gpus;
 } kl_resources;
 
+static inline void kl_resources_add(kl_resources *to, kl_resources amount, int64_t times) {
+    to->millicpu += amount.millicpu * times;
+    to->memory_bytes += amount.memory_bytes * times;
+    to->gpus += amount.gpus * times;
+}
+
 typedef struct {
     kl_resources capacity;
     kl_resources taken; /* This counts every pod on the node that is not in some job's `placed`. */

@@ -206,26 +206,19 @@ void kl_informer_close(kl_informer *informer) {
 
 int kl_informer_fd(const kl_informer *informer) { return informer->changed_fd; }
 
-static int compare_keys(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* Returns NULL if out of memory. */
 static json_t *sorted_values(json_t *objects) {
-    const char **keys = calloc(json_object_size(objects) + 1, sizeof *keys);
-    if (!keys) return NULL;
-    size_t count = 0;
-    for (void *at = json_object_iter(objects); at; at = json_object_iter_next(objects, at))
-        keys[count++] = json_object_iter_key(at);
-    qsort((void *)keys, count, sizeof *keys, compare_keys);
+    kl_strings keys = {0};
     json_t *values = json_array();
-    for (size_t i = 0; values && i < count; i++)
-        if (json_array_append(values, json_object_get(objects, keys[i]))) {
-            json_decref(values);
-            values = NULL;
-        }
-    free((void *)keys);
-    return values;
+    bool ok = true;
+    for (void *at = json_object_iter(objects); ok && at; at = json_object_iter_next(objects, at))
+        ok = kl_strings_add(&keys, json_object_iter_key(at));
+    kl_strings_sort(&keys);
+    for (size_t i = 0; ok && i < keys.count; i++)
+        ok = !json_array_append(values, json_object_get(objects, keys.at[i]));
+    kl_strings_free(&keys);
+    if (!ok) json_decref(values);
+    return ok ? values : NULL;
 }
 
 kl_code kl_informer_read(kl_informer *informer, json_t **items, kl_error *err) {

@@ -165,7 +165,7 @@ static kl_code choose_status(const kl_job_client *remote, job_snapshot *seen, kl
 }
 
 static kl_code read_job(const kl_job_client *remote, job_snapshot *seen, kl_error *err) {
-    kl_object_name name = kl_record_name(remote->name);
+    kl_path name = kl_record_name(remote->name);
     json_t **record = &seen->observed.record;
     kl_code rc = kl_kube_call(remote->kube, KL_KUBE_GET,
                               &(kl_kube_target){"v1", "configmaps", remote->namespace, .name = name.text},

@@ -1,6 +1,5 @@
 #include "operator/manifests.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "net/access.h"
@@ -29,11 +28,7 @@ static void add(builder *b, const char *api, const char *kind, const char *name,
     b->failed |= json_array_append_new(b->all, object) != 0;
 }
 
-kl_object_name kl_record_name(const char *job_name) {
-    kl_object_name name;
-    snprintf(name.text, sizeof name.text, "%s-job", job_name);
-    return name;
-}
+kl_path kl_record_name(const char *job_name) { return kl_path_of("%s-job", job_name); }
 
 json_t *kl_record_spec(const kl_training_job *job) {
     char *text = json_dumps(job->spec, JSON_SORT_KEYS | JSON_COMPACT);
@@ -42,11 +37,7 @@ json_t *kl_record_spec(const kl_training_job *job) {
     return spec;
 }
 
-static kl_object_name store_name(const kl_training_job *job) {
-    kl_object_name name;
-    snprintf(name.text, sizeof name.text, "kilter-%s", job->name);
-    return name;
-}
+static kl_path store_name(const kl_training_job *job) { return kl_path_of("kilter-%s", job->name); }
 
 /* Takes `verbs`. If `first` is NULL, the rule applies to objects of any name. */
 static json_t *rule(const char *group, const char *resource, json_t *verbs, const char *first,
@@ -68,7 +59,7 @@ static json_t *member_rules(const kl_training_job *job) {
 
 /* The monitor can stop the job's pods, but cannot change what they run. */
 static json_t *monitor_rules(const kl_training_job *job) {
-    kl_object_name names[KL_POD_ROLES];
+    kl_path names[KL_POD_ROLES];
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) names[role] = kl_workload_name(job, role);
     const char *master = names[KL_POD_MASTER].text, *server = names[KL_POD_SERVER].text;
     return json_pack("[oooooo]",
@@ -84,7 +75,7 @@ static json_t *monitor_rules(const kl_training_job *job) {
 }
 
 static void add_account(builder *b, kl_pod_role role, const char *name, json_t *rules) {
-    kl_object_name room;
+    kl_path room;
     const char *account = kl_account_name(b->job, role, &room);
     if (account == room.text) add(b, "v1", "ServiceAccount", account, NULL, json_object());
     add(b, RBAC "/v1", "Role", name, NULL, json_pack("{so}", "rules", rules));
@@ -135,7 +126,7 @@ static void add_job(builder *b, kl_pod_role role, uint32_t workers) {
 
 json_t *kl_manifests(const kl_training_job *job, uint32_t workers) {
     builder b = {.job = job, .all = json_array()};
-    kl_object_name record = kl_record_name(job->name);
+    kl_path record = kl_record_name(job->name);
     add(&b, "v1", "ConfigMap", record.text, NULL, json_pack("{s{so}}", "data", "spec", kl_record_spec(job)));
     add_account(&b, KL_POD_WORKER, record.text, member_rules(job));
     if (job->fault_tolerant) add_secret(&b);

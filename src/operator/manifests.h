@@ -9,7 +9,7 @@
  * of memory. */
 json_t *kl_manifests(const kl_training_job *job, uint32_t workers);
 
-kl_object_name kl_record_name(const char *job_name);
+kl_path kl_record_name(const char *job_name);
 json_t *kl_record_spec(const kl_training_job *job); /* Returns the text for the record's data.spec. */
 
 #endif

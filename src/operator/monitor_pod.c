@@ -180,8 +180,8 @@ static kl_code release_namespace(monitor *m, kl_error *err) {
 }
 
 kl_code kl_monitor_run(kl_kube *kube, const kl_monitor_options *options, kl_error *err) {
-    kl_object_name record_name = kl_record_name(options->name),
-                   workers_name = kl_workload_name(&(kl_training_job){.name = options->name}, KL_POD_WORKER);
+    kl_path record_name = kl_record_name(options->name),
+            workers_name = kl_workload_name(&(kl_training_job){.name = options->name}, KL_POD_WORKER);
     kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", options->name);
     const kl_kube_target targets[SOURCES] = {
         [RECORD] = {"v1", "configmaps", options->namespace, .name = record_name.text},

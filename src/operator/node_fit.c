@@ -22,12 +22,6 @@ static kl_resources resources_of(json_t *quantities) {
     return sum;
 }
 
-void kl_resources_add(kl_resources *to, kl_resources more) {
-    to->millicpu += more.millicpu;
-    to->memory_bytes += more.memory_bytes;
-    to->gpus += more.gpus;
-}
-
 kl_resources kl_node_capacity(const json_t *node) { return resources_of(kl_at(node, "status.allocatable")); }
 
 static kl_resources container_request(const json_t *container) {
@@ -45,17 +39,17 @@ kl_resources kl_pod_request(const json_t *pod_spec) {
     const json_t *container;
     json_array_foreach(kl_at(pod_spec, "initContainers"), i, container) {
         kl_resources now = container_request(container);
-        kl_resources_add(&now, sum);
+        kl_resources_add(&now, sum, 1);
         if (kl_is_at(container, "restartPolicy", "Always")) sum = now; /* A sidecar keeps running. */
         peak = (kl_resources){KL_MAX(peak.millicpu, now.millicpu),
                               KL_MAX(peak.memory_bytes, now.memory_bytes), KL_MAX(peak.gpus, now.gpus)};
     }
     json_array_foreach(kl_at(pod_spec, "containers"), i, container) {
-        kl_resources_add(&sum, container_request(container));
+        kl_resources_add(&sum, container_request(container), 1);
     }
     sum = (kl_resources){KL_MAX(peak.millicpu, sum.millicpu), KL_MAX(peak.memory_bytes, sum.memory_bytes),
                          KL_MAX(peak.gpus, sum.gpus)};
-    kl_resources_add(&sum, resources_of(kl_at(pod_spec, "overhead")));
+    kl_resources_add(&sum, resources_of(kl_at(pod_spec, "overhead")), 1);
     return sum;
 }
 

@@ -8,7 +8,6 @@
 /* Every resource whose name ends in /gpu counts as GPUs. */
 kl_resources kl_node_capacity(const json_t *node);
 kl_resources kl_pod_request(const json_t *pod_spec);
-void kl_resources_add(kl_resources *to, kl_resources more);
 
 /* Judges by the node's readiness, cordon and taints, and by the pod's node selector and required node
  * affinity. */

@@ -36,7 +36,7 @@ kl_kube_target kl_workload_target(const kl_training_job *job, kl_pod_role role, 
 kl_code kl_observed_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_observed *observed,
                                     kl_error *err) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
-        kl_object_name name = kl_workload_name(job, role);
+        kl_path name = kl_workload_name(job, role);
         kl_kube_target target = kl_workload_target(job, role, name.text);
         json_decref(observed->workloads[role]);
         kl_code rc = kl_kube_call(kube, KL_KUBE_GET, &target, NULL, &observed->workloads[role], err);

@@ -311,7 +311,7 @@ json_t *kl_job_labels(const kl_training_job *job, const char *role) {
                      job->revision);
 }
 
-const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_object_name *room) {
+const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_path *room) {
     if (role != KL_POD_MONITOR && kl_at(job->spec, "serviceAccountName"))
         return kl_text_at(job->spec, "serviceAccountName");
     snprintf(room->text, sizeof room->text, "%s-%s", job->name, role == KL_POD_MONITOR ? "monitor" : "job");
@@ -321,7 +321,7 @@ const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_obj
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers) {
     static const char *const pod_fields[] = {"imagePullSecrets", "priorityClassName", "runtimeClassName",
                                              "terminationGracePeriodSeconds", "securityContext"};
-    kl_object_name account;
+    kl_path account;
     json_t *pod = json_pack(
         "{ss ss sb s[{ss ss s[] so ss}] so}", "restartPolicy", role >= KL_POD_WORKER ? "Never" : "Always",
         "serviceAccountName", kl_account_name(job, role, &account), "enableServiceLinks", false, "containers",

@@ -15,6 +15,6 @@ json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t w
 json_t *kl_job_labels(const kl_training_job *job, const char *role); /* `role` may be NULL */
 
 /* Returns the service account of that role's pods. Unless the user named one, the text lies in `room`. */
-const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_object_name *room);
+const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_path *room);
 
 #endif

@@ -1,6 +1,5 @@
 #include "operator/reconcile.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "operator/manifests.h"
@@ -24,8 +23,8 @@ static void add(kl_object_writes *changes, kl_kube_verb verb, const char *kind, 
                 const char *subresource, json_t *body) {
     size_t k = 0;
     while (k + 1 < KL_COUNT(kinds) && strcmp(kinds[k].kind, kind) != 0) k++;
-    kl_object_write change = {verb, kinds[k].api, kinds[k].resource, subresource, {""}, body};
-    snprintf(change.name.text, sizeof change.name.text, "%s", kl_name_of(object));
+    kl_object_write change = {
+        verb, kinds[k].api, kinds[k].resource, subresource, kl_path_of("%s", kl_name_of(object)), body};
     if (body && kl_list_push(&changes->list, change)) return;
     json_decref(body);
     changes->failed = true;

@@ -9,7 +9,7 @@ typedef struct {
     /* A create is idempotent: if the job has that object from an earlier revision, it is patched. */
     kl_kube_verb verb;
     const char *api, *resource, *subresource;
-    kl_object_name name;
+    kl_path name;
     json_t *body;
 } kl_object_write;
 

@@ -197,22 +197,18 @@ void kl_training_job_make_unique(kl_training_job *job) {
     if (job->fault_tolerant) snprintf(job->revision, sizeof job->revision, "%016" PRIx64, kl_random_id());
 }
 
-kl_object_name kl_unique_name(const kl_training_job *job) {
+kl_path kl_unique_name(const kl_training_job *job) {
     const char *id = *job->uid ? job->uid : job->revision;
-    kl_object_name name;
-    snprintf(name.text, sizeof name.text, "%s-%012" PRIx64, job->name, kl_hash(id, strlen(id), 0) >> 16);
-    return name;
+    return kl_path_of("%s-%012" PRIx64, job->name, kl_hash(id, strlen(id), 0) >> 16);
 }
 
 const char *kl_pod_role_name(kl_pod_role role) {
     return (const char *[]){"master", "pserver", "worker", "monitor"}[role];
 }
 
-kl_object_name kl_workload_name(const kl_training_job *job, kl_pod_role role) {
-    kl_object_name name;
-    snprintf(name.text, sizeof name.text, "%s-%s", job->name,
-             job->paddle && role == KL_POD_WORKER ? "trainer" : kl_pod_role_name(role));
-    return name;
+kl_path kl_workload_name(const kl_training_job *job, kl_pod_role role) {
+    return kl_path_of("%s-%s", job->name,
+                      job->paddle && role == KL_POD_WORKER ? "trainer" : kl_pod_role_name(role));
 }
 
 uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t workers) {

@@ -45,16 +45,12 @@ kl_code kl_training_job_recall(const json_t *record, json_t **resource, kl_train
  * folder. */
 void kl_training_job_make_unique(kl_training_job *job);
 
-typedef struct {
-    char text[64];
-} kl_object_name;
-
 /* Returns "NAME-ID". That stays the same when the job is submitted again, but a later job of that name gets
  * another. */
-kl_object_name kl_unique_name(const kl_training_job *job);
+kl_path kl_unique_name(const kl_training_job *job);
 
 const char *kl_pod_role_name(kl_pod_role role);
-kl_object_name kl_workload_name(const kl_training_job *job, kl_pod_role role);
+kl_path kl_workload_name(const kl_training_job *job, kl_pod_role role);
 /* Returns how many pods of that role the job has while it runs with that many workers. */
 uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t workers);
 /* Borrows that role's part of the spec, which may be NULL. The monitor has none. */

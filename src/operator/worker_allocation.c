@@ -106,7 +106,7 @@ static void count_node_usage(const cluster_usage *c, const json_t *pods, kl_clus
     json_array_foreach(pods, i, object) {
         int64_t node = node_of(c, object);
         if (node >= 0 && !json_object_get(c->placed_uids, kl_text_at(object, "metadata.uid")))
-            kl_resources_add(&nodes[node].taken, kl_pod_request(kl_at(object, "spec")));
+            kl_resources_add(&nodes[node].taken, kl_pod_request(kl_at(object, "spec")), 1);
     }
 }
 

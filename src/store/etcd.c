@@ -116,10 +116,8 @@ static kl_code etcd_renew(kl_store *store, uint64_t lease, kl_error *err) {
 }
 
 static kl_code etcd_revoke(kl_store *store, uint64_t lease, kl_error *err) {
-    json_t *request = json_pack("{so}", "ID", kl_gateway_number(lease)), *reply;
-    kl_code rc = kl_gateway_call(kl_etcd_gateway(store), "lease/revoke", request, &reply, err);
-    json_decref(reply);
-    return rc;
+    return kl_gateway_send(kl_etcd_gateway(store), "lease/revoke",
+                           json_pack("{so}", "ID", kl_gateway_number(lease)), err);
 }
 
 static void etcd_close(kl_store *store) {

@@ -255,6 +255,13 @@ kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, 
     return rc;
 }
 
+kl_code kl_gateway_send(kl_gateway *gateway, const char *path, json_t *request, kl_error *err) {
+    json_t *reply;
+    kl_code rc = kl_gateway_call(gateway, path, request, &reply, err);
+    json_decref(reply);
+    return rc;
+}
+
 bool kl_gateway_repeated(const kl_gateway *gateway) { return gateway->repeated; }
 bool kl_gateway_has_token(const kl_gateway *gateway) { return gateway->authorization.size; }
 

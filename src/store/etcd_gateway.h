@@ -20,6 +20,8 @@ void kl_gateway_close(kl_gateway *gateway); /* accepts NULL */
  * *reply, which is NULL on failure. A lease that has ended is KL_ENOTFOUND. */
 kl_code kl_gateway_call(kl_gateway *gateway, const char *path, json_t *request, json_t **reply,
                         kl_error *err);
+/* Works like kl_gateway_call, and discards the reply. */
+kl_code kl_gateway_send(kl_gateway *gateway, const char *path, json_t *request, kl_error *err);
 /* Returns whether the last call first went to a member that did not answer, and that may have carried it
  * out. */
 bool kl_gateway_repeated(const kl_gateway *gateway);

@@ -4,19 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fs.h"
 #include "base/json.h"
 
 enum { FORMAT = 1 };
 
-typedef struct {
-    char text[17];
-} lease_name;
-
-static lease_name name_of(uint64_t lease) {
-    lease_name name;
-    snprintf(name.text, sizeof name.text, "%016" PRIx64, lease);
-    return name;
-}
+static kl_path name_of(uint64_t lease) { return kl_path_of("%016" PRIx64, lease); }
 
 static json_t *keys_of(const json_t *document) { return json_object_get(document, "keys"); }
 static json_t *leases_of(const json_t *document) { return json_object_get(document, "leases"); }

@@ -8,16 +8,13 @@
 #include "job/job_dir.h"
 
 kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err) {
-    kl_buf value = {0};
-    *out = (kl_leader_record){0};
-    kl_code rc = kl_store_get(store, key, &value, &out->revision, err);
-    json_t *json = !rc && out->revision ? json_loadb((const char *)value.data, value.size, 0, NULL) : NULL;
+    json_t *json;
+    kl_code rc = kl_store_get_json(store, key, &json, &out->revision, err);
     out->leader = (kl_leader){kl_json_get_id(json, "id"), kl_json_get_id(json, "job"),
                               (uint32_t)kl_json_get_integer(json, "term"), ""};
     snprintf(out->leader.address, sizeof out->leader.address, "%s", kl_json_get_text(json, "address"));
     out->folder = kl_path_of("%s", kl_json_get_text(json, "folder"));
     json_decref(json);
-    kl_buf_free(&value);
     return rc;
 }
 

@@ -30,8 +30,8 @@ struct kl_relay {
 /* The relay has no authentication, so it leaves out the folder's path. Whoever starts a worker or server
  * tells it the folder. */
 static kl_code read_without_folder(kl_store *store, const char *key, cached_key *out) {
-    kl_code rc = kl_store_get(store, key, &out->value, &out->revision, &(kl_error){0});
-    json_t *record = json_loadb((const char *)out->value.data, out->value.size, 0, NULL);
+    json_t *record;
+    kl_code rc = kl_store_get_json(store, key, &record, &out->revision, &(kl_error){0});
     json_object_del(record, "folder");
     kl_buf_free(&out->value);
     if (record) kl_write_printable_json(&out->value, record, JSON_COMPACT);

@@ -103,6 +103,24 @@ kl_code kl_store_get(kl_store *store, const char *key, kl_buf *value, kl_revisio
     return value->failed ? kl_fail_memory(err) : KL_OK;
 }
 
+kl_code kl_store_get_text(kl_store *store, const char *key, kl_path *value, kl_revision *revision,
+                          kl_error *err) {
+    kl_buf text = {0};
+    kl_code rc = kl_store_get(store, key, &text, revision, err);
+    *value = kl_path_of("%s", rc ? "" : (char *)text.data);
+    kl_buf_free(&text);
+    return rc;
+}
+
+kl_code kl_store_get_json(kl_store *store, const char *key, json_t **value, kl_revision *revision,
+                          kl_error *err) {
+    kl_buf text = {0};
+    kl_code rc = kl_store_get(store, key, &text, revision, err);
+    *value = rc ? NULL : json_loadb((char *)text.data, text.size, 0, NULL);
+    kl_buf_free(&text);
+    return rc;
+}
+
 kl_code kl_store_swap(kl_store *store, const char *key, const char *value, uint64_t lease,
                       kl_revision *revision, kl_error *err) {
     return kl_store_swap_guarded(store, NULL, key, value, lease, revision, err);

@@ -7,6 +7,7 @@
 #ifndef KL_STORE_STORE_H
 #define KL_STORE_STORE_H
 
+#include "base/fs.h"
 #include "store/types.h"
 
 /* `url` is "etcd[s]://HOST:PORT[,HOST:PORT...][/NAME]" or "k8s://[NAMESPACE/][NAME]", where NAME keeps jobs
@@ -26,6 +27,12 @@ void kl_store_interrupt(kl_store *store);
 
 /* Replaces `value`, and keeps a NUL after it. An absent key is no error: its revision is 0. */
 kl_code kl_store_get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision, kl_error *err);
+/* Works like kl_store_get for a short value. One that does not fit is cut. */
+kl_code kl_store_get_text(kl_store *store, const char *key, kl_path *value, kl_revision *revision,
+                          kl_error *err);
+/* Works like kl_store_get. The caller owns *value, which is NULL unless the key is there and holds JSON. */
+kl_code kl_store_get_json(kl_store *store, const char *key, json_t **value, kl_revision *revision,
+                          kl_error *err);
 /* Writes the key if it is still at *revision, and updates *revision. Otherwise returns KL_ECONFLICT. With a
  * nonzero lease, the key vanishes when the lease ends; if it has ended already, the result is
  * KL_ENOTFOUND. */

@@ -24,7 +24,11 @@ static void free_session(session *s) {
     free(s);
 }
 
-static paddle_pserver_client add_session(kl_pservers *pservers) {
+static paddle_pserver_client open_session(kl_pservers_options options) {
+    kl_pservers *pservers;
+    kl_error err;
+    options.log = kl_paddle_log;
+    if (kl_pservers_open(&options, &pservers, &err)) return kl_paddle_fail(&err);
     session *s = malloc(sizeof *s);
     if (s) *s = (session){.mutex = PTHREAD_MUTEX_INITIALIZER, .pservers = pservers};
     int handle = s ? kl_handle_add(&sessions, s) : -1;
@@ -36,19 +40,11 @@ static paddle_pserver_client add_session(kl_pservers *pservers) {
 }
 
 paddle_pserver_client paddle_new_pserver_client(const char *addrs, long long selected) {
-    kl_pservers *pservers;
-    kl_error err;
-    if (kl_pservers_open(addrs ? addrs : "", selected, &kl_paddle_log, &pservers, &err))
-        return kl_paddle_fail(&err);
-    return add_session(pservers);
+    return open_session((kl_pservers_options){.addresses = addrs ? addrs : "", .selected = selected});
 }
 
 paddle_pserver_client paddle_new_etcd_pserver_client(const char *endpoints) {
-    kl_pservers *pservers;
-    kl_error err;
-    if (kl_pservers_find(endpoints ? endpoints : "", &kl_paddle_log, &pservers, &err))
-        return kl_paddle_fail(&err);
-    return add_session(pservers);
+    return open_session((kl_pservers_options){.endpoints = endpoints ? endpoints : ""});
 }
 
 void paddle_pserver_client_release(paddle_pserver_client client) {

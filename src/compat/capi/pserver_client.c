@@ -122,29 +122,15 @@ static kl_code use_etcd(kl_pservers *s, const char *endpoints, kl_error *err) {
     return rc ? rc : open_calls(s, count, err);
 }
 
-static kl_code create(kl_code (*use)(kl_pservers *, const char *, kl_error *), const char *text,
-                      const kl_log *log, kl_pservers **out, kl_error *err) {
-    kl_pservers *s = calloc(1, sizeof *s);
-    *out = NULL;
+kl_code kl_pservers_open(const kl_pservers_options *options, kl_pservers **out, kl_error *err) {
+    kl_pservers *s = *out = malloc(sizeof *s);
     if (!s) return kl_fail_memory(err);
-    s->log = *log;
-    kl_code rc = use(s, text, err);
-    if (rc)
-        kl_pservers_close(s);
-    else
-        *out = s;
-    return rc;
-}
-
-kl_code kl_pservers_open(const char *addresses, bool selected, const kl_log *log, kl_pservers **out,
-                         kl_error *err) {
-    kl_code rc = create(use_list, addresses, log, out, err);
-    if (!rc) (*out)->selected = selected;
-    return rc;
-}
-
-kl_code kl_pservers_find(const char *endpoints, const kl_log *log, kl_pservers **out, kl_error *err) {
-    return create(use_etcd, endpoints, log, out, err);
+    *s = (kl_pservers){.log = options->log, .selected = options->selected};
+    if (!(options->endpoints ? use_etcd(s, options->endpoints, err) : use_list(s, options->addresses, err)))
+        return KL_OK;
+    kl_pservers_close(s);
+    *out = NULL;
+    return kl_error_code(err);
 }
 
 static void describe(const kl_pservers *s, uint32_t index, kl_error *err) {

@@ -14,12 +14,16 @@ typedef struct {
     void *data;
 } kl_array;
 
-/* `addresses` is a comma list, in the order of the servers' indices. `selected` says whether this trainer
- * initialises them. The caller owns *out. */
-kl_code kl_pservers_open(const char *addresses, bool selected, const kl_log *log, kl_pservers **out,
-                         kl_error *err);
-/* Finds the servers through etcd, and waits until their number is known. The caller owns *out. */
-kl_code kl_pservers_find(const char *endpoints, const kl_log *log, kl_pservers **out, kl_error *err);
+typedef struct {
+    const char *endpoints; /* The servers are found through this etcd. If it is NULL, the next two apply. */
+    const char *addresses; /* This is a comma list, in the order of the servers' indices. */
+    bool selected;         /* This trainer initialises the servers. */
+    kl_log log;
+} kl_pservers_options;
+
+/* With etcd, this waits until the number of servers is known. The caller owns *out, which is NULL on failure.
+ */
+kl_code kl_pservers_open(const kl_pservers_options *options, kl_pservers **out, kl_error *err);
 void kl_pservers_close(kl_pservers *pservers); /* accepts NULL */
 
 /* Sets whether this trainer must initialise the servers. With etcd, one trainer is chosen if any server is

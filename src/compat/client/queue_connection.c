@@ -82,18 +82,17 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 
 /* Returns true if the master's address has changed. */
 static bool look_up(kl_queue_connection *self) {
-    kl_buf value = {0};
+    kl_path value;
     kl_revision revision;
-    kl_code rc = kl_store_get(self->store, KL_QUEUE_ADDRESS_KEY, &value, &revision, &self->problem);
+    kl_code rc = kl_store_get_text(self->store, KL_QUEUE_ADDRESS_KEY, &value, &revision, &self->problem);
     if (!rc && !revision) rc = kl_fail(&self->problem, KL_ENOTFOUND, 0, "etcd names no master");
     kl_access access;
     if (!rc) rc = kl_shared_secret_look_up(self->store, &access, &self->problem);
     if (!rc) kl_loop_set_access(self->loop, &access);
     /* Waiting will not cure a wrong password or the like. */
     if (rc == KL_EINVAL && !*self->address) refuse(self);
-    bool changed = !rc && strcmp(self->address, (char *)value.data) != 0;
-    if (changed) snprintf(self->address, sizeof self->address, "%s", (char *)value.data);
-    kl_buf_free(&value);
+    bool changed = !rc && strcmp(self->address, value.text) != 0;
+    if (changed) snprintf(self->address, sizeof self->address, "%s", value.text);
     return changed;
 }
 

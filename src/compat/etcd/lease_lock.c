@@ -47,16 +47,6 @@ void kl_lease_lock_set_witness(kl_lease_lock *lock, const char *witness) {
     lock->has_witness = true;
 }
 
-/* Sets *same to whether the key has that value. */
-static kl_code compare(kl_store *store, const char *key, const char *value, kl_revision *revision, bool *same,
-                       kl_error *err) {
-    kl_buf text = {0};
-    kl_code rc = kl_store_get(store, key, &text, revision, err);
-    *same = !rc && !strcmp((char *)text.data, value);
-    kl_buf_free(&text);
-    return rc;
-}
-
 /* Writes the key and its holder key, if they are still at these revisions. The TTL is counted from before the
  * grant was requested, so this process never thinks that it holds the lock for longer than etcd does. */
 static kl_code take(kl_lease_lock *lock, kl_store *store, kl_revision revision, kl_revision holder,
@@ -79,12 +69,13 @@ static kl_code take(kl_lease_lock *lock, kl_store *store, kl_revision revision, 
  * neither key exists, the store was wiped. */
 static kl_code take_again(kl_lease_lock *lock, kl_error *err) {
     kl_revision revision, holder;
-    bool same_value, same_holder;
+    kl_path value, holder_id;
     lock->held_until_ms = lock->revision = 0;
-    if (compare(lock->renewer.store, lock->key, lock->value, &revision, &same_value, err) ||
-        compare(lock->renewer.store, lock->holder_key, lock->id, &holder, &same_holder, err))
+    if (kl_store_get_text(lock->renewer.store, lock->key, &value, &revision, err) ||
+        kl_store_get_text(lock->renewer.store, lock->holder_key, &holder_id, &holder, err))
         return err->code;
-    bool has_rival = (revision && !same_value) || (holder && !same_holder);
+    bool has_rival = (revision && strcmp(value.text, lock->value) != 0) ||
+                     (holder && strcmp(holder_id.text, lock->id) != 0);
     if (has_rival && lock->has_witness) {
         kl_code rc = kl_store_watch(lock->renewer.store, lock->witness, 0, 0, err);
         if (rc && rc != KL_EAGAIN) return rc;
@@ -136,8 +127,7 @@ kl_code kl_lease_lock_try(kl_lease_lock *lock, const char *key, const char *valu
     snprintf(lock->value, sizeof lock->value, "%s", value);
     snprintf(lock->outage_note, sizeof lock->outage_note, "cannot renew /%s, still trying", key);
     kl_revision holder;
-    bool same;
-    if (compare(lock->store, lock->holder_key, lock->id, &holder, &same, err) ||
+    if (kl_store_get_text(lock->store, lock->holder_key, &(kl_path){0}, &holder, err) ||
         take(lock, lock->store, revision, holder, err))
         return err->code == KL_ENOTFOUND ? kl_fail(err, KL_ECONFLICT, 0, "the lease ended at once")
                                          : err->code;

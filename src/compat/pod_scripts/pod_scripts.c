@@ -23,7 +23,7 @@ typedef struct script script;
 
 typedef struct {
     const char *name, *argument, *about;
-    kl_code (*configure)(script *, kl_error *); /* This reads and checks the variables. */
+    kl_code (*configure)(script *, kl_error *); /* This checks the variables, or is NULL. */
     void (*compose)(const script *, const kl_membership *, kl_launch_plan *);
 } script_command;
 
@@ -155,11 +155,6 @@ static void use_master(const script *s, const kl_membership *m, kl_launch_plan *
 }
 
 /* ---- The subcommands ---- */
-
-static kl_code configure_master(script *s, kl_error *err) {
-    (void)s, (void)err;
-    return KL_OK;
-}
 
 static void compose_master(const script *s, const kl_membership *m, kl_launch_plan *plan) {
     static const char *const flags[] = {"-port=8080", "-chunk-per-task=1", "-task-timout-dur=16s",
@@ -376,7 +371,7 @@ static void compose_tf(const script *s, const kl_membership *m, kl_launch_plan *
 }
 
 static const script_command subcommands[] = {
-    {"start_master", "", "the task queue of a fault-tolerant Paddle job", configure_master, compose_master},
+    {"start_master", "", "the task queue of a fault-tolerant Paddle job", NULL, compose_master},
     {"start_new_pserver", "", "a server of such a job", configure_new_pserver, compose_new_pserver},
     {"start_new_trainer", "", "a trainer of such a job", configure_new_trainer, compose_new_trainer},
     {"start_pserver", "", "`paddle pserver`", configure_pserver, compose_pserver},
@@ -462,7 +457,7 @@ kl_code kl_script_recipe(const kl_strings *words, const kl_launch_options *optio
     script *s = malloc(sizeof *s);
     if (!s) return kl_fail_memory(err);
     *s = (script){{find, compose, prepare, close_script}, command, options, .search.max_failed = KL_NO_LIMIT};
-    if (command->configure(s, err)) {
+    if (command->configure && command->configure(s, err)) {
         close_script(&s->recipe);
         return kl_wrap(err, "%s", command->name);
     }

@@ -142,11 +142,9 @@ static kl_code restore_from_store(kl_pserver_checkpoints *self, json_t *stored, 
 }
 
 kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *self, kl_parameter_set *out, kl_error *err) {
-    kl_buf text = {0};
-    kl_revision revision = 0;
-    json_t *copy = NULL;
-    kl_code rc = kl_store_get(self->store, key_of(self->index).text, &text, &revision, err);
-    json_t *stored = !rc && revision ? json_loads((char *)text.data, 0, NULL) : NULL;
+    kl_revision revision;
+    json_t *stored, *copy = NULL;
+    kl_code rc = kl_store_get_json(self->store, key_of(self->index).text, &stored, &revision, err);
     if (!rc && self->lock) rc = kl_pserver_checkpoints_read_record(self, self->index, &copy, err);
     if (rc == KL_ECORRUPT && revision) rc = KL_OK; /* The copy is written again from etcd's record. */
     self->pass = (uint32_t)kl_json_get_integer(copy, "pass");
@@ -160,7 +158,6 @@ kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *self, kl_paramete
     if (!rc && self->lock && self->last_good) kl_lease_lock_set_witness(self->lock, key_of(self->index).text);
     json_decref(stored);
     json_decref(copy);
-    kl_buf_free(&text);
     return rc;
 }
 
@@ -227,16 +224,14 @@ static kl_code add_file(kl_pserver_checkpoints *self, const kl_parameter_set *se
 
 kl_code kl_pserver_checkpoints_save(kl_pserver_checkpoints *self, const kl_parameter_set *set,
                                     kl_error *err) {
-    kl_buf text = {0};
     kl_strings older = {0};
     kl_revision revision;
-    kl_code rc = kl_store_get(self->store, key_of(self->index).text, &text, &revision, err);
+    kl_code rc = kl_store_get_text(self->store, key_of(self->index).text, &(kl_path){0}, &revision, err);
     if (!rc && self->lock) rc = kl_resume_read_queue(self->store, &self->pass, err);
     if (!rc && self->lock && !revision) rc = check_resume_pass(self, set, err);
     if (!rc) rc = kl_fs_make_folders(self->folder.text, err);
     if (!rc) rc = kl_fs_list(self->folder.text, &older, err);
     if (!rc) rc = add_file(self, set, &older, revision, err);
     kl_strings_free(&older);
-    kl_buf_free(&text);
     return rc;
 }

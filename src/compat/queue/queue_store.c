@@ -63,10 +63,8 @@ void kl_queue_store_close(kl_queue_store *self) {
 
 /* *out is NULL if the key is absent. */
 static kl_code read_state(kl_queue_store *self, json_t **out, kl_error *err) {
-    *out = NULL;
-    if (kl_store_get(self->store, STATE_KEY, &self->value, &self->state_revision, err)) return err->code;
+    if (kl_store_get_json(self->store, STATE_KEY, out, &self->state_revision, err)) return err->code;
     if (!self->state_revision) return KL_OK;
-    *out = json_loadb((char *)self->value.data, self->value.size, 0, NULL);
     if (kl_json_get_integer(*out, "format") == FORMAT) return KL_OK;
     json_decref(*out);
     *out = NULL;
@@ -106,11 +104,10 @@ static kl_code put(kl_queue_store *self, const char *key, const char *value, kl_
 static kl_code put_pieces(kl_queue_store *self, kl_error *err) {
     kl_code rc = KL_OK;
     for (uint64_t i = 0; !rc && i * PIECE_BYTES < self->packed.size; i++) {
-        char key[64];
-        snprintf(key, sizeof key, PIECE_KEY, i);
         json_t *text = kl_gateway_bytes(self->packed.data + i * PIECE_BYTES,
                                         KL_MIN(self->packed.size - i * PIECE_BYTES, PIECE_BYTES));
-        rc = text ? put(self, key, json_string_value(text), &(kl_revision){0}, err) : kl_fail_memory(err);
+        rc = text ? put(self, kl_path_of(PIECE_KEY, i).text, json_string_value(text), &(kl_revision){0}, err)
+                  : kl_fail_memory(err);
         json_decref(text);
     }
     return rc;
@@ -185,10 +182,8 @@ static kl_code get_pieces(kl_queue_store *self, kl_error *err) {
     self->packed.size = 0;
     for (uint64_t i = 0; self->packed.size < (uint64_t)kl_json_get_integer(self->dataset_info, "packed");
          i++) {
-        char key[64];
-        kl_revision revision;
-        snprintf(key, sizeof key, PIECE_KEY, i);
-        if (kl_store_get(self->store, key, &self->value, &revision, err)) return err->code;
+        if (kl_store_get(self->store, kl_path_of(PIECE_KEY, i).text, &self->value, &(kl_revision){0}, err))
+            return err->code;
         json_t *piece = json_pack("{ss}", "bytes", (char *)self->value.data);
         bool read = piece && self->value.size && kl_gateway_read_bytes(piece, "bytes", &self->packed);
         json_decref(piece);

@@ -19,14 +19,6 @@ typedef struct {
     bool was_open; /* This stays set through retries, so that a late failure does not skip the clean-up. */
 } setup;
 
-/* Takes `request`. */
-static kl_code call(const setup *s, const char *path, json_t *request, kl_error *err) {
-    json_t *reply;
-    kl_code rc = kl_gateway_call(s->gateway, path, request, &reply, err);
-    json_decref(reply);
-    return rc;
-}
-
 /* Deletes every user but the one named `kept`, if any. */
 static kl_code delete_users(const setup *s, const char *kept, kl_error *err) {
     json_t *reply, *user;
@@ -35,7 +27,7 @@ static kl_code delete_users(const setup *s, const char *kept, kl_error *err) {
     json_array_foreach(json_object_get(reply, "users"), i, user) {
         const char *name = json_string_value(user);
         if (rc || !name || (kept && !strcmp(name, kept))) continue;
-        rc = call(s, "auth/user/delete", json_pack("{ss}", "name", name), err);
+        rc = kl_gateway_send(s->gateway, "auth/user/delete", json_pack("{ss}", "name", name), err);
     }
     json_decref(reply);
     return rc;
@@ -60,21 +52,23 @@ static kl_code check_is_sidecar(const setup *s, kl_error *err) {
 static kl_code try_to_enable(void *context, kl_error *err) {
     setup *s = context;
     /* Any call logs in first, and gets a token only if authentication is on. */
-    if (call(s, "auth/user/list", json_object(), err)) return err->code;
+    if (kl_gateway_send(s->gateway, "auth/user/list", json_object(), err)) return err->code;
     if (!kl_gateway_has_token(s->gateway)) {
         if (check_is_sidecar(s, err)) return err->code;
         s->was_open = true;
-        if (delete_users(s, NULL, err) || call(s, "auth/user/add", json_incref(s->login), err) ||
-            call(s, "auth/user/grant", json_pack("{ss ss}", "user", ROOT, "role", ROOT), err) ||
-            call(s, "auth/enable", json_object(), err))
+        if (delete_users(s, NULL, err) ||
+            kl_gateway_send(s->gateway, "auth/user/add", json_incref(s->login), err) ||
+            kl_gateway_send(s->gateway, "auth/user/grant", json_pack("{ss ss}", "user", ROOT, "role", ROOT),
+                            err) ||
+            kl_gateway_send(s->gateway, "auth/enable", json_object(), err))
             return err->code;
     }
     if (!s->was_open) return KL_OK;
     if (delete_users(s, ROOT, err)) return err->code;
     /* To etcd, the range from the byte 0 to the byte 0 is every key. */
-    return call(s, "kv/deleterange",
-                json_pack("{so so}", "key", kl_gateway_bytes("", 1), "range_end", kl_gateway_bytes("", 1)),
-                err);
+    return kl_gateway_send(
+        s->gateway, "kv/deleterange",
+        json_pack("{so so}", "key", kl_gateway_bytes("", 1), "range_end", kl_gateway_bytes("", 1)), err);
 }
 
 kl_code kl_etcd_enable_auth(const char *endpoints, const volatile sig_atomic_t *stop, const kl_log *log,
