@@ -42,7 +42,7 @@ typedef struct {
     const char *subresource; /* "status", "scale", "log" */
     const char *labels;      /* This and `fields` are selectors, as kubectl takes them. */
     const char *fields;
-    const char *query; /* such as "dryRun=All&fieldManager=kilter" */
+    const char *query; /* "dryRun=All&fieldManager=kilter" */
 } kl_kube_target;
 
 typedef enum {

@@ -37,7 +37,7 @@ void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, co
 void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
                        kl_object_writes *changes);
 
-/* KL_EINVAL for a job that must not be started. One whose objects have been made already passes. */
+/* Returns KL_EINVAL for a job that must not be started. A job whose objects exist already always passes. */
 kl_code kl_check_startable(const kl_training_job *job, const kl_observed *observed, kl_error *err);
 
 /* Makes the writes in order, up to the first failure, and frees them. Returns KL_EAGAIN if what was observed

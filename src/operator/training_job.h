@@ -33,8 +33,8 @@ typedef struct {
 /* Returns KL_EINVAL, and names the field, for an invalid job. The name, namespace, uid and revision are set
  * even then. */
 kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_error *err);
-/* KL_EINVAL if a fault-tolerant Paddle job has no volume for its checkpoints. It is for a job that has yet to
- * start: one that runs already is left alone. */
+/* Returns KL_EINVAL if a fault-tolerant Paddle job has no volume for its checkpoints. Only a job that has yet
+ * to start is checked, so that one that runs already is left alone. */
 kl_code kl_training_job_check_volume(const kl_training_job *job, kl_error *err);
 /* Reads the job that a record describes. The caller owns *resource, from which the job borrows, even on
  * failure. */
@@ -57,8 +57,8 @@ uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t w
 const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role);
 
 #define KL_DATA_MOUNT "/data"
-/* The job's folder. For a fault-tolerant Paddle job, that is where the checkpoints go; it is empty if
- * there is no volume for them. */
+/* Returns the job's folder. For a fault-tolerant Paddle job that is where the checkpoints go, and it is empty
+ * if there is no volume for them. */
 kl_path kl_training_job_out(const kl_training_job *job);
 /* A worker leaves a file of this name, followed by its pod's name, in the job's folder when its training loop
  * has ended (job/supervisor_link.h). */

@@ -21,7 +21,8 @@ typedef struct {
 
     /* The rest is for a server with etcd. */
     kl_lease_lock *lock; /* This is NULL without etcd, where a file lock guards the index. */
-    uint64_t name_hash;  /* Or the job's id. Jobs that differ in it may share a folder. */
+    /* This is the hash of the job's name, or else the job's id. Jobs that differ in it may share a folder. */
+    uint64_t name_hash;
     const char *address;
     uint32_t server_count, pass;
 } kl_pserver_checkpoints;

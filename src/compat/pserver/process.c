@@ -91,9 +91,9 @@ static kl_code restore(void *context, kl_error *err) {
     return kl_pserver_checkpoints_restore(&p->checkpoints, &p->restored, err);
 }
 
-/* Any job may have used the default folder, so one with no name goes by its id in etcd, which a server that
- * keeps running gives back to an etcd that has lost it. A launcher keeps the id for its server's next start.
- */
+/* Any job may have used the default folder, so a job with no name is told apart by its id in etcd. The id
+ * survives the loss of etcd, because a running server writes it back, and a server's restart, because the
+ * launcher's restart state keeps it. */
 static kl_code identify_job(void *context, kl_error *err) {
     pserver_process *p = context;
     json_t *note = kl_restart_state_read();

@@ -15,7 +15,8 @@ typedef struct {
     int64_t server_count, ttl_s;
     uint64_t dial_timeout_ms; /* An outage of etcd is logged once it has lasted this long. */
     const char *folder;       /* The checkpoints go here. */
-    bool folder_is_default;   /* Then it is made for this user alone, and may have other jobs' files. */
+    /* The default folder is made for this user alone, and may hold other jobs' files. */
+    bool folder_is_default;
     uint64_t checkpoint_interval_ms;
     kl_log info, warning;
     const volatile sig_atomic_t *stop;
