@@ -1,7 +1,6 @@
 #include "client/embedded_server.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/system.h"

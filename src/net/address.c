@@ -2,12 +2,13 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* An IPv6 address may end in its interface, as in fe80::1%eth0. */
 static bool is_literal(int family, const char *host) {
@@ -53,16 +54,35 @@ void kl_address_format(const kl_address *address, char *text, size_t capacity) {
     snprintf(text, capacity, strchr(address->host, ':') ? "[%s]:%d" : "%s:%d", address->host, address->port);
 }
 
-kl_code kl_address_resolve(const kl_address *address, struct sockaddr_storage *out, kl_error *err) {
+kl_code kl_address_resolve_all(const kl_address *address, int flags, struct addrinfo **found, kl_error *err) {
     char port[8];
     snprintf(port, sizeof port, "%d", address->port);
-    struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    int problem = getaddrinfo(address->host, port, &hints, &found);
-    if (problem)
-        return kl_fail(err, KL_EUNAVAILABLE, 0, "resolve %s: %s", address->host, gai_strerror(problem));
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
+    int problem = getaddrinfo(address->host, port, &hints, found);
+    if (!problem) return KL_OK;
+    *found = NULL;
+    return kl_fail(err, KL_EUNAVAILABLE, 0, "resolve %s: %s", address->host, gai_strerror(problem));
+}
+
+kl_code kl_address_resolve(const kl_address *address, struct sockaddr_storage *out, kl_error *err) {
+    struct addrinfo *found;
+    if (kl_address_resolve_all(address, 0, &found, err)) return kl_error_code(err);
     memcpy(out, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
     return KL_OK;
+}
+
+/* Connecting a datagram socket only chooses a route. */
+int kl_address_route_source(const struct sockaddr *peer, socklen_t size, kl_address *own) {
+    struct sockaddr_storage source = {0};
+    int fd = socket(peer->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), cause = 0;
+    if (fd < 0 || connect(fd, peer, size) ||
+        getsockname(fd, (struct sockaddr *)&source, &(socklen_t){sizeof source}))
+        cause = errno;
+    if (fd >= 0) close(fd);
+    *own = kl_address_of((struct sockaddr *)&source);
+    own->port = 0;
+    return cause;
 }
 
 kl_address kl_address_of(const struct sockaddr *socket) {

@@ -2,6 +2,7 @@
 #ifndef KL_NET_ADDRESS_H
 #define KL_NET_ADDRESS_H
 
+#include <netdb.h>
 #include <stdbool.h>
 #include <sys/socket.h>
 
@@ -18,6 +19,11 @@ void kl_address_format(const kl_address *address, char *text, size_t capacity);
 /* Blocks on the resolver if the host is a name. */
 kl_code kl_address_resolve(const kl_address *address, struct sockaddr_storage *out, kl_error *err);
 
+/* Gives all of the host's addresses, which the caller frees with freeaddrinfo. `flags` are getaddrinfo's.
+ * *found is NULL on failure. */
+kl_code kl_address_resolve_all(const kl_address *address, int flags, struct addrinfo **found, kl_error *err);
+/* Finds this machine's end of the route to `peer`, without sending a packet. Returns 0 or an errno. */
+int kl_address_route_source(const struct sockaddr *peer, socklen_t size, kl_address *own);
 kl_address kl_address_of(const struct sockaddr *socket);
 bool kl_address_is_numeric(const kl_address *address);
 bool kl_is_loopback(const struct sockaddr *socket);

@@ -65,19 +65,11 @@ kl_address kl_listening_address(const kl_address *address) {
     return listening;
 }
 
-/* Connecting a datagram socket chooses a route, and sends nothing. */
 kl_code kl_address_towards(const kl_address *peer, kl_address *own, kl_error *err) {
     struct sockaddr_storage at;
     kl_address to = *peer;
     to.port = 9;
     if (kl_address_resolve(&to, &at, err)) return err->code;
-    int fd = socket(at.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool found = fd >= 0 && !connect(fd, (struct sockaddr *)&at, sizeof at) &&
-                 !getsockname(fd, (struct sockaddr *)&at, &(socklen_t){sizeof at});
-    int cause = errno;
-    if (fd >= 0) close(fd);
-    if (!found) return kl_fail(err, KL_EINVAL, cause, "find a route to %s", peer->host);
-    *own = kl_address_of((struct sockaddr *)&at);
-    own->port = 0;
-    return KL_OK;
+    int cause = kl_address_route_source((struct sockaddr *)&at, sizeof at, own);
+    return cause ? kl_fail(err, KL_EINVAL, cause, "find a route to %s", peer->host) : KL_OK;
 }

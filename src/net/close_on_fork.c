@@ -1,7 +1,6 @@
 #include "net/close_on_fork.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/util.h"

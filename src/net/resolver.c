@@ -1,6 +1,5 @@
 #include "net/resolver.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/thread.h"
@@ -15,19 +14,11 @@ struct kl_resolver {
     void (*wake)(void *);
     void *context;
     atomic_bool done;
-    int problem;
     struct addrinfo *found;
+    kl_error failure; /* If nothing was found, this says why. */
 };
 
 static atomic_int thread_count;
-
-static void resolve(kl_resolver *lookup, int flags) {
-    char port[8];
-    snprintf(port, sizeof port, "%d", lookup->address.port);
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
-    lookup->problem = getaddrinfo(lookup->address.host, port, &hints, &lookup->found);
-    if (lookup->problem) lookup->found = NULL;
-}
 
 static void release(kl_resolver *lookup) {
     if (lookup->found) freeaddrinfo(lookup->found);
@@ -37,7 +28,7 @@ static void release(kl_resolver *lookup) {
 
 static void *run(void *context) {
     kl_resolver *lookup = context;
-    resolve(lookup, 0);
+    (void)kl_address_resolve_all(&lookup->address, 0, &lookup->found, &lookup->failure);
     thread_count--;
     pthread_mutex_lock(&lookup->mutex);
     bool closed = !lookup->wake;
@@ -53,14 +44,14 @@ kl_resolver *kl_resolver_begin(const kl_address *address, void (*wake)(void *), 
     if (!lookup) return NULL;
     *lookup = (kl_resolver){.address = *address, .wake = wake, .context = context};
     pthread_mutex_init(&lookup->mutex, NULL);
-    resolve(lookup, AI_NUMERICHOST);
-    if (lookup->problem) {
+    if (kl_address_resolve_all(address, AI_NUMERICHOST, &lookup->found, &lookup->failure)) {
         if (thread_count++ < MOST_THREADS && !kl_thread_start(&lookup->thread, run, lookup, &(kl_error){0})) {
             pthread_detach(lookup->thread.handle);
             return lookup;
         }
         thread_count--;
-        lookup->problem = EAI_AGAIN;
+        kl_error_set(&lookup->failure, KL_EUNAVAILABLE, 0, "resolve %s: %s", address->host,
+                     gai_strerror(EAI_AGAIN));
     }
     lookup->done = true;
     return lookup;
@@ -69,9 +60,7 @@ kl_resolver *kl_resolver_begin(const kl_address *address, void (*wake)(void *), 
 bool kl_resolver_is_done(const kl_resolver *lookup) { return lookup->done; }
 
 const struct addrinfo *kl_resolver_result(const kl_resolver *lookup, kl_error *err) {
-    if (lookup->problem)
-        kl_error_set(err, KL_EUNAVAILABLE, 0, "resolve %s: %s", lookup->address.host,
-                     gai_strerror(lookup->problem));
+    if (!lookup->found) *err = lookup->failure;
     return lookup->found;
 }
 

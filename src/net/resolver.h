@@ -2,9 +2,6 @@
 #ifndef KL_NET_RESOLVER_H
 #define KL_NET_RESOLVER_H
 
-#include <netdb.h>
-#include <stdbool.h>
-
 #include "net/address.h"
 
 typedef struct kl_resolver kl_resolver;

@@ -28,15 +28,9 @@ int kl_unix_socket_bind(const struct sockaddr *bound) {
 
 /* The route to an address of this host starts at that same address. No packet is sent. */
 static bool is_this_host(const struct sockaddr *target, socklen_t size) {
-    if (kl_is_loopback(target)) return true;
-    struct sockaddr_storage own = {0};
-    int fd = socket(target->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0) return false;
-    bool same = !connect(fd, target, size) &&
-                !getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) &&
-                !strcmp(kl_address_of((struct sockaddr *)&own).host, kl_address_of(target).host);
-    close(fd);
-    return same;
+    kl_address own;
+    return kl_is_loopback(target) ||
+           (!kl_address_route_source(target, size, &own) && !strcmp(own.host, kl_address_of(target).host));
 }
 
 /* Any user can bind a name in the abstract namespace, and could then stand between us and the listener. */
