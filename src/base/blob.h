@@ -9,12 +9,12 @@
 typedef struct kl_blob kl_blob;
 struct kl_blob {
     size_t references, size;
-    void (*dispose)(kl_blob *); /* in place of free, if not NULL */
+    void (*dispose)(kl_blob *); /* Unless it is NULL, it is called in place of free. */
     _Alignas(64) uint8_t data[];
 };
 
-kl_blob *kl_blob_new(size_t size);    /* uninitialised, with one reference; NULL if out of memory */
-kl_blob *kl_blob_keep(kl_blob *blob); /* both accept NULL */
+kl_blob *kl_blob_new(size_t size);    /* The bytes are uninitialised. Returns one reference, or NULL. */
+kl_blob *kl_blob_keep(kl_blob *blob); /* This and the next accept NULL. */
 void kl_blob_release(kl_blob *blob);
 
 #endif

@@ -12,14 +12,14 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "tensors are sent and stored as they lie in memory");
 
-/* Zeroed is empty. */
+/* A zeroed buffer is empty. */
 typedef struct {
     uint8_t *data;
     size_t size, capacity;
-    bool failed; /* out of memory */
+    bool failed; /* Memory has run out. */
 } kl_buf;
 
-/* Adds n uninitialised bytes and borrows them until the next write. NULL once failed. */
+/* Adds n uninitialised bytes and lends them until the next write. Returns NULL once the buffer has failed. */
 uint8_t *kl_buf_extend(kl_buf *buf, size_t n);
 void kl_buf_free(kl_buf *buf);
 void kl_write_bytes(kl_buf *buf, const void *bytes, size_t n);
@@ -36,8 +36,8 @@ typedef struct {
     bool failed;
 } kl_reader;
 
-const uint8_t *kl_read_bytes(kl_reader *reader, size_t n); /* borrowed; NULL once failed */
-uint8_t kl_read_u8(kl_reader *reader);                     /* these give 0 once failed */
+const uint8_t *kl_read_bytes(kl_reader *reader, size_t n); /* Lends them; NULL after a failure. */
+uint8_t kl_read_u8(kl_reader *reader);                     /* These give 0 after a failure. */
 uint32_t kl_read_u32(kl_reader *reader);
 uint64_t kl_read_u64(kl_reader *reader);
 double kl_read_f64(kl_reader *reader);

@@ -4,9 +4,9 @@
 
 #include <stdint.h>
 
-uint64_t kl_now_us(void);  /* monotonic */
-uint64_t kl_wall_us(void); /* since 1970 */
+uint64_t kl_now_us(void);  /* This clock is monotonic. */
+uint64_t kl_wall_us(void); /* This one counts from 1970. */
 static inline uint64_t kl_now_ms(void) { return kl_now_us() / 1000; }
-void kl_sleep_ms(uint64_t ms); /* a signal may cut it short */
+void kl_sleep_ms(uint64_t ms); /* A signal may cut it short. */
 
 #endif

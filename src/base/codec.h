@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 
-/* Exactly one is set. Writing changes no field. Failure is the buffer's or the reader's, and sticky. */
+/* Exactly one pointer is set. Writing changes no field. A failure sticks to the buffer or the reader. */
 typedef struct {
     kl_buf *out;
     kl_reader *in;
@@ -18,7 +18,7 @@ typedef struct {
 
 static inline kl_span kl_span_of(const kl_buf *buf) { return (kl_span){buf->data, buf->size}; }
 static inline kl_reader kl_reader_of(kl_span span) { return (kl_reader){.at = span.data, .left = span.size}; }
-/* Makes the buffer a copy of the span. False if out of memory. */
+/* Makes the buffer a copy of the span. Returns false if memory runs out. */
 bool kl_buf_assign(kl_buf *buf, kl_span span);
 
 void kl_codec_bool(kl_codec *codec, bool *value);
@@ -31,7 +31,7 @@ void kl_codec_up_to(kl_codec *codec, uint32_t *value, uint32_t max);
 /* What is read is borrowed from the reader. A NULL text is written as "", and a text read is never NULL. */
 void kl_codec_span(kl_codec *codec, kl_span *span);
 void kl_codec_text(kl_codec *codec, const char **text);
-/* A text in an array; reading fails if it does not fit. */
+/* This is for a text in an array. Reading fails if it does not fit. */
 void kl_codec_chars(kl_codec *codec, char *text, size_t capacity);
 
 #endif

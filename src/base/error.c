@@ -13,7 +13,7 @@ const char *kl_version(void) { return KILTER_VERSION; }
 
 void kl_error_set(kl_error *err, kl_code code, int os_errno, const char *fmt, ...) {
     assert(code != KL_OK);
-    char text[sizeof err->text]; /* an argument may be err->text itself */
+    char text[sizeof err->text]; /* An argument may be err->text itself. */
     va_list args;
     va_start(args, fmt);
     vsnprintf(text, sizeof text, fmt, args);

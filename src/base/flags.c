@@ -102,7 +102,8 @@ static kl_code set_number(const kl_flag *flag, const char *text, void *field, kl
         if (*end || !isfinite(number)) wanted = "a number";
     } else if (flag->kind == KL_FLAG_DURATION) {
         if (parse_duration(text, &number))
-            whole = (uint64_t)ceil(round(number * 1e6) / 1e6); /* 2.007 * 1000 is a hair over 2007 */
+            /* The inner rounding is needed because 2.007 * 1000 is slightly more than 2007. */
+            whole = (uint64_t)ceil(round(number * 1e6) / 1e6);
         else
             wanted = "a duration such as 500ms, 30s or 2m";
         unit = "ms";

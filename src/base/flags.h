@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/util.h"
 
+/* Each kind's comment begins with the type of its field. */
 typedef enum {
     KL_FLAG_SWITCH,   /* bool */
     KL_FLAG_TEXT,     /* const char *, borrowed from argv; never empty */
@@ -25,13 +26,15 @@ typedef enum {
 } kl_flag_kind;
 
 typedef struct {
-    const char *name; /* without the dashes; NULL ends a table */
+    const char *name; /* It has no dashes. NULL ends a table. */
     kl_flag_kind kind;
-    size_t offset; /* of the field in the group's target, which keeps its value if the flag is absent */
+    /* The offset of the field in the group's target. The field keeps its value if the flag is absent. */
+    size_t offset;
     const char
-        *value; /* how the help shows it, such as "N". DIR, FILE, DATA and PREFIX are checked as paths */
+        /* How the help shows the value, such as "N". Values shown as DIR, FILE, DATA or PREFIX are checked as paths. */
+        *value;
     const char *help;
-    double min, max; /* of a number; a max of 0 is no limit */
+    double min, max; /* The bounds of a number. A max of 0 is no limit. */
 } kl_flag;
 
 typedef struct {
@@ -39,13 +42,14 @@ typedef struct {
     const kl_flag *flags;
     void *target;
     kl_strings
-        *echo; /* if not NULL, gets each flag given, as "--name=value", to pass on to another process */
+        /* Unless it is NULL, it gets each flag that is given, as "--name=value". This is how a command passes its flags on to another process. */
+        *echo;
 } kl_flag_group;
 
 typedef struct {
     kl_strings operands;
-    size_t before_dashes; /* how many operands stood before "--" */
-    bool help;            /* -h or --help was given, and the rest was not read */
+    size_t before_dashes; /* How many operands stood before "--". */
+    bool help;            /* The help was asked for, and the rest was not read. */
 } kl_arguments;
 
 /* Reads argv, which starts at the first flag. The caller frees out->operands, also after a failure. */
@@ -54,7 +58,7 @@ kl_code kl_flags_parse(const kl_flag_group *groups, size_t group_count, int argc
 /* Gives one flag its value, which is NULL if there was none. */
 kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err);
 void kl_flags_describe(const kl_flag_group *groups, size_t group_count, kl_buf *out);
-/* The number of edits between two words, to suggest what a misspelt one meant. */
+/* Returns the number of edits between two words, to suggest what a misspelt one meant. */
 size_t kl_edit_distance(const char *a, const char *b);
 
 #endif

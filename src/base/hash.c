@@ -12,10 +12,10 @@
 uint64_t kl_hash(const void *bytes, size_t n, uint64_t seed) { return XXH3_64bits_withSeed(bytes, n, seed); }
 
 uint32_t kl_crc32c(uint32_t crc, const void *bytes, size_t n) {
-    unsigned char *at = (unsigned char *)bytes; /* ISA-L only reads it */
+    unsigned char *at = (unsigned char *)bytes; /* ISA-L only reads it. */
     crc = ~crc;
     while (n) {
-        size_t part = KL_MIN(n, (size_t)1 << 30); /* its length is an int */
+        size_t part = KL_MIN(n, (size_t)1 << 30); /* ISA-L takes the length as an int. */
         crc = crc32_iscsi(at, (int)part, crc);
         at += part;
         n -= part;
@@ -23,7 +23,7 @@ uint32_t kl_crc32c(uint32_t crc, const void *bytes, size_t n) {
     return ~crc;
 }
 
-/* A Feistel network over the next even power of two, walked until it lands inside the range. */
+/* This is a Feistel network over the next even power of two, applied until the result lands inside the range. */
 uint64_t kl_permute(uint64_t index, uint64_t count, uint64_t seed) {
     assert(index < count);
     if (count == 1) return 0;

@@ -19,8 +19,8 @@ static inline uint64_t kl_derive(uint64_t seed, uint64_t value) {
     return kl_mix(kl_mix(seed + KL_GOLDEN) ^ value);
 }
 
-uint64_t kl_hash(const void *bytes, size_t n, uint64_t seed);  /* XXH3 */
-uint32_t kl_crc32c(uint32_t crc, const void *bytes, size_t n); /* start from 0, or continue */
+uint64_t kl_hash(const void *bytes, size_t n, uint64_t seed);  /* This is XXH3. */
+uint32_t kl_crc32c(uint32_t crc, const void *bytes, size_t n); /* `crc` is 0 or an earlier result. */
 
 /* Any state is a valid seed. */
 typedef struct {
@@ -38,7 +38,7 @@ static inline double kl_rng_unit(kl_rng *rng) {
 /* Where a seeded permutation of 0..count-1 sends `index`, in constant memory and expected constant time. */
 uint64_t kl_permute(uint64_t index, uint64_t count, uint64_t seed);
 
-/* From the operating system, for identities. Never 0. */
+/* Returns a random number from the operating system, for an identity. It is never 0. */
 uint64_t kl_random_id(void);
 
 #endif

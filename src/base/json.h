@@ -7,9 +7,9 @@
 
 #include "base/bytes.h"
 
-json_t *kl_json_text(const char *text); /* bytes that are not UTF-8 become '?' */
-json_t *kl_json_real(double value);     /* null unless finite */
-json_t *kl_json_id(uint64_t id);        /* 16 hexadecimal digits: JSON's numbers are too short */
+json_t *kl_json_text(const char *text); /* Bytes that are not UTF-8 become '?'. */
+json_t *kl_json_real(double value);     /* A value that is not finite becomes null. */
+json_t *kl_json_id(uint64_t id);        /* It is 16 hexadecimal digits, as JSON's numbers are too short. */
 
 /* A field that is absent or of another type gives "" or 0. The object may be NULL. */
 const char *kl_json_get_text(const json_t *object, const char *key);

@@ -8,7 +8,7 @@ enum { KL_PB_VARINT = 0, KL_PB_FIXED_64 = 1, KL_PB_DELIMITED = 2, KL_PB_FIXED_32
 
 typedef struct {
     uint64_t number, type;
-    kl_span bytes; /* of the value, whatever its type */
+    kl_span bytes; /* The bytes of the value, whatever its type. */
 } kl_pb_field;
 
 static inline uint64_t kl_pb_read_varint(kl_reader *reader) {
@@ -22,7 +22,7 @@ static inline uint64_t kl_pb_read_varint(kl_reader *reader) {
     return 0;
 }
 
-/* False at the end of the message, or once the reader has failed. */
+/* Returns false at the end of the message, or once the reader has failed. */
 static inline bool kl_pb_next_field(kl_reader *reader, kl_pb_field *out) {
     if (!reader->left || reader->failed) return false;
     uint64_t tag = kl_pb_read_varint(reader), size = 0;

@@ -31,7 +31,7 @@ static int open_restart_state(void) {
     return -1;
 }
 
-/* The end of a longer note may follow. */
+/* The end of a longer, earlier state may follow in the file. */
 json_t *kl_restart_state_read(void) {
     char text[MOST_BYTES];
     int fd = open_restart_state();

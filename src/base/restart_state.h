@@ -1,4 +1,4 @@
-/* restart_state.h: a short note that a launched command leaves for its own next start. The launcher holds it
+/* restart_state.h: a short JSON value that a launched command leaves for its own next start. The launcher holds it
  * in memory, so it outlasts the command and an etcd that is replaced, but not the pod. */
 #ifndef KL_BASE_RESTART_STATE_H
 #define KL_BASE_RESTART_STATE_H
@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 
-#define KL_RESTART_STATE_VARIABLE "KILTER_MEMO" /* has the path */
+#define KL_RESTART_STATE_VARIABLE "KILTER_MEMO" /* It holds the file's path. */
 
-/* For the launcher. Zeroed is closed. */
+/* The launcher's side. A zeroed one is closed. */
 typedef struct {
     int fd;
     char path[64];
@@ -18,9 +18,9 @@ typedef struct {
 kl_code kl_restart_state_open(kl_restart_state *restart_state, kl_error *err);
 void kl_restart_state_close(kl_restart_state *restart_state);
 
-/* For the command. The caller owns the note, which is NULL if there is none or no launcher. */
+/* The command reads its state with this. The caller owns it; it is NULL if there is none or no launcher. */
 json_t *kl_restart_state_read(void);
-/* Replaces the note, and releases `note`. Does nothing without a launcher. */
+/* Replaces the state, and releases `note`. It does nothing without a launcher. */
 void kl_restart_state_write(json_t *note);
 
 #endif

@@ -18,7 +18,7 @@ bool kl_rlimit_has_room(size_t size_bytes) {
     return room != MAP_FAILED;
 }
 
-/* The metrics are in KiB, as the shell takes and prints them. */
+/* The figures are in KiB, as the shell takes and prints them. */
 static kl_remedy memory_remedy(void) {
     kl_remedy remedy = {""};
     unsigned long long space = limit_of(RLIMIT_AS), data = limit_of(RLIMIT_DATA);

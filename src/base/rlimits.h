@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Whether a resource of getrlimit(2), such as RLIMIT_AS, has a limit. */
+/* Returns whether a resource of getrlimit(2), such as RLIMIT_AS, has a limit. */
 bool kl_rlimit_is_set(int resource);
 
 /* Whether that much more memory can be mapped now. It is for code that cannot report a failed allocation. */

@@ -14,7 +14,7 @@
  * what glibc gives a thread under `ulimit -s unlimited`. */
 enum { KL_THREAD_STACK_BYTES = 2 << 20 };
 
-/* Zeroed is not started. */
+/* A zeroed thread has not been started. */
 typedef struct {
     pthread_t handle;
     sem_t wake;
@@ -23,10 +23,10 @@ typedef struct {
 } kl_thread;
 
 kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, kl_error *err);
-/* For the thread itself: waits that long, or until it is told to stop. False if so. */
+/* The thread itself calls this to wait. It returns false, and early, once the thread is told to stop. */
 bool kl_thread_rest(kl_thread *thread, uint32_t ms);
 void kl_thread_tell_to_stop(kl_thread *thread);
-void kl_thread_join(kl_thread *thread); /* tells it first */
+void kl_thread_join(kl_thread *thread); /* It first tells the thread to stop. */
 
 /* The errors for a pthread_create, and for a fork to run `program`, that failed. They name the limit.
  * If there are too many processes and threads, `err` has EAGAIN. */

@@ -16,7 +16,7 @@
     } while (0)
 #define KL_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* Zeroed is empty; free(list.at) releases it. Growing moves the items. */
+/* A zeroed list is empty, and free(list.at) releases one. Growing moves the items. */
 #define KL_LIST(type)                                                                                        \
     struct {                                                                                                 \
         type *at; /* NOLINT(bugprone-macro-parentheses) */                                                   \
@@ -49,8 +49,8 @@ void kl_count_failed_allocation(void);
 
 /* Owned strings, followed by a NULL once there is one. Zeroed is empty. */
 typedef KL_LIST(char *) kl_strings;
-bool kl_strings_add(kl_strings *strings, const char *text); /* copies; false if out of memory */
-void kl_strings_sort(kl_strings *strings);                  /* by bytes */
+bool kl_strings_add(kl_strings *strings, const char *text); /* Copies it. False if memory runs out. */
+void kl_strings_sort(kl_strings *strings);                  /* It compares bytes. */
 void kl_strings_free(kl_strings *strings);
 
 #endif

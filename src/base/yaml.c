@@ -16,7 +16,7 @@ static bool is_among(const char *text, const char *words) {
            strstr(words, word);
 }
 
-/* NULL if the text is no number that JSON can hold. */
+/* Returns NULL if the text is no number that JSON can hold. */
 static json_t *number_of(const char *text) {
     char digits[64], *end;
     size_t n = 0;
@@ -33,7 +33,7 @@ static json_t *number_of(const char *text) {
     return end != digits && !*end && isfinite(real) ? json_real(real) : NULL;
 }
 
-/* What a scalar without quotes means; NULL if that is its text. */
+/* Returns what a scalar without quotes means, or NULL if it is plain text. */
 static json_t *meaning_of(const char *text) {
     if (!*text || is_among(text, " ~ null Null NULL ")) return json_null();
     if (is_among(text, " true True TRUE yes Yes YES on On ON ")) return json_true();
@@ -43,7 +43,7 @@ static json_t *meaning_of(const char *text) {
 
 typedef struct {
     yaml_parser_t parser;
-    yaml_event_t event; /* the next one to be used */
+    yaml_event_t event; /* The next event to be used. */
     kl_span text;
     const char *name;
     json_t *anchors;
@@ -55,7 +55,7 @@ static kl_code refuse(const reader *r, const char *problem) {
     return kl_fail(r->err, KL_EINVAL, 0, "%s:%zu: %s", r->name, r->event.start_mark.line + 1, problem);
 }
 
-/* For the troubles of pasted text, which cannot be seen or which libyaml does not name. */
+/* Gives a hint for the faults of pasted text, which cannot be seen or which libyaml does not name. */
 static const char *hint_for(const reader *r, size_t line) {
     const char *at = (const char *)r->text.data, *end = at + r->text.size;
     for (size_t i = 0; at < end && i <= line; i++) {
@@ -76,7 +76,7 @@ static kl_code next(reader *r) {
     const yaml_parser_t *p = &r->parser;
     if (p->error == YAML_MEMORY_ERROR) return kl_fail_memory(r->err);
     size_t line = p->problem_mark.line;
-    if (p->error == YAML_READER_ERROR) /* it has only an offset */
+    if (p->error == YAML_READER_ERROR) /* This kind of error has only an offset, and no line. */
         for (size_t i = line = 0; i < KL_MIN(p->problem_offset, r->text.size); i++)
             line += r->text.data[i] == '\n';
     return kl_fail(r->err, KL_EINVAL, 0, "%s:%zu: this is not YAML: %s%s%s%s", r->name, line + 1, p->problem,

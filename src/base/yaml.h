@@ -8,9 +8,9 @@
 #include "base/codec.h"
 
 enum {
-    KL_YAML_MAX_BYTES = 8 << 20, /* of the text, and of its scalars once aliases are expanded */
+    KL_YAML_MAX_BYTES = 8 << 20, /* It limits the text, and also its scalars once aliases are expanded. */
     KL_YAML_MAX_DEPTH = 64,
-    KL_YAML_MAX_VALUES = 500000, /* once aliases are expanded */
+    KL_YAML_MAX_VALUES = 500000, /* Values are counted once aliases are expanded. */
 };
 
 /* The caller owns *documents, an array of those that are not empty, which is NULL on failure. Bad text is

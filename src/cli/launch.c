@@ -87,7 +87,7 @@ static const kl_flag common_flags[] = {
     {0},
 };
 
-/* So that an old manifest need not change its command. */
+/* Flags may also come from the environment, so that an old manifest need not change its command. */
 static kl_code read_variables(const kl_flag_group *group, kl_error *err) {
     for (const kl_flag *flag = group->flags; flag->name; flag++) {
         kl_path name = kl_path_of("KILTER_LAUNCH_%s", flag->name);

@@ -13,7 +13,7 @@
  * NULL. */
 kl_code kl_serve_page(kl_storage *storage, const char *http, const atomic_bool *ready, kl_routes **out,
                       kl_error *err);
-/* Says where it is. Accepts a NULL site. */
+/* Logs where the page is served. It accepts NULL routes. */
 void kl_announce_page(const kl_routes *routes, const char *folder);
 
 #endif

@@ -10,21 +10,21 @@
 /* The format is $KILTER_LOG_FORMAT's, which --log-format sets. */
 kl_code kl_log_check_format(kl_error *err);
 bool kl_log_is_json(void);
-void kl_log_name_source(const char *command); /* a text that lasts */
+/* `command` must stay valid for as long as the process logs. */
+void kl_log_name_source(const char *command);
 
-/* One line of this process's own, in the format chosen. `level` may be NULL: "warning" or "info", by the
- * text. */
+/* Logs a line of this process's own, in the chosen format. If `level` is NULL, it is "warning" or "info", according to the text. */
 void kl_log_say(const char *level, const char *text);
-/* One line of JSON. `source` may be NULL for this process. Takes `fields`, which may be NULL. */
+/* Logs a line of JSON. `source` may be NULL for this process. It releases `fields`, which may be NULL. */
 void kl_log_json(const char *source, const char *level, const char *text, json_t *fields);
-/* Whether another Kilter process wrote it with kl_log_json. */
+/* Returns whether another Kilter process wrote the line with kl_log_json. */
 bool kl_log_line_is_json(kl_span line);
 
 typedef enum { KL_PLAIN, KL_RED, KL_GREEN, KL_YELLOW, KL_BLUE } kl_colour;
 
-/* Whether it is a terminal that can move its cursor. */
+/* Returns whether the file is a terminal that can move its cursor. */
 bool kl_is_terminal(FILE *file);
-/* What changes the colour of the text after it: "" unless the file is a terminal and $NO_COLOR is not set. */
+/* Returns the code that colours the text after it. It is "" unless the file is a terminal and $NO_COLOR is not set. */
 const char *kl_colour_code(FILE *file, kl_colour colour);
 
 #endif

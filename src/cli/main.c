@@ -11,7 +11,8 @@ typedef struct {
     const char *name;
     int (*run)(int argc, char **argv);
     const char *about;
-    bool runs_a_job; /* Others depend on it, so it must not wait for whoever reads its output. */
+    /* Other processes depend on it, so it must not wait for whoever reads its output. */
+    bool runs_a_job;
 } command;
 
 static const command commands[] = {

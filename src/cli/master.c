@@ -47,7 +47,7 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Not for a folder in which `train` or `run` has another job. */
+/* The lock is tried first, so that no page is served for a folder in which `train` or `run` has another job. */
 static kl_code open_page(const master_settings *given, kl_storage *storage, const atomic_bool *ready,
                          kl_routes **routes, kl_error *err) {
     const char *folder = given->role.folder;
@@ -68,7 +68,8 @@ static kl_code serve(master_settings *given, kl_error *err) {
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers MIN:MAX needs kilter train or kilter run, which start the workers");
     if (!kl_this_launch() && kl_pins_clear_if_ended(given->role.folder, err)) return err->code;
-    bool has_page = given->http || !kl_this_launch(); /* a supervisor serves one for all its masters */
+    /* A supervisor serves one page for all its masters. */
+    bool has_page = given->http || !kl_this_launch();
     if (has_page && open_page(given, &storage, &ready, &routes, err)) return err->code;
     kl_announce_page(routes, given->role.folder);
     given->role.url = routes ? kl_routes_url(routes) : has_page ? NULL : kl_environment("KILTER_URL");

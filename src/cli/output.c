@@ -21,7 +21,7 @@ typedef struct {
     int fd;
     kl_thread thread;
 
-    pthread_mutex_t mutex; /* over the rest */
+    pthread_mutex_t mutex; /* It guards the fields below. */
     pthread_cond_t changed;
     /* An unnamed file, whose bytes from `spill_start` to `spill_end` go out before `waiting`. It is open only
      * while it has some. */
@@ -36,9 +36,7 @@ static queue queues[] = {
     {.fd = STDOUT_FILENO, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
     {.fd = STDERR_FILENO, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
 };
-/* NULL for a stream that is written directly. Streams that lead to one place share a queue, to keep their
- * order.
- */
+/* Each is NULL if its stream is written directly. Streams that lead to one place share a queue, to keep their order. */
 static queue *stdout_queue, *stderr_queue;
 static const kl_log *warnings;
 static atomic_bool output_is_incomplete;

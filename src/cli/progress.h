@@ -14,7 +14,8 @@ typedef struct {
     bool bar_shown;
     uint64_t line_ms;
     uint32_t epochs_shown;
-    uint64_t last_said; /* a hash: all of a job's processes give the same reason when it fails */
+    /* A hash of the last line, which is not repeated: all of a job's processes give the same reason when it fails. */
+    uint64_t last_said;
 } kl_progress;
 
 void kl_progress_begin(kl_progress *progress, kl_storage *storage, bool quiet);
@@ -25,9 +26,9 @@ void kl_progress_say(void *context, const char *line);
 void kl_progress_fail(void *context, const char *line);
 void kl_progress_end(kl_progress *progress);
 
-/* "step 812/2345 (34%), epoch 2/5, loss 0.41, 52.1k samples/s, 4s left" */
+/* Appends a text such as "step 812/2345 (34%), epoch 2/5, loss 0.41, 52.1k samples/s, 4s left". */
 void kl_describe_progress(const json_t *status, kl_buf *out);
-/* ", name value" for each number in the object. */
+/* Appends ", name value" for each number in the object. */
 void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out);
 
 #endif

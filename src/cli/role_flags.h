@@ -37,7 +37,7 @@ enum { KL_MAX_WORKERS = 1024 };
 #define KL_MEMBER_OUT_FLAG(at) {"out", KL_FLAG_TEXT, at, "DIR", "the job's folder, as mounted here (default: the master's path)", 0, 0}
 /* clang-format on */
 
-/* By which a supervisor tells its masters that field of the policy, since --servers would pin them. */
+/* A supervisor tells its masters `usual_servers` by this variable, since --servers would pin the number. */
 #define KL_USUAL_SERVERS_VARIABLE "KILTER_USUAL_SERVERS"
 
 /* Fills in the defaults that depend on other flags, and refuses what cannot work. The caller frees its

@@ -37,7 +37,7 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Through a log, since some of the texts come from other machines and from users' files. */
+/* Lines go through a log, which makes them printable, since some of the texts come from other machines and from users' files. */
 static void write_line(void *context, const char *line) {
     (void)context;
     puts(line);
@@ -107,7 +107,7 @@ static void print_status(const json_t *status, size_t most_processes) {
     print_processes(json_object_get(status, "processes"), most_processes);
 }
 
-/* Gives how many processes fit on the screen. */
+/* Returns how many processes fit on the screen. */
 static size_t clear_screen(void) {
     struct winsize size;
     fputs("\033[H\033[J", stdout);
@@ -136,7 +136,7 @@ static kl_code follow(const char *job, const kl_job_client *remote, const status
         json_t *status;
         kl_code rc = look(job, remote, &status, err);
         if (rc == KL_EUNAVAILABLE && seen &&
-            remote->kube) { /* the job outlives its API server, and so does this */
+            remote->kube) { /* The job outlives an outage of its API server, and so does the watch. */
             kl_logf(&kl_cli_log, "%s; still trying", err->text);
             continue;
         }

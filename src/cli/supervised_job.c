@@ -127,7 +127,8 @@ kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
         kl_job_dir_create(&job->storage, &job->id, err))
         return err->code;
     if (kl_job_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
-    kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, job->out); /* a later master must read the same */
+    /* The file is copied, since a later master must read the same strategy. */
+    kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, job->out);
     if (job->policy.strategy.file && kl_strategy_copy(&job->policy.strategy, copy.text, err))
         return err->code;
     return kl_serve_page(&job->storage, job->http, NULL, &job->routes, err);

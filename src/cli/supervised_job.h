@@ -31,18 +31,16 @@ typedef struct {
 /* Sets the defaults, and fills the groups. The caller frees `master_flags`, even if the job is never opened.
  */
 void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]);
-/* The fewest that the flags allow, for a job that is not told how many. */
+/* Returns the fewest workers that the flags allow, for a job that is not told how many. */
 uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job);
 /* Checks the flags and the store, then makes the folder and locks it. */
 kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err);
-/* Runs it with this worker: a command, or with `own` the arguments of `kilter worker`. `threads` is for each.
- */
+/* Runs the job. `worker` is the workers' command or, with `own`, the arguments of `kilter worker`. Each worker computes on `threads` threads. */
 kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
                               kl_error *err);
-/* Of a job that is done. The caller owns *out. */
+/* Gives the result of a job that is done. The caller owns *out. */
 kl_code kl_supervised_job_result(kl_supervised_job *job, json_t **out, kl_error *err);
-/* Prints how it ended, by `code`: the result, the error or the stop. Unlocks it, and returns the exit status.
- */
+/* Prints the result, the error or the stop, according to `code`. It then unlocks the folder, and returns the exit status. */
 int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result);
 
 #endif

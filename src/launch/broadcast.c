@@ -22,9 +22,9 @@
 enum { PIECE_BYTES = 1 << 20, ASK_MS = 2000, PIECE_MS = 60000 };
 
 typedef enum {
-    DESCRIBE, /* gives the file's size (u64), CRC-32C (u32) and mode (u32) */
-    READ,     /* gives its bytes from the offset in the number, PIECE_BYTES at most */
-    CONFIRM,  /* the member with that number has it */
+    DESCRIBE, /* The reply is the file's size (u64), CRC-32C (u32) and mode (u32). */
+    READ,     /* The reply is up to PIECE_BYTES of the file, from the offset in the number. */
+    CONFIRM,  /* The member with that number has the file. */
 } verb;
 
 enum { GRANTED, UNPUBLISHED, OTHER_MEMBERS };
@@ -39,12 +39,12 @@ struct kl_broadcast {
     const kl_log *log;
     char address[sizeof(kl_address) + 8];
     _Atomic uint64_t digest;
-    size_t member, member_count; /* workers first, and then servers */
+    size_t member, member_count; /* Members are numbered with the workers first, and then the servers. */
     kl_broadcast_connection *link;
     int cancel_fd;
 
     int inotify_fd;
-    kl_file *file; /* this and `print` are fixed once `published` */
+    kl_file *file; /* This and `print` do not change once `published` is set. */
     fingerprint print;
     atomic_bool published, *delivered;
 };
@@ -190,7 +190,7 @@ static kl_code download(kl_broadcast *h, fingerprint wanted, kl_error *err) {
     return rc;
 }
 
-/* On a shared volume, it is the chief's own. */
+/* On a shared volume the chief's own file is already here, and need not be fetched. */
 static bool is_here_already(kl_broadcast *h, fingerprint wanted) {
     kl_file *file = NULL;
     fingerprint found;
@@ -209,7 +209,7 @@ kl_code kl_broadcast_fetch(kl_broadcast *h, kl_error *err) {
     if (body.failed || body.left)
         return kl_fail(err, KL_EINVAL, 0, "the chief, at %s, runs another version of Kilter", h->address);
     if (!is_here_already(h, wanted) && download(h, wanted, err)) return err->code;
-    /* With no answer the chief has probably ended, because we were the last. */
+    /* If no answer comes, we were probably the last member, and the chief has already ended. */
     for (int tries = 3; tries-- && ask(h, CONFIRM, h->member, &body, err);) continue;
     kl_logf(h->log, "fetched %s, of %" PRIu64 " bytes", h->path, wanted.size);
     return KL_OK;

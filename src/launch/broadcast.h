@@ -11,20 +11,22 @@ typedef struct kl_broadcast kl_broadcast;
  * is NULL on failure. */
 kl_code kl_broadcast_open(const char *path, const kl_membership *members, int port, int cancel_fd,
                           const kl_log *log, kl_broadcast **out, kl_error *err);
-void kl_broadcast_close(kl_broadcast *broadcast); /* accepts NULL */
+/* It accepts NULL. */
+void kl_broadcast_close(kl_broadcast *broadcast);
 /* Only members that agree on who they are exchange the file, so none gets that of an earlier start. */
 void kl_broadcast_set_members(kl_broadcast *broadcast, const kl_membership *members);
 
-/* For the chief. */
-int kl_broadcast_fd(const kl_broadcast *broadcast); /* readable when kl_broadcast_notice is due; or -1 */
+/* The next four are for the chief. */
+/* Returns a descriptor that is readable when kl_broadcast_notice is due, or -1. */
+int kl_broadcast_fd(const kl_broadcast *broadcast);
 /* Publishes the file once it has been closed after writing, or renamed into place. */
 kl_code kl_broadcast_notice(kl_broadcast *broadcast, kl_error *err);
-/* Publishes it as it is. */
+/* Publishes the file as it is now. */
 kl_code kl_broadcast_publish(kl_broadcast *broadcast, kl_error *err);
-/* KL_EAGAIN while some member lacks it, and KL_ENOTFOUND if it has not been published. */
+/* Returns KL_EAGAIN while some member lacks the file, and KL_ENOTFOUND if it has not been published. */
 kl_code kl_broadcast_check_delivered(const kl_broadcast *broadcast, kl_error *err);
 
-/* For the others: puts the file in place, whole and checked. KL_EAGAIN if it cannot be had yet. */
+/* Every other member calls this to put the file in place, whole and checked. Returns KL_EAGAIN if it cannot be had yet. */
 kl_code kl_broadcast_fetch(kl_broadcast *broadcast, kl_error *err);
 
 #endif

@@ -10,21 +10,21 @@
 #include "net/address.h"
 #include "net/loop.h"
 
-/* In place of a job's id, so that no other server with the same secret is taken for a chief. */
+/* This stands in for a job's id, so that no other server with the same secret is taken for a chief. */
 static const uint64_t broadcast_id = 0x66666f646e6168;
 
 struct kl_broadcast_connection {
-    kl_machine machine; /* first, so that the machine is its link */
+    kl_machine machine; /* It comes first, so that events can cast it to the connection. */
     kl_loop *loop;
     char address[sizeof(kl_address) + 8];
     kl_buf reply;
 
-    /* For the end that listens. */
+    /* These are used by the end that listens. */
     kl_thread thread;
     kl_broadcast_answer *answer;
     void *context;
 
-    /* For the end that calls. */
+    /* These are used by the end that calls. */
     kl_conn *conn;
     bool answered;
     int cause;

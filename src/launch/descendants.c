@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Fields of /proc/PID/stat, counted from the state. */
+/* These are fields of /proc/PID/stat, counted from the state. */
 enum { PARENT = 1, GROUP = 2, THREADS = 17, BORN = 19 };
 
 static bool read_process(const char *name, kl_descendant *out) {
@@ -43,7 +43,8 @@ static void add_children(pid_t parent, kl_descendants *all, const kl_descendants
                          kl_descendants *out) {
     for (size_t i = 0; i < all->count; i++)
         if (all->at[i].parent == parent && !is_among(&all->at[i], strangers) && kl_list_push(out, all->at[i]))
-            all->at[i].parent = -1; /* each is found once, even if a pid was used again during the scan */
+            /* This keeps a process from being found twice if a pid was reused during the scan. */
+            all->at[i].parent = -1;
 }
 
 void kl_find_descendants(const kl_descendants *strangers, kl_descendants *out) {

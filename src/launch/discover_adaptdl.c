@@ -14,16 +14,16 @@
 enum { LISTEN_MS = 20, RETRY_MS = 500, LONGEST_REQUEST_MS = 60000 };
 
 typedef struct {
-    kl_finder finder; /* first, so that one is the other */
+    kl_finder finder; /* It comes first, so that a finder can be cast to this struct. */
     uint32_t rank, count, restarts, port;
     kl_address chief;
 
-    kl_http *http; /* NULL if there is no supervisor */
+    kl_http *http; /* It is NULL if there is no AdaptDL supervisor. */
     kl_path url;
     bool asking;
     uint64_t asked_ms;
     kl_error trouble;
-    json_t *hosts; /* its answer */
+    json_t *hosts; /* That supervisor's answer. */
 } adaptdl_finder;
 
 bool kl_is_under_adaptdl(void) {
@@ -31,7 +31,7 @@ bool kl_is_under_adaptdl(void) {
            kl_environment("ADAPTDL_CHECKPOINT_PATH");
 }
 
-/* It answers 408 while some replica has no address yet. */
+/* AdaptDL's supervisor answers 408 while some replica has no address yet. */
 static kl_code take_answer(adaptdl_finder *f, kl_reader body, kl_error *err) {
     if (kl_http_status(f->http) != 200)
         return kl_fail(err, KL_EUNAVAILABLE, 0, "it answers with HTTP %d", kl_http_status(f->http));

@@ -14,7 +14,7 @@
 #include "placement/hosts.h"
 
 typedef struct {
-    kl_finder finder; /* first, so that one is the other */
+    kl_finder finder; /* It comes first, so that a finder can be cast to this struct. */
     kl_membership members;
     int lock_fd;
 } list_finder;
@@ -31,7 +31,7 @@ static kl_code add_list(kl_membership *members, kl_task_type task_type, const ch
     return rc ? kl_wrap(err, task_type == KL_TASK_TYPE_WORKERS ? "--hosts" : "--server-hosts") : KL_OK;
 }
 
-/* An abstract socket, since it needs no folder and ends with the process. KL_ECONFLICT if it is another's. */
+/* Claims an entry of the list by binding an abstract socket, which needs no folder and ends with the process. Returns KL_ECONFLICT if another process has the entry. */
 static kl_code take(list_finder *f, kl_task_type task_type, size_t rank, kl_error *err) {
     const kl_address *entry = &f->members.task_types[task_type].at[rank];
     struct sockaddr_un name = {.sun_family = AF_UNIX};

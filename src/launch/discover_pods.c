@@ -7,7 +7,7 @@
 #include "launch/membership.h"
 #include "launch/rank_store.h"
 
-enum { PATIENCE_MS = 5000 }; /* for which a call may hold up the launcher */
+enum { PATIENCE_MS = 5000 }; /* A call to the API server may hold up the launcher for this long. */
 
 typedef struct {
     kl_pod_watch watch;
@@ -15,13 +15,14 @@ typedef struct {
 } group;
 
 typedef struct {
-    kl_finder finder; /* first, so that one is the other */
+    kl_finder finder; /* It comes first, so that a finder can be cast to this struct. */
     kl_pod_search search;
     const kl_log *log;
     kl_kube *kube;
     group groups[KL_TASK_TYPES];
-    char uid[sizeof(kl_rank_holder){0}.uid]; /* this pod's, once it has been seen in search.team */
-    kl_rank_assignment others;               /* while it is a spare */
+    /* This pod's uid, once it has been seen among the pods of its task type. */
+    char uid[sizeof(kl_rank_holder){0}.uid];
+    kl_rank_assignment others;               /* The holders of the ranks, while this pod is a spare. */
     bool formed;
 } pod_finder;
 
@@ -38,7 +39,7 @@ static kl_code update(pod_finder *f, kl_error *err) {
             rc = (*err = cause).code;
         f->finder.fds[task_type] = kl_pod_watch_fd(&f->groups[task_type].watch);
     }
-    /* A job that runs is not ended for a permission that has gone. */
+    /* A job that is already running is not ended because a permission has been withdrawn. */
     return rc == KL_EINVAL && f->formed ? (err->code = KL_EUNAVAILABLE) : rc;
 }
 
@@ -48,13 +49,14 @@ static void identify(pod_finder *f) {
         const kl_pod_watch *watch = &f->groups[task_type].watch;
         bool meant = f->search.task_type == KL_ANY_TASK_TYPE || f->search.task_type == task_type;
         const kl_pod *self = meant ? kl_pods_find_self(&watch->pods) : NULL;
-        if (!self || kl_pod_is(self, "Terminating")) continue; /* perhaps a namesake that we replace */
+        /* A terminating pod with our name may be the one that we replace. */
+        if (!self || kl_pod_is(self, "Terminating")) continue;
         snprintf(f->uid, sizeof f->uid, "%s", self->uid);
         f->search.task_type = task_type;
     }
 }
 
-/* Else the Job would go on making pods that all end here. */
+/* Without this, the Job would go on making pods that all end here. */
 static void fail_the_job(pod_finder *f, const kl_pod *failed) {
     if (strcmp(kl_json_get_text(failed->owner, "kind"), "Job") != 0) return;
     kl_kube_target job = {"batch/v1", "jobs", kl_pods_namespace(f->kube),

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-/* `names` ends with NULL. Names all that are unset or empty. */
+/* `names` ends with NULL. The error names all of them that are unset or empty. */
 kl_code kl_variables_require(const char *const *names, kl_error *err);
 /* *value is left alone if the variable is unset or empty. */
 kl_code kl_variable_number(const char *name, uint32_t min, uint32_t max, uint32_t *value, kl_error *err);

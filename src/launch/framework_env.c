@@ -21,14 +21,14 @@ static address_text endpoint_of(const kl_address *address) {
     return e;
 }
 
-/* One member's view. A pod is a node of its own. */
+/* The cluster as one member sees it. Each pod counts as a node of its own. */
 typedef struct {
     const kl_framework_options *options;
     const kl_membership *members;
     const kl_address *chief, *self;
     bool is_worker;
     int rank, workers, servers;
-    int local_rank, local_size, node, nodes; /* among the workers */
+    int local_rank, local_size, node, nodes; /* These count only the workers. */
 } view;
 
 static void count_nodes(view *v) {
@@ -64,11 +64,12 @@ static void set_torch(const view *v, kl_command_line *p) {
     set(p, "ROLE_RANK=%d", v->rank);
     set(p, "ROLE_WORLD_SIZE=%d", v->workers);
     set(p, "TORCHELASTIC_RESTART_COUNT=%u", v->members->generation);
-    set(p, "TORCHELASTIC_USE_AGENT_STORE=False"); /* so rank 0 hosts the store */
+    /* With this, rank 0 hosts PyTorch's store. */
+    set(p, "TORCHELASTIC_USE_AGENT_STORE=False");
     kl_command_line_default(p, "TORCHELASTIC_MAX_RESTARTS", "0");
     kl_command_line_default(p, "TORCHELASTIC_RUN_ID", "none");
     kl_command_line_default(p, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-    /* For a command that is torchrun itself. */
+    /* These are for a command that is torchrun itself. */
     set(p, "PET_MASTER_ADDR=%s", v->chief->host);
     set(p, "PET_MASTER_PORT=%d", v->chief->port);
     set(p, "PET_NNODES=%d", v->workers);
@@ -156,9 +157,11 @@ static void set_adaptdl(const view *v, kl_command_line *p) {
     set(p, "ADAPTDL_MASTER_ADDR=%s", v->chief->host);
     set(p, "ADAPTDL_MASTER_PORT=%d", v->chief->port);
     if (v->options->folder) set(p, "ADAPTDL_CHECKPOINT_PATH=%s", v->options->folder);
-    if (!v->options->selectors[0] && !v->options->lists[0]) return; /* the scheduler's own stay */
+    /* The variables that AdaptDL's scheduler has set are left alone. */
+    if (!v->options->selectors[0] && !v->options->lists[0]) return;
     set(p, "ADAPTDL_NUM_NODES=%d", v->nodes);
-    set(p, "ADAPTDL_SUPERVISOR_URL"); /* it would override the address */
+    /* This unsets the URL, which would override the address. */
+    set(p, "ADAPTDL_SUPERVISOR_URL");
 }
 
 static void add_role(const view *v, const char *role, kl_command_line *p) {

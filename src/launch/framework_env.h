@@ -5,7 +5,7 @@
 #include "launch/framework_options.h"
 #include "launch/launch.h"
 
-/* Whether it names every member, and not only the chief. */
+/* Returns whether the framework's variables name every member, and not only the chief. */
 bool kl_framework_env_lists_members(int framework);
 void kl_framework_env_apply(const kl_framework_options *options, const kl_membership *members,
                             kl_launch_plan *plan);

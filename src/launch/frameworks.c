@@ -9,7 +9,7 @@
 #include "store/relay_server.h"
 
 typedef struct {
-    kl_launch_recipe recipe; /* first, so that one is the other */
+    kl_launch_recipe recipe; /* It comes first, so that a recipe can be cast to this struct. */
     kl_framework_options given;
     const kl_launch_options *options;
     kl_relay *relay;
@@ -68,7 +68,7 @@ static void close_recipe(kl_launch_recipe *recipe) {
     free(recipe);
 }
 
-/* What is wrong with the call, or NULL. */
+/* Returns what is wrong with the call, or NULL. */
 static const char *mistake_in(const kl_framework_options *o, const kl_launch_options *launch) {
     bool pods = o->selectors[0], lists = o->lists[0], servers = o->selectors[1] || o->lists[1];
     bool has_members = pods || lists || (o->framework != KL_NO_FRAMEWORK && kl_is_under_adaptdl());

@@ -19,7 +19,7 @@ enum { GRACE_MS = 30000, LEFTOVER_GRACE_MS = 2000, UNKILLABLE_MS = 10000, LOOK_M
 static const int handled[] = {SIGCHLD, SIGPIPE, SIGHUP,  SIGINT,  SIGQUIT,
                               SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH};
 
-/* A pipe, not a signalfd: libraries start threads that block nothing. */
+/* Signals go through a pipe. A signalfd would miss some, because libraries start threads that block no signal. */
 static volatile sig_atomic_t signal_sink = -1, cancel_sink = -1;
 
 static void on_signal(int number) {
@@ -40,7 +40,8 @@ kl_code kl_init_open(kl_init *init, uint64_t grace_ms, kl_error *err) {
     for (size_t i = 0; i < KL_COUNT(handled); i++) {
         struct sigaction before, action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
         sigaction(handled[i], &action, &before);
-        if (handled[i] == SIGHUP && before.sa_handler == SIG_IGN) signal(SIGHUP, SIG_IGN); /* under nohup */
+        /* Under nohup, SIGHUP stays ignored. */
+        if (handled[i] == SIGHUP && before.sa_handler == SIG_IGN) signal(SIGHUP, SIG_IGN);
     }
     kl_process_adopt_orphans();
     kl_find_descendants(&(kl_descendants){0}, &init->strangers);
@@ -73,7 +74,7 @@ kl_code kl_init_start(kl_init *init, size_t child, const kl_command_line *progra
     return KL_OK;
 }
 
-/* Returns whether there is such a group. */
+/* Signals each child's process group, and returns whether any group is left. */
 static bool signal_groups(kl_init *init, int number) {
     bool any = false;
     for (kl_init_child *child = init->children; child < init->children + KL_MAX_CHILDREN; child++) {
@@ -89,7 +90,7 @@ static bool is_in_a_group(const kl_init *init, const kl_descendant *process) {
     return false;
 }
 
-/* Those that left their group. Returns whether there are any. */
+/* Signals the descendants that have left their process group, and returns whether there are any. */
 static bool signal_strays(const kl_init *init, int number) {
     kl_descendants found = {0};
     bool any = false;

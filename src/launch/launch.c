@@ -10,10 +10,11 @@
 #include "launch/broadcast.h"
 #include "net/address_probe.h"
 
-enum { COMMAND = 0 }; /* among the children */
+enum { COMMAND = 0 }; /* The command's index among the children. */
 enum { WAITING_TICK_MS = 100, RUNNING_TICK_MS = 1000, REMARK_MS = 1000, REMINDER_MS = 30000 };
 enum { MOST_REPLACEMENTS = 200, HELPERS_END_MS = 10000 };
-enum { LEAST_SHELL_STATUS = 126 }; /* From here on, a command could not be run, or died of a signal. */
+/* A status this high means that a command could not be run, or died of a signal. */
+enum { LEAST_SHELL_STATUS = 126 };
 
 typedef struct {
     kl_launch_recipe *recipe;
@@ -22,12 +23,12 @@ typedef struct {
     kl_finder *finder;
     kl_broadcast *broadcast;
 
-    kl_membership members; /* as of the last look that succeeded */
+    kl_membership members; /* They are as of the last look that succeeded. */
     uint64_t members_digest, plan_digest;
     kl_launch_plan plan;
-    size_t probed;     /* of plan.awaited */
-    bool outdated;     /* the plan has changed since the last start */
-    bool trouble_told; /* while the command runs */
+    size_t probed;     /* How many of plan.awaited have answered. */
+    bool outdated;     /* The plan has changed since the last start. */
+    bool trouble_told; /* A failure to look has been logged while the command runs. */
     uint32_t replacements;
 } launch;
 
@@ -164,14 +165,14 @@ static bool succeeded(const launch *l) {
     return !l->outdated && !l->init.stop_signal && !l->init.children[COMMAND].status;
 }
 
-/* They end with the job, and other members may need them until then. */
+/* Helpers, such as a master, end with the job, and other members may need them until then. */
 static void let_helpers_end(launch *l) {
     uint64_t until_ms = kl_now_ms() + HELPERS_END_MS;
     while (succeeded(l) && kl_init_has_a_child(&l->init) && kl_now_ms() < until_ms)
         kl_init_wait(&l->init, NULL, 0, WAITING_TICK_MS);
 }
 
-/* Until the command has ended, with all its descendants. It is stopped if the plan becomes outdated. */
+/* Returns once the command has ended, with all its descendants. The command is stopped if the plan becomes outdated. */
 static kl_code supervise(launch *l, kl_error *err) {
     kl_code rc = KL_OK;
     kl_init *init = &l->init;
@@ -213,7 +214,8 @@ static kl_code run_preparation(launch *l, kl_error *err) {
 }
 
 static kl_code check_delivered(launch *l, kl_error *err) {
-    kl_code rc = look(l, err); /* a member may be replaced before it has the file */
+    /* A member may be replaced before it has the file. */
+    kl_code rc = look(l, err);
     l->outdated = false;
     return rc && !is_passing(rc) ? rc : kl_broadcast_check_delivered(l->broadcast, err);
 }

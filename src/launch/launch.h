@@ -1,5 +1,5 @@
-/* launch.h: waits until a job's members are there, runs this one's command, and runs it again whenever what
- * it was told has ceased to be true. */
+/* launch.h: waits until a job's members are there, runs this one's command, and runs it again whenever its
+ * arguments or environment no longer fit the members. */
 #ifndef KL_LAUNCH_LAUNCH_H
 #define KL_LAUNCH_LAUNCH_H
 
@@ -7,27 +7,26 @@
 #include "launch/membership.h"
 #include "launch/termination_log.h"
 
-/* The flags of `kilter launch`. What was not given is 0, unless it says otherwise. */
+/* The flags of `kilter launch`. The field of one that was not given is 0, unless its comment names another value. */
 typedef struct {
-    uint64_t timeout_ms; /* of each wait; 0: none */
-    uint64_t grace_ms;   /* or KL_DEFAULT_GRACE */
-    uint32_t max_failed; /* or KL_NO_LIMIT, for the recipe's own */
+    uint64_t timeout_ms; /* The limit on each wait, or 0 for none. */
+    uint64_t grace_ms;   /* KL_DEFAULT_GRACE if it was not given. */
+    uint32_t max_failed; /* KL_NO_LIMIT if it was not given, which leaves it to the recipe. */
     bool no_restart, no_probe;
     const char *state_folder;
     const kl_log *log;
 
-    /* Only for a command of the user's. */
+    /* These apply only to a command of the user's. */
     const char *broadcast, *prepare;
     uint32_t broadcast_port;
 } kl_launch_options;
 
-/* What to run. Zeroed is empty. */
+/* The programs to run. A zeroed plan is empty. */
 typedef struct {
-    /* The command, and then any helpers. One of those that is killed is replaced, and one that fails ends
-     * all. */
+    /* The command comes first, and then any helpers. A helper that is killed is replaced, and one that fails ends all the programs. */
     kl_command_line programs[KL_MAX_CHILDREN];
-    KL_LIST(kl_address) awaited; /* must listen before the start */
-    uint64_t peers_digest;       /* of whatever else, if it changes, calls for a new start */
+    KL_LIST(kl_address) awaited; /* Each of these must listen before the start. */
+    uint64_t peers_digest;       /* A digest of whatever else calls for a restart when it changes. */
     /* The command says why it fails, on its last line. The launcher then adds no report to an ordinary exit,
      * so that Kubernetes can show that line in the pod's status. */
     bool explains_failure;
@@ -36,11 +35,11 @@ typedef struct {
 typedef struct kl_launch_recipe kl_launch_recipe;
 
 struct kl_launch_recipe {
-    /* Leaves *out NULL if the command has no peers. */
+    /* Opens the finder of the members. It leaves *out NULL if the command has no peers. */
     kl_code (*find)(kl_launch_recipe *, int cancel_fd, kl_finder **out, kl_error *);
-    /* Has no effect but on its arguments. It gives ports to the members, if there is to be a hand-off. */
+    /* Makes the plan, and changes nothing but its arguments. It gives the members their ports if a file is to be broadcast. */
     kl_code (*compose)(kl_launch_recipe *, kl_membership *, kl_launch_plan *out, kl_error *);
-    /* Just before each start. */
+    /* It is called just before each start. */
     kl_code (*prepare)(kl_launch_recipe *, const kl_membership *, kl_error *);
     void (*close)(kl_launch_recipe *);
 };

@@ -9,21 +9,21 @@ typedef enum { KL_TASK_TYPE_WORKERS, KL_TASK_TYPE_SERVERS, KL_TASK_TYPE_MASTER, 
 
 #define KL_ANY_TASK_TYPE KL_TASK_TYPES
 
-/* Zeroed is empty. */
+/* A zeroed one is empty. */
 typedef struct {
-    /* By rank. A port is 0 unless it was given, and a host is "" if it cannot be known. */
+    /* The members of each task type, by rank. A port is 0 unless it was given, and a host is "" if it cannot be known. */
     KL_LIST(kl_address) task_types[KL_TASK_TYPES];
-    kl_task_type task_type; /* this process's, unless `rank` is negative */
+    kl_task_type task_type; /* This process's task type, unless `rank` is negative. */
     int rank;
-    uint32_t generation; /* grows when a member is replaced, where that is recorded */
-    char owner_uid[48];  /* of this pod's controller, such as its Job; "" if it has none */
-    bool in_pods;        /* members with one address then still have devices of their own */
-    bool spare;          /* every rank is another's, and the teams are not filled in */
-    bool done;           /* for a spare: those others have succeeded */
+    uint32_t generation; /* It grows when a member is replaced, if ranks are recorded. */
+    char owner_uid[48];  /* The uid of this pod's controller, such as its Job, or "". */
+    bool in_pods;        /* Members are pods, so even those with one address have devices of their own. */
+    bool spare;          /* Every rank belongs to another pod, and `task_types` is not filled in. */
+    bool done;           /* This is a spare, and the holders of the ranks have succeeded. */
 } kl_membership;
 
 void kl_membership_free(kl_membership *membership);
-/* The same for all members that agree. */
+/* The digest is the same for all members that agree on the membership. */
 uint64_t kl_membership_digest(const kl_membership *membership);
 /* Gives `first` to each member that has no port; those that share a host count up from it. */
 kl_code kl_membership_number_ports(kl_membership *membership, int first, kl_error *err);
@@ -43,7 +43,8 @@ struct kl_finder {
      *   KL_ECONFLICT                this process has no place in the job, or has lost it */
     kl_code (*look)(kl_finder *, kl_membership *out, kl_error *);
     void (*close)(kl_finder *);
-    int fds[KL_TASK_TYPES]; /* readable when there is news, or -1; it wants a look each second in any case */
+    /* Each is -1, or becomes readable on a change. The caller must look once a second in any case. */
+    int fds[KL_TASK_TYPES];
 };
 
 #define KL_NO_LIMIT UINT32_MAX
@@ -52,17 +53,17 @@ struct kl_finder {
 
 typedef struct {
     struct {
-        const char *selector; /* NULL: the job has no such team */
+        const char *selector; /* It is NULL if the job has no such task type. */
         enum {
-            KL_RANKED,   /* `count` pods, with stable ranks */
-            KL_COUNTED,  /* the `count` oldest, whose order means nothing */
-            KL_SNAPSHOT, /* those that run when the other teams are first complete */
+            KL_RANKED,   /* There are `count` pods, with stable ranks. */
+            KL_COUNTED,  /* The `count` oldest pods are taken, in no meaningful order. */
+            KL_SNAPSHOT, /* The pods that run when the other task types are first complete are taken. */
         } kind;
         uint32_t count;
     } task_types[KL_TASK_TYPES];
     bool is_member;
-    kl_task_type task_type; /* in which to look for this pod */
-    uint32_t max_failed;    /* among the workers, until the job has formed */
+    kl_task_type task_type; /* The task type in which to look for this pod. */
+    uint32_t max_failed;    /* How many workers may fail before the job has formed. */
 } kl_pod_search;
 
 kl_code kl_find_in_pods(const kl_pod_search *search, int cancel_fd, const kl_log *log, kl_finder **out,

@@ -214,7 +214,7 @@ static kl_code poll_once(kl_pod_watch *w, kl_error *err) {
     return rc;
 }
 
-/* The old scripts needed no more than to list. */
+/* Falls back on polling, since the roles made for Paddle's old scripts allow listing pods but not watching them. */
 static kl_code fall_back(kl_pod_watch *w, kl_error *err) {
     kl_error refusal = *err;
     kl_informer_close(w->informer);

@@ -52,11 +52,11 @@ static int by_address(const void *a, const void *b) {
 
 typedef struct {
     const kl_pods *pods;
-    const kl_pod *newest; /* of the live ones */
+    const kl_pod *newest; /* The newest of the live pods. */
     kl_rank_assignment *seats;
     bool by_index;
-    bool *seated;    /* for each pod */
-    kl_pod *waiting; /* room for all */
+    bool *seated;    /* Whether each pod has a rank. */
+    kl_pod *waiting; /* It has room for all the pods. */
 } assignment_state;
 
 static bool is_done_in_this_run(const assignment_state *s, const kl_pod *pod) {
@@ -83,7 +83,7 @@ static void keep_holders(assignment_state *s, const kl_rank_assignment *before) 
     }
 }
 
-/* Oldest first. Returns their number. */
+/* Lists the pods that wait for a rank, oldest first, and returns their number. */
 static size_t line_up(assignment_state *s, bool with_finished) {
     const kl_pod *pods = s->pods->list.at;
     size_t finished = 0, count = 0;
@@ -97,7 +97,7 @@ static size_t line_up(assignment_state *s, bool with_finished) {
     return count;
 }
 
-/* With a fixed number of seats, a pod gets the one that it asks for or none. */
+/* With a fixed number of ranks, a pod that asks for a rank gets that one or none. */
 static void fill(assignment_state *s, size_t waiting, bool fixed) {
     kl_rank_holder *seats = s->seats->at;
     size_t others = 0;

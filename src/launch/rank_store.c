@@ -9,7 +9,8 @@
 #include "base/json.h"
 
 #define API "coordination.k8s.io/v1"
-#define SEATS_KEY "kilter.dev/ranks" /* a line for each rank: "UID IP", or nothing */
+/* The annotation has a line for each rank, which is "UID IP" or empty. */
+#define SEATS_KEY "kilter.dev/ranks"
 #define SELECTOR_KEY "kilter.dev/selector"
 
 enum { FORBIDDEN = 403, MOST_TRIES = 20 };
@@ -50,7 +51,7 @@ static json_t *reference_to(const kl_pod *pod) {
     return reference;
 }
 
-/* The record is collected with the last of the holders' controllers, or of the holders that have none. */
+/* Kubernetes deletes the record with the last of its owners. Those are the holders' controllers, and the holders that have no controller. */
 static json_t *owners_of(const kl_rank_assignment *seats, const kl_pods *pods) {
     json_t *by_uid = json_object(), *owners = json_array(), *reference;
     for (size_t i = 0; i < seats->count; i++) {
@@ -83,7 +84,7 @@ static kl_code write_record(kl_rank_store *r, kl_kube_target target, const json_
     return kl_rank_assignment_copy(&r->recorded, &r->seats) ? KL_OK : kl_fail_memory(err);
 }
 
-/* If there is none, what was last recorded stands: it may have been deleted. */
+/* If there is no record it may have been deleted, so what was last read from it still stands. */
 static kl_code read_record(kl_rank_store *r, const kl_kube_target *target, json_t **lease, kl_error *err) {
     kl_code rc = kl_kube_call(r->kube, KL_KUBE_GET, target, NULL, lease, err);
     if (rc) return rc == KL_ENOTFOUND ? KL_OK : rc;

@@ -4,8 +4,7 @@
 
 #include <stdbool.h>
 
-/* Whether every user of this machine may now read the files that the job's metrics are made from. False when
- * in doubt. */
+/* Returns whether every user of this machine may now read the files that the job's metrics are made from. It returns false when in doubt. */
 bool kl_everyone_may_read_job(const char *folder);
 
 #endif

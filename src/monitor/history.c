@@ -12,8 +12,9 @@
 enum { FORMAT = 1, MOST_APPEND_BYTES = 128 << 10, MOST_FILE_BYTES = 16 << 20 };
 enum { LOSS, SPEED, EPOCHS, EVENTS };
 enum { MOST_BUCKETS = 800, MOST_SPEEDS = 400, MOST_EPOCHS = 200, MOST_CHECKPOINTS = 150, MOST_EVENTS = 650 };
-enum { LAST_STEP, COUNT, MEAN, LOWEST, HIGHEST, BUCKET_FIELDS }; /* a row of the loss */
-enum { TIME, SECONDS, SAMPLES };                                 /* the start of a row of the speed */
+/* These are the fields of a row of the loss. */
+enum { LAST_STEP, COUNT, MEAN, LOWEST, HIGHEST, BUCKET_FIELDS };
+enum { TIME, SECONDS, SAMPLES };                                 /* These are the first fields of a row of the speed. */
 
 static const char *const series_names[KL_HISTORY_SERIES] = {"loss", "speed", "epochs", "events"};
 static const double finest_speed_s = 0.25, finest_last_s = 0.001;
@@ -108,7 +109,7 @@ bool kl_history_is_superseded(kl_history *h) {
     char start[48] = "";
     kl_file *file;
     uint64_t size = 0;
-    kl_error ignored; /* saving will meet it again */
+    kl_error ignored; /* The next save meets the same error, and reports it. */
     if (!kl_file_open(path_in(h->folder).text, KL_FILE_READ, &file, &size, &ignored))
         kl_file_read(file, 0, start, KL_MIN(size, sizeof start - 1), &ignored);
     kl_file_close(file);
@@ -186,7 +187,7 @@ static bool is_checkpoint(const json_t *event) {
     return !strcmp(kl_json_get_text(event, "kind"), "checkpoint");
 }
 
-/* Drops every other one. The last stays. */
+/* Drops every other checkpoint, and keeps the last. */
 static void thin_checkpoints(kl_history *h) {
     json_t *rows = rows_of(h, EVENTS);
     size_t seen = 0;
@@ -195,7 +196,7 @@ static void thin_checkpoints(kl_history *h) {
     touch(h, EVENTS, 0);
 }
 
-/* Leaves at most two thirds, evenly spaced. */
+/* Leaves at most two thirds of the rows, evenly spaced. */
 static void thin_speeds(kl_history *h, double last_s) {
     json_t *rows = rows_of(h, SPEED);
     double kept_s = last_s;
@@ -227,7 +228,7 @@ static void add_speed(kl_history *h, const json_t *status) {
     if (json_array_size(rows_of(h, SPEED)) > MOST_SPEEDS) thin_speeds(h, seconds);
 }
 
-/* Ids rise through all of a job's masters. */
+/* Event ids keep rising from one master to the next, so they show which events are new. */
 static void add_events(kl_history *h, const json_t *events) {
     json_t *rows = rows_of(h, EVENTS), *totals = json_object_get(h->json, "totals");
     size_t first = json_array_size(events), checkpoints = 0;
@@ -251,7 +252,7 @@ void kl_history_add_status(kl_history *h, const json_t *status) {
     add_events(h, json_object_get(status, "events"));
 }
 
-/* Evenly spaced, but for the latest, which the next replaces. */
+/* The epochs that are kept are evenly spaced, except for the latest, which the next one replaces. */
 void kl_history_add_epoch(kl_history *h, json_t *record) {
     json_t *rows = rows_of(h, EPOCHS);
     int64_t epoch = kl_json_get_integer(record, "epoch"), stride = 1;
@@ -297,7 +298,7 @@ kl_code kl_history_save(kl_history *h, kl_error *err) {
     bool whole = !h->file_bytes || h->append_bytes > MOST_APPEND_BYTES;
     kl_buf line = {0};
     write_line(h, whole, &line);
-    /* Synced only when it replaces something, which a loss of power must not take with it. */
+    /* The file is synced only when it replaces an older one, which a loss of power must not take with it. */
     kl_code rc = line.failed ? kl_fail_memory(err)
                  : whole     ? kl_fs_write(path_in(h->folder).text, line.data, line.size,
                                            kl_json_get_integer(h->json, "step") > 0, err)

@@ -10,30 +10,29 @@
 
 enum { KL_HISTORY_SERIES = 4 };
 
-/* For the one master that writes it. Zeroed, it owns nothing. */
+/* The history, as the one master that writes it holds it. A zeroed one owns nothing. */
 typedef struct {
     const char *folder;
     json_t *json;
-    size_t saved[KL_HISTORY_SERIES]; /* how many rows of each the file has right */
+    size_t saved[KL_HISTORY_SERIES]; /* How many rows of each series are up to date in the file. */
     bool changed;
-    bool taken;            /* it has been saved in this term */
-    uint64_t file_bytes;   /* 0: it must be written afresh */
-    uint64_t append_bytes; /* since it last was */
+    bool taken;            /* It has been saved in this term. */
+    uint64_t file_bytes;   /* It is 0 if the file must be written afresh. */
+    uint64_t append_bytes; /* What has been appended since it was last written afresh. */
 } kl_history;
 
-/* The caller owns *out, which is NULL on failure, and has every series: all empty if there is no file.
- * KL_ECONFLICT if a newer Kilter wrote it, KL_ECORRUPT if not even its first line can be used. */
+/* The caller owns *out, which is NULL on failure. It has every series, and all are empty if there is no file. The code is KL_ECONFLICT if a newer Kilter wrote the file, and KL_ECORRUPT if not even its first line can be used. */
 kl_code kl_history_read(const char *folder, json_t **out, kl_error *err);
 
 /* Takes the folder's history over, for a master of that term. After KL_ECORRUPT it is open, and empty. */
 kl_code kl_history_open(kl_history *history, const char *folder, uint32_t term, kl_error *err);
 void kl_history_close(kl_history *history);
-/* Whether the master of a later term has taken it over. */
+/* Returns whether the master of a later term has taken the history over. */
 bool kl_history_is_superseded(kl_history *history);
 
-/* `losses` are the f32 of the steps up to `step`. */
+/* `losses` holds one float32 for each of the steps that end at `step`. */
 void kl_history_add_losses(kl_history *history, int64_t step, kl_span losses);
-/* The speed and the events, from a master's status. */
+/* Adds the speed and the events from a master's status. */
 void kl_history_add_status(kl_history *history, const json_t *status);
 void kl_history_add_epoch(kl_history *history, json_t *record);
 /* After a failure nothing is lost: the next call writes it all. */

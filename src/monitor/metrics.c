@@ -43,7 +43,7 @@ static void known_gauge(kl_buf *out, const char *name, const char *help, const j
     if (json_is_number(value)) gauge(out, name, help, json_number_value(value));
 }
 
-/* One sample for each number in the object, with its key as a label. */
+/* Writes one sample for each number in the object, with its key as a label. */
 static void by_key(kl_buf *out, const char *name, const char *label, const char *help, json_t *object) {
     const char *key;
     json_t *value;
@@ -83,7 +83,8 @@ static void write_progress(const json_t *status, kl_buf *out) {
 
 static void write_usage(const json_t *processes, const char *field, const char *name, const char *help,
                         kl_buf *out) {
-    json_t *seen = json_object(); /* a process may hold several workers, but a series must come once */
+    /* A process may hold several workers, but a series must appear only once. */
+    json_t *seen = json_object();
     const json_t *process;
     size_t i;
     begin(out, name, "gauge", help);

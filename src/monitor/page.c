@@ -65,7 +65,7 @@ json_t *kl_page_describe_job(kl_storage *storage) {
     const char *folder = storage->url.text;
     kl_path path;
     kl_spec *spec;
-    kl_error ignored; /* the master says so */
+    kl_error ignored; /* The master reports a spec that cannot be read. */
     kl_job_dir_read_spec(storage, &spec, &ignored);
     json_t *job = json_pack("{so so*}", "name",
                             kl_json_text(basename(realpath(folder, path.text) ? path.text : folder)),

@@ -26,14 +26,14 @@ struct kl_routes {
     kl_http_server *server;
     char url[320];
 
-    /* Over the rest. However many read, the master is asked at most once in FRESH_MS. */
+    /* The mutex guards the fields below. However many readers there are, the master is asked at most once in FRESH_MS. */
     pthread_mutex_t mutex;
-    bool guarded; /* a token is needed; while it is empty, none is right */
+    bool guarded; /* A token is needed. While ours is still empty, none is accepted. */
     kl_buf token;
     json_t *job, *status, *history;
     uint64_t asked_ms;
     _Atomic uint64_t polled_ms;
-    char version[64]; /* of the history's file */
+    char version[64]; /* It identifies the present content of the history's file. */
     kl_error history_err;
 };
 
@@ -180,7 +180,8 @@ kl_code kl_routes_open(const kl_routes_config *config, kl_routes **out, kl_error
     if (!routes) return kl_fail_memory(err);
     routes->config = *config;
     pthread_mutex_init(&routes->mutex, NULL);
-    pthread_mutex_lock(&routes->mutex); /* no request is answered before the token is known */
+    /* The lock keeps any request from being answered before the token is known. */
+    pthread_mutex_lock(&routes->mutex);
     kl_code rc = start(routes, err);
     if (rc) routes->token.size = 0;
     pthread_mutex_unlock(&routes->mutex);
@@ -191,7 +192,7 @@ kl_code kl_routes_open(const kl_routes_config *config, kl_routes **out, kl_error
     return rc;
 }
 
-/* An open page asks every second. It is given the time to learn how the job ended. */
+/* An open page asks every second, so the server stays up long enough for it to learn how the job ended. */
 static void linger(kl_routes *routes) {
     pthread_mutex_lock(&routes->mutex);
     uint64_t polled_ms = routes->polled_ms;

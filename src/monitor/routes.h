@@ -11,20 +11,22 @@
 
 typedef struct kl_routes kl_routes;
 
-/* What it points to must outlive the site. */
+/* What it points to must outlive the routes. */
 typedef struct {
     kl_storage *storage; /* This is the job's folder, which must exist. */
-    const char *listen;  /* HOST[:PORT] */
+    const char *listen;  /* It has the form HOST[:PORT]. */
     /* What readers must show. If it is NULL, a reader on loopback must be this user or root, and elsewhere
      * must show a token that is kept in the folder. */
     const char *token;
     const atomic_bool *ready;
-    kl_code (*status)(kl_storage *storage, json_t **out, kl_error *err); /* called on the site's threads */
+    /* It is called on the HTTP server's threads. */
+    kl_code (*status)(kl_storage *storage, json_t **out, kl_error *err);
 } kl_routes_config;
 
 /* The caller owns *out, which is NULL on failure. */
 kl_code kl_routes_open(const kl_routes_config *config, kl_routes **out, kl_error *err);
-void kl_routes_close(kl_routes *routes); /* accepts NULL */
+/* It accepts NULL. */
+void kl_routes_close(kl_routes *routes);
 const char *kl_routes_url(const kl_routes *routes);
 bool kl_routes_asks_for_token(const kl_routes *routes);
 

@@ -34,7 +34,7 @@ static void recall_event(kl_tensorboard *board, kl_span event) {
     if (step > *last && step <= UINT32_MAX) *last = step;
 }
 
-/* As far as TensorBoard would read it. */
+/* Reads an earlier file, as far as TensorBoard would read it. */
 static kl_code recall_file(kl_tensorboard *board, const char *name, kl_error *err) {
     kl_buf bytes = {0};
     kl_code rc = kl_fs_read(kl_path_of("%s/%s", board->folder.text, name).text, MOST_FILE_BYTES, &bytes, err);
@@ -150,7 +150,7 @@ void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *reco
     kl_buf_free(&summary);
 }
 
-/* Numbered, not dated as is usual: TensorBoard reads them in the order of their names, and clocks differ. */
+/* Files are numbered and not dated, since TensorBoard reads them in the order of their names, and clocks differ. */
 static kl_code begin_file(kl_tensorboard *board, double time_s, kl_error *err) {
     kl_path path = kl_path_of("%s/" FILE_PREFIX "%010u" FILE_SUFFIX, board->folder.text, ++board->files);
     if (kl_fs_make_folder(board->folder.text, err) ||
@@ -173,7 +173,7 @@ kl_code kl_tensorboard_save(kl_tensorboard *board, double time_s, kl_error *err)
     if (!rc && !board->pending.size) return KL_OK;
     if (!rc && !board->file) rc = begin_file(board, time_s, err);
     if (!rc) rc = kl_file_append(board->file, board->pending.data, board->pending.size, err);
-    if (rc) { /* it may end in half a record, past which nothing is read */
+    if (rc) { /* The file may now end in half a record, past which nothing is read, so it is given up. */
         kl_file_close(board->file);
         board->file = NULL;
     }

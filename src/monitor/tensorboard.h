@@ -8,12 +8,12 @@
 #include "base/codec.h"
 #include "base/fs.h"
 
-/* Zeroed, it owns nothing. */
+/* A zeroed one owns nothing. */
 typedef struct {
     kl_path folder;
-    uint32_t files;                /* the highest number in use */
-    kl_file *file;                 /* NULL until there is something to write */
-    int64_t loss_step, epoch_step; /* the last that have been added */
+    uint32_t files;                /* The highest file number in use. */
+    kl_file *file;                 /* It is NULL until there is something to write. */
+    int64_t loss_step, epoch_step; /* The last steps that have been added. */
     kl_buf pending;
 } kl_tensorboard;
 
@@ -21,7 +21,7 @@ typedef struct {
 kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_error *err);
 void kl_tensorboard_close(kl_tensorboard *board);
 
-/* `losses` are the f32 of the steps up to `step`. Of a job with over a million steps it takes a million. */
+/* `losses` holds one float32 for each of the steps that end at `step`. Of a job with over a million steps, a million are kept. */
 void kl_tensorboard_add_losses(kl_tensorboard *board, double time_s, int64_t step, kl_span losses,
                                int64_t total_steps);
 void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *record);

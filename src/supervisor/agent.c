@@ -21,9 +21,11 @@
 #include "supervisor/child.h"
 
 enum {
-    BRIEF_MS = 600000, /* the supervisor briefs nobody until all have said hello */
+    /* The first wait is long, since the supervisor sends no setup until every host has said hello. */
+    BRIEF_MS = 600000,
     REACH_TRIES = 3,
-    MOST_UNSENT = 1 << 20, /* beyond it, processes wait to be read */
+    /* While more than this waits to be sent, the processes' output is not read. */
+    MOST_UNSENT = 1 << 20,
     FAREWELL_MS = 1000,
 };
 
@@ -32,20 +34,20 @@ typedef struct agent agent;
 typedef struct {
     agent *agent;
     kl_child child;
-    int stop_signal; /* As the supervisor was last told. */
-    int gpu;         /* its place in the list, or -1 */
+    int stop_signal; /* The stop signal that the supervisor was last told of. */
+    int gpu;         /* Its index in the agent's `gpus`, or -1. */
 } agent_child;
 
 struct agent {
     kl_buf inbox, outbox;
     uint64_t heard_ms, beat_ms, patience_ms;
-    int deaths; /* a signalfd */
+    int deaths; /* A signalfd for SIGCHLD. */
     KL_LIST(struct pollfd) polled;
 
     kl_path program, folder, mark;
     kl_strings argv[KL_MASTER];
     KL_LIST(uint32_t) gpus;
-    kl_error flaw; /* the first in the brief */
+    kl_error flaw; /* The first part of the setup that could not be met. */
 
     kl_watchdog watchdog;
     KL_LIST(agent_child *) processes;
@@ -60,14 +62,15 @@ static void say_hello(agent *a) {
     char address[64] = "-";
     const char *connection = kl_environment("SSH_CONNECTION");
     if (connection) (void)sscanf(connection, "%*s %*s %63s", address);
-    kl_write_u8(&a->outbox, KL_AGENT_MESSAGE_UP); /* a login script may have left a line open */
+    /* A login script may have left a line unfinished. */
+    kl_write_u8(&a->outbox, KL_AGENT_MESSAGE_UP);
     kl_path text = kl_path_of("%s %s %s", kl_version(), address, kl_this_host().text);
     tell(a, (kl_agent_message){KL_AGENT_MESSAGE_HELLO, .text = kl_agent_message_text(text.text)});
 }
 
-/* ---- The brief ---- */
+/* ---- The setup ---- */
 
-/* In our own environment, where PATH also finds the command and KILTER_SECRET_FILE the secret. */
+/* This changes the agent's own environment, since the agent too needs the new PATH to find the command, and KILTER_SECRET_FILE to find the secret. */
 static bool change(const char *text) {
     size_t length = strcspn(text, "=");
     kl_path name = kl_path_of("%.*s", (int)length, text);
@@ -178,7 +181,7 @@ static kl_code start(agent *a, const kl_agent_message *message, kl_error *err) {
     return KL_OK;
 }
 
-/* Before it is reaped, while the number of its group cannot yet be anyone else's. */
+/* Call this before the child is reaped, while the number of its process group cannot yet be reused. */
 static void bury(agent *a, size_t index) {
     agent_child *p = a->processes.at[index];
     kl_child_ended(&p->child, &a->watchdog);
@@ -190,7 +193,7 @@ static void bury(agent *a, size_t index) {
     kl_list_remove(&a->processes, index);
 }
 
-/* False if the watchdog has died. The supervisor then starts afresh here, as after any other loss. */
+/* Returns false if the watchdog has died. The agent then exits, and the supervisor starts another, as it does after any other loss. */
 static bool reap(agent *a) {
     for (struct signalfd_siginfo told; read(a->deaths, &told, sizeof told) > 0;) continue;
     for (pid_t pid; (pid = kl_process_find_exited());) {
@@ -252,7 +255,7 @@ static void obey(agent *a, const kl_agent_message *message) {
                                    .text = kl_agent_message_text(a->flaw.text)});
 }
 
-/* False once it has hung up. */
+/* Reads and obeys the supervisor's messages. Returns false once it has hung up. */
 static bool hear(agent *a) {
     uint8_t bytes[1 << 16];
     ssize_t got = read(STDIN_FILENO, bytes, sizeof bytes);
@@ -284,7 +287,8 @@ static bool turn(agent *a) {
     for (size_t i = 0; i < count; i++) {
         kl_child *child = &a->processes.at[i]->child;
         if (polled[2 * i + 3].revents || polled[2 * i + 4].revents) kl_child_read(child);
-        kl_child_release_held(child); /* holding back is the supervisor's business */
+        /* The supervisor holds tracebacks back itself, so the agent does not. */
+        kl_child_release_held(child);
     }
     uint64_t now_ms = kl_now_ms();
     if (!hear(a) || !reap(a)) return false;

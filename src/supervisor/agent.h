@@ -1,4 +1,4 @@
-/* agent.h: a supervisor's hands on another host. It starts, signals and reports on processes as the messages
+/* agent.h: the process that acts for a supervisor on another host. It starts, signals and reports on processes as the messages
  * on its standard input say, and decides nothing. It takes over SIGCHLD and SIGPIPE, and reaps every child.
  */
 #ifndef KL_SUPERVISOR_AGENT_H

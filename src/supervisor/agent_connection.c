@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "supervisor/ssh.h"
 
-enum { ANSWER_MS = 30000 }; /* for logging in, and again for checking the brief */
+enum { ANSWER_MS = 30000 }; /* A host has this long to log in, and as long again to check the setup. */
 
 static void enter(kl_agent_connection *r, kl_agent_connection_state state) {
     r->state = state;
@@ -50,8 +50,7 @@ static void take_ready(kl_agent_connection *r) {
             r, "its %s is not the one here: --out must be a folder that all hosts share", r->config->folder);
 }
 
-/* Of ssh, or of the host's shell. Only the last is kept before the agent runs, since banners come there too.
- */
+/* Takes a line that ssh or the host's shell wrote to standard error. Until the agent runs only the last line is kept, since login banners come there too. */
 static void take_complaint(kl_agent_connection *r, kl_span line) {
     while (line.size && line.data[line.size - 1] == '\r') line.size--;
     if (!line.size) return;
@@ -101,7 +100,8 @@ void kl_agent_connection_dial(kl_agent_connection *r) {
 
 void kl_agent_connection_tell(kl_agent_connection *r, kl_agent_message message) {
     kl_agent_message_put(&r->outbox, &message, KL_AGENT_MESSAGE_DOWN);
-    (void)kl_agent_messages_flush(&r->outbox, r->ssh.input_fd); /* tending finds out */
+    /* The next kl_agent_connection_tend notices a failure. */
+    (void)kl_agent_messages_flush(&r->outbox, r->ssh.input_fd);
 }
 
 void kl_agent_connection_join(kl_agent_connection *r) {

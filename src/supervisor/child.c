@@ -133,7 +133,8 @@ static void end_line(kl_child *child, int index) {
 
 static void keep(kl_child *child, const void *bytes, size_t n) {
     if (child->log_fd >= 0 && write(child->log_fd, bytes, n) < 0)
-        kl_close_fd(&child->log_fd); /* it is still shown */
+        /* The output is still shown, though no longer logged. */
+        kl_close_fd(&child->log_fd);
 }
 
 void kl_child_feed(kl_child *child, int stream, kl_span line) {
@@ -191,7 +192,7 @@ void kl_child_signal_unless_finished(kl_child *child, const char *folder, int nu
     if (!kl_child_collect_mark(child, folder) && child->pid) kill(-child->pid, number);
 }
 
-/* Each worker, server and host takes six here, and each worker a few in the master and every server. */
+/* Each worker, server and host takes six descriptors here, and each worker a few in the master and in every server. */
 void kl_child_allow_descriptors(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= DESCRIPTORS) return;

@@ -14,8 +14,9 @@ enum {
     MOST_DIALLING = 64,
     FIRST_PAUSE_MS = 500,
     LONGEST_PAUSE_MS = 30000,
-    STEADY_MS = 60000,  /* a host that has been up for this long starts again with the first pause */
-    AGENT_TIMEOUTS = 5, /* an agent bears this many times the silence that we do */
+    /* A host that has been up for this long is retried after the shortest pause again. */
+    STEADY_MS = 60000,
+    AGENT_TIMEOUTS = 5, /* An agent waits this many of our timeouts before it gives us up. */
     LATE_MS = 5000,
     FAREWELL_MS = 5000,
 };
@@ -41,8 +42,9 @@ kl_code kl_host_pool_open(kl_host_pool *f, kl_error *err) {
                                                       &hosts->list.at[h], f->plan->program, err))
             return err->code;
     }
+    /* The secret must exist before the hosts look for it. */
     return kl_access_of_job(f->plan->storage->url.text, 0, true, &(kl_access){0},
-                            err); /* the hosts look for the secret */
+                            err);
 }
 
 void kl_host_pool_close(kl_host_pool *f) {
@@ -98,8 +100,7 @@ static bool is_named(const char *variable, const char *name) {
     return !strncmp(variable, name, strlen(name)) && variable[strlen(name)] == '=';
 }
 
-/* Kilter's settings and those that decide a gradient's bits travel, but not what only this machine needs. So
- * do the search paths, unless the host has a prelude to set them. */
+/* Returns whether a variable is passed on to a host. Kilter's settings and those that decide a gradient's bits are, except those that concern only this machine. So are the search paths, unless the host has a prelude to set them. */
 static bool travels(const char *variable, const kl_host *host) {
     static const char *const paths[] = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"};
     for (size_t i = 0; i < KL_COUNT(paths); i++)
@@ -125,8 +126,7 @@ static void tell_environment(const kl_host_pool *f, kl_agent_connection *r) {
         tell_text(r, KL_AGENT_MESSAGE_CHANGE, 0, f->plan->environment.at[i]);
 }
 
-/* A built-in model's words that name files here are its data. A user's might name anything. A host that comes
- * back later needs no files, since the job keeps its records. */
+/* An argument of a built-in model that names a file here is its data, which each host must be able to read. A user's command might name anything, so it is not checked. A host that comes back later needs no files, since the job keeps its records. */
 static void tell_commands(const kl_supervision *plan, bool needs_data, kl_agent_connection *r) {
     for (kl_role role = KL_WORKER; role < KL_MASTER; role++)
         for (size_t i = 0; i < plan->argv[role].count; i++) {
@@ -223,7 +223,7 @@ void kl_host_pool_note_exit(kl_host_pool *f, pid_t pid) {
         if (f->pool_hosts[b].remote.ssh.pid == pid) kl_agent_connection_ended(&f->pool_hosts[b].remote);
 }
 
-/* An agent's output ends when it does, and it ends last. */
+/* An agent exits only after its processes, so the end of its output shows that they are gone. */
 void kl_host_pool_dismiss(kl_host_pool *f) {
     uint64_t end_ms = kl_now_ms() + FAREWELL_MS;
     for (size_t b = 0; b < f->count; b++) kl_agent_connection_hang_up(&f->pool_hosts[b].remote);

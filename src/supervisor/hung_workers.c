@@ -45,7 +45,7 @@ kl_code kl_hangs_check_terminal(kl_hangs *hangs, kl_process_set *process_set, kl
     return KL_OK;
 }
 
-/* A wrapper may hide a worker's launch, so nobody is named while the master has as many as were started. */
+/* A wrapper may hide a worker's launch id from the master, so no worker is named while the master has as many as were started. */
 void kl_hangs_name_absent(kl_process_set *process_set, const json_t *status, uint64_t now_ms) {
     const json_t *process;
     size_t index, joined = 0;
@@ -66,7 +66,7 @@ void kl_hangs_name_absent(kl_process_set *process_set, const json_t *status, uin
     }
 }
 
-/* Or it would be waited for for ever. One that is at work after training may only have been paused. */
+/* A frozen worker would be waited for for ever. One that has finished training gets some time first, since the user may only have paused it. */
 static void end_if_frozen(const kl_process_set *process_set, kl_process *proc, uint64_t now_ms) {
     if (!kl_process_stop_signal(proc)) {
         proc->frozen_ms = 0;
@@ -104,7 +104,7 @@ static bool finish_marks_work(const kl_process_set *process_set) {
     return process_set->workers_know_launch;
 }
 
-/* One that was started after the end is waited for, so a script that hangs each time gets one stand-in. */
+/* A worker that was started after the end is waited for, so a script that hangs each time is started only once more. */
 bool kl_hangs_needs_last_worker(const kl_hangs *hangs, const kl_process_set *process_set, uint64_t now_ms) {
     if (kl_process_set_count_released(process_set, KL_WORKER)) return false;
     bool overdue =

@@ -5,7 +5,7 @@
 
 #include "supervisor/process_set.h"
 
-/* Zeroed is the start. */
+/* It starts zeroed. */
 typedef struct {
     uint32_t terminal_stops;
     uint64_t done_ms;     /* When the job was first seen to be done, or 0. */
@@ -14,13 +14,11 @@ typedef struct {
 
 /* Kills the workers that are stopped for using the terminal. Fails if that leaves no worker. */
 kl_code kl_hangs_check_terminal(kl_hangs *hangs, kl_process_set *process_set, kl_error *err);
-/* For a job that is running. */
+/* While the job runs: logs each worker that has not joined long after its start. */
 void kl_hangs_name_absent(kl_process_set *process_set, const json_t *status, uint64_t now_ms);
-/* For a job that is done. A worker that has got through the job and still runs is never touched, however long
- * it then takes.
- */
+/* Once the job is done: kills the workers that are still stuck in it. A worker that has got through the job and still runs is never touched, however long it then takes. */
 void kl_hangs_end_leftovers(kl_hangs *hangs, kl_process_set *process_set, uint64_t now_ms);
-/* For a job that is done: whether no worker has run the rest of its script, and none can be expected to. */
+/* Once the job is done: returns whether no worker has run the rest of its script, and none can be expected to. */
 bool kl_hangs_needs_last_worker(const kl_hangs *hangs, const kl_process_set *process_set, uint64_t now_ms);
 
 #endif

@@ -13,9 +13,10 @@
 #include "base/system.h"
 
 enum {
-    INSPECT_MS = 500,    /* one that is frozen twice running gets a stand-in */
-    GRACE_MS = 30000,    /* for one that is too many to leave by itself */
-    SPARE_STAND_INS = 2, /* for frozen processes of a role, beyond one for each that is wanted */
+    INSPECT_MS = 500,    /* A process that is found frozen at two inspections in a row gets a stand-in. */
+    GRACE_MS = 30000,    /* A surplus process has this long to leave before it is killed. */
+    /* A role may have this many stand-ins for frozen processes, beyond one for each that is wanted. */
+    SPARE_STAND_INS = 2,
     LEAST_SILENCE_MS = 5 * KL_AGENT_MESSAGE_BEAT_MS,
 };
 
@@ -38,7 +39,7 @@ static void take_message(void *context, const kl_agent_connection *from, const k
     }
 }
 
-/* What dies with its host says nothing about the job, so it is just replaced. */
+/* A process that dies with its host says nothing about the job, so it is replaced without counting as a crash. */
 static void take_loss(void *context, const kl_agent_connection *host) {
     kl_process_set *process_set = context;
     for (size_t i = 0; i < process_set->processes.count; i++) {
@@ -199,8 +200,7 @@ static kl_code find_vacancy(kl_process_set *process_set, kl_role role, kl_proces
                          labelled || role == KL_MASTER ? log.text : NULL, plan->line, plan->context, err);
 }
 
-/* Lets each active process of the role take one of `count` seats on its host. That leaves the first seat that
- * is free in *vacant, and the last process that found none in *stray; either may be NULL. */
+/* Matches the role's active processes with the hosts that `count` of them should be on. *vacant is then the first host that lacks its process, and *stray the last process that is not needed where it is. Either may be NULL. Returns false if memory runs out. */
 static bool take_seats(const kl_process_set *process_set, kl_role role, size_t count,
                        kl_agent_connection **vacant, kl_process **stray) {
     kl_host_assignment_state seats = {0};
@@ -284,7 +284,7 @@ static void inspect(kl_process_set *process_set, uint64_t now_ms) {
     }
 }
 
-/* Not its group: a worker's own children are for it to end. */
+/* Only the process is signalled, and not its group, since a worker should end its own children. */
 static void drain(kl_process *proc, uint64_t now_ms) {
     proc->parting = true;
     proc->drained_ms = now_ms;
@@ -304,14 +304,14 @@ static kl_process *find_process(const kl_process_set *process_set, const json_t 
     return NULL;
 }
 
-/* The master knows which servers it has emptied, and which master it is itself. */
+/* Only the master knows which servers it has emptied and which masters are standbys, so the status decides which surplus process may go. */
 static void follow_process(kl_process_set *process_set, const json_t *process, bool moving, uint64_t now_ms) {
     kl_process *proc = find_process(process_set, process);
     if (!proc) return;
     proc->joined = true;
     if (proc->role == KL_WORKER && proc->child.launch == kl_json_get_id(process, "launch")) {
         process_set->workers_know_launch = true;
-        /* The master holds its evaluation back from the others until it is gone. */
+        /* The master gives a hung worker's evaluation to no other worker until it is gone. */
         if (json_is_true(json_object_get(process, "hung"))) kl_process_signal(proc, SIGKILL, true);
     }
     proc->parting |= json_is_true(json_object_get(process, "leaving"));
@@ -322,7 +322,7 @@ static void follow_process(kl_process_set *process_set, const json_t *process, b
         drain(proc, now_ms);
 }
 
-/* One at a time, and only in a job that is whole: its replacement then starts on the host that lacks one. */
+/* Drains a process that is on the wrong host, so that its replacement starts on the host that lacks one. It moves one at a time, and only while every process has joined and no partitions are moving. */
 static void reseat(kl_process_set *process_set, const json_t *status, uint64_t now_ms) {
     size_t running = 0;
     for (size_t i = 0; i < process_set->processes.count; i++) {

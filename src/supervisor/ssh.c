@@ -7,8 +7,7 @@
 #include "base/fs.h"
 #include "net/address_probe.h"
 
-/* A login shell of any kind only has to split quoted words. The prelude must see no arguments, and neither
- * eat our notes nor write among the agent's. */
+/* The script is passed to sh as a quoted word, so the login shell may be of any kind. The prelude must see no arguments, and must neither read our messages nor write among the agent's. */
 static const char script[] =
     "k=$1 p=$2; set --; eval \"$p\" </dev/null >&2 || exit; test -x \"$k\" || k=$(command -v kilter) || "
     "{ echo \"kilter is not on its PATH, nor at the same path as here: install it there\" >&2; exit 127; }; "
@@ -17,9 +16,10 @@ static const char script[] =
 static const char *const options[] = {
     "-T",
     "-x",
-    "-oBatchMode=yes", /* fail, where it would ask */
+    "-oBatchMode=yes", /* With this, ssh fails where it would ask a question. */
     "-oConnectTimeout=10",
-    "-oControlMaster=no", /* a shared connection is used, but none is made that would die with the job */
+    /* An existing shared connection is used, but none is made that would die with the job. */
+    "-oControlMaster=no",
     "-oClearAllForwardings=yes",
     "-oRemoteCommand=none",
 };

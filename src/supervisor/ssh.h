@@ -4,10 +4,9 @@
 
 #include "placement/hosts.h"
 
-/* Whether the host is this machine and this user, and so needs no ssh. It may block on the resolver. */
+/* Returns whether the host is this machine and this user, and so needs no ssh. It may block on the resolver. */
 bool kl_ssh_is_needless(const kl_host *host);
-/* The agent is `program`, or else the kilter on the host's PATH. False if out of memory. The caller frees
- * *argv either way. */
+/* Builds the command that starts the agent: `program` if the host has it, or else the kilter on its PATH. Returns false if memory runs out. The caller frees *argv either way. */
 bool kl_ssh_command(const kl_host *host, bool needless, const char *program, kl_strings *argv);
 
 #endif

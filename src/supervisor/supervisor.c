@@ -21,16 +21,18 @@
 
 enum {
     LOOK_MS = 100,
-    RESTING_LOOK_MS = 750, /* once no new step has come for REST_AFTER_MS */
+    /* The checks slow down to this once no new step has come for REST_AFTER_MS. */
+    RESTING_LOOK_MS = 750,
     REST_AFTER_MS = 2000,
     ANSWER_MS = 500,
     SILENCE_MS = 10000,
-    SPARE_CRASHES = 10,     /* with no new step, beyond two for each worker, before the job fails */
-    SPARE_FALSE_STARTS = 8, /* likewise, with no worker joining either */
-    FRUITLESS_KILLS = 12,   /* with no new step, before chaos holds off */
-    REMARKABLE_KILLS = 24,  /* by others, with no new step, before that is remarked on, */
-    HOPELESS_KILLS = 200,   /* and before the job fails */
-    REPEAT_MS = 250,        /* a signal within this of the first is the same one, passed on twice */
+    /* The job fails after this many crashes with no new step, beyond two for each worker. */
+    SPARE_CRASHES = 10,
+    SPARE_FALSE_STARTS = 8, /* The same limit for workers that die before they join. */
+    FRUITLESS_KILLS = 12,   /* Chaos holds off after this many kills with no new step. */
+    REMARKABLE_KILLS = 24,  /* The log warns after this many kills by others with no new step. */
+    HOPELESS_KILLS = 200,   /* The job fails after this many. */
+    REPEAT_MS = 250,        /* A signal this soon after the first is taken for the same one, passed on twice. */
     MASTER_START_MS = 3000,
 };
 
@@ -41,7 +43,7 @@ typedef struct {
     kl_hangs hangs;
     KL_LIST(struct pollfd) polled;
 
-    bool done, stopping; /* the model is there; the master is to stop */
+    bool done, stopping; /* The model has been written; the master has to stop. */
     bool lost_folder;    /* It was deleted, or holds another job: nothing more is read or written there. */
     uint64_t stopping_ms;
     kl_error failure;
@@ -49,8 +51,8 @@ typedef struct {
 
     kl_status_poller poller;
     int64_t best_step;
-    uint32_t crashes, kills, chaos_kills; /* since it passed best_step */
-    uint32_t false_starts;                /* since then, and since the master last counted another worker */
+    uint32_t crashes, kills, chaos_kills; /* These count since the job last passed `best_step`. */
+    uint32_t false_starts;                /* This also starts again whenever another worker joins. */
     size_t workers_joined;
     uint64_t look_ms, chaos_ms, stepped_ms;
     bool silence_noted;
@@ -60,7 +62,7 @@ typedef struct {
 static int wake_pipe[2];
 static volatile sig_atomic_t stop_signal, stop_at_once;
 
-/* SIGPIPE only wakes: the job goes on, and can still be saved, when whoever read its output has gone. */
+/* SIGPIPE only wakes the loop: the job goes on, and can still be saved, when whoever read its output has gone. */
 static void on_signal(int number) {
     static uint64_t first_ms;
     int saved = errno;
@@ -69,7 +71,8 @@ static void on_signal(int number) {
         first_ms = kl_now_ms();
         stop_signal = number;
     }
-    if (write(wake_pipe[1], "", 1) < 0) errno = saved; /* a full pipe wakes as well */
+    /* A failure does no harm, since a full pipe wakes the loop as well. */
+    if (write(wake_pipe[1], "", 1) < 0) errno = saved;
 }
 
 static kl_code take_signals(kl_error *err) {
@@ -81,7 +84,8 @@ static kl_code take_signals(kl_error *err) {
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
-        sigaction(SIGHUP, &action, NULL); /* not under nohup */
+        /* Under nohup, SIGHUP stays ignored. */
+        sigaction(SIGHUP, &action, NULL);
     kl_process_adopt_orphans();
     return KL_OK;
 }
@@ -101,8 +105,7 @@ static void stop(supervisor *s) {
     wake_the_frozen(s);
 }
 
-/* A master that has only just replaced another must first be leading, or it would have nothing to save. A
- * standby must not take over from the one that stops. */
+/* A master that has only just replaced another must first be leading, or it would have nothing to save. Standbys are killed, so that none takes over from the master that stops. */
 static void tell_masters_to_stop(supervisor *s, uint64_t now_ms) {
     if (!s->stopping) return;
     bool is_stale = kl_status_poller_has_new_master(&s->poller);
@@ -155,12 +158,13 @@ static void fill_processes(supervisor *s) {
 static void tend_hosts(supervisor *s) {
     kl_error err;
     if (!s->plan->hosts) return;
-    if (!s->process_set.host_pool.is_assembled) s->poller.heard_ms = kl_now_ms(); /* no master is due yet */
+    /* No master is started until the hosts are up, so this time is no silence. */
+    if (!s->process_set.host_pool.is_assembled) s->poller.heard_ms = kl_now_ms();
     if (kl_host_pool_tend(&s->process_set.host_pool, &err)) fail(s, NULL, &err);
     if (s->process_set.refusal.code) fail(s, NULL, &s->process_set.refusal);
 }
 
-/* A shell in between turns a signal into 128 + its number. */
+/* Returns the signal that ended a process, or 0. A shell in between turns a signal into the exit status 128 + its number. */
 static int killing_signal(int status) {
     if (WIFSIGNALED(status)) return WTERMSIG(status);
     return WEXITSTATUS(status) > 128 && WEXITSTATUS(status) < 128 + 32 ? WEXITSTATUS(status) - 128 : 0;
@@ -206,8 +210,7 @@ static void note_crash(supervisor *s, kl_process *p, int status) {
     if (++s->crashes > SPARE_CRASHES + 2 * s->process_set.wanted[KL_WORKER]) fail(s, NULL, &cause);
 }
 
-/* The master judges the workers that join. Before that, a death counts only with some sign that it was no
- * preemption: the program chose its own exit status, or the kernel ran out of memory. */
+/* The master judges the workers that have joined. A death before that counts only if there is a sign that it was no preemption: the program chose its own exit status, or the kernel ran out of memory. */
 static void note_false_start(supervisor *s, kl_process *p, int status) {
     bool by_kill = killing_signal(status) == SIGKILL;
     if (by_kill ? !kl_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
@@ -255,8 +258,7 @@ static bool was_found_faulty(const supervisor *s, const kl_process *p) {
     return found;
 }
 
-/* An exit status is the program's own verdict, which a new process would only repeat. A server's is the
- * exception: the master may have dismissed it, and otherwise ends the job itself. So is a faulty worker's. */
+/* A process that exits with an error fails the job, since a replacement would only repeat the error. There are two exceptions: a server, because the master may have dismissed it and otherwise ends the job itself, and a worker that the master has evicted as faulty. */
 static void on_exit_of(supervisor *s, kl_process *p, int status) {
     int number = killing_signal(status);
     kl_error cause;
@@ -271,7 +273,8 @@ static void on_exit_of(supervisor *s, kl_process *p, int status) {
     bool save_is_lost = p->role == KL_MASTER && !p->parting && number == SIGKILL &&
                         kl_now_ms() - s->stopping_ms < MASTER_START_MS;
     if (s->stopping && save_is_lost)
-        (void)kl_process_set_start(&s->process_set, KL_MASTER, &cause); /* else it just stops */
+        /* Another master can still write the checkpoint. If none starts, the job stops without one. */
+        (void)kl_process_set_start(&s->process_set, KL_MASTER, &cause);
     if (s->stopping) return;
     if (p->parting) {
         kl_child_release_held(&p->child);
@@ -383,7 +386,7 @@ static void follow_status(supervisor *s, uint64_t now_ms) {
     s->plan->progress(s->plan->context, status);
 }
 
-/* The periodic checks. They end with a question to the master, whose answer the main loop collects. */
+/* Makes the periodic checks, and sends the master a question whose answer the main loop collects. */
 static void look(supervisor *s, uint64_t now_ms) {
     check_folder(s);
     if (s->lost_folder) return;
@@ -400,7 +403,7 @@ static void look(supervisor *s, uint64_t now_ms) {
     if (is_unanswered) follow_status(s, now_ms);
 }
 
-/* The processes', and then each host's ssh. */
+/* The job's processes come first, and then each host's ssh. */
 static kl_child *child_at(const supervisor *s, size_t index) {
     size_t processes = s->process_set.processes.count;
     return index < processes ? &s->process_set.processes.at[index]->child
@@ -467,7 +470,7 @@ static void clear_out(supervisor *s) {
     if (!s->lost_folder) kl_job_dir_sweep(s->plan->storage->url.text);
 }
 
-/* A worker that is told of a failure exits with one too, so the master's word comes first. */
+/* Works out how the run ended. The master's error takes precedence, since workers that are told of a failure then exit with errors of their own. */
 static kl_code conclude(supervisor *s, kl_error *err) {
     if (s->lost_folder) return (*err = s->failure).code;
     s->plan->progress(s->plan->context, NULL);

@@ -14,7 +14,7 @@ typedef struct {
     kl_poison_slot poison; /* The slot that failed the job, if one did. */
 } kl_supervised;
 
-/* Returns once no process is left. KL_OK if the job is done, or was stopped by a signal. */
+/* Returns once no process is left. The code is KL_OK if the job is done, or was stopped by a signal. */
 kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *err);
 
 #endif

@@ -8,17 +8,17 @@
 
 #include "base/error.h"
 
-/* Zeroed is not started. */
+/* A zeroed watchdog has not been started. */
 typedef struct {
     pid_t pid;
     int fd;
 } kl_watchdog;
 
 kl_code kl_watchdog_start(kl_watchdog *watchdog, kl_error *err);
-/* Both are safe between fork and exec. */
+/* Both may be called in a child before it executes its program. */
 void kl_watchdog_watch(const kl_watchdog *watchdog, pid_t group);
 void kl_watchdog_forget(const kl_watchdog *watchdog, pid_t group);
-/* It ends, killing what it still watches, and is left to be reaped. */
+/* The watchdog kills the groups that it still watches, and exits. The caller reaps it. */
 void kl_watchdog_dismiss(kl_watchdog *watchdog);
 
 #endif
