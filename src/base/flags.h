@@ -31,7 +31,8 @@ typedef struct {
     /* The offset of the field in the group's target. The field keeps its value if the flag is absent. */
     size_t offset;
     const char
-        /* How the help shows the value, such as "N". Values shown as DIR, FILE, DATA or PREFIX are checked as paths. */
+        /* How the help shows the value, such as "N". Values shown as DIR, FILE, DATA or PREFIX are checked as
+         * paths. */
         *value;
     const char *help;
     double min, max; /* The bounds of a number. A max of 0 is no limit. */
@@ -42,7 +43,8 @@ typedef struct {
     const kl_flag *flags;
     void *target;
     kl_strings
-        /* Unless it is NULL, it gets each flag that is given, as "--name=value". This is how a command passes its flags on to another process. */
+        /* Unless it is NULL, it gets each flag that is given, as "--name=value". This is how a command passes
+         * its flags on to another process. */
         *echo;
 } kl_flag_group;
 

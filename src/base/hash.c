@@ -23,7 +23,8 @@ uint32_t kl_crc32c(uint32_t crc, const void *bytes, size_t n) {
     return ~crc;
 }
 
-/* This is a Feistel network over the next even power of two, applied until the result lands inside the range. */
+/* This is a Feistel network over the next even power of two, applied until the result lands inside the range.
+ */
 uint64_t kl_permute(uint64_t index, uint64_t count, uint64_t seed) {
     assert(index < count);
     if (count == 1) return 0;

@@ -1,5 +1,5 @@
-/* restart_state.h: a short JSON value that a launched command leaves for its own next start. The launcher holds it
- * in memory, so it outlasts the command and an etcd that is replaced, but not the pod. */
+/* restart_state.h: a short JSON value that a launched command leaves for its own next start. The launcher
+ * holds it in memory, so it outlasts the command and an etcd that is replaced, but not the pod. */
 #ifndef KL_BASE_RESTART_STATE_H
 #define KL_BASE_RESTART_STATE_H
 

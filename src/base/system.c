@@ -79,7 +79,8 @@ uint64_t kl_this_launch(void) {
     return launch ? strtoull(launch, NULL, 16) : 0;
 }
 
-/* Includes the time of the children that the process has waited for. Returns 0 for a process that has gone. */
+/* Includes the time of the children that the process has waited for. Returns 0 for a process that has gone.
+ */
 static uint64_t cpu_ticks_of(long pid) {
     char line[1024] = "";
     FILE *file = fopen(kl_path_of("/proc/%ld/stat", pid).text, "re");

@@ -3,7 +3,8 @@
 #ifndef KL_CLI_ALLOCATION_H
 #define KL_CLI_ALLOCATION_H
 
-/* Reports that memory ran out, names the limit, and exits. Any thread may call it, even before the constructors have run. */
+/* Reports that memory ran out, names the limit, and exits. Any thread may call it, even before the
+ * constructors have run. */
 _Noreturn void kl_cli_exit_for_memory(void);
 
 #endif

@@ -34,7 +34,8 @@ typedef struct {
     const char *examples; /* Each line is indented by two blanks, and ends in a newline. */
 } kl_help;
 
-/* Parses a command line. Returns false, with *status set, if the command is over because the help or an error was printed. The caller frees out->operands either way. */
+/* Parses a command line. Returns false, with *status set, if the command is over because the help or an error
+ * was printed. The caller frees out->operands either way. */
 bool kl_cli_parse(const kl_help *help, const kl_flag_group *groups, size_t group_count, int argc, char **argv,
                   kl_arguments *out, int *status);
 /* Does the same for a command that takes nothing but one group of flags. */
@@ -48,7 +49,8 @@ void kl_cli_print_json(json_t *json);
 int kl_cli_exit_status(const kl_error *err);
 /* Prints the error in one line, and returns its exit status. */
 int kl_cli_fail(const kl_error *err);
-/* From now on SIGINT and SIGTERM only store their number in the variable that is returned. A second Ctrl-C still ends the process at once. */
+/* From now on SIGINT and SIGTERM only store their number in the variable that is returned. A second Ctrl-C
+ * still ends the process at once. */
 const volatile sig_atomic_t *kl_cli_catch_stop(void);
 /* This log writes lines to standard error. */
 extern const kl_log kl_cli_log;

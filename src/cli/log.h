@@ -13,7 +13,8 @@ bool kl_log_is_json(void);
 /* `command` must stay valid for as long as the process logs. */
 void kl_log_name_source(const char *command);
 
-/* Logs a line of this process's own, in the chosen format. If `level` is NULL, it is "warning" or "info", according to the text. */
+/* Logs a line of this process's own, in the chosen format. If `level` is NULL, it is "warning" or "info",
+ * according to the text. */
 void kl_log_say(const char *level, const char *text);
 /* Logs a line of JSON. `source` may be NULL for this process. It releases `fields`, which may be NULL. */
 void kl_log_json(const char *source, const char *level, const char *text, json_t *fields);
@@ -24,7 +25,8 @@ typedef enum { KL_PLAIN, KL_RED, KL_GREEN, KL_YELLOW, KL_BLUE } kl_colour;
 
 /* Returns whether the file is a terminal that can move its cursor. */
 bool kl_is_terminal(FILE *file);
-/* Returns the code that colours the text after it. It is "" unless the file is a terminal and $NO_COLOR is not set. */
+/* Returns the code that colours the text after it. It is "" unless the file is a terminal and $NO_COLOR is
+ * not set. */
 const char *kl_colour_code(FILE *file, kl_colour colour);
 
 #endif

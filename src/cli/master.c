@@ -47,7 +47,8 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* The lock is tried first, so that no page is served for a folder in which `train` or `run` has another job. */
+/* The lock is tried first, so that no page is served for a folder in which `train` or `run` has another job.
+ */
 static kl_code open_page(const master_settings *given, kl_storage *storage, const atomic_bool *ready,
                          kl_routes **routes, kl_error *err) {
     const char *folder = given->role.folder;

@@ -36,7 +36,8 @@ static queue queues[] = {
     {.fd = STDOUT_FILENO, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
     {.fd = STDERR_FILENO, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
 };
-/* Each is NULL if its stream is written directly. Streams that lead to one place share a queue, to keep their order. */
+/* Each is NULL if its stream is written directly. Streams that lead to one place share a queue, to keep their
+ * order. */
 static queue *stdout_queue, *stderr_queue;
 static const kl_log *warnings;
 static atomic_bool output_is_incomplete;

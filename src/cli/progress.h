@@ -14,7 +14,8 @@ typedef struct {
     bool bar_shown;
     uint64_t line_ms;
     uint32_t epochs_shown;
-    /* A hash of the last line, which is not repeated: all of a job's processes give the same reason when it fails. */
+    /* A hash of the last line, which is not repeated: all of a job's processes give the same reason when it
+     * fails. */
     uint64_t last_said;
 } kl_progress;
 

@@ -37,7 +37,8 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Lines go through a log, which makes them printable, since some of the texts come from other machines and from users' files. */
+/* Lines go through a log, which makes them printable, since some of the texts come from other machines and
+ * from users' files. */
 static void write_line(void *context, const char *line) {
     (void)context;
     puts(line);

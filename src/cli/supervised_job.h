@@ -35,12 +35,14 @@ void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCA
 uint32_t kl_supervised_job_least_workers(const kl_supervised_job *job);
 /* Checks the flags and the store, then makes the folder and locks it. */
 kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err);
-/* Runs the job. `worker` is the workers' command or, with `own`, the arguments of `kilter worker`. Each worker computes on `threads` threads. */
+/* Runs the job. `worker` is the workers' command or, with `own`, the arguments of `kilter worker`. Each
+ * worker computes on `threads` threads. */
 kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
                               kl_error *err);
 /* Gives the result of a job that is done. The caller owns *out. */
 kl_code kl_supervised_job_result(kl_supervised_job *job, json_t **out, kl_error *err);
-/* Prints the result, the error or the stop, according to `code`. It then unlocks the folder, and returns the exit status. */
+/* Prints the result, the error or the stop, according to `code`. It then unlocks the folder, and returns the
+ * exit status. */
 int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result);
 
 #endif

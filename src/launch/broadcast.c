@@ -50,12 +50,12 @@ struct kl_broadcast {
 };
 
 /* The caller closes *file, also after a failure. */
-static kl_code measure(kl_broadcast *h, kl_file **file, fingerprint *out, kl_error *err) {
+static kl_code measure(kl_broadcast *broadcast, kl_file **file, fingerprint *out, kl_error *err) {
     uint8_t bytes[1 << 16];
     *out = (fingerprint){0};
-    kl_code rc = kl_file_open(h->path, KL_FILE_READ, file, &out->size, err);
+    kl_code rc = kl_file_open(broadcast->path, KL_FILE_READ, file, &out->size, err);
     struct stat status = {0};
-    if (!rc && stat(h->path, &status)) rc = kl_fail(err, KL_EIO, errno, "open %s", h->path);
+    if (!rc && stat(broadcast->path, &status)) rc = kl_fail(err, KL_EIO, errno, "open %s", broadcast->path);
     out->mode = status.st_mode & ACCESSPERMS;
     for (uint64_t at = 0; !rc && at < out->size; at += sizeof bytes) {
         size_t n = KL_MIN(sizeof bytes, out->size - at);
@@ -67,151 +67,157 @@ static kl_code measure(kl_broadcast *h, kl_file **file, fingerprint *out, kl_err
 
 /* ---- The chief ---- */
 
-static void read_piece(kl_broadcast *h, uint64_t offset, kl_buf *out) {
-    size_t n = offset < h->print.size ? KL_MIN(PIECE_BYTES, h->print.size - offset) : 0;
+static void read_piece(kl_broadcast *broadcast, uint64_t offset, kl_buf *out) {
+    size_t n = offset < broadcast->print.size ? KL_MIN(PIECE_BYTES, broadcast->print.size - offset) : 0;
     uint8_t *bytes = n ? kl_buf_extend(out, n) : NULL;
     /* An empty piece tells the member that the file has changed. */
-    if (bytes && kl_file_read(h->file, offset, bytes, n, &(kl_error){0})) out->size -= n;
+    if (bytes && kl_file_read(broadcast->file, offset, bytes, n, &(kl_error){0})) out->size -= n;
 }
 
 static void answer(void *context, kl_reader request, kl_buf *reply) {
-    kl_broadcast *h = context;
+    kl_broadcast *broadcast = context;
     uint8_t asked = kl_read_u8(&request);
     uint64_t digest = kl_read_u64(&request), number = kl_read_u64(&request);
-    uint8_t outcome = request.failed || digest != h->digest ? OTHER_MEMBERS
-                      : h->published                        ? GRANTED
-                                                            : UNPUBLISHED;
+    uint8_t outcome = request.failed || digest != broadcast->digest ? OTHER_MEMBERS
+                      : broadcast->published                        ? GRANTED
+                                                                    : UNPUBLISHED;
     kl_write_u8(reply, outcome);
     if (outcome != GRANTED) return;
     if (asked == DESCRIBE) {
-        kl_write_u64(reply, h->print.size);
-        kl_write_u32(reply, h->print.crc);
-        kl_write_u32(reply, h->print.mode);
+        kl_write_u64(reply, broadcast->print.size);
+        kl_write_u32(reply, broadcast->print.crc);
+        kl_write_u32(reply, broadcast->print.mode);
     } else if (asked == READ) {
-        read_piece(h, number, reply);
-    } else if (asked == CONFIRM && number < h->member_count) {
-        h->delivered[number] = true;
+        read_piece(broadcast, number, reply);
+    } else if (asked == CONFIRM && number < broadcast->member_count) {
+        broadcast->delivered[number] = true;
     }
 }
 
-static kl_code become_chief(kl_broadcast *h, const char *folder, const kl_address *address, kl_error *err) {
-    h->delivered = calloc(h->member_count, sizeof *h->delivered);
-    if (!h->delivered) return kl_fail_memory(err);
-    h->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-    if (h->inotify_fd < 0 || inotify_add_watch(h->inotify_fd, folder, IN_CLOSE_WRITE | IN_MOVED_TO) < 0)
+static kl_code become_chief(kl_broadcast *broadcast, const char *folder, const kl_address *address,
+                            kl_error *err) {
+    broadcast->delivered = calloc(broadcast->member_count, sizeof *broadcast->delivered);
+    if (!broadcast->delivered) return kl_fail_memory(err);
+    broadcast->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (broadcast->inotify_fd < 0 ||
+        inotify_add_watch(broadcast->inotify_fd, folder, IN_CLOSE_WRITE | IN_MOVED_TO) < 0)
         return kl_fail(err, KL_EIO, errno, "watch %s", folder);
     kl_address listening = kl_listening_address(address);
-    kl_address_format(&listening, h->address, sizeof h->address);
+    kl_address_format(&listening, broadcast->address, sizeof broadcast->address);
     return KL_OK;
 }
 
 int kl_broadcast_fd(const kl_broadcast *broadcast) { return broadcast->inotify_fd; }
 
-kl_code kl_broadcast_publish(kl_broadcast *h, kl_error *err) {
-    if (h->published) return KL_OK;
-    close(h->inotify_fd);
-    h->inotify_fd = -1;
-    if (measure(h, &h->file, &h->print, err)) return kl_wrap(err, "--handoff");
-    h->published = true;
-    kl_logf(h->log, "published %s, of %" PRIu64 " bytes", h->path, h->print.size);
+kl_code kl_broadcast_publish(kl_broadcast *broadcast, kl_error *err) {
+    if (broadcast->published) return KL_OK;
+    close(broadcast->inotify_fd);
+    broadcast->inotify_fd = -1;
+    if (measure(broadcast, &broadcast->file, &broadcast->print, err)) return kl_wrap(err, "--handoff");
+    broadcast->published = true;
+    kl_logf(broadcast->log, "published %s, of %" PRIu64 " bytes", broadcast->path, broadcast->print.size);
     return KL_OK;
 }
 
-kl_code kl_broadcast_notice(kl_broadcast *h, kl_error *err) {
+kl_code kl_broadcast_notice(kl_broadcast *broadcast, kl_error *err) {
     _Alignas(struct inotify_event) char events[4096];
-    const char *slash = strrchr(h->path, '/'), *name = slash ? slash + 1 : h->path;
-    for (ssize_t got; h->inotify_fd >= 0 && (got = read(h->inotify_fd, events, sizeof events)) > 0;)
+    const char *slash = strrchr(broadcast->path, '/'), *name = slash ? slash + 1 : broadcast->path;
+    for (ssize_t got;
+         broadcast->inotify_fd >= 0 && (got = read(broadcast->inotify_fd, events, sizeof events)) > 0;)
         for (const char *at = events; at < events + got;) {
             const struct inotify_event *event = (const void *)at;
-            if (event->len && !strcmp(event->name, name)) return kl_broadcast_publish(h, err);
+            if (event->len && !strcmp(event->name, name)) return kl_broadcast_publish(broadcast, err);
             at += sizeof *event + event->len;
         }
     return KL_OK;
 }
 
-kl_code kl_broadcast_check_delivered(const kl_broadcast *h, kl_error *err) {
-    if (!h->published)
+kl_code kl_broadcast_check_delivered(const kl_broadcast *broadcast, kl_error *err) {
+    if (!broadcast->published)
         return kl_fail(err, KL_ENOTFOUND, 0,
                        "the command ended without writing %s; to publish a file that is there already, give "
                        "--prepare true",
-                       h->path);
+                       broadcast->path);
     size_t lacking = 0;
-    for (size_t i = 1; i < h->member_count; i++) lacking += !h->delivered[i];
+    for (size_t i = 1; i < broadcast->member_count; i++) lacking += !broadcast->delivered[i];
     if (!lacking) return KL_OK;
-    return kl_fail(err, KL_EAGAIN, 0, "%zu of the members have yet to fetch %s", lacking, h->path);
+    return kl_fail(err, KL_EAGAIN, 0, "%zu of the members have yet to fetch %s", lacking, broadcast->path);
 }
 
 /* ---- The others ---- */
 
-static kl_code ask(kl_broadcast *h, verb asked, uint64_t number, kl_reader *body, kl_error *err) {
+static kl_code ask(kl_broadcast *broadcast, verb asked, uint64_t number, kl_reader *body, kl_error *err) {
     kl_buf request = {0};
     kl_write_u8(&request, (uint8_t)asked);
-    kl_write_u64(&request, h->digest);
+    kl_write_u64(&request, broadcast->digest);
     kl_write_u64(&request, number);
     kl_code rc = request.failed ? kl_fail_memory(err)
-                                : kl_broadcast_connection_ask(h->link, kl_span_of(&request),
-                                                              asked == READ ? PIECE_MS : ASK_MS, h->cancel_fd,
-                                                              body, err);
+                                : kl_broadcast_connection_ask(broadcast->link, kl_span_of(&request),
+                                                              asked == READ ? PIECE_MS : ASK_MS,
+                                                              broadcast->cancel_fd, body, err);
     kl_buf_free(&request);
     if (rc) return rc;
     uint8_t outcome = kl_read_u8(body);
     if (outcome == GRANTED) return KL_OK;
-    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, %s %s", h->address,
+    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, %s %s", broadcast->address,
                    outcome == OTHER_MEMBERS ? "has other members, and keeps back" : "has not published",
-                   h->path);
+                   broadcast->path);
 }
 
-static kl_code copy_into(kl_broadcast *h, FILE *file, fingerprint wanted, kl_error *err) {
+static kl_code copy_into(kl_broadcast *broadcast, FILE *file, fingerprint wanted, kl_error *err) {
     fingerprint got = {0};
     for (kl_reader piece = {.left = 1}; piece.left && got.size < wanted.size; got.size += piece.left) {
-        if (ask(h, READ, got.size, &piece, err)) return err->code;
+        if (ask(broadcast, READ, got.size, &piece, err)) return err->code;
         if (fwrite(piece.at, 1, piece.left, file) != piece.left)
-            return kl_fail(err, KL_EIO, errno, "write %s", h->path);
+            return kl_fail(err, KL_EIO, errno, "write %s", broadcast->path);
         got.crc = kl_crc32c(got.crc, piece.at, piece.left);
     }
     if (got.size != wanted.size || got.crc != wanted.crc)
         return kl_fail(err, KL_ECORRUPT, 0, "the chief changed %s after it was published: write it only once",
-                       h->path);
-    return fchmod(fileno(file), wanted.mode) ? kl_fail(err, KL_EIO, errno, "set the mode of %s", h->path)
-                                             : KL_OK;
+                       broadcast->path);
+    return fchmod(fileno(file), wanted.mode)
+               ? kl_fail(err, KL_EIO, errno, "set the mode of %s", broadcast->path)
+               : KL_OK;
 }
 
 /* The temporary file is its owner's alone from the start, since whoever has opened a file can go on reading
  * it whatever its mode becomes. */
-static kl_code download(kl_broadcast *h, fingerprint wanted, kl_error *err) {
-    kl_path temporary = kl_path_of("%s.XXXXXX", h->path);
+static kl_code download(kl_broadcast *broadcast, fingerprint wanted, kl_error *err) {
+    kl_path temporary = kl_path_of("%s.XXXXXX", broadcast->path);
     int fd = mkostemp(temporary.text, O_CLOEXEC);
-    if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", h->path);
+    if (fd < 0) return kl_fail(err, KL_EIO, errno, "create %s", broadcast->path);
     FILE *file = fdopen(fd, "w");
-    kl_code rc = file ? copy_into(h, file, wanted, err) : kl_fail_memory(err);
-    if ((file ? fclose(file) : close(fd)) && !rc) rc = kl_fail(err, KL_EIO, errno, "write %s", h->path);
-    if (!rc) rc = kl_fs_rename(temporary.text, h->path, err);
+    kl_code rc = file ? copy_into(broadcast, file, wanted, err) : kl_fail_memory(err);
+    if ((file ? fclose(file) : close(fd)) && !rc)
+        rc = kl_fail(err, KL_EIO, errno, "write %s", broadcast->path);
+    if (!rc) rc = kl_fs_rename(temporary.text, broadcast->path, err);
     if (rc) unlink(temporary.text);
     return rc;
 }
 
 /* On a shared volume the chief's own file is already here, and need not be fetched. */
-static bool is_here_already(kl_broadcast *h, fingerprint wanted) {
+static bool is_here_already(kl_broadcast *broadcast, fingerprint wanted) {
     kl_file *file = NULL;
     fingerprint found;
-    bool same = !measure(h, &file, &found, &(kl_error){0}) && found.size == wanted.size &&
+    bool same = !measure(broadcast, &file, &found, &(kl_error){0}) && found.size == wanted.size &&
                 found.crc == wanted.crc && found.mode == wanted.mode;
     kl_file_close(file);
     return same;
 }
 
-kl_code kl_broadcast_fetch(kl_broadcast *h, kl_error *err) {
+kl_code kl_broadcast_fetch(kl_broadcast *broadcast, kl_error *err) {
     kl_reader body;
-    if (ask(h, DESCRIBE, 0, &body, err)) return err->code;
+    if (ask(broadcast, DESCRIBE, 0, &body, err)) return err->code;
     fingerprint wanted = {.size = kl_read_u64(&body)};
     wanted.crc = kl_read_u32(&body);
     wanted.mode = kl_read_u32(&body) & ACCESSPERMS;
     if (body.failed || body.left)
-        return kl_fail(err, KL_EINVAL, 0, "the chief, at %s, runs another version of Kilter", h->address);
-    if (!is_here_already(h, wanted) && download(h, wanted, err)) return err->code;
+        return kl_fail(err, KL_EINVAL, 0, "the chief, at %s, runs another version of Kilter",
+                       broadcast->address);
+    if (!is_here_already(broadcast, wanted) && download(broadcast, wanted, err)) return err->code;
     /* If no answer comes, we were probably the last member, and the chief has already ended. */
-    for (int tries = 3; tries-- && ask(h, CONFIRM, h->member, &body, err);) continue;
-    kl_logf(h->log, "fetched %s, of %" PRIu64 " bytes", h->path, wanted.size);
+    for (int tries = 3; tries-- && ask(broadcast, CONFIRM, broadcast->member, &body, err);) continue;
+    kl_logf(broadcast->log, "fetched %s, of %" PRIu64 " bytes", broadcast->path, wanted.size);
     return KL_OK;
 }
 
@@ -240,37 +246,38 @@ static kl_code find_secret(const kl_membership *members, kl_access *out, kl_erro
 
 kl_code kl_broadcast_open(const char *path, const kl_membership *members, int port, int cancel_fd,
                           const kl_log *log, kl_broadcast **out, kl_error *err) {
-    kl_broadcast *h = *out = calloc(1, sizeof *h);
-    if (!h) return kl_fail_memory(err);
+    kl_broadcast *broadcast = *out = calloc(1, sizeof *broadcast);
+    if (!broadcast) return kl_fail_memory(err);
     size_t workers = members->task_types[KL_TASK_TYPE_WORKERS].count;
-    *h = (kl_broadcast){.path = path,
-                        .log = log,
-                        .member = (size_t)members->rank +
-                                  (members->task_type == KL_TASK_TYPE_WORKERS ? 0 : workers),
-                        .member_count = workers + members->task_types[KL_TASK_TYPE_SERVERS].count,
-                        .cancel_fd = cancel_fd,
-                        .inotify_fd = -1};
-    kl_broadcast_set_members(h, members);
+    *broadcast = (kl_broadcast){.path = path,
+                                .log = log,
+                                .member = (size_t)members->rank +
+                                          (members->task_type == KL_TASK_TYPE_WORKERS ? 0 : workers),
+                                .member_count = workers + members->task_types[KL_TASK_TYPE_SERVERS].count,
+                                .cancel_fd = cancel_fd,
+                                .inotify_fd = -1};
+    kl_broadcast_set_members(broadcast, members);
     kl_address chief = members->task_types[KL_TASK_TYPE_WORKERS].at[0];
     chief.port = port;
-    kl_address_format(&chief, h->address, sizeof h->address);
+    kl_address_format(&chief, broadcast->address, sizeof broadcast->address);
     kl_path copy = kl_path_of("%s", path);
     const char *folder = dirname(copy.text);
     kl_access access;
     if (!find_secret(members, &access, err) && !kl_fs_make_folders(folder, err) &&
-        (h->member || !become_chief(h, folder, &chief, err)) &&
-        !kl_broadcast_connection_open(h->address, &access, h->member ? NULL : answer, h, log, &h->link, err))
+        (broadcast->member || !become_chief(broadcast, folder, &chief, err)) &&
+        !kl_broadcast_connection_open(broadcast->address, &access, broadcast->member ? NULL : answer,
+                                      broadcast, log, &broadcast->link, err))
         return KL_OK;
-    kl_broadcast_close(h);
+    kl_broadcast_close(broadcast);
     *out = NULL;
     return kl_wrap(err, "--handoff");
 }
 
-void kl_broadcast_close(kl_broadcast *h) {
-    if (!h) return;
-    kl_broadcast_connection_close(h->link);
-    if (h->inotify_fd >= 0) close(h->inotify_fd);
-    kl_file_close(h->file);
-    free(h->delivered);
-    free(h);
+void kl_broadcast_close(kl_broadcast *broadcast) {
+    if (!broadcast) return;
+    kl_broadcast_connection_close(broadcast->link);
+    if (broadcast->inotify_fd >= 0) close(broadcast->inotify_fd);
+    kl_file_close(broadcast->file);
+    free(broadcast->delivered);
+    free(broadcast);
 }

@@ -26,7 +26,8 @@ kl_code kl_broadcast_publish(kl_broadcast *broadcast, kl_error *err);
 /* Returns KL_EAGAIN while some member lacks the file, and KL_ENOTFOUND if it has not been published. */
 kl_code kl_broadcast_check_delivered(const kl_broadcast *broadcast, kl_error *err);
 
-/* Every other member calls this to put the file in place, whole and checked. Returns KL_EAGAIN if it cannot be had yet. */
+/* Every other member calls this to put the file in place, whole and checked. Returns KL_EAGAIN if it cannot
+ * be had yet. */
 kl_code kl_broadcast_fetch(kl_broadcast *broadcast, kl_error *err);
 
 #endif

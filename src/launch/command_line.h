@@ -21,8 +21,7 @@ void kl_command_line_add(kl_command_line *program, const char *fmt, ...) KL_PRIN
 /* Adds one change to the environment. */
 void kl_command_line_change(kl_command_line *program, const char *fmt, ...) KL_PRINTF(2, 3);
 /* Sets a variable, unless our own environment has a value for it. */
-void kl_command_line_default(kl_command_line *program, const char *name,
-                             const char *value);
+void kl_command_line_default(kl_command_line *program, const char *name, const char *value);
 uint64_t kl_command_line_digest(const kl_command_line *program, uint64_t seed);
 void kl_command_line_free(kl_command_line *program);
 

@@ -13,7 +13,8 @@ typedef struct {
 
 typedef KL_LIST(kl_descendant) kl_descendants;
 
-/* Replaces *out with this process's live descendants, except `strangers` and whatever is below them. It finds none if /proc is missing, or belongs to another pid namespace. */
+/* Replaces *out with this process's live descendants, except `strangers` and whatever is below them. It finds
+ * none if /proc is missing, or belongs to another pid namespace. */
 void kl_find_descendants(const kl_descendants *strangers, kl_descendants *out);
 
 #endif

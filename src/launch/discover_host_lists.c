@@ -31,7 +31,8 @@ static kl_code add_list(kl_membership *members, kl_task_type task_type, const ch
     return rc ? kl_wrap(err, task_type == KL_TASK_TYPE_WORKERS ? "--hosts" : "--server-hosts") : KL_OK;
 }
 
-/* Claims an entry of the list by binding an abstract socket, which needs no folder and ends with the process. Returns KL_ECONFLICT if another process has the entry. */
+/* Claims an entry of the list by binding an abstract socket, which needs no folder and ends with the process.
+ * Returns KL_ECONFLICT if another process has the entry. */
 static kl_code take(list_finder *f, kl_task_type task_type, size_t rank, kl_error *err) {
     const kl_address *entry = &f->members.task_types[task_type].at[rank];
     struct sockaddr_un name = {.sun_family = AF_UNIX};

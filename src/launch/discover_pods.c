@@ -22,7 +22,7 @@ typedef struct {
     group groups[KL_TASK_TYPES];
     /* This pod's uid, once it has been seen among the pods of its task type. */
     char uid[sizeof(kl_rank_holder){0}.uid];
-    kl_rank_assignment others;               /* The holders of the ranks, while this pod is a spare. */
+    kl_rank_assignment others; /* The holders of the ranks, while this pod is a spare. */
     bool formed;
 } pod_finder;
 
@@ -108,15 +108,15 @@ static kl_code check_complete(const pod_finder *f, kl_task_type task_type, kl_er
 }
 
 static kl_code check_index(const group *g, const kl_pod *self, kl_error *err) {
-    const kl_rank_assignment *seats = &g->ranks.seats;
+    const kl_rank_assignment *assignment = &g->ranks.seats;
     if (!g->ranks.count || self->index == KL_NO_INDEX || !kl_pod_is_live(self) ||
-        kl_rank_assignment_rank_of(seats, self->uid) >= 0)
+        kl_rank_assignment_rank_of(assignment, self->uid) >= 0)
         return KL_OK;
-    if ((size_t)self->index >= seats->count)
+    if ((size_t)self->index >= assignment->count)
         return kl_fail(err, KL_ECONFLICT, 0,
                        "this pod's index, or its annotation " KL_RANK_ANNOTATION ", must be from 0 to %zu",
-                       seats->count - 1);
-    const kl_pod *holder = kl_pods_find(&g->watch.pods, seats->at[self->index].uid);
+                       assignment->count - 1);
+    const kl_pod *holder = kl_pods_find(&g->watch.pods, assignment->at[self->index].uid);
     return kl_fail(err, KL_ECONFLICT, 0, "this pod asks for rank %d, which %s has", self->index,
                    holder ? holder->name : "another");
 }

@@ -19,7 +19,8 @@ enum { GRACE_MS = 30000, LEFTOVER_GRACE_MS = 2000, UNKILLABLE_MS = 10000, LOOK_M
 static const int handled[] = {SIGCHLD, SIGPIPE, SIGHUP,  SIGINT,  SIGQUIT,
                               SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH};
 
-/* Signals go through a pipe. A signalfd would miss some, because libraries start threads that block no signal. */
+/* Signals go through a pipe. A signalfd would miss some, because libraries start threads that block no
+ * signal. */
 static volatile sig_atomic_t signal_sink = -1, cancel_sink = -1;
 
 static void on_signal(int number) {

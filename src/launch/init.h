@@ -39,11 +39,13 @@ void kl_init_close(kl_init *init);
 /* The code is KL_EINVAL if the program cannot be run. */
 kl_code kl_init_start(kl_init *init, size_t child, const kl_command_line *program, kl_error *err);
 bool kl_init_has_a_child(const kl_init *init);
-/* Sleeps until a signal comes, a child ends, or one of `fds` is readable; a descriptor of -1 is ignored. It then passes signals on, reaps, and kills whatever has outlasted the grace period. */
+/* Sleeps until a signal comes, a child ends, or one of `fds` is readable; a descriptor of -1 is ignored. It
+ * then passes signals on, reaps, and kills whatever has outlasted the grace period. */
 void kl_init_wait(kl_init *init, const int *fds, size_t fd_count, uint32_t timeout_ms);
 /* Sends SIGTERM to the children's groups, unless they have been told, and begins the grace period. */
 void kl_init_stop(kl_init *init);
-/* Stops all descendants, and waits until they are gone. Those that a child left behind when it exited by itself get 2 s of grace. */
+/* Stops all descendants, and waits until they are gone. Those that a child left behind when it exited by
+ * itself get 2 s of grace. */
 void kl_init_clear(kl_init *init);
 
 #endif

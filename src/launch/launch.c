@@ -172,7 +172,8 @@ static void let_helpers_end(launch *l) {
         kl_init_wait(&l->init, NULL, 0, WAITING_TICK_MS);
 }
 
-/* Returns once the command has ended, with all its descendants. The command is stopped if the plan becomes outdated. */
+/* Returns once the command has ended, with all its descendants. The command is stopped if the plan becomes
+ * outdated. */
 static kl_code supervise(launch *l, kl_error *err) {
     kl_code rc = KL_OK;
     kl_init *init = &l->init;

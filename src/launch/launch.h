@@ -7,7 +7,8 @@
 #include "launch/membership.h"
 #include "launch/termination_log.h"
 
-/* The flags of `kilter launch`. The field of one that was not given is 0, unless its comment names another value. */
+/* The flags of `kilter launch`. The field of one that was not given is 0, unless its comment names another
+ * value. */
 typedef struct {
     uint64_t timeout_ms; /* The limit on each wait, or 0 for none. */
     uint64_t grace_ms;   /* KL_DEFAULT_GRACE if it was not given. */
@@ -23,7 +24,8 @@ typedef struct {
 
 /* The programs to run. A zeroed plan is empty. */
 typedef struct {
-    /* The command comes first, and then any helpers. A helper that is killed is replaced, and one that fails ends all the programs. */
+    /* The command comes first, and then any helpers. A helper that is killed is replaced, and one that fails
+     * ends all the programs. */
     kl_command_line programs[KL_MAX_CHILDREN];
     KL_LIST(kl_address) awaited; /* Each of these must listen before the start. */
     uint64_t peers_digest;       /* A digest of whatever else calls for a restart when it changes. */
@@ -37,7 +39,8 @@ typedef struct kl_launch_recipe kl_launch_recipe;
 struct kl_launch_recipe {
     /* Opens the finder of the members. It leaves *out NULL if the command has no peers. */
     kl_code (*find)(kl_launch_recipe *, int cancel_fd, kl_finder **out, kl_error *);
-    /* Makes the plan, and changes nothing but its arguments. It gives the members their ports if a file is to be broadcast. */
+    /* Makes the plan, and changes nothing but its arguments. It gives the members their ports if a file is to
+     * be broadcast. */
     kl_code (*compose)(kl_launch_recipe *, kl_membership *, kl_launch_plan *out, kl_error *);
     /* It is called just before each start. */
     kl_code (*prepare)(kl_launch_recipe *, const kl_membership *, kl_error *);

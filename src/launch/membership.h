@@ -11,7 +11,8 @@ typedef enum { KL_TASK_TYPE_WORKERS, KL_TASK_TYPE_SERVERS, KL_TASK_TYPE_MASTER, 
 
 /* A zeroed one is empty. */
 typedef struct {
-    /* The members of each task type, by rank. A port is 0 unless it was given, and a host is "" if it cannot be known. */
+    /* The members of each task type, by rank. A port is 0 unless it was given, and a host is "" if it cannot
+     * be known. */
     KL_LIST(kl_address) task_types[KL_TASK_TYPES];
     kl_task_type task_type; /* This process's task type, unless `rank` is negative. */
     int rank;

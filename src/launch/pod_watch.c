@@ -214,7 +214,8 @@ static kl_code poll_once(kl_pod_watch *w, kl_error *err) {
     return rc;
 }
 
-/* Falls back on polling, since the roles made for Paddle's old scripts allow listing pods but not watching them. */
+/* Falls back on polling, since the roles made for Paddle's old scripts allow listing pods but not watching
+ * them. */
 static kl_code fall_back(kl_pod_watch *w, kl_error *err) {
     kl_error refusal = *err;
     kl_informer_close(w->informer);
@@ -227,8 +228,8 @@ static kl_code fall_back(kl_pod_watch *w, kl_error *err) {
 static kl_code read_informer(kl_pod_watch *w, kl_error *err) {
     kl_kube_target target = target_of(w->kube, w->selector);
     if (!w->informer && kl_informer_open(w->kube, &target, &w->informer, err)) return err->code;
-    bool has_news = poll(&(struct pollfd){.fd = kl_informer_fd(w->informer), .events = POLLIN}, 1, 0) > 0;
-    if (!has_news && w->pods.items && !w->failure.code) return KL_OK;
+    bool has_changed = poll(&(struct pollfd){.fd = kl_informer_fd(w->informer), .events = POLLIN}, 1, 0) > 0;
+    if (!has_changed && w->pods.items && !w->failure.code) return KL_OK;
     json_t *items;
     kl_code rc = kl_informer_read(w->informer, &items, err);
     if (rc) return rc == KL_EINVAL ? fall_back(w, err) : rc;

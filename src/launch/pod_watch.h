@@ -62,7 +62,8 @@ typedef struct {
     kl_error failure;
 } kl_pod_watch;
 
-/* Returns KL_EAGAIN before the first list, KL_EINVAL if the server refuses, and KL_EUNAVAILABLE while the server is away. */
+/* Returns KL_EAGAIN before the first list, KL_EINVAL if the server refuses, and KL_EUNAVAILABLE while the
+ * server is away. */
 kl_code kl_pod_watch_update(kl_pod_watch *watch, kl_error *err);
 /* Returns a descriptor that becomes readable on a change, or -1. */
 int kl_pod_watch_fd(const kl_pod_watch *watch);

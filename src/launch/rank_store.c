@@ -10,7 +10,7 @@
 
 #define API "coordination.k8s.io/v1"
 /* The annotation has a line for each rank, which is "UID IP" or empty. */
-#define SEATS_KEY "kilter.dev/ranks"
+#define RANKS_KEY "kilter.dev/ranks"
 #define SELECTOR_KEY "kilter.dev/selector"
 
 enum { FORBIDDEN = 403, MOST_TRIES = 20 };
@@ -20,22 +20,22 @@ void kl_rank_store_free(kl_rank_store *ranks) {
     free(ranks->recorded.at);
 }
 
-static bool parse_seats(const char *text, kl_rank_assignment *out) {
+static bool parse_ranks(const char *text, kl_rank_assignment *out) {
     for (out->count = 0; *text && out->count < KL_MAX_RANKS; text += *text == '\n') {
         char line[sizeof(kl_rank_holder)];
-        kl_rank_holder seat = {0};
+        kl_rank_holder holder = {0};
         snprintf(line, sizeof line, "%.*s", (int)strcspn(text, "\n"), text);
-        if (sscanf(line, "%47s %47s", seat.uid, seat.ip) != 2) *seat.uid = '\0';
-        if (!kl_list_push(out, seat)) return false;
+        if (sscanf(line, "%47s %47s", holder.uid, holder.ip) != 2) *holder.uid = '\0';
+        if (!kl_list_push(out, holder)) return false;
         text += strcspn(text, "\n");
     }
     return true;
 }
 
-static json_t *format_seats(const kl_rank_assignment *seats) {
+static json_t *format_ranks(const kl_rank_assignment *assignment) {
     kl_buf text = {0};
-    for (const kl_rank_holder *seat = seats->at; seat < seats->at + seats->count; seat++)
-        kl_buf_printf(&text, "%s%s%s\n", seat->uid, *seat->uid ? " " : "", seat->ip);
+    for (const kl_rank_holder *holder = assignment->at; holder < assignment->at + assignment->count; holder++)
+        kl_buf_printf(&text, "%s%s%s\n", holder->uid, *holder->uid ? " " : "", holder->ip);
     json_t *json = text.failed ? NULL : json_string(text.size ? (char *)text.data : "");
     kl_buf_free(&text);
     return json;
@@ -51,11 +51,12 @@ static json_t *reference_to(const kl_pod *pod) {
     return reference;
 }
 
-/* Kubernetes deletes the record with the last of its owners. Those are the holders' controllers, and the holders that have no controller. */
-static json_t *owners_of(const kl_rank_assignment *seats, const kl_pods *pods) {
+/* Kubernetes deletes the record with the last of its owners. Those are the holders' controllers, and the
+ * holders that have no controller. */
+static json_t *owners_of(const kl_rank_assignment *assignment, const kl_pods *pods) {
     json_t *by_uid = json_object(), *owners = json_array(), *reference;
-    for (size_t i = 0; i < seats->count; i++) {
-        const kl_pod *pod = kl_pods_find(pods, seats->at[i].uid);
+    for (size_t i = 0; i < assignment->count; i++) {
+        const kl_pod *pod = kl_pods_find(pods, assignment->at[i].uid);
         if (pod)
             json_object_set_new(by_uid, pod->owner ? kl_json_get_text(pod->owner, "uid") : pod->uid,
                                 reference_to(pod));
@@ -74,7 +75,7 @@ static kl_code write_record(kl_rank_store *r, kl_kube_target target, const json_
         "{ss ss s{ss sO* so s{so so}} s{sI}}", "apiVersion", API, "kind", "Lease", "metadata", "name",
         target.name, "resourceVersion", json_object_get(json_object_get(old, "metadata"), "resourceVersion"),
         "ownerReferences", owners_of(&r->seats, pods), "annotations", SELECTOR_KEY, kl_json_text(r->selector),
-        SEATS_KEY, format_seats(&r->seats), "spec", "leaseTransitions", (json_int_t)generation);
+        RANKS_KEY, format_ranks(&r->seats), "spec", "leaseTransitions", (json_int_t)generation);
     if (!lease) return kl_fail_memory(err);
     if (!old) target.name = NULL;
     kl_code rc = kl_kube_call(r->kube, old ? KL_KUBE_UPDATE : KL_KUBE_CREATE, &target, lease, NULL, err);
@@ -90,12 +91,12 @@ static kl_code read_record(kl_rank_store *r, const kl_kube_target *target, json_
     if (rc) return rc == KL_ENOTFOUND ? KL_OK : rc;
     const json_t *annotations = json_object_get(json_object_get(*lease, "metadata"), "annotations");
     r->generation = (uint32_t)kl_json_get_integer(json_object_get(*lease, "spec"), "leaseTransitions");
-    return parse_seats(kl_json_get_text(annotations, SEATS_KEY), &r->recorded) ? KL_OK : kl_fail_memory(err);
+    return parse_ranks(kl_json_get_text(annotations, RANKS_KEY), &r->recorded) ? KL_OK : kl_fail_memory(err);
 }
 
-static bool misses_a_holder(const kl_rank_assignment *seats, const kl_pods *pods) {
-    for (size_t i = 0; i < seats->count; i++)
-        if (*seats->at[i].uid && !kl_pods_find(pods, seats->at[i].uid)) return true;
+static bool misses_a_holder(const kl_rank_assignment *assignment, const kl_pods *pods) {
+    for (size_t i = 0; i < assignment->count; i++)
+        if (*assignment->at[i].uid && !kl_pods_find(pods, assignment->at[i].uid)) return true;
     return false;
 }
 

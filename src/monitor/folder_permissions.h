@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* Returns whether every user of this machine may now read the files that the job's metrics are made from. It returns false when in doubt. */
+/* Returns whether every user of this machine may now read the files that the job's metrics are made from. It
+ * returns false when in doubt. */
 bool kl_everyone_may_read_job(const char *folder);
 
 #endif

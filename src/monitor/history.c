@@ -14,7 +14,7 @@ enum { LOSS, SPEED, EPOCHS, EVENTS };
 enum { MOST_BUCKETS = 800, MOST_SPEEDS = 400, MOST_EPOCHS = 200, MOST_CHECKPOINTS = 150, MOST_EVENTS = 650 };
 /* These are the fields of a row of the loss. */
 enum { LAST_STEP, COUNT, MEAN, LOWEST, HIGHEST, BUCKET_FIELDS };
-enum { TIME, SECONDS, SAMPLES };                                 /* These are the first fields of a row of the speed. */
+enum { TIME, SECONDS, SAMPLES }; /* These are the first fields of a row of the speed. */
 
 static const char *const series_names[KL_HISTORY_SERIES] = {"loss", "speed", "epochs", "events"};
 static const double finest_speed_s = 0.25, finest_last_s = 0.001;

@@ -21,7 +21,9 @@ typedef struct {
     uint64_t append_bytes; /* What has been appended since it was last written afresh. */
 } kl_history;
 
-/* The caller owns *out, which is NULL on failure. It has every series, and all are empty if there is no file. The code is KL_ECONFLICT if a newer Kilter wrote the file, and KL_ECORRUPT if not even its first line can be used. */
+/* The caller owns *out, which is NULL on failure. It has every series, and all are empty if there is no file.
+ * The code is KL_ECONFLICT if a newer Kilter wrote the file, and KL_ECORRUPT if not even its first line can
+ * be used. */
 kl_code kl_history_read(const char *folder, json_t **out, kl_error *err);
 
 /* Takes the folder's history over, for a master of that term. After KL_ECORRUPT it is open, and empty. */

@@ -42,7 +42,8 @@ static void take_over(kl_recorder *r) {
     if (kl_tensorboard_open(&r->board, r->storage->url.text, &err)) complain(r, &err);
 }
 
-/* The job never passes an epoch before its record is written, so a record that is missing for an earlier epoch will not appear later. */
+/* The job never passes an epoch before its record is written, so a record that is missing for an earlier
+ * epoch will not appear later. */
 static void add_epochs(kl_recorder *r, double time_s) {
     int64_t current = KL_MIN(kl_json_get_integer(r->status, "epoch"), UINT32_MAX);
     for (int64_t epoch = KL_MAX(kl_json_get_integer(r->history.json, "epoch") + 1, r->first_open_epoch);
@@ -68,7 +69,8 @@ static void record(kl_recorder *r) {
     kl_history_add_losses(&r->history, r->step, kl_span_of(&r->losses));
     kl_history_add_status(&r->history, r->status);
     add_epochs(r, time_s);
-    /* TensorBoard's file is saved first, since a successor looks only for the epochs after the history's last. */
+    /* TensorBoard's file is saved first, since a successor looks only for the epochs after the history's
+     * last. */
     if (kl_tensorboard_save(&r->board, time_s, &err)) complain(r, &err);
     if (kl_history_save(&r->history, &err)) complain(r, &err);
 }

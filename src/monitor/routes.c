@@ -26,7 +26,8 @@ struct kl_routes {
     kl_http_server *server;
     char url[320];
 
-    /* The mutex guards the fields below. However many readers there are, the master is asked at most once in FRESH_MS. */
+    /* The mutex guards the fields below. However many readers there are, the master is asked at most once in
+     * FRESH_MS. */
     pthread_mutex_t mutex;
     bool guarded; /* A token is needed. While ours is still empty, none is accepted. */
     kl_buf token;

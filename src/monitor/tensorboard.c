@@ -150,7 +150,8 @@ void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *reco
     kl_buf_free(&summary);
 }
 
-/* Files are numbered and not dated, since TensorBoard reads them in the order of their names, and clocks differ. */
+/* Files are numbered and not dated, since TensorBoard reads them in the order of their names, and clocks
+ * differ. */
 static kl_code begin_file(kl_tensorboard *board, double time_s, kl_error *err) {
     kl_path path = kl_path_of("%s/" FILE_PREFIX "%010u" FILE_SUFFIX, board->folder.text, ++board->files);
     if (kl_fs_make_folder(board->folder.text, err) ||

@@ -21,7 +21,8 @@ typedef struct {
 kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_error *err);
 void kl_tensorboard_close(kl_tensorboard *board);
 
-/* `losses` holds one float32 for each of the steps that end at `step`. Of a job with over a million steps, a million are kept. */
+/* `losses` holds one float32 for each of the steps that end at `step`. Of a job with over a million steps, a
+ * million are kept. */
 void kl_tensorboard_add_losses(kl_tensorboard *board, double time_s, int64_t step, kl_span losses,
                                int64_t total_steps);
 void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *record);

@@ -22,11 +22,11 @@
 
 enum {
     /* The first wait is long, since the supervisor sends no setup until every host has said hello. */
-    BRIEF_MS = 600000,
+    SETUP_MS = 600000,
     REACH_TRIES = 3,
     /* While more than this waits to be sent, the processes' output is not read. */
     MOST_UNSENT = 1 << 20,
-    FAREWELL_MS = 1000,
+    SHUTDOWN_MS = 1000,
 };
 
 typedef struct agent agent;
@@ -41,19 +41,19 @@ typedef struct {
 struct agent {
     kl_buf inbox, outbox;
     uint64_t heard_ms, beat_ms, patience_ms;
-    int deaths; /* A signalfd for SIGCHLD. */
+    int sigchld; /* A signalfd for SIGCHLD. */
     KL_LIST(struct pollfd) polled;
 
     kl_path program, folder, mark;
     kl_strings argv[KL_MASTER];
     KL_LIST(uint32_t) gpus;
-    kl_error flaw; /* The first part of the setup that could not be met. */
+    kl_error setup_error; /* The first part of the setup that could not be met. */
 
     kl_watchdog watchdog;
     KL_LIST(agent_child *) processes;
 };
 
-static void tell(agent *a, kl_agent_message message) {
+static void send_message(agent *a, kl_agent_message message) {
     kl_agent_message_put(&a->outbox, &message, KL_AGENT_MESSAGE_UP);
 }
 
@@ -65,13 +65,14 @@ static void say_hello(agent *a) {
     /* A login script may have left a line unfinished. */
     kl_write_u8(&a->outbox, KL_AGENT_MESSAGE_UP);
     kl_path text = kl_path_of("%s %s %s", kl_version(), address, kl_this_host().text);
-    tell(a, (kl_agent_message){KL_AGENT_MESSAGE_HELLO, .text = kl_agent_message_text(text.text)});
+    send_message(a, (kl_agent_message){KL_AGENT_MESSAGE_HELLO, .text = kl_agent_message_text(text.text)});
 }
 
 /* ---- The setup ---- */
 
-/* This changes the agent's own environment, since the agent too needs the new PATH to find the command, and KILTER_SECRET_FILE to find the secret. */
-static bool change(const char *text) {
+/* This changes the agent's own environment, since the agent too needs the new PATH to find the command, and
+ * KILTER_SECRET_FILE to find the secret. */
+static bool change_variable(const char *text) {
     size_t length = strcspn(text, "=");
     kl_path name = kl_path_of("%.*s", (int)length, text);
     return !(text[length] ? setenv(name.text, text + length + 1, 1) : unsetenv(name.text));
@@ -97,18 +98,18 @@ static kl_code join(agent *a, const char *folder, uint64_t mark, kl_error *err) 
                        "it cannot write in %s (%s): --out must be a folder that all hosts share, at one path",
                        folder, strerror(errno));
     close(fd);
-    if (!change(KL_HOST_MEMORY_VARIABLE) ||
-        !change(
+    if (!change_variable(KL_HOST_MEMORY_VARIABLE) ||
+        !change_variable(
             kl_path_of(KL_HOST_MEMORY_VARIABLE "=%llu", (unsigned long long)kl_default_server_memory()).text))
         return kl_fail_memory(err);
     return kl_access_of_job(folder, 0, false, &(kl_access){0}, err);
 }
 
-static kl_code take_brief(agent *a, const kl_agent_message *message, const char *text, kl_error *err) {
+static kl_code apply_setup(agent *a, const kl_agent_message *message, const char *text, kl_error *err) {
     bool fits = true;
     switch (message->kind) {
     case KL_AGENT_MESSAGE_PATIENCE: a->patience_ms = message->number; break;
-    case KL_AGENT_MESSAGE_CHANGE: fits = change(text); break;
+    case KL_AGENT_MESSAGE_CHANGE: fits = change_variable(text); break;
     case KL_AGENT_MESSAGE_GPU: fits = kl_list_push(&a->gpus, message->number); break;
     case KL_AGENT_MESSAGE_WORD: {
         kl_strings *argv = &a->argv[message->number == KL_WORKER ? KL_WORKER : KL_PSERVER];
@@ -116,7 +117,8 @@ static kl_code take_brief(agent *a, const kl_agent_message *message, const char 
         break;
     }
     case KL_AGENT_MESSAGE_ENTER:
-        if (!chdir(text)) return change(kl_path_of("PWD=%s", text).text) ? KL_OK : kl_fail_memory(err);
+        if (!chdir(text))
+            return change_variable(kl_path_of("PWD=%s", text).text) ? KL_OK : kl_fail_memory(err);
         return kl_fail(err, KL_EINVAL, 0,
                        "it cannot enter %s (%s): run the command in a folder that every host has", text,
                        strerror(errno));
@@ -140,7 +142,8 @@ static void pass_line(void *context, const char *label, int stream, kl_span line
     size_t at = 0;
     do {
         kl_span piece = {line.data + at, KL_MIN(line.size - at, KL_AGENT_MESSAGE_MOST_OUTPUT)};
-        tell(p->agent, (kl_agent_message){KL_AGENT_MESSAGE_OUTPUT, p->child.launch, (uint32_t)stream, piece});
+        send_message(p->agent,
+                     (kl_agent_message){KL_AGENT_MESSAGE_OUTPUT, p->child.launch, (uint32_t)stream, piece});
         at += piece.size;
     } while (at < line.size);
 }
@@ -177,34 +180,37 @@ static kl_code start(agent *a, const kl_agent_message *message, kl_error *err) {
         return rc;
     }
     a->processes.at[a->processes.count++] = p;
-    tell(a, (kl_agent_message){KL_AGENT_MESSAGE_STARTED, message->launch, .number = (uint32_t)p->child.pid});
+    send_message(
+        a, (kl_agent_message){KL_AGENT_MESSAGE_STARTED, message->launch, .number = (uint32_t)p->child.pid});
     return KL_OK;
 }
 
 /* Call this before the child is reaped, while the number of its process group cannot yet be reused. */
-static void bury(agent *a, size_t index) {
+static void remove_child(agent *a, size_t index) {
     agent_child *p = a->processes.at[index];
     kl_child_ended(&p->child, &a->watchdog);
     kl_child_release_held(&p->child);
     if (kl_child_collect_mark(&p->child, a->folder.text))
-        tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = p->child.launch});
+        send_message(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = p->child.launch});
     kl_child_free(&p->child);
     free(p);
     kl_list_remove(&a->processes, index);
 }
 
-/* Returns false if the watchdog has died. The agent then exits, and the supervisor starts another, as it does after any other loss. */
+/* Returns false if the watchdog has died. The agent then exits, and the supervisor starts another, as it does
+ * after any other loss. */
 static bool reap(agent *a) {
-    for (struct signalfd_siginfo told; read(a->deaths, &told, sizeof told) > 0;) continue;
+    for (struct signalfd_siginfo info; read(a->sigchld, &info, sizeof info) > 0;) continue;
     for (pid_t pid; (pid = kl_process_find_exited());) {
         uint64_t launch = 0;
         for (size_t i = 0; !launch && i < a->processes.count; i++) {
             if (a->processes.at[i]->child.pid != pid) continue;
             launch = a->processes.at[i]->child.launch;
-            bury(a, i);
+            remove_child(a, i);
         }
         int status = kl_process_reap(pid);
-        if (launch) tell(a, (kl_agent_message){KL_AGENT_MESSAGE_EXITED, launch, .number = (uint32_t)status});
+        if (launch)
+            send_message(a, (kl_agent_message){KL_AGENT_MESSAGE_EXITED, launch, .number = (uint32_t)status});
         if (pid == a->watchdog.pid) return false;
     }
     return true;
@@ -213,13 +219,14 @@ static bool reap(agent *a) {
 static void beat(agent *a, uint64_t now_ms) {
     if (now_ms < a->beat_ms) return;
     a->beat_ms = now_ms + KL_AGENT_MESSAGE_BEAT_MS;
-    if (!a->outbox.size) tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_BEAT});
+    if (!a->outbox.size) send_message(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_BEAT});
     for (size_t i = 0; i < a->processes.count; i++) {
         agent_child *p = a->processes.at[i];
         int number = kl_process_stopped_by(p->child.pid);
         if (number == p->stop_signal) continue;
         p->stop_signal = number;
-        tell(a, (kl_agent_message){KL_AGENT_MESSAGE_FROZEN, p->child.launch, .number = (uint32_t)number});
+        send_message(
+            a, (kl_agent_message){KL_AGENT_MESSAGE_FROZEN, p->child.launch, .number = (uint32_t)number});
     }
 }
 
@@ -233,30 +240,31 @@ static void pass_signal(agent *a, kl_child *child, const kl_agent_message *messa
     }
     kl_child_signal_unless_finished(child, a->folder.text, (int)message->number);
     if (child->finished)
-        tell(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = child->launch});
+        send_message(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = child->launch});
 }
 
-static void obey(agent *a, const kl_agent_message *message) {
+static void handle_message(agent *a, const kl_agent_message *message) {
     kl_error err;
     if (message->kind == KL_AGENT_MESSAGE_START) {
         if (start(a, message, &err))
-            tell(a, (kl_agent_message){KL_AGENT_MESSAGE_REFUSAL, message->launch,
-                                       .text = kl_agent_message_text(err.text)});
+            send_message(a, (kl_agent_message){KL_AGENT_MESSAGE_REFUSAL, message->launch,
+                                               .text = kl_agent_message_text(err.text)});
     } else if (message->kind == KL_AGENT_MESSAGE_SIGNAL || message->kind == KL_AGENT_MESSAGE_SIGNAL_GROUP ||
                message->kind == KL_AGENT_MESSAGE_SIGNAL_UNFINISHED) {
         for (size_t i = 0; i < a->processes.count; i++)
             if (a->processes.at[i]->child.launch == message->launch)
                 pass_signal(a, &a->processes.at[i]->child, message);
-    } else if (!a->flaw.code && take_brief(a, message, (const char *)message->text.data, &err)) {
-        a->flaw = err;
+    } else if (!a->setup_error.code && apply_setup(a, message, (const char *)message->text.data, &err)) {
+        a->setup_error = err;
     }
     if (message->kind == KL_AGENT_MESSAGE_JOIN)
-        tell(a, (kl_agent_message){a->flaw.code ? KL_AGENT_MESSAGE_REFUSAL : KL_AGENT_MESSAGE_READY,
-                                   .text = kl_agent_message_text(a->flaw.text)});
+        send_message(
+            a, (kl_agent_message){a->setup_error.code ? KL_AGENT_MESSAGE_REFUSAL : KL_AGENT_MESSAGE_READY,
+                                  .text = kl_agent_message_text(a->setup_error.text)});
 }
 
 /* Reads and obeys the supervisor's messages. Returns false once it has hung up. */
-static bool hear(agent *a) {
+static bool read_messages(agent *a) {
     uint8_t bytes[1 << 16];
     ssize_t got = read(STDIN_FILENO, bytes, sizeof bytes);
     if (got <= 0) return got < 0 && (errno == EAGAIN || errno == EINTR);
@@ -265,7 +273,7 @@ static bool hear(agent *a) {
     uint8_t *at = a->inbox.data, *last = at + a->inbox.size;
     for (uint8_t *end; (end = memchr(at, KL_AGENT_MESSAGE_DOWN, (size_t)(last - at))); at = end + 1) {
         kl_agent_message message;
-        if (kl_agent_message_parse((kl_span){at, (size_t)(end - at)}, &message)) obey(a, &message);
+        if (kl_agent_message_parse((kl_span){at, (size_t)(end - at)}, &message)) handle_message(a, &message);
     }
     a->inbox.size = (size_t)(last - at);
     memmove(a->inbox.data, at, a->inbox.size);
@@ -279,7 +287,7 @@ static bool turn(agent *a) {
     struct pollfd *polled = a->polled.at;
     polled[0] = (struct pollfd){.fd = STDIN_FILENO, .events = POLLIN};
     polled[1] = (struct pollfd){.fd = a->outbox.size ? STDOUT_FILENO : -1, .events = POLLOUT};
-    polled[2] = (struct pollfd){.fd = a->deaths, .events = POLLIN};
+    polled[2] = (struct pollfd){.fd = a->sigchld, .events = POLLIN};
     for (size_t i = 0; i < 2 * count; i++)
         polled[i + 3] =
             (struct pollfd){.fd = a->processes.at[i / 2]->child.pipes[i % 2].fd, .events = POLLIN};
@@ -291,21 +299,21 @@ static bool turn(agent *a) {
         kl_child_release_held(child);
     }
     uint64_t now_ms = kl_now_ms();
-    if (!hear(a) || !reap(a)) return false;
+    if (!read_messages(a) || !reap(a)) return false;
     beat(a, now_ms);
     return kl_agent_messages_flush(&a->outbox, STDOUT_FILENO) && now_ms < a->heard_ms + a->patience_ms;
 }
 
 static kl_code prepare(agent *a, kl_error *err) {
     if (!realpath("/proc/self/exe", a->program.text)) return kl_fail(err, KL_EIO, errno, "find this program");
-    sigset_t deaths;
-    sigemptyset(&deaths);
-    sigaddset(&deaths, SIGCHLD);
+    sigset_t sigchld;
+    sigemptyset(&sigchld);
+    sigaddset(&sigchld, SIGCHLD);
     signal(SIGCHLD, SIG_DFL);
     signal(SIGPIPE, SIG_IGN);
-    sigprocmask(SIG_BLOCK, &deaths, NULL);
-    a->deaths = signalfd(-1, &deaths, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (a->deaths < 0) return kl_fail(err, KL_EIO, errno, "watch for signals");
+    sigprocmask(SIG_BLOCK, &sigchld, NULL);
+    a->sigchld = signalfd(-1, &sigchld, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (a->sigchld < 0) return kl_fail(err, KL_EIO, errno, "watch for signals");
     kl_process_adopt_orphans();
     kl_child_allow_descriptors();
     for (int fd = STDIN_FILENO; fd <= STDOUT_FILENO; fd++)
@@ -313,25 +321,25 @@ static kl_code prepare(agent *a, kl_error *err) {
     return kl_watchdog_start(&a->watchdog, err);
 }
 
-static void clear_out(agent *a) {
-    while (a->processes.count) bury(a, a->processes.count - 1);
+static void kill_and_reap_all(agent *a) {
+    while (a->processes.count) remove_child(a, a->processes.count - 1);
     kl_watchdog_dismiss(&a->watchdog);
     kl_process_reap_all();
     if (*a->mark.text) unlink(a->mark.text);
-    for (uint64_t end_ms = kl_now_ms() + FAREWELL_MS;
+    for (uint64_t end_ms = kl_now_ms() + SHUTDOWN_MS;
          kl_agent_messages_flush(&a->outbox, STDOUT_FILENO) && a->outbox.size && kl_now_ms() < end_ms;)
         kl_sleep_ms(1);
 }
 
 kl_code kl_agent_serve(kl_error *err) {
-    agent a = {.heard_ms = kl_now_ms(), .patience_ms = BRIEF_MS, .deaths = -1};
+    agent a = {.heard_ms = kl_now_ms(), .patience_ms = SETUP_MS, .sigchld = -1};
     kl_code rc = prepare(&a, err);
     if (!rc) {
         say_hello(&a);
         while (turn(&a)) continue;
-        clear_out(&a);
+        kill_and_reap_all(&a);
     }
-    if (a.deaths >= 0) close(a.deaths);
+    if (a.sigchld >= 0) close(a.sigchld);
     for (size_t role = 0; role < KL_COUNT(a.argv); role++) kl_strings_free(&a.argv[role]);
     kl_buf_free(&a.inbox);
     kl_buf_free(&a.outbox);

@@ -1,5 +1,6 @@
-/* agent.h: the process that acts for a supervisor on another host. It starts, signals and reports on processes as the messages
- * on its standard input say, and decides nothing. It takes over SIGCHLD and SIGPIPE, and reaps every child.
+/* agent.h: the process that acts for a supervisor on another host. It starts, signals and reports on
+ * processes as the messages on its standard input say, and decides nothing. It takes over SIGCHLD and
+ * SIGPIPE, and reaps every child.
  */
 #ifndef KL_SUPERVISOR_AGENT_H
 #define KL_SUPERVISOR_AGENT_H

@@ -1,4 +1,5 @@
-/* agent_connection.h: the supervisor's end of the connection to one host's agent, from dialling it to giving it up.
+/* agent_connection.h: the supervisor's end of the connection to one host's agent, from dialling it to giving
+ * it up.
  */
 #ifndef KL_SUPERVISOR_AGENT_CONNECTION_H
 #define KL_SUPERVISOR_AGENT_CONNECTION_H
@@ -12,7 +13,7 @@ typedef enum {
     KL_AGENT_CONNECTION_DOWN,
     KL_AGENT_CONNECTION_DIALLING,
     KL_AGENT_CONNECTION_GREETED, /* The agent has said hello, and waits for its setup. */
-    KL_AGENT_CONNECTION_BRIEFED,
+    KL_AGENT_CONNECTION_SETTING_UP,
     KL_AGENT_CONNECTION_UP,
     KL_AGENT_CONNECTION_BROKEN, /* `trouble` says why. The caller must drop it. */
 } kl_agent_connection_state;
@@ -26,8 +27,7 @@ typedef struct {
     uint64_t timeout_ms; /* This much silence breaks a connection. */
     void *context;
     /* It gets each message that is about one of the host's processes. */
-    void (*on_message)(void *context, const kl_agent_connection *from,
-                       const kl_agent_message *message);
+    void (*on_message)(void *context, const kl_agent_connection *from, const kl_agent_message *message);
     kl_log log;
 } kl_agent_connection_config;
 
@@ -49,22 +49,22 @@ struct kl_agent_connection {
 };
 
 /* The arguments are borrowed, and the connection must not move. The caller frees it, also after a failure. */
-kl_code kl_agent_connection_init(kl_agent_connection *remote, const kl_agent_connection_config *config,
+kl_code kl_agent_connection_init(kl_agent_connection *connection, const kl_agent_connection_config *config,
                                  const kl_host *host, const char *program, kl_error *err);
-void kl_agent_connection_free(kl_agent_connection *remote);
+void kl_agent_connection_free(kl_agent_connection *connection);
 
-void kl_agent_connection_dial(kl_agent_connection *remote);
-void kl_agent_connection_tell(kl_agent_connection *remote, kl_agent_message message);
+void kl_agent_connection_dial(kl_agent_connection *connection);
+void kl_agent_connection_tell(kl_agent_connection *connection, kl_agent_message message);
 /* Ends the setup messages that the caller has sent, and asks the agent to check them. */
-void kl_agent_connection_join(kl_agent_connection *remote);
+void kl_agent_connection_join(kl_agent_connection *connection);
 /* Does the I/O that is ready, and breaks the connection if it has been silent for too long. */
-void kl_agent_connection_tend(kl_agent_connection *remote);
-KL_PRINTF(2, 3) void kl_agent_connection_break(kl_agent_connection *remote, const char *fmt, ...);
+void kl_agent_connection_tend(kl_agent_connection *connection);
+KL_PRINTF(2, 3) void kl_agent_connection_break(kl_agent_connection *connection, const char *fmt, ...);
 /* Call this when its ssh has exited, before that is reaped. */
-void kl_agent_connection_ended(kl_agent_connection *remote);
+void kl_agent_connection_ended(kl_agent_connection *connection);
 /* Kills its ssh if that still runs. The connection is then down. */
-void kl_agent_connection_drop(kl_agent_connection *remote);
+void kl_agent_connection_drop(kl_agent_connection *connection);
 /* Asks the agent to kill its processes and end. */
-void kl_agent_connection_hang_up(kl_agent_connection *remote);
+void kl_agent_connection_hang_up(kl_agent_connection *connection);
 
 #endif

@@ -8,7 +8,8 @@
 
 #define TAG "\036kilter"
 
-/* A message starts with the tag, the kind, and numbers of 16 and 8 hexadecimal digits, each number followed by a blank. */
+/* A message starts with the tag, the kind, and numbers of 16 and 8 hexadecimal digits, each number followed
+ * by a blank. */
 enum {
     KIND_AT = sizeof TAG - 1,
     LAUNCH_AT = KIND_AT + 1,

@@ -131,15 +131,15 @@ static void end_line(kl_child *child, int index) {
     partial->size = partial->failed = 0;
 }
 
-static void keep(kl_child *child, const void *bytes, size_t n) {
+static void append_to_log(kl_child *child, const void *bytes, size_t n) {
     if (child->log_fd >= 0 && write(child->log_fd, bytes, n) < 0)
         /* The output is still shown, though no longer logged. */
         kl_close_fd(&child->log_fd);
 }
 
 void kl_child_feed(kl_child *child, int stream, kl_span line) {
-    keep(child, line.data, line.size);
-    keep(child, "\n", 1);
+    append_to_log(child, line.data, line.size);
+    append_to_log(child, "\n", 1);
     pass_on(child, stream, line);
 }
 
@@ -150,7 +150,7 @@ static void read_pipe(kl_child *child, int index) {
         ssize_t got = read(from->fd, bytes, sizeof bytes);
         if (got == 0) kl_close_fd(&from->fd);
         if (got <= 0) return;
-        keep(child, bytes, (size_t)got);
+        append_to_log(child, bytes, (size_t)got);
         for (const uint8_t *at = bytes, *end = bytes + got; at < end;) {
             const uint8_t *newline = memchr(at, '\n', (size_t)(end - at));
             kl_write_bytes(&from->partial, at, (size_t)((newline ? newline : end) - at));
@@ -192,7 +192,8 @@ void kl_child_signal_unless_finished(kl_child *child, const char *folder, int nu
     if (!kl_child_collect_mark(child, folder) && child->pid) kill(-child->pid, number);
 }
 
-/* Each worker, server and host takes six descriptors here, and each worker a few in the master and in every server. */
+/* Each worker, server and host takes six descriptors here, and each worker a few in the master and in every
+ * server. */
 void kl_child_allow_descriptors(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= DESCRIPTORS) return;

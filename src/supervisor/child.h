@@ -22,7 +22,8 @@ typedef struct {
     void *context;
     int log_fd; /* The file that its output is appended to, or -1. */
 
-    /* If set, we write its standard input through `input_fd`, which does not block. Otherwise that is /dev/null. */
+    /* If set, we write its standard input through `input_fd`, which does not block. Otherwise that is
+     * /dev/null. */
     bool has_input;
 
     bool running;
@@ -32,7 +33,8 @@ typedef struct {
     kl_lifeline lifeline;   /* It is cut when the child ends. */
     bool finished;          /* A worker has been seen to leave its finish mark. */
     kl_child_pipe pipes[2]; /* They carry its standard output and error. */
-    /* A Python traceback is held back for a moment. If the process dies of that error its peers will too, and the user needs to see only one traceback. */
+    /* A Python traceback is held back for a moment. If the process dies of that error its peers will too, and
+     * the user needs to see only one traceback. */
     kl_buf held;
     uint64_t held_ms;
 } kl_child;
@@ -42,7 +44,8 @@ kl_code kl_child_init(kl_child *child, const char *label, const char *log_path, 
                       void *context, kl_error *err);
 void kl_child_free(kl_child *child);
 
-/* `changes` are to its environment, as in kl_process_options. The code is KL_EINVAL if the program cannot be run. */
+/* `changes` are to its environment, as in kl_process_options. The code is KL_EINVAL if the program cannot be
+ * run. */
 kl_code kl_child_start(kl_child *child, char *const *argv, const kl_strings *changes,
                        const kl_watchdog *watchdog, kl_error *err);
 /* Passes on what it has written so far, without blocking. */
@@ -54,7 +57,8 @@ void kl_child_ended(kl_child *child, const kl_watchdog *watchdog);
 void kl_child_release_held(kl_child *child);
 /* Takes a worker's finish mark from the job's folder, if it has left one, and returns `finished`. */
 bool kl_child_collect_mark(kl_child *child, const char *folder);
-/* Sends the signal, which may be 0, to the child's process group, unless the child has left its finish mark. */
+/* Sends the signal, which may be 0, to the child's process group, unless the child has left its finish mark.
+ */
 void kl_child_signal_unless_finished(kl_child *child, const char *folder, int number);
 
 /* Raises this process's limit on descriptors to what the children of the largest job take. */

@@ -13,12 +13,14 @@ typedef struct {
 } kl_hangs;
 
 /* Kills the workers that are stopped for using the terminal. Fails if that leaves no worker. */
-kl_code kl_hangs_check_terminal(kl_hangs *hangs, kl_process_set *process_set, kl_error *err);
+kl_code kl_hangs_check_terminal(kl_hangs *hangs, kl_process_set *set, kl_error *err);
 /* While the job runs: logs each worker that has not joined long after its start. */
-void kl_hangs_name_absent(kl_process_set *process_set, const json_t *status, uint64_t now_ms);
-/* Once the job is done: kills the workers that are still stuck in it. A worker that has got through the job and still runs is never touched, however long it then takes. */
-void kl_hangs_end_leftovers(kl_hangs *hangs, kl_process_set *process_set, uint64_t now_ms);
-/* Once the job is done: returns whether no worker has run the rest of its script, and none can be expected to. */
-bool kl_hangs_needs_last_worker(const kl_hangs *hangs, const kl_process_set *process_set, uint64_t now_ms);
+void kl_hangs_name_absent(kl_process_set *set, const json_t *status, uint64_t now_ms);
+/* Once the job is done: kills the workers that are still stuck in it. A worker that has got through the job
+ * and still runs is never touched, however long it then takes. */
+void kl_hangs_end_leftovers(kl_hangs *hangs, kl_process_set *set, uint64_t now_ms);
+/* Once the job is done: returns whether no worker has run the rest of its script, and none can be expected
+ * to. */
+bool kl_hangs_needs_last_worker(const kl_hangs *hangs, const kl_process_set *set, uint64_t now_ms);
 
 #endif

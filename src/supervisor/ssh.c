@@ -7,7 +7,8 @@
 #include "base/fs.h"
 #include "net/address_probe.h"
 
-/* The script is passed to sh as a quoted word, so the login shell may be of any kind. The prelude must see no arguments, and must neither read our messages nor write among the agent's. */
+/* The script is passed to sh as a quoted word, so the login shell may be of any kind. The prelude must see no
+ * arguments, and must neither read our messages nor write among the agent's. */
 static const char script[] =
     "k=$1 p=$2; set --; eval \"$p\" </dev/null >&2 || exit; test -x \"$k\" || k=$(command -v kilter) || "
     "{ echo \"kilter is not on its PATH, nor at the same path as here: install it there\" >&2; exit 127; }; "

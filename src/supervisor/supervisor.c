@@ -28,18 +28,18 @@ enum {
     SILENCE_MS = 10000,
     /* The job fails after this many crashes with no new step, beyond two for each worker. */
     SPARE_CRASHES = 10,
-    SPARE_FALSE_STARTS = 8, /* The same limit for workers that die before they join. */
-    FRUITLESS_KILLS = 12,   /* Chaos holds off after this many kills with no new step. */
-    REMARKABLE_KILLS = 24,  /* The log warns after this many kills by others with no new step. */
-    HOPELESS_KILLS = 200,   /* The job fails after this many. */
-    REPEAT_MS = 250,        /* A signal this soon after the first is taken for the same one, passed on twice. */
+    SPARE_FALSE_STARTS = 8,        /* The same limit for workers that die before they join. */
+    CHAOS_KILLS_BEFORE_PAUSE = 12, /* Chaos holds off after this many kills with no new step. */
+    KILLS_BEFORE_WARNING = 24,     /* The log warns after this many kills by others with no new step. */
+    KILLS_BEFORE_FAILURE = 200,    /* The job fails after this many. */
+    REPEAT_MS = 250, /* A signal this soon after the first is taken for the same one, passed on twice. */
     MASTER_START_MS = 3000,
 };
 
 typedef struct {
     const kl_supervision *plan;
     kl_supervised *out;
-    kl_process_set process_set;
+    kl_process_set set;
     kl_hangs hangs;
     KL_LIST(struct pollfd) polled;
 
@@ -62,7 +62,8 @@ typedef struct {
 static int wake_pipe[2];
 static volatile sig_atomic_t stop_signal, stop_at_once;
 
-/* SIGPIPE only wakes the loop: the job goes on, and can still be saved, when whoever read its output has gone. */
+/* SIGPIPE only wakes the loop: the job goes on, and can still be saved, when whoever read its output has
+ * gone. */
 static void on_signal(int number) {
     static uint64_t first_ms;
     int saved = errno;
@@ -75,7 +76,7 @@ static void on_signal(int number) {
     if (write(wake_pipe[1], "", 1) < 0) errno = saved;
 }
 
-static kl_code take_signals(kl_error *err) {
+static kl_code catch_signals(kl_error *err) {
     if (pipe2(wake_pipe, O_CLOEXEC | O_NONBLOCK)) return kl_fail(err, KL_EIO, errno, "make a pipe");
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_NOCLDSTOP}, hangup;
     sigfillset(&action.sa_mask);
@@ -90,10 +91,10 @@ static kl_code take_signals(kl_error *err) {
     return KL_OK;
 }
 
-static void wake_the_frozen(const supervisor *s) {
-    for (size_t i = 0; i < s->process_set.processes.count; i++)
-        if (kl_process_stop_signal(s->process_set.processes.at[i]))
-            kl_process_signal(s->process_set.processes.at[i], SIGCONT, true);
+static void continue_frozen(const supervisor *s) {
+    for (size_t i = 0; i < s->set.processes.count; i++)
+        if (kl_job_process_stop_signal(s->set.processes.at[i]))
+            kl_job_process_signal(s->set.processes.at[i], SIGCONT, true);
 }
 
 /* The master writes a checkpoint and exits; the rest are killed after that. */
@@ -102,25 +103,26 @@ static void stop(supervisor *s) {
     s->stopping = true;
     s->stopping_ms = kl_now_ms();
     s->look_ms = 0;
-    wake_the_frozen(s);
+    continue_frozen(s);
 }
 
-/* A master that has only just replaced another must first be leading, or it would have nothing to save. Standbys are killed, so that none takes over from the master that stops. */
+/* A master that has only just replaced another must first be leading, or it would have nothing to save.
+ * Standbys are killed, so that none takes over from the master that stops. */
 static void tell_masters_to_stop(supervisor *s, uint64_t now_ms) {
     if (!s->stopping) return;
     bool is_stale = kl_status_poller_has_new_master(&s->poller);
     const json_t *first = json_array_get(json_object_get(s->poller.status, "processes"), 0);
-    const kl_process *leader =
-        is_stale ? NULL : kl_process_set_find(&s->process_set, kl_json_get_integer(first, "pid"));
-    if (!leader && (is_stale || s->process_set.restarts[KL_MASTER]) && !s->done &&
+    const kl_job_process *leader =
+        is_stale ? NULL : kl_process_set_find(&s->set, kl_json_get_integer(first, "pid"));
+    if (!leader && (is_stale || s->set.restarts[KL_MASTER]) && !s->done &&
         now_ms - s->stopping_ms < MASTER_START_MS)
         return;
-    for (size_t i = 0; i < s->process_set.processes.count; i++) {
-        kl_process *p = s->process_set.processes.at[i];
-        if (p->role != KL_MASTER || !p->child.pid || p->told) continue;
-        p->told = true;
-        p->parting = leader && p != leader;
-        kill(p->child.pid, p->parting ? SIGKILL : SIGINT);
+    for (size_t i = 0; i < s->set.processes.count; i++) {
+        kl_job_process *p = s->set.processes.at[i];
+        if (p->role != KL_MASTER || !p->child.pid || p->told_to_stop) continue;
+        p->told_to_stop = true;
+        p->leaving = leader && p != leader;
+        kill(p->child.pid, p->leaving ? SIGKILL : SIGINT);
     }
 }
 
@@ -145,13 +147,12 @@ static void check_folder(supervisor *s) {
 /* Once the job is done, only a user's worker has something left to do, and it is enough that one does it. */
 static void fill_processes(supervisor *s) {
     kl_error err;
-    s->process_set.job_is_done = s->done;
+    s->set.job_is_done = s->done;
     bool needs_last_worker = !s->plan->own_workers && s->plan->counts[KL_WORKER] &&
-                             kl_hangs_needs_last_worker(&s->hangs, &s->process_set, kl_now_ms());
+                             kl_hangs_needs_last_worker(&s->hangs, &s->set, kl_now_ms());
     if (s->stopping || (s->done && !needs_last_worker)) return;
-    if (s->plan->hosts && !s->process_set.host_pool.is_assembled) return;
-    if (s->done ? kl_process_set_start(&s->process_set, KL_WORKER, &err)
-                : kl_process_set_fill(&s->process_set, &err))
+    if (s->plan->hosts && !s->set.host_pool.is_assembled) return;
+    if (s->done ? kl_process_set_start(&s->set, KL_WORKER, &err) : kl_process_set_fill(&s->set, &err))
         fail(s, NULL, &err);
 }
 
@@ -159,12 +160,13 @@ static void tend_hosts(supervisor *s) {
     kl_error err;
     if (!s->plan->hosts) return;
     /* No master is started until the hosts are up, so this time is no silence. */
-    if (!s->process_set.host_pool.is_assembled) s->poller.heard_ms = kl_now_ms();
-    if (kl_host_pool_tend(&s->process_set.host_pool, &err)) fail(s, NULL, &err);
-    if (s->process_set.refusal.code) fail(s, NULL, &s->process_set.refusal);
+    if (!s->set.host_pool.is_assembled) s->poller.heard_ms = kl_now_ms();
+    if (kl_host_pool_tend(&s->set.host_pool, &err)) fail(s, NULL, &err);
+    if (s->set.refusal.code) fail(s, NULL, &s->set.refusal);
 }
 
-/* Returns the signal that ended a process, or 0. A shell in between turns a signal into the exit status 128 + its number. */
+/* Returns the signal that ended a process, or 0. A shell in between turns a signal into the exit status 128 +
+ * its number. */
 static int killing_signal(int status) {
     if (WIFSIGNALED(status)) return WTERMSIG(status);
     return WEXITSTATUS(status) > 128 && WEXITSTATUS(status) < 128 + 32 ? WEXITSTATUS(status) - 128 : 0;
@@ -174,9 +176,9 @@ static bool is_preemption(int number) {
     return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
-static void describe_exit(const kl_process *p, int status, const char *more, kl_error *err) {
+static void describe_exit(const kl_job_process *p, int status, const char *more, kl_error *err) {
     int number = killing_signal(status);
-    kl_path name = kl_process_name(p);
+    kl_path name = kl_job_process_name(p);
     if (number && (WIFSIGNALED(status) || !is_preemption(number)))
         kl_error_set(err, KL_EFAILED, 0, "%s died of signal %d (%s)%s", name.text, number, strsignal(number),
                      more);
@@ -195,30 +197,31 @@ static json_t *ask_master(const supervisor *s, const kl_message *question, kl_co
 }
 
 /* The master cannot tell a worker's crash from its preemption by itself. */
-static void tell_master(const supervisor *s, kl_message_type type, const kl_process *p) {
+static void tell_master(const supervisor *s, kl_message_type type, const kl_job_process *p) {
     kl_control control;
     if (p->role == KL_WORKER)
         json_decref(ask_master(s, &(kl_message){type, .id = p->child.launch}, &control));
 }
 
-static void note_crash(supervisor *s, kl_process *p, int status) {
+static void note_crash(supervisor *s, kl_job_process *p, int status) {
     kl_error cause;
     describe_exit(p, status, "", &cause);
     if (killing_signal(status)) kl_logf(&s->plan->log, "%s", cause.text);
     tell_master(s, KL_CRASHED, p);
     describe_exit(p, status, ", as have others before it, and the job gets no further", &cause);
-    if (++s->crashes > SPARE_CRASHES + 2 * s->process_set.wanted[KL_WORKER]) fail(s, NULL, &cause);
+    if (++s->crashes > SPARE_CRASHES + 2 * s->set.wanted[KL_WORKER]) fail(s, NULL, &cause);
 }
 
-/* The master judges the workers that have joined. A death before that counts only if there is a sign that it was no preemption: the program chose its own exit status, or the kernel ran out of memory. */
-static void note_false_start(supervisor *s, kl_process *p, int status) {
+/* The master judges the workers that have joined. A death before that counts only if there is a sign that it
+ * was no preemption: the program chose its own exit status, or the kernel ran out of memory. */
+static void note_false_start(supervisor *s, kl_job_process *p, int status) {
     bool by_kill = killing_signal(status) == SIGKILL;
-    if (by_kill ? !kl_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
+    if (by_kill ? !kl_job_process_saw_oom_kill(p) : WIFSIGNALED(status)) return;
     size_t joined = json_array_size(json_object_get(s->poller.status, "workers"));
     s->look_ms = 0; /* The next death must be judged by a newer count. */
     s->false_starts = joined == s->workers_joined ? s->false_starts + 1 : 0;
     s->workers_joined = joined;
-    if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->process_set.wanted[KL_WORKER]) return;
+    if (s->false_starts < SPARE_FALSE_STARTS + 2 * s->set.wanted[KL_WORKER]) return;
     kl_error cause;
     describe_exit(
         p, status,
@@ -231,19 +234,19 @@ static void note_false_start(supervisor *s, kl_process *p, int status) {
     fail(s, NULL, &cause);
 }
 
-static void note_kill(supervisor *s, kl_process *p, int status) {
+static void note_kill(supervisor *s, kl_job_process *p, int status) {
     kl_error cause;
     if (p->role == KL_WORKER) note_false_start(s, p, status);
     describe_exit(p, status,
                   ", as have many before it, and the job gets no further: is the machine out of memory?",
                   &cause);
     int64_t kills = (int64_t)++s->kills - s->chaos_kills;
-    if (kills == REMARKABLE_KILLS) kl_logf(&s->plan->log, "%s", cause.text);
-    if (kills >= HOPELESS_KILLS) fail(s, NULL, &cause);
+    if (kills == KILLS_BEFORE_WARNING) kl_logf(&s->plan->log, "%s", cause.text);
+    if (kills >= KILLS_BEFORE_FAILURE) fail(s, NULL, &cause);
 }
 
 /* The master is asked first, since it stores a verdict only after it has sent the worker away. */
-static bool was_found_faulty(const supervisor *s, const kl_process *p) {
+static bool was_found_faulty(const supervisor *s, const kl_job_process *p) {
     const json_t *last = s->poller.status, *worker;
     bool is_unverified = json_object_get(last, "master") && !json_object_get(last, "faulty_workers");
     if (p->role != KL_WORKER || is_unverified) return false;
@@ -258,25 +261,27 @@ static bool was_found_faulty(const supervisor *s, const kl_process *p) {
     return found;
 }
 
-/* A process that exits with an error fails the job, since a replacement would only repeat the error. There are two exceptions: a server, because the master may have dismissed it and otherwise ends the job itself, and a worker that the master has evicted as faulty. */
-static void on_exit_of(supervisor *s, kl_process *p, int status) {
+/* A process that exits with an error fails the job, since a replacement would only repeat the error. There
+ * are two exceptions: a server, because the master may have dismissed it and otherwise ends the job itself,
+ * and a worker that the master has evicted as faulty. */
+static void on_exit_of(supervisor *s, kl_job_process *p, int status) {
     int number = killing_signal(status);
     kl_error cause;
     if (p->role == KL_WORKER && !p->host) kl_child_collect_mark(&p->child, s->plan->storage->url.text);
     if (p->overdue && !p->child.finished && number == SIGKILL) {
-        p->parting = true;
+        p->leaving = true;
         kl_logf(&s->plan->log,
                 "%s %s, so it was ended: the job is done, and another worker has run the rest of the script",
-                kl_process_name(p).text,
+                kl_job_process_name(p).text,
                 p->joined ? "was still stuck in its work" : "had not got through its start");
     }
-    bool save_is_lost = p->role == KL_MASTER && !p->parting && number == SIGKILL &&
+    bool save_is_lost = p->role == KL_MASTER && !p->leaving && number == SIGKILL &&
                         kl_now_ms() - s->stopping_ms < MASTER_START_MS;
     if (s->stopping && save_is_lost)
         /* Another master can still write the checkpoint. If none starts, the job stops without one. */
-        (void)kl_process_set_start(&s->process_set, KL_MASTER, &cause);
+        (void)kl_process_set_start(&s->set, KL_MASTER, &cause);
     if (s->stopping) return;
-    if (p->parting) {
+    if (p->leaving) {
         kl_child_release_held(&p->child);
         return;
     }
@@ -294,7 +299,7 @@ static void on_exit_of(supervisor *s, kl_process *p, int status) {
             p, status,
             " before the job was done, and no worker is left: each must take tasks until the job ends",
             &cause);
-        if (!s->done && p->role == KL_WORKER && !kl_process_set_count_alive(&s->process_set, KL_WORKER))
+        if (!s->done && p->role == KL_WORKER && !kl_process_set_count_alive(&s->set, KL_WORKER))
             fail(s, NULL, &cause);
         return;
     }
@@ -303,32 +308,32 @@ static void on_exit_of(supervisor *s, kl_process *p, int status) {
 
 static void replace_watchdog(supervisor *s) {
     kl_error err;
-    kl_watchdog_dismiss(&s->process_set.watchdog);
-    if (kl_watchdog_start(&s->process_set.watchdog, &err)) fail(s, NULL, &err);
-    for (size_t i = 0; i < s->process_set.processes.count; i++)
-        if (s->process_set.processes.at[i]->child.pid)
-            kl_watchdog_watch(&s->process_set.watchdog, s->process_set.processes.at[i]->child.pid);
-    for (size_t b = 0; b < s->process_set.host_pool.count; b++)
-        kl_watchdog_watch(&s->process_set.watchdog, s->process_set.host_pool.pool_hosts[b].remote.ssh.pid);
+    kl_watchdog_dismiss(&s->set.watchdog);
+    if (kl_watchdog_start(&s->set.watchdog, &err)) fail(s, NULL, &err);
+    for (size_t i = 0; i < s->set.processes.count; i++)
+        if (s->set.processes.at[i]->child.pid)
+            kl_watchdog_watch(&s->set.watchdog, s->set.processes.at[i]->child.pid);
+    for (size_t b = 0; b < s->set.host_pool.count; b++)
+        kl_watchdog_watch(&s->set.watchdog, s->set.host_pool.hosts[b].connection.ssh.pid);
 }
 
 /* A child's group is killed before the child is reaped, while its number cannot yet be anyone else's. */
 static void reap(supervisor *s) {
     for (pid_t pid; (pid = kl_process_find_exited());) {
-        kl_process *p = kl_process_set_find(&s->process_set, pid);
-        if (p) kl_child_ended(&p->child, &s->process_set.watchdog);
-        kl_host_pool_note_exit(&s->process_set.host_pool, pid);
+        kl_job_process *p = kl_process_set_find(&s->set, pid);
+        if (p) kl_child_ended(&p->child, &s->set.watchdog);
+        kl_host_pool_note_exit(&s->set.host_pool, pid);
         int status = kl_process_reap(pid);
         if (p)
             on_exit_of(s, p, status);
-        else if (pid == s->process_set.watchdog.pid)
+        else if (pid == s->set.watchdog.pid)
             replace_watchdog(s);
     }
-    for (size_t i = 0; i < s->process_set.processes.count; i++) {
-        kl_process *p = s->process_set.processes.at[i];
+    for (size_t i = 0; i < s->set.processes.count; i++) {
+        kl_job_process *p = s->set.processes.at[i];
         if (!p->has_exited) continue;
         p->has_exited = false;
-        kl_child_ended(&p->child, &s->process_set.watchdog);
+        kl_child_ended(&p->child, &s->set.watchdog);
         on_exit_of(s, p, p->exit_status);
     }
 }
@@ -336,27 +341,26 @@ static void reap(supervisor *s) {
 static void cause_chaos(supervisor *s, uint64_t now_ms) {
     if (!s->plan->chaos_ms || now_ms < s->chaos_ms || s->done || s->stopping) return;
     s->chaos_ms = now_ms + s->plan->chaos_ms;
-    const kl_process *victim = NULL;
-    for (size_t i = 0, alive = 0; i < s->process_set.processes.count; i++)
-        if (s->process_set.processes.at[i]->child.running && s->process_set.processes.at[i]->pid &&
+    const kl_job_process *victim = NULL;
+    for (size_t i = 0, alive = 0; i < s->set.processes.count; i++)
+        if (s->set.processes.at[i]->child.running && s->set.processes.at[i]->pid &&
             !kl_rng_below(&s->rng, ++alive))
-            victim = s->process_set.processes.at[i];
-    if (s->chaos_kills == FRUITLESS_KILLS || !victim) return;
+            victim = s->set.processes.at[i];
+    if (s->chaos_kills == CHAOS_KILLS_BEFORE_PAUSE || !victim) return;
     kl_logf(&s->plan->log, "chaos: killing %s %u%s", kl_role_name(victim->role), victim->pid,
-            kl_process_place(victim).text);
+            kl_job_process_place(victim).text);
     tell_master(s, KL_PREEMPTED, victim);
-    kl_process_signal(victim, SIGKILL, true);
-    if (++s->chaos_kills == FRUITLESS_KILLS)
+    kl_job_process_signal(victim, SIGKILL, true);
+    if (++s->chaos_kills == CHAOS_KILLS_BEFORE_PAUSE)
         kl_logf(&s->plan->log, "chaos: holding off until the job gets further");
 }
 
 static void note_silence(const supervisor *s) {
     kl_path names = {""};
-    for (size_t i = 0; i < s->process_set.processes.count; i++)
-        if (s->process_set.processes.at[i]->child.running &&
-            s->process_set.processes.at[i]->role != KL_PSERVER)
+    for (size_t i = 0; i < s->set.processes.count; i++)
+        if (s->set.processes.at[i]->child.running && s->set.processes.at[i]->role != KL_PSERVER)
             names = kl_path_of("%s%s %s", names.text, *names.text ? "," : "",
-                               kl_process_name(s->process_set.processes.at[i]).text);
+                               kl_job_process_name(s->set.processes.at[i]).text);
     if (s->done)
         kl_logf(&s->plan->log, "the job is done: waiting for its workers to exit:%s", names.text);
     else
@@ -366,7 +370,7 @@ static void note_silence(const supervisor *s) {
 
 /* A status lists every process, so the master of a large job is asked less often. */
 static uint64_t look_interval_ms(const supervisor *s) {
-    return KL_MIN(KL_MAX(LOOK_MS, s->process_set.processes.count), RESTING_LOOK_MS);
+    return KL_MIN(KL_MAX(LOOK_MS, s->set.processes.count), RESTING_LOOK_MS);
 }
 
 /* Acts on the last status. One from a master that has since died is still the best that is known. */
@@ -380,8 +384,8 @@ static void follow_status(supervisor *s, uint64_t now_ms) {
         s->crashes = s->kills = s->chaos_kills = s->false_starts = 0;
     }
     if (!s->done && !s->stopping) {
-        kl_process_set_follow(&s->process_set, status, now_ms);
-        kl_hangs_name_absent(&s->process_set, status, now_ms);
+        kl_process_set_follow(&s->set, status, now_ms);
+        kl_hangs_name_absent(&s->set, status, now_ms);
     }
     s->plan->progress(s->plan->context, status);
 }
@@ -391,8 +395,8 @@ static void look(supervisor *s, uint64_t now_ms) {
     check_folder(s);
     if (s->lost_folder) return;
     kl_error cause;
-    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->process_set, &cause)) fail(s, NULL, &cause);
-    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->process_set, now_ms);
+    if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->set, &cause)) fail(s, NULL, &cause);
+    if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->set, now_ms);
     bool is_unanswered = !s->poller.conn || s->poller.asked_ms;
     bool is_silent = is_unanswered && now_ms > s->poller.heard_ms + SILENCE_MS;
     if (is_silent && !s->silence_noted) note_silence(s);
@@ -405,15 +409,15 @@ static void look(supervisor *s, uint64_t now_ms) {
 
 /* The job's processes come first, and then each host's ssh. */
 static kl_child *child_at(const supervisor *s, size_t index) {
-    size_t processes = s->process_set.processes.count;
-    return index < processes ? &s->process_set.processes.at[index]->child
-                             : &s->process_set.host_pool.pool_hosts[index - processes].remote.ssh;
+    size_t processes = s->set.processes.count;
+    return index < processes ? &s->set.processes.at[index]->child
+                             : &s->set.host_pool.hosts[index - processes].connection.ssh;
 }
 
 static void wait_for_events(supervisor *s) {
     uint64_t now_ms = kl_now_ms(), until_ms = KL_MIN(s->look_ms, kl_status_poller_due_ms(&s->poller, now_ms));
     if (s->plan->chaos_ms && !s->done && !s->stopping) until_ms = KL_MIN(until_ms, s->chaos_ms);
-    size_t count = s->process_set.processes.count + s->process_set.host_pool.count;
+    size_t count = s->set.processes.count + s->set.host_pool.count;
     if (!kl_list_reserve(&s->polled, 2 * count + 1)) count = 0;
     struct pollfd *polled = s->polled.at;
     polled[0] = (struct pollfd){.fd = wake_pipe[0], .events = POLLIN};
@@ -428,9 +432,9 @@ static void wait_for_events(supervisor *s) {
 
 static bool is_over(const supervisor *s) {
     if (stop_at_once || s->lost_folder) return true;
-    if (kl_process_set_count_alive(&s->process_set, KL_MASTER)) return false;
+    if (kl_process_set_count_alive(&s->set, KL_MASTER)) return false;
     return s->stopping ||
-           (s->done && (s->plan->own_workers || !kl_process_set_count_alive(&s->process_set, KL_WORKER)));
+           (s->done && (s->plan->own_workers || !kl_process_set_count_alive(&s->set, KL_WORKER)));
 }
 
 static void watch(supervisor *s) {
@@ -456,21 +460,22 @@ static void watch(supervisor *s) {
     }
 }
 
-static void clear_out(supervisor *s) {
+static void kill_and_reap_all(supervisor *s) {
     s->stopping = true;
-    kl_host_pool_dismiss(&s->process_set.host_pool);
-    for (size_t i = 0; i < s->process_set.processes.count; i++)
-        if (s->process_set.processes.at[i]->child.running)
-            kl_child_ended(&s->process_set.processes.at[i]->child, &s->process_set.watchdog);
-    kl_watchdog_dismiss(&s->process_set.watchdog);
+    kl_host_pool_dismiss(&s->set.host_pool);
+    for (size_t i = 0; i < s->set.processes.count; i++)
+        if (s->set.processes.at[i]->child.running)
+            kl_child_ended(&s->set.processes.at[i]->child, &s->set.watchdog);
+    kl_watchdog_dismiss(&s->set.watchdog);
     kl_process_reap_all();
-    for (size_t i = 0; i < s->process_set.processes.count; i++)
-        kl_child_collect_mark(&s->process_set.processes.at[i]->child, s->plan->storage->url.text);
+    for (size_t i = 0; i < s->set.processes.count; i++)
+        kl_child_collect_mark(&s->set.processes.at[i]->child, s->plan->storage->url.text);
     check_folder(s);
     if (!s->lost_folder) kl_job_dir_sweep(s->plan->storage->url.text);
 }
 
-/* Works out how the run ended. The master's error takes precedence, since workers that are told of a failure then exit with errors of their own. */
+/* Works out how the run ended. The master's error takes precedence, since workers that are told of a failure
+ * then exit with errors of their own. */
 static kl_code conclude(supervisor *s, kl_error *err) {
     if (s->lost_folder) return (*err = s->failure).code;
     s->plan->progress(s->plan->context, NULL);
@@ -491,24 +496,24 @@ kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *e
     supervisor s = {
         .plan = plan, .out = out, .rng = {kl_random_id()}, .done = kl_job_dir_is_done(plan->storage)};
     kl_child_allow_descriptors();
-    kl_code rc = kl_process_set_open(&s.process_set, plan, err);
+    kl_code rc = kl_process_set_open(&s.set, plan, err);
     if (!rc && !kl_list_reserve(&s.polled, 1)) rc = kl_fail_memory(err);
     if (!rc) rc = kl_fs_make_folders(kl_path_of("%s/logs", plan->storage->url.text).text, err);
-    if (!rc) rc = take_signals(err);
+    if (!rc) rc = catch_signals(err);
     if (!rc) rc = kl_status_poller_open(&s.poller, plan->storage, plan->job_id, err);
-    if (!rc) rc = kl_watchdog_start(&s.process_set.watchdog, err);
+    if (!rc) rc = kl_watchdog_start(&s.set.watchdog, err);
     if (!rc) {
         kl_job_dir_sweep(plan->storage->url.text);
         if (!s.done) kl_status_record(plan->storage, KL_RUN_RUNNING, NULL);
         fill_processes(&s);
         watch(&s);
-        clear_out(&s);
+        kill_and_reap_all(&s);
         rc = conclude(&s, err);
     }
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
-    memcpy(out->restarts, s.process_set.restarts, sizeof out->restarts);
-    kl_process_set_free(&s.process_set);
+    memcpy(out->restarts, s.set.restarts, sizeof out->restarts);
+    kl_process_set_free(&s.set);
     free(s.polled.at);
     kl_status_poller_close(&s.poller);
     return rc;
