@@ -218,7 +218,7 @@ static bool list_extras(allocation *a, size_t job) {
     for (size_t i = 0; i < KL_MIN(least, demand->placed_count); i++)
         occupy(a, demand->placed[i], &demand->worker, 1);
     a->shares[job] = (kl_job_allocation){.workers = least};
-    double *utility = malloc((most - least + 1) * sizeof *utility);
+    double *utility = calloc(most - least + 1, sizeof *utility);
     bool ok = utility && worker_utility(demand, most - least, utility), has_curve = demand->speedup_count;
     for (uint32_t index = least; ok && index < most; index++) {
         extra s = {utility[index - least], demand, index};
