@@ -58,8 +58,7 @@ static kl_moments pool(const kl_moments *moments, uint32_t width, uint64_t recor
 
 static void add_column(kl_strings *cells, const kl_columns *columns, size_t index) {
     const kl_column *c = &columns->list.at[index];
-    bool label = c->kind == KL_COLUMN_LABEL,
-         dense = c->kind == KL_COLUMN_NUMERIC || c->kind == KL_COLUMN_PIXELS;
+    bool label = c->kind == KL_COLUMN_LABEL, dense = kl_column_is_dense(c);
     char text[48];
     add_count(cells, index, true);
     kl_strings_add(cells, kl_excerpt_of(kl_text_of(c->name)).text);

@@ -50,10 +50,11 @@ static void print_gaps(const kl_scan *scan, uint32_t before, uint64_t *printed) 
 
 static kl_code print_all(kl_predictor *predictor, kl_scan *scan, kl_error *err) {
     bool to_terminal = isatty(STDOUT_FILENO);
+    uint32_t batch_size = kl_prediction_batch_size(&predictor->network.arch, &predictor->columns);
     uint64_t gaps = 0;
     kl_batch batch;
     do {
-        if (kl_scan_next(scan, kl_predictor_batch_size(predictor), &batch, err)) return err->code;
+        if (kl_scan_next(scan, batch_size, &batch, err)) return err->code;
         if (batch.count && kl_predictor_run(predictor, &batch, err)) return err->code;
         for (uint32_t r = 0; r < batch.count; r++) {
             print_gaps(scan, r, &gaps);

@@ -12,8 +12,7 @@
 #include "kernels/sums.h"
 
 const kl_kernels *kl_kernels_avx2(void) {
-    static const kl_kernels kernels = {"avx2",     kernel_scale,       kernel_scale_add,
-                                       kernel_add, kernel_sum_squares, kernel_update};
+    static const kl_kernels kernels = KL_KERNELS("avx2");
     return __builtin_cpu_supports("avx2") ? &kernels : NULL;
 }
 #else

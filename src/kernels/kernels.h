@@ -48,6 +48,10 @@ typedef struct {
                    size_t count, size_t n);
 } kl_kernels;
 
+/* Initialises a kl_kernels in a file that has included sums.h and optimizer_formulas.h. */
+#define KL_KERNELS(isa)                                                                                      \
+    { isa, kernel_scale, kernel_scale_add, kernel_add, kernel_sum_squares, kernel_update }
+
 const kl_kernels *kl_kernels_portable(void);
 /* These are NULL on a CPU that lacks them. */
 const kl_kernels *kl_kernels_avx2(void);

@@ -10,8 +10,7 @@
 #include "kernels/sums.h"
 
 const kl_kernels *kl_kernels_neon(void) {
-    static const kl_kernels kernels = {"neon",     kernel_scale,       kernel_scale_add,
-                                       kernel_add, kernel_sum_squares, kernel_update};
+    static const kl_kernels kernels = KL_KERNELS("neon");
     return &kernels;
 }
 #else

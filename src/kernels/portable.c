@@ -3,7 +3,6 @@
 #include "kernels/sums.h"
 
 const kl_kernels *kl_kernels_portable(void) {
-    static const kl_kernels kernels = {"portable", kernel_scale,       kernel_scale_add,
-                                       kernel_add, kernel_sum_squares, kernel_update};
+    static const kl_kernels kernels = KL_KERNELS("portable");
     return &kernels;
 }

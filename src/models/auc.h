@@ -5,9 +5,7 @@
 #ifndef KL_MODELS_AUC_H
 #define KL_MODELS_AUC_H
 
-#include <stdint.h>
-
-#include "base/util.h"
+#include "params/key_sort.h"
 
 enum { KL_AUC_EXACT = 1 << 19 };
 
@@ -18,12 +16,15 @@ typedef struct {
 
 /* Zeroed is empty. */
 typedef struct {
-    KL_LIST(kl_auc_bin) bins; /* with room for as many again, to sort in */
+    KL_LIST(kl_auc_bin) bins; /* Its capacity is at least twice its count, to leave room for sorting. */
+    KL_LIST(uint64_t) ranks;
+    kl_sorter sorter;
     uint32_t lost_bits;
 } kl_auc;
 
 bool kl_auc_add(kl_auc *auc, float score, bool positive); /* false if out of memory */
-double kl_auc_value(kl_auc *auc);                         /* NaN unless both classes have come */
+/* Returns NaN unless both classes have been added, and -1 if out of memory. */
+double kl_auc_value(kl_auc *auc);
 void kl_auc_free(kl_auc *auc);
 
 #endif

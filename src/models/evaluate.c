@@ -2,26 +2,19 @@
 
 #include "models/predictor.h"
 
-static uint32_t batch_size(const kl_measured *model) {
-    return kl_prediction_batch_size(&model->network->arch, model->columns);
-}
-
-static kl_code add_batch(const kl_measured *model, const kl_batch *batch, kl_model_metrics *metrics,
-                         kl_error *err) {
-    if (model->run(model->context, batch, err)) return err->code;
-    return kl_model_metrics_add(metrics, batch, model->network->outputs, model->network->output_gradients,
-                                err);
-}
-
 typedef kl_code batch_reader(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
 
 static kl_code add_batches(const kl_measured *model, batch_reader *next, kl_data *data,
                            kl_model_metrics *metrics, kl_error *err) {
+    const kl_network *net = model->network;
     kl_batch batch;
     for (uint64_t offset = 0;; offset += batch.count) {
-        if (next(data, offset, batch_size(model), &batch, err)) return err->code;
+        if (next(data, offset, kl_prediction_batch_size(&net->arch, model->columns), &batch, err))
+            return err->code;
         if (!batch.count) return KL_OK;
-        if (add_batch(model, &batch, metrics, err)) return err->code;
+        if (model->run(model->context, &batch, err) ||
+            kl_model_metrics_add(metrics, &batch, net->outputs, net->output_gradients, err))
+            return err->code;
     }
 }
 

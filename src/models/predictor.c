@@ -126,10 +126,6 @@ uint32_t kl_prediction_batch_size(const kl_architecture *arch, const kl_columns 
     return (uint32_t)KL_MAX(1, KL_MIN(MOST_RECORDS, MOST_FLOATS / floats));
 }
 
-uint32_t kl_predictor_batch_size(const kl_predictor *predictor) {
-    return kl_prediction_batch_size(&predictor->network.arch, &predictor->columns);
-}
-
 static kl_code look_up_keys(void *context, uint32_t item, uint32_t thread_index, kl_error *err) {
     (void)thread_index;
     const kl_predictor *predictor = context;

@@ -29,7 +29,6 @@ kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *e
 void kl_predictor_close(kl_predictor *predictor);
 /* How many records to give such a network at once: fewer of wide ones. */
 uint32_t kl_prediction_batch_size(const kl_architecture *arch, const kl_columns *columns);
-uint32_t kl_predictor_batch_size(const kl_predictor *predictor);
 /* Sets predictor->network.outputs for a batch that was read by predictor->columns. */
 kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_error *err);
 

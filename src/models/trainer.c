@@ -138,17 +138,14 @@ kl_code kl_trainer_pin_data(kl_trainer *trainer, kl_error *err) {
     return trainer->test ? kl_data_pin(trainer->test, err) : KL_OK;
 }
 
-typedef struct {
-    char text[256];
-} setting_text;
-
-KL_PRINTF(1, 2) static setting_text text_of(const char *fmt, ...) {
-    setting_text out;
+KL_PRINTF(4, 5)
+static kl_code add_setting(kl_client *client, kl_error *err, const char *name, const char *fmt, ...) {
+    char value[256];
     va_list arguments;
     va_start(arguments, fmt);
-    vsnprintf(out.text, sizeof out.text, fmt, arguments);
+    vsnprintf(value, sizeof value, fmt, arguments);
     va_end(arguments);
-    return out;
+    return kl_client_add_setting(client, name, value, err);
 }
 
 /* What decides the result beside the job, the groups and the table; and the commonest of those again, so that
@@ -156,32 +153,27 @@ KL_PRINTF(1, 2) static setting_text text_of(const char *fmt, ...) {
 static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl_error *err) {
     const kl_hyperparams *hyperparams = &trainer->hyperparams;
     const kl_optimizer *optimizer = &hyperparams->groups[KL_GROUP_WEIGHTS];
-    const struct {
-        const char *name;
-        setting_text value;
-    } settings[] = {
-        {"data", text_of("%" PRIu64 " records with the checksum %016" PRIx64, hyperparams->job.records,
-                         kl_data_fingerprint(trainer->data))},
-        {"--model", text_of("%s", kl_model_name(hyperparams->arch.kind))},
-        {"--task", text_of("%s", hyperparams->target.classes ? "classification" : "regression")},
-        {"--hidden",
-         text_of("%s",
-                 hyperparams->arch.hidden.count ? kl_layers_text(&hyperparams->arch.hidden).text : "none")},
-        {"--dim", text_of("%u", hyperparams->arch.dim)},
-        {"--mode", text_of("%s", hyperparams->job.async ? "async" : "exact")},
-        {"--seed", text_of("%" PRIu64, hyperparams->job.seed)},
-        {"--batch-size", text_of("%u", hyperparams->job.batch_size)},
-        {"--slots", text_of("%u", hyperparams->job.slots)},
-        {"--epochs", text_of("%u", hyperparams->job.epochs)},
-        {"--optimizer", text_of("%s", kl_optimizer_name(optimizer->kind))},
-        {"--lr", text_of("%.15g", optimizer->lr)},
-        {"--embedding-l2", text_of("%.15g", hyperparams->embedding_l2)},
-        {"--threads", text_of("%u", hyperparams->threads)},
-    };
-    for (size_t i = 0; i < KL_COUNT(settings); i++)
-        if (kl_client_add_setting(client, settings[i].name, settings[i].value.text, err)) return err->code;
-    return kl_predictor_declare(client, &hyperparams->arch, &hyperparams->target,
-                                kl_data_understood(trainer->data), err);
+    const kl_architecture *arch = &hyperparams->arch;
+    const kl_job *job = &hyperparams->job;
+    if (add_setting(client, err, "data", "%" PRIu64 " records with the checksum %016" PRIx64, job->records,
+                    kl_data_fingerprint(trainer->data)) ||
+        add_setting(client, err, "--model", "%s", kl_model_name(arch->kind)) ||
+        add_setting(client, err, "--task", "%s",
+                    hyperparams->target.classes ? "classification" : "regression") ||
+        add_setting(client, err, "--hidden", "%s",
+                    arch->hidden.count ? kl_layers_text(&arch->hidden).text : "none") ||
+        add_setting(client, err, "--dim", "%u", arch->dim) ||
+        add_setting(client, err, "--mode", "%s", job->async ? "async" : "exact") ||
+        add_setting(client, err, "--seed", "%" PRIu64, job->seed) ||
+        add_setting(client, err, "--batch-size", "%u", job->batch_size) ||
+        add_setting(client, err, "--slots", "%u", job->slots) ||
+        add_setting(client, err, "--epochs", "%u", job->epochs) ||
+        add_setting(client, err, "--optimizer", "%s", kl_optimizer_name(optimizer->kind)) ||
+        add_setting(client, err, "--lr", "%.15g", optimizer->lr) ||
+        add_setting(client, err, "--embedding-l2", "%.15g", hyperparams->embedding_l2) ||
+        add_setting(client, err, "--threads", "%u", hyperparams->threads))
+        return err->code;
+    return kl_predictor_declare(client, arch, &hyperparams->target, kl_data_understood(trainer->data), err);
 }
 
 static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error *err) {

@@ -114,16 +114,21 @@ static void remove_unused_records(const char *folder, const kl_strings *names) {
     }
 }
 
-static bool leads_nowhere(const char *folder, const char *note) {
+/* Finds the content hash of the records that a note or a pin leads to. */
+static kl_code read_content(const char *note, uint64_t *content, kl_error *err) {
     kl_cache cache = {.fd = -1};
     kl_input input = {0};
-    kl_error err;
-    kl_code rc = kl_cache_load_note(note, &cache, &input, &err);
-    bool dangling =
-        rc ? rc == KL_ENOTFOUND : access(path_in(folder, RECORDS_PREFIX, cache.content).text, F_OK);
+    kl_code rc = kl_cache_load_note(note, &cache, &input, err);
+    *content = cache.content;
     kl_input_free(&input);
     kl_cache_close(&cache);
-    return dangling;
+    return rc;
+}
+
+static bool leads_nowhere(const char *folder, const char *note) {
+    uint64_t content;
+    kl_code rc = read_content(note, &content, &(kl_error){0});
+    return rc ? rc == KL_ENOTFOUND : access(path_in(folder, RECORDS_PREFIX, content).text, F_OK);
 }
 
 /* Frees space, for the holder of the lock. A running job's folder keeps all its records, since there may be a
@@ -220,12 +225,8 @@ static kl_code build(const kl_cache_request *request, const kl_input *input, con
 }
 
 kl_code kl_cache_pin(const kl_cache *cache, const kl_input *input, const char *pin, kl_error *err) {
-    kl_cache pinned = {.fd = -1};
-    kl_input files = {0};
-    bool is_there = !kl_cache_load_note(pin, &pinned, &files, err) && pinned.content == cache->content;
-    kl_input_free(&files);
-    kl_cache_close(&pinned);
-    if (is_there) return KL_OK;
+    uint64_t content;
+    if (!read_content(pin, &content, err) && content == cache->content) return KL_OK;
 
     kl_path folder = kl_path_of("%.*s", (int)(strrchr(pin, '/') - pin), pin);
     folder_lock lock;

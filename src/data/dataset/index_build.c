@@ -7,25 +7,18 @@
 
 enum { SECOND_OPINION_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
 
-/* `column_stats` may be NULL. */
-static kl_code read_all(kl_pipeline *pipeline, kl_column_stats *column_stats, const kl_record_sink *sink,
+/* `stats` may be NULL. */
+static kl_code read_all(kl_pipeline *pipeline, kl_column_stats *stats, const kl_record_sink *sink,
                         kl_read_progress *progress, kl_index_build *out, kl_error *err) {
     if (sink && sink->start(sink->context, err)) return err->code;
     for (kl_parsed_record record;;) {
         if (kl_pipeline_next(pipeline, &record, err)) return err->code;
-        if (!record.bytes.at)
-            return !column_stats || kl_column_stats_finish(column_stats) ? KL_OK : kl_fail_memory(err);
+        if (!record.bytes.at) return !stats || kl_column_stats_finish(stats) ? KL_OK : kl_fail_memory(err);
         out->file_records.at[record.file]++;
         kl_progress_add(progress, "read");
-        if (column_stats && !kl_column_stats_add(column_stats, &record)) return kl_fail_memory(err);
+        if (stats && !kl_column_stats_add(stats, &record)) return kl_fail_memory(err);
         if (sink && sink->add(sink->context, record.bytes, err)) return err->code;
     }
-}
-
-static bool start_counts(const kl_input *input, kl_index_build *out) {
-    out->file_records.at = calloc(input->files.count, sizeof *out->file_records.at);
-    out->file_records.count = out->file_records.capacity = input->files.count;
-    return out->file_records.at;
 }
 
 /* Frees the findings. */
@@ -37,22 +30,20 @@ static void take_findings(kl_findings *findings, kl_index_build *out) {
     kl_findings_free(findings);
 }
 
-static kl_code run_pass(const kl_input *input, const kl_log *log, kl_purpose purpose,
-                        const kl_record_sink *sink, kl_findings *findings, kl_index_build *out,
-                        kl_error *err) {
-    kl_encoding encoding;
+/* Reads all the input once. Unless `measured` is NULL, those columns get the statistics of the records. */
+static kl_code run_pass(const kl_input *input, const kl_log *log, const kl_encoding *encoding,
+                        kl_columns *measured, const kl_record_sink *sink, kl_findings *findings,
+                        kl_index_build *out, kl_error *err) {
     kl_pipeline *pipeline = NULL;
-    kl_column_stats *column_stats = NULL;
-    kl_code rc = kl_encoding_make(&out->columns, purpose, KL_LABELS_OPTIONAL, &encoding, err);
-    if (!rc &&
-        (!start_counts(input, out) || !(column_stats = kl_column_stats_open(&encoding, &out->columns))))
-        rc = kl_fail_memory(err);
-    if (!rc) rc = kl_pipeline_open(input, &encoding, findings, &pipeline, err);
-    if (!rc) rc = read_all(pipeline, column_stats, sink, &(kl_read_progress){.log = log}, out, err);
+    out->file_records.at = calloc(input->files.count, sizeof *out->file_records.at);
+    out->file_records.count = out->file_records.capacity = input->files.count;
+    kl_column_stats *stats = measured ? kl_column_stats_open(encoding, measured) : NULL;
+    kl_code rc = !out->file_records.at || (measured && !stats) ? kl_fail_memory(err) : KL_OK;
+    if (!rc) rc = kl_pipeline_open(input, encoding, findings, &pipeline, err);
+    if (!rc) rc = read_all(pipeline, stats, sink, &(kl_read_progress){.log = log}, out, err);
     kl_pipeline_close(pipeline);
-    kl_column_stats_close(column_stats);
-    kl_encoding_free(&encoding);
-    if (rc || out->columns.records) return rc;
+    kl_column_stats_close(stats);
+    if (rc || !measured || measured->records) return rc;
     const char *first = findings->skips.report.size ? (const char *)findings->skips.report.data + 2 : "";
     return kl_fail(err, KL_EDATA, 0, "every record is bad; the first is %.*s", (int)strcspn(first, "\n"),
                    first);
@@ -79,10 +70,13 @@ kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options
      * bad; if a later one does not, all have. */
     for (uint64_t least_rows = 0;;) {
         kl_inference inference;
+        kl_encoding encoding = {0};
         kl_findings findings = {.skips.limit = options->skip_bad};
         kl_code rc = kl_infer(input, options, least_rows, &inference, err);
         *out = (kl_index_build){.columns = inference.columns, .remarks = inference.remarks};
-        if (!rc) rc = run_pass(input, &options->log, purpose, sink, &findings, out, err);
+        if (!rc) rc = kl_encoding_make(&out->columns, purpose, KL_LABELS_OPTIONAL, &encoding, err);
+        if (!rc) rc = run_pass(input, &options->log, &encoding, &out->columns, sink, &findings, out, err);
+        kl_encoding_free(&encoding);
         take_findings(&findings, out);
         const kl_column *label = kl_columns_label(&out->columns);
         if (!rc && label && label->missing)
@@ -105,14 +99,10 @@ kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *option
     kl_input unlabelled = *input; /* The columns say which is the label. */
     unlabelled.settings.label = NULL;
     kl_encoding encoding;
-    kl_pipeline *pipeline = NULL;
     kl_findings findings = {.skips.limit = options->skip_bad};
     *out = (kl_index_build){0};
     kl_code rc = kl_encoding_make(columns, KL_PURPOSE_SCAN, labels, &encoding, err);
-    if (!rc && !start_counts(input, out)) rc = kl_fail_memory(err);
-    if (!rc) rc = kl_pipeline_open(&unlabelled, &encoding, &findings, &pipeline, err);
-    if (!rc) rc = read_all(pipeline, NULL, sink, &(kl_read_progress){.log = &options->log}, out, err);
-    kl_pipeline_close(pipeline);
+    if (!rc) rc = run_pass(&unlabelled, &options->log, &encoding, NULL, sink, &findings, out, err);
     kl_encoding_free(&encoding);
     if (!rc && !findings.rows) rc = kl_input_fail_empty(input, err);
     take_findings(&findings, out);

@@ -1,9 +1,8 @@
 #include "data/dataset/parallel_parse.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "data/schema/encode_row.h"
 
 enum { REMARKS_LISTED = 5 };
@@ -40,7 +39,7 @@ struct kl_pipeline {
     pthread_cond_t changed;
     uint64_t cut, taken;
     bool cutting, ended;
-    KL_LIST(pthread_t) threads;
+    kl_thread threads[KL_MAX_PARSE_THREADS - 1];
     workbench own;
 
     delivery *current; /* the caller's */
@@ -128,18 +127,6 @@ static kl_code opened(void *context, kl_source *source, kl_error *err) {
     return kl_encoding_bind(p->encoding, source, err);
 }
 
-/* A thread that cannot be started leaves more to the others. */
-static void start_threads(kl_pipeline *p, uint32_t count) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    if (kl_list_reserve(&p->threads, count))
-        while (p->threads.count < count &&
-               !pthread_create(&p->threads.at[p->threads.count], NULL, run_thread, p))
-            p->threads.count++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
 kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_findings *findings,
                          kl_pipeline **out, kl_error *err) {
     size_t ring_size = 3 * (size_t)input->threads;
@@ -152,7 +139,9 @@ kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_
     if (encoding->purpose == KL_PURPOSE_SCAN) kl_encoding_inform(encoding, &p->pass.settings);
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->changed, NULL);
-    start_threads(p, input->threads - 1);
+    /* If a thread cannot be started, the others do its share. */
+    for (uint32_t i = 0; i + 1 < input->threads; i++)
+        if (kl_thread_start(&p->threads[i], run_thread, p, &(kl_error){0})) break;
     return KL_OK;
 }
 
@@ -227,7 +216,7 @@ void kl_pipeline_close(kl_pipeline *p) {
     p->ended = true;
     pthread_cond_broadcast(&p->changed);
     pthread_mutex_unlock(&p->lock);
-    for (size_t i = 0; i < p->threads.count; i++) pthread_join(p->threads.at[i], NULL);
+    for (size_t i = 0; i < KL_COUNT(p->threads); i++) kl_thread_join(&p->threads[i]);
     for (uint64_t i = p->taken; i < p->cut; i++)
         if (p->ring[i % p->ring_size].block.last) kl_source_close(p->ring[i % p->ring_size].block.source);
     for (size_t i = 0; i < p->ring_size; i++) {
@@ -236,7 +225,6 @@ void kl_pipeline_close(kl_pipeline *p) {
     }
     kl_pass_close(&p->pass);
     free_parser(&p->own);
-    free(p->threads.at);
     pthread_mutex_destroy(&p->lock);
     pthread_cond_destroy(&p->changed);
     free(p);

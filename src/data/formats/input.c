@@ -1,20 +1,14 @@
 #include "data/formats/input.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/system.h"
 #include "data/formats/file_list.h"
 
-enum {
-    BLOCK_BYTES = 256 << 10,
-    BLOCK_RECORDS = 4096,
-    USUAL_THREADS = 8,
-    MOST_THREADS = 64,
-    SKIPS_LISTED = 5,
-    PROGRESS_MS = 5000
-};
+enum { BLOCK_BYTES = 256 << 10, BLOCK_RECORDS = 4096, USUAL_THREADS = 8 };
+enum { SKIPS_LISTED = 5, PROGRESS_MS = 5000 };
 
 static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl_error *err) {
     if (o->format && kl_format_by_name(o->format, out, err)) return kl_error_code(err);
@@ -68,15 +62,9 @@ static kl_code find_label_files(kl_input *input, kl_error *err) {
                    input->files.count, input->label_files.count);
 }
 
-static uint32_t count_threads(uint32_t wanted) {
-    cpu_set_t cores;
-    if (wanted) return KL_MIN(wanted, MOST_THREADS);
-    return sched_getaffinity(0, sizeof cores, &cores) ? USUAL_THREADS
-                                                      : (uint32_t)KL_MIN(CPU_COUNT(&cores), USUAL_THREADS);
-}
-
 kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_error *err) {
-    input->threads = count_threads(options->threads);
+    uint32_t threads = options->threads ? options->threads : kl_usable_cores();
+    input->threads = KL_MIN(threads, options->threads ? KL_MAX_PARSE_THREADS : USUAL_THREADS);
     if (read_settings(options, &input->settings, err)) return kl_error_code(err);
     if (input->label_files.count) input->settings.label = NULL;
     return KL_OK;

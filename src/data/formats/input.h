@@ -6,6 +6,8 @@
 #include "data/formats/source.h"
 #include "kilter/data.h"
 
+enum { KL_MAX_PARSE_THREADS = 64 };
+
 typedef struct {
     kl_strings files;
     kl_strings label_files; /* none, or one for each file of IDX images */

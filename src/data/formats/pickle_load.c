@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-#include "data/formats/pickle_text.h"
-
 enum { MOST_NODES = 1 << 22 };
 #define MARK UINT32_MAX
 
@@ -79,6 +77,74 @@ static void push_digits(machine *m, uint8_t opcode) {
         push_integer(m, line.at[1] - '0');
     else
         push_text(m, line, KL_CELL_TEXT);
+}
+
+/* Protocols 0 to 2 escape their strings. These are decoded into row->scratch, which must not grow meanwhile,
+ * because earlier cells point into it. */
+static bool has_room(const kl_row *row, size_t n) { return row->scratch.capacity - row->scratch.size >= n; }
+
+static kl_text since(const kl_row *row, size_t start) {
+    return (kl_text){(const char *)row->scratch.data + start, row->scratch.size - start};
+}
+
+static uint32_t read_hex(kl_reader *reader, int digits) {
+    uint32_t value = 0;
+    while (digits--) {
+        uint8_t c = kl_read_u8(reader), letter = c | 0x20;
+        if ((c < '0' || c > '9') && (letter < 'a' || letter > 'f')) reader->failed = true;
+        value = value << 4 | ((c <= '9' ? c : letter + 9U) & 15);
+    }
+    return value;
+}
+
+/* Decodes Python 2's repr of a string. */
+static bool unquote(kl_text quoted, kl_row *row, kl_text *out) {
+    if (quoted.size < 2 || quoted.at[0] != quoted.at[quoted.size - 1] || !has_room(row, quoted.size))
+        return false;
+    size_t start = row->scratch.size;
+    kl_reader reader = kl_text_reader((kl_text){quoted.at + 1, quoted.size - 2});
+    while (reader.left && !reader.failed) {
+        uint8_t c = kl_read_u8(&reader);
+        if (c == '\\') {
+            c = kl_read_u8(&reader);
+            c = c == 'x'   ? (uint8_t)read_hex(&reader, 2)
+                : c == 'n' ? '\n'
+                : c == 'r' ? '\r'
+                : c == 't' ? '\t'
+                           : c;
+        }
+        kl_write_u8(&row->scratch, c);
+    }
+    *out = since(row, start);
+    return !reader.failed;
+}
+
+/* Decodes raw-unicode-escape. */
+static bool unescape(kl_text escaped, kl_row *row, kl_text *out) {
+    if (!has_room(row, 2 * escaped.size)) return false;
+    size_t start = row->scratch.size;
+    kl_reader reader = kl_text_reader(escaped);
+    while (reader.left && !reader.failed) {
+        uint32_t c = kl_read_u8(&reader);
+        if (c == '\\' && reader.left && (*reader.at | 0x20) == 'u')
+            c = read_hex(&reader, kl_read_u8(&reader) == 'u' ? 4 : 8);
+        if (!reader.failed) kl_write_utf8(&row->scratch, c);
+    }
+    *out = since(row, start);
+    return !reader.failed;
+}
+
+/* Converts UTF-8 to Latin-1, which is how these protocols hold bytes. */
+static bool to_latin1(kl_text utf8, kl_row *row, kl_text *out) {
+    if (!has_room(row, utf8.size)) return false;
+    size_t start = row->scratch.size;
+    kl_reader reader = kl_text_reader(utf8);
+    while (reader.left && !reader.failed) {
+        uint8_t c = kl_read_u8(&reader);
+        kl_write_u8(&row->scratch, c < 0x80 ? c : (uint8_t)(c << 6 | (kl_read_u8(&reader) & 0x3f)));
+    }
+    *out = since(row, start);
+    return !reader.failed;
 }
 
 static void push_decoded(machine *m, bool (*decode)(kl_text, kl_row *, kl_text *), kl_text text) {
@@ -207,7 +273,7 @@ static void reduce(machine *m) {
         push(m, make(m, array_of(m, second, first, kl_text_is(string_of(m, item_of(m, arguments, 3)), "F"))));
         break;
     case DTYPE: push(m, make(m, dtype_of(m, string_of(m, first)))); break;
-    case ENCODE: push_decoded(m, kl_pickle_narrow, string_of(m, first)); break;
+    case ENCODE: push_decoded(m, to_latin1, string_of(m, first)); break;
     case BYTES: push_text(m, kl_text_of(""), KL_CELL_STRING); break;
     default: fail(m);
     }
@@ -261,8 +327,8 @@ static void step(machine *m, uint8_t opcode) {
     case 'I':
     case 'L':
     case 'F': push_digits(m, opcode); break;
-    case 'S': push_decoded(m, kl_pickle_unquote, read_line(m)); break;
-    case 'V': push_decoded(m, kl_pickle_unescape, read_line(m)); break;
+    case 'S': push_decoded(m, unquote, read_line(m)); break;
+    case 'V': push_decoded(m, unescape, read_line(m)); break;
     case 'U':
     case 'C':
     case 0x8c: push_counted(m, 1); break;

@@ -189,7 +189,7 @@ bool kl_column_stats_finish(kl_column_stats *t) {
         if (column->kind == KL_COLUMN_LABEL) column->missing = t->unlabelled;
         for (uint32_t i = 0; column->kind == KL_COLUMN_NUMERIC && i < column->width; i++)
             column->missing += columns->dense[column->first + i].missing;
-        if (column->kind != KL_COLUMN_CATEGORICAL && column->kind != KL_COLUMN_SPARSE) continue;
+        if (!kl_column_is_field(column)) continue;
         const category_counts *c = &t->fields[column->first];
         column->missing = c->missing;
         column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,

@@ -6,13 +6,6 @@ enum { LINE_BYTES = 600, CLASSES_LISTED = 10 };
 
 static const char *const kind_names[] = {"numeric", "pixels", "categorical", "sparse", "label", "ignored"};
 
-static bool is_dense(const kl_column *c) {
-    return c->kind == KL_COLUMN_NUMERIC || c->kind == KL_COLUMN_PIXELS;
-}
-static bool is_field(const kl_column *c) {
-    return c->kind == KL_COLUMN_CATEGORICAL || c->kind == KL_COLUMN_SPARSE;
-}
-
 const char *kl_column_kind_name(kl_column_kind kind) { return kind_names[kind]; }
 
 void kl_columns_free(kl_columns *columns) {
@@ -37,10 +30,10 @@ void kl_columns_place(kl_columns *columns) {
     columns->dense_width = columns->fields = 0;
     for (size_t i = 0; i < columns->list.count; i++) {
         kl_column *column = &columns->list.at[i];
-        column->first = is_dense(column)                        ? columns->dense_width
+        column->first = kl_column_is_dense(column)              ? columns->dense_width
                         : column->kind == KL_COLUMN_CATEGORICAL ? columns->fields++
                                                                 : 0;
-        if (is_dense(column))
+        if (kl_column_is_dense(column))
             columns->dense_width =
                 (uint32_t)KL_MIN((uint64_t)columns->dense_width + column->width, UINT32_MAX);
     }
@@ -103,8 +96,8 @@ json_t *kl_columns_to_json(const kl_columns *columns, bool classes) {
         const kl_column *c = &columns->list.at[i];
         json_t *json = json_pack("{sssssI}", "name", c->name, "kind", kind_names[c->kind], "missing",
                                  (json_int_t)c->missing);
-        if (is_dense(c)) failed |= put_moments(json, &columns->dense[c->first], c->width);
-        if (is_field(c))
+        if (kl_column_is_dense(c)) failed |= put_moments(json, &columns->dense[c->first], c->width);
+        if (kl_column_is_field(c))
             failed |= json_object_set_new(json, "distinct", json_integer((json_int_t)c->distinct));
         if (c->categories.count) failed |= put_categories(json, &c->categories);
         if (c->kind == KL_COLUMN_LABEL) failed |= put_label(json, columns, classes);
@@ -165,7 +158,8 @@ static bool get_column(const json_t *json, kl_columns *out) {
         column.kind++;
     if (!name || !kind || column.kind == KL_COUNT(kind_names)) return false;
     if (column.kind == KL_COLUMN_LABEL && (kl_columns_label(out) || !get_label(json, out))) return false;
-    if (is_dense(&column)) column.width = (uint32_t)KL_MAX(json_array_size(json_object_get(json, "mean")), 1);
+    if (kl_column_is_dense(&column))
+        column.width = (uint32_t)KL_MAX(json_array_size(json_object_get(json, "mean")), 1);
     if (!(column.name = strdup(name))) return false;
     const json_t *spellings = json_object_get(json, "spellings");
     bool ok = true;
@@ -190,7 +184,7 @@ kl_code kl_columns_from_json(const json_t *json, kl_columns *out, kl_error *err)
          (out->dense = calloc(out->dense_width + 1, sizeof *out->dense));
     for (size_t i = 0; ok && i < count; i++) {
         const kl_column *column = &out->list.at[i];
-        if (is_dense(column))
+        if (kl_column_is_dense(column))
             ok = get_moments(json_array_get(list, i), &out->dense[column->first], column->width);
     }
     return ok ? KL_OK : kl_fail(err, KL_ECORRUPT, 0, "the description of the columns is damaged");
@@ -220,9 +214,9 @@ static void describe_column(const kl_column *column, kl_buf *out) {
     kl_buf_printf(out, "%s",
                   column->name[0] ? kl_excerpt_of(kl_text_of(column->name)).text
                                   : "the unnamed first column");
-    if (column->width > 1 || is_field(column)) {
+    if (column->width > 1 || kl_column_is_field(column)) {
         kl_buf_printf(out, " (%llu %s",
-                      (unsigned long long)(is_field(column) ? column->distinct : column->width),
+                      (unsigned long long)(kl_column_is_field(column) ? column->distinct : column->width),
                       column->kind == KL_COLUMN_SPARSE ? "indices" : "values");
         open = ", ";
     }

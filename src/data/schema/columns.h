@@ -29,6 +29,14 @@ typedef struct {
     kl_strings categories;
 } kl_column;
 
+static inline bool kl_column_is_dense(const kl_column *c) {
+    return c->kind == KL_COLUMN_NUMERIC || c->kind == KL_COLUMN_PIXELS;
+}
+/* A field is a column whose values are keys of the embedding table. */
+static inline bool kl_column_is_field(const kl_column *c) {
+    return c->kind == KL_COLUMN_CATEGORICAL || c->kind == KL_COLUMN_SPARSE;
+}
+
 /* Of the values that are not missing; 0 if there are none. The deviation is the population's. */
 typedef struct {
     double mean, deviation, min, max;

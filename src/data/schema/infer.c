@@ -327,8 +327,7 @@ static kl_code place_columns(inspector *in, kl_inference *out, kl_error *err) {
             column->categories = e->categories;
             e->categories = (kl_strings){0};
         }
-        if (column->kind == KL_COLUMN_NUMERIC || column->kind == KL_COLUMN_PIXELS)
-            column->width = KL_MAX(e->width, 1);
+        if (kl_column_is_dense(column)) column->width = KL_MAX(e->width, 1);
     }
     kl_columns_place(columns);
     if (columns->dense_width <= KL_MAX_DENSE) return KL_OK;

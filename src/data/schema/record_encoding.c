@@ -87,12 +87,13 @@ static kl_code bind_by_place(const kl_encoding *encoding, kl_source *source, kl_
     const kl_columns *columns = encoding->columns;
     const kl_column *label = kl_columns_label(columns);
     size_t width = source->names.count, all = columns->list.count;
+    const char *origin =
+        encoding->purpose == KL_PURPOSE_SCAN ? "the training data had" : "the first file has";
     bool unlabelled = label && width + 1 == all;
     if (width != all && (!unlabelled || needs_label(encoding)))
         return kl_fail(err, KL_EDATA, 0, "%s has %zu column%s%s, but %s %zu%s", source->path, width,
-                       width == 1 ? "" : "s", source->positional ? " and no header" : "",
-                       encoding->purpose == KL_PURPOSE_SCAN ? "the training data had" : "the first file has",
-                       all, label ? ", with the label" : "");
+                       width == 1 ? "" : "s", source->positional ? " and no header" : "", origin, all,
+                       label ? ", with the label" : "");
     bool renamed = false;
     for (size_t i = 0; i < width; i++) {
         source->binding[i] = (int32_t)(i + (unlabelled && columns->list.at + i >= label));
@@ -100,8 +101,7 @@ static kl_code bind_by_place(const kl_encoding *encoding, kl_source *source, kl_
     }
     if (renamed && !source->positional)
         kl_buf_printf(&source->remark, "%sits columns are matched by position, not by name, as %s no header",
-                      source->remark.size ? "; " : "",
-                      encoding->purpose == KL_PURPOSE_SCAN ? "the training data had" : "the first file has");
+                      source->remark.size ? "; " : "", origin);
     return KL_OK;
 }
 
