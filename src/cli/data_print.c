@@ -69,9 +69,9 @@ static void add_column(kl_strings *cells, const kl_columns *columns, size_t inde
     add_count(cells, distinct, distinct);
     kl_moments m =
         dense ? pool(&columns->dense[c->first], c->width, columns->records) : columns->label.moments;
-    const double metrics[] = {m.mean, m.deviation, m.min, m.max};
-    for (size_t i = 0; i < KL_COUNT(metrics); i++) {
-        snprintf(text, sizeof text, "%.7g", metrics[i]);
+    const double statistics[] = {m.mean, m.deviation, m.min, m.max};
+    for (size_t i = 0; i < KL_COUNT(statistics); i++) {
+        snprintf(text, sizeof text, "%.7g", statistics[i]);
         kl_strings_add(cells, dense || (label && columns->label.numeric) ? text : "");
     }
 }
@@ -106,14 +106,13 @@ static kl_code print_json(json_t *json, size_t flags, kl_error *err) {
     return failed ? kl_fail_memory(err) : KL_OK;
 }
 
-static kl_code print_index_build_json(const kl_index_build *index_build, const kl_input *input,
-                                      kl_error *err) {
-    const kl_columns *columns = &index_build->columns;
+static kl_code print_stats_json(const kl_index_build *index, const kl_input *input, kl_error *err) {
+    const kl_columns *columns = &index->columns;
     json_t *json = kl_columns_to_json(columns, columns->label.categorical ||
                                                    columns->label.classes.count <= CLASSES_SHOWN);
-    json_t *more = json_pack("{sIsIss%}", "files", (json_int_t)input->files.count, "skipped",
-                             (json_int_t)index_build->skipped, "format", (const char *)index_build->how.data,
-                             index_build->how.size);
+    json_t *more =
+        json_pack("{sIsIss%}", "files", (json_int_t)input->files.count, "skipped", (json_int_t)index->skipped,
+                  "format", (const char *)index->how.data, index->how.size);
     int failed = json_object_update(json, more);
     json_decref(more);
     if (failed) json_decref(json);
@@ -121,20 +120,18 @@ static kl_code print_index_build_json(const kl_index_build *index_build, const k
 }
 
 kl_code kl_show_stats(const kl_input *input, const kl_data_options *options, bool json, kl_error *err) {
-    kl_index_build index_build;
+    kl_index_build index;
     kl_buf files = {0};
-    kl_code rc = kl_index_build_run(input, options, KL_PURPOSE_INSPECT, NULL, &index_build, err);
-    if (!rc) kl_log_lines(&options->log, &index_build.remarks);
+    kl_code rc = kl_index_build_run(input, options, KL_PURPOSE_INSPECT, NULL, &index, err);
+    if (!rc) kl_log_lines(&options->log, &index.remarks);
     if (!rc && !json) {
-        kl_index_build_describe_files(&index_build, input, &files);
+        kl_index_build_describe_files(&index, input, &files);
         if (!files.failed) kl_cli_print("%.*s", (int)files.size - 1, (const char *)files.data);
         putchar('\n');
     }
-    if (!rc)
-        rc = json ? print_index_build_json(&index_build, input, err)
-                  : print_columns(&index_build.columns, err);
+    if (!rc) rc = json ? print_stats_json(&index, input, err) : print_columns(&index.columns, err);
     kl_buf_free(&files);
-    kl_index_build_free(&index_build);
+    kl_index_build_free(&index);
     return rc;
 }
 
@@ -167,15 +164,15 @@ static void add_row(kl_strings *cells, const kl_columns *columns, const json_t *
     kl_buf_free(&text);
 }
 
-static kl_code print_records(kl_row_reader *row_reader, uint32_t limit, bool json, kl_error *err) {
-    const kl_columns *columns = row_reader->encoding.columns;
+static kl_code print_records(kl_row_reader *reader, uint32_t limit, bool json, kl_error *err) {
+    const kl_columns *columns = reader->encoding.columns;
     kl_strings cells = {0};
     size_t rows = 0;
     kl_code rc = KL_OK;
     add_row(&cells, columns, NULL, true);
     add_row(&cells, columns, NULL, false);
-    for (bool got; !rc && rows < limit && !(rc = kl_row_reader_next(row_reader, &got, err)) && got; rows++) {
-        json_t *record = kl_row_reader_json(row_reader);
+    for (bool got; !rc && rows < limit && !(rc = kl_row_reader_next(reader, &got, err)) && got; rows++) {
+        json_t *record = kl_row_reader_json(reader);
         if (record && !json) add_row(&cells, columns, record, false);
         if (json || !record) rc = print_json(json_incref(record), JSON_REAL_PRECISION(15), err);
         json_decref(record);
@@ -190,14 +187,14 @@ static kl_code print_records(kl_row_reader *row_reader, uint32_t limit, bool jso
 kl_code kl_show_head(const kl_input *input, const kl_data_options *options, uint32_t rows, bool json,
                      kl_error *err) {
     kl_inference inference;
-    kl_row_reader row_reader = {0};
+    kl_row_reader reader = {0};
     kl_code rc = kl_infer(input, options, KL_MAX(rows, HEAD_INFERENCE_ROWS), &inference, err);
-    if (!rc) rc = kl_row_reader_open(input, &inference.columns, options->skip_bad, &row_reader, err);
-    if (!rc) rc = print_records(&row_reader, rows, json, err);
-    kl_skips_describe(&row_reader.skips, &inference.remarks);
-    if (!rc) kl_log_lines(&options->log, &row_reader.remarks);
+    if (!rc) rc = kl_row_reader_open(input, &inference.columns, options->skip_bad, &reader, err);
+    if (!rc) rc = print_records(&reader, rows, json, err);
+    kl_skips_describe(&reader.skips, &inference.remarks);
+    if (!rc) kl_log_lines(&options->log, &reader.remarks);
     if (!rc) kl_log_lines(&options->log, &inference.remarks);
-    kl_row_reader_close(&row_reader);
+    kl_row_reader_close(&reader);
     kl_columns_free(&inference.columns);
     kl_buf_free(&inference.remarks);
     return rc;

@@ -36,31 +36,31 @@ static void print_class(const char *text, bool to_terminal) {
 }
 
 static void print_prediction(const kl_predictor *predictor, size_t record, bool to_terminal) {
-    const kl_loss *target = &predictor->target;
-    const float *outputs = predictor->network.outputs + record * kl_loss_outputs(target);
-    if (target->classes > 2)
-        print_class(predictor->columns.label.classes.at[kl_loss_class(target, outputs)].text, to_terminal);
+    const kl_loss *objective = &predictor->objective;
+    const float *outputs = predictor->network.outputs + record * kl_loss_outputs(objective);
+    if (objective->classes > 2)
+        print_class(predictor->columns.label.classes.at[kl_loss_class(objective, outputs)].text, to_terminal);
     else
-        printf("%.*g\n", kl_loss_digits(target), kl_loss_value(target, outputs));
+        printf("%.*g\n", kl_loss_digits(objective), kl_loss_value(objective, outputs));
 }
 
-static void print_gaps(const kl_scan *scan, uint32_t before, uint64_t *printed) {
+static void print_skipped(const kl_scan *scan, uint32_t before, uint64_t *printed) {
     for (uint64_t skipped = kl_scan_skipped(scan, before); *printed < skipped; ++*printed) putchar('\n');
 }
 
 static kl_code print_all(kl_predictor *predictor, kl_scan *scan, kl_error *err) {
     bool to_terminal = isatty(STDOUT_FILENO);
     uint32_t batch_size = kl_prediction_batch_size(&predictor->network.arch, &predictor->columns);
-    uint64_t gaps = 0;
+    uint64_t skipped = 0;
     kl_batch batch;
     do {
         if (kl_scan_next(scan, batch_size, &batch, err)) return err->code;
         if (batch.count && kl_predictor_run(predictor, &batch, err)) return err->code;
         for (uint32_t r = 0; r < batch.count; r++) {
-            print_gaps(scan, r, &gaps);
+            print_skipped(scan, r, &skipped);
             print_prediction(predictor, r, to_terminal);
         }
-        print_gaps(scan, batch.count, &gaps);
+        print_skipped(scan, batch.count, &skipped);
         if (fflush(stdout)) return kl_fail(err, KL_EIO, errno, "write to standard output");
     } while (batch.count);
     return KL_OK;

@@ -12,11 +12,11 @@ INLINE wide_bits rounded(vec x) {
 
 INLINE void round_lanes(float *x, size_t i, size_t n) { store(x + i, (vec)rounded(load(x + i, n)), n); }
 
-INLINE void pack_lanes(uint16_t *out, const float *x, float *owed, size_t i, size_t n) {
-    vec value = owed ? load(x + i, n) + load(owed + i, n) : load(x + i, n);
+INLINE void pack_lanes(uint16_t *out, const float *x, float *residual, size_t i, size_t n) {
+    vec value = residual ? load(x + i, n) + load(residual + i, n) : load(x + i, n);
     wide_bits bits = rounded(value);
     narrow_bits packed = __builtin_convertvector(bits >> 16, narrow_bits);
-    if (owed) store(owed + i, value - (vec)bits, n);
+    if (residual) store(residual + i, value - (vec)bits, n);
     memcpy((char *)(out + i), &packed, n * sizeof *out);
 }
 
@@ -28,8 +28,8 @@ INLINE void unpack_lanes(float *out, const uint16_t *x, size_t i, size_t n) {
 
 void kl_bfloat_round(float *x, size_t n) { FOR_LANES(n, round_lanes, x); }
 
-void kl_bfloat_pack(uint16_t *out, const float *x, float *owed, size_t n) {
-    FOR_LANES(n, pack_lanes, out, x, owed);
+void kl_bfloat_pack(uint16_t *out, const float *x, float *residual, size_t n) {
+    FOR_LANES(n, pack_lanes, out, x, residual);
 }
 
 void kl_bfloat_unpack(float *out, const uint16_t *x, size_t n) { FOR_LANES(n, unpack_lanes, out, x); }

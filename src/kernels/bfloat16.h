@@ -7,8 +7,8 @@
 #include <stdint.h>
 
 void kl_bfloat_round(float *x, size_t n);
-/* Unless `owed` is NULL, it is added to x first, and becomes what the rounding left out. */
-void kl_bfloat_pack(uint16_t *out, const float *x, float *owed, size_t n);
+/* Unless `residual` is NULL, it is added to x first, and becomes what the rounding left out. */
+void kl_bfloat_pack(uint16_t *out, const float *x, float *residual, size_t n);
 void kl_bfloat_unpack(float *out, const uint16_t *x, size_t n);
 
 #endif

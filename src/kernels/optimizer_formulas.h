@@ -9,10 +9,10 @@
 #include "kernels/simd.h"
 
 /* For weights and momenta, which must stay normal when multiplied by a learning rate or a weight decay. */
-INLINE vec settle(vec x) { return zero_within(x, 0x1p-100F); }
+INLINE vec flush_tiny(vec x) { return zero_within(x, 0x1p-100F); }
 
 /* For gradients, whose squares must stay normal when multiplied by 1 - beta2. */
-INLINE vec squarable(vec x) { return zero_within(x, 0x1p-58F); }
+INLINE vec flush_tiny_gradient(vec x) { return zero_within(x, 0x1p-58F); }
 
 /* Some lanes of one array of state, whose next array lies `stride` floats on. */
 typedef struct {
@@ -32,7 +32,7 @@ INLINE vec put_state(const cursor *state, vec x) {
 
 /* State is zeroed as it is read, not as it is written: that keeps the chain of dependent operations short. */
 INLINE vec next_momentum(cursor *state, float keep, vec added) {
-    return put_state(state, settle(next_state(state)) * keep + added);
+    return put_state(state, flush_tiny(next_state(state)) * keep + added);
 }
 
 INLINE vec mean_square(const kl_update_params *r, vec mean, vec x) {
@@ -56,7 +56,7 @@ INLINE vec adadelta(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec gradients = put_state(state, mean_square(r, next_state(state), g));
     vec deltas = next_state(state);
     vec delta = root(deltas + r->eps) / root(gradients + r->eps) * g;
-    put_state(state, mean_square(r, deltas, squarable(delta)));
+    put_state(state, mean_square(r, deltas, flush_tiny_gradient(delta)));
     return w - delta * r->lr;
 }
 
@@ -64,14 +64,14 @@ INLINE vec adam(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec m = next_momentum(state, r->keep1, g * r->take1);
     vec v = put_state(state, mean_square(r, next_state(state), g));
     if (r->amsgrad) v = put_state(state, larger(next_state(state), v));
-    if (r->shrinks) w = settle(w) * r->shrink;
+    if (r->shrinks) w = flush_tiny(w) * r->shrink;
     return w - m * r->lr / (root(v) + r->eps);
 }
 
 INLINE vec rmsprop(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec v = put_state(state, mean_square(r, next_state(state), g));
     if (r->centered) {
-        vec mean = squarable(next_momentum(state, r->keep2, g * r->take2));
+        vec mean = flush_tiny_gradient(next_momentum(state, r->keep2, g * r->take2));
         v = larger((vec){0}, v - mean * mean); /* rounding can take a steady gradient's variance below 0 */
     }
     vec step = g / (root(v) + r->eps);
@@ -92,8 +92,8 @@ INLINE void update_lanes(kl_formula formula, const kl_update_params *r, float *v
                          size_t stride, size_t i, size_t n) {
     cursor state = {values + i, stride, n};
     vec w = load(values + i, n), g = load(gradient + i, n) * r->scale;
-    if (r->decays) g += settle(w) * r->weight_decay;
-    g = squarable(g);
+    if (r->decays) g += flush_tiny(w) * r->weight_decay;
+    g = flush_tiny_gradient(g);
     switch (formula) {
     case KL_FORMULA_SGD: w = sgd(r, w, g, &state); break;
     case KL_FORMULA_ADAGRAD: w = adagrad(r, w, g, &state); break;

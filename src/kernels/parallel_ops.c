@@ -17,12 +17,12 @@ enum {
     STRIP_FLOATS = 256,
 };
 
-static void pass_through(kl_parallel_op *bulk, kl_parallel_range s) {
+static void run_cached(kl_parallel_op *op, kl_parallel_range s) {
     if (s.kind == KL_PARALLEL_OP_COPY)
         memcpy(s.out, s.in, s.size_bytes);
     else if (!(s.kind == KL_PARALLEL_OP_SCALE ? kl_vector_scale : kl_vector_scale_add)(
                  s.out, s.in, s.scale, s.size_bytes / sizeof(float)))
-        bulk->wild = true;
+        op->out_of_range = true;
 }
 
 /* An ordinary store first reads the line that it replaces. `out` and `size` are whole lines. */
@@ -40,45 +40,45 @@ static kl_parallel_range part_of(kl_parallel_range s, size_t at, size_t most) {
                                KL_MIN(s.size_bytes - at, most)};
 }
 
-static void stream_through(kl_parallel_op *bulk, kl_parallel_range s) {
+static void run_streamed(kl_parallel_op *op, kl_parallel_range s) {
     size_t start = -(uintptr_t)s.out % LINE_BYTES,
            end = start + (s.size_bytes - start) / LINE_BYTES * LINE_BYTES;
-    pass_through(bulk, part_of(s, 0, start));
+    run_cached(op, part_of(s, 0, start));
     for (size_t at = start; at < end; at += STRIP_FLOATS * sizeof(float)) {
         float strip[STRIP_FLOATS];
         kl_parallel_range part = part_of(s, at, KL_MIN(end - at, sizeof strip));
         if (s.kind == KL_PARALLEL_OP_SCALE &&
             !kl_vector_scale(strip, part.in, s.scale, part.size_bytes / sizeof(float)))
-            bulk->wild = true;
+            op->out_of_range = true;
         stream(part.out, s.kind == KL_PARALLEL_OP_SCALE ? (const void *)strip : part.in, part.size_bytes);
     }
-    pass_through(bulk, part_of(s, end, LINE_BYTES));
+    run_cached(op, part_of(s, end, LINE_BYTES));
 #ifdef __SSE2__
     _mm_sfence();
 #endif
 }
 
-void kl_parallel_op_add(kl_parallel_op *bulk, kl_parallel_range stretch) {
-    for (size_t at = 0; at < stretch.size_bytes; at += LONGEST_BYTES) {
-        kl_parallel_range part = part_of(stretch, at, LONGEST_BYTES);
-        if (part.size_bytes > SHORT_BYTES && kl_list_push(&bulk->stretches, part))
-            bulk->size_bytes += part.size_bytes;
+void kl_parallel_op_add(kl_parallel_op *op, kl_parallel_range range) {
+    for (size_t at = 0; at < range.size_bytes; at += LONGEST_BYTES) {
+        kl_parallel_range part = part_of(range, at, LONGEST_BYTES);
+        if (part.size_bytes > SHORT_BYTES && kl_list_push(&op->stretches, part))
+            op->size_bytes += part.size_bytes;
         else
-            pass_through(bulk, part);
+            run_cached(op, part);
     }
 }
 
-static void take_stretch(void *context, uint32_t item, uint32_t thread_index) {
+static void run_item(void *context, uint32_t item, uint32_t thread_index) {
     (void)thread_index;
-    kl_parallel_op *bulk = context;
-    kl_parallel_range s = bulk->stretches.at[item];
-    (bulk->size_bytes > STREAMED_BYTES && s.kind != KL_PARALLEL_OP_SCALE_ADD ? stream_through
-                                                                             : pass_through)(bulk, s);
+    kl_parallel_op *op = context;
+    kl_parallel_range s = op->stretches.at[item];
+    (op->size_bytes > STREAMED_BYTES && s.kind != KL_PARALLEL_OP_SCALE_ADD ? run_streamed : run_cached)(op,
+                                                                                                        s);
 }
 
-bool kl_parallel_op_finish(kl_parallel_op *bulk, kl_thread_pool *thread_pool) {
-    kl_thread_pool_for(bulk->size_bytes > CACHED_BYTES ? thread_pool : NULL, (uint32_t)bulk->stretches.count,
-                       bulk->size_bytes, take_stretch, bulk);
-    bulk->stretches.count = bulk->size_bytes = 0;
-    return !atomic_exchange(&bulk->wild, false);
+bool kl_parallel_op_finish(kl_parallel_op *op, kl_thread_pool *thread_pool) {
+    kl_thread_pool_for(op->size_bytes > CACHED_BYTES ? thread_pool : NULL, (uint32_t)op->stretches.count,
+                       op->size_bytes, run_item, op);
+    op->stretches.count = op->size_bytes = 0;
+    return !atomic_exchange(&op->out_of_range, false);
 }

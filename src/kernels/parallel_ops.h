@@ -23,13 +23,13 @@ typedef struct {
 typedef struct {
     KL_LIST(kl_parallel_range) stretches;
     uint64_t size_bytes;
-    atomic_bool wild;
+    atomic_bool out_of_range;
 } kl_parallel_op;
 
 /* It is done at some time until kl_parallel_op_finish returns. No other may write what this one reads or
  * writes. */
-void kl_parallel_op_add(kl_parallel_op *bulk, kl_parallel_range stretch);
+void kl_parallel_op_add(kl_parallel_op *op, kl_parallel_range range);
 /* Leaves it empty, and tells whether all that was scaled was tame. `thread_pool` may be NULL. */
-bool kl_parallel_op_finish(kl_parallel_op *bulk, kl_thread_pool *thread_pool);
+bool kl_parallel_op_finish(kl_parallel_op *op, kl_thread_pool *thread_pool);
 
 #endif

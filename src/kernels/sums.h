@@ -5,17 +5,18 @@
 #include "kernels/kernels.h"
 #include "kernels/simd.h"
 
-INLINE void scale_lanes(float *out, const float *x, float scale, bool add, mask *wild, size_t i, size_t n) {
+INLINE void scale_lanes(float *out, const float *x, float scale, bool add, mask *out_of_range, size_t i,
+                        size_t n) {
     vec value = load(x + i, n);
-    *wild |= beyond(value, KL_MAX_GRADIENT);
+    *out_of_range |= beyond(value, KL_MAX_GRADIENT);
     store(out + i, add ? load(out + i, n) + value * scale : value * scale, n);
 }
 
 INLINE bool scale_all(float *out, const float *x, float scale, bool add, size_t n) {
-    mask wild = {0};
-    FOR_LANES(n, scale_lanes, out, x, scale, add, &wild);
+    mask out_of_range = {0};
+    FOR_LANES(n, scale_lanes, out, x, scale, add, &out_of_range);
     int32_t any = 0;
-    for (int lane = 0; lane < LANES; lane++) any |= wild[lane];
+    for (int lane = 0; lane < LANES; lane++) any |= out_of_range[lane];
     return !any;
 }
 

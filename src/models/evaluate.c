@@ -4,7 +4,7 @@
 
 typedef kl_code batch_reader(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
 
-static kl_code add_batches(const kl_measured *model, batch_reader *next, kl_data *data,
+static kl_code add_batches(const kl_evaluated_model *model, batch_reader *next, kl_data *data,
                            kl_model_metrics *metrics, kl_error *err) {
     const kl_network *net = model->network;
     kl_batch batch;
@@ -18,27 +18,28 @@ static kl_code add_batches(const kl_measured *model, batch_reader *next, kl_data
     }
 }
 
-kl_code kl_measure_test(const kl_measured *model, kl_data *test, kl_model_metrics *metrics, kl_error *err) {
+kl_code kl_evaluate_test(const kl_evaluated_model *model, kl_data *test, kl_model_metrics *metrics,
+                         kl_error *err) {
     return add_batches(model, kl_data_read, test, metrics, err) ? kl_wrap(err, "--test") : KL_OK;
 }
 
 /* A model that is merely undertrained is still near the constant that it started from. The margin covers a
  * label that hardly varies, where a harmless error is many times the constant's. */
-static kl_code judge(const kl_model_metrics *train, const kl_columns *columns, const kl_log *log,
-                     kl_error *err) {
-    const kl_loss *target = &train->target;
-    const char *name = target->classes ? "log loss" : "mean squared error";
-    double loss = train->loss / (double)train->records, constant = kl_loss_constant_loss(target, columns);
-    double margin = target->classes ? 0.1 : target->scale * target->scale;
-    if (!(loss <= 2 * constant + margin))
+static kl_code check_convergence(const kl_model_metrics *train, const kl_columns *columns, const kl_log *log,
+                                 kl_error *err) {
+    const kl_loss *objective = &train->objective;
+    const char *name = objective->classes ? "log loss" : "mean squared error";
+    double error = train->loss / (double)train->records, constant = kl_loss_baseline(objective, columns);
+    double margin = objective->classes ? 0.1 : objective->scale * objective->scale;
+    if (!(error <= 2 * constant + margin))
         return kl_fail(err, KL_EFAILED, 0,
                        "training has diverged: its %s is %.4g, and a constant prediction's is %.4g; train "
                        "again in a new folder with a lower --lr",
-                       name, loss, constant);
-    if (constant > 0 && loss > 1.1 * constant)
+                       name, error, constant);
+    if (constant > 0 && error > 1.1 * constant)
         kl_logf(log,
                 "warning: the model's %s, %.4g, is worse than a constant prediction's %.4g; try a lower --lr",
-                name, loss, constant);
+                name, error, constant);
     return KL_OK;
 }
 
@@ -50,17 +51,18 @@ static kl_code predict(void *predictor, const kl_batch *batch, kl_error *err) {
     return kl_predictor_run(predictor, batch, err);
 }
 
-kl_code kl_measure(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
-                   json_t *result, kl_error *err) {
+kl_code kl_evaluate_model(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
+                          json_t *result, kl_error *err) {
     kl_predictor predictor;
     bool failed = kl_predictor_open(&predictor, model_path, err);
-    kl_measured model = {&predictor.columns, &predictor.network, predict, &predictor};
-    kl_model_metrics train = {.target = predictor.target}, test = train;
+    kl_evaluated_model model = {&predictor.columns, &predictor.network, predict, &predictor};
+    kl_model_metrics train = {.objective = predictor.objective}, test = train;
     failed = failed || add_batches(&model, kl_data_sample, data, &train, err) ||
-             publish(result, "train", &train, err) || judge(&train, kl_data_understood(data), log, err);
+             publish(result, "train", &train, err) ||
+             check_convergence(&train, kl_data_understood(data), log, err);
     if (test_data)
         failed =
-            failed || kl_measure_test(&model, test_data, &test, err) || publish(result, "test", &test, err);
+            failed || kl_evaluate_test(&model, test_data, &test, err) || publish(result, "test", &test, err);
     if (!failed &&
         json_object_set_new(result, "skipped_records", json_integer((json_int_t)kl_data_skipped(data))))
         failed = kl_fail_memory(err);

@@ -12,12 +12,13 @@ typedef struct {
     kl_network *network;
     kl_code (*run)(void *context, const kl_batch *batch, kl_error *err);
     void *context;
-} kl_measured;
+} kl_evaluated_model;
 
 /* Adds all the test data to `metrics`. */
-kl_code kl_measure_test(const kl_measured *model, kl_data *test, kl_model_metrics *metrics, kl_error *err);
+kl_code kl_evaluate_test(const kl_evaluated_model *model, kl_data *test, kl_model_metrics *metrics,
+                         kl_error *err);
 /* As kl_trainer_measure. `test_data` may be NULL. */
-kl_code kl_measure(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
-                   json_t *result, kl_error *err);
+kl_code kl_evaluate_model(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
+                          json_t *result, kl_error *err);
 
 #endif

@@ -114,8 +114,8 @@ static kl_code check_classes(const kl_train_options *options, const kl_columns *
     return KL_OK;
 }
 
-static kl_code choose_target(const kl_train_options *options, const kl_columns *columns, kl_loss *out,
-                             kl_error *err) {
+static kl_code choose_objective(const kl_train_options *options, const kl_columns *columns, kl_loss *out,
+                                kl_error *err) {
     bool classify = wants_classes(options, columns);
     if (classify && check_classes(options, columns, err)) return err->code;
     if (!classify && !columns->label.numeric)
@@ -129,52 +129,52 @@ static kl_code choose_target(const kl_train_options *options, const kl_columns *
 }
 
 static kl_code choose_architecture(const kl_train_options *options, const kl_columns *columns,
-                                   kl_hyperparams *hyperparams, kl_error *err) {
-    kl_architecture *arch = &hyperparams->arch;
+                                   kl_hyperparams *params, kl_error *err) {
+    kl_architecture *arch = &params->arch;
     *arch = (kl_architecture){.kind = (kl_model_kind)options->model,
                               .numbers = kl_scaler_features(columns),
                               .fields = columns->fields,
-                              .outputs = kl_loss_outputs(&hyperparams->target)};
+                              .outputs = kl_loss_outputs(&params->objective)};
     if (kl_has_embeddings(arch)) arch->dim = options->dim ? options->dim : 16;
     if (!kl_has_deep(arch->kind)) return KL_OK;
     const char *usual = arch->kind == KL_MODEL_DEEPFM ? "64,32" : arch->numbers >= 256 ? "256,128" : "128,64";
     return kl_layers_parse(options->hidden ? options->hidden : usual, &arch->hidden, err);
 }
 
-static kl_traits traits_of(const kl_columns *columns, const kl_hyperparams *hyperparams) {
+static kl_traits traits_of(const kl_columns *columns, const kl_hyperparams *params) {
     double records = (double)columns->records, entries = (double)columns->entries,
-           keys = hyperparams->arch.numbers;
+           keys = params->arch.numbers;
     for (size_t c = 0; c < columns->list.count; c++) keys += (double)columns->list.at[c].distinct;
     return (kl_traits){
-        .classify = hyperparams->target.classes > 0,
-        .features = fmax(hyperparams->arch.numbers + entries / records, 1),
+        .classify = params->objective.classes > 0,
+        .features = fmax(params->arch.numbers + entries / records, 1),
         .keys_per_record = keys / records,
-        .noise = hyperparams->target.classes ? 1 : 3.5,
+        .noise = params->objective.classes ? 1 : 3.5,
     };
 }
 
 /* Larger data gets larger steps, so that an epoch has at most 1,024 and more workers can help. */
-static uint32_t usual_batch_size(uint64_t records) {
+static uint32_t default_batch_size(uint64_t records) {
     uint32_t size = records < 4096 ? 128 : 256;
     while (size < 4096 && records > (uint64_t)size * 1024) size *= 2;
     return size;
 }
 
-static uint32_t usual_epochs(const kl_hyperparams *hyperparams) {
+static uint32_t default_epochs(const kl_hyperparams *params) {
     /* With no linear term to fall back on, layers over embeddings soon learn the keys by heart. */
-    uint64_t wanted = hyperparams->arch.kind == KL_MODEL_MLP && hyperparams->arch.fields ? 1000 : 2000;
+    uint64_t wanted = params->arch.kind == KL_MODEL_MLP && params->arch.fields ? 1000 : 2000;
     /* So does any model, where the keys are many and have few records each. */
-    double records = (double)hyperparams->job.records,
-           keys = hyperparams->traits.keys_per_record * records - hyperparams->arch.numbers;
-    if (keys >= 256 && keys >= records / 4) wanted = hyperparams->arch.kind == KL_MODEL_MLP ? 40 : 100;
-    uint64_t steps = kl_sampler_epoch_steps(&hyperparams->job), epochs = (wanted + steps - 1) / steps;
+    double records = (double)params->job.records,
+           keys = params->traits.keys_per_record * records - params->arch.numbers;
+    if (keys >= 256 && keys >= records / 4) wanted = params->arch.kind == KL_MODEL_MLP ? 40 : 100;
+    uint64_t steps = kl_sampler_epoch_steps(&params->job), epochs = (wanted + steps - 1) / steps;
     return (uint32_t)KL_MAX(2, KL_MIN(epochs, 1000));
 }
 
-static kl_code choose_job(const kl_train_options *options, const kl_columns *columns,
-                          kl_hyperparams *hyperparams, kl_error *err) {
-    kl_job *job = &hyperparams->job;
-    uint32_t usual_size = usual_batch_size(columns->records);
+static kl_code choose_job(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *params,
+                          kl_error *err) {
+    kl_job *job = &params->job;
+    uint32_t usual_size = default_batch_size(columns->records);
     if (options->max_batch_size) usual_size = KL_MIN(usual_size, KL_MAX(options->max_batch_size / 2, 1));
     *job = (kl_job){
         .records = columns->records,
@@ -193,7 +193,7 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
                      .warmup_steps = options->warmup_steps},
     };
     if (kl_sampler_settle(job, err)) return err->code;
-    job->epochs = options->epochs ? options->epochs : usual_epochs(hyperparams);
+    job->epochs = options->epochs ? options->epochs : default_epochs(params);
     job->batch_schedule = options->batch_schedule;
     kl_batch_schedule strides;
     if (kl_sampler_settle(job, err) || kl_batch_schedule_parse(job->batch_schedule, job, &strides, err))
@@ -208,29 +208,29 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
 
 /* Chance alone makes pairs of features look related, about as strongly as the root of keys_per_record, and
  * more so the more features a record has. A penalty near that level keeps only what is real. */
-static double usual_embedding_l2(const kl_traits *traits) {
+static double default_embedding_l2(const kl_traits *traits) {
     return 0.2 * traits->noise * sqrt(traits->keys_per_record * sqrt(traits->features));
 }
 
-static void choose_embeddings(const kl_train_options *options, kl_hyperparams *hyperparams) {
-    hyperparams->factor_scale = (float)(0.15 / sqrt(hyperparams->traits.features));
-    hyperparams->table = (kl_table_config){
+static void choose_embeddings(const kl_train_options *options, kl_hyperparams *params) {
+    params->factor_scale = (float)(0.15 / sqrt(params->traits.features));
+    params->table = (kl_table_config){
         .name = KL_FEATURE_TABLE,
-        .width = kl_row_width(&hyperparams->arch),
+        .width = kl_row_width(&params->arch),
         .group = KL_GROUP_TABLE,
-        .init_scale = hyperparams->arch.dim ? hyperparams->factor_scale : 0,
+        .init_scale = params->arch.dim ? params->factor_scale : 0,
         .admit_count = options->admit_count,
         .evict_steps = options->evict_steps,
     };
-    if (hyperparams->arch.dim)
-        hyperparams->embedding_l2 =
-            isnan(options->embedding_l2) ? usual_embedding_l2(&hyperparams->traits) : options->embedding_l2;
+    if (params->arch.dim)
+        params->embedding_l2 =
+            isnan(options->embedding_l2) ? default_embedding_l2(&params->traits) : options->embedding_l2;
 }
 
 kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
                             kl_error *err) {
     *out = (kl_hyperparams){.threads = KL_MAX(options->threads, 1)};
-    if (check_columns(options, columns, err) || choose_target(options, columns, &out->target, err) ||
+    if (check_columns(options, columns, err) || choose_objective(options, columns, &out->objective, err) ||
         choose_architecture(options, columns, out, err))
         return err->code;
     out->traits = traits_of(columns, out);
@@ -240,34 +240,33 @@ kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *c
     return KL_OK;
 }
 
-static void describe_model(const kl_hyperparams *hyperparams, const kl_columns *columns, kl_buf *out) {
-    const kl_architecture *arch = &hyperparams->arch;
+static void describe_model(const kl_hyperparams *params, const kl_columns *columns, kl_buf *out) {
+    const kl_architecture *arch = &params->arch;
     kl_buf_printf(out, "%s", kl_model_name(arch->kind));
-    if (hyperparams->target.classes == 2)
+    if (params->objective.classes == 2)
         kl_buf_printf(out, " for the probability of '%s'", columns->label.classes.at[1].text);
-    else if (hyperparams->target.classes)
-        kl_buf_printf(out, " for %u classes", hyperparams->target.classes);
+    else if (params->objective.classes)
+        kl_buf_printf(out, " for %u classes", params->objective.classes);
     else
         kl_buf_printf(out, " regression");
     if (arch->hidden.count) kl_buf_printf(out, ", hidden %s", kl_layers_text(&arch->hidden).text);
-    if (arch->dim) kl_buf_printf(out, ", dim %u, embedding L2 %.3g", arch->dim, hyperparams->embedding_l2);
+    if (arch->dim) kl_buf_printf(out, ", dim %u, embedding L2 %.3g", arch->dim, params->embedding_l2);
 }
 
-static void describe_training(const kl_hyperparams *hyperparams, kl_buf *out) {
-    const kl_optimizer *dense = &hyperparams->groups[KL_GROUP_WEIGHTS],
-                       *rows = &hyperparams->groups[KL_GROUP_TABLE];
-    uint32_t size = hyperparams->job.batch_size, most = hyperparams->job.max_batch_size;
-    kl_buf_printf(out, "epochs %u, batch size %u", hyperparams->job.epochs, size);
+static void describe_training(const kl_hyperparams *params, kl_buf *out) {
+    const kl_optimizer *dense = &params->groups[KL_GROUP_WEIGHTS], *rows = &params->groups[KL_GROUP_TABLE];
+    uint32_t size = params->job.batch_size, most = params->job.max_batch_size;
+    kl_buf_printf(out, "epochs %u, batch size %u", params->job.epochs, size);
     if (most) kl_buf_printf(out, " to %u", most / size * size);
-    kl_buf_printf(out, ", slots %u; %s at lr %.3g", hyperparams->job.slots, kl_optimizer_name(dense->kind),
+    kl_buf_printf(out, ", slots %u; %s at lr %.3g", params->job.slots, kl_optimizer_name(dense->kind),
                   dense->lr);
     if (dense->weight_decay > 0) kl_buf_printf(out, ", weight decay %.3g", dense->weight_decay);
-    if (hyperparams->arch.fields)
+    if (params->arch.fields)
         kl_buf_printf(out, "; the table by %s at lr %.3g", kl_optimizer_name(rows->kind), rows->lr);
 }
 
 /* NA may be North America. But if it is a gap, it turns two classes into three, which have no AUC. */
-static void remark_on_gaps(const kl_columns *columns, const kl_log *log) {
+static void warn_of_missing_labels(const kl_columns *columns, const kl_log *log) {
     for (size_t c = 0; c < columns->label.classes.count; c++) {
         const kl_class *class = &columns->label.classes.at[c];
         double value;
@@ -279,16 +278,16 @@ static void remark_on_gaps(const kl_columns *columns, const kl_log *log) {
     }
 }
 
-void kl_hyperparams_report(const kl_hyperparams *hyperparams, const kl_train_options *options,
+void kl_hyperparams_report(const kl_hyperparams *params, const kl_train_options *options,
                            const kl_columns *columns, const kl_log *log) {
     enum { LIKELY_CLASSES = 32 };
     kl_buf model = {0}, training = {0};
-    describe_model(hyperparams, columns, &model);
-    describe_training(hyperparams, &training);
+    describe_model(params, columns, &model);
+    describe_training(params, &training);
     if (!model.failed) kl_logf(log, "model: %s", (char *)model.data);
-    if (hyperparams->target.classes > 2) remark_on_gaps(columns, log);
+    if (params->objective.classes > 2) warn_of_missing_labels(columns, log);
     size_t values = columns->label.classes.count;
-    if (!hyperparams->target.classes && options->goal == KL_NOT_CHOSEN && options->model != KL_MODEL_LINEAR &&
+    if (!params->objective.classes && options->goal == KL_NOT_CHOSEN && options->model != KL_MODEL_LINEAR &&
         values > 2 && values <= LIKELY_CLASSES && whole_labels(columns))
         kl_logf(log, "the label has only %zu values; if they are classes, pass --task classification",
                 values);

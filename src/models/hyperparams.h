@@ -12,7 +12,7 @@
 typedef struct {
     kl_traits traits;
     kl_architecture arch;
-    kl_loss target;
+    kl_loss objective;
     kl_job job;
     kl_optimizer groups[KL_GROUPS];
     kl_table_config table; /* if arch.fields */
@@ -28,11 +28,11 @@ kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err);
 kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
                             kl_error *err);
 /* Tells `log` what will be trained, and how. */
-void kl_hyperparams_report(const kl_hyperparams *hyperparams, const kl_train_options *options,
+void kl_hyperparams_report(const kl_hyperparams *params, const kl_train_options *options,
                            const kl_columns *columns, const kl_log *log);
 
-static inline uint32_t kl_hyperparams_groups(const kl_hyperparams *hyperparams) {
-    return hyperparams->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;
+static inline uint32_t kl_hyperparams_groups(const kl_hyperparams *params) {
+    return params->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;
 }
 
 #endif

@@ -11,22 +11,22 @@ kl_loss kl_loss_of(const kl_columns *columns, bool classify) {
     return (kl_loss){.mean = moments->mean, .scale = moments->deviation > 0 ? moments->deviation : 1};
 }
 
-void kl_loss_constant(const kl_loss *target, const kl_columns *columns, float *outputs) {
+void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs) {
     const kl_class *classes = columns->label.classes.at;
-    if (!target->classes) {
+    if (!loss->classes) {
         outputs[0] = 0;
-    } else if (target->classes == 2) {
+    } else if (loss->classes == 2) {
         outputs[0] = (float)kl_ln((double)classes[1].count / (double)classes[0].count);
     } else {
-        for (uint32_t c = 0; c < target->classes; c++)
-            outputs[c] = (float)kl_ln((double)classes[c].count * target->classes / (double)columns->records);
+        for (uint32_t c = 0; c < loss->classes; c++)
+            outputs[c] = (float)kl_ln((double)classes[c].count * loss->classes / (double)columns->records);
     }
 }
 
-double kl_loss_constant_loss(const kl_loss *target, const kl_columns *columns) {
-    if (!target->classes) return columns->label.moments.deviation * columns->label.moments.deviation;
+double kl_loss_baseline(const kl_loss *loss, const kl_columns *columns) {
+    if (!loss->classes) return columns->label.moments.deviation * columns->label.moments.deviation;
     double entropy = 0;
-    for (uint32_t c = 0; c < target->classes; c++) {
+    for (uint32_t c = 0; c < loss->classes; c++) {
         double share = (double)columns->label.classes.at[c].count / (double)columns->records;
         entropy -= share * kl_ln(share);
     }
@@ -38,11 +38,10 @@ static double sigmoid(double x, double lesser) { return (x < 0 ? lesser : 1) / (
 
 /* Each of these three gives one record's loss, and sets its gradient times `weight`. */
 
-static double squared_error(const kl_loss *target, float output, double label, double weight,
-                            float *gradient) {
-    double error = output - (label - target->mean) / target->scale;
+static double squared_error(const kl_loss *loss, float output, double label, double weight, float *gradient) {
+    double error = output - (label - loss->mean) / loss->scale;
     *gradient = (float)(2 * error * weight);
-    return error * target->scale * error * target->scale;
+    return error * loss->scale * error * loss->scale;
 }
 
 static double binary_loss(float output, bool second, double weight, float *gradient) {
@@ -52,49 +51,49 @@ static double binary_loss(float output, bool second, double weight, float *gradi
     return (wrong > 0 ? wrong : 0) + kl_ln(1 + lesser);
 }
 
-static double softmax_loss(const kl_loss *target, const float *outputs, int32_t class, double weight,
+static double softmax_loss(const kl_loss *loss, const float *outputs, int32_t class, double weight,
                            float *gradients) {
-    double largest = outputs[kl_loss_class(target, outputs)], sum = 0;
-    for (uint32_t c = 0; c < target->classes; c++) {
+    double largest = outputs[kl_loss_class(loss, outputs)], sum = 0;
+    for (uint32_t c = 0; c < loss->classes; c++) {
         double odds = kl_exp(outputs[c] - largest);
         gradients[c] = (float)odds;
         sum += odds;
     }
-    for (uint32_t c = 0; c < target->classes; c++) gradients[c] = (float)(gradients[c] * (weight / sum));
+    for (uint32_t c = 0; c < loss->classes; c++) gradients[c] = (float)(gradients[c] * (weight / sum));
     gradients[class] -= (float)weight;
     return kl_ln(sum) + (largest - outputs[class]);
 }
 
-double kl_loss_loss(const kl_loss *target, const kl_batch *batch, const float *outputs, float *gradients) {
+double kl_loss_compute(const kl_loss *loss, const kl_batch *batch, const float *outputs, float *gradients) {
     double weight = 1.0 / batch->count, sum = 0;
     for (size_t r = 0; r < batch->count; r++) {
-        size_t at = r * kl_loss_outputs(target);
-        if (!target->classes)
-            sum += squared_error(target, outputs[at], batch->labels[r], weight, gradients + at);
-        else if (target->classes == 2)
+        size_t at = r * kl_loss_outputs(loss);
+        if (!loss->classes)
+            sum += squared_error(loss, outputs[at], batch->labels[r], weight, gradients + at);
+        else if (loss->classes == 2)
             sum += binary_loss(outputs[at], batch->classes[r] == 1, weight, gradients + at);
         else
-            sum += softmax_loss(target, outputs + at, batch->classes[r], weight, gradients + at);
+            sum += softmax_loss(loss, outputs + at, batch->classes[r], weight, gradients + at);
     }
     return sum * weight;
 }
 
-double kl_loss_value(const kl_loss *target, const float *outputs) {
-    return target->classes ? sigmoid(outputs[0], lesser_odds(outputs[0]))
-                           : target->mean + target->scale * outputs[0];
+double kl_loss_value(const kl_loss *loss, const float *outputs) {
+    return loss->classes ? sigmoid(outputs[0], lesser_odds(outputs[0]))
+                         : loss->mean + loss->scale * outputs[0];
 }
 
-uint32_t kl_loss_class(const kl_loss *target, const float *outputs) {
-    if (target->classes == 2) return outputs[0] > 0;
+uint32_t kl_loss_class(const kl_loss *loss, const float *outputs) {
+    if (loss->classes == 2) return outputs[0] > 0;
     uint32_t best = 0;
-    for (uint32_t c = 1; c < target->classes; c++)
+    for (uint32_t c = 1; c < loss->classes; c++)
         if (outputs[c] > outputs[best]) best = c;
     return best;
 }
 
-int kl_loss_digits(const kl_loss *target) {
+int kl_loss_digits(const kl_loss *loss) {
     int digits = FLT_DECIMAL_DIG;
-    double size = fabs(target->mean);
-    while (digits < DBL_DECIMAL_DIG && size > 100 * target->scale) size /= 10, digits++;
+    double size = fabs(loss->mean);
+    while (digits < DBL_DECIMAL_DIG && size > 100 * loss->scale) size /= 10, digits++;
     return digits;
 }

@@ -14,22 +14,20 @@ typedef struct {
 } kl_loss;
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify);
-static inline uint32_t kl_loss_outputs(const kl_loss *target) {
-    return target->classes > 2 ? target->classes : 1;
-}
+static inline uint32_t kl_loss_outputs(const kl_loss *loss) { return loss->classes > 2 ? loss->classes : 1; }
 /* The best constant prediction for the data that `columns` describes: its outputs, and its mean loss. */
-void kl_loss_constant(const kl_loss *target, const kl_columns *columns, float *outputs);
-double kl_loss_constant_loss(const kl_loss *target, const kl_columns *columns);
+void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs);
+double kl_loss_baseline(const kl_loss *loss, const kl_columns *columns);
 
 /* The batch's mean loss in the label's own units: squared error or log loss. Sets `gradients`, shaped like
  * `outputs`, to that of the loss that is trained on, which for a regression is in standardised units. */
-double kl_loss_loss(const kl_loss *target, const kl_batch *batch, const float *outputs, float *gradients);
+double kl_loss_compute(const kl_loss *loss, const kl_batch *batch, const float *outputs, float *gradients);
 
 /* Of one record's outputs: a regression's value or, with two classes, the probability of the second; and the
  * most likely class. */
-double kl_loss_value(const kl_loss *target, const float *outputs);
-uint32_t kl_loss_class(const kl_loss *target, const float *outputs);
+double kl_loss_value(const kl_loss *loss, const float *outputs);
+uint32_t kl_loss_class(const kl_loss *loss, const float *outputs);
 /* How many significant digits show all that such a value holds: more where the label varies little. */
-int kl_loss_digits(const kl_loss *target);
+int kl_loss_digits(const kl_loss *loss);
 
 #endif

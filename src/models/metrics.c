@@ -4,13 +4,13 @@
 
 kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, const float *outputs,
                              float *scratch, kl_error *err) {
-    const kl_loss *target = &metrics->target;
+    const kl_loss *objective = &metrics->objective;
     metrics->records += batch->count;
-    metrics->loss += kl_loss_loss(target, batch, outputs, scratch) * batch->count;
-    for (size_t r = 0; target->classes && r < batch->count; r++) {
+    metrics->loss += kl_loss_compute(objective, batch, outputs, scratch) * batch->count;
+    for (size_t r = 0; objective->classes && r < batch->count; r++) {
         metrics->correct +=
-            kl_loss_class(target, outputs + r * kl_loss_outputs(target)) == (uint32_t)batch->classes[r];
-        if (target->classes == 2 && !kl_auc_add(&metrics->auc, outputs[r], batch->classes[r] == 1))
+            kl_loss_class(objective, outputs + r * kl_loss_outputs(objective)) == (uint32_t)batch->classes[r];
+        if (objective->classes == 2 && !kl_auc_add(&metrics->auc, outputs[r], batch->classes[r] == 1))
             return kl_fail_memory(err);
     }
     return KL_OK;
@@ -21,7 +21,7 @@ static json_t *metric(double value) { return isfinite(value) ? json_real(value) 
 json_t *kl_model_metrics_to_json(kl_model_metrics *metrics) {
     double records = (double)metrics->records, auc = kl_auc_value(&metrics->auc);
     if (auc < 0) return NULL;
-    if (!metrics->target.classes) return json_pack("{so}", "mse", metric(metrics->loss / records));
+    if (!metrics->objective.classes) return json_pack("{so}", "mse", metric(metrics->loss / records));
     return json_pack("{so so* so}", "accuracy", metric((double)metrics->correct / records), "auc",
                      isnan(auc) ? NULL : json_real(auc), "logloss", metric(metrics->loss / records));
 }

@@ -7,7 +7,7 @@
 
 /* Zeroed, but for its target, it is empty. */
 typedef struct {
-    kl_loss target;
+    kl_loss objective;
     uint64_t records, correct;
     double loss; /* summed over the records */
     kl_auc auc;

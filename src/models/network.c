@@ -97,34 +97,34 @@ void kl_network_randomise(kl_network *net, uint64_t seed, float factor_scale) {
 typedef struct {
     float *base;
     size_t used;
-} carver;
+} allocator;
 
-static float *carve(carver *from, size_t count) {
+static float *allocate(allocator *from, size_t count) {
     float *part = from->base ? from->base + from->used : NULL;
     from->used += (count + LINE_FLOATS - 1) / LINE_FLOATS * LINE_FLOATS;
     return part;
 }
 
-static size_t lay_out(kl_network *net, carver from) {
+static size_t lay_out(kl_network *net, allocator from) {
     const kl_architecture *arch = &net->arch;
     size_t count = net->batch.count, embeddings = (size_t)arch->fields * arch->dim;
-    net->numbers = carve(&from, count * arch->numbers);
-    net->rows = carve(&from, net->entries * kl_row_width(arch));
-    net->row_gradients = carve(&from, net->entries * kl_row_width(arch));
-    net->outputs = carve(&from, count * arch->outputs);
-    net->output_gradients = carve(&from, count * arch->outputs);
+    net->numbers = allocate(&from, count * arch->numbers);
+    net->rows = allocate(&from, net->entries * kl_row_width(arch));
+    net->row_gradients = allocate(&from, net->entries * kl_row_width(arch));
+    net->outputs = allocate(&from, count * arch->outputs);
+    net->output_gradients = allocate(&from, count * arch->outputs);
     if (kl_has_pairs(arch->kind)) {
-        net->sums = carve(&from, count * arch->dim);
-        net->products = carve(&from, count * arch->dim);
-        net->product_gradients = carve(&from, count * arch->dim);
+        net->sums = allocate(&from, count * arch->dim);
+        net->products = allocate(&from, count * arch->dim);
+        net->product_gradients = allocate(&from, count * arch->dim);
     }
     if (kl_has_deep(arch->kind)) {
-        net->joined = embeddings ? carve(&from, count * (arch->numbers + embeddings)) : net->numbers;
-        net->embedding_gradients = carve(&from, count * embeddings);
+        net->joined = embeddings ? allocate(&from, count * (arch->numbers + embeddings)) : net->numbers;
+        net->embedding_gradients = allocate(&from, count * embeddings);
     }
     for (uint32_t i = 0; i < arch->hidden.count; i++) {
-        net->layers[i].activations = carve(&from, count * arch->hidden.widths[i]);
-        net->layers[i].gradients = carve(&from, count * arch->hidden.widths[i]);
+        net->layers[i].activations = allocate(&from, count * arch->hidden.widths[i]);
+        net->layers[i].gradients = allocate(&from, count * arch->hidden.widths[i]);
     }
     return from.used;
 }
@@ -133,7 +133,7 @@ kl_code kl_network_begin(kl_network *net, const kl_batch *batch, kl_error *err) 
     assert(batch->count && (!net->arch.fields || !batch->starts[0]));
     net->batch = *batch;
     net->entries = net->arch.fields ? batch->starts[batch->count] : 0;
-    if (!kl_list_reserve(&net->scratch, lay_out(net, (carver){0}))) return kl_fail_memory(err);
-    lay_out(net, (carver){.base = net->scratch.at});
+    if (!kl_list_reserve(&net->scratch, lay_out(net, (allocator){0}))) return kl_fail_memory(err);
+    lay_out(net, (allocator){.base = net->scratch.at});
     return KL_OK;
 }

@@ -5,41 +5,42 @@
 #include "job/optimizer.h"
 #include "job/sampler.h"
 
-#define KNOB(flag, field)                                                                                    \
+#define SETTING(flag, field)                                                                                 \
     { flag, offsetof(kl_train_options, field), offsetof(kl_optimizer, field) }
 
 /* The flags that go to whichever optimizer has a use for them. */
-static const struct knob {
+static const struct setting {
     const char *flag;
     size_t in_options, in_optimizer;
-} knobs[] = {
-    KNOB("--weight-decay", weight_decay),
-    KNOB("--momentum", momentum),
-    KNOB("--beta1", beta1),
-    KNOB("--beta2", beta2),
-    KNOB("--rho", rho),
-    KNOB("--eps", eps),
-    KNOB("--l1", l1),
-    KNOB("--l2", l2),
+} settings[] = {
+    SETTING("--weight-decay", weight_decay),
+    SETTING("--momentum", momentum),
+    SETTING("--beta1", beta1),
+    SETTING("--beta2", beta2),
+    SETTING("--rho", rho),
+    SETTING("--eps", eps),
+    SETTING("--l1", l1),
+    SETTING("--l2", l2),
 };
 
-static double given(const kl_train_options *options, const struct knob *knob) {
-    return *(const double *)((const char *)options + knob->in_options);
+static double given(const kl_train_options *options, const struct setting *setting) {
+    return *(const double *)((const char *)options + setting->in_options);
 }
 
-static void turn(kl_optimizer *optimizer, const struct knob *knob, double value) {
-    *(double *)((char *)optimizer + knob->in_optimizer) = value;
+static void set_value(kl_optimizer *optimizer, const struct setting *setting, double value) {
+    *(double *)((char *)optimizer + setting->in_optimizer) = value;
 }
 
-static kl_code try_knob(kl_optimizer_kind kind, const struct knob *knob, double value, kl_error *err) {
+static kl_code try_setting(kl_optimizer_kind kind, const struct setting *setting, double value,
+                           kl_error *err) {
     kl_optimizer optimizer = kl_optimizer_defaults(kind);
-    turn(&optimizer, knob, value);
+    set_value(&optimizer, setting, value);
     return kl_optimizer_check(&optimizer, err);
 }
 
-static bool has_knob(kl_optimizer_kind kind, const struct knob *knob) {
+static bool has_setting(kl_optimizer_kind kind, const struct setting *setting) {
     kl_error unused;
-    return !try_knob(kind, knob, 0.5, &unused); /* in the range of every knob */
+    return !try_setting(kind, setting, 0.5, &unused); /* in the range of every knob */
 }
 
 static kl_optimizer_kind dense_kind(const kl_train_options *options) {
@@ -66,14 +67,14 @@ static kl_code refuse_unused(const char *flag, kl_optimizer_kind dense, kl_optim
 
 kl_code kl_optimizers_check(const kl_train_options *options, bool table, kl_error *err) {
     kl_optimizer_kind dense = dense_kind(options), rows = table ? table_kind(options) : dense;
-    for (const struct knob *knob = knobs; knob < knobs + KL_COUNT(knobs); knob++) {
-        double value = given(options, knob);
+    for (const struct setting *setting = settings; setting < settings + KL_COUNT(settings); setting++) {
+        double value = given(options, setting);
         if (isnan(value)) continue;
-        if (!has_knob(dense, knob) && !has_knob(rows, knob))
-            return refuse_unused(knob->flag, dense, rows, err);
-        if ((has_knob(dense, knob) && try_knob(dense, knob, value, err)) ||
-            (has_knob(rows, knob) && try_knob(rows, knob, value, err)))
-            return kl_wrap(err, "%s", knob->flag);
+        if (!has_setting(dense, setting) && !has_setting(rows, setting))
+            return refuse_unused(setting->flag, dense, rows, err);
+        if ((has_setting(dense, setting) && try_setting(dense, setting, value, err)) ||
+            (has_setting(rows, setting) && try_setting(rows, setting, value, err)))
+            return kl_wrap(err, "%s", setting->flag);
     }
     if (options->nesterov && dense != KL_SGD && rows != KL_SGD)
         return refuse_unused("--nesterov", dense, rows, err);
@@ -86,10 +87,10 @@ kl_code kl_optimizers_check(const kl_train_options *options, bool table, kl_erro
     return KL_OK;
 }
 
-static void apply_knobs(const kl_train_options *options, kl_optimizer *optimizer) {
-    for (const struct knob *knob = knobs; knob < knobs + KL_COUNT(knobs); knob++)
-        if (!isnan(given(options, knob)) && has_knob(optimizer->kind, knob))
-            turn(optimizer, knob, given(options, knob));
+static void apply_settings(const kl_train_options *options, kl_optimizer *optimizer) {
+    for (const struct setting *setting = settings; setting < settings + KL_COUNT(settings); setting++)
+        if (!isnan(given(options, setting)) && has_setting(optimizer->kind, setting))
+            set_value(optimizer, setting, given(options, setting));
     optimizer->nesterov = options->nesterov && optimizer->kind == KL_SGD;
 }
 
@@ -121,7 +122,7 @@ static double adam_rate(const kl_architecture *arch) {
     return 0.04 / sqrt(fmax(arch->numbers + arch->fields * arch->dim, 16));
 }
 
-static double usual_decay(const problem *p, const kl_optimizer *optimizer) {
+static double default_decay(const problem *p, const kl_optimizer *optimizer) {
     const kl_architecture *arch = p->arch;
     if (optimizer->kind == KL_ADAMW && kl_has_deep(arch->kind)) {
         /* A weight forgets in this many epochs. A curve through plain numbers needs the longer memory. */
@@ -152,7 +153,7 @@ static kl_optimizer dense_defaults(const kl_train_options *options, const proble
         optimizer.beta2 = 0.99;
     }
     if (optimizer.kind != KL_SGD && optimizer.kind != KL_ADADELTA) optimizer.lr = safe_rate(p, optimizer.lr);
-    optimizer.weight_decay = usual_decay(p, &optimizer);
+    optimizer.weight_decay = default_decay(p, &optimizer);
     return optimizer;
 }
 
@@ -189,8 +190,8 @@ void kl_optimizers_choose(const kl_train_options *options, const kl_architecture
         dense.lr = options->lr;
     }
     if (!isnan(options->table_lr)) rows.lr = options->table_lr;
-    apply_knobs(options, &dense);
-    apply_knobs(options, &rows);
+    apply_settings(options, &dense);
+    apply_settings(options, &rows);
     groups[KL_GROUP_WEIGHTS] = dense;
     groups[KL_GROUP_TABLE] = rows;
     dense.weight_decay = dense.l1 = dense.l2 = 0;

@@ -23,9 +23,9 @@ static kl_code declare_json(kl_client *client, const char *name, json_t *json, k
     return rc;
 }
 
-kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *target,
+kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *objective,
                              const kl_columns *columns, kl_error *err) {
-    bool classify = target->classes > 0;
+    bool classify = objective->classes > 0;
     json_t *model =
         json_pack("{si ss sb si ss}", "version", MODEL_VERSION, "model", kl_model_name(arch->kind),
                   "classify", classify, "dim", (int)arch->dim, "hidden", kl_layers_text(&arch->hidden).text);
@@ -54,12 +54,12 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
         !kl_model_from_name(name, &arch->kind) || dim < 0 || dim > KL_MAX_DIM ||
         (*hidden && kl_layers_parse(hidden, &arch->hidden, err)))
         return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " is damaged");
-    predictor->target = kl_loss_of(&predictor->columns, classify);
+    predictor->objective = kl_loss_of(&predictor->columns, classify);
     arch->dim = (uint32_t)dim;
     arch->numbers = kl_scaler_features(&predictor->columns);
     arch->fields = predictor->columns.fields;
-    arch->outputs = kl_loss_outputs(&predictor->target);
-    if ((classify && predictor->target.classes < 2) || (!arch->numbers && !arch->fields) ||
+    arch->outputs = kl_loss_outputs(&predictor->objective);
+    if ((classify && predictor->objective.classes < 2) || (!arch->numbers && !arch->fields) ||
         kl_has_deep(arch->kind) != (arch->hidden.count > 0) || kl_has_embeddings(arch) != (arch->dim > 0))
         return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " does not fit " COLUMNS_KEY);
     return KL_OK;
@@ -92,11 +92,11 @@ static kl_code read_weights(kl_predictor *predictor, kl_error *err) {
         if (read_floats(predictor->file, weights->name, weights->values, kl_weights_count(weights), err))
             return err->code;
     }
-    kl_sparse_scaler *units = &predictor->units;
-    units->used = kl_sparse_scaler_needed(&predictor->columns);
-    return units->used
-               ? read_floats(predictor->file, KL_SPARSE_SCALER_TENSOR, units->sizes, KL_SPARSE_SCALER, err)
-               : KL_OK;
+    kl_sparse_scaler *sparse_scaler = &predictor->sparse_scaler;
+    sparse_scaler->used = kl_sparse_scaler_needed(&predictor->columns);
+    return sparse_scaler->used ? read_floats(predictor->file, KL_SPARSE_SCALER_TENSOR, sparse_scaler->sizes,
+                                             KL_SPARSE_SCALES, err)
+                               : KL_OK;
 }
 
 kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *err) {
@@ -113,7 +113,7 @@ kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *e
 void kl_predictor_close(kl_predictor *predictor) {
     kl_thread_pool_free(predictor->thread_pool);
     kl_network_close(&predictor->network);
-    kl_sparse_scaler_free(&predictor->units);
+    kl_sparse_scaler_free(&predictor->sparse_scaler);
     kl_scaler_close(&predictor->scaler);
     kl_columns_free(&predictor->columns);
     kl_model_close(predictor->file);
@@ -138,7 +138,8 @@ static kl_code look_up_keys(void *context, uint32_t item, uint32_t thread_index,
 
 kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_error *err) {
     kl_network *net = &predictor->network;
-    if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(&predictor->units, &net->batch, err))
+    if (kl_network_begin(net, batch, err) ||
+        kl_sparse_scaler_apply(&predictor->sparse_scaler, &net->batch, err))
         return err->code;
     kl_scaler_apply(&predictor->scaler, batch, net->numbers);
     uint32_t items = (uint32_t)((net->entries + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE);

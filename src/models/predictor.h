@@ -13,15 +13,15 @@
 typedef struct {
     kl_model *file;
     kl_columns columns;
-    kl_loss target;
+    kl_loss objective;
     kl_scaler scaler;
-    kl_sparse_scaler units;
+    kl_sparse_scaler sparse_scaler;
     kl_network network;
     kl_thread_pool *thread_pool; /* for lookups; may be NULL */
 } kl_predictor;
 
 /* Has the job save, beside the weights, all that kl_predictor_open needs. */
-kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *target,
+kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *objective,
                              const kl_columns *columns, kl_error *err);
 
 /* `path` is the model file or its job folder. Close it also after a failure. */

@@ -20,9 +20,9 @@ struct kl_trainer {
     kl_log log;
     kl_data *data;
     kl_data *test; /* NULL unless this process measures it. */
-    kl_hyperparams hyperparams;
+    kl_hyperparams params;
     kl_scaler scaler;
-    kl_sparse_scaler units;
+    kl_sparse_scaler sparse_scaler;
     kl_network network;
     char build[128];
 };
@@ -78,33 +78,32 @@ kl_code kl_train_permissions(const kl_train_options *options, const char *folder
 static kl_code open_test(kl_trainer *trainer, const char *folder, kl_error *err) {
     kl_data_options files = kl_test_data(trainer->options);
     files.log = trainer->log;
-    kl_label_use labels = trainer->hyperparams.target.classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS;
+    kl_label_use labels = trainer->params.objective.classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS;
     if (!kl_data_open_test(&files, folder, trainer->data, labels, &trainer->test, err)) return KL_OK;
     return kl_wrap(err, "--test");
 }
 
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
     const kl_train_options *options = trainer->options;
-    kl_hyperparams *hyperparams = &trainer->hyperparams;
+    kl_hyperparams *params = &trainer->params;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
     if (kl_hyperparams_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
     if (verify) kl_data_report(trainer->data, &trainer->log);
-    if (kl_hyperparams_make(options, columns, hyperparams, err) ||
+    if (kl_hyperparams_make(options, columns, params, err) ||
         kl_scaler_open(&trainer->scaler, columns, err) ||
-        kl_sparse_scaler_measure(&trainer->units, trainer->data, err) ||
-        kl_network_open(&trainer->network, &hyperparams->arch, err) ||
-        kl_blas_use_threads(hyperparams->threads, err))
+        kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
+        kl_network_open(&trainer->network, &params->arch, err) || kl_blas_use_threads(params->threads, err))
         return err->code;
-    kl_network_randomise(&trainer->network, hyperparams->job.seed, hyperparams->factor_scale);
-    kl_loss_constant(&hyperparams->target, columns, trainer->network.bias->values);
+    kl_network_randomise(&trainer->network, params->job.seed, params->factor_scale);
+    kl_loss_baseline_outputs(&params->objective, columns, trainer->network.bias->values);
     bool measures = options->test_paths.count && (verify || (options->test_each_epoch && folder));
     if (measures && open_test(trainer, folder, err)) return err->code;
     if (!verify) return KL_OK;
     if (trainer->test) kl_data_report(trainer->test, &trainer->log);
-    kl_hyperparams_report(hyperparams, options, columns, &trainer->log);
+    kl_hyperparams_report(params, options, columns, &trainer->log);
     return KL_OK;
 }
 
@@ -126,7 +125,7 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
 void kl_trainer_close(kl_trainer *trainer) {
     if (!trainer) return;
     kl_network_close(&trainer->network);
-    kl_sparse_scaler_free(&trainer->units);
+    kl_sparse_scaler_free(&trainer->sparse_scaler);
     kl_scaler_close(&trainer->scaler);
     kl_data_close(trainer->test);
     kl_data_close(trainer->data);
@@ -151,15 +150,15 @@ static kl_code add_setting(kl_client *client, kl_error *err, const char *name, c
 /* What decides the result beside the job, the groups and the table; and the commonest of those again, so that
  * a refusal names the flag. Causes come before the defaults that follow from them. */
 static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl_error *err) {
-    const kl_hyperparams *hyperparams = &trainer->hyperparams;
-    const kl_optimizer *optimizer = &hyperparams->groups[KL_GROUP_WEIGHTS];
-    const kl_architecture *arch = &hyperparams->arch;
-    const kl_job *job = &hyperparams->job;
+    const kl_hyperparams *params = &trainer->params;
+    const kl_optimizer *optimizer = &params->groups[KL_GROUP_WEIGHTS];
+    const kl_architecture *arch = &params->arch;
+    const kl_job *job = &params->job;
     if (add_setting(client, err, "data", "%" PRIu64 " records with the checksum %016" PRIx64, job->records,
                     kl_data_fingerprint(trainer->data)) ||
         add_setting(client, err, "--model", "%s", kl_model_name(arch->kind)) ||
         add_setting(client, err, "--task", "%s",
-                    hyperparams->target.classes ? "classification" : "regression") ||
+                    params->objective.classes ? "classification" : "regression") ||
         add_setting(client, err, "--hidden", "%s",
                     arch->hidden.count ? kl_layers_text(&arch->hidden).text : "none") ||
         add_setting(client, err, "--dim", "%u", arch->dim) ||
@@ -170,16 +169,16 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
         add_setting(client, err, "--epochs", "%u", job->epochs) ||
         add_setting(client, err, "--optimizer", "%s", kl_optimizer_name(optimizer->kind)) ||
         add_setting(client, err, "--lr", "%.15g", optimizer->lr) ||
-        add_setting(client, err, "--embedding-l2", "%.15g", hyperparams->embedding_l2) ||
-        add_setting(client, err, "--threads", "%u", hyperparams->threads))
+        add_setting(client, err, "--embedding-l2", "%.15g", params->embedding_l2) ||
+        add_setting(client, err, "--threads", "%u", params->threads))
         return err->code;
-    return kl_predictor_declare(client, arch, &hyperparams->target, kl_data_understood(trainer->data), err);
+    return kl_predictor_declare(client, arch, &params->objective, kl_data_understood(trainer->data), err);
 }
 
 static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error *err) {
-    const kl_hyperparams *hyperparams = &trainer->hyperparams;
-    for (uint32_t g = 0; g < kl_hyperparams_groups(hyperparams); g++)
-        if (kl_client_add_group(client, &hyperparams->groups[g], err)) return err->code;
+    const kl_hyperparams *params = &trainer->params;
+    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++)
+        if (kl_client_add_group(client, &params->groups[g], err)) return err->code;
     for (uint32_t i = 0; i < trainer->network.weight_count; i++) {
         const kl_weights *weights = &trainer->network.weights[i];
         kl_tensor tensor = {.name = weights->name,
@@ -191,24 +190,24 @@ static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error 
                             .values = weights->values};
         if (kl_client_add_tensor(client, &tensor, err)) return err->code;
     }
-    kl_tensor units = {.name = KL_SPARSE_SCALER_TENSOR,
-                       .role = KL_FROZEN,
-                       .dtype = KL_F32,
-                       .rank = 1,
-                       .shape = {KL_SPARSE_SCALER},
-                       .values = trainer->units.sizes};
-    if (trainer->units.used && kl_client_add_tensor(client, &units, err)) return err->code;
-    return hyperparams->arch.fields ? kl_client_add_table(client, &hyperparams->table, err) : KL_OK;
+    kl_tensor sparse_scaler = {.name = KL_SPARSE_SCALER_TENSOR,
+                               .role = KL_FROZEN,
+                               .dtype = KL_F32,
+                               .rank = 1,
+                               .shape = {KL_SPARSE_SCALES},
+                               .values = trainer->sparse_scaler.sizes};
+    if (trainer->sparse_scaler.used && kl_client_add_tensor(client, &sparse_scaler, err)) return err->code;
+    return params->arch.fields ? kl_client_add_table(client, &params->table, err) : KL_OK;
 }
 
 kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options, kl_client **out,
                            kl_error *err) {
     kl_client_options named = options ? *options : (kl_client_options){0};
-    uint32_t threads = trainer->hyperparams.threads;
+    uint32_t threads = trainer->params.threads;
     snprintf(trainer->build, sizeof trainer->build, "kilter %s, OpenBLAS for %s, %u thread%s", kl_version(),
              kl_blas_name(), threads, threads == 1 ? "" : "s");
     named.build = trainer->build;
-    if (kl_client_open(&trainer->hyperparams.job, &named, out, err)) return err->code;
+    if (kl_client_open(&trainer->params.job, &named, out, err)) return err->code;
     if (!declare_settings(trainer, *out, err) && !declare_weights(trainer, *out, err)) return KL_OK;
     kl_client_close(*out);
     *out = NULL;
@@ -216,14 +215,13 @@ kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options
 }
 
 double kl_trainer_keys_in_record(const kl_trainer *trainer) {
-    return (double)kl_data_understood(trainer->data)->entries / (double)trainer->hyperparams.job.records;
+    return (double)kl_data_understood(trainer->data)->entries / (double)trainer->params.job.records;
 }
 
 /* FTRL's penalties are measured against its rate, and a falling rate would let every weight grow back. */
-static kl_code exempt_ftrl_from_schedule(const kl_hyperparams *hyperparams, kl_client *client,
-                                         kl_error *err) {
-    for (uint32_t g = 0; g < kl_hyperparams_groups(hyperparams); g++)
-        if (hyperparams->groups[g].kind == KL_FTRL && kl_client_tune(client, g, &hyperparams->groups[g], err))
+static kl_code exempt_ftrl_from_schedule(const kl_hyperparams *params, kl_client *client, kl_error *err) {
+    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++)
+        if (params->groups[g].kind == KL_FTRL && kl_client_tune(client, g, &params->groups[g], err))
             return err->code;
     return KL_OK;
 }
@@ -231,12 +229,13 @@ static kl_code exempt_ftrl_from_schedule(const kl_hyperparams *hyperparams, kl_c
 typedef struct {
     kl_trainer *trainer;
     kl_client *client;
-} working;
+} worker;
 
 static kl_code forward(void *context, const kl_batch *batch, kl_error *err) {
-    const working *w = context;
+    const worker *w = context;
     kl_network *net = &w->trainer->network;
-    if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(&w->trainer->units, &net->batch, err))
+    if (kl_network_begin(net, batch, err) ||
+        kl_sparse_scaler_apply(&w->trainer->sparse_scaler, &net->batch, err))
         return err->code;
     kl_scaler_apply(&w->trainer->scaler, batch, net->numbers);
     if (net->entries && kl_client_lookup(w->client, 0, batch->keys, net->entries, net->rows, err))
@@ -246,10 +245,10 @@ static kl_code forward(void *context, const kl_batch *batch, kl_error *err) {
 }
 
 static kl_code evaluate(kl_trainer *trainer, kl_client *client, kl_error *err) {
-    kl_measured model = {kl_data_understood(trainer->data), &trainer->network, forward,
-                         &(working){trainer, client}};
-    kl_model_metrics metrics = {.target = trainer->hyperparams.target};
-    kl_code rc = kl_measure_test(&model, trainer->test, &metrics, err);
+    kl_evaluated_model model = {kl_data_understood(trainer->data), &trainer->network, forward,
+                                &(worker){trainer, client}};
+    kl_model_metrics metrics = {.objective = trainer->params.objective};
+    kl_code rc = kl_evaluate_test(&model, trainer->test, &metrics, err);
     json_t *values = rc ? NULL : kl_model_metrics_to_json(&metrics), *value;
     const char *name;
     if (!rc && !values) rc = kl_fail_memory(err);
@@ -262,21 +261,20 @@ static kl_code evaluate(kl_trainer *trainer, kl_client *client, kl_error *err) {
 }
 
 static kl_code train_slot(kl_trainer *trainer, kl_client *client, const kl_task *task, kl_error *err) {
-    const kl_hyperparams *hyperparams = &trainer->hyperparams;
+    const kl_hyperparams *params = &trainer->params;
     kl_network *net = &trainer->network;
     kl_batch batch;
-    if (kl_data_batch(trainer->data, &hyperparams->job, task, &batch, err) ||
-        forward(&(working){trainer, client}, &batch, err))
+    if (kl_data_batch(trainer->data, &params->job, task, &batch, err) ||
+        forward(&(worker){trainer, client}, &batch, err))
         return err->code;
-    double loss = kl_loss_loss(&hyperparams->target, &batch, net->outputs, net->output_gradients);
-    kl_network_backward(net, (float)hyperparams->embedding_l2);
+    double loss = kl_loss_compute(&params->objective, &batch, net->outputs, net->output_gradients);
+    kl_network_backward(net, (float)params->embedding_l2);
     if (net->entries && kl_client_add_rows(client, 0, batch.keys, net->entries, net->row_gradients, err))
         return err->code;
     const float *gradients[KL_MAX_WEIGHTS + 1] = {0}; /* the units come last, and have none */
     for (uint32_t i = 0; i < net->weight_count; i++) gradients[i] = net->weights[i].gradient;
-    return exempt_ftrl_from_schedule(hyperparams, client, err)
-               ? err->code
-               : kl_client_submit(client, gradients, loss, err);
+    return exempt_ftrl_from_schedule(params, client, err) ? err->code
+                                                          : kl_client_submit(client, gradients, loss, err);
 }
 
 kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
@@ -292,10 +290,10 @@ kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
 }
 
 kl_code kl_trainer_measure(kl_trainer *trainer, const char *model_path, json_t *result, kl_error *err) {
-    return kl_measure(trainer->data, trainer->test, model_path, &trainer->log, result, err);
+    return kl_evaluate_model(trainer->data, trainer->test, model_path, &trainer->log, result, err);
 }
 
 void kl_trainer_describe_slot(kl_trainer *trainer, uint64_t step, uint32_t stride, uint32_t slot,
                               kl_buf *out) {
-    kl_data_describe_slot(trainer->data, &trainer->hyperparams.job, step, stride, slot, out);
+    kl_data_describe_slot(trainer->data, &trainer->params.job, step, stride, slot, out);
 }

@@ -82,9 +82,9 @@ static void test_the_task_follows_the_model_and_the_label(void **state) {
         options.goal = cases[i].goal;
         kl_code rc = make(&options, describe(&data, 1000, cases[i].label, false), &hyperparams, &err);
         bool right = cases[i].refusal ? rc == KL_EINVAL && strstr(err.text, cases[i].refusal)
-                                      : !rc && hyperparams.target.classes == cases[i].classes;
+                                      : !rc && hyperparams.objective.classes == cases[i].classes;
         if (!right)
-            fail_msg("%s: got %u classes, and '%s'", cases[i].name, hyperparams.target.classes, err.text);
+            fail_msg("%s: got %u classes, and '%s'", cases[i].name, hyperparams.objective.classes, err.text);
     }
 }
 

@@ -25,10 +25,10 @@ static void test_exp_and_ln_agree_with_libm(void **state) {
     assert_true(isnan(kl_exp(NAN)) && isnan(kl_ln(NAN)));
 }
 
-static json_t *metrics_of(kl_loss target, const kl_batch *batch, const float *outputs) {
+static json_t *metrics_of(kl_loss objective, const kl_batch *batch, const float *outputs) {
     kl_error err;
     float scratch[16];
-    kl_model_metrics metrics = {.target = target};
+    kl_model_metrics metrics = {.objective = objective};
     assert_ok(kl_model_metrics_add(&metrics, batch, outputs, scratch, &err));
     json_t *json = kl_model_metrics_to_json(&metrics);
     kl_model_metrics_free(&metrics);
@@ -42,13 +42,13 @@ static double metric(const json_t *json, const char *name) {
 
 static void test_mse_is_in_the_labels_units(void **state) {
     (void)state;
-    kl_loss target = {.mean = 1000, .scale = 10};
+    kl_loss objective = {.mean = 1000, .scale = 10};
     kl_batch batch = {.count = 2, .labels = (double[]){1013, 976}};
-    json_t *json = metrics_of(target, &batch, (float[]){1, -2});
+    json_t *json = metrics_of(objective, &batch, (float[]){1, -2});
     assert_near(metric(json, "mse"), (9 + 16) / 2.0, 1e-9);
     assert_int_equal(json_object_size(json), 1);
     json_decref(json);
-    json = metrics_of(target, &batch, (float[]){1, NAN});
+    json = metrics_of(objective, &batch, (float[]){1, NAN});
     assert_true(json_is_null(json_object_get(json, "mse")));
     json_decref(json);
 }

@@ -12,7 +12,7 @@ static const float PENALTY = 0.3F;
 /* A network with random weights, begun on a random batch. Records have 0 to 4 entries, in any field. */
 typedef struct {
     kl_network net;
-    kl_loss target;
+    kl_loss objective;
     uint32_t starts[RECORDS + 1], fields[MOST_ENTRIES];
     float values[MOST_ENTRIES];
     double labels[RECORDS];
@@ -27,9 +27,9 @@ static void example_open(example *x, kl_model_kind kind, uint32_t classes, uint3
                          uint32_t fields) {
     kl_error err;
     kl_rng rng = {kind * 1000 + classes * 100 + numbers * 10 + fields};
-    *x = (example){.target = {.classes = classes, .mean = 1, .scale = 1}};
+    *x = (example){.objective = {.classes = classes, .mean = 1, .scale = 1}};
     kl_architecture arch = {
-        .kind = kind, .numbers = numbers, .fields = fields, .outputs = kl_loss_outputs(&x->target)};
+        .kind = kind, .numbers = numbers, .fields = fields, .outputs = kl_loss_outputs(&x->objective)};
     if (kl_has_embeddings(&arch)) arch.dim = DIM;
     if (kl_has_deep(kind)) arch.hidden = (kl_layers){2, {7, 5}};
     for (uint32_t r = 0; r < RECORDS; r++) {
@@ -69,7 +69,7 @@ static size_t features(const example *x, size_t record) {
 
 static double objective(example *x) {
     kl_network_forward(&x->net);
-    double loss = kl_loss_loss(&x->target, &x->net.batch, x->net.outputs, x->net.output_gradients);
+    double loss = kl_loss_compute(&x->objective, &x->net.batch, x->net.outputs, x->net.output_gradients);
     for (size_t r = 0; r < RECORDS; r++)
         for (size_t f = 0; f < features(x, r); f++)
             for (size_t k = 0; k < x->net.arch.dim; k++)
@@ -93,15 +93,15 @@ static void check_gradient(example *x, const char *name, float *values, const fl
         float kept = values[i];
         values[i] = kept + step;
         double above = objective(x);
-        uint64_t units = active_units(&x->net);
+        uint64_t sparse_scaler = active_units(&x->net);
         values[i] = kept - step;
         double slope = (above - objective(x)) / (2 * step);
         values[i] = kept;
-        if (units != active_units(&x->net)) continue;
+        if (sparse_scaler != active_units(&x->net)) continue;
         telling += fabs(slope) > 2e-3;
         if (!(fabs(slope - gradient[i]) <= 2e-4 + 1e-3 * fabs(slope)))
             fail_msg("%s, %u classes, %u numbers, %u fields: %s[%zu] has the gradient %g and the slope %g",
-                     kl_model_name(x->net.arch.kind), x->target.classes, x->net.arch.numbers,
+                     kl_model_name(x->net.arch.kind), x->objective.classes, x->net.arch.numbers,
                      x->net.arch.fields, name, i, gradient[i], slope);
     }
     if (count && !telling)

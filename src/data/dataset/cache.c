@@ -125,7 +125,7 @@ static kl_code read_content(const char *note, uint64_t *content, kl_error *err) 
     return rc;
 }
 
-static bool leads_nowhere(const char *folder, const char *note) {
+static bool is_dangling(const char *folder, const char *note) {
     uint64_t content;
     kl_code rc = read_content(note, &content, &(kl_error){0});
     return rc ? rc == KL_ENOTFOUND : access(path_in(folder, RECORDS_PREFIX, content).text, F_OK);
@@ -133,7 +133,7 @@ static bool leads_nowhere(const char *folder, const char *note) {
 
 /* Frees space, for the holder of the lock. A running job's folder keeps all its records, since there may be a
  * moment at which no worker has them open. */
-static void tidy(const char *folder) {
+static void collect_garbage(const char *folder) {
     kl_strings names = {0};
     kl_error ignored;
     kl_fs_list(folder, &names, &ignored);
@@ -143,7 +143,7 @@ static void tidy(const char *folder) {
     for (size_t i = 0; i < names.count; i++) {
         kl_path path = kl_path_of("%s/%s", folder, names.at[i]);
         if (starts(names.at[i], STAGING_PREFIX) ||
-            (starts(names.at[i], NOTE_PREFIX) && leads_nowhere(folder, path.text)))
+            (starts(names.at[i], NOTE_PREFIX) && is_dangling(folder, path.text)))
             kl_fs_remove_tree(path.text, &ignored);
     }
     kl_strings_free(&names);
@@ -263,7 +263,7 @@ kl_code kl_cache_open(const kl_cache_request *request, const kl_input *input, kl
     folder_lock lock;
     kl_code rc = lock_folder(request->folder, &request->options->log, &lock, err);
     if (!rc && !find(request->folder, stamp, out)) {
-        if (lock.held) tidy(request->folder);
+        if (lock.held) collect_garbage(request->folder);
         rc = build(request, input, NULL, out, err);
     }
     unlock_folder(lock);

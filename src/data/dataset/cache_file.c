@@ -58,20 +58,20 @@ bool kl_cache_has_magic(int fd) { return read_footer(fd, (uint64_t[FOOTER_FIELDS
 
 typedef struct {
     const char *path;
-    kl_atomic_file draft;
+    kl_atomic_file output;
     kl_buf chunk, ends, table;
 } writer;
 
 static kl_code start(void *context, kl_error *err) {
     writer *w = context;
-    kl_atomic_file_close(&w->draft);
+    kl_atomic_file_close(&w->output);
     w->chunk.size = w->ends.size = w->table.size = 0;
-    return kl_atomic_file_open(&w->draft, w->path, err);
+    return kl_atomic_file_open(&w->output, w->path, err);
 }
 
 static kl_code append(writer *w, const kl_buf *bytes, kl_error *err) {
     if (bytes->failed) return kl_fail_memory(err);
-    return kl_file_append(w->draft.file, bytes->data, bytes->size, err);
+    return kl_file_append(w->output.file, bytes->data, bytes->size, err);
 }
 
 static kl_code flush(writer *w, kl_error *err) {
@@ -117,9 +117,9 @@ kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl
                          : kl_index_build_run(input, options, KL_PURPOSE_TRAIN, &sink, index_build, err);
     if (!rc) rc = flush(&w, err);
     if (!rc) rc = write_index(&w, columns ? columns : &index_build->columns, &cache->content, err);
-    if (!rc) rc = kl_atomic_file_publish(&w.draft, false, err);
+    if (!rc) rc = kl_atomic_file_publish(&w.output, false, err);
     kl_columns_free(&index_build->columns);
-    kl_atomic_file_close(&w.draft);
+    kl_atomic_file_close(&w.output);
     kl_buf_free(&w.chunk);
     kl_buf_free(&w.ends);
     kl_buf_free(&w.table);

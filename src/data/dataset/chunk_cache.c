@@ -4,20 +4,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void drop(kl_chunk_cache *v, size_t place) {
-    size_t index = v->loaded.at[place];
-    free(v->chunk_cache[index].bytes);
-    v->chunk_cache[index].bytes = NULL;
-    v->bytes -= v->cache->chunks.at[index].size;
-    v->loaded.at[place] = v->loaded.at[--v->loaded.count];
+static void drop(kl_chunk_cache *c, size_t place) {
+    size_t index = c->loaded.at[place];
+    free(c->entries[index].bytes);
+    c->entries[index].bytes = NULL;
+    c->bytes -= c->cache->chunks.at[index].size;
+    c->loaded.at[place] = c->loaded.at[--c->loaded.count];
 }
 
-static void make_room(kl_chunk_cache *v, size_t size) {
-    while (v->loaded.count && v->bytes + size > v->budget_bytes) {
+static void make_room(kl_chunk_cache *c, size_t size) {
+    while (c->loaded.count && c->bytes + size > c->budget_bytes) {
         size_t oldest = 0;
-        for (size_t i = 1; i < v->loaded.count; i++)
-            if (v->chunk_cache[v->loaded.at[i]].used < v->chunk_cache[v->loaded.at[oldest]].used) oldest = i;
-        drop(v, oldest);
+        for (size_t i = 1; i < c->loaded.count; i++)
+            if (c->entries[c->loaded.at[i]].used < c->entries[c->loaded.at[oldest]].used) oldest = i;
+        drop(c, oldest);
     }
 }
 
@@ -34,58 +34,58 @@ static kl_code read_chunk(const kl_cache *cache, const kl_cache_chunk *chunk, ui
                    (unsigned long long)chunk->offset);
 }
 
-static kl_code load(kl_chunk_cache *v, size_t index, kl_error *err) {
-    const kl_cache_chunk *chunk = &v->cache->chunks.at[index];
-    make_room(v, chunk->size);
-    uint8_t *bytes = kl_list_reserve(&v->loaded, v->loaded.count + 1) ? malloc(chunk->size) : NULL;
+static kl_code load(kl_chunk_cache *c, size_t index, kl_error *err) {
+    const kl_cache_chunk *chunk = &c->cache->chunks.at[index];
+    make_room(c, chunk->size);
+    uint8_t *bytes = kl_list_reserve(&c->loaded, c->loaded.count + 1) ? malloc(chunk->size) : NULL;
     if (!bytes) return kl_fail_memory(err);
-    if (read_chunk(v->cache, chunk, bytes, err)) {
+    if (read_chunk(c->cache, chunk, bytes, err)) {
         free(bytes);
         return err->code;
     }
-    v->chunk_cache[index].bytes = bytes;
-    v->bytes += chunk->size;
-    v->loaded.at[v->loaded.count++] = index;
+    c->entries[index].bytes = bytes;
+    c->bytes += chunk->size;
+    c->loaded.at[c->loaded.count++] = index;
     return KL_OK;
 }
 
-static kl_text record_at(const kl_chunk_cache *v, kl_record_position spot) {
-    const kl_cache_chunk *chunk = &v->cache->chunks.at[spot.chunk];
-    const char *bytes = (const char *)v->chunk_cache[spot.chunk].bytes;
-    if (chunk->size == chunk->records * (v->fixed_bytes + 4))
-        return (kl_text){bytes + spot.record * v->fixed_bytes, v->fixed_bytes};
-    const char *end_at = bytes + chunk->size - 4 * (size_t)(chunk->records - spot.record);
+static kl_text record_at(const kl_chunk_cache *c, kl_record_position position) {
+    const kl_cache_chunk *chunk = &c->cache->chunks.at[position.chunk];
+    const char *bytes = (const char *)c->entries[position.chunk].bytes;
+    if (chunk->size == chunk->records * (c->fixed_bytes + 4))
+        return (kl_text){bytes + position.record * c->fixed_bytes, c->fixed_bytes};
+    const char *end_at = bytes + chunk->size - 4 * (size_t)(chunk->records - position.record);
     uint32_t start = 0, end;
     memcpy(&end, end_at, 4);
-    if (spot.record) memcpy(&start, end_at - 4, 4);
+    if (position.record) memcpy(&start, end_at - 4, 4);
     return (kl_text){bytes + start, end - start};
 }
 
-void kl_chunk_cache_prefetch(const kl_chunk_cache *v, kl_record_position spot) {
-    if (!v->chunk_cache[spot.chunk].bytes) return;
-    kl_text record = record_at(v, spot);
+void kl_chunk_cache_prefetch(const kl_chunk_cache *c, kl_record_position position) {
+    if (!c->entries[position.chunk].bytes) return;
+    kl_text record = record_at(c, position);
     for (size_t at = 0; at < KL_MIN(record.size, 1024); at += 64) __builtin_prefetch(record.at + at);
     __builtin_prefetch(record.at + record.size - 1);
 }
 
-kl_code kl_chunk_cache_get(kl_chunk_cache *v, kl_record_position spot, kl_text *record, kl_error *err) {
-    kl_mapped_chunk *view = &v->chunk_cache[spot.chunk];
-    if (!view->bytes && load(v, spot.chunk, err)) return err->code;
-    view->used = ++v->clock;
-    *record = record_at(v, spot);
+kl_code kl_chunk_cache_get(kl_chunk_cache *c, kl_record_position position, kl_text *record, kl_error *err) {
+    kl_loaded_chunk *entry = &c->entries[position.chunk];
+    if (!entry->bytes && load(c, position.chunk, err)) return err->code;
+    entry->used = ++c->clock;
+    *record = record_at(c, position);
     return KL_OK;
 }
 
 bool kl_chunk_cache_make(const kl_cache *cache, size_t fixed_bytes, kl_chunk_cache *out) {
     *out = (kl_chunk_cache){.cache = cache,
                             .fixed_bytes = fixed_bytes,
-                            .chunk_cache = calloc(cache->chunks.count + 1, sizeof *out->chunk_cache)};
-    return out->chunk_cache;
+                            .entries = calloc(cache->chunks.count + 1, sizeof *out->entries)};
+    return out->entries;
 }
 
-void kl_chunk_cache_free(kl_chunk_cache *v) {
-    while (v->loaded.count) drop(v, 0);
-    free(v->loaded.at);
-    free(v->chunk_cache);
-    *v = (kl_chunk_cache){0};
+void kl_chunk_cache_free(kl_chunk_cache *c) {
+    while (c->loaded.count) drop(c, 0);
+    free(c->loaded.at);
+    free(c->entries);
+    *c = (kl_chunk_cache){0};
 }

@@ -10,7 +10,7 @@ enum { SHARD_RECORDS = 1000000, CHUNK_BYTES = 4 << 20 };
 
 typedef struct {
     const kl_convert_options *to;
-    kl_row_reader row_reader;
+    kl_row_reader reader;
     bool copy; /* records of RecordIO */
     kl_buf payload, chunk;
     sigset_t held;
@@ -46,15 +46,15 @@ static kl_code check_signals(const converter *c, kl_error *err) {
 
 static kl_code add_record(converter *c, kl_error *err) {
     bool got;
-    if (kl_row_reader_next(&c->row_reader, &got, err)) return kl_error_code(err);
+    if (kl_row_reader_next(&c->reader, &got, err)) return kl_error_code(err);
     if (!got) return kl_fail(err, KL_EDATA, 0, "the data changed while it was converted");
-    const kl_source *source = c->row_reader.rows.block.source;
+    const kl_source *source = c->reader.rows.block.source;
     size_t start = c->payload.size;
     kl_write_u32(&c->payload, 0);
     if (c->copy && source->format == &kl_format_recordio)
-        kl_write_bytes(&c->payload, c->row_reader.rows.row.bytes.at, c->row_reader.rows.row.bytes.size);
+        kl_write_bytes(&c->payload, c->reader.rows.row.bytes.at, c->reader.rows.row.bytes.size);
     else
-        kl_row_reader_pickle(&c->row_reader, &c->payload);
+        kl_row_reader_pickle(&c->reader, &c->payload);
     if (c->payload.failed) return kl_fail_memory(err);
     size_t size = c->payload.size - start - 4;
     memcpy(c->payload.data + start, &(uint32_t){(uint32_t)size}, 4);
@@ -63,7 +63,7 @@ static kl_code add_record(converter *c, kl_error *err) {
                    KL_MAX_RECORD_BYTES >> 20);
 }
 
-static kl_code write_chunks(converter *c, kl_atomic_file *draft, uint64_t records, kl_error *err) {
+static kl_code write_chunks(converter *c, kl_atomic_file *output, uint64_t records, kl_error *err) {
     for (uint32_t count; records; records -= count) {
         if (check_signals(c, err)) return err->code;
         c->payload.size = c->chunk.size = 0;
@@ -73,7 +73,7 @@ static kl_code write_chunks(converter *c, kl_atomic_file *draft, uint64_t record
         kl_recordio_write_chunk(&c->chunk, (kl_text){(const char *)c->payload.data, c->payload.size}, count,
                                 c->to->compressor);
         if (c->chunk.failed) return kl_fail_memory(err);
-        if (kl_file_append(draft->file, c->chunk.data, c->chunk.size, err)) return err->code;
+        if (kl_file_append(output->file, c->chunk.data, c->chunk.size, err)) return err->code;
     }
     return KL_OK;
 }
@@ -82,11 +82,11 @@ static kl_code write_shards(converter *c, const kl_shard_set *set, const kl_conv
     uint64_t records = out->index_build.columns.records;
     kl_code rc = KL_OK;
     for (uint32_t shard = 0; !rc && shard < out->shards; shard++) {
-        kl_atomic_file draft = {0};
-        rc = kl_atomic_file_open(&draft, kl_shard_set_draft(set, shard).text, err);
-        if (!rc) rc = write_chunks(c, &draft, records / out->shards + (shard < records % out->shards), err);
-        if (!rc) rc = kl_atomic_file_publish(&draft, true, err);
-        kl_atomic_file_close(&draft);
+        kl_atomic_file output = {0};
+        rc = kl_atomic_file_open(&output, kl_shard_set_staged_path(set, shard).text, err);
+        if (!rc) rc = write_chunks(c, &output, records / out->shards + (shard < records % out->shards), err);
+        if (!rc) rc = kl_atomic_file_publish(&output, true, err);
+        kl_atomic_file_close(&output);
     }
     return rc;
 }
@@ -123,9 +123,9 @@ kl_code kl_convert(const kl_input *input, const kl_data_options *options, const 
         return kl_fail(err, KL_EINVAL, 0, "--shards %u is more than the %llu records", out->shards,
                        (unsigned long long)records);
     converter c = {.to = to, .copy = !options->label && !options->ignore && !options->categorical};
-    kl_code rc = kl_row_reader_open(input, &out->index_build.columns, options->skip_bad, &c.row_reader, err);
+    kl_code rc = kl_row_reader_open(input, &out->index_build.columns, options->skip_bad, &c.reader, err);
     if (!rc) rc = write_set(&c, input, stamp, out, err);
-    kl_row_reader_close(&c.row_reader);
+    kl_row_reader_close(&c.reader);
     kl_buf_free(&c.payload);
     kl_buf_free(&c.chunk);
     return rc;

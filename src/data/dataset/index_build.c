@@ -5,7 +5,7 @@
 #include "data/schema/column_stats.h"
 #include "data/schema/infer.h"
 
-enum { SECOND_OPINION_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
+enum { RETRY_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
 
 /* `stats` may be NULL. */
 static kl_code read_all(kl_pipeline *pipeline, kl_column_stats *stats, const kl_record_sink *sink,
@@ -86,7 +86,7 @@ kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options
                           (unsigned long long)label->missing, kl_excerpt_of(kl_text_of(label->name)).text);
         if (!rc) remark_on_ids(&out->columns, &out->remarks);
         if (!rc && (out->how.failed || out->remarks.failed)) return kl_fail_memory(err);
-        uint64_t more_rows = findings.rows <= inference.rows ? SECOND_OPINION_ROWS : UINT64_MAX;
+        uint64_t more_rows = findings.rows <= inference.rows ? RETRY_ROWS : UINT64_MAX;
         if (!rc || !findings.misfit || inference.complete || more_rows <= least_rows) return rc;
         least_rows = more_rows;
         kl_index_build_free(out);
@@ -109,19 +109,19 @@ kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *option
     return !rc && (out->how.failed || out->remarks.failed) ? kl_fail_memory(err) : rc;
 }
 
-void kl_index_build_free(kl_index_build *index_build) {
-    kl_columns_free(&index_build->columns);
-    free(index_build->file_records.at);
-    kl_buf_free(&index_build->how);
-    kl_buf_free(&index_build->remarks);
-    *index_build = (kl_index_build){0};
+void kl_index_build_free(kl_index_build *index) {
+    kl_columns_free(&index->columns);
+    free(index->file_records.at);
+    kl_buf_free(&index->how);
+    kl_buf_free(&index->remarks);
+    *index = (kl_index_build){0};
 }
 
-void kl_index_build_describe_files(const kl_index_build *index_build, const kl_input *input, kl_buf *out) {
+void kl_index_build_describe_files(const kl_index_build *index, const kl_input *input, kl_buf *out) {
     size_t more = input->files.count - 1;
     kl_buf_printf(out, "%s", input->files.at[0]);
     if (more) kl_buf_printf(out, " and %zu more file%s", more, more == 1 ? "" : "s");
-    kl_buf_printf(out, ": %llu record%s (%.*s)\n", (unsigned long long)index_build->columns.records,
-                  index_build->columns.records == 1 ? "" : "s", (int)index_build->how.size,
-                  (const char *)index_build->how.data);
+    kl_buf_printf(out, ": %llu record%s (%.*s)\n", (unsigned long long)index->columns.records,
+                  index->columns.records == 1 ? "" : "s", (int)index->how.size,
+                  (const char *)index->how.data);
 }

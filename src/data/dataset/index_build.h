@@ -1,4 +1,4 @@
-/* index_build.h: the one pass over a data set that checks every record and settles its columns. */
+/* index.h: the one pass over a data set that checks every record and settles its columns. */
 #ifndef KL_DATA_DATASET_INDEX_BUILD_H
 #define KL_DATA_DATASET_INDEX_BUILD_H
 
@@ -27,8 +27,8 @@ kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options
 kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *options, const kl_columns *columns,
                             kl_label_use labels, const kl_record_sink *sink, kl_index_build *out,
                             kl_error *err);
-void kl_index_build_free(kl_index_build *index_build);
+void kl_index_build_free(kl_index_build *index);
 /* Appends one line: the files, their format and the number of records. */
-void kl_index_build_describe_files(const kl_index_build *index_build, const kl_input *input, kl_buf *out);
+void kl_index_build_describe_files(const kl_index_build *index, const kl_input *input, kl_buf *out);
 
 #endif

@@ -22,12 +22,12 @@ typedef struct {
     kl_buf items; /* each followed by a record and its label's spelling, or by a bad_row and its problem */
     kl_error err;
     bool done;
-} delivery;
+} ring_entry;
 
 typedef struct {
     kl_row row;
     kl_encoder encoder;
-} workbench;
+} parser_state;
 
 /* Parcels from `taken` up to `cut` are in flight, in a ring. A thread that has cut one parses it. The
  * caller's thread does so too when it would wait. */
@@ -40,20 +40,20 @@ struct kl_pipeline {
     uint64_t cut, taken;
     bool cutting, ended;
     kl_thread threads[KL_MAX_PARSE_THREADS - 1];
-    workbench own;
+    parser_state caller_parser;
 
-    delivery *current; /* the caller's */
-    kl_reader rest;    /* of its items */
-    uint64_t lines;    /* of its file, before it */
+    ring_entry *current; /* the caller's */
+    kl_reader rest;      /* of its items */
+    uint64_t lines;      /* of its file, before it */
     bool in_file;
     uint32_t remarks;
 
     size_t ring_size;
-    delivery ring[];
+    ring_entry ring[];
 };
 
-static void add_row(const kl_pipeline *p, workbench *parser, delivery *parcel) {
-    kl_buf *items = &parcel->items;
+static void add_row(const kl_pipeline *p, parser_state *parser, ring_entry *entry) {
+    kl_buf *items = &entry->items;
     kl_row *row = &parser->row;
     kl_encoder *encoder = &parser->encoder;
     size_t start = items->size;
@@ -61,7 +61,7 @@ static void add_row(const kl_pipeline *p, workbench *parser, delivery *parcel) {
     encoder->misfit = encoder->unknown = false;
     if (!kl_buf_extend(items, sizeof item)) return;
     kl_text text;
-    if (!row->lost && kl_encode(p->encoding, encoder, parcel->block.source, row, items)) {
+    if (!row->lost && kl_encode(p->encoding, encoder, entry->block.source, row, items)) {
         item.size = (uint32_t)(items->size - start - sizeof item);
         text = encoder->spelling;
     } else {
@@ -75,46 +75,46 @@ static void add_row(const kl_pipeline *p, workbench *parser, delivery *parcel) {
     memcpy(items->data + start, &item, sizeof item);
 }
 
-static void parse(const kl_pipeline *p, workbench *parser, delivery *parcel) {
+static void parse(const kl_pipeline *p, parser_state *parser, ring_entry *entry) {
     uint64_t lost = 0;
-    while (lost <= p->findings->skips.limit && kl_block_parse(&parcel->block, &parser->row)) {
-        add_row(p, parser, parcel);
+    while (lost <= p->findings->skips.limit && kl_block_parse(&entry->block, &parser->row)) {
+        add_row(p, parser, entry);
         lost += parser->row.lost;
     }
-    if (parser->row.failed || parcel->items.failed) kl_error_set(&parcel->err, KL_ENOMEM, 0, "out of memory");
+    if (parser->row.failed || entry->items.failed) kl_error_set(&entry->err, KL_ENOMEM, 0, "out of memory");
 }
 
 /* With the lock held, which it lets go meanwhile: cuts and parses one block. False if it cannot now. */
-static bool work(kl_pipeline *p, workbench *parser) {
+static bool parse_next_block(kl_pipeline *p, parser_state *parser) {
     if (p->cutting || p->ended || p->cut - p->taken == p->ring_size) return false;
-    delivery *parcel = &p->ring[p->cut++ % p->ring_size];
+    ring_entry *entry = &p->ring[p->cut++ % p->ring_size];
     p->cutting = true;
     pthread_mutex_unlock(&p->lock);
-    parcel->items.size = 0;
-    kl_code rc = parcel->err.code = kl_pass_cut(&p->pass, &parcel->block, &parcel->err);
+    entry->items.size = 0;
+    kl_code rc = entry->err.code = kl_pass_cut(&p->pass, &entry->block, &entry->err);
     pthread_mutex_lock(&p->lock);
     p->cutting = false;
     p->ended |= rc || kl_pass_over(&p->pass);
     pthread_cond_broadcast(&p->changed);
     pthread_mutex_unlock(&p->lock);
-    if (!rc) parse(p, parser, parcel);
+    if (!rc) parse(p, parser, entry);
     pthread_mutex_lock(&p->lock);
-    parcel->done = true;
+    entry->done = true;
     pthread_cond_broadcast(&p->changed);
     return true;
 }
 
-static void free_parser(workbench *parser) {
+static void free_parser(parser_state *parser) {
     kl_row_free(&parser->row);
     kl_buf_free(&parser->encoder.scratch);
 }
 
 static void *run_thread(void *argument) {
     kl_pipeline *p = argument;
-    workbench parser = {0};
+    parser_state parser = {0};
     pthread_mutex_lock(&p->lock);
     while (!p->ended)
-        if (!work(p, &parser)) pthread_cond_wait(&p->changed, &p->lock);
+        if (!parse_next_block(p, &parser)) pthread_cond_wait(&p->changed, &p->lock);
     pthread_mutex_unlock(&p->lock);
     free_parser(&parser);
     return NULL;
@@ -168,9 +168,9 @@ static void advance(kl_pipeline *p) {
         p->taken++;
         pthread_cond_broadcast(&p->changed);
     }
-    delivery *next = &p->ring[p->taken % p->ring_size];
+    ring_entry *next = &p->ring[p->taken % p->ring_size];
     while (!next->done && !(p->ended && p->taken == p->cut))
-        if (!work(p, &p->own)) pthread_cond_wait(&p->changed, &p->lock);
+        if (!parse_next_block(p, &p->caller_parser)) pthread_cond_wait(&p->changed, &p->lock);
     p->current = next->done ? next : NULL;
     pthread_mutex_unlock(&p->lock);
 }
@@ -224,7 +224,7 @@ void kl_pipeline_close(kl_pipeline *p) {
         kl_buf_free(&p->ring[i].items);
     }
     kl_pass_close(&p->pass);
-    free_parser(&p->own);
+    free_parser(&p->caller_parser);
     pthread_mutex_destroy(&p->lock);
     pthread_cond_destroy(&p->changed);
     free(p);

@@ -54,7 +54,7 @@ void kl_row_reader_close(kl_row_reader *r) {
 }
 
 /* A cell as it was understood: of the kind that its column is, with text that is a number or a category. */
-static kl_cell understand(kl_row_reader *r, const kl_column *column, const kl_cell *cell, kl_buf *scratch) {
+static kl_cell interpret(kl_row_reader *r, const kl_column *column, const kl_cell *cell, kl_buf *scratch) {
     kl_mark mark = r->rows.block.source->mark;
     bool label = column->kind == KL_COLUMN_LABEL, spelt = label && r->encoder.spelling.size;
     bool text = cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING;
@@ -125,8 +125,8 @@ json_t *kl_row_reader_json(kl_row_reader *r) {
         if (column->kind == KL_COLUMN_IGNORED) continue;
         json_t *values = json_array();
         for (size_t i = 0; i < run.count; i++)
-            failed |= json_array_append_new(
-                values, cell_json(understand(r, column, &run.cells[i], &category), &text));
+            failed |= json_array_append_new(values,
+                                            cell_json(interpret(r, column, &run.cells[i], &category), &text));
         failed |= json_object_set(record, column->name,
                                   is_list(column, run) ? values
                                   : run.count          ? json_array_get(values, 0)
@@ -223,7 +223,7 @@ void kl_row_reader_pickle(kl_row_reader *r, kl_buf *out) {
         pickle_string(out, kl_text_of(column->name), true);
         if (list || !run.count) kl_write_u8(out, list ? '(' : 'N');
         for (size_t i = 0; i < run.count; i++)
-            pickle_cell(out, understand(r, column, &run.cells[i], &category), !list);
+            pickle_cell(out, interpret(r, column, &run.cells[i], &category), !list);
         if (list) kl_write_u8(out, 'l');
     }
     if (hides_label(&r->encoding)) {

@@ -1,4 +1,4 @@
-/* row_reader.h: the good rows of a data set whose columns are known, as cells: to show or to rewrite them. */
+/* reader.h: the good rows of a data set whose columns are known, as cells: to show or to rewrite them. */
 #ifndef KL_DATA_DATASET_ROW_READER_H
 #define KL_DATA_DATASET_ROW_READER_H
 
@@ -24,11 +24,11 @@ typedef struct {
 kl_code kl_row_reader_open(const kl_input *input, const kl_columns *columns, uint64_t skip_bad,
                            kl_row_reader *out, kl_error *err);
 /* Sets *got to whether there was another row. */
-kl_code kl_row_reader_next(kl_row_reader *row_reader, bool *got, kl_error *err);
-void kl_row_reader_close(kl_row_reader *row_reader);
+kl_code kl_row_reader_next(kl_row_reader *reader, bool *got, kl_error *err);
+void kl_row_reader_close(kl_row_reader *reader);
 /* The current row as an object: numbers, strings, null, and arrays of those. NULL if out of memory. */
-json_t *kl_row_reader_json(kl_row_reader *row_reader);
+json_t *kl_row_reader_json(kl_row_reader *reader);
 /* Appends it as a pickled dict that reads back as the same record. */
-void kl_row_reader_pickle(kl_row_reader *row_reader, kl_buf *out);
+void kl_row_reader_pickle(kl_row_reader *reader, kl_buf *out);
 
 #endif

@@ -5,7 +5,7 @@
 #include "job/sampler.h"
 
 enum {
-    LINE_STREAM = 3, /* after those of job/sampler.c */
+    CHUNK_ORDER_STREAM = 3, /* after those of job/sampler.c */
     NEAR = 4,
     MOST_WINDOWS = 64, /* lanes beyond this many get windows no smaller */
 };
@@ -13,9 +13,9 @@ enum {
 bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, kl_shuffle *out) {
     *out = (kl_shuffle){.chunks = chunks, .count = count, .window_bytes = window_bytes};
     out->starts = calloc(count + 1, sizeof *out->starts);
-    out->line_starts = calloc(count + 1, sizeof *out->line_starts);
-    out->line = calloc(count + 1, sizeof *out->line);
-    if (!out->starts || !out->line_starts || !out->line) return false;
+    out->epoch_starts = calloc(count + 1, sizeof *out->epoch_starts);
+    out->epoch_chunks = calloc(count + 1, sizeof *out->epoch_chunks);
+    if (!out->starts || !out->epoch_starts || !out->epoch_chunks) return false;
     for (size_t i = 0; i < count; i++) {
         out->starts[i + 1] = out->starts[i] + chunks[i].records;
         out->bytes += chunks[i].size;
@@ -25,8 +25,8 @@ bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window
 
 void kl_shuffle_free(kl_shuffle *order) {
     free(order->starts);
-    free(order->line_starts);
-    free(order->line);
+    free(order->epoch_starts);
+    free(order->epoch_chunks);
     *order = (kl_shuffle){0};
 }
 
@@ -48,14 +48,14 @@ kl_record_position kl_shuffle_find(const kl_shuffle *order, uint64_t index) {
     return (kl_record_position){chunk, (uint32_t)(index - order->starts[chunk])};
 }
 
-static void lay_line(kl_shuffle *order, uint64_t seed) {
-    if (order->laid && order->line_seed == seed) return;
+static void order_chunks(kl_shuffle *order, uint64_t seed) {
+    if (order->ordered && order->epoch_seed == seed) return;
     for (size_t i = 0; i < order->count; i++) {
-        order->line[i] = kl_permute(i, order->count, seed);
-        order->line_starts[i + 1] = order->line_starts[i] + order->chunks[order->line[i]].records;
+        order->epoch_chunks[i] = kl_permute(i, order->count, seed);
+        order->epoch_starts[i + 1] = order->epoch_starts[i] + order->chunks[order->epoch_chunks[i]].records;
     }
-    order->laid = true;
-    order->line_seed = seed;
+    order->ordered = true;
+    order->epoch_seed = seed;
 }
 
 uint64_t kl_shuffle_lane_bytes(const kl_shuffle *order, uint32_t slots) {
@@ -70,8 +70,8 @@ void kl_shuffle_records(kl_shuffle *order, const kl_job *job, uint64_t step, uin
     }
     kl_place place = kl_sampler_place(job, step, stride, slot);
     if (!place.count) return;
-    uint64_t seed = kl_derive(kl_derive(job->seed, LINE_STREAM), place.epoch);
-    lay_line(order, seed);
+    uint64_t seed = kl_derive(kl_derive(job->seed, CHUNK_ORDER_STREAM), place.epoch);
+    order_chunks(order, seed);
     uint64_t most = KL_MAX(kl_shuffle_lane_bytes(order, job->slots) / (order->bytes / job->records), 1);
     uint64_t size =
         (uint64_t)1 << ((63 - __builtin_clzll(most)) & ~1); /* a power of four is the quickest to permute */
@@ -80,7 +80,7 @@ void kl_shuffle_records(kl_shuffle *order, const kl_job *job, uint64_t step, uin
                  start = place.lane_start + window;
         uint64_t at =
             start + kl_permute(within, KL_MIN(size, place.lane_records - window), kl_derive(seed, start));
-        size_t link = search(order->line_starts, order->count, at);
-        indices[i] = order->starts[order->line[link]] + (at - order->line_starts[link]);
+        size_t rank = search(order->epoch_starts, order->count, at);
+        indices[i] = order->starts[order->epoch_chunks[rank]] + (at - order->epoch_starts[rank]);
     }
 }

@@ -20,9 +20,9 @@ typedef struct {
     uint64_t bytes, window_bytes;
     uint64_t *starts; /* [count + 1]: the first record of each chunk */
     /* The line of the epoch that was last asked for: its chunks, and where each starts in it. */
-    size_t *line;
-    uint64_t *line_starts, line_seed;
-    bool laid;
+    size_t *epoch_chunks;
+    uint64_t *epoch_starts, epoch_seed;
+    bool ordered;
 } kl_shuffle;
 
 /* Borrows the chunks. False if out of memory. The caller frees *out either way. */

@@ -82,7 +82,7 @@ static void describe(kl_source *source, const kl_csv_sample *s, kl_header header
                           kl_excerpt_of(s->rows.at[r].cells[0].text).text);
 }
 
-static kl_code settle(kl_source *source, const kl_csv_sample *s, kl_error *err) {
+static kl_code choose_layout(kl_source *source, const kl_csv_sample *s, kl_error *err) {
     kl_header header = kl_header_find(s, source->settings);
     const kl_csv_sample_row *first = &s->rows.at[header.titles];
     unsigned long long line = first->line + 1;
@@ -112,7 +112,7 @@ static kl_code open_table(kl_source *source, kl_error *err) {
     kl_csv_sample sample = {0};
     kl_code rc = kl_csv_sample_take(source, &sample, err);
     source->empty = !sample.rows.count;
-    if (!rc && !source->empty) rc = settle(source, &sample, err);
+    if (!rc && !source->empty) rc = choose_layout(source, &sample, err);
     kl_csv_sample_free(&sample);
     return rc;
 }
@@ -128,7 +128,7 @@ static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *
         if (row->lost) return true;
         size_t count = row->cells.count, used = count;
         while (used && !row->cells.at[used - 1].text.size) used--;
-        if (!used || kl_is_remark(row->cells.at, count, dialect)) continue;
+        if (!used || kl_is_comment_row(row->cells.at, count, dialect)) continue;
         if (count >= dialect.width && used <= dialect.width)
             row->cells.count = dialect.width;
         else

@@ -13,7 +13,7 @@ static bool is_rule(const kl_cell *cells, size_t count) {
     return count > 1;
 }
 
-bool kl_is_remark(const kl_cell *cells, size_t count, kl_dialect dialect) {
+bool kl_is_comment_row(const kl_cell *cells, size_t count, kl_dialect dialect) {
     kl_text first = cells[0].text;
     if (is_rule(cells, count)) return true;
     if (kl_text_starts(first, "```")) return count == 1;
@@ -50,7 +50,7 @@ static size_t usual_width(const kl_csv_sample *s) {
         size_t votes = 0;
         const kl_csv_sample_row *row = &s->rows.at[i];
         for (size_t j = 0; j < s->rows.count; j++) votes += s->rows.at[j].count == row->count;
-        if (kl_is_remark(row->cells, row->count, (kl_dialect){s->separator, 0})) votes = 0;
+        if (kl_is_comment_row(row->cells, row->count, (kl_dialect){s->separator, 0})) votes = 0;
         if (votes > most || (votes == most && row->count > width)) most = votes, width = row->count;
     }
     return width;
@@ -89,7 +89,7 @@ static bool split(kl_csv_sample *s, kl_text text, char separator) {
 }
 
 /* Whether a cell looks like several that were split at the wrong character. */
-static bool is_clump(kl_text cell) {
+static bool looks_unsplit(kl_text cell) {
     double value;
     if (kl_number_read(cell, KL_MARK_EITHER, &value) != KL_NUMBER_TEXT) return false;
     for (size_t i = 0; i < cell.size; i++) {
@@ -106,23 +106,23 @@ static bool has_decimal_comma(kl_text cell) {
 }
 
 /* High if the rows are equally wide and their cells clean; 0 if the separator does not separate. */
-static double fit(const kl_csv_sample *s) {
-    size_t rows = 0, counted = 0, clumps = 0, decimals = 0;
+static double separator_score(const kl_csv_sample *s) {
+    size_t rows = 0, counted = 0, unsplit = 0, decimals = 0;
     for (size_t i = 0; i < s->rows.count; i++) {
         const kl_csv_sample_row *row = &s->rows.at[i];
         counted += row->count == s->width || !kl_text_starts(row->cells[0].text, "#");
         if (row->count != s->width) continue;
         rows++;
         for (size_t c = 0; c < row->count; c++) {
-            clumps += is_clump(row->cells[c].text);
+            unsplit += looks_unsplit(row->cells[c].text);
             decimals += s->separator == ' ' && has_decimal_comma(row->cells[c].text);
         }
     }
     if (s->width < 2) return 0;
-    double score = 1 + (double)rows / (double)counted - 0.6 * (double)clumps / (double)(rows * s->width);
+    double score = 1 + (double)rows / (double)counted - 0.6 * (double)unsplit / (double)(rows * s->width);
     if (s->separator != ' ') return score;
     /* Any words split at blanks. But if that leaves every comma inside a number, commas are no separator. */
-    return score - (decimals && !clumps ? 0.1 : 0.25);
+    return score - (decimals && !unsplit ? 0.1 : 0.25);
 }
 
 static bool find_separator(kl_csv_sample *s, kl_text text, bool not_blanks) {
@@ -131,7 +131,7 @@ static bool find_separator(kl_csv_sample *s, kl_text text, bool not_blanks) {
     for (const char *c = not_blanks ? "\t;|," : "\t;|, "; *c; c++) {
         if (!memchr(text.at, *c, text.size) && (*c != ' ' || !memchr(text.at, '\t', text.size))) continue;
         if (!split(s, text, *c)) return false;
-        double score = fit(s);
+        double score = separator_score(s);
         if (score > best_fit) best = *c, best_fit = score;
     }
     return split(s, text, best);

@@ -33,6 +33,6 @@ void kl_csv_sample_free(kl_csv_sample *sample);
 
 /* Whether a row is no record: a comment, a rule of dashes, or the fence around a table copied from Markdown.
  */
-bool kl_is_remark(const kl_cell *cells, size_t count, kl_dialect dialect);
+bool kl_is_comment_row(const kl_cell *cells, size_t count, kl_dialect dialect);
 
 #endif

@@ -7,7 +7,7 @@ static bool grow(kl_id_map *ids) {
     larger.slots = calloc(larger.capacity, sizeof *larger.slots);
     if (!larger.slots) return false;
     for (size_t i = 0; i < ids->capacity; i++)
-        if (ids->slots[i].successor) *kl_id_map_slot(&larger, ids->slots[i].id) = ids->slots[i];
+        if (ids->slots[i].number_plus_one) *kl_id_map_slot(&larger, ids->slots[i].id) = ids->slots[i];
     free(ids->slots);
     *ids = larger;
     return true;
@@ -16,7 +16,7 @@ static bool grow(kl_id_map *ids) {
 bool kl_id_map_add(kl_id_map *ids, uint64_t id, size_t number) {
     if (ids->count * 3 >= ids->capacity && !grow(ids)) return false;
     kl_id_slot *slot = kl_id_map_slot(ids, id);
-    if (slot->successor) return true;
+    if (slot->number_plus_one) return true;
     *slot = (kl_id_slot){id, (uint32_t)number + 1};
     ids->count++;
     return true;

@@ -299,13 +299,13 @@ static uint64_t read_memo_id(machine *m, uint8_t opcode) {
     return opcode == 0x94 ? id : kl_read_uint(&m->in, opcode == 'q' || opcode == 'h' ? 1 : 4, false);
 }
 
-static void remember(machine *m, uint8_t opcode) {
+static void memo_put(machine *m, uint8_t opcode) {
     uint64_t id = read_memo_id(m, opcode);
     if (m->memo.count == MOST_NODES) fail(m);
     if (!m->in.failed && !kl_id_map_add(&m->memo, kl_mix(id), top(m))) m->row->failed = m->in.failed = true;
 }
 
-static void recall(machine *m, uint8_t opcode) {
+static void memo_get(machine *m, uint8_t opcode) {
     int32_t place = kl_id_map_find(&m->memo, kl_mix(read_memo_id(m, opcode)));
     push(m, place < 0 ? fail(m) : (uint32_t)place);
 }
@@ -354,10 +354,10 @@ static void step(machine *m, uint8_t opcode) {
     case 'p':
     case 'q':
     case 'r':
-    case 0x94: remember(m, opcode); break;
+    case 0x94: memo_put(m, opcode); break;
     case 'g':
     case 'h':
-    case 'j': recall(m, opcode); break;
+    case 'j': memo_get(m, opcode); break;
     case 'c':
         text = read_line(m);
         push_function(m, text, read_line(m));

@@ -25,7 +25,7 @@ static kl_path final_path(const kl_shard_set *set, uint32_t shard) {
     return kl_path_of("%s-%05u", set->prefix.text, shard);
 }
 
-kl_path kl_shard_set_draft(const kl_shard_set *set, uint32_t shard) {
+kl_path kl_shard_set_staged_path(const kl_shard_set *set, uint32_t shard) {
     return kl_path_of("%s/%05u", set->staging.text, shard);
 }
 
@@ -112,7 +112,7 @@ static kl_code lock_staging(kl_shard_set *set, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code remove_drafts(const kl_shard_set *set, kl_error *err) {
+static kl_code remove_staged(const kl_shard_set *set, kl_error *err) {
     kl_strings names = {0};
     kl_code rc = kl_fs_list(set->staging.text, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++)
@@ -124,7 +124,7 @@ static kl_code remove_drafts(const kl_shard_set *set, kl_error *err) {
 
 kl_code kl_shard_set_open(const char *prefix, kl_shard_set *out, kl_error *err) {
     *out = name_set(prefix);
-    if (kl_fs_make_folders(out->folder.text, err) || lock_staging(out, err) || remove_drafts(out, err) ||
+    if (kl_fs_make_folders(out->folder.text, err) || lock_staging(out, err) || remove_staged(out, err) ||
         roll_back(out, err))
         return err->code;
     return refuse_existing(out, err);
@@ -132,23 +132,24 @@ kl_code kl_shard_set_open(const char *prefix, kl_shard_set *out, kl_error *err) 
 
 static kl_code write_marker(const kl_shard_set *set, uint32_t count, kl_error *err) {
     kl_buf marker = {0};
-    kl_path draft = kl_path_of("%s/marker", set->staging.text);
+    kl_path staged = kl_path_of("%s/marker", set->staging.text);
     for (uint32_t shard = 0; shard < count; shard++)
-        kl_write_u64(&marker, identity_of(kl_shard_set_draft(set, shard).text));
+        kl_write_u64(&marker, identity_of(kl_shard_set_staged_path(set, shard).text));
     kl_code rc =
-        marker.failed ? kl_fail_memory(err) : kl_fs_write(draft.text, marker.data, marker.size, true, err);
+        marker.failed ? kl_fail_memory(err) : kl_fs_write(staged.text, marker.data, marker.size, true, err);
     kl_buf_free(&marker);
-    if (!rc) rc = kl_fs_rename(draft.text, set->marker.text, err);
+    if (!rc) rc = kl_fs_rename(staged.text, set->marker.text, err);
     return rc ? rc : kl_fs_sync_folder(set->folder.text, err);
 }
 
 kl_code kl_shard_set_publish(kl_shard_set *set, uint32_t count, kl_permissions permissions, kl_error *err) {
     for (uint32_t shard = 0; shard < count; shard++)
-        if (kl_permissions_apply(permissions, kl_shard_set_draft(set, shard).text, err)) return err->code;
+        if (kl_permissions_apply(permissions, kl_shard_set_staged_path(set, shard).text, err))
+            return err->code;
     if (refuse_existing(set, err)) return err->code;
     kl_code rc = write_marker(set, count, err);
     for (uint32_t shard = 0; !rc && shard < count; shard++)
-        rc = kl_fs_rename(kl_shard_set_draft(set, shard).text, final_path(set, shard).text, err);
+        rc = kl_fs_rename(kl_shard_set_staged_path(set, shard).text, final_path(set, shard).text, err);
     if (!rc) rc = kl_fs_sync_folder(set->folder.text, err);
     if (!rc) rc = kl_fs_remove(set->marker.text, err);
     if (!rc) return kl_fs_sync_folder(set->folder.text, err);
@@ -162,7 +163,7 @@ kl_code kl_shard_set_publish(kl_shard_set *set, uint32_t count, kl_permissions p
 void kl_shard_set_close(kl_shard_set *set) {
     if (set->lock < 0) return;
     kl_error ignored; /* The next writer removes what is left. */
-    remove_drafts(set, &ignored);
+    remove_staged(set, &ignored);
     unlink(kl_path_of("%s/lock", set->staging.text).text);
     close(set->lock);
     rmdir(set->staging.text);

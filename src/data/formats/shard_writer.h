@@ -19,7 +19,7 @@ kl_code kl_shard_set_check(const char *prefix, kl_error *err);
  * after a failure. */
 kl_code kl_shard_set_open(const char *prefix, kl_shard_set *out, kl_error *err);
 /* Where the caller writes a shard, durably. */
-kl_path kl_shard_set_draft(const kl_shard_set *set, uint32_t shard);
+kl_path kl_shard_set_staged_path(const kl_shard_set *set, uint32_t shard);
 /* Moves the first `count` into place. A failure leaves none there, or all if it came after the last move. */
 kl_code kl_shard_set_publish(kl_shard_set *set, uint32_t count, kl_permissions permissions, kl_error *err);
 void kl_shard_set_close(kl_shard_set *set);

@@ -7,8 +7,8 @@ enum {
     EXACT_KEYS = 4096,
     MOST_AMOUNTS = 4096, /* numbers that were not declared classes are amounts beyond this many */
     LONGEST_CLASS = 1024,
-    WAITING_RECORDS = 2048,
-    WAITING_KEYS = 1 << 16,
+    PENDING_RECORDS = 2048,
+    PENDING_KEYS = 1 << 16,
 };
 
 /* Of differences from the first value, so that a large mean does not swallow a small deviation. */
@@ -23,16 +23,16 @@ typedef struct {
     uint64_t mask; /* of those bits */
     unsigned zeros;
     uint64_t missing, missing_keys[2];
-} category_counts;
+} distinct_counter;
 
 struct kl_column_stats {
     const kl_encoding *encoding;
     kl_columns *columns;
     float *values;
     sums *dense, label;
-    category_counts *fields;
-    uint64_t *waiting; /* [waiting_most, keys]: keys are counted a field at a time */
-    size_t waiting_count, waiting_most;
+    distinct_counter *fields;
+    uint64_t *pending; /* [pending_limit, keys]: keys are counted a field at a time */
+    size_t pending_count, pending_limit;
     uint64_t records, entries, unlabelled;
     double entry_squares;
     kl_id_map class_ids;
@@ -59,30 +59,30 @@ static kl_moments moments_of(const sums *s, uint64_t records) {
     return (kl_moments){s->origin + shift, sqrt(KL_MAX(variance, 0)), s->min, s->max, records - s->count};
 }
 
-static bool thin_out(category_counts *c) {
+static bool halve_sample(distinct_counter *c) {
     kl_id_map before = c->kept;
     bool ok = true;
     c->kept = (kl_id_map){0};
     c->mask = ~(UINT64_MAX >> ++c->zeros);
     for (size_t i = 0; ok && i < before.capacity; i++)
-        if (before.slots[i].successor && !(before.slots[i].id & c->mask))
+        if (before.slots[i].number_plus_one && !(before.slots[i].id & c->mask))
             ok = kl_id_map_add(&c->kept, before.slots[i].id, 0);
     free(before.slots);
     return ok;
 }
 
-static bool add_key(category_counts *c, uint64_t hash) {
+static bool add_key(distinct_counter *c, uint64_t hash) {
     if ((hash & c->mask) || kl_id_map_find(&c->kept, hash) >= 0) return true;
-    return kl_id_map_add(&c->kept, hash, 0) && (c->kept.count <= EXACT_KEYS || thin_out(c));
+    return kl_id_map_add(&c->kept, hash, 0) && (c->kept.count <= EXACT_KEYS || halve_sample(c));
 }
 
 /* Up to 64 keys. Nearly every one is thinned out or in its first slot: two passes with no branch fetch and
  * compare those, and leave the others. */
-static bool add_keys(category_counts *c, const uint64_t *keys, size_t stride, size_t count) {
+static bool add_keys(distinct_counter *c, const uint64_t *keys, size_t stride, size_t count) {
     static const kl_id_slot none;
     const kl_id_slot *homes[64];
     uint64_t kept[64], unsettled = 0, missing = 0;
-    const category_counts before = *c;
+    const distinct_counter before = *c;
     for (size_t i = 0; i < count; i++) {
         uint64_t key = keys[i * stride];
         missing += (key == before.missing_keys[0]) | (key == before.missing_keys[1]);
@@ -97,62 +97,65 @@ static bool add_keys(category_counts *c, const uint64_t *keys, size_t stride, si
     return true;
 }
 
-static bool add_waiting(kl_column_stats *t) {
-    size_t keys = t->encoding->keys;
+static bool add_pending(kl_column_stats *stats) {
+    size_t keys = stats->encoding->keys;
     bool ok = true;
     for (size_t field = 0; field < keys; field++)
-        for (size_t at = 0; at < t->waiting_count; at += 64)
-            ok &= add_keys(&t->fields[field], t->waiting + at * keys + field, keys,
-                           KL_MIN(t->waiting_count - at, 64));
-    t->waiting_count = 0;
+        for (size_t at = 0; at < stats->pending_count; at += 64)
+            ok &= add_keys(&stats->fields[field], stats->pending + at * keys + field, keys,
+                           KL_MIN(stats->pending_count - at, 64));
+    stats->pending_count = 0;
     return ok;
 }
 
-static void drop_classes(kl_column_stats *t) {
-    for (size_t i = 0; i < t->classes.count; i++) free(t->classes.at[i].text);
-    t->classes.count = 0;
-    t->too_many_classes = true;
+static void drop_classes(kl_column_stats *stats) {
+    for (size_t i = 0; i < stats->classes.count; i++) free(stats->classes.at[i].text);
+    stats->classes.count = 0;
+    stats->too_many_classes = true;
 }
 
-static bool add_label(kl_column_stats *t, const kl_parsed_record *record) {
+static bool add_label(kl_column_stats *stats, const kl_parsed_record *record) {
     kl_class class = {.count = 1};
     memcpy(&class.id, record->bytes.at, 8);
     memcpy(&class.value, record->bytes.at, 8);
-    t->unlabelled += class.id == KL_NO_LABEL;
-    add_value(&t->label, class.value);
-    if (class.id == KL_NO_LABEL || t->too_many_classes) return true;
-    int32_t place = kl_id_map_find(&t->class_ids, class.id);
+    stats->unlabelled += class.id == KL_NO_LABEL;
+    add_value(&stats->label, class.value);
+    if (class.id == KL_NO_LABEL || stats->too_many_classes) return true;
+    int32_t place = kl_id_map_find(&stats->class_ids, class.id);
     if (place >= 0) {
-        t->classes.at[place].count++;
-    } else if (t->classes.count == (t->columns->label.categorical ? KL_MAX_CLASSES : MOST_AMOUNTS) ||
+        stats->classes.at[place].count++;
+    } else if (stats->classes.count == (stats->columns->label.categorical ? KL_MAX_CLASSES : MOST_AMOUNTS) ||
                record->spelling.size > LONGEST_CLASS) {
-        drop_classes(t);
+        drop_classes(stats);
     } else {
-        if (!kl_id_map_add(&t->class_ids, class.id, t->classes.count) || !kl_list_push(&t->classes, class))
+        if (!kl_id_map_add(&stats->class_ids, class.id, stats->classes.count) ||
+            !kl_list_push(&stats->classes, class))
             return false;
-        return (t->classes.at[t->classes.count - 1].text =
+        return (stats->classes.at[stats->classes.count - 1].text =
                     strndup(record->spelling.at, record->spelling.size));
     }
     return true;
 }
 
-bool kl_column_stats_add(kl_column_stats *t, const kl_parsed_record *record) {
-    const kl_encoding *encoding = t->encoding;
-    bool ok = add_label(t, record);
-    kl_record_dense(encoding, record->bytes, t->values);
-    for (uint32_t i = 0; i < t->columns->dense_width; i++) add_value(&t->dense[i], t->values[i]);
-    memcpy(t->waiting + t->waiting_count * encoding->keys, record->bytes.at + 8, 8 * (size_t)encoding->keys);
-    if (++t->waiting_count == t->waiting_most) ok &= add_waiting(t);
-    t->entries += encoding->keys;
-    t->entry_squares += encoding->keys;
+bool kl_column_stats_add(kl_column_stats *stats, const kl_parsed_record *record) {
+    const kl_encoding *encoding = stats->encoding;
+    bool ok = add_label(stats, record);
+    kl_record_dense(encoding, record->bytes, stats->values);
+    for (uint32_t i = 0; i < stats->columns->dense_width; i++) add_value(&stats->dense[i], stats->values[i]);
+    memcpy(stats->pending + stats->pending_count * encoding->keys, record->bytes.at + 8,
+           8 * (size_t)encoding->keys);
+    if (++stats->pending_count == stats->pending_limit) ok &= add_pending(stats);
+    stats->entries += encoding->keys;
+    stats->entry_squares += encoding->keys;
     for (size_t at = encoding->blank.size; at < record->bytes.size;
-         at += sizeof(kl_sparse_feature), t->entries++) {
+         at += sizeof(kl_sparse_feature), stats->entries++) {
         kl_sparse_feature entry;
         memcpy(&entry, record->bytes.at + at, sizeof entry);
-        t->entry_squares += (double)entry.value * entry.value;
-        ok &= add_key(&t->fields[entry.field], entry.field < encoding->keys ? entry.key : kl_mix(entry.key));
+        stats->entry_squares += (double)entry.value * entry.value;
+        ok &= add_key(&stats->fields[entry.field],
+                      entry.field < encoding->keys ? entry.key : kl_mix(entry.key));
     }
-    t->records++;
+    stats->records++;
     return ok;
 }
 
@@ -163,72 +166,72 @@ static int by_bytes(const void *a, const void *b) {
     return strcmp(((const kl_class *)a)->text, ((const kl_class *)b)->text);
 }
 
-static void finish_label(kl_column_stats *t) {
-    kl_columns *columns = t->columns;
-    columns->label.numeric = t->label.count && t->label.count + t->unlabelled == t->records;
-    if (columns->label.numeric) columns->label.moments = moments_of(&t->label, t->records);
-    if (t->classes.count)
-        qsort(t->classes.at, t->classes.count, sizeof(kl_class),
+static void finish_label(kl_column_stats *stats) {
+    kl_columns *columns = stats->columns;
+    columns->label.numeric = stats->label.count && stats->label.count + stats->unlabelled == stats->records;
+    if (columns->label.numeric) columns->label.moments = moments_of(&stats->label, stats->records);
+    if (stats->classes.count)
+        qsort(stats->classes.at, stats->classes.count, sizeof(kl_class),
               columns->label.numeric ? by_value : by_bytes);
-    columns->label.classes.at = t->classes.at;
-    columns->label.classes.count = columns->label.classes.capacity = t->classes.count;
-    t->classes.at = NULL;
-    t->classes.count = 0;
+    columns->label.classes.at = stats->classes.at;
+    columns->label.classes.count = columns->label.classes.capacity = stats->classes.count;
+    stats->classes.at = NULL;
+    stats->classes.count = 0;
 }
 
-bool kl_column_stats_finish(kl_column_stats *t) {
-    kl_columns *columns = t->columns;
-    if (!add_waiting(t) || !(columns->dense = calloc(columns->dense_width + 1, sizeof *columns->dense)))
+bool kl_column_stats_finish(kl_column_stats *stats) {
+    kl_columns *columns = stats->columns;
+    if (!add_pending(stats) || !(columns->dense = calloc(columns->dense_width + 1, sizeof *columns->dense)))
         return false;
-    columns->records = t->records;
-    columns->entries = t->entries;
-    columns->entry_squares = t->entry_squares;
+    columns->records = stats->records;
+    columns->entries = stats->entries;
+    columns->entry_squares = stats->entry_squares;
     for (uint32_t i = 0; i < columns->dense_width; i++)
-        columns->dense[i] = moments_of(&t->dense[i], t->records);
+        columns->dense[i] = moments_of(&stats->dense[i], stats->records);
     for (kl_column *column = columns->list.at; column < columns->list.at + columns->list.count; column++) {
-        if (column->kind == KL_COLUMN_LABEL) column->missing = t->unlabelled;
+        if (column->kind == KL_COLUMN_LABEL) column->missing = stats->unlabelled;
         for (uint32_t i = 0; column->kind == KL_COLUMN_NUMERIC && i < column->width; i++)
             column->missing += columns->dense[column->first + i].missing;
         if (!kl_column_is_field(column)) continue;
-        const category_counts *c = &t->fields[column->first];
+        const distinct_counter *c = &stats->fields[column->first];
         column->missing = c->missing;
         column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,
-                                  t->entries - t->records * t->encoding->keys + t->records);
+                                  stats->entries - stats->records * stats->encoding->keys + stats->records);
     }
-    finish_label(t);
+    finish_label(stats);
     return true;
 }
 
 kl_column_stats *kl_column_stats_open(const kl_encoding *encoding, kl_columns *columns) {
-    kl_column_stats *t = calloc(1, sizeof *t);
-    if (!t) return NULL;
-    *t = (kl_column_stats){.encoding = encoding, .columns = columns};
-    t->values = calloc(columns->dense_width + 1, sizeof *t->values);
-    t->dense = calloc(columns->dense_width + 1, sizeof *t->dense);
-    t->fields = calloc(columns->fields + 1, sizeof *t->fields);
-    t->waiting_most = KL_MIN(WAITING_KEYS / (encoding->keys + 1) + 1, WAITING_RECORDS);
-    t->waiting = calloc(t->waiting_most * encoding->keys + 1, sizeof *t->waiting);
-    if (!t->values || !t->dense || !t->fields || !t->waiting) {
-        kl_column_stats_close(t);
+    kl_column_stats *stats = calloc(1, sizeof *stats);
+    if (!stats) return NULL;
+    *stats = (kl_column_stats){.encoding = encoding, .columns = columns};
+    stats->values = calloc(columns->dense_width + 1, sizeof *stats->values);
+    stats->dense = calloc(columns->dense_width + 1, sizeof *stats->dense);
+    stats->fields = calloc(columns->fields + 1, sizeof *stats->fields);
+    stats->pending_limit = KL_MIN(PENDING_KEYS / (encoding->keys + 1) + 1, PENDING_RECORDS);
+    stats->pending = calloc(stats->pending_limit * encoding->keys + 1, sizeof *stats->pending);
+    if (!stats->values || !stats->dense || !stats->fields || !stats->pending) {
+        kl_column_stats_close(stats);
         return NULL;
     }
     for (uint32_t field = 0; field < encoding->keys; field++) {
-        t->fields[field].missing_keys[0] = kl_key_of(kl_text_of(""), field);
-        t->fields[field].missing_keys[1] = kl_key_of(kl_text_of("?"), field);
+        stats->fields[field].missing_keys[0] = kl_key_of(kl_text_of(""), field);
+        stats->fields[field].missing_keys[1] = kl_key_of(kl_text_of("?"), field);
     }
-    return t;
+    return stats;
 }
 
-void kl_column_stats_close(kl_column_stats *t) {
-    if (!t) return;
-    drop_classes(t);
-    for (uint32_t field = 0; t->fields && field < t->columns->fields; field++)
-        free(t->fields[field].kept.slots);
-    free(t->classes.at);
-    free(t->class_ids.slots);
-    free(t->values);
-    free(t->dense);
-    free(t->fields);
-    free(t->waiting);
-    free(t);
+void kl_column_stats_close(kl_column_stats *stats) {
+    if (!stats) return;
+    drop_classes(stats);
+    for (uint32_t field = 0; stats->fields && field < stats->columns->fields; field++)
+        free(stats->fields[field].kept.slots);
+    free(stats->classes.at);
+    free(stats->class_ids.slots);
+    free(stats->values);
+    free(stats->dense);
+    free(stats->fields);
+    free(stats->pending);
+    free(stats);
 }

@@ -44,23 +44,23 @@ void kl_columns_place(kl_columns *columns) {
 static const struct {
     const char *name;
     size_t offset;
-} metrics[] = {{"mean", offsetof(kl_moments, mean)},
-               {"deviation", offsetof(kl_moments, deviation)},
-               {"min", offsetof(kl_moments, min)},
-               {"max", offsetof(kl_moments, max)}};
+} moment_fields[] = {{"mean", offsetof(kl_moments, mean)},
+                     {"deviation", offsetof(kl_moments, deviation)},
+                     {"min", offsetof(kl_moments, min)},
+                     {"max", offsetof(kl_moments, max)}};
 
 /* Each figure is a number, or an array of them for a vector. Nonzero if out of memory. */
 static int put_moments(json_t *json, const kl_moments *moments, uint32_t width) {
     int failed = 0;
-    for (size_t f = 0; f <= KL_COUNT(metrics); f++) {
-        bool gaps = f == KL_COUNT(metrics);
-        if (gaps && width == 1) break;
+    for (size_t f = 0; f <= KL_COUNT(moment_fields); f++) {
+        bool missing = f == KL_COUNT(moment_fields);
+        if (missing && width == 1) break;
         json_t *values = json_array();
         for (const kl_moments *m = moments; m < moments + width; m++)
             failed |= json_array_append_new(
-                values, gaps ? json_integer((json_int_t)m->missing)
-                             : json_real(*(const double *)((const char *)m + metrics[f].offset)));
-        failed |= json_object_set(json, gaps ? "missing_each" : metrics[f].name,
+                values, missing ? json_integer((json_int_t)m->missing)
+                                : json_real(*(const double *)((const char *)m + moment_fields[f].offset)));
+        failed |= json_object_set(json, missing ? "missing_each" : moment_fields[f].name,
                                   width == 1 ? json_array_get(values, 0) : values);
         json_decref(values);
     }
@@ -117,11 +117,11 @@ static uint64_t get_count(const json_t *json, const char *name) {
 
 static bool get_moments(const json_t *json, kl_moments *moments, uint32_t width) {
     for (uint32_t i = 0; i < width; i++) {
-        for (size_t f = 0; f < KL_COUNT(metrics); f++) {
-            const json_t *value = json_object_get(json, metrics[f].name);
+        for (size_t f = 0; f < KL_COUNT(moment_fields); f++) {
+            const json_t *value = json_object_get(json, moment_fields[f].name);
             if (width > 1) value = json_array_get(value, i);
             if (!json_is_number(value)) return false;
-            *(double *)((char *)&moments[i] + metrics[f].offset) = json_number_value(value);
+            *(double *)((char *)&moments[i] + moment_fields[f].offset) = json_number_value(value);
         }
         const json_t *missing = width > 1 ? json_array_get(json_object_get(json, "missing_each"), i)
                                           : json_object_get(json, "missing");

@@ -12,7 +12,7 @@ typedef struct {
     size_t start, dense_at; /* in `out`, which entries may move */
     size_t pixels;          /* that it has */
     bool labelled;
-} draft;
+} record_builder;
 
 int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source, const kl_row *row,
                            uint32_t column) {
@@ -23,26 +23,26 @@ int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source,
 #define ONES 0x0101010101010101U
 
 /* Nonzero unless each of eight bytes is plain (see below). */
-static inline uint64_t odd_bytes(uint64_t word) {
+static inline uint64_t special_bytes(uint64_t word) {
     return (word | (((word | 2 * ONES) ^ '.' * ONES) - ONES) | ((word ^ '+' * ONES) - ONES) | (word - ONES)) &
            0x80 * ONES;
 }
 
 /* Whether it is ASCII with no point, comma, plus or NUL, and so has only one spelling. */
 static inline bool is_plain(kl_text text) {
-    uint64_t odd = 0;
+    uint64_t special = 0;
     if (text.size < 8) {
         for (size_t i = 0; i < text.size; i++) {
             uint8_t c = (uint8_t)text.at[i];
-            odd |= (c >= 0x80) | ((c | 2) == '.') | (c == '+') | !c;
+            special |= (c >= 0x80) | ((c | 2) == '.') | (c == '+') | !c;
         }
-        return !odd;
+        return !special;
     }
     for (size_t at = 0;; at += 8) {
         uint64_t word;
         memcpy(&word, text.at + KL_MIN(at, text.size - 8), 8);
-        odd |= odd_bytes(word);
-        if (at + 8 >= text.size) return !odd;
+        special |= special_bytes(word);
+        if (at + 8 >= text.size) return !special;
     }
 }
 
@@ -86,117 +86,119 @@ static inline kl_reading read_cell(const kl_cell *cell, kl_mark mark, double *va
 
 static kl_excerpt name_of(const kl_column *column) { return kl_excerpt_of(kl_text_of(column->name)); }
 
-static bool reject_number(draft *d, const kl_column *column, const kl_cell *cell, kl_reading reading) {
+static bool reject_number(record_builder *b, const kl_column *column, const kl_cell *cell,
+                          kl_reading reading) {
     kl_excerpt name = name_of(column),
-               text = kl_excerpt_of(spell_cell(cell, d->mark, false, &d->encoder->scratch));
+               text = kl_excerpt_of(spell_cell(cell, b->mark, false, &b->encoder->scratch));
     double value;
     if (reading == KL_NUMBER)
-        return kl_row_reject(d->row, "'%s' in column '%s' is too large for a 32-bit float", text.text,
+        return kl_row_reject(b->row, "'%s' in column '%s' is too large for a 32-bit float", text.text,
                              name.text);
     if (reading == KL_NUMBER_AMBIGUOUS)
         return kl_row_reject(
-            d->row, "'%s' in column '%s' may have decimals or thousands; pass --decimal . or --decimal ,",
+            b->row, "'%s' in column '%s' may have decimals or thousands; pass --decimal . or --decimal ,",
             text.text, name.text);
     if (kl_number_read(cell->text, KL_MARK_EITHER, &value) == KL_NUMBER)
-        return kl_row_reject(d->row,
+        return kl_row_reject(b->row,
                              "'%s' in column '%s' has another decimal mark than the file's other numbers; "
                              "--decimal chooses one",
                              text.text, name.text);
-    if (d->encoding->purpose == KL_PURPOSE_SCAN)
-        return kl_row_reject(d->row, "'%s' is not a number, as column '%s' was in training", text.text,
+    if (b->encoding->purpose == KL_PURPOSE_SCAN)
+        return kl_row_reject(b->row, "'%s' is not a number, as column '%s' was in training", text.text,
                              name.text);
-    d->encoder->misfit = true;
+    b->encoder->misfit = true;
     return kl_row_reject(
-        d->row, "'%s' is not a number, as the rest of column '%s' is; correct it, or pass --categorical %s",
+        b->row, "'%s' is not a number, as the rest of column '%s' is; correct it, or pass --categorical %s",
         text.text, name.text, name.text);
 }
 
-static bool reject_shape(draft *d, const kl_column *column, size_t count) {
-    d->encoder->misfit = true;
-    return kl_row_reject(d->row, "column '%s' has %zu value%s here and %u elsewhere", name_of(column).text,
+static bool reject_shape(record_builder *b, const kl_column *column, size_t count) {
+    b->encoder->misfit = true;
+    return kl_row_reject(b->row, "column '%s' has %zu value%s here and %u elsewhere", name_of(column).text,
                          count, count == 1 ? "" : "s", column->width);
 }
 
-static inline bool put_number(draft *d, const kl_column *column, const kl_cell *cell, size_t place) {
+static inline bool put_number(record_builder *b, const kl_column *column, const kl_cell *cell, size_t place) {
     double value;
-    kl_reading reading = read_cell(cell, d->mark, &value);
+    kl_reading reading = read_cell(cell, b->mark, &value);
     if (reading == KL_NUMBER_MISSING) return true;
-    if (reading != KL_NUMBER || fabs(value) > FLT_MAX) return reject_number(d, column, cell, reading);
+    if (reading != KL_NUMBER || fabs(value) > FLT_MAX) return reject_number(b, column, cell, reading);
     float narrow = (float)value + 0.0F; /* which makes -0 into 0 */
-    memcpy(d->out->data + d->dense_at + 4 * (column->first + place), &narrow, 4);
+    memcpy(b->out->data + b->dense_at + 4 * (column->first + place), &narrow, 4);
     return true;
 }
 
-static bool put_pixels(draft *d, const kl_column *column, const kl_cell *cells, size_t count) {
+static bool put_pixels(record_builder *b, const kl_column *column, const kl_cell *cells, size_t count) {
     kl_text pixels = cells->text;
-    if (count > 1 || pixels.size != column->width) return reject_shape(d, column, pixels.size * count);
-    uint8_t *dense = d->out->data + d->dense_at;
-    if (d->encoding->bytes) memcpy(dense + column->first, pixels.at, pixels.size);
-    for (size_t i = 0; !d->encoding->bytes && i < pixels.size; i++)
+    if (count > 1 || pixels.size != column->width) return reject_shape(b, column, pixels.size * count);
+    uint8_t *dense = b->out->data + b->dense_at;
+    if (b->encoding->bytes) memcpy(dense + column->first, pixels.at, pixels.size);
+    for (size_t i = 0; !b->encoding->bytes && i < pixels.size; i++)
         memcpy(dense + 4 * (column->first + i), &(float){(uint8_t)pixels.at[i]}, 4);
-    d->pixels += pixels.size;
+    b->pixels += pixels.size;
     return true;
 }
 
-static inline bool has_spellings(const draft *d, const kl_column *column) {
-    return d->encoding->spellings.count && column->categories.count;
+static inline bool has_spellings(const record_builder *b, const kl_column *column) {
+    return b->encoding->spellings.count && column->categories.count;
 }
 
-static inline void put_category(draft *d, const kl_column *column, const kl_cell *cell, size_t place) {
-    kl_text text = kl_category_of(cell, d->mark, &d->encoder->scratch);
+static inline void put_category(record_builder *b, const kl_column *column, const kl_cell *cell,
+                                size_t place) {
+    kl_text text = kl_category_of(cell, b->mark, &b->encoder->scratch);
     uint64_t key = kl_key_of(text, column->first);
-    if (has_spellings(d, column) && kl_id_map_find(&d->encoding->spellings, key) < 0) {
-        size_t alike = (size_t)kl_id_map_find(&d->encoding->spellings, kl_loose_key_of(text, column->first));
+    if (has_spellings(b, column) && kl_id_map_find(&b->encoding->spellings, key) < 0) {
+        size_t alike = (size_t)kl_id_map_find(&b->encoding->spellings, kl_loose_key_of(text, column->first));
         if (alike < column->categories.count)
             key = kl_key_of(kl_text_of(column->categories.at[alike]), column->first);
     }
     if (place)
-        kl_write_bytes(d->out, &(kl_sparse_feature){key, 1, column->first}, sizeof(kl_sparse_feature));
+        kl_write_bytes(b->out, &(kl_sparse_feature){key, 1, column->first}, sizeof(kl_sparse_feature));
     else
-        memcpy(d->out->data + d->start + 8 + 8 * (size_t)column->first, &key, 8);
+        memcpy(b->out->data + b->start + 8 + 8 * (size_t)column->first, &key, 8);
 }
 
-static bool put_pair(draft *d, const kl_column *column, const kl_cell *cell) {
+static bool put_pair(record_builder *b, const kl_column *column, const kl_cell *cell) {
     if (!(fabs(cell->pair.value) <= FLT_MAX))
-        return kl_row_reject(d->row, "the value of index %llu does not fit a 32-bit float",
+        return kl_row_reject(b->row, "the value of index %llu does not fit a 32-bit float",
                              (unsigned long long)cell->pair.key);
-    kl_write_bytes(d->out,
+    kl_write_bytes(b->out,
                    &(kl_sparse_feature){cell->pair.key, (float)cell->pair.value + 0.0F, column->first},
                    sizeof(kl_sparse_feature));
     return true;
 }
 
 /* In a scan, "Yes" and "yes." are the class "yes" unless they are classes themselves. */
-static bool match_class(draft *d, const kl_column *column, kl_text text, uint64_t *id) {
-    const kl_encoding *encoding = d->encoding;
+static bool match_class(record_builder *b, const kl_column *column, kl_text text, uint64_t *id) {
+    const kl_encoding *encoding = b->encoding;
     if (kl_id_map_find(&encoding->classes, *id) >= 0) return true;
     int32_t class = kl_id_map_find(&encoding->loose_classes, kl_text_loose_hash(text));
     if (class >= 0) *id = encoding->columns->label.classes.at[class].id;
     if (class >= 0 || encoding->labels != KL_LABELS_CLASSES) return true;
     const kl_class *classes = encoding->columns->label.classes.at;
-    return kl_row_reject(d->row,
+    return kl_row_reject(b->row,
                          "'%s' in column '%s' is none of the classes of the training data, such as '%s'",
                          kl_excerpt_of(text).text, name_of(column).text,
                          encoding->classes.count ? kl_excerpt_of(kl_text_of(classes->text)).text : "");
 }
 
-static bool put_label(draft *d, const kl_column *column, const kl_cell *cell) {
-    const kl_encoding *encoding = d->encoding;
+static bool put_label(record_builder *b, const kl_column *column, const kl_cell *cell) {
+    const kl_encoding *encoding = b->encoding;
     bool scan = encoding->purpose == KL_PURPOSE_SCAN;
     bool amount = scan ? encoding->labels == KL_LABELS_NUMBERS : !encoding->columns->label.categorical;
     double value = 0;
-    kl_reading reading = read_cell(cell, d->mark, &value);
+    kl_reading reading = read_cell(cell, b->mark, &value);
     bool word = (cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING) && cell->text.size &&
                 !kl_text_is(cell->text, "?");
     if (reading == KL_NUMBER_MISSING && (amount || !word)) return true; /* "None" may well be a class */
     bool number = reading == KL_NUMBER && fabs(value) <= FLT_MAX;
-    if (amount && !number) return reject_number(d, column, cell, reading);
-    kl_text text = spell_cell(cell, d->mark, number, &d->encoder->scratch);
+    if (amount && !number) return reject_number(b, column, cell, reading);
+    kl_text text = spell_cell(cell, b->mark, number, &b->encoder->scratch);
     uint64_t id = kl_label_id(text, number ? value : NAN);
-    if (scan && !amount && !match_class(d, column, text, &id)) return false;
-    if (!scan) d->encoder->spelling = text;
-    memcpy(d->out->data + d->start, &id, 8);
-    return d->labelled = true;
+    if (scan && !amount && !match_class(b, column, text, &id)) return false;
+    if (!scan) b->encoder->spelling = text;
+    memcpy(b->out->data + b->start, &id, 8);
+    return b->labelled = true;
 }
 
 static bool fits(kl_column_kind kind, kl_cell_kind cell) {
@@ -205,46 +207,46 @@ static bool fits(kl_column_kind kind, kl_cell_kind cell) {
     return kind != KL_COLUMN_SPARSE && kind != KL_COLUMN_PIXELS;
 }
 
-static bool reject_kind(draft *d, const kl_column *column) {
-    return kl_row_reject(d->row, "column '%s' holds another kind of data here than elsewhere",
+static bool reject_kind(record_builder *b, const kl_column *column) {
+    return kl_row_reject(b->row, "column '%s' holds another kind of data here than elsewhere",
                          name_of(column).text);
 }
 
-static bool put_cells(draft *d, const kl_column *column, const kl_cell *cells, size_t count) {
+static bool put_cells(record_builder *b, const kl_column *column, const kl_cell *cells, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (!fits(column->kind, cells[i].kind) || (i && cells[i].kind == KL_CELL_PIXELS))
-            return reject_kind(d, column);
-    if (cells->kind == KL_CELL_PIXELS) return put_pixels(d, column, cells, count);
-    if (column->kind == KL_COLUMN_NUMERIC && count != column->width) return reject_shape(d, column, count);
-    for (size_t i = 0; i < count && !d->row->lost && !d->out->failed; i++) {
+            return reject_kind(b, column);
+    if (cells->kind == KL_CELL_PIXELS) return put_pixels(b, column, cells, count);
+    if (column->kind == KL_COLUMN_NUMERIC && count != column->width) return reject_shape(b, column, count);
+    for (size_t i = 0; i < count && !b->row->lost && !b->out->failed; i++) {
         if (column->kind == KL_COLUMN_NUMERIC)
-            put_number(d, column, &cells[i], i);
+            put_number(b, column, &cells[i], i);
         else if (column->kind == KL_COLUMN_CATEGORICAL)
-            put_category(d, column, &cells[i], i);
+            put_category(b, column, &cells[i], i);
         else
-            put_pair(d, column, &cells[i]);
+            put_pair(b, column, &cells[i]);
     }
-    return !d->row->lost;
+    return !b->row->lost;
 }
 
 /* It comes last, so that its spelling stays in the scratch. */
-static bool finish_label(draft *d, const kl_cell *cells, size_t count) {
-    const kl_encoding *encoding = d->encoding;
+static bool finish_label(record_builder *b, const kl_cell *cells, size_t count) {
+    const kl_encoding *encoding = b->encoding;
     bool scan = encoding->purpose == KL_PURPOSE_SCAN;
     bool needed = scan ? encoding->labels >= KL_LABELS_NUMBERS : encoding->purpose == KL_PURPOSE_TRAIN;
     const kl_column *column = encoding->label;
     if (!column || (scan && encoding->labels == KL_LABELS_UNUSED)) return true;
     bool single = count == 1 && fits(KL_COLUMN_LABEL, cells->kind);
-    if (single && !put_label(d, column, cells)) return false;
-    if (d->labelled || !needed) return true;
-    return kl_row_reject(d->row, "the label, column '%s', %s%s", name_of(column).text,
+    if (single && !put_label(b, column, cells)) return false;
+    if (b->labelled || !needed) return true;
+    return kl_row_reject(b->row, "the label, column '%s', %s%s", name_of(column).text,
                          count && !single ? "has several values" : "is missing",
                          scan ? "" : " (--label names another)");
 }
 
-static bool reject_unknown(draft *d, kl_text name) {
-    d->encoder->misfit = d->encoder->unknown = true;
-    return kl_row_reject(d->row, "the first file has no column '%s'", kl_excerpt_of(name).text);
+static bool reject_unknown(record_builder *b, kl_text name) {
+    b->encoder->misfit = b->encoder->unknown = true;
+    return kl_row_reject(b->row, "the first file has no column '%s'", kl_excerpt_of(name).text);
 }
 
 /* The lowest `size` bytes of a word. */
@@ -283,7 +285,7 @@ static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *col
     uint64_t word, mask = low_bytes(text.size);
     memcpy(&word, text.at, 8);
     if (column->kind == KL_COLUMN_CATEGORICAL) {
-        if (odd_bytes(word) & mask) return false;
+        if (special_bytes(word) & mask) return false;
         memcpy(keys + 8 * (size_t)column->first,
                &(uint64_t){kl_short_key(word & mask, text.size, column->first)}, 8);
         return true;
@@ -297,28 +299,28 @@ static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *col
 }
 
 /* A table's row has one text cell for each column, so its record never grows. */
-static bool put_table_row(draft *d, const int32_t *binding) {
-    uint8_t *keys = d->out->data + d->start + 8, *dense = d->out->data + d->dense_at;
-    const kl_column *columns = d->encoding->columns->list.at;
-    const kl_cell *label = NULL, *end = d->row->cells.at + d->row->cells.count;
-    bool points = d->mark == KL_MARK_POINT || d->mark == KL_MARK_LIKELY,
-         spellings = d->encoding->spellings.count;
-    for (const kl_cell *cell = d->row->cells.at; cell < end; cell++, binding++) {
+static bool put_table_row(record_builder *b, const int32_t *binding) {
+    uint8_t *keys = b->out->data + b->start + 8, *dense = b->out->data + b->dense_at;
+    const kl_column *columns = b->encoding->columns->list.at;
+    const kl_cell *label = NULL, *end = b->row->cells.at + b->row->cells.count;
+    bool points = b->mark == KL_MARK_POINT || b->mark == KL_MARK_LIKELY,
+         spellings = b->encoding->spellings.count;
+    for (const kl_cell *cell = b->row->cells.at; cell < end; cell++, binding++) {
         if (*binding < 0) continue;
         const kl_column *column = &columns[*binding];
-        if (!(spellings && has_spellings(d, column)) && put_short(keys, dense, column, cell->text, points))
+        if (!(spellings && has_spellings(b, column)) && put_short(keys, dense, column, cell->text, points))
             continue;
         if (column->kind == KL_COLUMN_LABEL)
             label = cell;
-        else if (column->kind != KL_COLUMN_IGNORED && !put_cells(d, column, cell, 1))
+        else if (column->kind != KL_COLUMN_IGNORED && !put_cells(b, column, cell, 1))
             return false;
     }
-    return finish_label(d, label, label != NULL);
+    return finish_label(b, label, label != NULL);
 }
 
-static bool put_row(draft *d, const kl_source *source) {
-    const kl_encoding *encoding = d->encoding;
-    const kl_row *row = d->row;
+static bool put_row(record_builder *b, const kl_source *source) {
+    const kl_encoding *encoding = b->encoding;
+    const kl_row *row = b->row;
     const kl_cell *label = NULL;
     size_t label_count = 0, matches = 0;
     for (size_t i = 0, count; i < row->cells.count; i += count) {
@@ -326,34 +328,34 @@ static bool put_row(draft *d, const kl_source *source) {
         count = kl_row_run(row, i);
         int32_t place = kl_encoding_column(encoding, source, row, cells->column);
         if (place < 0 && !source->binding && encoding->purpose != KL_PURPOSE_SCAN)
-            return reject_unknown(d, row->names.at[cells->column]);
+            return reject_unknown(b, row->names.at[cells->column]);
         if (place < 0) continue;
         matches++;
         const kl_column *column = &encoding->columns->list.at[place];
         if (column->kind == KL_COLUMN_LABEL) {
             label = cells, label_count = count;
-        } else if (column->kind != KL_COLUMN_IGNORED && !put_cells(d, column, cells, count)) {
+        } else if (column->kind != KL_COLUMN_IGNORED && !put_cells(b, column, cells, count)) {
             return false;
         }
     }
     if (!matches && row->cells.count && !source->binding)
-        return kl_row_reject(d->row, "it has none of the columns of the training data");
-    if (encoding->bytes && d->pixels != encoding->columns->dense_width)
-        return kl_row_reject(d->row, "it lacks its image");
-    return finish_label(d, label, label_count);
+        return kl_row_reject(b->row, "it has none of the columns of the training data");
+    if (encoding->bytes && b->pixels != encoding->columns->dense_width)
+        return kl_row_reject(b->row, "it lacks its image");
+    return finish_label(b, label, label_count);
 }
 
 bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
                kl_buf *out) {
-    draft d = {
+    record_builder b = {
         encoding, encoder, source->mark, row, out, out->size, out->size + 8 + 8 * (size_t)encoding->keys,
         0,        false};
     encoder->spelling = kl_text_of("");
     encoder->misfit = encoder->unknown = false;
     kl_write_bytes(out, encoding->blank.data, encoding->blank.size);
     bool good =
-        !out->failed && (source->format->tabular ? put_table_row(&d, source->binding) : put_row(&d, source));
+        !out->failed && (source->format->tabular ? put_table_row(&b, source->binding) : put_row(&b, source));
     if (out->failed || encoder->scratch.failed) good = kl_row_fail_memory(row);
-    if (!good) out->size = d.start;
+    if (!good) out->size = b.start;
     return good;
 }

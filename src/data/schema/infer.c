@@ -12,7 +12,7 @@ enum {
     LEAST_ROWS = 2000,
     FEW_CATEGORIES = 64,
     LONGEST_CATEGORY = 100,
-    SLIPS_LISTED = 5
+    REMARKS_LISTED = 5
 };
 
 /* What the rows show of one column. */
@@ -28,32 +28,31 @@ typedef struct {
     kl_row_pass rows;
     kl_read_progress progress;
     kl_columns *columns;
-    KL_LIST(column_evidence) column_evidence;
+    KL_LIST(column_evidence) evidence;
     kl_encoding encoding; /* of the first file's columns, if it names them: matches later files to them */
     kl_names names;       /* otherwise, those that records have named */
-    bool started, sorted, unlabelled, label_classes;
+    bool started, unordered, unlabelled, label_classes;
     int32_t label;
     kl_buf label_name, scratch;
-} inspector;
+} inferrer;
 
-static bool add_column(inspector *in, kl_text name) {
+static bool add_column(inferrer *in, kl_text name) {
     char *copy = strdup(kl_text_normalise(name, &in->scratch).at);
-    if (copy && kl_list_push(&in->column_evidence, (column_evidence){0}) &&
+    if (copy && kl_list_push(&in->evidence, (column_evidence){0}) &&
         kl_list_push(&in->columns->list, (kl_column){.name = copy, .width = 1}))
         return true;
     free(copy);
     return false;
 }
 
-static kl_code start(inspector *in, const kl_source *source, kl_error *err) {
+static kl_code start(inferrer *in, const kl_source *source, kl_error *err) {
     in->started = true;
     in->label = source->label;
     in->label_classes = source->label_classes;
     for (size_t i = 0; i < source->names.count; i++) {
         if (!add_column(in, kl_text_of(source->names.at[i]))) return kl_fail_memory(err);
-        in->column_evidence.at[i].named_categorical =
-            source->categorical_from && i >= source->categorical_from;
-        in->column_evidence.at[i].pairs = source->sparse_from && i >= source->sparse_from;
+        in->evidence.at[i].named_categorical = source->categorical_from && i >= source->categorical_from;
+        in->evidence.at[i].pairs = source->sparse_from && i >= source->sparse_from;
         if (!kl_names_add(&in->names, kl_text_of(source->names.at[i]), i)) return kl_fail_memory(err);
     }
     if (!source->names.count) return KL_OK;
@@ -64,7 +63,7 @@ static kl_code start(inspector *in, const kl_source *source, kl_error *err) {
 }
 
 static kl_code opened(void *context, kl_source *source, kl_error *err) {
-    inspector *in = context;
+    inferrer *in = context;
     if (!in->started && start(in, source, err)) return kl_error_code(err);
     if (in->encoding.columns) return kl_encoding_bind(&in->encoding, source, err);
     if (!source->names.count) return KL_OK;
@@ -74,7 +73,7 @@ static kl_code opened(void *context, kl_source *source, kl_error *err) {
 }
 
 /* Only in the rows that are always looked at, as a model's bytes depend on it. */
-static void note_category(inspector *in, column_evidence *e, kl_text text) {
+static void note_category(inferrer *in, column_evidence *e, kl_text text) {
     double value;
     if (in->progress.records > LEAST_ROWS || e->categories.count == FEW_CATEGORIES ||
         text.size > LONGEST_CATEGORY || kl_number_read(text, KL_MARK_EITHER, &value) != KL_NUMBER_TEXT)
@@ -85,7 +84,7 @@ static void note_category(inspector *in, column_evidence *e, kl_text text) {
     if (!kl_strings_add(&e->categories, text.at)) in->scratch.failed = true;
 }
 
-static void observe(inspector *in, column_evidence *e, const kl_cell *cells, size_t count, kl_mark mark) {
+static void observe(inferrer *in, column_evidence *e, const kl_cell *cells, size_t count, kl_mark mark) {
     size_t width = cells->kind == KL_CELL_PIXELS ? cells->text.size : count;
     if (!e->width) e->width = (uint32_t)width;
     e->ragged |= width != e->width;
@@ -103,13 +102,13 @@ static void observe(inspector *in, column_evidence *e, const kl_cell *cells, siz
     }
 }
 
-static kl_code add_names(inspector *in, const kl_source *source, const kl_row *row, kl_error *err) {
+static kl_code add_names(inferrer *in, const kl_source *source, const kl_row *row, kl_error *err) {
     for (size_t i = 0; !in->encoding.columns && i < row->names.count; i++) {
         if (kl_names_find_exact(&in->names, row->names.at[i]) >= 0) continue;
-        if (in->column_evidence.count == KL_MAX_COLUMNS)
+        if (in->evidence.count == KL_MAX_COLUMNS)
             return kl_fail(err, KL_EDATA, 0, "%s has more than the limit of %d columns", source->path,
                            KL_MAX_COLUMNS);
-        if (!kl_names_add(&in->names, row->names.at[i], in->column_evidence.count) ||
+        if (!kl_names_add(&in->names, row->names.at[i], in->evidence.count) ||
             !add_column(in, row->names.at[i]))
             return kl_fail_memory(err);
     }
@@ -117,7 +116,7 @@ static kl_code add_names(inspector *in, const kl_source *source, const kl_row *r
     return KL_OK;
 }
 
-static kl_code observe_row(inspector *in, kl_error *err) {
+static kl_code observe_row(inferrer *in, kl_error *err) {
     const kl_row *row = &in->rows.row;
     const kl_source *source = in->rows.block.source;
     if (add_names(in, source, row, err)) return kl_error_code(err);
@@ -126,20 +125,20 @@ static kl_code observe_row(inspector *in, kl_error *err) {
         int32_t place = source->binding ? source->binding[cells->column]
                                         : kl_names_find(&in->names, row->names.at[cells->column]);
         count = kl_row_run(row, i);
-        if (place >= 0) observe(in, &in->column_evidence.at[place], cells, count, source->mark);
+        if (place >= 0) observe(in, &in->evidence.at[place], cells, count, source->mark);
     }
     return KL_OK;
 }
 
-static bool shows_every_column(const inspector *in) {
-    for (size_t i = 0; i < in->column_evidence.count; i++) {
-        const column_evidence *e = &in->column_evidence.at[i];
+static bool shows_every_column(const inferrer *in) {
+    for (size_t i = 0; i < in->evidence.count; i++) {
+        const column_evidence *e = &in->evidence.at[i];
         if (!e->numbers && !e->texts && !e->named_categorical && !e->pairs) return false;
     }
-    return in->column_evidence.count > 0;
+    return in->evidence.count > 0;
 }
 
-static kl_code observe_rows(inspector *in, uint64_t least_rows, kl_inference *out, kl_error *err) {
+static kl_code observe_rows(inferrer *in, uint64_t least_rows, kl_inference *out, kl_error *err) {
     kl_skips skips = {0}; /* to explain data with no good row */
     kl_error first_bad = {0};
     uint64_t cells = 0, good = 0;
@@ -156,7 +155,8 @@ static kl_code observe_rows(inspector *in, uint64_t least_rows, kl_inference *ou
         if (kl_row_pass_next(&in->rows, &got, err)) return good && err->code == KL_EDATA ? KL_OK : err->code;
         if ((out->complete = !got)) break;
         if (!out->rows)
-            in->unlabelled = in->rows.block.source->unlabelled, in->sorted = in->rows.block.source->unordered;
+            in->unlabelled = in->rows.block.source->unlabelled,
+            in->unordered = in->rows.block.source->unordered;
         if (row->lost && !first_bad.code)
             kl_skips_add(&skips, in->rows.block.source, row->line, row->offset, row->lost, row->problem,
                          &first_bad);
@@ -170,7 +170,7 @@ static kl_code observe_rows(inspector *in, uint64_t least_rows, kl_inference *ou
     return first_bad.code ? (*err = first_bad).code : kl_input_fail_empty(in->rows.pass.input, err);
 }
 
-static kl_column_kind kind_by(const column_evidence *e) {
+static kl_column_kind kind_from(const column_evidence *e) {
     if (e->pairs) return KL_COLUMN_SPARSE;
     if (e->pixels) return KL_COLUMN_PIXELS;
     /* A few slips among numbers are bad records; many are codes such as V27 beside 250.01. */
@@ -189,13 +189,13 @@ static bool is_amount(const char *text) { /* such as $1.50 or 12% */
 static void remark_on(const kl_column *column, const column_evidence *e, kl_buf *remarks, size_t *listed) {
     kl_excerpt name = kl_excerpt_of(kl_text_of(column->name));
     if (e->numbers > e->texts && e->texts && !e->named_categorical && e->categories.count &&
-        (*listed)++ < SLIPS_LISTED)
+        (*listed)++ < REMARKS_LISTED)
         kl_buf_printf(
             remarks,
             "column '%s' is mostly numbers, but is read as categories because of cells such as '%s'\n",
             name.text, kl_excerpt_of(kl_text_of(e->categories.at[0])).text);
     if (e->categories.count > 1 && is_amount(e->categories.at[0]) && is_amount(e->categories.at[1]) &&
-        !e->named_categorical && (*listed)++ < SLIPS_LISTED)
+        !e->named_categorical && (*listed)++ < REMARKS_LISTED)
         kl_buf_printf(
             remarks, "column '%s' is read as categories; for numbers, take the unit off cells such as '%s'\n",
             name.text, kl_excerpt_of(kl_text_of(e->categories.at[0])).text);
@@ -206,7 +206,7 @@ static void remark_on(const kl_column *column, const column_evidence *e, kl_buf 
         for (size_t j = 0; j < i; j++) {
             if (hashes[j] != hashes[i]) continue;
             kl_text earlier = kl_text_of(e->categories.at[j]);
-            if ((*listed)++ < SLIPS_LISTED)
+            if ((*listed)++ < REMARKS_LISTED)
                 kl_buf_printf(remarks,
                               "column '%s' has both '%s' and '%s': they differ only in letter case or "
                               "punctuation, but are two categories\n",
@@ -220,16 +220,16 @@ static int by_name(const void *a, const void *b) {
 }
 
 /* Until the columns are placed, `first` leads to a column's evidence. */
-static void give_kinds(inspector *in) {
+static void give_kinds(inferrer *in) {
     kl_columns *columns = in->columns;
-    for (size_t i = 0; i < in->column_evidence.count; i++) {
+    for (size_t i = 0; i < in->evidence.count; i++) {
         kl_column *column = &columns->list.at[i];
         column->first = (uint32_t)i;
         bool row_numbers = !column->name[0];
-        column->kind = row_numbers ? KL_COLUMN_IGNORED : kind_by(&in->column_evidence.at[i]);
+        column->kind = row_numbers ? KL_COLUMN_IGNORED : kind_from(&in->evidence.at[i]);
     }
     /* An Example's features come in any order. */
-    if (in->sorted && columns->list.count)
+    if (in->unordered && columns->list.count)
         qsort(columns->list.at, columns->list.count, sizeof(kl_column), by_name);
 }
 
@@ -257,7 +257,7 @@ static void explain_unknown(const kl_columns *columns, const char *flag, kl_text
 }
 
 /* NULL, with the error set, if there is none. */
-static kl_column *find_column(inspector *in, const char *flag, kl_text name, kl_error *err) {
+static kl_column *find_column(inferrer *in, const char *flag, kl_text name, kl_error *err) {
     const kl_columns *columns = in->columns;
     while (name.size && name.at[0] == ' ') name.at++, name.size--;
     int32_t place = kl_names_find_exact(&in->names, name);
@@ -269,7 +269,7 @@ static kl_column *find_column(inspector *in, const char *flag, kl_text name, kl_
     return place < 0 ? NULL : &columns->list.at[place];
 }
 
-static kl_code mark_columns(inspector *in, const char *list, bool ignore, kl_error *err) {
+static kl_code mark_columns(inferrer *in, const char *list, bool ignore, kl_error *err) {
     for (const char *at = list; at && *at;) {
         kl_text name = kl_text_of(at);
         if (kl_names_find_exact(&in->names, name) < 0) name.size = strcspn(at, ",");
@@ -281,12 +281,12 @@ static kl_code mark_columns(inspector *in, const char *list, bool ignore, kl_err
             return kl_fail(err, KL_EINVAL, 0, "--categorical: column '%s' holds %s", column->name,
                            column->kind == KL_COLUMN_SPARSE ? "sparse pairs" : "pixels");
         column->kind = ignore ? KL_COLUMN_IGNORED : KL_COLUMN_CATEGORICAL;
-        in->column_evidence.at[column->first].named_categorical |= !ignore;
+        in->evidence.at[column->first].named_categorical |= !ignore;
     }
     return KL_OK;
 }
 
-static kl_column *default_label(inspector *in) {
+static kl_column *default_label(inferrer *in) {
     kl_columns *columns = in->columns;
     int32_t place = in->label;
     if (in->unlabelled) return NULL;
@@ -303,7 +303,7 @@ static kl_column *default_label(inspector *in) {
     return NULL;
 }
 
-static kl_code choose_label(inspector *in, const char *name, kl_error *err) {
+static kl_code choose_label(inferrer *in, const char *name, kl_error *err) {
     kl_column *label = name ? find_column(in, "label", kl_text_of(name), err) : default_label(in);
     if (!label) return name ? err->code : KL_OK;
     if (name && label->kind == KL_COLUMN_IGNORED && label->name[0])
@@ -315,11 +315,11 @@ static kl_code choose_label(inspector *in, const char *name, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code place_columns(inspector *in, kl_inference *out, kl_error *err) {
+static kl_code place_columns(inferrer *in, kl_inference *out, kl_error *err) {
     kl_columns *columns = in->columns;
     size_t listed = 0;
     for (kl_column *column = columns->list.at; column < columns->list.at + columns->list.count; column++) {
-        column_evidence *e = &in->column_evidence.at[column->first];
+        column_evidence *e = &in->evidence.at[column->first];
         if (column->kind == KL_COLUMN_CATEGORICAL ||
             (column->kind == KL_COLUMN_LABEL && columns->label.categorical))
             remark_on(column, e, &out->remarks, &listed);
@@ -335,7 +335,7 @@ static kl_code place_columns(inspector *in, kl_inference *out, kl_error *err) {
                    in->rows.pass.input->files.at[0], KL_MAX_DENSE);
 }
 
-static kl_code decide(inspector *in, const kl_data_options *options, const char *label, kl_inference *out,
+static kl_code decide(inferrer *in, const kl_data_options *options, const char *label, kl_inference *out,
                       kl_error *err) {
     if (!in->columns->list.count)
         return kl_fail(err, KL_EDATA, 0, "the records of %s hold nothing", in->rows.pass.input->files.at[0]);
@@ -353,14 +353,13 @@ static kl_code decide(inspector *in, const kl_data_options *options, const char 
 kl_code kl_infer(const kl_input *input, const kl_data_options *options, uint64_t least_rows,
                  kl_inference *out, kl_error *err) {
     *out = (kl_inference){0};
-    inspector in = {.progress.log = &options->log, .columns = &out->columns};
+    inferrer in = {.progress.log = &options->log, .columns = &out->columns};
     in.rows.pass = (kl_pass){.input = input, .settings = input->settings, .opened = opened, .context = &in};
     kl_code rc = observe_rows(&in, least_rows, out, err);
     if (!rc) rc = decide(&in, options, input->settings.label, out, err);
     kl_row_pass_close(&in.rows);
-    for (size_t i = 0; i < in.column_evidence.count; i++)
-        kl_strings_free(&in.column_evidence.at[i].categories);
-    free(in.column_evidence.at);
+    for (size_t i = 0; i < in.evidence.count; i++) kl_strings_free(&in.evidence.at[i].categories);
+    free(in.evidence.at);
     kl_encoding_free(&in.encoding);
     kl_names_free(&in.names);
     kl_buf_free(&in.label_name);
