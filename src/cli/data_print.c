@@ -18,7 +18,7 @@ static size_t count_characters(const char *text) {
     return count;
 }
 
-/* Rows of equally many cells. A cell that could not be added shows by their number. */
+/* Prints aligned rows. If there are too few cells, memory ran out while they were added. */
 static kl_code print_table(const kl_strings *cells, size_t rows, size_t columns, kl_error *err) {
     size_t *widths = calloc(columns + 1, sizeof *widths);
     if (!widths || cells->count != rows * columns) {
@@ -40,7 +40,7 @@ static void add_count(kl_strings *cells, uint64_t count, bool shown) {
     kl_strings_add(cells, shown ? kl_number_spell((double)count).text : "");
 }
 
-/* A vector's numbers as one. */
+/* Pools the moments of a vector's elements into one. */
 static kl_moments pool(const kl_moments *moments, uint32_t width, uint64_t records) {
     kl_moments all = *moments;
     double count = 0, mean = 0, squares = 0;
@@ -177,7 +177,7 @@ static kl_code print_records(kl_row_reader *reader, uint32_t limit, bool json, k
         if (json || !record) rc = print_json(json_incref(record), JSON_REAL_PRECISION(15), err);
         json_decref(record);
     }
-    kl_error second; /* the records before a bad one are shown */
+    kl_error second; /* The records before a bad one are still shown, and its error is kept. */
     if (!json && rows && print_table(&cells, rows + 2, columns->list.count, rc ? &second : err))
         rc = err->code;
     kl_strings_free(&cells);

@@ -20,7 +20,8 @@ static const kl_help help = {
                 "  zcat clicks.csv.gz | kilter predict job/model.safetensors -\n",
 };
 
-/* A program gets a class as it is spelt, but for a line break, which would shift all later lines. */
+/* Unless the output is a terminal, a class is printed exactly as spelt. Only line breaks are escaped, as they
+ * would shift all later lines. */
 static void print_class(const char *text, bool to_terminal) {
     if (to_terminal) {
         kl_cli_print("%s", text);

@@ -21,18 +21,18 @@ typedef enum {
     KL_FORMULA_FTRL,
 } kl_formula;
 
-/* One update of an optimizer, with all that is the same for every weight worked out. */
+/* The values of one optimizer step that are the same for every weight. */
 typedef struct {
     kl_formula formula;
-    float scale;        /* of the gradient; negative to maximize */
-    float weight_decay; /* added to the gradient */
-    float shrink;       /* AdamW multiplies the weight by it first */
-    float lr;           /* with its decay or bias correction */
-    float eps;          /* with its bias correction */
-    float keep1, take1; /* a momentum becomes keep1 * itself + take1 * the new value */
-    float keep2, take2; /* the same for a mean of squares */
-    float momentum;     /* Nesterov's look ahead */
-    float l1, l2;       /* times lr */
+    float scale;        /* It multiplies the gradient, and is negative to maximize. */
+    float weight_decay; /* The weight times this is added to the gradient. */
+    float shrink;       /* AdamW first multiplies the weight by this. */
+    float lr;           /* It includes any decay or bias correction. */
+    float eps;          /* It includes any bias correction. */
+    float keep1, take1; /* A momentum becomes keep1 * itself + take1 * the new value. */
+    float keep2, take2; /* A mean of squares is updated likewise. */
+    float momentum;     /* Nesterov's update looks ahead by this much. */
+    float l1, l2;       /* Both are already multiplied by lr. */
     bool decays, shrinks, has_momentum, nesterov, amsgrad, centered;
 } kl_update_params;
 

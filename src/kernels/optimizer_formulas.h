@@ -8,10 +8,11 @@
 #include "kernels/kernels.h"
 #include "kernels/simd.h"
 
-/* For weights and momenta, which must stay normal when multiplied by a learning rate or a weight decay. */
+/* Zeroes a weight or momentum that would become denormal when multiplied by a learning rate or a weight
+ * decay. */
 INLINE vec flush_tiny(vec x) { return zero_within(x, 0x1p-100F); }
 
-/* For gradients, whose squares must stay normal when multiplied by 1 - beta2. */
+/* Zeroes a gradient whose square would become denormal when multiplied by 1 - beta2. */
 INLINE vec flush_tiny_gradient(vec x) { return zero_within(x, 0x1p-58F); }
 
 /* Some lanes of one array of state, whose next array lies `stride` floats on. */
@@ -72,7 +73,7 @@ INLINE vec rmsprop(const kl_update_params *r, vec w, vec g, cursor *state) {
     vec v = put_state(state, mean_square(r, next_state(state), g));
     if (r->centered) {
         vec mean = flush_tiny_gradient(next_momentum(state, r->keep2, g * r->take2));
-        v = larger((vec){0}, v - mean * mean); /* rounding can take a steady gradient's variance below 0 */
+        v = larger((vec){0}, v - mean * mean); /* Rounding can take a steady gradient's variance below 0. */
     }
     vec step = g / (root(v) + r->eps);
     if (r->has_momentum) step = next_momentum(state, r->keep1, step);
@@ -117,7 +118,7 @@ INLINE void update_all(kl_formula formula, const kl_update_params *r, float *con
 /* Each case is a loop of its own, with the formula inlined. */
 KERNEL void kernel_update(const kl_update_params *rule, float *const *values, const float *const *gradients,
                           size_t count, size_t n) {
-    const kl_update_params r = *rule; /* no store can change a copy, so it stays in registers */
+    const kl_update_params r = *rule; /* No store can alias a copy, so it stays in registers. */
     switch (r.formula) {
     case KL_FORMULA_SGD: update_all(KL_FORMULA_SGD, &r, values, gradients, count, n); break;
     case KL_FORMULA_ADAGRAD: update_all(KL_FORMULA_ADAGRAD, &r, values, gradients, count, n); break;

@@ -9,10 +9,11 @@
 #endif
 
 enum {
-    SHORT_BYTES = 16 << 10, /* not worth listing */
+    SHORT_BYTES = 16 << 10, /* A range this short is processed at once. */
     LONGEST_BYTES = 1 << 20,
-    CACHED_BYTES = 4 << 20,    /* up to here, another core would only take the bytes from this one's cache */
-    STREAMED_BYTES = 16 << 20, /* beyond these, what is written would not stay in any cache */
+    /* Up to this, another core would only pull the bytes out of this one's cache. */
+    CACHED_BYTES = 4 << 20,
+    STREAMED_BYTES = 16 << 20, /* Above this, the output would not stay in any cache. */
     LINE_BYTES = 64,
     STRIP_FLOATS = 256,
 };
@@ -25,7 +26,8 @@ static void run_cached(kl_parallel_op *op, kl_parallel_range s) {
         op->out_of_range = true;
 }
 
-/* An ordinary store first reads the line that it replaces. `out` and `size` are whole lines. */
+/* Copies with non-temporal stores, because an ordinary store first reads the cache line that it replaces.
+ * `out` and `size` must be whole lines. */
 static void stream(char *out, const char *in, size_t size) {
 #ifdef __SSE2__
     for (size_t at = 0; at < size; at += sizeof(__m128i))

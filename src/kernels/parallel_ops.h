@@ -1,5 +1,5 @@
-/* parallel_ops.h: passes through more memory than a core's cache holds, shared among hands. Each element is
- * done on its own, so no bit depends on who did it. One thread at a time. */
+/* parallel_ops.h: copies and scales of more memory than a core's cache holds, shared among a pool's threads.
+ * Elements are independent, so no bit depends on the threads. One thread at a time may call. */
 #ifndef KL_KERNELS_PARALLEL_OPS_H
 #define KL_KERNELS_PARALLEL_OPS_H
 
@@ -8,7 +8,7 @@
 #include "base/thread_pool.h"
 #include "base/util.h"
 
-/* As memcpy, kl_vector_scale and kl_vector_scale_add. */
+/* These do what memcpy, kl_vector_scale and kl_vector_scale_add do. */
 typedef enum { KL_PARALLEL_OP_COPY, KL_PARALLEL_OP_SCALE, KL_PARALLEL_OP_SCALE_ADD } kl_parallel_op_kind;
 
 typedef struct {
@@ -26,10 +26,11 @@ typedef struct {
     atomic_bool out_of_range;
 } kl_parallel_op;
 
-/* It is done at some time until kl_parallel_op_finish returns. No other may write what this one reads or
- * writes. */
+/* Queues a range, which is processed at any time before kl_parallel_op_finish returns. No other range may
+ * write what this one reads or writes. */
 void kl_parallel_op_add(kl_parallel_op *op, kl_parallel_range range);
-/* Leaves it empty, and tells whether all that was scaled was tame. `thread_pool` may be NULL. */
+/* Processes the queued ranges and empties the queue. Returns whether every scaled value was within
+ * KL_MAX_GRADIENT. `thread_pool` may be NULL. */
 bool kl_parallel_op_finish(kl_parallel_op *op, kl_thread_pool *thread_pool);
 
 #endif

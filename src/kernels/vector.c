@@ -5,7 +5,7 @@
 #include <string.h>
 
 const kl_kernels *kl_kernels_chosen(void) {
-    static const kl_kernels *_Atomic chosen; /* threads that race all store the same */
+    static const kl_kernels *_Atomic chosen; /* Threads that race here all store the same value. */
     const kl_kernels *kernels = atomic_load_explicit(&chosen, memory_order_relaxed);
     if (kernels) return kernels;
     const char *wanted = getenv("KILTER_ISA");

@@ -16,7 +16,7 @@
 
 #include "base/error.h"
 
-#define KL_MODEL_NAMES "linear|logistic|mlp|fm|deepfm" /* in the order of the kinds */
+#define KL_MODEL_NAMES "linear|logistic|mlp|fm|deepfm" /* They are in the order of kl_model_kind. */
 #define KL_FEATURE_TABLE "features"
 
 typedef enum { KL_MODEL_LINEAR, KL_MODEL_LOGISTIC, KL_MODEL_MLP, KL_MODEL_FM, KL_MODEL_DEEPFM } kl_model_kind;
@@ -30,10 +30,10 @@ typedef struct {
 
 typedef struct {
     kl_model_kind kind;
-    uint32_t numbers; /* numeric features of a record */
-    uint32_t fields;  /* sparse columns, each with any number of keys in a record */
+    uint32_t numbers; /* The numeric features of a record. */
+    uint32_t fields;  /* The sparse columns, each with any number of keys in a record. */
     uint32_t outputs; /* 1, or the number of classes if there are more than two */
-    uint32_t dim;     /* of an embedding; 0 if there are none */
+    uint32_t dim;     /* The size of an embedding, or 0 if there are none. */
     kl_layers hidden;
 } kl_architecture;
 
@@ -52,7 +52,7 @@ static inline uint32_t kl_row_width(const kl_architecture *arch) {
 const char *kl_model_name(kl_model_kind kind);
 bool kl_model_from_name(const char *name, kl_model_kind *out);
 
-/* As --hidden spells them: "256,128". */
+/* The widths of the layers as --hidden spells them, such as "256,128". */
 typedef struct {
     char text[KL_MAX_LAYERS * sizeof "65536"];
 } kl_layers_spelling;

@@ -6,7 +6,7 @@
 
 static uint32_t rank_of(float score) {
     uint32_t bits;
-    if (score == 0) score = 0; /* -0 is 0 */
+    if (score == 0) score = 0; /* This turns -0 into 0. */
     memcpy(&bits, &score, sizeof bits);
     return bits >> 31 ? ~bits : bits | 1U << 31;
 }

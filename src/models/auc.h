@@ -10,7 +10,7 @@
 enum { KL_AUC_EXACT = 1 << 19 };
 
 typedef struct {
-    uint32_t rank;      /* sorts as the scores do */
+    uint32_t rank;      /* A score's bits, transformed so that they sort as the scores do. */
     uint64_t counts[2]; /* negatives, positives */
 } kl_auc_bin;
 

@@ -58,7 +58,7 @@ void kl_layer_apply(float *y, const float *x, const float *w, size_t count, size
 
 void kl_layer_weight_gradient(float *dw, const float *dy, const float *x, size_t count, size_t inputs,
                               size_t outputs) {
-    memset(dw, 0, outputs * inputs * sizeof *dw); /* OpenBLAS takes four times as long over a beta of 0 */
+    memset(dw, 0, outputs * inputs * sizeof *dw); /* OpenBLAS is four times slower with a beta of 0. */
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)outputs, (int)inputs, (int)count, 1, dy,
                 (int)outputs, x, (int)inputs, 1, dw, (int)inputs);
 }

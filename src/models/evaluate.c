@@ -23,8 +23,9 @@ kl_code kl_evaluate_test(const kl_evaluated_model *model, kl_data *test, kl_mode
     return add_batches(model, kl_data_read, test, metrics, err) ? kl_wrap(err, "--test") : KL_OK;
 }
 
-/* A model that is merely undertrained is still near the constant that it started from. The margin covers a
- * label that hardly varies, where a harmless error is many times the constant's. */
+/* Detects divergence by comparing the model with the best constant prediction, from which it started. A model
+ * that is merely undertrained stays near that. The margin is for a label that hardly varies, where a harmless
+ * error can be many times the constant's. */
 static kl_code check_convergence(const kl_model_metrics *train, const kl_columns *columns, const kl_log *log,
                                  kl_error *err) {
     const kl_loss *objective = &train->objective;

@@ -17,7 +17,8 @@ typedef struct {
 /* Adds all the test data to `metrics`. */
 kl_code kl_evaluate_test(const kl_evaluated_model *model, kl_data *test, kl_model_metrics *metrics,
                          kl_error *err);
-/* As kl_trainer_measure. `test_data` may be NULL. */
+/* Sets "train" and "test" in `result` from a finished model. KL_EFAILED if training has diverged. `test_data`
+ * may be NULL. */
 kl_code kl_evaluate_model(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
                           json_t *result, kl_error *err);
 

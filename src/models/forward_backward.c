@@ -72,7 +72,7 @@ static void pairs_forward(kl_network *net) {
         kl_layer_apply(net->outputs, net->products, net->mix->values, count, dim, net->arch.outputs);
 }
 
-/* A feature's factors meet the sum of all the others. */
+/* A feature's factors are paired with the sum of all the other features' factors. */
 static inline void add_pair_gradient(float *restrict gradient, const float *factors, float value,
                                      const float *sums, const float *upstream, size_t dim) {
     for (size_t k = 0; k < dim; k++) gradient[k] += upstream[k] * value * (sums[k] - value * factors[k]);

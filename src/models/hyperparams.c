@@ -161,9 +161,10 @@ static uint32_t default_batch_size(uint64_t records) {
 }
 
 static uint32_t default_epochs(const kl_hyperparams *params) {
-    /* With no linear term to fall back on, layers over embeddings soon learn the keys by heart. */
+    /* An MLP over embeddings has no linear term to fall back on and soon overfits the keys, so it gets fewer
+     * steps. */
     uint64_t wanted = params->arch.kind == KL_MODEL_MLP && params->arch.fields ? 1000 : 2000;
-    /* So does any model, where the keys are many and have few records each. */
+    /* Any model overfits quickly if there are many keys with few records each. */
     double records = (double)params->job.records,
            keys = params->traits.keys_per_record * records - params->arch.numbers;
     if (keys >= 256 && keys >= records / 4) wanted = params->arch.kind == KL_MODEL_MLP ? 40 : 100;
@@ -206,8 +207,8 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
     return KL_OK;
 }
 
-/* Chance alone makes pairs of features look related, about as strongly as the root of keys_per_record, and
- * more so the more features a record has. A penalty near that level keeps only what is real. */
+/* Pairs of features show spurious correlations of about the square root of keys_per_record, and more so the
+ * more features a record has. A penalty near that level suppresses them and keeps the real ones. */
 static double default_embedding_l2(const kl_traits *traits) {
     return 0.2 * traits->noise * sqrt(traits->keys_per_record * sqrt(traits->features));
 }
@@ -265,7 +266,8 @@ static void describe_training(const kl_hyperparams *params, kl_buf *out) {
         kl_buf_printf(out, "; the table by %s at lr %.3g", kl_optimizer_name(rows->kind), rows->lr);
 }
 
-/* NA may be North America. But if it is a gap, it turns two classes into three, which have no AUC. */
+/* A label such as NA may mean North America. If it means "missing", it turns two classes into three, for
+ * which there is no AUC. */
 static void warn_of_missing_labels(const kl_columns *columns, const kl_log *log) {
     for (size_t c = 0; c < columns->label.classes.count; c++) {
         const kl_class *class = &columns->label.classes.at[c];

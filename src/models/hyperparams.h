@@ -15,16 +15,16 @@ typedef struct {
     kl_loss objective;
     kl_job job;
     kl_optimizer groups[KL_GROUPS];
-    kl_table_config table; /* if arch.fields */
-    float factor_scale;    /* of the numeric features' initial factors */
+    kl_table_config table; /* It is used only if the model has sparse fields. */
+    float factor_scale;    /* The range of the numeric features' initial factors. */
     double embedding_l2;
     uint32_t threads;
 } kl_hyperparams;
 
 /* KL_EINVAL, naming the flag, for options that no data could make right. */
 kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err);
-/* For options that passed. KL_EINVAL for data that the model cannot learn, and for a flag that it would
- * ignore. */
+/* The options must have passed the check. KL_EINVAL for data that the model cannot learn from, and for a flag
+ * that it would ignore. */
 kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
                             kl_error *err);
 /* Tells `log` what will be trained, and how. */

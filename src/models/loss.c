@@ -45,7 +45,7 @@ static double squared_error(const kl_loss *loss, float output, double label, dou
 }
 
 static double binary_loss(float output, bool second, double weight, float *gradient) {
-    double wrong = second ? -output : output; /* the log odds of the other class */
+    double wrong = second ? -output : output; /* These are the log odds of the wrong class. */
     double lesser = lesser_odds(wrong);
     *gradient = (float)((second ? -weight : weight) * sigmoid(wrong, lesser));
     return (wrong > 0 ? wrong : 0) + kl_ln(1 + lesser);

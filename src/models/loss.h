@@ -10,24 +10,26 @@
 
 typedef struct {
     uint32_t classes;   /* 0 for a regression */
-    double mean, scale; /* of a regression's label */
+    double mean, scale; /* These standardise a regression's label. */
 } kl_loss;
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify);
 static inline uint32_t kl_loss_outputs(const kl_loss *loss) { return loss->classes > 2 ? loss->classes : 1; }
-/* The best constant prediction for the data that `columns` describes: its outputs, and its mean loss. */
+/* The baseline is the best constant prediction for the data that `columns` describes. These give its outputs
+ * and its mean loss. */
 void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs);
 double kl_loss_baseline(const kl_loss *loss, const kl_columns *columns);
 
-/* The batch's mean loss in the label's own units: squared error or log loss. Sets `gradients`, shaped like
- * `outputs`, to that of the loss that is trained on, which for a regression is in standardised units. */
+/* Returns the batch's mean squared error or log loss, in the label's own units. Sets `gradients`, which is
+ * shaped like `outputs`. A regression's gradients are in standardised units. */
 double kl_loss_compute(const kl_loss *loss, const kl_batch *batch, const float *outputs, float *gradients);
 
-/* Of one record's outputs: a regression's value or, with two classes, the probability of the second; and the
- * most likely class. */
+/* These interpret one record's outputs. The first returns a regression's value or, with two classes, the
+ * probability of the second class. The other returns the most likely class. */
 double kl_loss_value(const kl_loss *loss, const float *outputs);
 uint32_t kl_loss_class(const kl_loss *loss, const float *outputs);
-/* How many significant digits show all that such a value holds: more where the label varies little. */
+/* Returns the significant digits needed to print a prediction in full. A label that varies little around a
+ * large mean needs more. */
 int kl_loss_digits(const kl_loss *loss);
 
 #endif

@@ -85,7 +85,8 @@ static void draw_uniform(kl_weights *weights, uint64_t seed, double bound) {
 }
 
 void kl_network_randomise(kl_network *net, uint64_t seed, float factor_scale) {
-    /* Barely off zero, so that the seed counts even where one batch holds all the data. */
+    /* The linear weights start slightly off zero, so that the seed matters even if one batch holds all the
+     * data. */
     if (net->linear) draw_uniform(net->linear, seed, 0.01 / sqrt(net->arch.numbers));
     if (net->factors) draw_uniform(net->factors, seed, factor_scale);
     if (net->mix) draw_uniform(net->mix, seed, 1);
@@ -93,7 +94,7 @@ void kl_network_randomise(kl_network *net, uint64_t seed, float factor_scale) {
         draw_uniform(net->layers[i].weight, seed, 1 / sqrt(net->layers[i].weight->columns));
 }
 
-/* Hands out `scratch`. A first round, with no base, only adds up the sizes. */
+/* A bump allocator over `scratch`. With no base, it only adds up the sizes. */
 typedef struct {
     float *base;
     size_t used;

@@ -28,21 +28,22 @@ typedef struct {
     kl_architecture arch;
     kl_weights weights[KL_MAX_WEIGHTS];
     uint32_t weight_count;
-    /* Among `weights`; NULL where the model has none. */
+    /* These point into `weights`, and are NULL where the model has no such tensor. */
     kl_weights *bias;    /* [outputs] */
     kl_weights *linear;  /* [outputs, numbers] */
     kl_weights *factors; /* [numbers, dim] */
     kl_weights *mix;     /* [outputs, dim]: with several outputs, how each weighs the factors' products */
     kl_layer layers[KL_MAX_LAYERS + 1];
 
-    /* Of the current batch, all inside `scratch`. */
+    /* These belong to the current batch. The arrays lie in `scratch`. */
     kl_batch batch;
     size_t entries;
-    float *numbers;                      /* [count, arch.numbers] */
-    float *rows, *row_gradients;         /* [entries, kl_row_width] */
-    float *outputs, *output_gradients;   /* [count, arch.outputs] */
-    float *sums;                         /* [count, dim]: of a record's factors, each times its value */
-    float *products, *product_gradients; /* [count, dim]: of all its pairs of those */
+    float *numbers;                    /* [count, arch.numbers] */
+    float *rows, *row_gradients;       /* [entries, kl_row_width] */
+    float *outputs, *output_gradients; /* [count, arch.outputs] */
+    /* [count, dim]: the sum of a record's factors, each times its value */
+    float *sums;
+    float *products, *product_gradients; /* [count, dim]: the sum of the products of all pairs of factors */
     float *joined;                       /* [count, numbers + fields * dim]: the first layer's input */
     float *embedding_gradients;          /* [count, fields * dim] */
     KL_LIST(float) scratch;

@@ -40,7 +40,7 @@ static kl_code try_setting(kl_optimizer_kind kind, const struct setting *setting
 
 static bool has_setting(kl_optimizer_kind kind, const struct setting *setting) {
     kl_error unused;
-    return !try_setting(kind, setting, 0.5, &unused); /* in the range of every knob */
+    return !try_setting(kind, setting, 0.5, &unused); /* Every setting accepts 0.5. */
 }
 
 static kl_optimizer_kind dense_kind(const kl_train_options *options) {
@@ -110,13 +110,13 @@ static double sgd_rate(const kl_train_options *options, const problem *p) {
     return options->momentum > 0 ? rate * fmax(1 - options->momentum, 0.01) : rate;
 }
 
-/* An adaptive optimizer first moves every weight by its whole rate, and a record's features may all push its
- * output the same way. A job of a few steps has no time to come back from that. */
+/* An adaptive optimizer's first steps move every weight by the full rate, and all of a record's features may
+ * push its output the same way. A short job cannot recover from that overshoot, so its rate is capped. */
 static double safe_rate(const problem *p, double rate) {
     return fmin(rate, 0.2 * (double)kl_sampler_steps(p->job) / p->traits.features);
 }
 
-/* Adam moves every weight about as far, so many inputs together move an output further. */
+/* Adam moves every weight by about the same amount, so the rate must fall as the number of inputs grows. */
 static double adam_rate(const kl_architecture *arch) {
     if (!kl_has_deep(arch->kind)) return 0.2 / sqrt(fmax(arch->numbers, 16));
     return 0.04 / sqrt(fmax(arch->numbers + arch->fields * arch->dim, 16));
@@ -125,14 +125,14 @@ static double adam_rate(const kl_architecture *arch) {
 static double default_decay(const problem *p, const kl_optimizer *optimizer) {
     const kl_architecture *arch = p->arch;
     if (optimizer->kind == KL_ADAMW && kl_has_deep(arch->kind)) {
-        /* A weight forgets in this many epochs. A curve through plain numbers needs the longer memory. */
+        /* The decay's time constant, in epochs. A regression on numbers alone needs the longer one. */
         double memory = p->traits.classify || arch->fields ? 7 : 60;
         return 1 / (optimizer->lr * memory * fmax((double)kl_sampler_epoch_steps(p->job), 16));
     }
     if (optimizer->kind == KL_ADAMW || optimizer->kind == KL_FTRL || !kl_has_pairs(arch->kind))
         return optimizer->weight_decay;
-    /* Else the weights above the embeddings would grow to undo their penalty, and learn rare keys by heart.
-     */
+    /* Without decay, the weights above the embeddings would grow to undo the embeddings' penalty, and overfit
+     * rare keys. */
     return 0.06 * p->traits.noise * fmin(p->traits.keys_per_record, 0.05);
 }
 
@@ -147,8 +147,8 @@ static kl_optimizer dense_defaults(const kl_train_options *options, const proble
     default: optimizer.lr = rate;
     }
     if (options->optimizer == KL_NOT_CHOSEN && p->arch->kind == KL_MODEL_LINEAR) {
-        /* Correlated columns, such as x and its square, make a long narrow valley. This gets to the end of
-         * it. */
+        /* Correlated columns, such as x and its square, make the problem ill-conditioned. A higher rate and a
+         * shorter second moment let it converge in the default number of steps. */
         optimizer.lr *= 6;
         optimizer.beta2 = 0.99;
     }
@@ -173,7 +173,7 @@ static kl_optimizer table_defaults(const kl_train_options *options, const proble
         break;
     case KL_FTRL:
         optimizer.lr = rate;
-        if (!p->arch->dim) optimizer.eps = patience; /* it would wipe an embedding's random start */
+        if (!p->arch->dim) optimizer.eps = patience; /* It would erase an embedding's random initial value. */
         break;
     case KL_ADADELTA: break;
     default: optimizer.lr = rate / 20;
@@ -195,6 +195,6 @@ void kl_optimizers_choose(const kl_train_options *options, const kl_architecture
     groups[KL_GROUP_WEIGHTS] = dense;
     groups[KL_GROUP_TABLE] = rows;
     dense.weight_decay = dense.l1 = dense.l2 = 0;
-    if (dense.kind == KL_FTRL) dense.eps = 0; /* it would wipe the bias's start */
+    if (dense.kind == KL_FTRL) dense.eps = 0; /* It would erase the bias's initial value. */
     groups[KL_GROUP_BIASES] = dense;
 }

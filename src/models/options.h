@@ -12,10 +12,11 @@ enum { KL_NOT_CHOSEN = -1 };
 enum { KL_GOAL_REGRESSION, KL_GOAL_CLASSIFICATION };
 enum { KL_MODE_EXACT, KL_MODE_ASYNC };
 
-/* Not given is KL_NOT_CHOSEN for a choice, NaN for a real number, and 0 or NULL for the others. */
+/* An option that was not given is KL_NOT_CHOSEN for a choice, NaN for a real number, and otherwise 0 or
+ * NULL. */
 typedef struct {
     kl_strings paths, test_paths; /* owned */
-    kl_data_options data;         /* how to read both; its own paths are not used */
+    kl_data_options data;         /* It says how to read both sets of files. Its own paths are unused. */
     const char *test_label;
     bool test_each_epoch;
     int goal; /* --task */
@@ -43,7 +44,7 @@ typedef struct {
     uint32_t admit_count, evict_steps;
 } kl_train_options;
 
-/* Nothing given. */
+/* Returns options of which none is given. */
 kl_train_options kl_train_options_empty(void);
 void kl_train_options_free(kl_train_options *options);
 

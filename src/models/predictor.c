@@ -12,7 +12,7 @@
 
 /* Changes whenever the same weights and columns would predict something else. */
 enum { MODEL_VERSION = 1 };
-enum { KEYS_AT_ONCE = 512, SEARCH_BYTES = 256 }; /* the second is about what is read to find a key */
+enum { KEYS_AT_ONCE = 512, SEARCH_BYTES = 256 }; /* Finding a key reads about SEARCH_BYTES. */
 
 /* Takes `json`, which is NULL if memory ran out. */
 static kl_code declare_json(kl_client *client, const char *name, json_t *json, kl_error *err) {

@@ -17,17 +17,17 @@ typedef struct {
     kl_scaler scaler;
     kl_sparse_scaler sparse_scaler;
     kl_network network;
-    kl_thread_pool *thread_pool; /* for lookups; may be NULL */
+    kl_thread_pool *thread_pool; /* It shares out lookups, and may be NULL. */
 } kl_predictor;
 
-/* Has the job save, beside the weights, all that kl_predictor_open needs. */
+/* Adds to the job's metadata everything besides the weights that kl_predictor_open needs. */
 kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *objective,
                              const kl_columns *columns, kl_error *err);
 
 /* `path` is the model file or its job folder. Close it also after a failure. */
 kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *err);
 void kl_predictor_close(kl_predictor *predictor);
-/* How many records to give such a network at once: fewer of wide ones. */
+/* Returns how many records to predict at once. Wide records get smaller batches, to bound memory. */
 uint32_t kl_prediction_batch_size(const kl_architecture *arch, const kl_columns *columns);
 /* Sets predictor->network.outputs for a batch that was read by predictor->columns. */
 kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_error *err);

@@ -11,7 +11,8 @@ uint32_t kl_scaler_features(const kl_columns *columns) {
     return features;
 }
 
-/* A constant tells nothing, whatever it is later. Nor does a spread below what float32 resolves. */
+/* A column that was constant in training gets a scale of 0, whatever it holds later. The scale is also
+ * capped, so that float32 rounding noise is not magnified. */
 static double scale_of(const kl_moments *moments) {
     if (moments->min == moments->max || !(moments->deviation > 0)) return 0;
     return 1 / fmax(moments->deviation, fabs(moments->mean) * FLT_EPSILON);

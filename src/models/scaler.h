@@ -10,12 +10,12 @@
 #include "kilter/data.h"
 
 typedef struct {
-    uint32_t width;           /* of the file's numbers */
+    uint32_t width;           /* The count of the file's numbers in a record. */
     double *centres, *scales; /* [width] */
     KL_LIST(uint32_t) flagged;
 } kl_scaler;
 
-/* How many features it makes. */
+/* Returns the number of features that the scaler makes. */
 uint32_t kl_scaler_features(const kl_columns *columns);
 
 kl_code kl_scaler_open(kl_scaler *scaler, const kl_columns *columns, kl_error *err); /* close it either way */

@@ -6,7 +6,7 @@
 enum { SAMPLE_BATCH = 1024 };
 
 typedef struct {
-    double squares, count; /* of the values other than 0 */
+    double squares, count; /* Zeros are not counted. */
 } value_sums;
 
 static kl_code sum_sample(kl_data *data, value_sums *sums, kl_error *err) {

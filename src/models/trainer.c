@@ -147,8 +147,9 @@ static kl_code add_setting(kl_client *client, kl_error *err, const char *name, c
     return kl_client_add_setting(client, name, value, err);
 }
 
-/* What decides the result beside the job, the groups and the table; and the commonest of those again, so that
- * a refusal names the flag. Causes come before the defaults that follow from them. */
+/* Declares what decides the result besides the job, the groups and the table. The commonest flags behind
+ * those are repeated, so that a worker that differs is refused with the flag's name. A flag comes before the
+ * defaults that follow from it, so that the cause is named first. */
 static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl_error *err) {
     const kl_hyperparams *params = &trainer->params;
     const kl_optimizer *optimizer = &params->groups[KL_GROUP_WEIGHTS];
@@ -271,7 +272,8 @@ static kl_code train_slot(kl_trainer *trainer, kl_client *client, const kl_task 
     kl_network_backward(net, (float)params->embedding_l2);
     if (net->entries && kl_client_add_rows(client, 0, batch.keys, net->entries, net->row_gradients, err))
         return err->code;
-    const float *gradients[KL_MAX_WEIGHTS + 1] = {0}; /* the units come last, and have none */
+    /* The sparse scales are the last tensor, and have no gradient. */
+    const float *gradients[KL_MAX_WEIGHTS + 1] = {0};
     for (uint32_t i = 0; i < net->weight_count; i++) gradients[i] = net->weights[i].gradient;
     return exempt_ftrl_from_schedule(params, client, err) ? err->code
                                                           : kl_client_submit(client, gradients, loss, err);

@@ -15,7 +15,7 @@ typedef struct kl_trainer kl_trainer;
 kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err);
 /* Refuses what can be refused before anything is written: those flags, and missing files. */
 kl_code kl_train_options_check(const kl_train_options *options, kl_error *err);
-/* Who may read all the training and test data, and so a job's `folder`. */
+/* Finds who may read all the training and test data, and so who may read a job's `folder`. */
 kl_code kl_train_permissions(const kl_train_options *options, const char *folder, kl_permissions *out,
                              kl_error *err);
 
@@ -26,14 +26,15 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
                         kl_trainer **out, kl_error *err);
 void kl_trainer_close(kl_trainer *trainer); /* accepts NULL */
 
-/* Has the rest of the run keep this trainer's records, whatever happens to the files. Call it once the job
+/* Pins this trainer's records for the rest of the run, whatever happens to the files. Call it once the job
  * has accepted them, as kl_trainer_work does. */
 kl_code kl_trainer_pin_data(kl_trainer *trainer, kl_error *err);
 
 /* Opens a client and declares the job on it. The caller closes *out before the trainer. */
 kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options, kl_client **out,
                            kl_error *err);
-double kl_trainer_keys_in_record(const kl_trainer *trainer); /* of its table, on average */
+/* Returns the mean number of table keys in a record. */
+double kl_trainer_keys_in_record(const kl_trainer *trainer);
 /* Works until the job ends. */
 kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err);
 

@@ -32,7 +32,7 @@ static uint64_t hash_text(const char *text, uint64_t seed) {
     return kl_hash(text, text ? strlen(text) : 0, kl_mix(seed + KL_GOLDEN));
 }
 
-/* Of all but the files that decides what the records are. */
+/* Hashes everything, apart from the files, that decides what the records are. */
 static uint64_t hash_settings(const kl_cache_request *request, const char *label) {
     const kl_data_options *o = request->options;
     const char *texts[] = {KILTER_VERSION, label,        o->ignore,  o->categorical,
@@ -131,8 +131,8 @@ static bool is_dangling(const char *folder, const char *note) {
     return rc ? rc == KL_ENOTFOUND : access(path_in(folder, RECORDS_PREFIX, content).text, F_OK);
 }
 
-/* Frees space, for the holder of the lock. A running job's folder keeps all its records, since there may be a
- * moment at which no worker has them open. */
+/* Removes what nobody needs; the caller holds the lock. A running job's folder keeps all its records, since
+ * there may be a moment at which no worker has them open. */
 static void collect_garbage(const char *folder) {
     kl_strings names = {0};
     kl_error ignored;
@@ -184,8 +184,8 @@ static bool is_no_more_open(const char *path, const char *than) {
            (a.st_gid == b.st_gid || !(a.st_mode & S_IRWXG) || (b.st_mode & S_IROTH));
 }
 
-/* A file of the same records that is there already stays, unless `replace`: on a network file system, other
- * hosts could not go on reading one that was replaced. */
+/* An existing file of the same records is kept unless `replace` is set, because on a network file system
+ * other hosts cannot go on reading a file that has been replaced. */
 static kl_code publish_records(const staging *s, bool replace, kl_cache *cache, kl_error *err) {
     if (kl_permissions_apply(s->permissions, s->file.text, err)) return err->code;
     if (!replace && is_no_more_open(cache->path.text, s->file.text) && kl_cache_load_records(cache))
@@ -200,7 +200,8 @@ static kl_code build(const kl_cache_request *request, const kl_input *input, con
                      kl_cache *cache, kl_error *err) {
     uint64_t changed_us = 0;
     if (stamp_of(request, input, &cache->stamp, &changed_us, err)) return err->code;
-    /* A change within the tick of the last one would leave the stamp as it is. */
+    /* Wait until the clock that stamps files has ticked since the last change. Otherwise a further change
+     * during parsing could leave the stamp as it is. */
     uint64_t age_us = kl_wall_us() - changed_us;
     if (request->folder && age_us < TICK_US) kl_sleep_ms((TICK_US - age_us) / 1000 + 1);
 
@@ -242,7 +243,8 @@ kl_code kl_cache_pin(const kl_cache *cache, const kl_input *input, const char *p
 
 /* ---- Opening ---- */
 
-/* False, with the cache closed, unless these very files have been parsed before. */
+/* Opens the records of these very files if they have been parsed before. Otherwise it returns false, with the
+ * cache closed. */
 static bool find(const char *folder, uint64_t stamp, kl_cache *cache) {
     kl_input files = {0};
     kl_error absent;

@@ -13,14 +13,14 @@ typedef struct {
     const kl_data_options *options;
     const char *folder;       /* With NULL, the records go in a temporary file that has no name. */
     const kl_cache *training; /* If not NULL, this is test data, to be read by the columns of that. */
-    kl_label_use labels;      /* of test data */
+    kl_label_use labels;      /* Only test data uses this. */
 } kl_cache_request;
 
 /* Opens the records of these files as they are now, and parses them if need be: one process at a time, so
  * that the others find the result. The caller closes *out, also after a failure. */
 kl_code kl_cache_open(const kl_cache_request *request, const kl_input *input, kl_cache *out, kl_error *err);
 
-/* Identifies a request by its options and its paths as they were written, whatever the files hold. */
+/* Hashes a request's options and its paths as they were written, whatever the files hold. */
 uint64_t kl_cache_key(const kl_cache_request *request);
 /* Writes a pin that leads to these records. */
 kl_code kl_cache_pin(const kl_cache *cache, const kl_input *input, const char *pin, kl_error *err);

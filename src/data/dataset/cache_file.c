@@ -23,7 +23,7 @@ static void write_part(kl_buf *out, const void *bytes, size_t n) {
 
 static kl_text read_part(kl_reader *reader) { return kl_read_text(reader, kl_read_u64(reader)); }
 
-/* Gives the hash of the index. */
+/* Appends the footer, and returns the hash of the index. */
 static uint64_t write_footer(kl_buf *index) {
     uint64_t footer[FOOTER_FIELDS] = {index->size, kl_hash(index->data, index->size, 0), KL_CACHE_MAGIC};
     kl_write_bytes(index, footer, sizeof footer);
@@ -41,7 +41,7 @@ static off_t read_footer(int fd, uint64_t footer[FOOTER_FIELDS]) {
     return ok ? end - (off_t)footer[FOOTER_SIZE] : -1;
 }
 
-/* Gives its offset, or -1 if it is damaged. */
+/* Reads and verifies the index. Returns its offset, or -1 if it is damaged. */
 static off_t read_index(int fd, kl_buf *index, uint64_t *hash) {
     uint64_t footer[FOOTER_FIELDS];
     off_t at = read_footer(fd, footer);

@@ -20,33 +20,33 @@ typedef struct {
     uint32_t size, records;
 } kl_cache_chunk;
 
-/* {.fd = -1} is closed. */
+/* A cache that is zeroed but for an fd of -1 is closed. */
 typedef struct {
     int fd;
     kl_path path;
     KL_LIST(kl_cache_chunk) chunks;
     kl_index_build
         index_build;      /* Its columns are from the file of records, and the rest from the source note. */
-    kl_buf columns_json;  /* with a NUL after it */
-    uint64_t fingerprint; /* of the records; jobs' specs hold it */
+    kl_buf columns_json;  /* It is NUL-terminated. */
+    uint64_t fingerprint; /* The hash of the records alone. A job's spec holds it. */
     uint64_t content;     /* The hash of the index, which covers the records and the columns. */
-    uint64_t stamp;       /* of the options and the files, when they were parsed */
+    uint64_t stamp;       /* The hash of the options and the files' metadata at the time of parsing. */
 } kl_cache;
 
-/* Parses the input into a new file at `path`, and sets the survey, but for its columns, and the content of
- * *cache. With `columns` the input is read by those, as test data with `labels`. */
+/* Parses the input into a new file at `path`. Sets cache->content, and cache->index_build except for its
+ * columns. With `columns`, the input is read by those, as test data with `labels`. */
 kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl_data_options *options,
                                const kl_columns *columns, kl_label_use labels, kl_cache *cache,
                                kl_error *err);
 /* Opens cache->path, and holds a shared flock on it until it is closed. False, with nothing changed, if the
  * file is absent, or its index is damaged or is not that of cache->content. */
 bool kl_cache_load_records(kl_cache *cache);
-/* Whether the file ends as this version's do. */
+/* Says whether the file ends with this version's footer. */
 bool kl_cache_has_magic(int fd);
 
 kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err);
-/* Sets the content, the stamp and the survey, but for its columns, of a closed cache, and adds to both lists
- * of files. KL_ENOTFOUND if the note is absent or damaged. */
+/* Sets the content, the stamp and the index_build (except for its columns) of a closed cache, and adds to
+ * both of the input's lists of files. KL_ENOTFOUND if the note is absent or damaged. */
 kl_code kl_cache_load_note(const char *path, kl_cache *cache, kl_input *input, kl_error *err);
 
 void kl_cache_close(kl_cache *cache);

@@ -21,7 +21,8 @@ static void make_room(kl_chunk_cache *c, size_t size) {
     }
 }
 
-/* A file that cannot be read, as after another host has replaced it, is mended like a damaged one. */
+/* A read error, as after another host has replaced the file, is reported as KL_ECORRUPT so that the caller
+ * repairs the cache. */
 static kl_code read_chunk(const kl_cache *cache, const kl_cache_chunk *chunk, uint8_t *bytes, kl_error *err) {
     for (size_t done = 0; done < chunk->size;) {
         ssize_t got = pread(cache->fd, bytes + done, chunk->size - done, (off_t)(chunk->offset + done));

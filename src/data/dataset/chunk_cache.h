@@ -1,28 +1,29 @@
-/* chunk_cache.h: a cache's chunks, in memory while they are in use. Each is copied from the file and then
- * checked. A mapping would show later damage to the file, after the check. */
+/* chunk_cache.h: keeps the recently used chunks of a cache file in memory. Each is copied from the file and
+ * then verified. They are not mapped, because a mapping would expose damage done to the file after the
+ * check. */
 #ifndef KL_DATA_DATASET_CHUNK_CACHE_H
 #define KL_DATA_DATASET_CHUNK_CACHE_H
 
 #include "data/dataset/shuffle.h"
 
 typedef struct {
-    uint8_t *bytes; /* NULL unless it is loaded */
-    uint64_t used;  /* when it was last read */
+    uint8_t *bytes; /* It is NULL unless the chunk is loaded. */
+    uint64_t used;  /* The value of the cache's `clock` at its last use. */
 } kl_loaded_chunk;
 
 typedef struct {
     const kl_cache *cache;
-    size_t fixed_bytes;       /* of a record with no entries */
-    kl_loaded_chunk *entries; /* for each chunk */
+    size_t fixed_bytes;       /* The size of a record with no sparse entries. */
+    kl_loaded_chunk *entries; /* There is one for each chunk of the file. */
     KL_LIST(size_t) loaded;
     uint64_t clock, bytes;
-    uint64_t budget_bytes; /* beyond it, the chunks that were used longest ago are let go */
+    uint64_t budget_bytes; /* Above this, the least recently used chunks are evicted. */
 } kl_chunk_cache;
 
 /* False if out of memory. The caller frees *out either way, before closing the cache. */
 bool kl_chunk_cache_make(const kl_cache *cache, size_t fixed_bytes, kl_chunk_cache *out);
 void kl_chunk_cache_free(kl_chunk_cache *chunk_cache);
-/* Starts to load a record that will be asked for soon. */
+/* Prefetches a record into the CPU's cache, if its chunk is loaded. */
 void kl_chunk_cache_prefetch(const kl_chunk_cache *chunk_cache, kl_record_position position);
 /* Borrows a record until the next call. KL_ECORRUPT if its chunk is damaged. */
 kl_code kl_chunk_cache_get(kl_chunk_cache *chunk_cache, kl_record_position position, kl_text *record,

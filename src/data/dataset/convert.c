@@ -11,7 +11,7 @@ enum { SHARD_RECORDS = 1000000, CHUNK_BYTES = 4 << 20 };
 typedef struct {
     const kl_convert_options *to;
     kl_row_reader reader;
-    bool copy; /* records of RecordIO */
+    bool copy; /* Records that come from RecordIO are copied unchanged. */
     kl_buf payload, chunk;
     sigset_t held;
 } converter;

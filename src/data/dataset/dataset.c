@@ -14,7 +14,7 @@
 enum { SAMPLE_RUN = 500, RECORDS_LISTED = 12, LOOK_AHEAD = 8, MOST_REPAIRS = 2 };
 
 struct kl_data {
-    kl_data_options options; /* kept, with their strings in `texts`, to build a damaged cache again */
+    kl_data_options options; /* They are kept, with their strings in `texts`, to rebuild a damaged cache. */
     kl_cache_request request;
     kl_strings texts;
     kl_path pin;      /* Empty unless the data is a job's. */
@@ -66,8 +66,10 @@ kl_code kl_data_pin(kl_data *d, kl_error *err) {
 static kl_code open_pinned(kl_data *d, kl_error *err) {
     if (kl_cache_open_pinned(&d->request, d->pin.text, &d->input, &d->cache, err)) return err->code;
     d->pin_settled = true;
+    /* Only someone who starts a process by hand may expect it to read the files, and is told below if they
+     * have changed. */
     if (kl_this_launch())
-        return KL_OK; /* Whoever starts a process by hand may expect it to read the files. */
+        return KL_OK;
     kl_input now;
     kl_error ignored;
     if (kl_input_resolve(&d->options, d->request.folder, &now, &ignored) ||
@@ -172,7 +174,8 @@ void kl_data_report(const kl_data *d, const kl_log *log) {
     kl_buf_free(&lines);
 }
 
-/* The first repair may only find another process's file, which is damaged in another place. */
+/* It may take two repairs: the first may only adopt another process's file, which can be damaged in another
+ * place. */
 static kl_code get_record(kl_data *d, kl_record_position spot, kl_text *record, kl_error *err) {
     kl_code rc = kl_chunk_cache_get(&d->chunk_cache, spot, record, err);
     for (int repairs = 0; rc == KL_ECORRUPT && repairs < MOST_REPAIRS; repairs++) {
@@ -213,7 +216,8 @@ static kl_code choose(kl_data *d, const kl_job *given, uint64_t step, uint32_t s
     if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
     d->indices.count = count;
     kl_shuffle_records(&d->order, &job, step, stride, slot, d->indices.at);
-    /* Room for every lane's window and the chunks at its ends, though a worker may have just one lane. */
+    /* Allow for every lane's window and the chunks at its two ends, although a worker may read only one
+     * lane. */
     uint64_t lane_bytes =
         kl_shuffle_lane_bytes(&d->order, job.slots) + 2 * (uint64_t)d->cache.chunks.at[0].size;
     d->chunk_cache.budget_bytes = job.slots * lane_bytes;
@@ -235,7 +239,8 @@ kl_code kl_data_read(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out,
     return gather(d, out, err);
 }
 
-/* Runs of neighbours, each from its own stretch of the data, so that few chunks are read. */
+/* The sample consists of runs of consecutive records, one from each equal part of the data, so that few
+ * chunks are read. */
 static uint64_t sample_index(uint64_t records, uint64_t place) {
     if (records <= KL_SAMPLE_RECORDS) return place;
     uint64_t runs = KL_SAMPLE_RECORDS / SAMPLE_RUN, run = place / SAMPLE_RUN, start = records * run / runs;

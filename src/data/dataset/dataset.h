@@ -13,12 +13,11 @@ kl_code kl_data_check(const kl_data_options *options, kl_error *err);
 /* As kl_data_open, for the job in `job_folder` whatever the environment says. With NULL there is no job. */
 kl_code kl_data_open_training(const kl_data_options *options, const char *job_folder, kl_data **out,
                               kl_error *err);
-/* Likewise, for files that are read as by kl_scan_start with the columns of `training`, which must outlive
- * *out. */
+/* Opens a job's test data, which is read by the columns of `training`. That must outlive *out. */
 kl_code kl_data_open_test(const kl_data_options *options, const char *job_folder, const kl_data *training,
                           kl_label_use labels, kl_data **out, kl_error *err);
-/* Has the rest of the job's run keep these records (data/dataset/pinned_data.h). Call it once the job has
- * accepted them, as kl_data_batch does. */
+/* Pins these records for the rest of the job's run (pinned_data.h). Call it once the job has accepted them,
+ * as kl_data_batch does. */
 kl_code kl_data_pin(kl_data *data, kl_error *err);
 
 const kl_columns *kl_data_understood(const kl_data *data); /* borrowed */
@@ -26,10 +25,10 @@ const kl_columns *kl_data_understood(const kl_data *data); /* borrowed */
 void kl_data_report(const kl_data *data, const kl_log *log);
 uint64_t kl_data_skipped(const kl_data *data);
 
-/* Up to `limit` records from record `offset` on, in input order. out->count is 0 only at the end. */
+/* Reads up to `limit` records from record `offset` on, in input order. out->count is 0 only at the end. */
 kl_code kl_data_read(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
-/* Up to `limit` records from place `offset` of a fixed sample, which is in input order: all the records, or
- * KL_SAMPLE_RECORDS from all over the data. out->count is 0 only at its end. */
+/* Reads in the same way from a fixed sample: all the records or, if there are more, KL_SAMPLE_RECORDS from
+ * all over the data. */
 kl_code kl_data_sample(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
 /* Appends the files and records of a slot, in one line without a newline. */
 void kl_data_describe_slot(kl_data *data, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,

@@ -21,7 +21,7 @@ static kl_code read_all(kl_pipeline *pipeline, kl_column_stats *stats, const kl_
     }
 }
 
-/* Frees the findings. */
+/* Copies the findings into `out`, and frees them. */
 static void take_findings(kl_findings *findings, kl_index_build *out) {
     out->skipped = findings->skips.count;
     kl_write_bytes(&out->how, findings->how.data, findings->how.size);
@@ -49,8 +49,8 @@ static kl_code run_pass(const kl_input *input, const kl_log *log, const kl_encod
                    first);
 }
 
-/* A model learns such a column by heart, and then scores perfectly on its training data alone. The margin is
- * for `distinct`, which is an estimate. */
+/* Warns of columns that look like ids. A model memorises such a column, and then scores well only on its
+ * training data. The threshold is below 1 because `distinct` is an estimate. */
 static void remark_on_ids(const kl_columns *columns, kl_buf *remarks) {
     for (size_t i = 0, listed = 0; columns->records >= FEWEST_FOR_IDS && i < columns->list.count; i++) {
         const kl_column *column = &columns->list.at[i];
@@ -66,8 +66,9 @@ static void remark_on_ids(const kl_columns *columns, kl_buf *remarks) {
 
 kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options, kl_purpose purpose,
                            const kl_record_sink *sink, kl_index_build *out, kl_error *err) {
-    /* The first rows decide the kinds. If one of those does not fit, many more have a say before it is called
-     * bad; if a later one does not, all have. */
+    /* The columns' kinds are inferred from the first rows, and a row that does not fit them may show that the
+     * guess was wrong. So the pass starts again with a larger sample: RETRY_ROWS if the row was within the
+     * sample, and all the rows if it came later. */
     for (uint64_t least_rows = 0;;) {
         kl_inference inference;
         kl_encoding encoding = {0};

@@ -1,4 +1,4 @@
-/* index.h: the one pass over a data set that checks every record and settles its columns. */
+/* index_build.h: the one pass over a data set that checks every record and settles its columns. */
 #ifndef KL_DATA_DATASET_INDEX_BUILD_H
 #define KL_DATA_DATASET_INDEX_BUILD_H
 
@@ -7,10 +7,10 @@
 /* Zeroed is empty. */
 typedef struct {
     kl_columns columns;
-    KL_LIST(uint64_t) file_records; /* for each file */
+    KL_LIST(uint64_t) file_records; /* The number of good records in each file. */
     uint64_t skipped;
-    kl_buf how;     /* the first file is written */
-    kl_buf remarks; /* lines: titles passed over, records skipped, and the like */
+    kl_buf how;     /* The first file's format, in words. */
+    kl_buf remarks; /* Lines for the user about skipped titles, bad records and the like. */
 } kl_index_build;
 
 /* Gets each good record, in order. A pass may start over, and `start` is called before each. */

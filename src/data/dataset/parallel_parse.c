@@ -8,7 +8,8 @@
 enum { REMARKS_LISTED = 5 };
 
 typedef struct {
-    uint32_t size, spelling_size; /* of a record and of what follows it; or 0, and of a bad one's problem */
+    /* A bad row has a `size` of 0, and `spelling_size` is then that of its problem. */
+    uint32_t size, spelling_size;
 } item_head;
 
 typedef struct {
@@ -19,7 +20,8 @@ typedef struct {
 
 typedef struct {
     kl_input_block block;
-    kl_buf items; /* each followed by a record and its label's spelling, or by a bad_row and its problem */
+    /* Each item_head precedes a record and its label's spelling, or a bad_row and its problem. */
+    kl_buf items;
     kl_error err;
     bool done;
 } ring_entry;
@@ -29,12 +31,13 @@ typedef struct {
     kl_encoder encoder;
 } parser_state;
 
-/* Parcels from `taken` up to `cut` are in flight, in a ring. A thread that has cut one parses it. The
- * caller's thread does so too when it would wait. */
+/* The blocks numbered from `taken` up to `cut` are in flight, in a ring. One thread at a time cuts a block,
+ * and then parses it while another cuts the next. The caller's thread does the same whenever it would
+ * otherwise wait. */
 struct kl_pipeline {
     const kl_encoding *encoding;
     kl_findings *findings;
-    kl_pass pass; /* belongs to whoever set `cutting` */
+    kl_pass pass; /* Only the thread that set `cutting` may use it. */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t cut, taken;
@@ -42,9 +45,9 @@ struct kl_pipeline {
     kl_thread threads[KL_MAX_PARSE_THREADS - 1];
     parser_state caller_parser;
 
-    ring_entry *current; /* the caller's */
-    kl_reader rest;      /* of its items */
-    uint64_t lines;      /* of its file, before it */
+    ring_entry *current; /* The entry that the caller is reading. */
+    kl_reader rest;      /* The unread items of `current`. */
+    uint64_t lines;      /* The lines of its file that precede `current`. */
     bool in_file;
     uint32_t remarks;
 
@@ -84,7 +87,8 @@ static void parse(const kl_pipeline *p, parser_state *parser, ring_entry *entry)
     if (parser->row.failed || entry->items.failed) kl_error_set(&entry->err, KL_ENOMEM, 0, "out of memory");
 }
 
-/* With the lock held, which it lets go meanwhile: cuts and parses one block. False if it cannot now. */
+/* Cuts and parses one block, or returns false if none can be cut now. The caller holds the lock, which is
+ * released during the work. */
 static bool parse_next_block(kl_pipeline *p, parser_state *parser) {
     if (p->cutting || p->ended || p->cut - p->taken == p->ring_size) return false;
     ring_entry *entry = &p->ring[p->cut++ % p->ring_size];
@@ -120,7 +124,8 @@ static void *run_thread(void *argument) {
     return NULL;
 }
 
-/* The first file of a data set defines the columns, so it is read as it was then: without knowing them. */
+/* The first file of a data set defines the columns, so it must be read as inference read it, without knowing
+ * them. Only later files are told the columns. */
 static kl_code opened(void *context, kl_source *source, kl_error *err) {
     kl_pipeline *p = context;
     kl_encoding_inform(p->encoding, &p->pass.settings);
@@ -155,7 +160,7 @@ static void begin_file(kl_pipeline *p, const kl_source *source) {
         kl_buf_printf(&findings->remarks, "%s: %s\n", source->path, (const char *)source->remark.data);
 }
 
-/* Gives the current parcel back and waits for the next, which is NULL at the end. */
+/* Returns the current entry to the ring and waits for the next. `current` is NULL at the end. */
 static void advance(kl_pipeline *p) {
     if (p->current) {
         p->lines += p->current->block.lines;
@@ -179,7 +184,7 @@ static kl_code skip(kl_pipeline *p, item_head item, kl_error *err) {
     bad_row bad;
     memcpy(&bad, kl_read_bytes(&p->rest, sizeof bad), sizeof bad);
     const char *problem = (const char *)kl_read_bytes(&p->rest, item.spelling_size);
-    kl_skips none = {0}; /* a column that was overlooked makes no record bad */
+    kl_skips none = {0}; /* A column that inference missed must cause a retry, not use up --skip-bad. */
     kl_code rc = kl_skips_add(bad.unknown ? &none : &p->findings->skips, p->current->block.source,
                               p->lines + bad.line, bad.offset, bad.lost, problem, err);
     p->findings->misfit = rc && bad.misfit;

@@ -10,10 +10,10 @@ typedef struct kl_pipeline kl_pipeline;
 /* What a pipeline has met so far. */
 typedef struct {
     kl_skips skips;
-    uint64_t rows;  /* good or bad */
-    bool misfit;    /* the last bad one might have been good with other kinds of column */
-    kl_buf how;     /* the first file is written */
-    kl_buf remarks; /* lines about the first few files that have any */
+    uint64_t rows;  /* It counts good and bad rows. */
+    bool misfit;    /* The row that ended the pass might fit columns of other kinds. */
+    kl_buf how;     /* The first file's format, in words. */
+    kl_buf remarks; /* The remarks of the first few files that have any. */
 } kl_findings;
 
 /* Borrows the input, the encoding and `findings`, whose skips.limit is set. The caller owns *out, NULL on

@@ -26,15 +26,16 @@ kl_code kl_pin_use_key(uint64_t key, kl_error *err);
 void kl_pins_note_joined(void);
 bool kl_pins_has_joined(void);
 
-/* Whether this process joins a run that has begun, and so must follow its pins. */
+/* Says whether this process joins a run that has begun, and so must follow its pins. */
 bool kl_pins_are_binding(const char *job_folder);
-/* Whether data may be pinned as soon as it is opened. Otherwise the job must first have accepted it, or a
- * worker that is refused would leave a pin that has the right data refused too. */
+/* Says whether data may be pinned as soon as it is opened. Otherwise the job must first accept it: a worker
+ * with the wrong data would leave a pin that gets workers with the right data refused too. */
 bool kl_pins_are_free(const char *job_folder);
 
-/* For a supervisor, which holds the folder's lock, at the start of its run. */
+/* A supervisor calls this at the start of its run, holding the folder's lock. */
 kl_code kl_pins_clear(const char *job_folder, kl_error *err);
-/* For a master with no supervisor: clears them unless it takes over a run that is going on. */
+/* A master with no supervisor calls this. It clears the pins unless the master is taking over a run in
+ * progress. */
 kl_code kl_pins_clear_if_ended(const char *job_folder, kl_error *err);
 
 #endif

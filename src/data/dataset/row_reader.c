@@ -53,7 +53,7 @@ void kl_row_reader_close(kl_row_reader *r) {
     free(r->runs);
 }
 
-/* A cell as it was understood: of the kind that its column is, with text that is a number or a category. */
+/* Converts a cell to what its column holds: a category in its canonical spelling, or a number. */
 static kl_cell interpret(kl_row_reader *r, const kl_column *column, const kl_cell *cell, kl_buf *scratch) {
     kl_mark mark = r->rows.block.source->mark;
     bool label = column->kind == KL_COLUMN_LABEL, spelt = label && r->encoder.spelling.size;
@@ -163,7 +163,8 @@ static void pickle_integer(kl_buf *out, uint64_t bits, bool is_signed) {
     if (size == 9) kl_write_u8(out, 0);
 }
 
-/* Written out, so that "+1" and "007" keep their spelling. Python's int takes no leading zero here. */
+/* Numbers are pickled as text, so that "+1" and "007" keep their spelling. Those go under the float opcode,
+ * as Python refuses an integer with a leading zero. */
 static void pickle_digits(kl_buf *out, kl_text digits) {
     size_t sign = digits.at[0] == '-';
     uint64_t unused;
@@ -203,7 +204,8 @@ static void pickle_cell(kl_buf *out, kl_cell cell, bool alone) {
     }
 }
 
-/* Whether the reader would not find the label by itself, as the column called so or else the last. */
+/* Says whether the record must name its label. By default a reader takes the column called "label", or else
+ * the last. */
 static bool hides_label(const kl_encoding *encoding) {
     const kl_columns *columns = encoding->columns;
     int32_t named = kl_names_find(&encoding->names, kl_text_of("label"));

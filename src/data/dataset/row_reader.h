@@ -1,4 +1,4 @@
-/* reader.h: the good rows of a data set whose columns are known, as cells: to show or to rewrite them. */
+/* row_reader.h: the good rows of a data set whose columns are known, as cells: to show or to rewrite them. */
 #ifndef KL_DATA_DATASET_ROW_READER_H
 #define KL_DATA_DATASET_ROW_READER_H
 
@@ -16,8 +16,8 @@ typedef struct {
     kl_encoder encoder;
     kl_skips skips;
     kl_buf record;
-    kl_buf remarks; /* lines about the files opened so far */
-    kl_run *runs;   /* for each of the columns, its cells in the current row */
+    kl_buf remarks; /* The remarks of the files opened so far. */
+    kl_run *runs;   /* For each column, its cells in the current row. */
 } kl_row_reader;
 
 /* Borrows the input and the columns. The caller closes *out, which must not move, also after a failure. */
@@ -26,9 +26,9 @@ kl_code kl_row_reader_open(const kl_input *input, const kl_columns *columns, uin
 /* Sets *got to whether there was another row. */
 kl_code kl_row_reader_next(kl_row_reader *reader, bool *got, kl_error *err);
 void kl_row_reader_close(kl_row_reader *reader);
-/* The current row as an object: numbers, strings, null, and arrays of those. NULL if out of memory. */
+/* Returns the current row as an object of numbers, strings, nulls and arrays, or NULL if out of memory. */
 json_t *kl_row_reader_json(kl_row_reader *reader);
-/* Appends it as a pickled dict that reads back as the same record. */
+/* Appends the current row as a pickled dict that reads back as the same record. */
 void kl_row_reader_pickle(kl_row_reader *reader, kl_buf *out);
 
 #endif

@@ -6,15 +6,15 @@
 #include "data/dataset/parallel_parse.h"
 
 struct kl_scan {
-    kl_columns own; /* if they came as JSON */
+    kl_columns own; /* The scan owns its columns if they came as JSON. */
     kl_log log;
     kl_input input;
     kl_encoding encoding;
     kl_findings findings;
-    kl_pipeline *pipeline; /* NULL after the end */
+    kl_pipeline *pipeline; /* It is NULL after the end of the input. */
     kl_batcher batcher;
-    KL_LIST(uint64_t) skipped; /* before each record of the batch */
-    kl_error failure;          /* kept until the records before it are handed over */
+    KL_LIST(uint64_t) skipped; /* For each record of the batch, the bad records before it. */
+    kl_error failure;          /* It is reported only after the records that precede it. */
 };
 
 static kl_code begin(kl_scan *s, const kl_data_options *options, const kl_columns *columns,

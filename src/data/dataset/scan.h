@@ -9,8 +9,8 @@
  * nor is `label` but as the label file of IDX images. Files with no record are an error. */
 kl_code kl_scan_start(const kl_data_options *options, const kl_columns *columns, kl_label_use labels,
                       kl_scan **out, kl_error *err);
-/* How many of the records before record `index` of the last batch were skipped as bad. An index of the
- * batch's count, or more, gives all so far. With it, predictions stay in line with their input. */
+/* Counts the bad records that were skipped before record `index` of the last batch, so that predictions can
+ * stay aligned with their input. An index past the batch counts all so far. */
 uint64_t kl_scan_skipped(const kl_scan *scan, uint32_t index);
 
 #endif

@@ -5,9 +5,9 @@
 #include "job/sampler.h"
 
 enum {
-    CHUNK_ORDER_STREAM = 3, /* after those of job/sampler.c */
+    CHUNK_ORDER_STREAM = 3, /* It follows the random streams of job/sampler.c. */
     NEAR = 4,
-    MOST_WINDOWS = 64, /* lanes beyond this many get windows no smaller */
+    MOST_WINDOWS = 64, /* With more lanes than this, windows shrink no further. */
 };
 
 bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, kl_shuffle *out) {
@@ -30,16 +30,16 @@ void kl_shuffle_free(kl_shuffle *order) {
     *order = (kl_shuffle){0};
 }
 
-/* The last of `count` rising starts that is not above `index`. Chunks are mostly alike, so a guess is near.
- */
+/* Finds the last of `count` ascending starts that is not above `index`. Chunks hold similar numbers of
+ * records, so interpolation usually narrows the binary search to NEAR entries. */
 static size_t search(const uint64_t *starts, size_t count, uint64_t index) {
     size_t low = KL_MAX((size_t)((double)index * (double)count / (double)starts[count]), NEAR / 2) - NEAR / 2;
     if (low + NEAR <= count && starts[low] <= index && index < starts[low + NEAR])
         count = NEAR;
     else
         low = 0;
-    for (; count > 1; count -= count / 2)
-        low += count / 2 & -(size_t)(starts[low + count / 2] <= index); /* with no branch to mispredict */
+    /* This has no branch to mispredict. */
+    for (; count > 1; count -= count / 2) low += count / 2 & -(size_t)(starts[low + count / 2] <= index);
     return low;
 }
 
@@ -74,7 +74,7 @@ void kl_shuffle_records(kl_shuffle *order, const kl_job *job, uint64_t step, uin
     order_chunks(order, seed);
     uint64_t most = KL_MAX(kl_shuffle_lane_bytes(order, job->slots) / (order->bytes / job->records), 1);
     uint64_t size =
-        (uint64_t)1 << ((63 - __builtin_clzll(most)) & ~1); /* a power of four is the quickest to permute */
+        (uint64_t)1 << ((63 - __builtin_clzll(most)) & ~1); /* A power of four is the quickest to permute. */
     for (uint32_t i = 0; i < place.count; i++) {
         uint64_t within = (place.offset + i) & (size - 1), window = place.offset + i - within,
                  start = place.lane_start + window;

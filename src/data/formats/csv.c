@@ -4,13 +4,15 @@
 #include "data/formats/csv_header.h"
 #include "data/formats/csv_tokenizer.h"
 
-/* Criteo's click logs: a label (not in the test set), 13 counts and 26 hashed categories, with no header. */
+/* Criteo's click logs have no header. A row has a label (except in the test set), 13 counts and 26 hashed
+ * categories. */
 enum { CRITEO_COUNTS = 13, CRITEO_FEATURES = 39, CRITEO_HASH_DIGITS = 8 };
 
 static bool is_criteo(const kl_csv_sample *s, kl_header header) {
     if (header.named || header.width < CRITEO_FEATURES || header.width > CRITEO_FEATURES + 1) return false;
     size_t labels = header.width - CRITEO_FEATURES, texts = 0, misfits = 0;
-    bool usual = labels && s->separator == '\t'; /* otherwise the categories must look like its hashes */
+    /* In any other layout, the categories must also look like Criteo's hashes. */
+    bool usual = labels && s->separator == '\t';
     for (size_t r = header.titles; r < s->rows.count; r++) {
         const kl_csv_sample_row *row = &s->rows.at[r];
         for (size_t c = 0; row->count >= header.width && c < header.width; c++) {
@@ -40,8 +42,8 @@ static bool name_criteo(kl_source *source, size_t width) {
     return ok;
 }
 
-/* A column with no name is called by its number, and so is told from an earlier one with the same name. Only
- * a header's first may stay "": it is over row numbers. */
+/* A column with no name is named by its index, and a repeated name gets its index appended. Only a header's
+ * first cell may stay empty, which marks a column of row numbers, as pandas writes them. */
 static bool name_columns(kl_source *source, const kl_csv_sample_row *row, kl_header header) {
     kl_buf name = {0};
     kl_names seen = {0};

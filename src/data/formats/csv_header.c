@@ -5,7 +5,7 @@ enum { MOST_TITLES = 100, COLUMNS_EXAMINED = 256 };
 typedef struct {
     const kl_csv_sample *sample;
     const kl_read_settings *settings;
-    bool numeric[COLUMNS_EXAMINED]; /* by the rows that hold a number */
+    bool numeric[COLUMNS_EXAMINED]; /* Only rows that hold some number count towards this. */
     size_t numeric_count, examined;
 } detector;
 
@@ -40,7 +40,7 @@ static void find_numeric_columns(detector *d) {
     for (size_t c = 0; c < d->examined; c++) d->numeric_count += d->numeric[c] = numbers[c] > 3 * texts[c];
 }
 
-/* Whether it has the names of the known columns, or the label's. */
+/* Says whether the row holds the names of the known columns, or the name that --label gives. */
 static bool has_expected_names(const detector *d, const kl_csv_sample_row *row) {
     const kl_read_settings *settings = d->settings;
     size_t matches = 0;
@@ -68,7 +68,7 @@ static size_t count_years(const kl_csv_sample_row *row) {
     return years;
 }
 
-/* Names such as 0,1,2,target from pandas, or years: numbers that count up. */
+/* Recognises column names that are consecutive numbers, such as years or the 0,1,2,target of pandas. */
 static bool counts_up(const detector *d, const kl_csv_sample_row *row) {
     size_t numbers = 0;
     uint64_t first = 0, value;
@@ -86,14 +86,14 @@ static bool counts_up(const detector *d, const kl_csv_sample_row *row) {
     const kl_csv_sample_row *last = &d->sample->rows.at[d->sample->rows.count - 1];
     if (numbers >= 2 && (text || (is_year(first) && !count_years(last)))) return true;
     if (numbers < 3 || first) return false;
-    size_t fractions = 0; /* among whole numbers, 0,1,2 looks like the other rows */
+    size_t fractions = 0; /* In a table of integers, 0,1,2 could as well be a record. */
     for (size_t c = 0; c < last->count; c++)
         fractions += is_number(reading_of(d, last, c)) &&
                      memchr(last->cells[c].text.at, '.', last->cells[c].text.size);
     return fractions * 2 > numbers;
 }
 
-/* Whether it has words in most of the columns where records have numbers. */
+/* Says whether the row has words in most of the columns where records have numbers. */
 static bool has_words_for_numbers(const detector *d, const kl_csv_sample_row *row) {
     size_t words = 0, numbers = 0;
     for (size_t c = 0; c < d->examined; c++) {
@@ -106,7 +106,8 @@ static bool has_words_for_numbers(const detector *d, const kl_csv_sample_row *ro
 
 static bool same(kl_text a, kl_text b) { return a.size == b.size && !memcmp(a.at, b.at, a.size); }
 
-/* Whether a cell is a category of the training data's column in its place, with or without the label. */
+/* Says whether some cell is a category that the training data had in that position. The next position is
+ * tried too, because this file may lack the label's column. */
 static bool has_known_category(const detector *d, const kl_csv_sample_row *row) {
     const kl_known_columns *known = &d->settings->known;
     for (size_t c = 0; c < KL_MIN(d->examined, row->count); c++)
@@ -115,7 +116,8 @@ static bool has_known_category(const detector *d, const kl_csv_sample_row *row) 
     return false;
 }
 
-/* With no numbers to go by: a record's values come again in their columns, and names do not. */
+/* Recognises a header in a table without numbers: a record's values recur further down their columns, while
+ * names do not. */
 static bool stands_apart(const detector *d, size_t index) {
     const kl_csv_sample *s = d->sample;
     const kl_csv_sample_row *row = &s->rows.at[index];
@@ -134,7 +136,7 @@ static bool is_as_wide(const detector *d, const kl_csv_sample_row *row) {
     return count == width;
 }
 
-/* A title, a comment, or a "Key: value" of an export's details. */
+/* Recognises a title, a comment, or a "Key: value" line such as exports put above a table. */
 static bool is_title(const detector *d, const kl_csv_sample_row *row) {
     kl_text first = row->cells[0].text;
     size_t width = d->sample->width;
@@ -148,8 +150,8 @@ static bool is_title(const detector *d, const kl_csv_sample_row *row) {
     return !is_as_wide(d, row) && (d->numeric[0] || row->count * 2 <= width);
 }
 
-/* The header among the rows above the first record, or -1. Of several, such as groups, names and units, it is
- * the fullest. */
+/* Returns the index of the header among the rows above the first record, or -1. If several rows qualify, such
+ * as groups, names and units, the one with the most distinct filled cells wins. */
 static ptrdiff_t find_names(const detector *d) {
     const kl_csv_sample *s = d->sample;
     ptrdiff_t best = -1;
@@ -174,7 +176,7 @@ static ptrdiff_t find_names(const detector *d) {
     return best;
 }
 
-/* Headers that are not as wide as the records. */
+/* Recognises a header that is one cell wider or narrower than the records, and describes it in *out. */
 static bool is_odd_header(const detector *d, size_t index, kl_header *out) {
     const kl_csv_sample *s = d->sample;
     const kl_csv_sample_row *row = &s->rows.at[index], *last = &s->rows.at[s->rows.count - 1];
@@ -187,7 +189,8 @@ static bool is_odd_header(const detector *d, size_t index, kl_header *out) {
     if (row->count + 1 != s->width || row->count < 2 || !d->numeric_count ||
         kl_text_starts(row->cells[0].text, "#"))
         return false;
-    if (last->count == s->width && !last->cells[s->width - 1].text.size) /* records end with a separator */
+    /* Each record ends with a separator. */
+    if (last->count == s->width && !last->cells[s->width - 1].text.size)
         *out = (kl_header){index, true, row->count, 0, 0};
     else if (row + 1 < last && kl_text_is(row[1].cells[0].text, "1") && kl_text_is(row[2].cells[0].text, "2"))
         *out = (kl_header){index, true, s->width, .unnamed = 1};
@@ -197,7 +200,7 @@ static bool is_odd_header(const detector *d, size_t index, kl_header *out) {
 static size_t width_without_names(const detector *d, size_t first) {
     const kl_csv_sample *s = d->sample;
     if (s->separator == '\t' && s->width >= 39 && s->width <= 40)
-        return s->width; /* Criteo's ends may be empty */
+        return s->width; /* Criteo's last column may be empty throughout the sample. */
     if (s->width < 2 || s->width <= d->settings->known.count) return s->width;
     for (size_t r = first; r < s->rows.count; r++)
         if (s->rows.at[r].count == s->width && s->rows.at[r].cells[s->width - 1].text.size) return s->width;
@@ -215,11 +218,11 @@ kl_header kl_header_find(const kl_csv_sample *s, const kl_read_settings *setting
             const kl_csv_sample_row *row = &s->rows.at[header.titles];
             bool whole =
                 !header.titles && row->filled == row->count && row->count > 1 && !count_numbers(&d, row);
+            /* The records are then reported as having the wrong width. */
             if (whole && s->separator != ' ' && row->count * 2 > s->width && !is_as_wide(&d, row) &&
                 settings->header != KL_HEADER_NO && row[1].line == row->next_line &&
                 !kl_text_starts(row->cells[0].text, "#"))
-                return (kl_header){.named = true,
-                                   .width = row->count}; /* the records will be found not to fit */
+                return (kl_header){.named = true, .width = row->count};
             if (!is_title(&d, row)) break;
         }
         header.width = width_without_names(&d, header.titles);

@@ -1,15 +1,15 @@
-/* csv_header.h: where in a table's first rows its names stand, and its records start. */
+/* csv_header.h: decides, from a table's first rows, whether it has a header and where its records start. */
 #ifndef KL_DATA_FORMATS_CSV_HEADER_H
 #define KL_DATA_FORMATS_CSV_HEADER_H
 
 #include "data/formats/csv_sniff.h"
 
 typedef struct {
-    size_t titles; /* rows above the header, or above the records if there is none */
-    bool named;    /* the row after those is a header */
+    size_t titles; /* The number of rows above the header or, with no header, above the records. */
+    bool named;    /* The row after the titles is a header. */
     size_t width;
-    size_t unnamed; /* 1 if the header leaves out the first column, as R does for row names */
-    size_t hash;    /* 1 if its first cell is only the # of a comment */
+    size_t unnamed; /* It is 1 if the header omits the first column, as R does for row names. */
+    size_t hash;    /* It is 1 if the header's first cell is only the # of a comment. */
 } kl_header;
 
 /* The sample must have a row. */

@@ -64,7 +64,7 @@ static bool keep_row(kl_csv_sample *s, const kl_row *row, kl_csv_sample_row kept
     return kl_list_push(&s->rows, kept);
 }
 
-/* False if out of memory. */
+/* Replaces the sample with `text` split at `separator`. Returns false if out of memory. */
 static bool split(kl_csv_sample *s, kl_text text, char separator) {
     s->separator = separator;
     s->text.size = s->cells.count = s->rows.count = 0;
@@ -88,7 +88,7 @@ static bool split(kl_csv_sample *s, kl_text text, char separator) {
     return !failed;
 }
 
-/* Whether a cell looks like several that were split at the wrong character. */
+/* Says whether a cell looks like several cells, which suggests that the separator is wrong. */
 static bool looks_unsplit(kl_text cell) {
     double value;
     if (kl_number_read(cell, KL_MARK_EITHER, &value) != KL_NUMBER_TEXT) return false;
@@ -105,7 +105,8 @@ static bool has_decimal_comma(kl_text cell) {
     return memchr(cell.at, ',', cell.size) && kl_number_read(cell, KL_MARK_COMMA, &value) == KL_NUMBER;
 }
 
-/* High if the rows are equally wide and their cells clean; 0 if the separator does not separate. */
+/* The score is high if the rows are equally wide and no cell looks unsplit. It is 0 if there is only one
+ * column. */
 static double separator_score(const kl_csv_sample *s) {
     size_t rows = 0, counted = 0, unsplit = 0, decimals = 0;
     for (size_t i = 0; i < s->rows.count; i++) {
@@ -121,7 +122,8 @@ static double separator_score(const kl_csv_sample *s) {
     if (s->width < 2) return 0;
     double score = 1 + (double)rows / (double)counted - 0.6 * (double)unsplit / (double)(rows * s->width);
     if (s->separator != ' ') return score;
-    /* Any words split at blanks. But if that leaves every comma inside a number, commas are no separator. */
+    /* Any prose can be split at blanks, so blanks get a penalty. It is smaller if every comma then lies
+     * inside a number, because commas are unlikely to be the separator in that case. */
     return score - (decimals && !unsplit ? 0.1 : 0.25);
 }
 
@@ -137,8 +139,8 @@ static bool find_separator(kl_csv_sample *s, kl_text text, bool not_blanks) {
     return split(s, text, best);
 }
 
-/* Whether a column has both 44.720 and 5: who writes the one's last zero as a decimal writes the other
- * as 5.000. */
+/* Says whether a column has both 44.720 and 5. A program that wrote the first with a trailing decimal zero
+ * would have written the second as 5.000, so the point may separate thousands. */
 static bool suggests_thousands(const kl_csv_sample *s) {
     for (size_t c = 0; c < s->width; c++) {
         bool padded = false, whole = false;
@@ -170,7 +172,7 @@ static kl_mark find_mark(const kl_csv_sample *s) {
     return s->separator == ';' || suggests_thousands(s) ? KL_MARK_EITHER : KL_MARK_LIKELY;
 }
 
-/* The character that a first line `sep=;` names for Excel, or 0. */
+/* Returns the separator that a first line such as `sep=;` declares for Excel, or 0. */
 static char declared_separator(kl_text text) {
     bool declared =
         text.size > 5 && kl_text_starts(text, "sep=") && (text.at[5] == '\n' || text.at[5] == '\r');

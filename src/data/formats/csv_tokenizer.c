@@ -15,7 +15,7 @@ static bool opens_quote(const char *start, const char *quote, char separator) {
     return c == start || kl_ends_line(c[-1]) || (separator == ' ' ? c < quote : c[-1] == separator);
 }
 
-/* The quote that closes the one at `open`, or NULL. */
+/* Returns the quote that closes the one at `open`, or NULL. */
 static const char *closing_quote(const char *open, const char *end) {
     for (const char *c = open + 1; (c = memchr(c, '"', (size_t)(end - c))); c += 2)
         if (c + 1 == end || c[1] != '"') return c;
@@ -24,7 +24,7 @@ static const char *closing_quote(const char *open, const char *end) {
 
 size_t kl_lines_whole(kl_text text, char separator) {
     const char *at = text.at, *end = at + text.size, *whole = at;
-    if (text.size && end[-1] == '\r') end--; /* its LF may follow */
+    if (text.size && end[-1] == '\r') end--; /* Its LF may come with the next read. */
     while (at < end) {
         const char *quote = separator ? memchr(at, '"', (size_t)(end - at)) : NULL, *c = quote ? quote : end;
         while (c > at && !kl_ends_line(c[-1])) c--;
@@ -61,7 +61,7 @@ void kl_lines_finish(kl_input_block *block, const char *at) {
     block->lines++;
 }
 
-/* The next separator or line end. The padding holds one. */
+/* Returns the next separator or line end. The block's padding guarantees that there is one. */
 static inline char *find_end(char *at, char separator) {
     if (separator == ' ') {
         while ((uint8_t)*at > ' ' || !(kl_ends_line(*at) || is_blank(*at, ' '))) at++;
@@ -83,7 +83,8 @@ static uint32_t count_lines(const char *at, const char *end) {
     return lines;
 }
 
-/* Rewrites the inside of a quoted cell with its quotes single and its line ends LF. Gives its new end. */
+/* Rewrites the inside of a quoted cell, with doubled quotes made single and line ends made LF. Returns its
+ * new end. */
 static char *unescape(char *at, const char *end) {
     char *to = at;
     for (; at < end; at++) {
@@ -101,7 +102,8 @@ static char *take_quoted(kl_input_block *block, char *open, char separator, kl_r
     bool clean = close && !trim(close + 1, end, separator).size;
     block->lines += lines;
     *cell = clean ? trim(open + 1, unescape(open + 1, close), ' ') : trim(open, end, separator);
-    /* Within one line it is text such as "Heroes" live. Across lines a stray quote would swallow records. */
+    /* A quote that closes before its cell ends is accepted within one line, as in "Heroes" live. Across lines
+     * it is refused, because a stray quote would silently swallow whole records. */
     if (!close || (!clean && lines)) {
         kl_row_reject(row,
                       "a quote is never closed; a cell with a quote in it is written \"like \"\"this\"\"\"");
@@ -123,7 +125,8 @@ static const char *split_plain(const char *start, char separator, kl_row *row) {
         kl_cell *cells = row->cells.at;
         __m128i bytes = _mm_loadu_si128((const __m128i *)at);
         unsigned ends = (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, separators));
-        /* Control characters, spaces and quotes: all that is no greater than a quote, and a harmless '!'. */
+        /* One comparison finds control characters, spaces and quotes. It also matches '!', which merely sends
+         * that line down the slow path. */
         unsigned others =
             (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(bytes, quotes), bytes)) & ~ends;
         const char *stop = others ? at + __builtin_ctz(others) : NULL;

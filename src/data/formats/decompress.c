@@ -11,14 +11,14 @@
 
 enum {
     STEP_BYTES = 128 << 10,
-    BOMB_BYTES = 64 << 20, /* what any file may unpack to */
-    BOMB_RATIO = 400,      /* and beyond that, how many times its size. Tables reach about 20 */
+    BOMB_BYTES = 64 << 20, /* Any file may unpack to this much. */
+    BOMB_RATIO = 400,      /* A larger one may grow by this factor. Real tables reach about 20. */
 };
 
 typedef struct {
     kl_buf buf;
     size_t start;
-    bool ended; /* nothing more will be added */
+    bool ended; /* Nothing more will be added. */
 } byte_queue;
 
 /* Bytes pass from the file through `packed` (if compressed) and `wide` (if UTF-16) into `ready`. */
@@ -64,7 +64,7 @@ static kl_code read_more(kl_stream *s, byte_queue *to, kl_error *err) {
 static const char *unpack_gzip(kl_stream *s, ZSTD_inBuffer *in, ZSTD_outBuffer *out) {
     const uint8_t *bytes = in->src;
     if (!s->in_frame) {
-        while (in->pos < in->size && !bytes[in->pos]) in->pos++; /* tapes and some writers pad with zeros */
+        while (in->pos < in->size && !bytes[in->pos]) in->pos++; /* Tapes and some writers pad with zeros. */
         if (in->pos) return NULL;
         inflateReset(&s->gzip);
     }

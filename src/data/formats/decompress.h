@@ -1,4 +1,5 @@
-/* decompress.h: a file's bytes from start to end, unpacked from gzip or zstd, and with UTF-16 made UTF-8. */
+/* decompress.h: reads a file's bytes from start to end, decompressing gzip or zstd and converting UTF-16 to
+ * UTF-8. One thread at a time per stream. */
 #ifndef KL_DATA_FORMATS_DECOMPRESS_H
 #define KL_DATA_FORMATS_DECOMPRESS_H
 
@@ -10,16 +11,16 @@ typedef struct kl_stream kl_stream;
 kl_code kl_stream_open(const char *path, kl_stream **out, kl_error *err);
 void kl_stream_close(kl_stream *stream); /* accepts NULL */
 
-/* Borrows the next n bytes until the next peek; fewer only at the end. Memory grows with the bytes that are
- * there, not with n. Refuses damaged compression and compression bombs. */
+/* Borrows the next n bytes until the next peek. There are fewer only at the end of the file. Memory grows
+ * with the bytes that exist, not with n. Damaged compression and compression bombs are errors. */
 kl_code kl_stream_peek(kl_stream *stream, size_t n, kl_text *out, kl_error *err);
-void kl_stream_skip(kl_stream *stream, size_t n);   /* of those peeked */
-uint64_t kl_stream_offset(const kl_stream *stream); /* the bytes skipped so far */
+void kl_stream_skip(kl_stream *stream, size_t n);   /* The n bytes must have been peeked. */
+uint64_t kl_stream_offset(const kl_stream *stream); /* Returns the bytes skipped so far. */
 
 /* Fails if so few bytes have unpacked to so many that they cannot be real data. */
 kl_code kl_refuse_bomb(const char *path, uint64_t packed_bytes, uint64_t unpacked_bytes, kl_error *err);
 
-/* Takes the rest for UTF-16. */
+/* Treats the rest of the stream as UTF-16. */
 void kl_stream_decode_utf16(kl_stream *stream, bool big_endian);
 const char *kl_stream_compression(const kl_stream *stream); /* NULL, "gzip" or "zstd" */
 

@@ -58,7 +58,7 @@ static kl_code add(walk *w, const char *path, int depth, kl_error *err) {
 
 static kl_code add_matches(walk *w, const char *pattern, kl_error *err) {
     glob_t found = {0};
-    kl_strings sorted = {0}; /* glob's own order follows the locale */
+    kl_strings sorted = {0}; /* The order of glob() itself depends on the locale. */
     kl_code rc = glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, &found)
                      ? kl_fail(err, KL_ENOTFOUND, 0, "no file matches %s", pattern)
                      : KL_OK;

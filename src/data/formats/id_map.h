@@ -10,7 +10,7 @@
 
 typedef struct {
     uint64_t id;
-    uint32_t number_plus_one; /* the number plus one; 0 marks a free slot */
+    uint32_t number_plus_one; /* It is 0 in a free slot. */
 } kl_id_slot;
 
 /* Zeroed is empty; free(ids.slots) releases it. */
@@ -23,14 +23,14 @@ static inline kl_id_slot *kl_id_map_home(const kl_id_map *ids, uint64_t id) {
     return &ids->slots[id * KL_GOLDEN >> (__builtin_clzll(ids->capacity) + 1)];
 }
 
-/* The id's slot, or the free one where it belongs. */
+/* Returns the id's slot, or the free one where it belongs. The map must not be empty. */
 static inline kl_id_slot *kl_id_map_slot(const kl_id_map *ids, uint64_t id) {
     size_t at = (size_t)(kl_id_map_home(ids, id) - ids->slots);
     while (ids->slots[at].number_plus_one && ids->slots[at].id != id) at = (at + 1) & (ids->capacity - 1);
     return &ids->slots[at];
 }
 
-/* -1 if absent. */
+/* Returns the id's number, or -1 if it is absent. */
 static inline int32_t kl_id_map_find(const kl_id_map *ids, uint64_t id) {
     return ids->count ? (int32_t)kl_id_map_slot(ids, id)->number_plus_one - 1 : -1;
 }

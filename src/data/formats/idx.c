@@ -1,11 +1,11 @@
-/* idx.c: MNIST's format: two zeros, a type, a rank, big-endian sizes, then the values. Labels are a second
- * file. A frame holds an image and then its label. */
+/* idx.c: MNIST's format. A file has two zero bytes, a type, a rank, big-endian sizes, and then the values.
+ * Labels are in a second file. Each frame of a block holds an image followed by its label. */
 #include "data/formats/binary_records.h"
 
 enum { IMAGE, LABEL };
 enum { UNSIGNED_BYTE = 0x08, FLOAT = 0x0d, DOUBLE = 0x0e };
 
-/* 0 for no type. */
+/* Returns the bytes in a value, or 0 if `type` is not one of IDX's. */
 static size_t size_of(uint8_t type) {
     static const uint8_t sizes[] = {1, 1, 0, 2, 4, 4, 8};
     return type >= UNSIGNED_BYTE && type <= DOUBLE ? sizes[type - UNSIGNED_BYTE] : 0;

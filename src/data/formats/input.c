@@ -35,7 +35,7 @@ static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl
 static kl_code has_separate_labels(const kl_input *input, bool *out, kl_error *err) {
     *out = input->settings.format && input->settings.format->separate_labels;
     uint64_t unused = 0;
-    kl_error pipe; /* which cannot be looked into first */
+    kl_error pipe; /* A pipe cannot be examined here and then read again. */
     if (input->settings.format ||
         kl_files_stamp(&(kl_strings){input->files.at, 1, 1}, &unused, &unused, &pipe))
         return KL_OK;

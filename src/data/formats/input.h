@@ -1,4 +1,4 @@
-/* input.h: the options checked, the files listed, and their blocks one after another. */
+/* input.h: the files of one data set with their checked options, and a sequential pass over their blocks. */
 #ifndef KL_DATA_FORMATS_INPUT_H
 #define KL_DATA_FORMATS_INPUT_H
 
@@ -10,13 +10,13 @@ enum { KL_MAX_PARSE_THREADS = 64 };
 
 typedef struct {
     kl_strings files;
-    kl_strings label_files; /* none, or one for each file of IDX images */
+    kl_strings label_files; /* There are none, or one for each file of IDX images. */
     kl_read_settings settings;
     uint32_t threads;
 } kl_input;
 
-/* `avoid` is as for kl_files_expand. It borrows options->label. The caller frees *out, also after a failure.
- */
+/* Checks the options and lists the files; `avoid` is as for kl_files_expand. *out borrows options->label. The
+ * caller frees *out, also after a failure. */
 kl_code kl_input_resolve(const kl_data_options *options, const char *avoid, kl_input *out, kl_error *err);
 /* Completes an input whose files are known already, without looking at them. */
 kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_error *err);
@@ -27,14 +27,14 @@ kl_code kl_input_check_unchanged(const kl_input *input, uint64_t seed, uint64_t 
 /* As kl_permissions_narrow, for all its files. */
 void kl_input_narrow(const kl_input *input, const char *destination, kl_permissions *permissions);
 void kl_input_free(kl_input *input);
-/* Says that the files hold no records. */
+/* Fails with the error that the files hold no records. */
 kl_code kl_input_fail_empty(const kl_input *input, kl_error *err);
 
 /* One pass over the input. Set the first four fields, and zero the rest. */
 typedef struct {
     const kl_input *input;
     kl_read_settings settings;
-    /* Called for each source that is not empty. `settings` may change, for the files after it. */
+    /* It is called for each source that is not empty, and may change `settings` for later files. */
     kl_code (*opened)(void *context, kl_source *source, kl_error *err);
     void *context;
     size_t next_file;
@@ -44,16 +44,16 @@ typedef struct {
 static inline bool kl_pass_over(const kl_pass *pass) {
     return !pass->source && pass->next_file == pass->input->files.count;
 }
-/* Cuts the next block, of a pass that is not over. Whoever gets the `last` block of a source closes the
- * source. After a failure the block has none. */
+/* Cuts the next block; the pass must not be over. Whoever receives a source's `last` block must close that
+ * source. After a failure the block has no source. */
 kl_code kl_pass_cut(kl_pass *pass, kl_input_block *block, kl_error *err);
 void kl_pass_close(kl_pass *pass);
 
-/* A pass row by row, on one thread. Zeroed but for `pass`. */
+/* A pass that yields one row at a time, on one thread. Set `pass`, and zero the rest. */
 typedef struct {
     kl_pass pass;
     kl_input_block block;
-    kl_row row; /* its `line` counts from the start of its file, block.source */
+    kl_row row; /* Its `line` counts from the start of its file, which is block.source. */
     uint64_t lines;
 } kl_row_pass;
 
@@ -61,26 +61,26 @@ typedef struct {
 kl_code kl_row_pass_next(kl_row_pass *rows, bool *got, kl_error *err);
 void kl_row_pass_close(kl_row_pass *rows);
 
-/* The bad records of a pass. Zeroed but for the limit; the owner frees `report`. */
+/* Counts the bad records of a pass. Set the limit, and zero the rest. The owner frees `report`. */
 typedef struct {
     uint64_t limit, count;
     uint32_t listed;
-    kl_buf report; /* lines that name the first few */
+    kl_buf report; /* It has a line for each of the first few. */
 } kl_skips;
 
-/* Counts `lost` bad records at a line (from 0) of a source. Over the limit, it fails with the place and
- * cause. */
+/* Counts `lost` bad records at a line (from 0) of a source. Once the limit is exceeded, it fails with the
+ * record's place and problem. */
 kl_code kl_skips_add(kl_skips *skips, const kl_source *source, uint64_t line, uint64_t offset, uint32_t lost,
                      const char *problem, kl_error *err);
-/* Appends lines about them, if there are any. */
+/* Appends a report of the skipped records, if there are any. */
 void kl_skips_describe(const kl_skips *skips, kl_buf *out);
-/* Tells a log now and then how far a long pass has come. Zeroed but for the log. */
+/* Logs now and then how far a long pass has come. Set the log, and zero the rest. */
 typedef struct {
     const kl_log *log;
     uint64_t records, told_ms;
 } kl_read_progress;
 
-void kl_progress_add(kl_read_progress *progress, const char *what); /* one record */
+void kl_progress_add(kl_read_progress *progress, const char *what); /* Counts one record. */
 /* Gives each line of a text to the log. */
 void kl_log_lines(const kl_log *log, const kl_buf *lines);
 

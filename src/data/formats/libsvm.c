@@ -5,7 +5,7 @@ enum { LABEL, FEATURES };
 
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\0' || c == 0x1a; }
 
-/* The line's next word; empty at its end or comment. */
+/* Returns the line's next word, which is empty at the end of the line or at a comment. */
 static kl_text next_word(const char **at, const char *end) {
     const char *c = *at;
     while (c < end && is_space(*c)) c++;
@@ -34,8 +34,8 @@ static bool is_query(kl_text word) {
     return kl_text_starts(word, "qid:") && kl_number_read_u64((kl_text){word.at + 4, word.size - 4}, &query);
 }
 
-/* Most words after the first of each line are pairs. A table's times, such as 09:30 or 2024-01-31 12:30, are
- * not. */
+/* In libsvm, most words after the first of each line are pairs. A table's times, such as 09:30 or 2024-01-31
+ * 12:30, must not count as pairs. */
 static bool is_libsvm(kl_text head) {
     size_t pairs = 0, others = 0;
     for (const char *at = head.at, *end = at + head.size; at < end && pairs + others < 2000;) {

@@ -27,7 +27,7 @@ static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 typedef struct {
     char digits[LONGEST_NUMBER + 16];
     size_t count;
-    uint64_t whole; /* their value, while there are at most 19 */
+    uint64_t whole; /* It is the digits' value as long as there are at most 19. */
     int exponent;
 } decimal;
 
@@ -45,7 +45,8 @@ static size_t take_digits(const char **at, const char *end, decimal *s) {
     return (size_t)(c - start);
 }
 
-/* The length of what parts thousands at `at`: the other mark, an apostrophe or a no-break space. */
+/* Returns the length of the thousands separator at `at`, or 0. It may be the mark that is not the decimal
+ * one, an apostrophe, or a kind of space. */
 static size_t grouping(const char *at, const char *end, char mark) {
     size_t left = (size_t)(end - at);
     if (left < 4 || *at == mark) return 0;
@@ -63,7 +64,7 @@ static bool take_exponent(const char **at, const char *end, decimal *s) {
     for (; c < end && is_digit(*c); c++) exponent = exponent * 10 % 10000 + (*c - '0');
     s->exponent += negative ? -exponent : exponent;
     *at = c;
-    return c > start && c - start <= 3; /* more digits are a hexadecimal id, such as 12e45678 */
+    return c > start && c - start <= 3; /* A longer exponent suggests a hexadecimal id, such as 12e45678. */
 }
 
 static double value_of(decimal *s) {

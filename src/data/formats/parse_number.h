@@ -7,20 +7,20 @@
 typedef enum {
     KL_MARK_POINT,  /* 1,234.5 */
     KL_MARK_COMMA,  /* 1.234,5 */
-    KL_MARK_LIKELY, /* either; 1.234 has a decimal point, and 1,234 is ambiguous */
-    KL_MARK_EITHER, /* either; both of those are ambiguous */
+    KL_MARK_LIKELY, /* Both marks are accepted; 1.234 has a decimal point, and 1,234 is ambiguous. */
+    KL_MARK_EITHER, /* Both marks are accepted; 1.234 and 1,234 are ambiguous. */
 } kl_mark;
 
 typedef enum {
     KL_NUMBER,
-    KL_NUMBER_MISSING, /* empty, or a word such as NA */
+    KL_NUMBER_MISSING, /* The text is empty, or a word such as NA. */
     KL_NUMBER_AMBIGUOUS,
     KL_NUMBER_TEXT,
 } kl_reading;
 
 kl_reading kl_number_read_slowly(kl_text text, kl_mark mark, double *out);
 
-/* Sets *out, correctly rounded, only for KL_NUMBER. It may be infinite. */
+/* Sets *out only if it returns KL_NUMBER. The value is correctly rounded, and may be infinite. */
 static inline kl_reading kl_number_read(kl_text text, kl_mark mark, double *out) {
     if (!text.size) return KL_NUMBER_MISSING;
     if (text.size > 15) return kl_number_read_slowly(text, mark, out);
@@ -34,14 +34,14 @@ static inline kl_reading kl_number_read(kl_text text, kl_mark mark, double *out)
     return KL_NUMBER;
 }
 
-/* Digits only. False if there are none, or they do not fit. */
+/* Accepts only digits. Returns false if there are none, or if the value does not fit. */
 bool kl_number_read_u64(kl_text text, uint64_t *out);
 
 typedef struct {
     char text[32];
 } kl_digits;
 
-/* Short text that reads back as `value`; a whole number has no point. */
+/* Returns a short text that reads back as exactly `value`. An integer has no decimal point. */
 kl_digits kl_number_spell(double value);
 
 #endif

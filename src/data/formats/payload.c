@@ -16,7 +16,7 @@ kl_payload kl_payload_detect(kl_source *source, const kl_input_block *block, kl_
     kl_input_block copy = *block;
     kl_row row = {0};
     bool found = false;
-    /* One odd record at the start is a bad record, not another kind of file. */
+    /* Try several records, so that one bad record at the start does not decide the kind of the whole file. */
     for (int tries = 0; !found && tries < 8 && copy.at < copy.bytes.size;) {
         if (!kl_frame_take(&copy, &row) || !row.bytes.size) continue;
         payload = row.bytes.at[0] == '\n' ? KL_PAYLOAD_EXAMPLE : KL_PAYLOAD_PICKLE;

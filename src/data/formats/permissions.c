@@ -17,10 +17,10 @@ static bool acl_allows(const char *path, unsigned right) {
     ssize_t size = getxattr(path, ACL_ATTRIBUTE, bytes, sizeof bytes);
     if (size < 0) return errno == ENODATA || errno == ENOTSUP;
     kl_reader reader = {.at = bytes, .left = (size_t)size};
-    kl_read_u32(&reader); /* the version */
+    kl_read_u32(&reader); /* Skip the version. */
     while (reader.left && !reader.failed) {
         uint32_t entry = kl_read_u32(&reader), tag = entry & 0xffff, rights = entry >> 16;
-        kl_read_u32(&reader); /* the user or group */
+        kl_read_u32(&reader); /* Skip the id of the user or group. */
         if (tag != ACL_USER_OBJ && tag != ACL_OTHER && !(rights & right)) return false;
     }
     return !reader.failed;

@@ -6,7 +6,7 @@
 
 #include "base/fs.h"
 
-/* Who beside its owner may read a copy. */
+/* Says who besides its owner may read a copy. */
 typedef struct {
     enum { KL_READERS_OWNER, KL_READERS_GROUP, KL_READERS_EVERYONE } readers;
     gid_t group;       /* These two are for KL_READERS_GROUP. */

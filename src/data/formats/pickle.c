@@ -6,7 +6,7 @@ enum { DEEPEST = 16, MOST_GROWTH = 16, NAME_BYTES = 8 };
 
 typedef struct {
     kl_row *row;
-    size_t budget; /* of work: a small pickle can name a list twice in a list twice, and so on */
+    size_t budget; /* It limits the work, since shared references let a small pickle expand exponentially. */
 } walker;
 
 static uint32_t last_column(const kl_row *row) { return (uint32_t)row->names.count - 1; }
@@ -90,7 +90,8 @@ static bool add_dict(walker *w, const kl_pickle_node *dict) {
     return true;
 }
 
-/* The machine is done with its stack, which now holds the numbers that name the columns. */
+/* A tuple's columns are named by their indices. The loader no longer needs row->stack, so the names are
+ * stored there. */
 static bool add_tuple(walker *w, const kl_pickle_node *tuple) {
     kl_row *row = w->row;
     char *names = (char *)kl_buf_extend(&row->stack,

@@ -1,5 +1,5 @@
-/* pickle_load.c: the pickle machine. Once it has failed, every step gives None and changes nothing that is
- * read. */
+/* pickle_load.c: pickle's stack machine. Failure is sticky: after it, every operation yields None, so the
+ * opcodes need no checks of their own. */
 #include "data/formats/pickle_load.h"
 
 #include <stdlib.h>
@@ -152,7 +152,8 @@ static void push_decoded(machine *m, bool (*decode)(kl_text, kl_row *, kl_text *
     push_text(m, text, KL_CELL_STRING);
 }
 
-/* A ninth byte of zero makes it unsigned: a 64-bit hash, of which the bits are kept. */
+/* Python writes a large unsigned 64-bit value, such as a hash, with a ninth byte of zero. Its 64 bits are
+ * kept. */
 static void push_long(machine *m) {
     uint8_t size = kl_read_u8(&m->in);
     push_cell(m, kl_read_cell(&m->in, 'i', KL_MIN(size, 8), false, 0));
@@ -160,7 +161,7 @@ static void push_long(machine *m) {
         kl_row_reject(m->row, "the pickle has an integer of over 64 bits");
 }
 
-/* How many items lie above the last mark. */
+/* Counts the items above the last mark. */
 static size_t marked(machine *m) {
     for (size_t count = 0; count < depth(m); count++)
         if (stack(m)[depth(m) - 1 - count] == MARK) return count;
@@ -195,7 +196,7 @@ static void extend(machine *m, size_t count, bool mark) {
     fill(m, container == MARK ? 0 : container, count, mark);
 }
 
-/* A copy of a tuple's item; None if there is no such. */
+/* Returns a copy of a tuple's item, or None if there is no such item. */
 static kl_pickle_node item_of(const machine *m, uint32_t tuple, uint32_t index) {
     if (at(m, tuple)->type != KL_NODE_TUPLE || index >= at(m, tuple)->items.count) return *at(m, 0);
     uint32_t link = at(m, tuple)->items.first;
@@ -313,8 +314,8 @@ static void memo_get(machine *m, uint8_t opcode) {
 static void step(machine *m, uint8_t opcode) {
     kl_text text;
     switch (opcode) {
-    case 0x80: kl_read_u8(&m->in); break;  /* the protocol */
-    case 0x95: kl_read_u64(&m->in); break; /* a frame */
+    case 0x80: kl_read_u8(&m->in); break;  /* PROTO */
+    case 0x95: kl_read_u64(&m->in); break; /* FRAME */
     case '(': push(m, MARK); break;
     case 'N': push(m, 0); break;
     case 0x88:
@@ -375,7 +376,9 @@ static void step(machine *m, uint8_t opcode) {
 bool kl_pickle_load(kl_text bytes, kl_row *row, uint32_t *root) {
     machine m = {.in = kl_text_reader(bytes), .row = row};
     row->nodes.size = row->stack.size = row->scratch.size = 0;
-    kl_buf_extend(&row->scratch, 3 * bytes.size); /* a byte may be decoded to two, and those to one again */
+    /* Reserve the most that decoding can need: a byte may be unescaped to two, and those converted to one
+     * more. */
+    kl_buf_extend(&row->scratch, 3 * bytes.size);
     row->scratch.size = 0;
     make(&m, (kl_pickle_node){.type = KL_NODE_NONE});
     if (row->scratch.failed) fail(&m);

@@ -10,31 +10,31 @@ typedef enum {
     KL_NODE_CELL,
     KL_NODE_LIST,
     KL_NODE_TUPLE,
-    KL_NODE_DICT, /* its items are keys and values in turn */
-    KL_NODE_LINK, /* one item of those three */
+    KL_NODE_DICT, /* Its items alternate between keys and values. */
+    KL_NODE_LINK, /* It is one item of a list, tuple or dict. */
     KL_NODE_FUNCTION,
     KL_NODE_DTYPE,
     KL_NODE_ARRAY,
 } kl_pickle_node_type;
 
-/* Nodes name each other by their places in row->nodes; the node at 0 is None. They may form loops. */
+/* Nodes refer to each other by their indices in row->nodes, and may form cycles. Node 0 is None. */
 typedef struct {
     kl_pickle_node_type type;
     union {
         kl_cell cell;
         struct {
-            uint32_t first, last, count; /* links */
+            uint32_t first, last, count; /* `first` and `last` are link nodes. */
         } items;
         struct {
-            uint32_t value, next; /* 0: none */
+            uint32_t value, next; /* `next` is 0 after the last item. */
         } link;
         uint32_t function;
         struct {
             kl_text bytes;
-            char kind; /* 'f', 'i' or 'u'; 0 until it is known */
+            char kind; /* It is 'f', 'i' or 'u', or 0 until it is known. */
             uint8_t size;
             bool big_endian;
-        } array; /* or dtype */
+        } array; /* A dtype node uses this too, without `bytes`. */
     };
 } kl_pickle_node;
 

@@ -10,7 +10,8 @@
 enum {
     MAGIC = 0x01020304,
     HEADER_BYTES = KL_RECORDIO_HEADER_BYTES,
-    MAX_CHUNK_BYTES = 64 << 20, /* stored or unpacked; Paddle's writer stops at 32 MiB of records */
+    /* It limits both the stored and the unpacked size. Paddle's writer stops at 32 MiB. */
+    MAX_CHUNK_BYTES = 64 << 20,
     SNAPPY_FRAME_BYTES = 65536,
 };
 
@@ -56,7 +57,7 @@ static const char *unpack_go_snappy(kl_reader *reader, kl_buf *out) {
         uint8_t type = kl_read_u8(reader);
         kl_reader frame = kl_text_reader(kl_read_text(reader, kl_read_uint(reader, 3, false)));
         if (reader->failed) return damaged;
-        if (type >= 0x80) continue; /* the stream's name, or padding */
+        if (type >= 0x80) continue; /* Skip the stream identifier and padding. */
         uint32_t crc = kl_read_u32(&frame);
         if (type > 1 || frame.failed) return damaged;
         size_t start = out->size;
@@ -67,7 +68,8 @@ static const char *unpack_go_snappy(kl_reader *reader, kl_buf *out) {
     return NULL;
 }
 
-/* Its own reader passes over the blocks' checksums, and the chunk's covers them. */
+/* Fluid's own reader ignores the blocks' checksums. So does this one, as the chunk's checksum covers the same
+ * bytes. */
 static const char *unpack_fluid_snappy(kl_reader *reader, kl_buf *out) {
     kl_read_bytes(reader, sizeof FLUID_SNAPPY - 1);
     while (reader->left) {
@@ -116,7 +118,8 @@ static const char *unpack(header h, kl_text stored, kl_buf *out) {
 
 static bool is_plausible(header h) { return h.compressor <= KL_RECORDIO_GZIP && h.size <= MAX_CHUNK_BYTES; }
 
-/* Where Fluid has its compressor, Go has a size, and no record fits in two bytes. */
+/* Tells the dialects apart by the third field. It is Fluid's compressor, at most 2, or Go's size, which is
+ * larger because no record fits in two bytes. */
 static header header_of(const uint8_t *head) {
     uint32_t f[4];
     memcpy(f, head + sizeof(uint32_t), sizeof f);

@@ -1,4 +1,5 @@
-/* recordio.h: single chunks of Paddle's RecordIO. Both dialects are read, and Go's is written. */
+/* recordio.h: single chunks of Paddle's RecordIO. Both the Go and the Fluid dialect are read, and Go's is
+ * written. */
 #ifndef KL_DATA_FORMATS_RECORDIO_H
 #define KL_DATA_FORMATS_RECORDIO_H
 
@@ -10,8 +11,9 @@ typedef enum { KL_RECORDIO_NONE, KL_RECORDIO_SNAPPY, KL_RECORDIO_GZIP } kl_recor
 
 enum { KL_RECORDIO_HEADER_BYTES = 20 };
 
-/* These give the cause of a failure, or NULL. The first tells how many bytes follow a chunk's header. The
- * second checks those, and fills the empty `records`: each a u32 length and that many bytes. */
+/* Both return the cause of a failure, or NULL. The first finds how many bytes follow a chunk's header. The
+ * second verifies those bytes and fills the empty `records`, where each record is a u32 length and that many
+ * bytes. */
 const char *kl_recordio_measure(const uint8_t *head, uint32_t *stored_bytes);
 const char *kl_recordio_unpack(const uint8_t *head, kl_text stored, kl_buf *records);
 

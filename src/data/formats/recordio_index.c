@@ -50,7 +50,7 @@ kl_code kl_recordio_index_index(const char *const *patterns, size_t count, const
         if (rc) kl_logf(log, "no file matches %s", patterns[i]);
     }
     uint64_t stamp = 0, changed_us = 0;
-    if (kl_files_stamp(&chunks->files, &stamp, &changed_us, err)) return err->code; /* refuses pipes */
+    if (kl_files_stamp(&chunks->files, &stamp, &changed_us, err)) return err->code; /* This refuses pipes. */
     for (size_t file = 0; file < chunks->files.count; file++)
         if (index_file(chunks, file, err)) return err->code;
     if (chunks->list.count) return KL_OK;

@@ -23,10 +23,11 @@ kl_code kl_recordio_index_index(const char *const *patterns, size_t count, const
                                 kl_recordio_index *chunks, kl_error *err);
 void kl_recordio_index_free(kl_recordio_index *chunks);
 
-/* Replaces `records` with a chunk's, checked: each a u32 length and that many bytes. */
+/* Replaces `records` with a chunk's verified records, each a u32 length and that many bytes. */
 kl_code kl_recordio_index_read(const kl_recordio_index *chunks, size_t index, kl_buf *records, kl_error *err);
 
-/* Appends part of a list; and adds what was written so, or gives false. */
+/* The first serialises part of the list. The second adds such a part to `chunks`, and returns false if it is
+ * malformed or memory runs out. */
 void kl_recordio_index_encode(const kl_recordio_index *chunks, size_t first, size_t count, kl_buf *out);
 bool kl_recordio_index_decode(kl_reader *in, kl_recordio_index *chunks);
 

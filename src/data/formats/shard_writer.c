@@ -45,7 +45,8 @@ kl_code kl_shard_check_complete(const char *path, kl_error *err) {
         set.marker.text);
 }
 
-/* Any shard of that name, as one left from a larger set would be read with the new ones. */
+/* Refuses any shard with this prefix, because one left from a larger set would be read together with the new
+ * ones. */
 static kl_code refuse_existing(const kl_shard_set *set, kl_error *err) {
     kl_strings names = {0};
     const char *prefix = set->prefix.text, *slash = strrchr(prefix, '/'), *stem = slash ? slash + 1 : prefix;
@@ -64,8 +65,8 @@ kl_code kl_shard_set_check(const char *prefix, kl_error *err) {
     return access(set.marker.text, F_OK) ? refuse_existing(&set, err) : KL_OK;
 }
 
-/* What tells a file from another that has since been given its name, and survives a move. 0 if it is absent.
- */
+/* Returns a hash that survives a rename but differs for another file of the same name. It is 0 if the file is
+ * absent. */
 static uint64_t identity_of(const char *path) {
     struct stat status;
     if (stat(path, &status)) return 0;
@@ -73,8 +74,8 @@ static uint64_t identity_of(const char *path) {
     return kl_hash(facts, sizeof facts, 0) | 1;
 }
 
-/* Removes the shards whose identities the marker lists, and then the marker, unless a file that it does not
- * know has one of their names. */
+/* Removes the shards whose identities the marker lists. The marker goes too, unless some other file has taken
+ * a shard's name. */
 static kl_code roll_back(const kl_shard_set *set, kl_error *err) {
     kl_buf marker = {0};
     kl_code rc = kl_fs_read(set->marker.text, MOST_MARKER_BYTES, &marker, err);
@@ -94,7 +95,8 @@ static kl_code roll_back(const kl_shard_set *set, kl_error *err) {
     return rc || !all_gone ? rc : kl_fs_remove(set->marker.text, err);
 }
 
-/* A lock that is no longer linked was that of a writer which has just finished. */
+/* Takes the staging folder's lock. A lock file with no links belonged to a writer that has just finished, and
+ * excludes nobody. */
 static kl_code lock_staging(kl_shard_set *set, kl_error *err) {
     if (kl_private_folder_make(set->staging.text, err) && err->os_errno != EEXIST) return err->code;
     kl_path path = kl_path_of("%s/lock", set->staging.text);

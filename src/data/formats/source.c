@@ -34,7 +34,7 @@ const kl_format *kl_format_detect(kl_text head, bool binary) {
     return NULL;
 }
 
-/* Without a byte-order mark, UTF-16 shows by the zero beside each of its first letters. */
+/* Recognises UTF-16 without a byte-order mark by the zero byte beside each of its first letters. */
 static bool is_bare_utf16(kl_text head, size_t zero_at) {
     size_t units = KL_MIN(head.size / 2, 32);
     for (size_t i = 0; i < units; i++) {

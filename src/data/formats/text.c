@@ -15,7 +15,7 @@ static bool is_ascii(kl_text text) {
     return true;
 }
 
-/* The length of the character at `at`; not positive if it is not UTF-8. */
+/* Returns the length of the character at `at`, or at most 0 if it is not UTF-8. */
 static ptrdiff_t decode(kl_text text, size_t at, int32_t *code_point) {
     return utf8proc_iterate((const uint8_t *)text.at + at, (ptrdiff_t)(text.size - at), code_point);
 }
@@ -62,10 +62,10 @@ kl_text kl_text_normalise(kl_text text, kl_buf *scratch) {
     } else {
         for (size_t i = 0; i < text.size; i++) {
             uint8_t byte = (uint8_t)text.at[i];
-            if (byte && utf8)
-                kl_write_u8(scratch, byte);
+            if (byte && utf8) kl_write_u8(scratch, byte);
+            /* U+2400 is the visible symbol for NUL. */
             else
-                kl_write_utf8(scratch, byte ? from_windows_1252(byte) : 0x2400); /* the symbol for NUL */
+                kl_write_utf8(scratch, byte ? from_windows_1252(byte) : 0x2400);
         }
     }
     if (!ascii) transform(scratch, UTF8PROC_COMPOSE);

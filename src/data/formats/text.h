@@ -1,4 +1,4 @@
-/* text.h: users' text: one spelling for what is equal, and names that are matched loosely. */
+/* text.h: slices of users' text, their Unicode normalisation, and the loose matching of names. */
 #ifndef KL_DATA_FORMATS_TEXT_H
 #define KL_DATA_FORMATS_TEXT_H
 
@@ -25,18 +25,18 @@ static inline bool kl_text_is(kl_text text, const char *string) {
 
 bool kl_text_is_utf8(kl_text text);
 void kl_write_utf8(kl_buf *out, uint32_t code_point);
-/* The text as composed UTF-8 with no NUL in it, taking what is not UTF-8 for Windows-1252. The result has a
- * NUL after it, and lies in `scratch`, whose `failed` tells of a lack of memory. */
+/* Returns the text as composed UTF-8 (NFC) with no NUL inside, reading invalid UTF-8 as Windows-1252. The
+ * result is NUL-terminated and lies in `scratch`, whose `failed` reports a lack of memory. */
 kl_text kl_text_normalise(kl_text text, kl_buf *scratch);
-/* Equal for texts that differ only in letter case, full-width letters, spaces, underscores, hyphens between
- * words, or a final period. */
+/* The hash is equal for texts that differ only in letter case, full-width letters, spaces, underscores,
+ * hyphens between words, or a final period. */
 uint64_t kl_text_loose_hash(kl_text text);
 
 typedef struct {
     char text[64];
 } kl_excerpt;
 
-/* The start of a text, safe to print. */
+/* Returns the start of a text, made safe to print. */
 kl_excerpt kl_excerpt_of(kl_text text);
 
 /* Finds names by their exact spelling, or else loosely. Zeroed is empty. */

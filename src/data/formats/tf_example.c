@@ -43,7 +43,7 @@ static bool parse_feature(kl_text bytes, kl_row *row) {
 
 static bool parse_entry(kl_text bytes, kl_row *row) {
     kl_reader entry = kl_text_reader(bytes);
-    kl_text parts[2] = {{"", 0}, {"", 0}}; /* the name and the feature */
+    kl_text parts[2] = {{"", 0}, {"", 0}}; /* These are the name and the feature. */
     for (kl_pb_field part; kl_pb_next_field(&entry, &part);) {
         if (part.number > 2) continue;
         if (part.type != KL_PB_DELIMITED) return false;

@@ -9,7 +9,8 @@
 static const struct {
     const char *magic;
     size_t size, offset;
-    bool text; /* the others count only in a file that is not text: a column may be called ORCID */
+    /* If it is false, the magic counts only in a binary file, since a column may be called ORCID. */
+    bool text;
     const char *what, *remedy;
 } formats[] = {
     {MAGIC("PAR1"), 0, false, "a Parquet file", PANDAS("read_parquet('FILE')")},

@@ -5,22 +5,24 @@
 
 enum {
     EXACT_KEYS = 4096,
-    MOST_AMOUNTS = 4096, /* numbers that were not declared classes are amounts beyond this many */
+    MOST_AMOUNTS = 4096, /* A numeric label with more distinct values is not tracked as classes. */
     LONGEST_CLASS = 1024,
     PENDING_RECORDS = 2048,
     PENDING_KEYS = 1 << 16,
 };
 
-/* Of differences from the first value, so that a large mean does not swallow a small deviation. */
+/* The sums are of differences from the first value, so that a large mean does not cancel a small
+ * deviation. */
 typedef struct {
     double origin, sum, squares, min, max;
     uint64_t count;
 } sums;
 
-/* Keeps the keys whose hash starts with `zeros` zero bits, and raises that when there are too many. */
+/* Estimates the number of distinct keys by adaptive sampling. It keeps the keys whose hash starts with
+ * `zeros` zero bits, and requires one more bit whenever it holds too many. */
 typedef struct {
     kl_id_map kept;
-    uint64_t mask; /* of those bits */
+    uint64_t mask; /* It selects those leading bits. */
     unsigned zeros;
     uint64_t missing, missing_keys[2];
 } distinct_counter;
@@ -31,7 +33,7 @@ struct kl_column_stats {
     float *values;
     sums *dense, label;
     distinct_counter *fields;
-    uint64_t *pending; /* [pending_limit, keys]: keys are counted a field at a time */
+    uint64_t *pending; /* [pending_limit, keys]. Keys are buffered, then counted one field at a time. */
     size_t pending_count, pending_limit;
     uint64_t records, entries, unlabelled;
     double entry_squares;
@@ -41,7 +43,8 @@ struct kl_column_stats {
 };
 
 static inline void add_value(sums *s, double value) {
-    /* Missing values come at random, so they take no branch: they count as the origin, and add nothing. */
+    /* A branch on missing values would be mispredicted, so a missing value is replaced by the origin, which
+     * adds nothing to the sums. */
     if (!s->count && !isnan(value)) s->origin = s->min = s->max = value;
     const double choices[] = {s->origin, value};
     s->count += !isnan(value);
@@ -76,8 +79,8 @@ static bool add_key(distinct_counter *c, uint64_t hash) {
     return kl_id_map_add(&c->kept, hash, 0) && (c->kept.count <= EXACT_KEYS || halve_sample(c));
 }
 
-/* Up to 64 keys. Nearly every one is thinned out or in its first slot: two passes with no branch fetch and
- * compare those, and leave the others. */
+/* Adds up to 64 keys. Nearly every key is either outside the sample or already in its home slot, so two
+ * branch-free passes prefetch and compare those slots, and only the remaining keys take the slow path. */
 static bool add_keys(distinct_counter *c, const uint64_t *keys, size_t stride, size_t count) {
     static const kl_id_slot none;
     const kl_id_slot *homes[64];

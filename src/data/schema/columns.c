@@ -49,7 +49,7 @@ static const struct {
                      {"min", offsetof(kl_moments, min)},
                      {"max", offsetof(kl_moments, max)}};
 
-/* Each figure is a number, or an array of them for a vector. Nonzero if out of memory. */
+/* Each statistic is a number or, for a vector, an array. Returns nonzero if out of memory. */
 static int put_moments(json_t *json, const kl_moments *moments, uint32_t width) {
     int failed = 0;
     for (size_t f = 0; f <= KL_COUNT(moment_fields); f++) {

@@ -9,8 +9,8 @@ typedef struct {
     kl_mark mark;
     kl_row *row;
     kl_buf *out;
-    size_t start, dense_at; /* in `out`, which entries may move */
-    size_t pixels;          /* that it has */
+    size_t start, dense_at; /* These are offsets, because appending entries may move `out`. */
+    size_t pixels;          /* The number of pixels written so far. */
     bool labelled;
 } record_builder;
 
@@ -22,13 +22,13 @@ int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source,
 
 #define ONES 0x0101010101010101U
 
-/* Nonzero unless each of eight bytes is plain (see below). */
+/* Returns 0 if all eight bytes are plain, in the sense of is_plain. */
 static inline uint64_t special_bytes(uint64_t word) {
     return (word | (((word | 2 * ONES) ^ '.' * ONES) - ONES) | ((word ^ '+' * ONES) - ONES) | (word - ONES)) &
            0x80 * ONES;
 }
 
-/* Whether it is ASCII with no point, comma, plus or NUL, and so has only one spelling. */
+/* Text is plain if it is ASCII with no point, comma, plus or NUL. It then needs no normalising. */
 static inline bool is_plain(kl_text text) {
     uint64_t special = 0;
     if (text.size < 8) {
@@ -64,7 +64,8 @@ static kl_text spell_cell(const kl_cell *cell, kl_mark mark, bool number, kl_buf
     return text;
 }
 
-/* 12.0 is 12, as a table with a missing value gets saved; 007 and 1.10 stay as they are. */
+/* "12.0" becomes "12", because pandas writes an integer column that way once a value is missing. "007" and
+ * "1.10" stay as they are. */
 kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
     double value;
     bool text = cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING;
@@ -123,7 +124,7 @@ static inline bool put_number(record_builder *b, const kl_column *column, const 
     kl_reading reading = read_cell(cell, b->mark, &value);
     if (reading == KL_NUMBER_MISSING) return true;
     if (reading != KL_NUMBER || fabs(value) > FLT_MAX) return reject_number(b, column, cell, reading);
-    float narrow = (float)value + 0.0F; /* which makes -0 into 0 */
+    float narrow = (float)value + 0.0F; /* Adding 0 turns -0 into 0. */
     memcpy(b->out->data + b->dense_at + 4 * (column->first + place), &narrow, 4);
     return true;
 }
@@ -190,7 +191,7 @@ static bool put_label(record_builder *b, const kl_column *column, const kl_cell 
     kl_reading reading = read_cell(cell, b->mark, &value);
     bool word = (cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING) && cell->text.size &&
                 !kl_text_is(cell->text, "?");
-    if (reading == KL_NUMBER_MISSING && (amount || !word)) return true; /* "None" may well be a class */
+    if (reading == KL_NUMBER_MISSING && (amount || !word)) return true; /* "None" may well be a class. */
     bool number = reading == KL_NUMBER && fabs(value) <= FLT_MAX;
     if (amount && !number) return reject_number(b, column, cell, reading);
     kl_text text = spell_cell(cell, b->mark, number, &b->encoder->scratch);
@@ -229,7 +230,7 @@ static bool put_cells(record_builder *b, const kl_column *column, const kl_cell 
     return !b->row->lost;
 }
 
-/* It comes last, so that its spelling stays in the scratch. */
+/* The label is encoded last, so that no other cell overwrites its spelling in the scratch buffer. */
 static bool finish_label(record_builder *b, const kl_cell *cells, size_t count) {
     const kl_encoding *encoding = b->encoding;
     bool scan = encoding->purpose == KL_PURPOSE_SCAN;
@@ -249,16 +250,17 @@ static bool reject_unknown(record_builder *b, kl_text name) {
     return kl_row_reject(b->row, "the first file has no column '%s'", kl_excerpt_of(name).text);
 }
 
-/* The lowest `size` bytes of a word. */
+/* Returns a mask of a word's lowest `size` bytes. */
 static inline uint64_t low_bytes(size_t size) {
     static const uint64_t masks[] = {
         0, 0xff, 0xffff, 0xffffff, 0xffffffff, 0xffffffffff, 0xffffffffffff, 0xffffffffffffff, UINT64_MAX};
     return masks[size];
 }
 
-/* A cell of up to eight bytes, with an optional minus, digits and an optional point, or an empty one. Its
- * value is that of kl_number_read: with a point, the digits and the power of ten are exact floats, and
- * rounding their quotient to a double first would change nothing. */
+/* Parses a cell of up to eight bytes, held in `word`, without branching. It accepts digits with an optional
+ * minus and point, and gives NaN for an empty cell. The result equals that of kl_number_read: with a point,
+ * the digits and the power of ten are exact floats, so rounding their quotient to a double first would change
+ * nothing. */
 static inline bool read_short_number(uint64_t word, size_t size, bool points, float *out) {
     static const float powers[] = {1e0F, 1e1F, 1e2F, 1e3F, 1e4F, 1e5F, 1e6F, 1e7F}, blanks[] = {NAN, 0};
     size_t negative = (word & 0xff) == '-', length = size - negative;
@@ -270,15 +272,16 @@ static inline bool read_short_number(uint64_t word, size_t size, bool points, fl
     length -= pointed;
     uint64_t digits = (word ^ '0' * ONES) << 4 * (8 - length) << 4 * (8 - length);
     if ((((digits + 6 * ONES) | digits) & 0xf0 * ONES) | (size && !length)) return false;
-    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ffU; /* pairs of digits, then fours */
+    /* Combine digits into pairs, then into fours. */
+    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ffU;
     digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffffU;
     int64_t number = (int64_t)((digits & 0xffff) * 10000 + (digits >> 32)) * (1 - 2 * (int64_t)negative);
     *out = (float)number / powers[(length - whole) & -pointed] + blanks[size > 0];
     return true;
 }
 
-/* The usual cells of a table, with no branch on their length or on their being empty: numbers and plain
- * categories of up to eight bytes, read as one word thanks to the block's padding. False for any other. */
+/* The fast path for a table's common cells: numbers and plain categories of up to eight bytes. The block's
+ * padding lets it load a whole word whatever the cell's length. Returns false for any other cell. */
 static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text,
                              bool points) {
     if (text.size > 8) return false;

@@ -4,22 +4,23 @@
 
 #include "data/schema/record_encoding.h"
 
-/* The place among the encoding's columns of a cell's column, or -1. */
+/* Returns the index, among the encoding's columns, of a cell's column, or -1. */
 int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source, const kl_row *row,
                            uint32_t column);
 
-/* One thread's. Zeroed is ready; the owner frees `scratch`. */
+/* Each thread has its own encoder. Zeroed is ready, and the owner frees `scratch`. */
 typedef struct {
     kl_buf scratch;
-    kl_text spelling; /* of the last record's label, until the next; empty in a scan */
-    bool misfit;  /* the last row was rejected, and might not have been if the columns were of other kinds */
-    bool unknown; /* it was, for a column that the encoding lacks */
+    /* The last record's label as written. It is valid until the next, and empty in a scan. */
+    kl_text spelling;
+    bool misfit;  /* The last row was rejected, but might fit columns of other kinds. */
+    bool unknown; /* The last row was rejected for a column that the encoding lacks. */
 } kl_encoder;
 
 /* Appends a good row's record to `out`, or rejects the row and gives false. */
 bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
                kl_buf *out);
-/* A cell as the category that it names, in one spelling. It may lie in `scratch`. */
+/* Returns the canonical spelling of the category that a cell names. It may lie in `scratch`. */
 kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch);
 
 #endif

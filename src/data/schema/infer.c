@@ -18,10 +18,10 @@ enum {
 /* What the rows show of one column. */
 typedef struct {
     uint64_t numbers, texts;
-    uint32_t width; /* where it first had values */
+    uint32_t width; /* The number of values in the first row that had any. */
     bool ragged, reals, pairs, pixels;
     bool named_categorical;
-    kl_strings categories; /* the first few that are words */
+    kl_strings categories; /* The first few values that are words. */
 } column_evidence;
 
 typedef struct {
@@ -29,8 +29,8 @@ typedef struct {
     kl_read_progress progress;
     kl_columns *columns;
     KL_LIST(column_evidence) evidence;
-    kl_encoding encoding; /* of the first file's columns, if it names them: matches later files to them */
-    kl_names names;       /* otherwise, those that records have named */
+    kl_encoding encoding; /* If the first file names its columns, this matches later files to them. */
+    kl_names names;       /* Otherwise this has the names that records have used. */
     bool started, unordered, unlabelled, label_classes;
     int32_t label;
     kl_buf label_name, scratch;
@@ -72,7 +72,8 @@ static kl_code opened(void *context, kl_source *source, kl_error *err) {
                    source->path);
 }
 
-/* Only in the rows that are always looked at, as a model's bytes depend on it. */
+/* Categories are noted only in the first LEAST_ROWS rows, which every run examines, because a model's bytes
+ * depend on them. */
 static void note_category(inferrer *in, column_evidence *e, kl_text text) {
     double value;
     if (in->progress.records > LEAST_ROWS || e->categories.count == FEW_CATEGORIES ||
@@ -139,7 +140,7 @@ static bool shows_every_column(const inferrer *in) {
 }
 
 static kl_code observe_rows(inferrer *in, uint64_t least_rows, kl_inference *out, kl_error *err) {
-    kl_skips skips = {0}; /* to explain data with no good row */
+    kl_skips skips = {0}; /* It words the error for data that has no good row. */
     kl_error first_bad = {0};
     uint64_t cells = 0, good = 0;
     for (uint64_t check_at = least_rows;; out->rows++) {
@@ -151,7 +152,8 @@ static kl_code observe_rows(inferrer *in, uint64_t least_rows, kl_inference *out
         }
         bool got;
         const kl_row *row = &in->rows.row;
-        /* The pass that reads the records meets the same failure, after any bad record before it. */
+        /* A damaged file is not reported here. The pass that reads the records meets the same failure, and
+         * first reports any bad record before it. */
         if (kl_row_pass_next(&in->rows, &got, err)) return good && err->code == KL_EDATA ? KL_OK : err->code;
         if ((out->complete = !got)) break;
         if (!out->rows)
@@ -173,7 +175,8 @@ static kl_code observe_rows(inferrer *in, uint64_t least_rows, kl_inference *out
 static kl_column_kind kind_from(const column_evidence *e) {
     if (e->pairs) return KL_COLUMN_SPARSE;
     if (e->pixels) return KL_COLUMN_PIXELS;
-    /* A few slips among numbers are bad records; many are codes such as V27 beside 250.01. */
+    /* A few words among numbers are bad records. Many mean that the column holds codes, such as V27 beside
+     * 250.01. */
     bool nearly_all = e->texts * 99 <= e->numbers || (e->texts <= 50 && e->texts * 9 <= e->numbers) ||
                       (e->texts <= 2 && e->numbers > e->texts * e->texts);
     bool lists_of_ids = e->ragged && !e->reals;
@@ -181,7 +184,7 @@ static kl_column_kind kind_from(const column_evidence *e) {
                                                                               : KL_COLUMN_CATEGORICAL;
 }
 
-static bool is_amount(const char *text) { /* such as $1.50 or 12% */
+static bool is_amount(const char *text) { /* It matches $1.50 and 12%, for example. */
     return strpbrk(text, "0123456789") && strpbrk(text, "$%\xe2\xc2") &&
            !text[strspn(text, "0123456789.,+- $%\xe2\x82\xac\xc2\xa3")];
 }
@@ -219,7 +222,7 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const kl_column *)a)->name, ((const kl_column *)b)->name);
 }
 
-/* Until the columns are placed, `first` leads to a column's evidence. */
+/* Until the columns are placed, `first` holds the index of a column's evidence, which survives sorting. */
 static void give_kinds(inferrer *in) {
     kl_columns *columns = in->columns;
     for (size_t i = 0; i < in->evidence.count; i++) {
@@ -228,7 +231,8 @@ static void give_kinds(inferrer *in) {
         bool row_numbers = !column->name[0];
         column->kind = row_numbers ? KL_COLUMN_IGNORED : kind_from(&in->evidence.at[i]);
     }
-    /* An Example's features come in any order. */
+    /* A tf.train.Example's features come in any order, so sorting makes the columns independent of the
+     * writer. */
     if (in->unordered && columns->list.count)
         qsort(columns->list.at, columns->list.count, sizeof(kl_column), by_name);
 }
@@ -256,7 +260,7 @@ static void explain_unknown(const kl_columns *columns, const char *flag, kl_text
     kl_buf_free(&some);
 }
 
-/* NULL, with the error set, if there is none. */
+/* Finds a column by name or index. Returns NULL, with the error set, if there is none. */
 static kl_column *find_column(inferrer *in, const char *flag, kl_text name, kl_error *err) {
     const kl_columns *columns = in->columns;
     while (name.size && name.at[0] == ' ') name.at++, name.size--;

@@ -164,7 +164,7 @@ kl_code kl_encoding_bind(const kl_encoding *encoding, kl_source *source, kl_erro
     return by_place ? bind_by_place(encoding, source, err) : bind_by_name(encoding, source, err);
 }
 
-enum { LANES = 16 }; /* a loop of fixed length is vectorised */
+enum { LANES = 16 }; /* The compiler vectorises an inner loop of fixed length. */
 
 static void widen(const uint8_t *restrict bytes, float *restrict out, size_t count) {
     size_t i = 0;

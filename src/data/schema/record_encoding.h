@@ -16,39 +16,40 @@ typedef struct {
 } kl_sparse_feature;
 
 typedef struct {
-    kl_text bytes;    /* NULL at the end */
-    kl_text spelling; /* of its label; empty in a scan */
+    kl_text bytes;    /* `bytes.at` is NULL at the end of the input. */
+    kl_text spelling; /* The label as written. It is empty in a scan. */
     size_t file;
 } kl_parsed_record;
 
 typedef enum {
-    KL_PURPOSE_TRAIN,   /* every record needs a label, if there is such a column */
-    KL_PURPOSE_INSPECT, /* as that, but the label may be missing */
-    KL_PURPOSE_SCAN,    /* the columns come from other data */
+    KL_PURPOSE_TRAIN,   /* Every record needs a label, if there is a label column. */
+    KL_PURPOSE_INSPECT, /* It is like training, but a label may be missing. */
+    KL_PURPOSE_SCAN,    /* The columns come from other data. */
 } kl_purpose;
 
-/* Constant once made, so threads may share it. */
+/* An encoding is constant once made, so threads may share it. */
 typedef struct {
     const kl_columns *columns;
     const kl_column *label; /* may be NULL */
     kl_purpose purpose;
-    kl_label_use labels; /* of a scan */
-    uint32_t keys;       /* in the fixed part of a record */
-    bool bytes;          /* the dense values are */
-    kl_buf blank;        /* the fixed part, with everything missing */
+    kl_label_use labels; /* Only a scan reads this. */
+    uint32_t keys;       /* The number of keys in the fixed part of a record. */
+    bool bytes;          /* The dense values are stored as bytes, not floats. */
+    kl_buf blank;        /* The fixed part of a record in which everything is missing. */
     kl_names names;
-    bool positional; /* the columns have no names but their numbers */
+    bool positional; /* The columns are named only by their indices. */
     kl_id_map classes, loose_classes;
-    kl_id_map spellings; /* in a scan: a column's categories, by their keys and by kl_loose_key_of */
+    kl_id_map spellings; /* In a scan, it finds a column's known categories by exact or loose key. */
 } kl_encoding;
 
 /* Borrows the columns. The caller frees *out, also after a failure. */
 kl_code kl_encoding_make(const kl_columns *columns, kl_purpose purpose, kl_label_use labels, kl_encoding *out,
                          kl_error *err);
 void kl_encoding_free(kl_encoding *encoding);
-/* Tells the settings what is known, for the files that are opened from now on. */
+/* Records the known columns in the settings, for the files that are opened from now on. */
 void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings);
-/* Matches a source's columns to the encoding's. Fails, and names them, if some are lacking. */
+/* Matches a source's columns to the encoding's, and sets source->binding. If some are lacking, the error
+ * names them. */
 kl_code kl_encoding_bind(const kl_encoding *encoding, kl_source *source, kl_error *err);
 
 /* The key of a category of up to eight bytes, which `word` holds. */
@@ -58,7 +59,7 @@ static inline uint64_t kl_short_key(uint64_t word, size_t size, uint32_t field) 
 
 /* Returns a category's key in the embedding table. Stored models depend on these exact values. */
 static inline uint64_t kl_key_of(kl_text category, uint32_t field) {
-    /* The seed is mixed, as XXH3 gives neighbouring seeds and similar texts equal hashes. */
+    /* The seed is mixed first, because XXH3 can collide on neighbouring seeds with similar texts. */
     if (category.size > 8) return kl_hash(category.at, category.size, kl_mix(field + KL_GOLDEN));
     uint64_t word = 0;
     memcpy(&word, category.at, category.size);
