@@ -282,7 +282,7 @@ static void test_loaded_chunks_keep_to_their_budget(void **state) {
         kl_text record;
         assert_ok(kl_chunk_cache_get(&chunk_cache, (kl_record_position){0, 0}, &record, &err));
         assert_ok(kl_chunk_cache_get(&chunk_cache, (kl_record_position){chunk, 0}, &record, &err));
-        assert_true(chunk_cache.loaded.count == 2 && chunk_cache.chunk_cache[0].bytes);
+        assert_true(chunk_cache.loaded.count == 2 && chunk_cache.entries[0].bytes);
     }
     kl_chunk_cache_free(&chunk_cache);
     kl_cache_close(&cache);
