@@ -89,8 +89,8 @@ static kl_code lock_folder(const char *folder, const kl_log *log, folder_lock *l
 
 static void unlock_folder(folder_lock lock) {
     if (lock.fd < 0) return;
-    flock(lock.fd,
-          LOCK_UN); /* A child that was forked meanwhile shares the lock, and closing would leave it. */
+    /* A child that was forked meanwhile shares the lock, so closing alone would not release it. */
+    flock(lock.fd, LOCK_UN);
     close(lock.fd);
 }
 

@@ -112,13 +112,13 @@ kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl
                                kl_error *err) {
     writer w = {.path = path};
     kl_record_sink sink = {start, add, &w};
-    kl_index_build *index_build = &cache->index_build;
-    kl_code rc = columns ? kl_index_build_scan(input, options, columns, labels, &sink, index_build, err)
-                         : kl_index_build_run(input, options, KL_PURPOSE_TRAIN, &sink, index_build, err);
+    kl_index_build *built = &cache->index_build;
+    kl_code rc = columns ? kl_index_build_scan(input, options, columns, labels, &sink, built, err)
+                         : kl_index_build_run(input, options, KL_PURPOSE_TRAIN, &sink, built, err);
     if (!rc) rc = flush(&w, err);
-    if (!rc) rc = write_index(&w, columns ? columns : &index_build->columns, &cache->content, err);
+    if (!rc) rc = write_index(&w, columns ? columns : &built->columns, &cache->content, err);
     if (!rc) rc = kl_atomic_file_publish(&w.output, false, err);
-    kl_columns_free(&index_build->columns);
+    kl_columns_free(&built->columns);
     kl_atomic_file_close(&w.output);
     kl_buf_free(&w.chunk);
     kl_buf_free(&w.ends);
@@ -196,16 +196,16 @@ static bool read_names(kl_reader *reader, kl_strings *names) {
 }
 
 kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err) {
-    const kl_index_build *index_build = &cache->index_build;
+    const kl_index_build *built = &cache->index_build;
     kl_buf note = {0};
     kl_write_u64(&note, cache->content);
     kl_write_u64(&note, cache->stamp);
-    kl_write_u64(&note, index_build->skipped);
-    write_part(&note, index_build->how.data, index_build->how.size);
-    write_part(&note, index_build->remarks.data, index_build->remarks.size);
+    kl_write_u64(&note, built->skipped);
+    write_part(&note, built->how.data, built->how.size);
+    write_part(&note, built->remarks.data, built->remarks.size);
     write_names(&note, &input->files);
     write_names(&note, &input->label_files);
-    kl_write_bytes(&note, index_build->file_records.at, index_build->file_records.count * sizeof(uint64_t));
+    kl_write_bytes(&note, built->file_records.at, built->file_records.count * sizeof(uint64_t));
     write_footer(&note);
     kl_code rc = note.failed ? kl_fail_memory(err) : kl_fs_write(path, note.data, note.size, false, err);
     kl_buf_free(&note);
@@ -213,18 +213,18 @@ kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_in
 }
 
 static bool read_note(kl_reader reader, kl_cache *cache, kl_input *input) {
-    kl_index_build *index_build = &cache->index_build;
+    kl_index_build *built = &cache->index_build;
     cache->content = kl_read_u64(&reader);
     cache->stamp = kl_read_u64(&reader);
-    index_build->skipped = kl_read_u64(&reader);
+    built->skipped = kl_read_u64(&reader);
     kl_text how = read_part(&reader), remarks = read_part(&reader);
     if (reader.failed || !read_names(&reader, &input->files) || !read_names(&reader, &input->label_files))
         return false;
-    kl_write_bytes(&index_build->how, how.at, how.size);
-    kl_write_bytes(&index_build->remarks, remarks.at, remarks.size);
+    kl_write_bytes(&built->how, how.at, how.size);
+    kl_write_bytes(&built->remarks, remarks.at, remarks.size);
     for (size_t i = 0; i < input->files.count; i++)
-        if (!kl_list_push(&index_build->file_records, kl_read_u64(&reader))) return false;
-    return input->files.count && !reader.failed && !index_build->how.failed && !index_build->remarks.failed;
+        if (!kl_list_push(&built->file_records, kl_read_u64(&reader))) return false;
+    return input->files.count && !reader.failed && !built->how.failed && !built->remarks.failed;
 }
 
 kl_code kl_cache_load_note(const char *path, kl_cache *cache, kl_input *input, kl_error *err) {

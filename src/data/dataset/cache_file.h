@@ -25,8 +25,8 @@ typedef struct {
     int fd;
     kl_path path;
     KL_LIST(kl_cache_chunk) chunks;
-    kl_index_build
-        index_build;      /* Its columns are from the file of records, and the rest from the source note. */
+    /* Its columns come from the file of records, and the rest from the source note. */
+    kl_index_build index_build;
     kl_buf columns_json;  /* It is NUL-terminated. */
     uint64_t fingerprint; /* The hash of the records alone. A job's spec holds it. */
     uint64_t content;     /* The hash of the index, which covers the records and the columns. */

@@ -66,10 +66,8 @@ kl_code kl_data_pin(kl_data *d, kl_error *err) {
 static kl_code open_pinned(kl_data *d, kl_error *err) {
     if (kl_cache_open_pinned(&d->request, d->pin.text, &d->input, &d->cache, err)) return err->code;
     d->pin_settled = true;
-    /* Only someone who starts a process by hand may expect it to read the files, and is told below if they
-     * have changed. */
-    if (kl_this_launch())
-        return KL_OK;
+    if (kl_this_launch()) return KL_OK;
+    /* Whoever starts a process by hand may expect it to read the files, so say if they have changed. */
     kl_input now;
     kl_error ignored;
     if (kl_input_resolve(&d->options, d->request.folder, &now, &ignored) ||
@@ -176,34 +174,34 @@ void kl_data_report(const kl_data *d, const kl_log *log) {
 
 /* It may take two repairs: the first may only adopt another process's file, which can be damaged in another
  * place. */
-static kl_code get_record(kl_data *d, kl_record_position spot, kl_text *record, kl_error *err) {
-    kl_code rc = kl_chunk_cache_get(&d->chunk_cache, spot, record, err);
+static kl_code get_record(kl_data *d, kl_record_position position, kl_text *record, kl_error *err) {
+    kl_code rc = kl_chunk_cache_get(&d->chunk_cache, position, record, err);
     for (int repairs = 0; rc == KL_ECORRUPT && repairs < MOST_REPAIRS; repairs++) {
         if (kl_cache_repair(&d->request, &d->input, &d->cache, err)) return err->code;
-        rc = kl_chunk_cache_get(&d->chunk_cache, spot, record, err);
+        rc = kl_chunk_cache_get(&d->chunk_cache, position, record, err);
     }
     return rc;
 }
 
 static kl_code gather(kl_data *d, kl_batch *out, kl_error *err) {
     kl_batcher_clear(&d->batcher);
-    kl_record_position coming[LOOK_AHEAD] = {0};
+    kl_record_position upcoming[LOOK_AHEAD] = {0};
     for (size_t i = 0; i < d->indices.count + LOOK_AHEAD; i++) {
-        kl_record_position spot = coming[i % LOOK_AHEAD];
+        kl_record_position position = upcoming[i % LOOK_AHEAD];
         if (i < d->indices.count) {
-            coming[i % LOOK_AHEAD] = kl_shuffle_find(&d->order, d->indices.at[i]);
-            kl_chunk_cache_prefetch(&d->chunk_cache, coming[i % LOOK_AHEAD]);
+            upcoming[i % LOOK_AHEAD] = kl_shuffle_find(&d->order, d->indices.at[i]);
+            kl_chunk_cache_prefetch(&d->chunk_cache, upcoming[i % LOOK_AHEAD]);
         }
         if (i < LOOK_AHEAD) continue;
         kl_text record;
-        if (get_record(d, spot, &record, err)) return err->code;
+        if (get_record(d, position, &record, err)) return err->code;
         kl_batcher_add(&d->batcher, &d->encoding, record);
     }
     return kl_batcher_finish(&d->batcher, &d->encoding, out, err);
 }
 
-static kl_code choose(kl_data *d, const kl_job *given, uint64_t step, uint32_t stride, uint32_t slot,
-                      kl_error *err) {
+static kl_code select_slot(kl_data *d, const kl_job *given, uint64_t step, uint32_t stride, uint32_t slot,
+                           kl_error *err) {
     kl_job job = *given;
     if (kl_sampler_settle(&job, err)) return err->code;
     if (job.records != kl_data_records(d))
@@ -225,35 +223,37 @@ static kl_code choose(kl_data *d, const kl_job *given, uint64_t step, uint32_t s
 }
 
 kl_code kl_data_batch(kl_data *d, const kl_job *job, const kl_task *task, kl_batch *out, kl_error *err) {
-    if (choose(d, job, task->step, task->stride, task->slot, err)) return err->code;
+    if (select_slot(d, job, task->step, task->stride, task->slot, err)) return err->code;
     /* A worker may read a slot before it joins, and the job may yet refuse its data. */
     if (kl_pins_has_joined() && kl_data_pin(d, err)) return err->code;
-    return gather(d, out, err);
-}
-
-kl_code kl_data_read(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
-    size_t count = offset < kl_data_records(d) ? KL_MIN(kl_data_records(d) - offset, limit) : 0;
-    if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
-    d->indices.count = count;
-    for (size_t i = 0; i < count; i++) d->indices.at[i] = offset + i;
     return gather(d, out, err);
 }
 
 /* The sample consists of runs of consecutive records, one from each equal part of the data, so that few
  * chunks are read. */
 static uint64_t sample_index(uint64_t records, uint64_t place) {
-    if (records <= KL_SAMPLE_RECORDS) return place;
     uint64_t runs = KL_SAMPLE_RECORDS / SAMPLE_RUN, run = place / SAMPLE_RUN, start = records * run / runs;
     return start + kl_mix(run + KL_GOLDEN) % (records / runs - SAMPLE_RUN + 1) + place % SAMPLE_RUN;
 }
 
-kl_code kl_data_sample(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
-    uint64_t size = KL_MIN(kl_data_records(d), KL_SAMPLE_RECORDS);
+/* Reads from a sequence of `size` records, which is all of them or else the sample. */
+static kl_code read_range(kl_data *d, uint64_t size, uint64_t offset, uint32_t limit, kl_batch *out,
+                          kl_error *err) {
+    uint64_t records = kl_data_records(d);
     size_t count = offset < size ? KL_MIN(size - offset, limit) : 0;
     if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
     d->indices.count = count;
-    for (size_t i = 0; i < count; i++) d->indices.at[i] = sample_index(kl_data_records(d), offset + i);
+    for (size_t i = 0; i < count; i++)
+        d->indices.at[i] = size == records ? offset + i : sample_index(records, offset + i);
     return gather(d, out, err);
+}
+
+kl_code kl_data_read(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
+    return read_range(d, kl_data_records(d), offset, limit, out, err);
+}
+
+kl_code kl_data_sample(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
+    return read_range(d, KL_MIN(kl_data_records(d), KL_SAMPLE_RECORDS), offset, limit, out, err);
 }
 
 static int by_index(const void *a, const void *b) {
@@ -263,7 +263,7 @@ static int by_index(const void *a, const void *b) {
 void kl_data_describe_slot(kl_data *d, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
                            kl_buf *out) {
     kl_error err;
-    if (choose(d, job, step, stride, slot, &err) || !d->indices.count) {
+    if (select_slot(d, job, step, stride, slot, &err) || !d->indices.count) {
         kl_buf_printf(out, "no records");
         return;
     }

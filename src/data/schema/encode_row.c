@@ -351,8 +351,9 @@ static bool put_row(record_builder *b, const kl_source *source) {
 bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
                kl_buf *out) {
     record_builder b = {
-        encoding, encoder, source->mark, row, out, out->size, out->size + 8 + 8 * (size_t)encoding->keys,
-        0,        false};
+        .encoding = encoding, .encoder = encoder, .mark = source->mark, .row = row, .out = out};
+    b.start = out->size;
+    b.dense_at = b.start + 8 + 8 * (size_t)encoding->keys;
     encoder->spelling = kl_text_of("");
     encoder->misfit = encoder->unknown = false;
     kl_write_bytes(out, encoding->blank.data, encoding->blank.size);

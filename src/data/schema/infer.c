@@ -156,12 +156,10 @@ static kl_code observe_rows(inferrer *in, uint64_t least_rows, kl_inference *out
          * first reports any bad record before it. */
         if (kl_row_pass_next(&in->rows, &got, err)) return good && err->code == KL_EDATA ? KL_OK : err->code;
         if ((out->complete = !got)) break;
-        if (!out->rows)
-            in->unlabelled = in->rows.block.source->unlabelled,
-            in->unordered = in->rows.block.source->unordered;
+        const kl_source *source = in->rows.block.source;
+        if (!out->rows) in->unlabelled = source->unlabelled, in->unordered = source->unordered;
         if (row->lost && !first_bad.code)
-            kl_skips_add(&skips, in->rows.block.source, row->line, row->offset, row->lost, row->problem,
-                         &first_bad);
+            kl_skips_add(&skips, source, row->line, row->offset, row->lost, row->problem, &first_bad);
         if (row->lost) continue;
         good++;
         kl_progress_add(&in->progress, "looked at, to tell numbers from categories");
