@@ -74,13 +74,14 @@ kl_code kl_address_resolve(const kl_address *address, struct sockaddr_storage *o
 
 /* Connecting a datagram socket only chooses a route. */
 int kl_address_route_source(const struct sockaddr *peer, socklen_t size, kl_address *own) {
-    struct sockaddr_storage source = {0};
-    int fd = socket(peer->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), cause = 0;
-    if (fd < 0 || connect(fd, peer, size) ||
-        getsockname(fd, (struct sockaddr *)&source, &(socklen_t){sizeof source}))
-        cause = errno;
+    struct sockaddr_storage source;
+    memset(&source, 0, sizeof source); /* clang-tidy sees neither an initialiser nor getsockname fill it. */
+    int fd = socket(peer->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool found = fd >= 0 && !connect(fd, peer, size) &&
+                 !getsockname(fd, (struct sockaddr *)&source, &(socklen_t){sizeof source});
+    int cause = found ? 0 : errno;
     if (fd >= 0) close(fd);
-    *own = kl_address_of((struct sockaddr *)&source);
+    *own = found ? kl_address_of((struct sockaddr *)&source) : (kl_address){0};
     own->port = 0;
     return cause;
 }
