@@ -11,12 +11,11 @@ static uint32_t rank_of(float score) {
     return bits >> 31 ? ~bits : bits | 1U << 31;
 }
 
-/* Moves the sorted bins that start at `first` to the front of the list. On the way it drops `bits` more low
- * bits of each rank, and joins the bins whose ranks are then equal. */
-static void merge(kl_auc *auc, size_t first, uint32_t bits) {
+/* Drops `bits` more low bits of each rank, and joins the bins whose ranks are then equal. */
+static void join_bins(kl_auc *auc, uint32_t bits) {
     size_t kept = 0;
     for (size_t i = 0; i < auc->bins.count; i++) {
-        kl_auc_bin bin = auc->bins.at[first + i];
+        kl_auc_bin bin = auc->bins.at[i];
         bin.rank >>= bits;
         if (kept && auc->bins.at[kept - 1].rank == bin.rank) {
             auc->bins.at[kept - 1].counts[0] += bin.counts[0];
@@ -29,29 +28,36 @@ static void merge(kl_auc *auc, size_t first, uint32_t bits) {
     auc->lost_bits += bits;
 }
 
-/* Sorts the bins and joins those of equal rank. Returns false if out of memory. */
-static bool compact(kl_auc *auc) {
-    size_t count = auc->bins.count;
-    if (!kl_list_reserve(&auc->ranks, count)) return false;
-    for (size_t i = 0; i < count; i++) auc->ranks.at[i] = auc->bins.at[i].rank;
-    if (kl_sort(&auc->sorter, auc->ranks.at, count, &(kl_error){0})) return false;
-    for (size_t i = 0; i < count; i++) auc->bins.at[count + i] = auc->bins.at[auc->sorter.places.at[i]];
-    merge(auc, count, 0);
+/* Sorts one class's pending ranks and merges them into the bins, from the back. Returns false if out of
+ * memory. */
+static bool merge_pending(kl_auc *auc, bool positive) {
+    const uint64_t *ranks = auc->pending[positive].at;
+    size_t binned = auc->bins.count, left = auc->pending[positive].count;
+    if (!left) return true;
+    if (!kl_list_reserve(&auc->bins, binned + left) || kl_sort(&auc->sorter, ranks, left, &(kl_error){0}))
+        return false;
+    kl_auc_bin *bins = auc->bins.at;
+    for (auc->bins.count += left; left--;) {
+        uint32_t rank = (uint32_t)ranks[auc->sorter.places.at[left]];
+        for (; binned && bins[binned - 1].rank > rank; binned--) bins[binned + left] = bins[binned - 1];
+        bins[binned + left] = (kl_auc_bin){.rank = rank, .counts = {!positive, positive}};
+    }
+    auc->pending[positive].count = 0;
+    join_bins(auc, 0);
     return true;
 }
 
 bool kl_auc_add(kl_auc *auc, float score, bool positive) {
-    if (auc->bins.count == 2 * (size_t)KL_AUC_EXACT) {
-        if (!compact(auc)) return false;
-        while (auc->bins.count > KL_AUC_EXACT) merge(auc, 0, 1);
+    if (auc->bins.count + auc->pending[0].count + auc->pending[1].count == 2 * (size_t)KL_AUC_EXACT) {
+        if (!merge_pending(auc, false) || !merge_pending(auc, true)) return false;
+        while (auc->bins.count > KL_AUC_EXACT) join_bins(auc, 1);
     }
-    kl_auc_bin bin = {.rank = rank_of(score) >> auc->lost_bits, .counts = {!positive, positive}};
-    return kl_list_reserve(&auc->bins, 2 * (auc->bins.count + 1)) && kl_list_push(&auc->bins, bin);
+    return kl_list_push(&auc->pending[positive], rank_of(score) >> auc->lost_bits);
 }
 
 double kl_auc_value(kl_auc *auc) {
     double negatives = 0, positives = 0, ordered_pairs = 0;
-    if (!compact(auc)) return -1;
+    if (!merge_pending(auc, false) || !merge_pending(auc, true)) return -1;
     for (size_t i = 0; i < auc->bins.count; i++) {
         const uint64_t *counts = auc->bins.at[i].counts;
         ordered_pairs += (double)counts[1] * (negatives + (double)counts[0] / 2);
@@ -63,7 +69,7 @@ double kl_auc_value(kl_auc *auc) {
 
 void kl_auc_free(kl_auc *auc) {
     free(auc->bins.at);
-    free(auc->ranks.at);
+    for (size_t i = 0; i < KL_COUNT(auc->pending); i++) free(auc->pending[i].at);
     kl_sorter_free(&auc->sorter);
     *auc = (kl_auc){0};
 }

@@ -16,8 +16,8 @@ typedef struct {
 
 /* Zeroed is empty. */
 typedef struct {
-    KL_LIST(kl_auc_bin) bins; /* Its capacity is at least twice its count, to leave room for sorting. */
-    KL_LIST(uint64_t) ranks;
+    KL_LIST(kl_auc_bin) bins;     /* Their ranks are distinct and ascending. */
+    KL_LIST(uint64_t) pending[2]; /* The ranks of negatives and of positives that are in no bin yet. */
     kl_sorter sorter;
     uint32_t lost_bits;
 } kl_auc;

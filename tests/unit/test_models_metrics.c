@@ -104,7 +104,7 @@ static void test_auc_of_a_long_stream_takes_bounded_memory(void **state) {
     for (int i = 0; i < PAIRS; i++)
         assert_true(kl_auc_add(&auc, (float)i / PAIRS, false) &&
                     kl_auc_add(&auc, 0.5F + (float)i / PAIRS, true));
-    assert_true(auc.lost_bits > 0 && auc.bins.count <= PAIRS);
+    assert_true(auc.lost_bits > 0 && auc.bins.count + auc.pending[0].count + auc.pending[1].count <= PAIRS);
     assert_near(kl_auc_value(&auc), 0.875, 1e-6);
     kl_auc_free(&auc);
 }
