@@ -29,7 +29,9 @@ static int by_value(const void *a, const void *b, void *values) {
 
 static void settle_ties(uint64_t *places, size_t count, const uint64_t *values) {
     if (count > CROWDED) {
-        qsort_r(places, count, sizeof *places, by_value, (void *)values);
+        size_t equal = 1; /* A crowd is often one repeated value, which needs no sorting. */
+        while (equal < count && values[places[equal]] == values[*places]) equal++;
+        if (equal < count) qsort_r(places, count, sizeof *places, by_value, (void *)values);
         return;
     }
     for (size_t i = 1; i < count; i++)
