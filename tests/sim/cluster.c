@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "job/job_dir.h"
+#include "master/view.h"
 #include "proto/rule_switches.h"
 
 enum { JOB_ID = 7, TIMEOUT_MS = 1000, STORE_US = 3000, COMPUTE_US = 3000, SUPERVISE_US = 15000 };
@@ -305,12 +306,23 @@ void sim_resize(sim_cluster *cluster, uint32_t workers, uint32_t servers) {
     }
 }
 
+static void end_hung_workers(const sim_cluster *cluster) {
+    if (!cluster->leading || !cluster->leading->node->machine) return;
+    const kl_members *members = &kl_master_inspect(cluster->leading->master).ctx->members;
+    for (size_t i = 0; i < cluster->processes.count; i++) {
+        sim_process *p = cluster->processes.at[i];
+        const kl_member *member = p->hangs ? kl_members_find(members, hello_of(p).id) : NULL;
+        if (member && member->hung_us) sim_kill(p);
+    }
+}
+
 /* The supervisor starts one missing process at a time, in any order and after any delay. */
 static void supervise(sim_world *world, sim_node *unused, void *subject) {
     sim_cluster *cluster = subject;
     sim_schedule(world, sim_delay(world, SUPERVISE_US), unused, supervise, cluster);
     uint64_t role = sim_below(world, 3);
     if (is_done(cluster)) return;
+    end_hung_workers(cluster);
     if (role == KL_MASTER && (!cluster->leading || !cluster->leading->node->machine))
         sim_start_master(cluster, 0);
     if (role == KL_PSERVER && count_alive(cluster, KL_PSERVER) < cluster->servers)
