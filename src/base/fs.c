@@ -43,11 +43,11 @@ kl_code kl_fs_read_json(const char *path, json_t **out, kl_error *err) {
     return rc;
 }
 
-kl_code kl_atomic_file_open(kl_atomic_file *draft, const char *path, kl_error *err) {
-    draft->path = kl_path_of("%s", path);
-    draft->temporary = kl_path_of("%s.%016" PRIx64 ".tmp", path, kl_random_id());
-    kl_code rc = kl_file_open(draft->temporary.text, KL_FILE_CREATE, &draft->file, NULL, err);
-    draft->exists = !rc;
+kl_code kl_atomic_file_open(kl_atomic_file *atomic, const char *path, kl_error *err) {
+    atomic->path = kl_path_of("%s", path);
+    atomic->temporary = kl_path_of("%s.%016" PRIx64 ".tmp", path, kl_random_id());
+    kl_code rc = kl_file_open(atomic->temporary.text, KL_FILE_CREATE, &atomic->file, NULL, err);
+    atomic->exists = !rc;
     return rc;
 }
 
@@ -56,37 +56,37 @@ static kl_path parent_of(const char *path) {
     return slash ? kl_path_of("%.*s", (int)KL_MAX(slash - path, 1), path) : kl_path_of(".");
 }
 
-kl_code kl_atomic_file_finish(kl_atomic_file *draft, bool durable, kl_error *err) {
-    kl_file *file = draft->file;
+kl_code kl_atomic_file_finish(kl_atomic_file *atomic, bool durable, kl_error *err) {
+    kl_file *file = atomic->file;
     if (!file) return KL_OK;
     if (durable && kl_file_sync(file, err)) return err->code;
-    draft->file = NULL;
+    atomic->file = NULL;
     return kl_file_finish(file, err);
 }
 
-kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *err) {
-    if (kl_atomic_file_finish(draft, durable, err) ||
-        kl_fs_rename(draft->temporary.text, draft->path.text, err))
+kl_code kl_atomic_file_publish(kl_atomic_file *atomic, bool durable, kl_error *err) {
+    if (kl_atomic_file_finish(atomic, durable, err) ||
+        kl_fs_rename(atomic->temporary.text, atomic->path.text, err))
         return err->code;
-    draft->exists = false;
-    return durable ? kl_fs_sync_folder(parent_of(draft->path.text).text, err) : KL_OK;
+    atomic->exists = false;
+    return durable ? kl_fs_sync_folder(parent_of(atomic->path.text).text, err) : KL_OK;
 }
 
-void kl_atomic_file_close(kl_atomic_file *draft) {
-    if (!draft->exists) return;
+void kl_atomic_file_close(kl_atomic_file *atomic) {
+    if (!atomic->exists) return;
     kl_error ignored; /* The caller has the cause already. */
-    kl_file_close(draft->file);
-    kl_fs_remove(draft->temporary.text, &ignored);
-    draft->file = NULL;
-    draft->exists = false;
+    kl_file_close(atomic->file);
+    kl_fs_remove(atomic->temporary.text, &ignored);
+    atomic->file = NULL;
+    atomic->exists = false;
 }
 
 kl_code kl_fs_write(const char *path, const void *bytes, size_t n, bool durable, kl_error *err) {
-    kl_atomic_file draft;
-    kl_code rc = kl_atomic_file_open(&draft, path, err);
-    if (!rc) rc = kl_file_append(draft.file, bytes, n, err);
-    if (!rc) rc = kl_atomic_file_publish(&draft, durable, err);
-    kl_atomic_file_close(&draft);
+    kl_atomic_file atomic;
+    kl_code rc = kl_atomic_file_open(&atomic, path, err);
+    if (!rc) rc = kl_file_append(atomic.file, bytes, n, err);
+    if (!rc) rc = kl_atomic_file_publish(&atomic, durable, err);
+    kl_atomic_file_close(&atomic);
     return rc;
 }
 

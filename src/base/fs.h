@@ -22,25 +22,27 @@ kl_code kl_fs_read_json(const char *path, json_t **out, kl_error *err);
 
 /* A file that appears whole or not at all. It is written beside its place, under a name ending in ".tmp". */
 typedef struct {
-    kl_file *file; /* append to this */
+    kl_file *file; /* The caller appends to this. */
     kl_path path, temporary;
     bool exists; /* The temporary file has been made, and not yet published or removed. */
 } kl_atomic_file;
 
-kl_code kl_atomic_file_open(kl_atomic_file *draft, const char *path, kl_error *err);
-/* Closes the temporary file, after syncing it if `durable`. After a failure the draft can only be closed. */
-kl_code kl_atomic_file_finish(kl_atomic_file *draft, bool durable, kl_error *err);
+kl_code kl_atomic_file_open(kl_atomic_file *atomic, const char *path, kl_error *err);
+/* Closes the temporary file, after syncing it if `durable`. After a failure it can only be closed. */
+kl_code kl_atomic_file_finish(kl_atomic_file *atomic, bool durable, kl_error *err);
 /* Finishes it, unless that has been done, and puts it in place. If `durable`, it then survives a loss of
  * power. */
-kl_code kl_atomic_file_publish(kl_atomic_file *draft, bool durable, kl_error *err);
-/* Always last; removes what was not published. Accepts a zeroed draft. */
-void kl_atomic_file_close(kl_atomic_file *draft);
+kl_code kl_atomic_file_publish(kl_atomic_file *atomic, bool durable, kl_error *err);
+/* This must always be called last. It removes what was not published, and accepts a zeroed struct. */
+void kl_atomic_file_close(kl_atomic_file *atomic);
 
-/* Through a draft. */
+/* These write through an atomic file. */
 kl_code kl_fs_write(const char *path, const void *bytes, size_t n, bool durable, kl_error *err);
 kl_code kl_fs_write_json(const char *path, const json_t *json, bool durable, kl_error *err);
 
-kl_code kl_fs_make_folders(const char *path, kl_error *err); /* with its parents */
-kl_code kl_fs_remove_tree(const char *path, kl_error *err);  /* it may be absent */
+/* Makes the folder and its parents. */
+kl_code kl_fs_make_folders(const char *path, kl_error *err);
+/* The path may be absent already. */
+kl_code kl_fs_remove_tree(const char *path, kl_error *err);
 
 #endif

@@ -67,8 +67,8 @@ static kl_code print_by_rank(query *q, kl_error *err) {
     q->ranks.only_looks = true;
     if (kl_rank_store_settle(&q->ranks, &q->watch.pods, err)) return err->code;
     size_t printed = 0;
-    for (size_t i = 0; i < q->ranks.seats.count; i++) {
-        const kl_pod *pod = kl_pods_find(&q->watch.pods, q->ranks.seats.at[i].uid);
+    for (size_t i = 0; i < q->ranks.assignment.count; i++) {
+        const kl_pod *pod = kl_pods_find(&q->watch.pods, q->ranks.assignment.at[i].uid);
         if (pod && kl_pod_is_live(pod)) print_entry(q, pod->ip, &printed);
     }
     putchar('\n');
@@ -94,7 +94,7 @@ static kl_code print_rank(query *q, kl_error *err) {
     const kl_pod *self = kl_pods_find_self(&q->watch.pods);
     bool runs = self && kl_pod_is_live(self);
     if (runs && kl_rank_store_settle(&q->ranks, &q->watch.pods, err)) return err->code;
-    int rank = runs ? kl_rank_assignment_rank_of(&q->ranks.seats, self->uid) : -1;
+    int rank = runs ? kl_rank_assignment_rank_of(&q->ranks.assignment, self->uid) : -1;
     if (rank < 0)
         return kl_fail(err, KL_EAGAIN, 0,
                        "this pod is not among the running pods with %s: check its labels, or set POD_NAME",
@@ -104,8 +104,9 @@ static kl_code print_rank(query *q, kl_error *err) {
 }
 
 static kl_code print_master(query *q, kl_error *err) {
-    if (!kl_rank_assignment_choose_oldest(&q->watch.pods, 1, &q->ranks.seats)) return kl_fail_memory(err);
-    puts(q->ranks.seats.at[0].ip);
+    if (!kl_rank_assignment_choose_oldest(&q->watch.pods, 1, &q->ranks.assignment))
+        return kl_fail_memory(err);
+    puts(q->ranks.assignment.at[0].ip);
     return KL_OK;
 }
 

@@ -132,8 +132,8 @@ static bool add_hosts(kl_topology *cluster, const kl_hosts *hosts, const kl_poli
         const kl_host *host =
             &hosts->list.at[is_worker ? assignment.workers.at[i]
                                       : assignment.servers.at[i - assignment.workers.count]];
-        fits = kl_cluster_add(cluster, is_worker, host->address.host,
-                              (host->gigabits > 0 ? host->gigabits : 1) * 1e9 / 8);
+        fits = kl_topology_add(cluster, is_worker, host->address.host,
+                               (host->gigabits > 0 ? host->gigabits : 1) * 1e9 / 8);
     }
     kl_host_assignment_free(&assignment);
     return fits;
@@ -155,7 +155,7 @@ static kl_code plan_for_hosts(const plan_settings *given, const kl_spec *spec, d
     if (fits && chooses &&
         (fits = kl_choose_strategy(&cluster, &(kl_cost_measurements){0}, KL_UNEVEN_PS, &choice)))
         strategy.kind = choice.kind;
-    if (fits && kl_cluster_place(&cluster, &strategy, &map))
+    if (fits && kl_topology_place(&cluster, &strategy, &map))
         *plan =
             kl_plan_describe(&cluster, &map, &strategy, &(kl_cost_measurements){0}, chooses ? &choice : NULL);
     if (!rc && !*plan) rc = kl_fail_memory(err);
@@ -166,7 +166,7 @@ static kl_code plan_for_hosts(const plan_settings *given, const kl_spec *spec, d
             json_sprintf("computing takes no time; a link with no network_bandwidth carries 1 Gbit/s%s",
                          spec->tables.count ? tables.text : ""));
     kl_map_free(&map);
-    kl_cluster_free(&cluster);
+    kl_topology_free(&cluster);
     kl_hosts_free(&hosts);
     return rc;
 }

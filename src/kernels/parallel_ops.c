@@ -63,7 +63,7 @@ static void run_streamed(kl_parallel_op *op, kl_parallel_range s) {
 void kl_parallel_op_add(kl_parallel_op *op, kl_parallel_range range) {
     for (size_t at = 0; at < range.size_bytes; at += LONGEST_BYTES) {
         kl_parallel_range part = part_of(range, at, LONGEST_BYTES);
-        if (part.size_bytes > SHORT_BYTES && kl_list_push(&op->stretches, part))
+        if (part.size_bytes > SHORT_BYTES && kl_list_push(&op->ranges, part))
             op->size_bytes += part.size_bytes;
         else
             run_cached(op, part);
@@ -73,14 +73,14 @@ void kl_parallel_op_add(kl_parallel_op *op, kl_parallel_range range) {
 static void run_item(void *context, uint32_t item, uint32_t thread_index) {
     (void)thread_index;
     kl_parallel_op *op = context;
-    kl_parallel_range s = op->stretches.at[item];
+    kl_parallel_range s = op->ranges.at[item];
     (op->size_bytes > STREAMED_BYTES && s.kind != KL_PARALLEL_OP_SCALE_ADD ? run_streamed : run_cached)(op,
                                                                                                         s);
 }
 
 bool kl_parallel_op_finish(kl_parallel_op *op, kl_thread_pool *thread_pool) {
-    kl_thread_pool_for(op->size_bytes > CACHED_BYTES ? thread_pool : NULL, (uint32_t)op->stretches.count,
+    kl_thread_pool_for(op->size_bytes > CACHED_BYTES ? thread_pool : NULL, (uint32_t)op->ranges.count,
                        op->size_bytes, run_item, op);
-    op->stretches.count = op->size_bytes = 0;
+    op->ranges.count = op->size_bytes = 0;
     return !atomic_exchange(&op->out_of_range, false);
 }

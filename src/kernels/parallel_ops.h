@@ -19,9 +19,9 @@ typedef struct {
     size_t size_bytes;
 } kl_parallel_range;
 
-/* Zeroed is empty. The owner frees `stretches.at`. */
+/* Zeroed is empty. The owner frees `ranges.at`. */
 typedef struct {
-    KL_LIST(kl_parallel_range) stretches;
+    KL_LIST(kl_parallel_range) ranges;
     uint64_t size_bytes;
     atomic_bool out_of_range;
 } kl_parallel_op;

@@ -86,7 +86,7 @@ static kl_code settle(pod_finder *f, kl_task_type task_type, kl_error *err) {
     const kl_pods *pods = &g->watch.pods;
     if (!g->watch.changed || (f->search.task_types[task_type].kind == KL_SNAPSHOT && f->formed)) return KL_OK;
     if (f->search.task_types[task_type].kind == KL_COUNTED) {
-        if (!kl_rank_assignment_choose_oldest(pods, g->ranks.count, &g->ranks.seats))
+        if (!kl_rank_assignment_choose_oldest(pods, g->ranks.count, &g->ranks.assignment))
             return kl_fail_memory(err);
     } else if (kl_rank_store_settle(&g->ranks, pods, err)) {
         return f->formed ? (err->code = KL_EUNAVAILABLE) : err->code;
@@ -97,7 +97,7 @@ static kl_code settle(pod_finder *f, kl_task_type task_type, kl_error *err) {
 
 static kl_code check_complete(const pod_finder *f, kl_task_type task_type, kl_error *err) {
     const group *g = &f->groups[task_type];
-    uint32_t taken = kl_rank_assignment_taken(&g->ranks.seats);
+    uint32_t taken = kl_rank_assignment_taken(&g->ranks.assignment);
     if (taken >= g->ranks.count) return KL_OK;
     kl_buf trouble = {0};
     kl_pods_describe_trouble(&g->watch.pods, false, &trouble);
@@ -108,7 +108,7 @@ static kl_code check_complete(const pod_finder *f, kl_task_type task_type, kl_er
 }
 
 static kl_code check_index(const group *g, const kl_pod *self, kl_error *err) {
-    const kl_rank_assignment *assignment = &g->ranks.seats;
+    const kl_rank_assignment *assignment = &g->ranks.assignment;
     if (!g->ranks.count || self->index == KL_NO_INDEX || !kl_pod_is_live(self) ||
         kl_rank_assignment_rank_of(assignment, self->uid) >= 0)
         return KL_OK;
@@ -135,22 +135,22 @@ static kl_code place_self(pod_finder *f, kl_membership *out, kl_error *err) {
     const group *g = &f->groups[f->search.task_type];
     out->task_type = f->search.task_type;
     snprintf(out->owner_uid, sizeof out->owner_uid, "%s", kl_json_get_text(self->owner, "uid"));
-    out->rank = kl_rank_assignment_rank_of(&g->ranks.seats, f->uid);
+    out->rank = kl_rank_assignment_rank_of(&g->ranks.assignment, f->uid);
     if (out->rank >= 0) return KL_OK;
     if (kl_pod_is(self, "Terminating") || kl_pod_is(self, "Failed"))
         return kl_fail(err, KL_ECONFLICT, 0, "this pod is %s, and its rank is another's now", self->status);
     if (!kl_pod_is_live(self)) return report_unseen(f, err);
     out->spare = true;
-    return kl_rank_assignment_copy(&f->others, &g->ranks.seats) ? KL_OK : kl_fail_memory(err);
+    return kl_rank_assignment_copy(&f->others, &g->ranks.assignment) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code fill(const pod_finder *f, kl_membership *out, kl_error *err) {
     for (kl_task_type task_type = 0; task_type < KL_TASK_TYPES; task_type++) {
         const kl_rank_store *ranks = &f->groups[task_type].ranks;
         out->generation += ranks->generation;
-        for (size_t i = 0; i < ranks->seats.count; i++) {
+        for (size_t i = 0; i < ranks->assignment.count; i++) {
             kl_address member = {0};
-            snprintf(member.host, sizeof member.host, "%s", ranks->seats.at[i].ip);
+            snprintf(member.host, sizeof member.host, "%s", ranks->assignment.at[i].ip);
             if (*member.host && !kl_list_push(&out->task_types[task_type], member))
                 return kl_fail_memory(err);
         }

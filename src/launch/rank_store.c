@@ -16,7 +16,7 @@
 enum { FORBIDDEN = 403, MOST_TRIES = 20 };
 
 void kl_rank_store_free(kl_rank_store *ranks) {
-    free(ranks->seats.at);
+    free(ranks->assignment.at);
     free(ranks->recorded.at);
 }
 
@@ -70,19 +70,20 @@ static json_t *owners_of(const kl_rank_assignment *assignment, const kl_pods *po
 static kl_code write_record(kl_rank_store *r, kl_kube_target target, const json_t *old, const kl_pods *pods,
                             kl_error *err) {
     uint32_t generation =
-        r->generation + (r->recorded.count && !kl_rank_assignment_equal(&r->seats, &r->recorded));
-    json_t *lease = json_pack(
-        "{ss ss s{ss sO* so s{so so}} s{sI}}", "apiVersion", API, "kind", "Lease", "metadata", "name",
-        target.name, "resourceVersion", json_object_get(json_object_get(old, "metadata"), "resourceVersion"),
-        "ownerReferences", owners_of(&r->seats, pods), "annotations", SELECTOR_KEY, kl_json_text(r->selector),
-        RANKS_KEY, format_ranks(&r->seats), "spec", "leaseTransitions", (json_int_t)generation);
+        r->generation + (r->recorded.count && !kl_rank_assignment_equal(&r->assignment, &r->recorded));
+    json_t *lease = json_pack("{ss ss s{ss sO* so s{so so}} s{sI}}", "apiVersion", API, "kind", "Lease",
+                              "metadata", "name", target.name, "resourceVersion",
+                              json_object_get(json_object_get(old, "metadata"), "resourceVersion"),
+                              "ownerReferences", owners_of(&r->assignment, pods), "annotations", SELECTOR_KEY,
+                              kl_json_text(r->selector), RANKS_KEY, format_ranks(&r->assignment), "spec",
+                              "leaseTransitions", (json_int_t)generation);
     if (!lease) return kl_fail_memory(err);
     if (!old) target.name = NULL;
     kl_code rc = kl_kube_call(r->kube, old ? KL_KUBE_UPDATE : KL_KUBE_CREATE, &target, lease, NULL, err);
     json_decref(lease);
     if (rc) return rc;
     r->generation = generation;
-    return kl_rank_assignment_copy(&r->recorded, &r->seats) ? KL_OK : kl_fail_memory(err);
+    return kl_rank_assignment_copy(&r->recorded, &r->assignment) ? KL_OK : kl_fail_memory(err);
 }
 
 /* If there is no record it may have been deleted, so what was last read from it still stands. */
@@ -101,12 +102,12 @@ static bool misses_a_holder(const kl_rank_assignment *assignment, const kl_pods 
 }
 
 static bool is_full(const kl_rank_store *r) {
-    return kl_rank_assignment_taken(&r->seats) >= KL_MAX(r->count, 1);
+    return kl_rank_assignment_taken(&r->assignment) >= KL_MAX(r->count, 1);
 }
 
 static kl_code assign(kl_rank_store *r, const kl_rank_assignment *before, const kl_pods *pods,
                       kl_error *err) {
-    return kl_rank_assignment_assign(before, pods, r->count, &r->seats) ? KL_OK : kl_fail_memory(err);
+    return kl_rank_assignment_assign(before, pods, r->count, &r->assignment) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code try_to_agree(kl_rank_store *r, const kl_pods *pods, kl_error *err) {
@@ -123,7 +124,8 @@ static kl_code try_to_agree(kl_rank_store *r, const kl_pods *pods, kl_error *err
         pods = &fresh;
     }
     if (!rc) rc = assign(r, &r->recorded, pods, err);
-    if (!rc && !r->only_looks && is_full(r) && !(lease && kl_rank_assignment_equal(&r->seats, &r->recorded)))
+    if (!rc && !r->only_looks && is_full(r) &&
+        !(lease && kl_rank_assignment_equal(&r->assignment, &r->recorded)))
         rc = write_record(r, target, lease, pods, err);
     kl_pods_free(&fresh);
     json_decref(lease);
@@ -160,7 +162,7 @@ kl_code kl_rank_store_settle(kl_rank_store *ranks, const kl_pods *pods, kl_error
     if (ranks->forbidden) return do_without_record(ranks, pods, err);
     if (assign(ranks, &ranks->recorded, pods, err)) return err->code;
     /* The record changes only for a reason that shows in the pods. */
-    if (kl_rank_assignment_equal(&ranks->seats, &ranks->recorded)) return KL_OK;
+    if (kl_rank_assignment_equal(&ranks->assignment, &ranks->recorded)) return KL_OK;
     if (!is_full(ranks) && kl_pods_count(pods, "Running") + kl_pods_count(pods, "Succeeded") < ranks->count)
         return KL_OK;
     kl_code rc = agree(ranks, pods, err);

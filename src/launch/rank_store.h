@@ -14,14 +14,14 @@ typedef struct {
     const kl_log *log; /* It is told once if access to the record is forbidden. */
 
     /* The assignment is final if every rank is taken, and otherwise a forecast. */
-    kl_rank_assignment seats;
+    kl_rank_assignment assignment;
     uint32_t generation; /* How often the record has changed. */
     kl_rank_assignment recorded;
     bool forbidden, warned;
     kl_error refusal;
 } kl_rank_store;
 
-/* `pods` may lag behind the server. After KL_EUNAVAILABLE, `seats` must not be used until a call
+/* `pods` may lag behind the server. After KL_EUNAVAILABLE, `assignment` must not be used until a call
  * succeeds. */
 kl_code kl_rank_store_settle(kl_rank_store *ranks, const kl_pods *pods, kl_error *err);
 void kl_rank_store_free(kl_rank_store *ranks);

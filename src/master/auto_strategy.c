@@ -73,13 +73,13 @@ static bool describe_cluster(const kl_planner *p, kl_topology *cluster) {
     bool fits = true;
     for (size_t i = 0; i < members->workers.count; i++)
         if (!members->workers.at[i]->leaving)
-            fits &= kl_cluster_add(cluster, true, members->workers.at[i]->host, 1);
+            fits &= kl_topology_add(cluster, true, members->workers.at[i]->host, 1);
     for (int spare = 0; spare < 2; spare++) {
         for (size_t i = 0; i < members->servers.count && cluster->servers.count < ctx->control.record.servers;
              i++) {
             const kl_member *server = members->servers.at[i];
             if (!server->host_worker && !server->leaving && (server->position < 0) == spare)
-                fits &= kl_cluster_add(cluster, false, server->host, 1);
+                fits &= kl_topology_add(cluster, false, server->host, 1);
         }
     }
     return fits;
@@ -109,9 +109,9 @@ static void end_trial(kl_planner *p, kl_topology *cluster) {
     double steps = (double)(updates(p) - p->trial.since_update) / (job->async ? job->slots : 1);
     double pushes = computed_steps * (double)KL_MAX(KL_MIN(cluster->workers.count, job->slots), 1);
     kl_traffic_count(cluster, ctx->map);
-    kl_evidence_add(&p->evidence, cluster, p->placer->strategy.kind,
-                    (double)(ctx->step->since_us - p->trial.since_us + 1) / 1e6 / steps,
-                    (double)p->trial.push_us / 1e6 / pushes);
+    kl_cost_measurements_add(&p->evidence, cluster, p->placer->strategy.kind,
+                             (double)(ctx->step->since_us - p->trial.since_us + 1) / 1e6 / steps,
+                             (double)p->trial.push_us / 1e6 / pushes);
     kl_planner_restart(p);
     p->trial.due_us = ctx->io->now_us + REVIEW_US;
 }
@@ -153,5 +153,5 @@ void kl_planner_poll(kl_planner *p, bool ending) {
     if (chooses) fits = kl_choose_strategy(&cluster, &p->evidence, p->placer->strategy.kind, &p->choice);
     if (kl_context_need(p->ctx, fits) && may_write) write_plan(p, &cluster);
     if (fits && chooses && !ending) change_strategy(p, p->choice.kind, p->choice.reason);
-    kl_cluster_free(&cluster);
+    kl_topology_free(&cluster);
 }

@@ -60,7 +60,7 @@ uint32_t kl_placer_servers_wanted(const kl_placer *placer, bool hosted) {
     uint32_t dedicated = needed ? KL_MIN(wanted->servers, kl_placement_most_servers(ctx->spec, replicas)) : 0;
     if (!hosted) return dedicated;
     uint32_t workers = KL_MAX(kl_members_count_workers(&ctx->members), wanted->workers);
-    return placer->uses_hosted ? kl_hosts_wanted(ctx->spec, workers, dedicated, replicas) : 0;
+    return placer->uses_hosted ? kl_embedded_servers_wanted(ctx->spec, workers, dedicated, replicas) : 0;
 }
 
 bool kl_placer_lacks_servers(const kl_placer *placer, bool hosted) {

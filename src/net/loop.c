@@ -157,7 +157,7 @@ void kl_loop_close(kl_loop *loop) {
     kl_shm_transport_free(&state->lenders);
     kl_thread_pool_free(state->io.thread_pool);
     free(state->borrowed.at);
-    free(state->copies.stretches.at);
+    free(state->copies.ranges.at);
     kl_buf_free(&state->note);
     kl_buf_free(&state->output);
     free(loop);

@@ -10,8 +10,8 @@
  * again. */
 #define MOST_HOSTED_BYTES ((uint64_t)1 << 30)
 
-void kl_evidence_add(kl_cost_measurements *measured, const kl_topology *cluster, kl_strategy_kind kind,
-                     double step_seconds, double push_seconds) {
+void kl_cost_measurements_add(kl_cost_measurements *measured, const kl_topology *cluster,
+                              kl_strategy_kind kind, double step_seconds, double push_seconds) {
     double pushed = kl_traffic_time(cluster, KL_PUSHING), all = kl_traffic_total_time(cluster);
     measured->step_seconds[kind] = step_seconds;
     if (pushed > 0) measured->rate = fmax(pushed / fmax(push_seconds, 1e-6), all / step_seconds);
@@ -69,7 +69,7 @@ bool kl_choose_strategy(kl_topology *cluster, const kl_cost_measurements *measur
     bool fits = true, is_light = false;
     for (kl_strategy_kind kind = KL_UNEVEN_PS; fits && !is_light && kind < KL_STRATEGY_KINDS; kind++) {
         if (!is_candidate(cluster, measured, kind) ||
-            !(fits = kl_cluster_place(cluster, &(kl_strategy){.kind = kind}, &map)))
+            !(fits = kl_topology_place(cluster, &(kl_strategy){.kind = kind}, &map)))
             continue;
         kl_traffic_count(cluster, &map);
         is_light = kind == KL_UNEVEN_PS && busiest_bytes(cluster) < LEAST_BYTES;

@@ -24,8 +24,8 @@ typedef struct {
 
 /* Records a trial of one strategy. The cluster's traffic must have been counted, and its links must all have
  * a rate of 1. */
-void kl_evidence_add(kl_cost_measurements *measured, const kl_topology *cluster, kl_strategy_kind kind,
-                     double step_seconds, double push_seconds);
+void kl_cost_measurements_add(kl_cost_measurements *measured, const kl_topology *cluster,
+                              kl_strategy_kind kind, double step_seconds, double push_seconds);
 /* Returns the predicted seconds of a step. The cluster's traffic must have been counted. */
 double kl_predict_step(const kl_cost_measurements *measured, const kl_topology *cluster);
 /* Keeps `current` unless another strategy is clearly better. Overwrites the cluster's traffic counts. Returns

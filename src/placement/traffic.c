@@ -16,7 +16,7 @@ static kl_uplink *find_link(const kl_topology *cluster, uint64_t id) {
     return NULL;
 }
 
-bool kl_cluster_add(kl_topology *cluster, bool is_worker, const char *host, double rate) {
+bool kl_topology_add(kl_topology *cluster, bool is_worker, const char *host, double rate) {
     kl_uplink added = {.id = kl_host_id(host), .name = host, .rate = rate};
     const kl_uplink *known = find_link(cluster, added.id);
     size_t link = known ? (size_t)(known - cluster->links.at) : cluster->links.count;
@@ -24,13 +24,14 @@ bool kl_cluster_add(kl_topology *cluster, bool is_worker, const char *host, doub
     return is_worker ? kl_list_push(&cluster->workers, link) : kl_list_push(&cluster->servers, link);
 }
 
-void kl_cluster_free(kl_topology *cluster) {
+void kl_topology_free(kl_topology *cluster) {
     free(cluster->links.at);
     free(cluster->workers.at);
     free(cluster->servers.at);
 }
 
-uint32_t kl_hosts_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers, uint32_t replicas) {
+uint32_t kl_embedded_servers_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers,
+                                    uint32_t replicas) {
     replicas = KL_MAX(replicas, KL_WORKERS_REPLICAS);
     uint32_t busy = KL_MIN(workers, KL_MAX(spec->job.slots, replicas));
     return KL_MIN(busy, KL_MIN(kl_placement_most_servers(spec, replicas), KL_MAX_SERVERS - servers));
@@ -43,7 +44,7 @@ static void add_servers(const kl_topology *cluster, const size_t *links, uint32_
             (kl_holder){map->server_count + 1, cluster->links.at[links[s]].id, hosted, s + 1, ""};
 }
 
-bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map) {
+bool kl_topology_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map) {
     const kl_spec *spec = cluster->spec;
     uint32_t servers =
         (uint32_t)KL_MIN(cluster->servers.count, kl_placement_most_servers(spec, cluster->replicas));
@@ -51,9 +52,10 @@ bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, k
     map->server_count = 0;
     add_servers(cluster, cluster->servers.at, servers, false, map);
     if (kl_strategy_uses(strategy, spec, true))
-        add_servers(cluster, cluster->workers.at,
-                    kl_hosts_wanted(spec, (uint32_t)cluster->workers.count, servers, cluster->replicas), true,
-                    map);
+        add_servers(
+            cluster, cluster->workers.at,
+            kl_embedded_servers_wanted(spec, (uint32_t)cluster->workers.count, servers, cluster->replicas),
+            true, map);
     return kl_placement_assign(map, spec, strategy, cluster->replicas);
 }
 

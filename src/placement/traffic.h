@@ -32,14 +32,15 @@ typedef struct {
 } kl_topology;
 
 /* Borrows `host`. Returns false if out of memory. */
-bool kl_cluster_add(kl_topology *cluster, bool is_worker, const char *host, double rate);
-void kl_cluster_free(kl_topology *cluster);
+bool kl_topology_add(kl_topology *cluster, bool is_worker, const char *host, double rate);
+void kl_topology_free(kl_topology *cluster);
 
 /* Returns how many workers should embed a server, given the number of dedicated `servers`. */
-uint32_t kl_hosts_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers, uint32_t replicas);
+uint32_t kl_embedded_servers_wanted(const kl_spec *spec, uint32_t workers, uint32_t servers,
+                                    uint32_t replicas);
 /* Computes the map that a master would choose. Returns false if out of memory, or if the cluster has too few
  * servers. */
-bool kl_cluster_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map);
+bool kl_topology_place(const kl_topology *cluster, const kl_strategy *strategy, kl_map *map);
 
 /* Fills in the links' bytes for that map. */
 void kl_traffic_count(kl_topology *cluster, const kl_map *map);

@@ -41,7 +41,7 @@ void kl_gradient_free(kl_gradient *gradient) {
         free(gradient->pending[t].gradients.at);
     }
     free(gradient->pending);
-    free(gradient->bulk.stretches.at);
+    free(gradient->bulk.ranges.at);
     kl_distinct_free(&gradient->distinct);
     kl_rows_free(&gradient->merged_rows);
 }

@@ -10,7 +10,7 @@ enum { GUARD = 32, MOST = (17 << 20) / sizeof(float) + 2 * GUARD };
 
 static float in[MOST], out[MOST], want[MOST];
 
-/* In two stretches, with a gap that must stay as it is. */
+/* In two ranges, with a gap that must stay as it is. */
 static bool run(kl_thread_pool *thread_pool, kl_parallel_op_kind kind, size_t first, size_t count) {
     static kl_parallel_op bulk;
     size_t cut = first + count / 3, end = first + count;

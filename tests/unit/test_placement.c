@@ -111,10 +111,10 @@ static kl_strategy_kind choose(const kl_spec *spec, uint32_t workers, uint32_t s
                                         "i", "j", "k", "l", "m", "n", "o", "p"};
     kl_topology cluster = {.spec = spec, .keys = &(kl_table_keys){20000, 20000}, .replicas = 1};
     for (uint32_t i = 0; i < workers + servers; i++)
-        assert_true(kl_cluster_add(&cluster, i < workers, hosts[i], 1e8));
+        assert_true(kl_topology_add(&cluster, i < workers, hosts[i], 1e8));
     kl_strategy_choice choice;
     assert_true(kl_choose_strategy(&cluster, &evidence, KL_UNEVEN_PS, &choice));
-    kl_cluster_free(&cluster);
+    kl_topology_free(&cluster);
     return choice.kind;
 }
 
