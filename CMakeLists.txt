@@ -59,7 +59,7 @@ target_link_libraries(kilter_shared PRIVATE PkgConfig::DEPS Threads::Threads m)
 set_target_properties(kilter_shared PROPERTIES OUTPUT_NAME kilter VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # What Paddle's servers and their clients share.
-add_library(kilter_compat OBJECT src/compat/etcd/lease_lock.c src/compat/etcd/registry.c src/compat/etcd/resume.c
+add_library(kilter_compat OBJECT src/compat/etcd/lease_lock.c src/compat/etcd/registry.c src/compat/etcd/resume_pass.c
   src/compat/protocol/array_header.c src/compat/protocol/pserver_messages.c src/compat/protocol/optimizer.c)
 target_link_libraries(kilter_compat PRIVATE kilter_core)
 
@@ -91,7 +91,7 @@ set_source_files_properties(${model_sources} PROPERTIES COMPILE_OPTIONS -ftree-v
 kilter_sources(cli_sources cli)
 add_executable(kilter ${cli_sources})
 target_link_libraries(kilter PRIVATE kilter_all)
-# src/cli/allocation.c ends the command when a small allocation fails.
+# src/cli/out_of_memory.c ends the command when a small allocation fails.
 target_link_options(kilter PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strdup)
 # Under these names the binary is Paddle's two programs, and its pod scripts.
 set(paddle_names master pserver paddle_k8s tf_k8s k8s_tools)

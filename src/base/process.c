@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "base/thread.h"
 
 enum { REAP_ALL_MS = 2000 };

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 
 enum { MOST_BYTES = 16 << 10 };
 

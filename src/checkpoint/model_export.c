@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/block_file.h"
+#include "checkpoint/server_file.h"
 #include "job/dtype.h"
 #include "job/job_dir.h"
 #include "params/key_sort.h"

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/block_file.h"
 #include "checkpoint/catalog.h"
+#include "checkpoint/server_file.h"
 #include "job/job_dir.h"
 
 enum { MOST_ROUNDS = 20 };

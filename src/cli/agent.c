@@ -1,7 +1,7 @@
 /* agent.c: `kilter agent`, which --hosts runs on each host. It is no command for people. */
 #include <unistd.h>
 
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "supervisor/agent.h"
 
 int kl_command_agent(int argc, char **argv) {

@@ -1,7 +1,7 @@
 /* data.c: kilter data: shows how files are read, or rewrites them. */
 #include <stdio.h>
 
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "cli/data_flags.h"
 #include "cli/data_print.h"
 #include "data/dataset/convert.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/printable.h"
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "data/dataset/index_build.h"
 #include "data/dataset/row_reader.h"
 #include "data/schema/infer.h"

@@ -3,7 +3,7 @@
 #define KL_CLI_K8S_JOB_H
 
 #include "base/fs.h"
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "operator/job_client.h"
 
 /* `at` is the offset of a kl_kube_options in the command's settings. */

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/fs.h"
-#include "base/system.h"
-#include "cli/cli.h"
+#include "base/system_info.h"
+#include "cli/common.h"
 #include "compat/pod_scripts/pod_scripts.h"
 #include "launch/frameworks.h"
 #include "launch/rank_assignment.h"

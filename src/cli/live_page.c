@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "job/job_dir.h"
 #include "supervisor/job_status.h"
 

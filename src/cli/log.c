@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/printable.h"
-#include "base/system.h"
-#include "cli/output.h"
+#include "base/system_info.h"
+#include "cli/output_queue.h"
 
 #define VARIABLE "KILTER_LOG_FORMAT"
 #define WARNING "warning: "

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "cli/log.h"
-#include "cli/output.h"
+#include "cli/output_queue.h"
 #include "cli/paddle_flags.h"
 
 typedef struct {

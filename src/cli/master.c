@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "cli/live_page.h"
 #include "cli/paddle_flags.h"
 #include "data/dataset/pinned_data.h"

@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "cli/role_flags.h"
 #include "net/address.h"
 

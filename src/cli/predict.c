@@ -5,7 +5,7 @@
 
 #include "cli/data_flags.h"
 #include "cli/k8s_job.h"
-#include "data/dataset/scan.h"
+#include "data/dataset/sequential_scan.h"
 #include "models/predictor.h"
 
 static const kl_help help = {

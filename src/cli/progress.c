@@ -10,9 +10,9 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "cli/log.h"
-#include "cli/output.h"
+#include "cli/output_queue.h"
 #include "job/job_dir.h"
-#include "monitor/diagnosis.h"
+#include "monitor/stall_diagnosis.h"
 
 enum { LINE_MS = 2000, BAR_WIDTH = 20 };
 

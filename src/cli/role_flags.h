@@ -4,7 +4,7 @@
 #define KL_CLI_ROLE_FLAGS_H
 
 #include "base/flags.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "master/master.h"
 
 enum { KL_MAX_WORKERS = 1024 };

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "cli/supervised_job.h"
 #include "job/describe_slot.h"
 #include "job/job_dir.h"

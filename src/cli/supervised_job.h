@@ -3,7 +3,7 @@
 #ifndef KL_CLI_SUPERVISED_JOB_H
 #define KL_CLI_SUPERVISED_JOB_H
 
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "cli/progress.h"
 #include "master/master.h"
 #include "monitor/routes.h"

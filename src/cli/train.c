@@ -4,7 +4,7 @@
 
 #include "base/argv.h"
 #include "base/json.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "cli/supervised_job.h"
 #include "cli/train_flags.h"
 #include "client/spec_check.h"

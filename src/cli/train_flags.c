@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/data_flags.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "job/sampler.h"
 #include "job/spec.h"
 #include "models/architecture.h"

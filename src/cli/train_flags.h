@@ -3,7 +3,7 @@
 #define KL_CLI_TRAIN_FLAGS_H
 
 #include "base/flags.h"
-#include "models/options.h"
+#include "models/train_options.h"
 
 enum { KL_TRAIN_FLAG_GROUPS = 7 };
 

@@ -1,5 +1,5 @@
 /* worker.c: `kilter worker`. */
-#include "cli/cli.h"
+#include "cli/common.h"
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
 #include "data/dataset/pinned_data.h"

@@ -1,6 +1,6 @@
 #include "client/cpu_affinity.h"
 
-#include "base/system.h"
+#include "base/system_info.h"
 
 static int nth_core(const cpu_set_t *set, uint64_t n) {
     int core = 0;

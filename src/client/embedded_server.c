@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "net/address.h"
 
 enum { RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };

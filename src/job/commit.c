@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "job/sampler.h"
 #include "job/spec.h"
 

@@ -8,7 +8,7 @@
 
 #include "base/fs.h"
 #include "job/dtype.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "job/sampler.h"
 #include "job/table_shards.h"
 

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "job/dtype.h"
 #include "job/fingerprint.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "job/spec.h"
 
 static uint32_t get_u32(const json_t *object, const char *key) {

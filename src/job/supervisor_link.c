@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "base/thread.h"
 #include "base/util.h"
 

@@ -36,7 +36,7 @@ typedef struct {
     bool decays, shrinks, has_momentum, nesterov, amsgrad, centered;
 } kl_update_params;
 
-/* The first four are described in vector.h. */
+/* The first four are described in vector_ops.h. */
 typedef struct {
     const char *isa;
     bool (*scale)(float *out, const float *x, float scale, size_t n);

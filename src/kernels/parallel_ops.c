@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "kernels/vector.h"
+#include "kernels/vector_ops.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>

@@ -1,4 +1,4 @@
-/* sums.h: the kernels behind vector.h, compiled once for each instruction set. */
+/* sums.h: the kernels behind vector_ops.h, compiled once for each instruction set. */
 #ifndef KL_KERNELS_SUMS_H
 #define KL_KERNELS_SUMS_H
 

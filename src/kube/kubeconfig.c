@@ -8,7 +8,7 @@
 
 #include "base/fs.h"
 #include "base/json.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "base/util.h"
 #include "base/yaml.h"
 

@@ -3,7 +3,7 @@
 #ifndef KL_LAUNCH_BROADCAST_CONNECTION_H
 #define KL_LAUNCH_BROADCAST_CONNECTION_H
 
-#include "net/access.h"
+#include "net/job_secret.h"
 
 typedef struct kl_broadcast_connection kl_broadcast_connection;
 

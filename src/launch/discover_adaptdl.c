@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "launch/env_settings.h"
 #include "launch/membership.h"
 #include "net/http.h"

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "launch/membership.h"
 #include "net/address_probe.h"
 #include "placement/hosts.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/system.h"
+#include "base/system_info.h"
 
 kl_code kl_variables_require(const char *const *names, kl_error *err) {
     kl_buf missing = {0};

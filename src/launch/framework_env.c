@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/fs.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "net/address_probe.h"
 
 #define set kl_command_line_change

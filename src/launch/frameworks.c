@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "kilter/path.h"
 #include "launch/env_settings.h"
 #include "launch/framework_env.h"

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "net/address.h"
 
 enum { MOST_DESCRIBED = 4, POLL_MS = 1000 };

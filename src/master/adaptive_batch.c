@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 
 enum {
     FIRST_SAMPLES = 16, /* So many updates at the start are all sampled. */

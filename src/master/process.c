@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "checkpoint/model_integrity.h"
 #include "job/job_dir.h"
 #include "job/job_lock.h"

@@ -1,7 +1,7 @@
 #include "master/recovery.h"
 
 #include "checkpoint/catalog.h"
-#include "master/reconcile.h"
+#include "master/compare_copies.h"
 
 /* How long a recovery waits, and for whom. */
 enum {

@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "job/job_dir.h"
-#include "monitor/diagnosis.h"
+#include "monitor/stall_diagnosis.h"
 
 /* The status lists every worker, so a large job writes it less often. */
 enum { WRITE_US = 100000, WRITE_US_PER_WORKER = 1000, IDLE_WRITE_US = 1000000 };

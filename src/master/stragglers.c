@@ -1,6 +1,6 @@
 #include "master/stragglers.h"
 
-#include "monitor/diagnosis.h"
+#include "monitor/stall_diagnosis.h"
 #include "proto/rule_switches.h"
 
 enum {

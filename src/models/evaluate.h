@@ -4,7 +4,7 @@
 
 #include "data/dataset/dataset.h"
 #include "models/metrics.h"
-#include "models/network.h"
+#include "models/network_tensors.h"
 
 /* A finished model, or one in training. `run` sets the network's outputs for a batch. */
 typedef struct {

@@ -8,7 +8,7 @@
 #ifndef KL_MODELS_FORWARD_BACKWARD_H
 #define KL_MODELS_FORWARD_BACKWARD_H
 
-#include "models/network.h"
+#include "models/network_tensors.h"
 
 void kl_network_forward(kl_network *net);
 /* Sets every gradient. They include that of a penalty: embedding_l2 / 2 times the mean, over the records, of

@@ -5,7 +5,7 @@
 
 #include "data/formats/parse_number.h"
 #include "job/batch_schedule.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "job/sampler.h"
 #include "models/scaler.h"
 

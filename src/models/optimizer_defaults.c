@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "job/sampler.h"
 
 #define SETTING(flag, field)                                                                                 \

@@ -4,7 +4,7 @@
 
 #include "kilter/client.h"
 #include "models/architecture.h"
-#include "models/options.h"
+#include "models/train_options.h"
 
 /* The optimizer groups. The last is declared only if the model has an embedding table. */
 enum { KL_GROUP_WEIGHTS, KL_GROUP_BIASES, KL_GROUP_TABLE, KL_GROUPS };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "models/blas.h"
 #include "models/forward_backward.h"
 

@@ -5,7 +5,7 @@
 #include "base/thread_pool.h"
 #include "kilter/model.h"
 #include "models/loss.h"
-#include "models/network.h"
+#include "models/network_tensors.h"
 #include "models/scaler.h"
 #include "models/sparse_scaler.h"
 

@@ -7,7 +7,7 @@
 
 #include "data/dataset/dataset.h"
 #include "data/formats/input.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "kilter/path.h"
 #include "models/blas.h"
 #include "models/evaluate.h"

@@ -5,9 +5,9 @@
 #include <jansson.h>
 
 #include "base/bytes.h"
-#include "data/formats/permissions.h"
+#include "data/formats/copy_permissions.h"
 #include "kilter/client.h"
-#include "models/options.h"
+#include "models/train_options.h"
 
 typedef struct kl_trainer kl_trainer;
 

@@ -13,10 +13,10 @@
 #include "job/job_dir.h"
 #include "monitor/folder_permissions.h"
 #include "monitor/history.h"
-#include "monitor/metrics.h"
 #include "monitor/page.h"
-#include "net/access.h"
+#include "monitor/prometheus.h"
 #include "net/http_server.h"
+#include "net/job_secret.h"
 
 enum { FRESH_MS = 200, LINGER_MS = 3000, REPLY_MS = 100, SHORTEST_TOKEN = 16, LONGEST_TOKEN = 4096 };
 enum { OK = 200, UNAUTHORIZED = 401, FORBIDDEN = 403, UNAVAILABLE = 503 };

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 
 enum { PATIENCE_MS = 1000 };
 

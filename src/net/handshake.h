@@ -6,7 +6,7 @@
 #ifndef KL_NET_HANDSHAKE_H
 #define KL_NET_HANDSHAKE_H
 
-#include "net/access.h"
+#include "net/job_secret.h"
 
 enum { KL_GREETING_BYTES = 48 };
 

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/shm.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "net/connection.h"
 #include "net/dialer.h"
 #include "net/io_tasks.h"

@@ -4,8 +4,8 @@
 #ifndef KL_NET_LOOP_H
 #define KL_NET_LOOP_H
 
-#include "net/access.h"
 #include "net/io.h"
+#include "net/job_secret.h"
 
 typedef struct kl_loop kl_loop;
 

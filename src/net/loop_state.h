@@ -12,7 +12,7 @@
 
 #include "kernels/parallel_ops.h"
 #include "net/shm_transport.h"
-#include "net/tls.h"
+#include "net/tls_psk.h"
 
 enum { KL_INPUT_BYTES = 256 << 10 };
 

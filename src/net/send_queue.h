@@ -11,7 +11,7 @@
 #include <uv.h>
 
 #include "net/io.h"
-#include "net/tls.h"
+#include "net/tls_psk.h"
 
 /* The owner sets the first three fields, and initialises `waiting`. */
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "net/access.h"
+#include "net/job_secret.h"
 #include "operator/pod_templates.h"
 
 #define RBAC "rbac.authorization.k8s.io"

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "operator/observed.h"
+#include "operator/observed_state.h"
 
 void kl_pod_diagnosis_note(kl_pod_diagnosis *diagnosis, const char *reason, const char *fmt, ...) {
     if (*diagnosis->reason) return;

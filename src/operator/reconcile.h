@@ -3,7 +3,7 @@
 #define KL_OPERATOR_RECONCILE_H
 
 #include "base/util.h"
-#include "operator/observed.h"
+#include "operator/observed_state.h"
 
 typedef struct {
     /* A create is idempotent: if the job has that object from an earlier revision, it is patched. */

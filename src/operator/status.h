@@ -6,7 +6,7 @@
 #ifndef KL_OPERATOR_STATUS_H
 #define KL_OPERATOR_STATUS_H
 
-#include "operator/observed.h"
+#include "operator/observed_state.h"
 
 /* Computes a TrainingJob's status, which the caller owns. Once an outcome has been recorded, that is the
  * status. */

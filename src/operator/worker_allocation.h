@@ -3,7 +3,7 @@
 #ifndef KL_OPERATOR_WORKER_ALLOCATION_H
 #define KL_OPERATOR_WORKER_ALLOCATION_H
 
-#include "operator/observed.h"
+#include "operator/observed_state.h"
 
 typedef struct {
     kl_training_job job;

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 
 void kl_update_reset(const kl_optimizer *optimizer, float *values, size_t n) {
     memset(values + n, 0, kl_optimizer_state_count(optimizer) * n * sizeof *values);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/shm.h"
-#include "job/optimizer.h"
-#include "kernels/vector.h"
+#include "job/optimizer_settings.h"
+#include "kernels/vector_ops.h"
 #include "params/optimizer_step.h"
 
 static const kl_tensor *tensor_of(const kl_part *part) {

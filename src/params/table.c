@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "params/optimizer_step.h"
 #include "params/row_ops.h"
 #include "params/table_state.h"

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "net/access.h"
+#include "net/job_secret.h"
 #include "proto/message.h"
 
 /* Sends a message that the master answers with a REPORT, and waits for the status, which the caller then

@@ -4,7 +4,7 @@
 #ifndef KL_PROTO_MESSAGE_H
 #define KL_PROTO_MESSAGE_H
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "job/commit.h"
 #include "net/io.h"
 

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/vector.h"
+#include "kernels/vector_ops.h"
 #include "proto/rule_switches.h"
-#include "pserver/checkpoint.h"
+#include "pserver/checkpoint_writer.h"
 #include "pserver/transfer.h"
 
 static void close_parts(kl_pserver *s) {

@@ -4,7 +4,7 @@
 
 #include "base/flags.h"
 #include "base/hash.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "job/job_dir.h"
 #include "pserver/server.h"
 #include "store/leader_watch.h"

@@ -4,7 +4,7 @@
 
 #include "base/shm.h"
 #include "proto/rule_switches.h"
-#include "pserver/decompress.h"
+#include "pserver/decompress_gradients.h"
 #include "pserver/transfer.h"
 
 /* After step 0, this limits the rows in one request or reply. */

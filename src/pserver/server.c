@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "pserver/checkpoint.h"
+#include "pserver/checkpoint_writer.h"
 #include "pserver/partitions.h"
 #include "pserver/requests.h"
 #include "pserver/transfer.h"

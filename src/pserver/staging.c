@@ -5,8 +5,8 @@
 #include "job/sampler.h"
 #include "job/slot_tree.h"
 #include "kernels/bfloat16.h"
-#include "kernels/vector.h"
-#include "params/buffer.h"
+#include "kernels/vector_ops.h"
+#include "params/buffer_averaging.h"
 
 kl_blob *kl_staging_allocate(kl_staging *stage, uint64_t size_bytes) {
     for (size_t i = stage->spares.count; i--;) {

@@ -1,14 +1,14 @@
 /* state.h: the state of a parameter server, which the files of its state machine share. Only the machine's
  * thread may touch it, except where a field says otherwise.
  *
- * The server is built in layers, each of which uses only those before it: staging.h; this file; checkpoint.h;
- * transfer.h; partitions.h and requests.h; server.h. */
+ * The server is built in layers, each of which uses only those before it: staging.h; this file;
+ * checkpoint_writer.h; transfer.h; partitions.h and requests.h; server.h. */
 #ifndef KL_PSERVER_STATE_H
 #define KL_PSERVER_STATE_H
 
 #include <stdatomic.h>
 
-#include "checkpoint/block_file.h"
+#include "checkpoint/server_file.h"
 #include "pserver/config.h"
 #include "pserver/staging.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pserver/checkpoint.h"
+#include "pserver/checkpoint_writer.h"
 
 enum { MOST_WANTS = 4096, MOST_ROUNDS = 8, DEADLINE_TIMEOUTS = 2 };
 

@@ -7,7 +7,7 @@
 #include "job/job_dir.h"
 #include "proto/master_query.h"
 #include "store/leader_record.h"
-#include "store/renewer.h"
+#include "store/lease_renewer.h"
 
 enum { TTL_MS = KL_DEFAULT_TIMEOUT_MS, RETRY_MS = 250, PROBE_MS = 200, WATCH_MS = 100 };
 

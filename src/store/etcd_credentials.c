@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/fs.h"
-#include "base/system.h"
+#include "base/system_info.h"
 
 enum { MOST_PASSWORD_BYTES = 4096 };
 

@@ -4,7 +4,7 @@
 #ifndef KL_SUPERVISOR_AGENT_CONNECTION_H
 #define KL_SUPERVISOR_AGENT_CONNECTION_H
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "placement/hosts.h"
 #include "supervisor/agent_protocol.h"
 #include "supervisor/child.h"

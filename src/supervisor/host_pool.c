@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
-#include "net/access.h"
 #include "net/address_probe.h"
+#include "net/job_secret.h"
 
 enum {
     MOST_DIALLING = 64,

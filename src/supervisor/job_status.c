@@ -5,10 +5,10 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "job/job_dir.h"
 #include "job/job_lock.h"
-#include "monitor/diagnosis.h"
+#include "monitor/stall_diagnosis.h"
 #include "proto/master_query.h"
 
 enum { PROMPT_MS = 60 };

@@ -10,7 +10,7 @@
 #include "base/fs.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/system.h"
+#include "base/system_info.h"
 
 enum {
     INSPECT_MS = 500, /* A process that is found frozen at two inspections in a row gets a stand-in. */

@@ -7,8 +7,8 @@
 #include "base/hash.h"
 #include "base/shm.h"
 #include "kernels/bfloat16.h"
-#include "kernels/vector.h"
-#include "params/buffer.h"
+#include "kernels/vector_ops.h"
+#include "params/buffer_averaging.h"
 
 kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_thread_pool *thread_pool,
                          kl_error *err) {

@@ -44,7 +44,7 @@ def build_for_arm(program):
         word for word in shlex.split(command) if word[:2] in ("-O", "-f", "-W", "-D") and "sanit" not in word
     ]
     includes = ["-Iinclude", "-Isrc", "-Itests", "-idirafter", "/usr/include"]
-    sources = ["tests/programs/kernel_bits.c", "src/params/optimizer_step.c", "src/job/optimizer.c"]
+    sources = ["tests/programs/kernel_bits.c", "src/params/optimizer_step.c", "src/job/optimizer_settings.c"]
     sources += ROOT.glob("src/kernels/*.c")
     linking = ["-static", "-ffunction-sections", "-Wl,--gc-sections", "-lm"]  # drops what needs jansson
     subprocess.run(

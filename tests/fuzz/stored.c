@@ -6,7 +6,7 @@
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "checkpoint/block_file.h"
+#include "checkpoint/server_file.h"
 #include "compat/pserver/checkpoint_file.h"
 #include "fuzz.h"
 #include "kilter/model.h"

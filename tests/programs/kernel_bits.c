@@ -9,7 +9,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "kernels/vector.h"
+#include "kernels/vector_ops.h"
 #include "params/optimizer_step.h"
 #include "support/optimizers.h"
 

@@ -13,7 +13,7 @@
 #include "net/handshake.h"
 #include "net/loop.h"
 #include "net/loop_state.h"
-#include "net/tls.h"
+#include "net/tls_psk.h"
 #include "support/check.h"
 
 enum { PATIENCE_MS = 60000, HANDSHAKE_BYTES = KL_GREETING_BYTES + KL_KEY_BYTES };

@@ -10,7 +10,7 @@
 #include "data/dataset/chunk_cache.h"
 #include "data/dataset/convert.h"
 #include "data/dataset/dataset.h"
-#include "data/dataset/scan.h"
+#include "data/dataset/sequential_scan.h"
 #include "job/sampler.h"
 #include "support/check.h"
 

@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "job/job_dir.h"
-#include "monitor/diagnosis.h"
+#include "monitor/stall_diagnosis.h"
 #include "support/check.h"
 
 static kl_path file_in(const char *folder) { return kl_path_of("%s/" KL_HISTORY_FILE, folder); }

@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "kernels/kernels.h"
-#include "kernels/vector.h"
+#include "kernels/vector_ops.h"
 #include "support/check.h"
 
 enum { LONGEST = 70, ROOM = LONGEST + 16 };

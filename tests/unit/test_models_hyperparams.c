@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "models/hyperparams.h"
 #include "support/check.h"
 

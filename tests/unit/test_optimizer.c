@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "support/check.h"
 
 static void test_bad_settings_are_named(void **state) {

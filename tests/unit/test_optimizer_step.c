@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "params/optimizer_step.h"
 #include "support/check.h"
 #include "support/optimizers.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "job/optimizer.h"
+#include "job/optimizer_settings.h"
 #include "params/optimizer_step.h"
 #include "params/table.h"
 #include "support/check.h"

@@ -11,10 +11,10 @@
 #include "base/restart_state.h"
 #include "compat/capi/pserver_requests.h"
 #include "compat/etcd/registry.h"
-#include "compat/etcd/resume.h"
+#include "compat/etcd/resume_pass.h"
 #include "compat/etcd/secret.h"
 #include "compat/protocol/optimizer.h"
-#include "kernels/vector.h"
+#include "kernels/vector_ops.h"
 #include "net/address.h"
 
 #define LOCK_KEY "init_ps/lock"

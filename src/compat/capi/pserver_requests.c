@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "net/access.h"
+#include "net/job_secret.h"
 #include "proto/master_link.h"
 
 enum { ASK_AGAIN_US = KL_TICK_US, REDIAL_US = 100000 };

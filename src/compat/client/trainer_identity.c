@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "base/system.h"
+#include "base/system_info.h"
 
 enum { START_TIME_FIELD = 22 }; /* This is a field of /proc/PID/stat. */
 

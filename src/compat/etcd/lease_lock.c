@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/util.h"
-#include "store/renewer.h"
+#include "store/lease_renewer.h"
 
 enum { RETRY_MS = 100, LONGEST_WATCH_MS = 1500, TEXT_BYTES = 512 };
 

@@ -10,7 +10,7 @@
 #include "base/flags.h"
 #include "base/fs.h"
 #include "base/restart_state.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "compat/pod_scripts/train_list.h"
 #include "launch/env_settings.h"
 #include "launch/rank_assignment.h"

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "compat/etcd/resume.h"
+#include "compat/etcd/resume_pass.h"
 
 static kl_path key_of(uint32_t index) { return kl_path_of("checkpoints/%u", index); }
 static kl_path path_of(const kl_pserver_checkpoints *self, const char *name) {

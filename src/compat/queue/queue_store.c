@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "compat/etcd/lease_lock.h"
-#include "compat/etcd/resume.h"
+#include "compat/etcd/resume_pass.h"
 #include "compat/etcd/secret.h"
 #include "compat/protocol/queue_messages.h"
 #include "job/partition_map.h"

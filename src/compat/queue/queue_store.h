@@ -5,7 +5,7 @@
  *     master/data/<i>  the list of chunks, compressed, in pieces; written once
  *     master/state     the progress, as JSON; written after every change
  *
- * A master that finds no state also reads master/resume_pass (compat/etcd/resume.h). */
+ * A master that finds no state also reads master/resume_pass (compat/etcd/resume_pass.h). */
 #ifndef KL_COMPAT_QUEUE_QUEUE_STORE_H
 #define KL_COMPAT_QUEUE_QUEUE_STORE_H
 

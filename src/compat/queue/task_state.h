@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #include "base/util.h"
-#include "compat/queue/run_tracking.h"
+#include "compat/queue/rerun_detection.h"
 
 /* Returned tasks wait behind the fresh ones, unless there are this many. */
 enum { KL_MAX_RETURNED_TASKS = 256 };

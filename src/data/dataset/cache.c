@@ -11,9 +11,9 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "data/dataset/pinned_data.h"
-#include "data/formats/permissions.h"
+#include "data/formats/copy_permissions.h"
 
 /* The names are hidden, in case the folder also holds data. */
 #define RECORDS_PREFIX ".kilter-records-"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "data/dataset/batch.h"
 #include "data/dataset/chunk_cache.h"
 #include "data/dataset/pinned_data.h"

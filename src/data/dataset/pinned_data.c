@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "base/system.h"
+#include "base/system_info.h"
 #include "data/formats/text.h"
 #include "job/control.h"
 

@@ -1,5 +1,6 @@
 /* format.h: what a file format implements. A format cuts a file into blocks of whole records, in order, and
- * parses any block, on any thread, into rows. format_list.h lists the formats, and source.h drives them. */
+ * parses any block, on any thread, into rows. format_list.h lists the formats, and file_reader.h drives them.
+ */
 #ifndef KL_DATA_FORMATS_FORMAT_H
 #define KL_DATA_FORMATS_FORMAT_H
 

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "base/system.h"
+#include "base/system_info.h"
 #include "data/formats/file_list.h"
 
 enum { BLOCK_BYTES = 256 << 10, BLOCK_RECORDS = 4096, USUAL_THREADS = 8 };

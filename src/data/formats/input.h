@@ -2,8 +2,8 @@
 #ifndef KL_DATA_FORMATS_INPUT_H
 #define KL_DATA_FORMATS_INPUT_H
 
-#include "data/formats/permissions.h"
-#include "data/formats/source.h"
+#include "data/formats/copy_permissions.h"
+#include "data/formats/file_reader.h"
 #include "kilter/data.h"
 
 enum { KL_MAX_PARSE_THREADS = 64 };

@@ -5,7 +5,7 @@
 #include <snappy-c.h>
 #include <zlib.h>
 
-#include "data/formats/payload.h"
+#include "data/formats/record_payload.h"
 
 enum {
     MAGIC = 0x01020304,

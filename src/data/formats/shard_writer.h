@@ -6,7 +6,7 @@
 #ifndef KL_DATA_FORMATS_SHARD_WRITER_H
 #define KL_DATA_FORMATS_SHARD_WRITER_H
 
-#include "data/formats/permissions.h"
+#include "data/formats/copy_permissions.h"
 
 typedef struct {
     kl_path prefix, folder, staging, marker;

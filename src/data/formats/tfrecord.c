@@ -1,5 +1,5 @@
 /* tfrecord.c: each record is a u64 length, the length's masked CRC-32C, the bytes, and theirs. */
-#include "data/formats/payload.h"
+#include "data/formats/record_payload.h"
 
 enum { HEADER_BYTES = 12, FOOTER_BYTES = 4 };
 

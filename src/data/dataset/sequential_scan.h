@@ -1,0 +1,17 @@
+/* sequential_scan.h: reads files once, in order, by the columns of other data. These calls add to
+ * kilter/data.h. */
+#ifndef KL_DATA_DATASET_SEQUENTIAL_SCAN_H
+#define KL_DATA_DATASET_SEQUENTIAL_SCAN_H
+
+#include "data/schema/columns.h"
+#include "kilter/data.h"
+
+/* As kl_scan_open; `columns` must outlive the scan. Of the options, `ignore` and `categorical` are not read,
+ * nor is `label` but as the label file of IDX images. Files with no record are an error. */
+kl_code kl_scan_start(const kl_data_options *options, const kl_columns *columns, kl_label_use labels,
+                      kl_scan **out, kl_error *err);
+/* Counts the bad records that were skipped before record `index` of the last batch, so that predictions can
+ * stay aligned with their input. An index past the batch counts all so far. */
+uint64_t kl_scan_skipped(const kl_scan *scan, uint32_t index);
+
+#endif

@@ -1,0 +1,127 @@
+#include "data/formats/file_reader.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "data/formats/format_list.h"
+#include "data/formats/unsupported.h"
+
+enum { HEAD_BYTES = 64 << 10 };
+
+#define DECLARE(joint, name, reader, ...) extern const kl_format reader;
+#define ENTRY(joint, name, reader, ...) {name, {.format = &(reader), __VA_ARGS__}},
+KL_FORMATS(DECLARE, )
+
+static const struct {
+    const char *name;
+    kl_read_settings settings;
+} formats[] = {KL_FORMATS(ENTRY, )};
+
+kl_code kl_format_by_name(const char *name, kl_read_settings *out, kl_error *err) {
+    for (size_t i = 0; i < KL_COUNT(formats); i++) {
+        if (strcasecmp(name, formats[i].name) != 0) continue;
+        *out = formats[i].settings;
+        return KL_OK;
+    }
+    return kl_fail(err, KL_EINVAL, 0, "--format: '%s' is not one of " KL_FORMAT_NAMES(" and "), name);
+}
+
+const kl_format *kl_format_detect(kl_text head, bool binary) {
+    for (size_t i = KL_COUNT(formats); i--;) {
+        const kl_format *format = formats[i].settings.format;
+        if (format->binary == binary && (!format->matches || format->matches(head))) return format;
+    }
+    return NULL;
+}
+
+/* Recognises UTF-16 without a byte-order mark by the zero byte beside each of its first letters. */
+static bool is_bare_utf16(kl_text head, size_t zero_at) {
+    size_t units = KL_MIN(head.size / 2, 32);
+    for (size_t i = 0; i < units; i++) {
+        char letter = head.at[2 * i + 1 - zero_at];
+        if (head.at[2 * i + zero_at] || ((uint8_t)letter < ' ' && !(letter && strchr("\t\n\r", letter))))
+            return false;
+    }
+    return units >= 2;
+}
+
+static kl_code decode_text(kl_source *s, kl_text *head, kl_error *err) {
+    bool utf32 = head->size >= 4 && !memcmp(head->at, "\xff\xfe\0\0", 4);
+    bool little = (kl_text_starts(*head, "\xff\xfe") && !utf32) || is_bare_utf16(*head, 1);
+    bool big = kl_text_starts(*head, "\xfe\xff") || is_bare_utf16(*head, 0);
+    if (little || big) {
+        kl_stream_decode_utf16(s->stream, big);
+        kl_buf_printf(&s->how, "UTF-16 ");
+        if (kl_stream_peek(s->stream, HEAD_BYTES, head, err)) return err->code;
+    }
+    if (!kl_text_starts(*head, "\xef\xbb\xbf")) return KL_OK;
+    kl_stream_skip(s->stream, 3);
+    return kl_stream_peek(s->stream, HEAD_BYTES, head, err);
+}
+
+static kl_code find_format(kl_source *s, kl_error *err) {
+    kl_text head;
+    if (kl_stream_peek(s->stream, HEAD_BYTES, &head, err)) return err->code;
+    if (kl_stream_compression(s->stream)) kl_buf_printf(&s->how, "%s ", kl_stream_compression(s->stream));
+    s->format = s->settings->format ? s->settings->format : kl_format_detect(head, true);
+    s->empty = !head.size;
+    if (s->format && s->format->binary) return KL_OK;
+    if (decode_text(s, &head, err)) return err->code;
+    if (s->format) return KL_OK;
+    s->format = kl_format_detect(head, false);
+    return kl_refuse_unsupported(s->path, head, err);
+}
+
+kl_code kl_source_open(const char *path, const char *label_path, const kl_read_settings *settings,
+                       kl_source **out, kl_error *err) {
+    *out = NULL;
+    kl_source *s = calloc(1, sizeof *s);
+    if (!s) return kl_fail_memory(err);
+    *s = (kl_source){.path = path, .label_path = label_path, .settings = settings, .label = -1};
+    kl_code rc = kl_stream_open(path, &s->stream, err);
+    if (!rc) rc = find_format(s, err);
+    if (!rc && !(s->state = calloc(1, KL_MAX(s->format->state_bytes, 1)))) rc = kl_fail_memory(err);
+    if (!rc && !s->empty) rc = s->format->open(s, err);
+    if (!rc && (s->how.failed || s->remark.failed)) rc = kl_fail_memory(err);
+    if (rc)
+        kl_source_close(s);
+    else
+        *out = s;
+    return rc;
+}
+
+static void stop_reading(kl_source *s) {
+    if (s->stream && s->state && s->format->release) s->format->release(s);
+    kl_stream_close(s->stream);
+    s->stream = NULL;
+}
+
+void kl_source_close(kl_source *s) {
+    if (!s) return;
+    stop_reading(s);
+    kl_strings_free(&s->names);
+    kl_buf_free(&s->how);
+    kl_buf_free(&s->remark);
+    free(s->state);
+    free(s->binding);
+    free(s);
+}
+
+kl_code kl_source_cut(kl_source *s, kl_input_block *block, kl_error *err) {
+    *block = (kl_input_block){.source = s, .bytes = block->bytes, .last = s->empty};
+    block->bytes.size = 0;
+    if (!s->empty && s->format->cut(s, block, err)) return err->code;
+    uint8_t *padding = kl_buf_extend(&block->bytes, KL_BLOCK_PADDING);
+    if (!padding) return kl_fail_memory(err);
+    memset(padding, '\n', KL_BLOCK_PADDING);
+    block->bytes.size -= KL_BLOCK_PADDING;
+    if (block->last) stop_reading(s);
+    return KL_OK;
+}
+
+bool kl_block_parse(kl_input_block *block, kl_row *row) {
+    row->cells.count = row->names.count = 0;
+    row->label_name = row->bytes = (kl_text){0};
+    row->lost = 0;
+    return block->at < block->bytes.size && block->source->format->parse(block->source, block, row);
+}
