@@ -13,7 +13,8 @@ kl_code kl_broadcast_open(const char *path, const kl_membership *members, int po
                           const kl_log *log, kl_broadcast **out, kl_error *err);
 /* It accepts NULL. */
 void kl_broadcast_close(kl_broadcast *broadcast);
-/* Only members that agree on who they are exchange the file, so none gets that of an earlier start. */
+/* The file passes only between members that have the same list of members, so none gets the file of an
+ * earlier start. */
 void kl_broadcast_set_members(kl_broadcast *broadcast, const kl_membership *members);
 
 /* The next four are for the chief. */

@@ -1,4 +1,5 @@
-/* framework_env.h: the variables from which each framework learns its cluster. Every member has its port. */
+/* framework_env.h: the variables from which each framework learns its cluster. Every member's port must be
+ * set already. */
 #ifndef KL_LAUNCH_FRAMEWORK_ENV_H
 #define KL_LAUNCH_FRAMEWORK_ENV_H
 

@@ -4,7 +4,7 @@
 
 static kl_span last_commit(const kl_member *server) { return kl_chain_last(kl_span_of(&server->chain)); }
 
-/* The result is below KL_NO_VERSION if the server's chain cannot be read. */
+/* Gives the step of the server's last commit, or a number below every step if its chain cannot be read. */
 static int64_t version_of(const kl_member *server) {
     kl_commit commit = {0};
     int64_t version = kl_commit_read(last_commit(server), &commit) ? commit.step : INT32_MIN;

@@ -54,7 +54,7 @@ typedef struct {
 void kl_loop_read_clock(kl_loop_state *loop);
 /* Slows the ticks down, or brings them back to their usual pace. */
 void kl_loop_set_resting(kl_loop_state *loop, bool resting);
-/* Records that the machine is not idle, in the sense of KL_REST_AFTER_US. */
+/* Restarts the idle timer, after which ticks would slow down (KL_REST_AFTER_US). */
 void kl_loop_note_activity(kl_loop_state *loop);
 /* Logs the problem, unless another was logged in the last 10 s: peers could otherwise flood the log. */
 void kl_loop_warn(kl_loop_state *loop, const kl_error *problem);

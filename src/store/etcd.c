@@ -68,7 +68,7 @@ static kl_code etcd_swap(kl_store *store, const kl_guard *guard, const char *key
     return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", key);
 }
 
-/* Returns when the key should be read again. That includes a stream's first message, which only promises that
+/* Blocks until the key should be read again. That includes a stream's first message, which only promises that
  * later writes will be reported. Reading again at that point means that no stream needs etcd's history, which
  * may have been compacted. */
 static kl_code await_event(kl_store *store, const char *key, uint64_t until_ms, kl_error *err) {

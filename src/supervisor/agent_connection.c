@@ -113,7 +113,7 @@ void kl_agent_connection_join(kl_agent_connection *conn) {
                                                       .text = kl_agent_message_text(conn->config->folder)});
 }
 
-/* The time is taken before the last reading, so that a pause of our own is not blamed on the host. */
+/* The clock is read before the pipe, so that a pause of this process does not count as the host's silence. */
 void kl_agent_connection_tend(kl_agent_connection *conn) {
     if (conn->state == KL_AGENT_CONNECTION_DOWN || conn->state == KL_AGENT_CONNECTION_BROKEN) return;
     uint64_t now_ms = kl_now_ms();

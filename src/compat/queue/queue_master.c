@@ -44,7 +44,8 @@ struct kl_queue_master {
     kl_io_task indexing;
     kl_buf patterns;
     kl_queue_dataset indexed;
-    /* These are the pass as a trainer remembers it, and as the pservers do. */
+    /* `first_pass` is the pass that a trainer reports, and `resume_pass` the one that the pservers recorded.
+     */
     uint32_t first_pass, resume_pass;
 
     kl_queue_store *queue_store;
@@ -111,8 +112,8 @@ static void take_back(kl_queue_master *m, kl_open_task *task, const char *cause)
     m->version++;
 }
 
-/* Applies the trainer's report on its task. The outcome counts only for the attempt that the ticket names; a
- * task that the trainer does not know it holds returns to the queue. */
+/* Applies the trainer's report on its task. The outcome counts only for the attempt that the ticket names. If
+ * the trainer holds another task than the one it reports, that task returns to the queue. */
 static void take_report(kl_queue_master *m, trainer *t) {
     const kl_queue_request *request = &t->request;
     kl_open_task *task = kl_tasks_held_by(&m->tasks, request->trainer);

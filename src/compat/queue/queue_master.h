@@ -13,7 +13,8 @@ typedef struct {
     uint32_t ttl_ms;
     uint64_t timeout_ms; /* A trainer that is silent for this long loses its task. */
     uint32_t failure_limit;
-    /* A task beyond `failure_limit` is discarded. Otherwise the trainer that reports it fails. */
+    /* If this is true, a task beyond `failure_limit` is discarded. If not, the trainer that reported it
+     * fails. */
     bool discards;
     uint64_t chunks_per_task;
     const volatile sig_atomic_t *stop;
