@@ -139,15 +139,12 @@ json_t *kl_control_to_json(const kl_control *c) {
                      kl_control_faulty_to_json(c), "scale_requests", (json_int_t)c->scale_requests);
 }
 
-kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_error *err) {
+kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_put_mode mode, kl_error *err) {
     kl_control stored;
     kl_control_read(storage, &stored, &(kl_error){0});
     if (stored.master.term > control->master.term) return KL_OK;
     json_t *json = kl_control_to_json(control);
-    kl_code rc =
-        json ? kl_storage_put_json(storage, KL_CONTROL_FILE, json,
-                                   control->state == KL_RUN_DONE ? KL_PUT_REPORT : KL_PUT_DURABLE, err)
-             : kl_fail_memory(err);
+    kl_code rc = json ? kl_storage_put_json(storage, KL_CONTROL_FILE, json, mode, err) : kl_fail_memory(err);
     json_decref(json);
     return rc;
 }
@@ -162,5 +159,5 @@ kl_code kl_control_reset(kl_storage *storage, kl_run_state state, const char *er
     control.poison.step = 0;
     control.master.id = 0;
     *control.master.folder.text = '\0';
-    return kl_control_write(storage, &control, err);
+    return kl_control_write(storage, &control, KL_PUT_REPORT, err);
 }

@@ -82,9 +82,9 @@ typedef struct {
 /* On failure *out is zeroed; the code is KL_ENOTFOUND if the job has no record. A folder of release 0.1.0 has
  * none, so this reads the same fields from the status that the release kept them in. */
 kl_code kl_control_read(kl_storage *storage, kl_control *out, kl_error *err);
-/* Replaces the record atomically, and durably unless the job is done. It does nothing if the stored record
+/* Replaces the record atomically. It does nothing if the stored record
  * is of a later term, so that a deposed master does not hide its successor. */
-kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_error *err);
+kl_code kl_control_write(kl_storage *storage, const kl_control *control, kl_put_mode mode, kl_error *err);
 /* For a supervisor that has no master running: stores `state` and `error`, which may be NULL, and forgets the
  * last master, so that the next one starts a new run and does not take over. */
 kl_code kl_control_reset(kl_storage *storage, kl_run_state state, const char *error, kl_error *err);

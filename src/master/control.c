@@ -46,7 +46,7 @@ static void run_store(kl_io_task *task, kl_storage *storage) {
     bool is_fresh = wanted->master.alive_wall_us - stored.master.alive_wall_us < REFRESH_US;
     stored.master.alive_wall_us = wanted->master.alive_wall_us;
     json_t *old = kl_control_to_json(&stored), *new = kl_control_to_json(wanted);
-    if (!is_fresh || !json_equal(old, new)) kl_control_write(storage, wanted, &task->err);
+    if (!is_fresh || !json_equal(old, new)) kl_control_write(storage, wanted, KL_PUT_DURABLE, &task->err);
     json_decref(old);
     json_decref(new);
 }

@@ -80,7 +80,8 @@ static kl_code lead(master_process *t, kl_error *err) {
     }
     kl_loop_stop(t->loop); /* It waits for the I/O tasks, so none can overwrite the last status. */
     t->over = end->fate != KL_MASTER_WORKING && end->fate != KL_MASTER_SUPERSEDED;
-    if (t->over) kl_control_write(&t->storage, kl_master_control(t->master), &(kl_error){0});
+    /* A successor or a preemption may be waiting, so this last write does not wait for the disk. */
+    if (t->over) kl_control_write(&t->storage, kl_master_control(t->master), KL_PUT_REPORT, &(kl_error){0});
     t->least_term = KL_MAX(end->term_seen, t->config.self.term);
     if (end->fate == KL_MASTER_HANDED_OVER)
         kl_logf(&t->options->log, "master %u hands over", t->config.pid);

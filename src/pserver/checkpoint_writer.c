@@ -56,6 +56,12 @@ static void run_flush(kl_io_task *io_task, kl_storage *storage) {
     io_task->code = kl_block_writer_flush(s->save.flushing, storage, &io_task->err);
 }
 
+/* Deleting a large unfinished file takes long, and the recovery that abandoned it must not wait for that. */
+static void run_drop(kl_io_task *io_task, kl_storage *storage) {
+    (void)storage;
+    kl_block_writer_free(((kl_pserver *)io_task->context)->save.flushing);
+}
+
 static void end_flush(kl_io_task *io_task);
 
 static void next_batch(kl_pserver *s) {
@@ -69,6 +75,11 @@ static void next_batch(kl_pserver *s) {
 static void end_flush(kl_io_task *io_task) {
     kl_pserver *s = io_task->context;
     kl_block_writer *flushed = s->save.flushing;
+    if (flushed != s->save.writer && flushed->upload) {
+        io_task->run = run_drop;
+        s->io->start(s->io, io_task);
+        return;
+    }
     s->save.flushing = NULL;
     if (flushed != s->save.writer)
         kl_pserver_free_writer(flushed);

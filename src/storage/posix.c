@@ -10,6 +10,7 @@
 typedef struct {
     kl_upload upload;
     kl_atomic_file file;
+    bool made_folder; /* The file's folder is new, so the folders above it have changed too. */
 } posix_upload;
 
 static kl_code posix_get(kl_storage *storage, const char *key, uint64_t offset, size_t most_bytes,
@@ -37,12 +38,16 @@ static kl_code posix_remove(kl_storage *storage, const char *key, kl_error *err)
 /* The folders that the key names are made, but never the storage's own: once that has been deleted, nothing
  * must bring it back. */
 static kl_code posix_begin_put(kl_storage *storage, const char *key, kl_upload **out, kl_error *err) {
-    for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/'))
-        if (kl_fs_make_folder(kl_path_of("%s/%.*s", storage->url.text, (int)(slash - key), key).text, err))
-            return err->code;
+    bool made_folder = false;
+    for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/')) {
+        kl_path folder = kl_path_of("%s/%.*s", storage->url.text, (int)(slash - key), key);
+        made_folder = access(folder.text, F_OK);
+        if (made_folder && kl_fs_make_folder(folder.text, err)) return err->code;
+    }
     posix_upload *put = malloc(sizeof *put);
     if (!put) return kl_fail_memory(err);
     put->upload.storage = storage;
+    put->made_folder = made_folder;
     kl_code rc = kl_atomic_file_open(&put->file, kl_storage_name(storage, key).text, err);
     if (rc)
         free(put);
@@ -64,11 +69,13 @@ static kl_code publish_if_absent(kl_atomic_file *file, kl_error *err) {
     return kl_fail(err, KL_ECONFLICT, 0, "%s exists already", file->path.text);
 }
 
-/* A file survives a loss of power only if every folder on the way to it has been synced. */
-static kl_code sync_folders(const kl_storage *storage, kl_path path, kl_error *err) {
-    for (char *slash; (slash = strrchr(path.text + strlen(storage->url.text), '/'));) {
+/* A file survives a loss of power only if its folder has been synced, and a new folder likewise. */
+static kl_code sync_folders(const posix_upload *put, kl_error *err) {
+    kl_path path = put->file.path;
+    for (char *slash; (slash = strrchr(path.text + strlen(put->upload.storage->url.text), '/'));) {
         *slash = '\0';
         if (kl_fs_sync_folder(path.text, err)) return err->code;
+        if (!put->made_folder) break;
     }
     return KL_OK;
 }
@@ -78,7 +85,7 @@ static kl_code posix_commit(kl_upload *upload, kl_put_mode mode, kl_error *err) 
     kl_code rc = mode == KL_PUT_IF_ABSENT ? publish_if_absent(file, err)
                                           : kl_atomic_file_finish(file, mode == KL_PUT_DURABLE, err);
     if (!rc && mode != KL_PUT_IF_ABSENT) rc = kl_atomic_file_publish(file, false, err);
-    return rc || mode == KL_PUT_REPORT ? rc : sync_folders(upload->storage, file->path, err);
+    return rc || mode == KL_PUT_REPORT ? rc : sync_folders((posix_upload *)upload, err);
 }
 
 static void posix_end_put(kl_upload *upload) {

@@ -51,7 +51,9 @@ def start():
     processes = []
 
     def start_one(*words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        environment = {**os.environ, "TERM": "xterm"}
+        # AddressSanitizer keeps up to 256 MB of freed memory by default, which would look like growth.
+        sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=8"
+        environment = {**os.environ, "TERM": "xterm", "ASAN_OPTIONS": sanitizer}
         processes.append(
             subprocess.Popen([KILTER, *map(str, words)], stdout=stdout, stderr=stderr, env=environment)
         )
