@@ -27,7 +27,9 @@ static bool is_alone(const kl_assignment *assignment) { return assignment->end =
  * one event may have taken them all. */
 typedef struct {
     uint32_t crashes, kills;
-    uint64_t last_kill_us, longest_us;
+    uint64_t last_kill_us;
+    uint64_t longest_us; /* This is the longest that a worker lasted with the slot. */
+    uint64_t gap_us;     /* This is the longest that one lasted after the kill before, pauses included. */
 } evidence;
 
 static evidence weigh(const kl_poison *p, const kl_assignment *slot) {
@@ -37,7 +39,9 @@ static evidence weigh(const kl_poison *p, const kl_assignment *slot) {
         if (!is_same_slot(&strike->held, slot)) continue;
         found.crashes += strike->crashed || !kl_obeys(p->ctx->io, KL_RULE_PREEMPTION);
         if (!strike->killed || strike->held.since_us < found.last_kill_us) continue;
-        found.kills++;
+        if (found.kills++)
+            found.gap_us =
+                KL_MAX(found.gap_us, strike->lost_us - KL_MAX(strike->joined_us, found.last_kill_us));
         found.last_kill_us = strike->lost_us;
         found.longest_us = KL_MAX(found.longest_us, strike->lost_us - strike->held.since_us);
     }
@@ -96,6 +100,9 @@ static void choose_trial(kl_poison *p) {
         most_kills = found.kills;
         p->accused = slot->first;
         p->pause_us = KL_MAX(2 * found.longest_us, SHORTEST_PAUSE_US);
+        /* Preemptions that come at a steady rate can fall just after each pause, so the last one outlasts two
+         * of them. */
+        if (found.kills == POISON_KILLS - 1) p->pause_us = KL_MAX(p->pause_us, 2 * found.gap_us);
     }
 }
 
@@ -138,6 +145,7 @@ void kl_poison_on_lost_worker(kl_poison *p, const kl_member *worker) {
     if (worker->assignment.end) {
         kl_strike strike = {.worker = worker->id,
                             .launch = worker->launch,
+                            .joined_us = worker->joined_us,
                             .held = worker->assignment,
                             .lost_us = io->now_us,
                             .killed = killed};

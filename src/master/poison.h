@@ -16,7 +16,7 @@
 
 /* A worker that was lost while it had slots. It counts against a slot only if the worker had no other. */
 typedef struct {
-    uint64_t worker, launch, lost_us;
+    uint64_t worker, launch, joined_us, lost_us;
     kl_assignment held;
     bool crashed; /* Its supervisor has said so. */
     bool killed;  /* It died without notice, and nothing has shown that to be a preemption. */

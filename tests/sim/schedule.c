@@ -203,7 +203,7 @@ static bool has_hunt(const sim_cluster *cluster) {
 
 static bool preempt_a_slot(sim_cluster *cluster, sim_process *p) {
     (void)p;
-    if (has_hunt(cluster) || cluster->storm.kills) return false;
+    if (has_hunt(cluster)) return false;
     cluster->hunt.kills = 5;
     return true;
 }
@@ -233,11 +233,9 @@ static void strike_in_storm(sim_world *world, sim_node *unused, void *subject) {
         sim_schedule(world, cluster->storm.period_us, unused, strike_in_storm, cluster);
 }
 
-/* A storm never joins the preemptions of one slot. Those kill at once, which keeps the master's pauses
- * shorter than the storm's period, so a storm that picks busy workers would never hit an idle one. */
 static bool start_storm(sim_cluster *cluster, sim_process *p) {
     sim_world *world = &cluster->world;
-    if (!p->worker || cluster->storm.kills || (has_hunt(cluster) && !cluster->hunt.is_poison)) return false;
+    if (!p->worker || cluster->storm.kills) return false;
     cluster->storm.kills = 12 + (uint32_t)sim_below(world, 20);
     cluster->storm.period_us = 50000 + sim_below(world, 500000);
     cluster->storm.takes_all = sim_below(world, 2);
