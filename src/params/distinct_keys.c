@@ -1,4 +1,4 @@
-/* Makes keys distinct with a hash table, then puts the distinct ones in order. */
+/* distinct_keys.c: removes the repeats from a list of keys, and sorts the rest. sparse_rows.h declares it. */
 #include <stdlib.h>
 #include <string.h>
 
