@@ -35,7 +35,9 @@ def crowd(workers: int, slots: int) -> Figures:
         Command([*launch, KILTER, "pserver", "--out", folder]) as server,
     ):
         pids = master.process.pid, server.process.pid
-        with Command([*launch, KILTER.with_name("fake_workers"), folder, workers, slots // workers, *pids]) as run:
+        with Command(
+            [*launch, KILTER.with_name("fake_workers"), folder, workers, slots // workers, *pids]
+        ) as run:
             result = run.result()
         server.process.kill()
         master.process.kill()

@@ -82,7 +82,7 @@ void kl_atomic_file_close(kl_atomic_file *atomic) {
 }
 
 kl_code kl_fs_write(const char *path, const void *bytes, size_t n, bool durable, kl_error *err) {
-    kl_atomic_file atomic;
+    kl_atomic_file atomic = {0};
     kl_code rc = kl_atomic_file_open(&atomic, path, err);
     if (!rc) rc = kl_file_append(atomic.file, bytes, n, err);
     if (!rc) rc = kl_atomic_file_publish(&atomic, durable, err);

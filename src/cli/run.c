@@ -39,16 +39,20 @@ static void name_poison(kl_supervised_job *job, kl_error *err) {
 }
 
 /* The last epoch's metrics stand for the final model's. */
-static void add_metrics(kl_supervised_job *job, json_t *result) {
-    json_t *record, *train = json_pack("{sO?}", "loss", json_object_get(result, "loss")),
-                    *test = json_object();
-    kl_error absent;
-    kl_job_dir_read_epoch(&job->storage, (uint32_t)kl_json_get_integer(result, "epochs"), &record, &absent);
+static kl_code add_metrics(kl_supervised_job *job, json_t *result, kl_error *err) {
+    json_t *record;
+    kl_code rc =
+        kl_job_dir_read_epoch(&job->storage, (uint32_t)kl_json_get_integer(result, "epochs"), &record, err);
+    if (rc && rc != KL_ENOTFOUND) /* A job that neither evaluates nor logs has no such record. */
+        return kl_fail(err, rc, 0, "%s: put it back, or delete it for a result without its metrics",
+                       err->text);
+    json_t *train = json_pack("{sO?}", "loss", json_object_get(result, "loss")), *test = json_object();
     json_object_update(train, json_object_get(record, "train"));
     json_object_update(test, json_object_get(record, "test"));
     json_object_set_new(result, "train", train);
     json_object_set_new(result, "test", test);
     json_decref(record);
+    return KL_OK;
 }
 
 /* Python orders a set of strings by a hash that it seeds anew in each process. Workers that number their
@@ -78,8 +82,7 @@ static kl_code run(kl_supervised_job *job, const kl_arguments *arguments, uint32
     if (rc && job->supervised.poison.step > 0) name_poison(job, err);
     if (rc || job->supervised.signal) return rc;
     if (kl_supervised_job_result(job, result, err)) return err->code;
-    add_metrics(job, *result);
-    return KL_OK;
+    return add_metrics(job, *result, err);
 }
 
 int kl_command_run(int argc, char **argv) {

@@ -33,7 +33,7 @@ static const char *find_own_name(kl_storage *storage, size_t count) {
 
 kl_code kl_job_dir_id(kl_storage *storage, uint64_t *job_id, kl_error *err) {
     json_t *json;
-    if (kl_storage_get_json(storage, ID_FILE, &json, err)) return err->code;
+    if (kl_storage_get_json(storage, ID_FILE, &json, err)) return kl_error_code(err);
     int64_t format = kl_json_get_integer(json, "kilter_format");
     *job_id = kl_json_get_id(json, "id");
     json_decref(json);

@@ -273,6 +273,13 @@ def test_a_job_waits_until_an_epochs_record_can_be_written(count, out, gate, io_
     assert recorded_epochs(out) == [1, 2, 3]
 
 
+def test_a_damaged_record_of_the_last_epoch_is_named(count, out):
+    count(worker=["--evaluate"]).result()
+    cut(out / "epochs/000003.json")
+    cut(out / "epochs/000003.json")  # The first byte that goes is only the line's end.
+    assert "000003.json is damaged" in count(worker=["--evaluate"]).refusal(1)
+
+
 def test_a_checkpoint_whose_close_fails_does_not_replace_the_good_ones(count, out, gate, calm, io_faults):
     gate.hold_after(20)
     job = count("--checkpoint-interval", "10ms", worker=KNOT, **io_faults.environment)

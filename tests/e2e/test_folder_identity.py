@@ -1,4 +1,4 @@
-"""Job folders that are deleted, replaced, copied or damaged, and members that meet another job than their own."""
+"""Job folders that are deleted, replaced, copied or damaged, and members that meet another job."""
 
 import json
 import os

@@ -104,6 +104,8 @@ def job_seeds(job: Path) -> dict[str, list[bytes]]:
         "rows": sections,
         "shard": [b"\0KLPSHARD" + struct.pack("<IQ", 1, len(directory)) + directory + bytes(4)],
         "model": [b"\0" + (job / "model.safetensors").read_bytes()],
+        "control": [b"\0" + (job / name).read_bytes() for name in ("control.json", "status.json")],
+        "cache_note": [b"\0" + note.read_bytes()[:-24] for note in job.glob("data/.kilter-source-*")],
     }
 
 

@@ -1,5 +1,6 @@
 /* stored.c: the targets for what a job has written: checkpoints and the model. A fuzzer cannot guess
  * checksums, so they are put right. */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,18 +9,21 @@
 #include "base/hash.h"
 #include "checkpoint/server_file.h"
 #include "compat/pserver/checkpoint_file.h"
+#include "data/dataset/cache_file.h"
 #include "fuzz.h"
+#include "job/control.h"
+#include "job/job_dir.h"
 #include "kilter/model.h"
 
 enum { BUDGET_BYTES = 64 << 20 };
 
-/* The input stands in for every object whose key ends so. */
+/* The input stands in for every object whose key matches this pattern. */
 static const char *replaced;
 static const kl_buf *input;
 
 static kl_code get_or_replace(kl_storage *storage, const char *key, uint64_t offset, size_t most_bytes,
                               kl_buf *out, uint64_t *size_bytes, kl_error *err) {
-    if (strcmp(strrchr(key, '/'), replaced) != 0)
+    if (fnmatch(replaced, key, 0))
         return fuzz_storage().backend->get(storage, key, offset, most_bytes, out, size_bytes, err);
     *size_bytes = input->size;
     if (offset < input->size)
@@ -27,11 +31,11 @@ static kl_code get_or_replace(kl_storage *storage, const char *key, uint64_t off
     return KL_OK;
 }
 
-static kl_storage storage_with(const char *ending, const kl_buf *content) {
+static kl_storage storage_with(const char *pattern, const kl_buf *content) {
     static const kl_storage_backend backend = {.get = get_or_replace};
     kl_storage storage = fuzz_storage();
     storage.backend = &backend;
-    replaced = ending;
+    replaced = pattern;
     input = content;
     return storage;
 }
@@ -68,7 +72,7 @@ static void fuzz_manifest(kl_text bytes, uint8_t choice) {
     kl_buf file = {0};
     kl_buf_printf(&file, "{\"crc32c\":\"%08x\",", kl_crc32c(0, bytes.at, bytes.size));
     kl_write_bytes(&file, bytes.at, bytes.size);
-    kl_storage storage = storage_with("/" KL_MANIFEST_FILE, &file);
+    kl_storage storage = storage_with("*/" KL_MANIFEST_FILE, &file);
     kl_manifest manifest;
     kl_error err;
     if (!kl_manifest_read(&storage, fuzz_catalog(), "any", &manifest, &err)) {
@@ -97,7 +101,7 @@ static void fuzz_blocks(kl_text bytes, uint8_t choice) {
         memcpy(file.data + at, head, sizeof head);
         extent.checksum = kl_crc32c(extent.checksum, head, sizeof head);
     }
-    kl_storage storage = storage_with("/blocks", &file);
+    kl_storage storage = storage_with("*/blocks", &file);
     kl_manifest manifest = {
         .step = 9, .files = {&(kl_manifest_file){{"blocks"}, file.size}, 1, 1}, .extents = {&extent, 1, 1}};
     restore(&storage, &manifest, extent.partition);
@@ -148,6 +152,36 @@ static void fuzz_model(kl_text bytes, uint8_t choice) {
     kl_model_close(model);
 }
 
-const fuzz_target fuzz_stored_targets[] = {{"manifest", fuzz_manifest}, {"blocks", fuzz_blocks},
-                                           {"rows", fuzz_rows},         {"shard", fuzz_shard},
-                                           {"model", fuzz_model},       {0}};
+static void fuzz_control(kl_text bytes, uint8_t choice) {
+    (void)choice;
+    kl_buf file = {0};
+    kl_write_bytes(&file, bytes.at, bytes.size);
+    kl_storage storage = storage_with(KL_CONTROL_FILE, &file);
+    kl_control control;
+    if (!kl_control_read(&storage, &control, &(kl_error){0})) json_decref(kl_control_to_json(&control));
+    kl_buf_free(&file);
+}
+
+/* The input is a cache's note of its sources, without the footer. */
+static void fuzz_cache_note(kl_text bytes, uint8_t choice) {
+    (void)choice;
+    uint64_t footer[] = {bytes.size, kl_hash(bytes.at, bytes.size, 0), KL_CACHE_MAGIC};
+    kl_buf file = {0};
+    kl_write_bytes(&file, bytes.at, bytes.size);
+    kl_write_bytes(&file, footer, sizeof footer);
+    kl_cache cache = {.fd = -1};
+    kl_input sources = {0};
+    kl_cache_load_note(fuzz_write_file(0, fuzz_text_of(&file)).text, &cache, &sources, &(kl_error){0});
+    kl_cache_close(&cache);
+    kl_input_free(&sources);
+    kl_buf_free(&file);
+}
+
+const fuzz_target fuzz_stored_targets[] = {{"manifest", fuzz_manifest},
+                                           {"blocks", fuzz_blocks},
+                                           {"rows", fuzz_rows},
+                                           {"shard", fuzz_shard},
+                                           {"model", fuzz_model},
+                                           {"control", fuzz_control},
+                                           {"cache_note", fuzz_cache_note},
+                                           {0}};
