@@ -84,7 +84,7 @@ void kl_index_search_close(kl_index_search *search) {
     free(search);
 }
 
-static kl_code assess(kl_index_search *s, uint32_t index, candidate *out, kl_error *err) {
+static kl_code assess(kl_index_search *s, uint32_t index, uint64_t now_ms, candidate *out, kl_error *err) {
     const kl_pserver_checkpoints *c = s->checkpoints;
     char holder[KL_ADDRESS_BYTES] = "";
     bool recorded = !access(kl_pserver_checkpoints_path(c, index, "json").text, F_OK), known = false;
@@ -93,7 +93,7 @@ static kl_code assess(kl_index_search *s, uint32_t index, candidate *out, kl_err
         (recorded && kl_pserver_checkpoints_is_known(c, index, &known, err)))
         return err->code;
     bool locked = recorded && is_locked(c, index);
-    uint64_t now_ms = kl_now_ms(), *since_ms = &s->unlocked_since_ms[index];
+    uint64_t *since_ms = &s->unlocked_since_ms[index];
     if (locked || !*since_ms) *since_ms = now_ms;
     out->is_vacant = recorded && !locked;
     out->is_unlisted = locked && !known && !*holder;
@@ -129,9 +129,10 @@ kl_code kl_index_search_try(kl_index_search *s, kl_lease_lock *lock, kl_error *e
     kl_pserver_checkpoints *c = s->checkpoints;
     candidate best = {.availability = TAKEN};
     bool any_vacant = false, any_unlisted = false;
+    uint64_t now_ms = kl_now_ms(); /* One time for all, so that of equal indices the lowest is chosen. */
     for (uint32_t i = 0; i < c->server_count; i++) {
         candidate next;
-        if (assess(s, i, &next, err)) return err->code;
+        if (assess(s, i, now_ms, &next, err)) return err->code;
         if (next.availability < best.availability) best = next;
         any_vacant |= next.is_vacant;
         any_unlisted |= next.is_unlisted;
