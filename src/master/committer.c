@@ -34,8 +34,11 @@ static bool list_accepted(const kl_step *step, kl_attempts *attempts) {
     attempts->count = 0;
     for (size_t g = 0; g < step->granted.count; g++)
         if (!step->granted.at[g].worker && !kl_list_push(attempts, step->granted.at[g].attempt)) return false;
-    if (step->leased_again && attempts->count)
-        qsort(attempts->at, attempts->count, sizeof *attempts->at, by_first_slot);
+    /* Servers need them by slot. Even a step's first leases may be out of order, as suspects go first. */
+    bool is_sorted = true;
+    for (size_t i = 1; i < attempts->count; i++)
+        is_sorted &= attempts->at[i - 1].first < attempts->at[i].first;
+    if (!is_sorted) qsort(attempts->at, attempts->count, sizeof *attempts->at, by_first_slot);
     return true;
 }
 

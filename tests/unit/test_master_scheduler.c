@@ -1,6 +1,7 @@
 /* Leasing a step: shares, losses, stragglers, poison slots, async lanes and verification. */
 #include "support/check.h"
 
+#include "master/committer.h"
 #include "master/load_balance.h"
 #include "master/verify.h"
 #include "support/master_fixture.h"
@@ -46,6 +47,31 @@ static void test_a_lost_workers_slots_are_leased_one_at_a_time(void **state) {
         fixture_finish(f, &f->sent[slot]);
     }
     assert_true(kl_scheduler_is_covered(&f->scheduler));
+    fixture_close(f);
+}
+
+static void test_a_step_that_begins_again_with_suspects_is_committed_in_slot_order(void **state) {
+    (void)state;
+    master_fixture *f = fixture_open((kl_job){.slots = 4});
+    kl_member *a = fixture_join(f, KL_WORKER), *b = fixture_join(f, KL_WORKER);
+    fixture_begin_step(f);
+    fixture_finish(f, &f->sent[0]);
+    fixture_kill(f, b);
+    kl_scheduler_cancel(&f->scheduler);
+    kl_member *c = fixture_join(f, KL_WORKER), *d = fixture_join(f, KL_WORKER);
+    f->sent_count = 0;
+    fixture_begin_step(f);
+    assert_int_equal(f->sent_count, 3);
+    assert_lease(&f->sent[0], d, 2, 1);
+    assert_lease(&f->sent[1], c, 3, 1);
+    assert_lease(&f->sent[2], a, 0, 2);
+    for (size_t i = 0; i < 3; i++) assert_true(fixture_finish(f, &f->sent[i]));
+
+    kl_committer committer = {.ctx = &f->ctx, .batch = &(kl_adaptive_batch){.ctx = &f->ctx}};
+    assert_true(kl_committer_commit(&committer, 0));
+    assert_int_equal(committer.commit.attempts.count, 3);
+    for (uint32_t i = 0; i < 3; i++) assert_int_equal(committer.commit.attempts.at[i].first, i ? i + 1 : 0);
+    kl_committer_free(&committer);
     fixture_close(f);
 }
 
@@ -207,6 +233,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_shares_are_leased_as_nodes_of_the_slot_tree),
         cmocka_unit_test(test_a_lost_workers_slots_are_leased_one_at_a_time),
+        cmocka_unit_test(test_a_step_that_begins_again_with_suspects_is_committed_in_slot_order),
         cmocka_unit_test(test_only_the_first_of_two_attempts_at_a_late_slot_counts),
         cmocka_unit_test(test_a_server_is_blamed_only_once_every_worker_has_failed),
         cmocka_unit_test(test_a_slot_is_poison_after_three_crashes_but_not_three_kills),
