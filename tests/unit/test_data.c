@@ -167,6 +167,67 @@ static void test_each_epoch_has_each_record_once(void **state) {
     }
 }
 
+static void test_each_record_is_dealt_or_held_out_once(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        kl_rng rng = {seed};
+        kl_cache_chunk chunks[40];
+        uint64_t records = 0, dealt[2000];
+        for (size_t i = 0; i < KL_COUNT(chunks); i++) {
+            uint32_t count = 1 + (uint32_t)kl_rng_below(&rng, 50);
+            chunks[i] = (kl_cache_chunk){
+                .size = 100 * count, .records = count, .label = kl_rng_below(&rng, 1 + seed % 12)};
+            records += count;
+        }
+        kl_holdout holdout = {.held = 1 + kl_rng_below(&rng, records - 1), .seed = seed};
+        holdout.kept = records - holdout.held;
+        holdout.blocks = 1 + kl_rng_below(&rng, holdout.held);
+        kl_job job = {.records = holdout.kept, .batch_size = 32, .epochs = 1, .slots = 1 + seed % 8};
+        kl_shuffle order;
+        assert_true(kl_shuffle_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), &order));
+        kl_shuffle_hold_out(&order, holdout);
+        deal_epoch(&order, &job, 0, dealt);
+        for (uint64_t n = 0; n < holdout.held; n++) dealt[holdout.kept + n] = kl_holdout_held(&holdout, n);
+        bool seen[2000] = {0};
+        for (uint64_t i = 0; i < records; i++) {
+            if (dealt[i] >= records || seen[dealt[i]]) fail_msg("seed %d", (int)seed);
+            seen[dealt[i]] = true;
+        }
+        kl_shuffle_free(&order);
+    }
+}
+
+static void test_folds_hold_out_different_records(void **state) {
+    (void)state;
+    bool seen[103] = {0};
+    for (uint32_t fold = 0; fold < 5; fold++) {
+        kl_holdout holdout = {.kept = 83, .held = 20, .blocks = 20, .seed = 7, .fold = fold};
+        for (uint64_t n = 0; n < holdout.held; n++) {
+            assert_false(seen[kl_holdout_held(&holdout, n)]);
+            seen[kl_holdout_held(&holdout, n)] = true;
+        }
+    }
+}
+
+static void test_a_rare_class_in_sorted_files_comes_evenly(void **state) {
+    (void)state;
+    enum { CHUNKS = 400, RARE = 4, EACH = 64, WINDOW = 1024 };
+    static kl_cache_chunk chunks[CHUNKS];
+    static uint64_t dealt[CHUNKS * EACH];
+    for (size_t i = 0; i < CHUNKS; i++)
+        chunks[i] = (kl_cache_chunk){.size = EACH * 10, .records = EACH, .label = i < RARE};
+    kl_job job = {.records = KL_COUNT(dealt), .batch_size = 128, .epochs = 1, .slots = 1};
+    kl_shuffle order;
+    assert_true(kl_shuffle_make(chunks, CHUNKS, (uint64_t)WINDOW * 10, &order));
+    deal_epoch(&order, &job, 0, dealt);
+    for (size_t start = 0; start < KL_COUNT(dealt); start += WINDOW) {
+        size_t rare = 0;
+        for (size_t i = start; i < start + WINDOW; i++) rare += dealt[i] / EACH < RARE;
+        assert_in_range(rare, WINDOW * RARE / CHUNKS, WINDOW * RARE / CHUNKS + 1);
+    }
+    kl_shuffle_free(&order);
+}
+
 static void test_a_lane_is_shuffled_within_few_chunks(void **state) {
     (void)state;
     enum { CHUNKS = 400, EACH = 64, WINDOW = 1024 };
@@ -509,6 +570,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_blocks_threads_and_shards_change_nothing),
         cmocka_unit_test(test_each_epoch_has_each_record_once),
+        cmocka_unit_test(test_each_record_is_dealt_or_held_out_once),
+        cmocka_unit_test(test_folds_hold_out_different_records),
+        cmocka_unit_test(test_a_rare_class_in_sorted_files_comes_evenly),
         cmocka_unit_test(test_a_lane_is_shuffled_within_few_chunks),
         scratch_test(test_batches_and_figures),
         scratch_test(test_the_sample_is_spread_and_has_no_repeats),

@@ -59,13 +59,14 @@ bool kl_cache_has_magic(int fd) { return read_footer(fd, (uint64_t[FOOTER_FIELDS
 typedef struct {
     const char *path;
     kl_atomic_file output;
-    kl_buf chunk, ends, table;
+    kl_buf chunk, ends, table, labels;
+    uint64_t label; /* As in kl_cache_chunk, for the records of `chunk`. */
 } writer;
 
 static kl_code start(void *context, kl_error *err) {
     writer *w = context;
     kl_atomic_file_close(&w->output);
-    w->chunk.size = w->ends.size = w->table.size = 0;
+    w->chunk.size = w->ends.size = w->table.size = w->labels.size = 0;
     return kl_atomic_file_open(&w->output, w->path, err);
 }
 
@@ -81,6 +82,7 @@ static kl_code flush(writer *w, kl_error *err) {
     kl_write_u64(&w->table, kl_hash(w->chunk.data, w->chunk.size, 0));
     kl_write_u32(&w->table, (uint32_t)w->chunk.size);
     kl_write_u32(&w->table, (uint32_t)(w->ends.size / 4));
+    kl_write_u64(&w->labels, w->label);
     kl_code rc = append(w, &w->chunk, err);
     w->chunk.size = w->ends.size = 0;
     return rc;
@@ -88,6 +90,9 @@ static kl_code flush(writer *w, kl_error *err) {
 
 static kl_code add(void *context, kl_text record, kl_error *err) {
     writer *w = context;
+    uint64_t label;
+    memcpy(&label, record.at, sizeof label);
+    w->label = !w->ends.size || label == w->label ? label : KL_NO_LABEL;
     kl_write_bytes(&w->chunk, record.at, record.size);
     kl_write_u32(&w->ends, (uint32_t)w->chunk.size);
     return w->chunk.size + w->ends.size < CHUNK_BYTES ? KL_OK : flush(w, err);
@@ -96,8 +101,9 @@ static kl_code add(void *context, kl_text record, kl_error *err) {
 static kl_code write_index(writer *w, const kl_columns *columns, uint64_t *hash, kl_error *err) {
     json_t *json = kl_columns_to_json(columns, true);
     char *text = json ? json_dumps(json, JSON_COMPACT) : NULL;
-    kl_buf index = {.failed = !text || w->table.failed};
+    kl_buf index = {.failed = !text || w->table.failed || w->labels.failed};
     write_part(&index, w->table.data, w->table.size);
+    write_part(&index, w->labels.data, w->labels.size);
     write_part(&index, text, text ? strlen(text) : 0);
     *hash = write_footer(&index);
     kl_code rc = append(w, &index, err);
@@ -123,20 +129,22 @@ kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl
     kl_buf_free(&w.chunk);
     kl_buf_free(&w.ends);
     kl_buf_free(&w.table);
+    kl_buf_free(&w.labels);
     return rc;
 }
 
-static bool read_chunks(kl_cache *cache, kl_text table, uint64_t size) {
+static bool read_chunks(kl_cache *cache, kl_text table, kl_reader labels, uint64_t size) {
     uint64_t offset = 0;
     for (kl_reader reader = kl_text_reader(table); reader.left && !reader.failed;) {
         kl_cache_chunk chunk = {.offset = offset, .hash = kl_read_u64(&reader)};
         chunk.size = kl_read_u32(&reader);
         chunk.records = kl_read_u32(&reader);
+        chunk.label = kl_read_u64(&labels);
         offset += chunk.size;
         if (!kl_list_push(&cache->chunks, chunk)) return false;
     }
     cache->fingerprint = kl_hash(table.at, table.size, 0);
-    return offset == size;
+    return offset == size && !labels.failed;
 }
 
 static bool read_columns(kl_cache *cache, kl_text text) {
@@ -166,8 +174,8 @@ bool kl_cache_load_records(kl_cache *cache) {
     uint64_t hash = 0;
     off_t at = read_index(cache->fd, &index, &hash);
     kl_reader reader = {.at = index.data, .left = index.size, .failed = at < 0 || hash != cache->content};
-    kl_text table = read_part(&reader), columns = read_part(&reader);
-    bool ok = !reader.failed && read_chunks(cache, table, (uint64_t)at) && read_columns(cache, columns);
+    kl_text table = read_part(&reader), labels = read_part(&reader), columns = read_part(&reader);
+    bool ok = !reader.failed && read_chunks(cache, table, kl_text_reader(labels), (uint64_t)at) && read_columns(cache, columns);
     kl_buf_free(&index);
     if (!ok) close_records(cache);
     return ok;

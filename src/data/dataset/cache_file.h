@@ -3,7 +3,7 @@
  *     chunks | index | u64 size of the index | u64 its hash | u64 magic
  *
  * A chunk is records back to back, then a u32 for the end of each. Chunks are cut by parsed size and the
- * index has only their table and the columns, so the whole file depends on the records alone. A source note
+ * index has only their table, their labels and the columns, so the whole file depends on the records alone. A source note
  * has the rest, which is where they came from, and ends in the same three numbers. Both can be made again
  * from the data, so they are checksummed rather than synced. */
 #ifndef KL_DATA_DATASET_CACHE_FILE_H
@@ -12,12 +12,13 @@
 #include "base/fs.h"
 #include "data/dataset/index_build.h"
 
-/* "kldata5". It changes whenever files would be parsed or kept otherwise. */
-#define KL_CACHE_MAGIC 0x35617461646c6bU
+/* "kldata6". It changes whenever files would be parsed or kept otherwise. */
+#define KL_CACHE_MAGIC 0x36617461646c6bU
 
 typedef struct {
     uint64_t offset, hash;
     uint32_t size, records;
+    uint64_t label; /* The label that all its records have, or KL_NO_LABEL if they differ. */
 } kl_cache_chunk;
 
 /* A cache that is zeroed but for an fd of -1 is closed. */

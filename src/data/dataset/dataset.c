@@ -12,6 +12,7 @@
 #include "kilter/path.h"
 
 enum { SAMPLE_RUN = 500, RECORDS_LISTED = 12, LOOK_AHEAD = 8, MOST_REPAIRS = 2 };
+enum { HOLDOUT_STREAM = 4, MOST_HELD_RUNS = 1024 };
 
 struct kl_data {
     kl_data_options options; /* They are kept, with their strings in `texts`, to rebuild a damaged cache. */
@@ -154,7 +155,7 @@ void kl_data_close(kl_data *d) {
     free(d);
 }
 
-uint64_t kl_data_records(const kl_data *d) { return d->order.starts[d->order.count]; }
+uint64_t kl_data_records(const kl_data *d) { return d->order.kept_starts[d->order.count]; }
 uint64_t kl_data_fingerprint(const kl_data *d) { return d->cache.fingerprint; }
 uint64_t kl_data_skipped(const kl_data *d) { return d->cache.index_build.skipped; }
 const char *kl_data_columns(const kl_data *d) { return (const char *)d->cache.columns_json.data; }
@@ -214,11 +215,8 @@ static kl_code select_slot(kl_data *d, const kl_job *given, uint64_t step, uint3
     if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
     d->indices.count = count;
     kl_shuffle_records(&d->order, &job, step, stride, slot, d->indices.at);
-    /* Allow for every lane's window and the chunks at its two ends, although a worker may read only one
-     * lane. */
-    uint64_t lane_bytes =
-        kl_shuffle_lane_bytes(&d->order, job.slots) + 2 * (uint64_t)d->cache.chunks.at[0].size;
-    d->chunk_cache.budget_bytes = job.slots * lane_bytes;
+    /* This allows for every lane, although a worker may read only one. */
+    d->chunk_cache.budget_bytes = kl_shuffle_bytes_needed(&d->order, job.slots);
     return KL_OK;
 }
 
@@ -244,7 +242,27 @@ static kl_code read_range(kl_data *d, uint64_t size, uint64_t offset, uint32_t l
     if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
     d->indices.count = count;
     for (size_t i = 0; i < count; i++)
-        d->indices.at[i] = size == records ? offset + i : sample_index(records, offset + i);
+        d->indices.at[i] = kl_holdout_kept(&d->order.holdout,
+                                           size == records ? offset + i : sample_index(records, offset + i));
+    return gather(d, out, err);
+}
+
+/* Data that does not stay in memory is held out in runs, so that an evaluation need not read every chunk. */
+void kl_data_hold_out(kl_data *d, uint64_t count, uint64_t seed, uint32_t fold) {
+    bool fits = d->order.bytes <= d->order.window_bytes;
+    kl_shuffle_hold_out(&d->order, (kl_holdout){.kept = d->order.starts[d->order.count] - count,
+                                                .held = count,
+                                                .blocks = fits ? count : KL_MIN(count, MOST_HELD_RUNS),
+                                                .seed = kl_derive(seed, HOLDOUT_STREAM),
+                                                .fold = fold});
+}
+
+kl_code kl_data_read_held(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
+    const kl_holdout *holdout = &d->order.holdout;
+    size_t count = offset < holdout->held ? KL_MIN(holdout->held - offset, limit) : 0;
+    if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
+    d->indices.count = count;
+    for (size_t i = 0; i < count; i++) d->indices.at[i] = kl_holdout_held(holdout, offset + i);
     return gather(d, out, err);
 }
 

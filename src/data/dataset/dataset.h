@@ -25,8 +25,15 @@ const kl_columns *kl_data_understood(const kl_data *data); /* borrowed */
 void kl_data_report(const kl_data *data, const kl_log *log);
 uint64_t kl_data_skipped(const kl_data *data);
 
+/* Holds `count` of the records out, which must be fewer than all: from now on only kl_data_read_held has
+ * them. The choice depends on the records, the seed and the fold (holdout.h) alone, and replaces any earlier
+ * one. */
+void kl_data_hold_out(kl_data *data, uint64_t count, uint64_t seed, uint32_t fold);
+
 /* Reads up to `limit` records from record `offset` on, in input order. out->count is 0 only at the end. */
 kl_code kl_data_read(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
+/* Reads in the same way from the records that are held out. */
+kl_code kl_data_read_held(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
 /* Reads in the same way from a fixed sample: all the records or, if there are more, KL_SAMPLE_RECORDS from
  * all over the data. */
 kl_code kl_data_sample(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
