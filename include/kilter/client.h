@@ -33,13 +33,13 @@ typedef enum { KL_UNCOMPRESSED, KL_BFLOAT16, KL_BFLOAT16_FEEDBACK } kl_compressi
 typedef struct {
     uint64_t records;    /* in the data set */
     uint32_t batch_size; /* of a whole step */
-    uint32_t epochs;
-    uint32_t slots; /* 0: batch_size / 64, rounded down to a power of two, between 1 and 16. With
-                       max_batch_size: the same of the two sizes' geometric mean, and at least 2 */
+    uint32_t epochs;     /* may be 0 if there is a max_steps */
+    uint32_t slots;      /* 0: batch_size / 64, rounded down to a power of two, between 1 and 16. With
+                            max_batch_size: the same of the two sizes' geometric mean, and at least 2 */
     uint64_t seed;
     double clip_norm; /* the largest global norm of a step's gradient; 0: no clipping */
     kl_schedule schedule;
-    bool evaluate; /* one worker gets KL_TASK_EVALUATE after each epoch */
+    bool evaluate; /* KL_TASK_EVALUATE comes after each epoch, and after the last step */
     /* In async mode each slot is an update of its own, in the order of arrival, so the model varies from run
      * to run. At most `staleness` other updates come between the weights that it read and its own; negative:
      * twice `slots`. */
@@ -51,6 +51,21 @@ typedef struct {
      * earlier job's result. */
     uint32_t max_batch_size;
     const char *batch_schedule;
+    uint64_t max_steps; /* the job ends here, unless its epochs end sooner; 0: no limit */
+    /* Each of the next three implies `evaluate`. */
+    uint64_t evaluate_every;   /* evaluate after so many steps, in place of each epoch */
+    uint32_t evaluation_slots; /* an evaluation is so many tasks, which the workers share; 0 is taken as 1 */
+    /* The name (copied) of a figure that evaluations log. The job's model is then that of the evaluation with
+     * the lowest value, or with `monitor_max` the highest. The earliest wins a tie. */
+    const char *monitor;
+    bool monitor_max;
+    uint32_t patience; /* the job ends after so many evaluations in a row with no new best; 0: it does not */
+    /* A finished job's folder or model file to start from (copied); NULL: $KILTER_FROM, else none. */
+    const char *start_from;
+    /* kl_client_open sets these to the steps and epochs of all ancestors, so that the order of records and
+     * the random numbers go on from there. */
+    uint64_t earlier_steps;
+    uint32_t earlier_epochs;
 } kl_job;
 
 /* What does not. Zeroed, it suits a worker that `kilter run` started. */
@@ -101,7 +116,7 @@ typedef struct {
 
 typedef enum {
     KL_TASK_TRAIN,    /* compute one slot, then call kl_client_submit */
-    KL_TASK_EVALUATE, /* measure the model after `epoch`, then call kl_client_submit with no gradients */
+    KL_TASK_EVALUATE, /* measure the model after `step`, then call kl_client_submit with no gradients */
     KL_TASK_END,      /* the job is done: the tensors, and kl_client_lookup, give the final model */
 } kl_task_kind;
 
@@ -110,7 +125,7 @@ typedef struct {
     uint64_t
         step; /* from 1. In exact mode the tensors hold the result of step - 1; when evaluating, of `step` */
     uint32_t epoch; /* from 0 */
-    uint32_t slot;
+    uint32_t slot;  /* of the step, or of the evaluation */
     uint32_t count; /* of records in the slot; never 0 in a task that kl_client_next gives for training */
     uint64_t seed;  /* for the task's random numbers; both of its halves are well mixed */
     /* With max_batch_size, how many steps from `step` on make one update. Otherwise 1; 0 is taken as 1. */
@@ -173,6 +188,10 @@ KL_API kl_code kl_client_tune(kl_client *client, uint32_t group, const kl_optimi
 /* Adds a figure to the epoch's record, which counts each slot once: the mean over the slots' records, or an
  * evaluation's value. At most 32 names of 47 bytes each for training, and as many for evaluation. */
 KL_API kl_code kl_client_log(kl_client *client, const char *name, double value, kl_error *err);
+/* The same for a mean over `weight` items, such as the records of an evaluation's slot. The record has the
+ * weighted mean of the slots' values, added up in the order of the slots. */
+KL_API kl_code kl_client_log_weighted(kl_client *client, const char *name, double value, double weight,
+                                      kl_error *err);
 /* Ends the task, without waiting. gradients[i] is the gradient of the slot's mean loss for tensor i, and is
  * not kept. NULL, there or for the whole array, means none: what has none in any slot is not updated. */
 KL_API kl_code kl_client_submit(kl_client *client, const float *const *gradients, double loss, kl_error *err);

@@ -87,6 +87,14 @@ class kl_job(ctypes.Structure):
         ("compression", c_int),
         ("max_batch_size", c_uint32),
         ("batch_schedule", c_char_p),
+        ("max_steps evaluate_every", c_uint64),
+        ("evaluation_slots", c_uint32),
+        ("monitor", c_char_p),
+        ("monitor_max", c_bool),
+        ("patience", c_uint32),
+        ("start_from", c_char_p),
+        ("earlier_steps", c_uint64),
+        ("earlier_epochs", c_uint32),
     )
 
 
@@ -187,6 +195,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_add_rows": (c_int, _HANDLE, c_uint32, c_void_p, c_size_t, c_void_p, _ERROR),
     "kl_client_tune": (c_int, _HANDLE, c_uint32, POINTER(kl_optimizer), _ERROR),
     "kl_client_log": (c_int, _HANDLE, c_char_p, c_double, _ERROR),
+    "kl_client_log_weighted": (c_int, _HANDLE, c_char_p, c_double, c_double, _ERROR),
     "kl_client_submit": (c_int, _HANDLE, c_void_p, c_double, _ERROR),
     "kl_client_drain": (None, _HANDLE),
     "kl_path_check": (c_int, c_char_p, _ERROR),

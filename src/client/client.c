@@ -2,6 +2,7 @@
  * machine while the caller waits. */
 #include "kilter/client.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -386,9 +387,17 @@ kl_code kl_client_tune(kl_client *client, uint32_t group, const kl_optimizer *op
 }
 
 kl_code kl_client_log(kl_client *client, const char *name, double value, kl_error *err) {
+    return kl_client_log_weighted(client, name, value,
+                                  client->task.kind == KL_TASK_TRAIN ? client->task.count : 1, err);
+}
+
+kl_code kl_client_log_weighted(kl_client *client, const char *name, double value, double weight,
+                               kl_error *err) {
     if (check_task(client, false, err)) return err->code;
+    if (!isfinite(weight) || weight < 0)
+        return kl_fail(err, KL_EINVAL, 0, "the weight of '%s' must be a finite number, 0 or more", name);
     json_t *utf8 = json_string(name);
-    bool valid = utf8 && kl_worker_log(client->worker, name, value);
+    bool valid = utf8 && kl_worker_log(client->worker, name, value, weight);
     json_decref(utf8);
     if (valid) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0, "cannot log '%s': the limit is %d names, each of %d bytes of UTF-8",

@@ -65,6 +65,29 @@ static void batching_codec(kl_codec *codec, kl_batching *batching) {
     if (codec->in && !batching->stride) codec->in->failed = true;
 }
 
+/* A commit of format 1 lacks these fields. Where they begin, it ends or has a stride, which is never 0. */
+static void decisions_codec(kl_codec *codec, kl_commit *commit) {
+    kl_validation *validation = &commit->validation;
+    bool is_present = commit->revision || commit->stopped || validation->step;
+    if (codec->in) {
+        kl_reader ahead = *codec->in;
+        is_present = !kl_read_u32(&ahead) && !ahead.failed;
+        if (!is_present) *validation = (kl_validation){0};
+        commit->revision = 0;
+        commit->stopped = false;
+    }
+    if (!is_present) return;
+    kl_codec_u32(codec, &(uint32_t){0});
+    kl_codec_u32(codec, &commit->revision);
+    kl_codec_bool(codec, &commit->stopped);
+    kl_codec_i64(codec, &validation->step);
+    kl_codec_u32(codec, &validation->since_best);
+    kl_codec_i64(codec, &validation->best_step);
+    kl_codec_f64(codec, &validation->best_value);
+    kl_metrics_codec(codec, &validation->best_figures);
+    kl_codec_chars(codec, validation->best_checkpoint, sizeof validation->best_checkpoint);
+}
+
 static void commit_codec(kl_codec *codec, kl_commit *commit) {
     kl_codec_i64(codec, &commit->step);
     kl_codec_u64(codec, &commit->generation);
@@ -85,6 +108,7 @@ static void commit_codec(kl_codec *codec, kl_commit *commit) {
     kl_codec_span(codec, &losses);
     if (codec->in && (losses.size % sizeof(float) || !kl_buf_assign(&commit->losses, losses)))
         codec->in->failed = true;
+    decisions_codec(codec, commit);
     batching_codec(codec, &commit->batching);
 }
 
@@ -124,14 +148,28 @@ bool kl_chain_next(kl_reader *chain, kl_span *commit) {
     return !chain->failed;
 }
 
+/* A commit begins with its step, which its amendments share. */
+static uint64_t step_of(kl_span commit) {
+    kl_reader in = kl_reader_of(commit);
+    return kl_read_u64(&in);
+}
+
+/* Skips the commits of the chain's first version. Returns false if it has none. */
+static bool skip_version(kl_reader *chain) {
+    kl_span first, next;
+    if (!kl_chain_next(chain, &first)) return false;
+    for (kl_reader ahead = *chain; kl_chain_next(&ahead, &next) && step_of(next) == step_of(first);)
+        *chain = ahead;
+    return true;
+}
+
 void kl_chain_extend(kl_buf *chain, kl_span commit, size_t length) {
+    if (commit.size) kl_codec_span(&(kl_codec){.out = chain}, &commit);
     kl_reader all = kl_reader_of(kl_span_of(chain)), kept = all;
-    kl_span skipped;
-    for (size_t count = 1; kl_chain_next(&all, &skipped); count++)
-        if (count >= length) kl_chain_next(&kept, &skipped);
+    for (size_t count = 1; skip_version(&all); count++)
+        if (count > length) skip_version(&kept);
     if (kept.left) memmove(chain->data, kept.at, kept.left);
     chain->size = kept.left;
-    if (commit.size) kl_codec_span(&(kl_codec){.out = chain}, &commit);
 }
 
 kl_span kl_chain_last(kl_span chain) {

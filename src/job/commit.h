@@ -45,9 +45,24 @@ typedef struct {
     kl_batch_schedule strides; /* The schedule up to this step. */
 } kl_batching;
 
+/* What the evaluations of a job with a monitor have shown so far. */
+typedef struct {
+    int64_t step;        /* The last one that was evaluated, or 0. */
+    uint32_t since_best; /* The evaluations in a row that have brought no new best. */
+    int64_t best_step;   /* This is 0 until the monitored figure has had a finite value. */
+    double best_value;
+    kl_metrics best_figures;
+    char best_checkpoint[80]; /* The name of a checkpoint of `best_step`, which is pinned: it is not deleted.
+                               */
+} kl_validation;
+
 /* A zeroed commit owns no memory. */
 typedef struct {
     int64_t step;
+    /* A commit with a revision amends the one before it. It has the same step, and changes no weight. */
+    uint32_t revision;
+    bool stopped; /* This step is the job's last, whatever its length. */
+    kl_validation validation;
     kl_generation generation;
     uint64_t parent_hash;
     bool skipped;         /* A gradient was not finite, so nothing is updated. */
@@ -82,8 +97,8 @@ void kl_commit_write(kl_buf *out, const kl_commit *commit);
 /* Replaces *commit, reusing its memory. No bytes give the commit before step 0. False if they are no commit.
  */
 bool kl_commit_read(kl_span bytes, kl_commit *commit);
-/* A chain is the latest commits as spans (base/codec.h), oldest first. This appends one, and keeps at most
- * `length`. */
+/* A chain is the latest commits as spans (base/codec.h), oldest first. This appends one, and keeps those of
+ * the last `length` versions. */
 void kl_chain_extend(kl_buf *chain, kl_span commit, size_t length);
 bool kl_chain_next(kl_reader *chain, kl_span *commit); /* Returns false at the end of the chain. */
 kl_span kl_chain_last(kl_span chain);                  /* The span is empty if the chain is. */

@@ -2,10 +2,12 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/util.h"
+#include "job/metrics.h"
 
 #define MAX_RECORDS ((uint64_t)1 << 48)
 #define MAX_STEPS ((uint64_t)UINT32_MAX - 1) /* A step's number must fit in 32 bits. */
@@ -40,11 +42,43 @@ static kl_code check_growth(const kl_job *job, kl_error *err) {
     return KL_OK;
 }
 
+static kl_code settle_length(kl_job *job, kl_error *err) {
+    if (!job->epochs && !job->max_steps)
+        return kl_fail(err, KL_EINVAL, 0, "the number of epochs, or of steps, must be at least 1");
+    uint64_t epochs = job->epochs ? job->epochs : UINT64_MAX, epoch_steps = kl_sampler_epoch_steps(job);
+    if (job->max_steps) epochs = KL_MIN(epochs, (job->max_steps - 1) / epoch_steps + 1);
+    if (job->max_steps / epoch_steps >= epochs) job->max_steps = 0; /* The job ends with an epoch. */
+    uint64_t most = MAX_STEPS / kl_sampler_step_commits(job);
+    if (job->max_steps ? job->max_steps > most : epoch_steps > most / epochs)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "the job has over 2^32 - 2 steps: make it shorter, or use a larger batch");
+    job->epochs = (uint32_t)epochs;
+    return KL_OK;
+}
+
+static kl_code settle_evaluation(kl_job *job, kl_error *err) {
+    job->evaluate |= job->evaluate_every || job->evaluation_slots > 1 || job->monitor;
+    job->evaluate_every = KL_MIN(job->evaluate_every, kl_sampler_steps(job));
+    job->evaluation_slots = KL_MAX(job->evaluation_slots, 1);
+    if (job->evaluation_slots > KL_MAX_SLOTS)
+        return kl_fail(err, KL_EINVAL, 0, "an evaluation has at most %d slots", KL_MAX_SLOTS);
+    if (!job->monitor)
+        return job->patience || job->monitor_max
+                   ? kl_fail(err, KL_EINVAL, 0, "%s needs a monitor: the name of the figure to judge by",
+                             job->patience ? "a patience" : "a monitor's mode")
+                   : KL_OK;
+    json_t *utf8 = json_string(job->monitor);
+    bool valid = utf8 && *job->monitor && strlen(job->monitor) < KL_METRIC_NAME_BYTES;
+    json_decref(utf8);
+    return valid ? KL_OK
+                 : kl_fail(err, KL_EINVAL, 0, "a monitor must be 1 to %d bytes of UTF-8",
+                           KL_METRIC_NAME_BYTES - 1);
+}
+
 kl_code kl_sampler_settle(kl_job *job, kl_error *err) {
     if (!job->records || job->records > MAX_RECORDS)
         return kl_fail(err, KL_EINVAL, 0, "the data set must have between 1 and 2^48 records");
     if (!job->batch_size) return kl_fail(err, KL_EINVAL, 0, "the batch size must be at least 1");
-    if (!job->epochs) return kl_fail(err, KL_EINVAL, 0, "the number of epochs must be at least 1");
     if (check_growth(job, err)) return err->code;
     if (!job->slots) job->slots = usual_slots(job);
     if (job->slots > KL_MAX_SLOTS || job->slots > job->batch_size)
@@ -56,9 +90,7 @@ kl_code kl_sampler_settle(kl_job *job, kl_error *err) {
     if (job->staleness < 0) job->staleness = 2 * (int32_t)job->slots;
     if (job->staleness > KL_MAX_STALENESS)
         return kl_fail(err, KL_EINVAL, 0, "the staleness bound must be at most %d", KL_MAX_STALENESS);
-    if (kl_sampler_epoch_commits(job) > MAX_STEPS / job->epochs)
-        return kl_fail(err, KL_EINVAL, 0,
-                       "the job has over 2^32 - 2 steps: use fewer epochs or a larger batch");
+    if (settle_length(job, err) || settle_evaluation(job, err)) return err->code;
     if ((unsigned)job->compression > KL_BFLOAT16_FEEDBACK)
         return kl_fail(err, KL_EINVAL, 0, "%d is no kind of compression", (int)job->compression);
     if (!isfinite(job->clip_norm) || job->clip_norm < 0)
@@ -70,16 +102,37 @@ uint64_t kl_sampler_epoch_steps(const kl_job *job) {
     return (job->records + job->batch_size - 1) / job->batch_size;
 }
 
-uint64_t kl_sampler_steps(const kl_job *job) { return kl_sampler_epoch_steps(job) * job->epochs; }
-
-uint64_t kl_sampler_epoch_commits(const kl_job *job) {
-    return kl_sampler_epoch_steps(job) * (job->async ? job->slots : 1);
+uint64_t kl_sampler_steps(const kl_job *job) {
+    return job->max_steps ? job->max_steps : kl_sampler_epoch_steps(job) * job->epochs;
 }
 
-uint64_t kl_sampler_commits(const kl_job *job) { return kl_sampler_epoch_commits(job) * job->epochs; }
+uint64_t kl_sampler_period_steps(const kl_job *job) {
+    return job->evaluate_every ? job->evaluate_every : kl_sampler_epoch_steps(job);
+}
 
-uint32_t kl_sampler_epochs_done(const kl_job *job, int64_t commit) {
-    return commit > 0 ? (uint32_t)((uint64_t)commit / kl_sampler_epoch_commits(job)) : 0;
+uint64_t kl_sampler_next_barrier(const kl_job *job, uint64_t step) {
+    uint64_t epoch = kl_sampler_epoch_steps(job), period = kl_sampler_period_steps(job);
+    uint64_t next = KL_MIN((step / epoch + 1) * epoch, (step / period + 1) * period);
+    return step < job->max_steps ? KL_MIN(next, job->max_steps) : next;
+}
+
+uint64_t kl_sampler_step_commits(const kl_job *job) { return job->async ? job->slots : 1; }
+
+uint64_t kl_sampler_commits(const kl_job *job) {
+    return kl_sampler_steps(job) * kl_sampler_step_commits(job);
+}
+
+static uint32_t span_of(const kl_job *job, int64_t commit, uint64_t span_steps) {
+    return commit > 0 ? (uint32_t)((uint64_t)(commit - 1) / kl_sampler_step_commits(job) / span_steps + 1)
+                      : 0;
+}
+
+uint32_t kl_sampler_epoch_of(const kl_job *job, int64_t commit) {
+    return span_of(job, commit, kl_sampler_epoch_steps(job));
+}
+
+uint32_t kl_sampler_period_of(const kl_job *job, int64_t commit) {
+    return span_of(job, commit, kl_sampler_period_steps(job));
 }
 
 /* Returns how many records the slots below `slot` get from a step of `records`. */
@@ -94,7 +147,7 @@ static uint64_t share(const kl_job *job, uint64_t records, uint32_t slot) {
 
 uint32_t kl_sampler_stride(const kl_job *job, uint64_t step, uint32_t stride) {
     if (stride <= 1 || !job->max_batch_size) return 1;
-    uint64_t steps = kl_sampler_epoch_steps(job), left = steps - (step - 1) % steps;
+    uint64_t left = kl_sampler_next_barrier(job, step - 1) - (step - 1);
     return (uint32_t)KL_MIN(KL_MIN(stride, job->max_batch_size / job->batch_size), left);
 }
 

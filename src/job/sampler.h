@@ -27,12 +27,18 @@ typedef struct {
 kl_code kl_sampler_settle(kl_job *job, kl_error *err);
 uint64_t kl_sampler_epoch_steps(const kl_job *job);
 uint64_t kl_sampler_steps(const kl_job *job);
+/* A period is the steps from one evaluation to the next: an epoch, unless the job has `evaluate_every`. */
+uint64_t kl_sampler_period_steps(const kl_job *job);
+/* The first step after `step` that ends an epoch, a period or the job. No update reaches across it. */
+uint64_t kl_sampler_next_barrier(const kl_job *job, uint64_t step);
 /* A commit is a step, or in async mode one slot of one. Commits are numbered from 1, after that of step 0. */
-uint64_t kl_sampler_epoch_commits(const kl_job *job);
+uint64_t kl_sampler_step_commits(const kl_job *job);
 uint64_t kl_sampler_commits(const kl_job *job);
-uint32_t kl_sampler_epochs_done(const kl_job *job, int64_t commit);
-/* Returns the nearest stride, at least 1, that `max_batch_size` and the rest of the epoch allow. The
- * functions below apply it, and give a slot its records of that many steps together. */
+/* The epoch and the period that a commit is in. They count from 1, and are 0 up to step 0. */
+uint32_t kl_sampler_epoch_of(const kl_job *job, int64_t commit);
+uint32_t kl_sampler_period_of(const kl_job *job, int64_t commit);
+/* Returns the nearest stride, at least 1, that `max_batch_size` and the next barrier allow. The functions
+ * below apply it, and give a slot its records of that many steps together. */
 uint32_t kl_sampler_stride(const kl_job *job, uint64_t step, uint32_t stride);
 kl_place kl_sampler_place(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);
 kl_task kl_sampler_task(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot);

@@ -1,7 +1,6 @@
 /* spec.c: declaring a job, and cutting it into partitions. */
 #include "job/spec.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,24 +21,6 @@ enum {
 
 static const char *const section_names[] = {"tensors", "tables", "aliases"};
 
-const char *kl_compression_name(kl_compression compression) {
-    static const char *const names[] = {"none", "bf16", "bf16-feedback"};
-    return names[compression];
-}
-
-/* Options that the job does not use are left out, so that the stored specs of such jobs keep their text. */
-static bool add_options(json_t *json, kl_job *job) {
-    if ((job->compression &&
-         json_object_set_new(json, "compression", json_string(kl_compression_name(job->compression)))) ||
-        (job->max_batch_size &&
-         json_object_set_new(json, "max_batch_size", json_integer(job->max_batch_size))) ||
-        (job->batch_schedule &&
-         json_object_set_new(json, "batch_schedule", json_string(job->batch_schedule))))
-        return false;
-    job->batch_schedule = json_string_value(json_object_get(json, "batch_schedule"));
-    return true;
-}
-
 kl_code kl_spec_new(const kl_job *job, kl_spec **out, kl_error *err) {
     *out = NULL;
     kl_job settled = *job;
@@ -49,20 +30,14 @@ kl_code kl_spec_new(const kl_job *job, kl_spec **out, kl_error *err) {
         return err->code;
     kl_spec *spec = calloc(1, sizeof *spec);
     if (!spec) return kl_fail_memory(err);
-    spec->job = settled;
     spec->strides = strides;
-    spec->json = json_pack(
-        "{s{} s{sI sI sI sI so sf si so sf sb ss si} s[] s{} s{} s{} s{}}", "settings", "job", "records",
-        (json_int_t)job->records, "batch_size", (json_int_t)job->batch_size, "epochs",
-        (json_int_t)job->epochs, "slots", (json_int_t)settled.slots, "seed",
-        json_sprintf("%" PRIu64, job->seed), "clip_norm", job->clip_norm, "schedule", (int)job->schedule.kind,
-        "warmup_steps", json_sprintf("%" PRIu64, job->schedule.warmup_steps), "final_factor",
-        job->schedule.final_factor, "evaluate", job->evaluate, "mode", job->async ? "async" : "exact",
-        "staleness", (int)settled.staleness, "groups", "tensors", "tables", "aliases", "metadata");
-    if (!spec->json || !add_options(json_object_get(spec->json, "job"), &spec->job)) {
+    spec->json = json_pack("{s{} so s[] s{} s{} s{} s{}}", "settings", "job", kl_run_to_json(&settled),
+                           "groups", "tensors", "tables", "aliases", "metadata");
+    if (!spec->json) {
         kl_spec_free(spec);
         return kl_fail_memory(err);
     }
+    spec->job = kl_run_from_json(json_object_get(spec->json, "job"));
     *out = spec;
     return KL_OK;
 }

@@ -1,4 +1,5 @@
-/* spec.h: everything that decides a job's result: its settings, its schema, and the cut into partitions.
+/* spec.h: everything that decides a job's result: its run (job/run.h), and its schema, which is the
+ * model's tensors and tables, their optimizers, and their cut into partitions.
  *
  * A worker builds one by declaration and seals it; the other roles parse the sealed text. Two specs are the
  * same job if their texts are equal but for their fingerprints, which need only match where both have them.
@@ -11,12 +12,9 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "job/batch_schedule.h"
-#include "kilter/client.h"
+#include "job/run.h"
 
 enum { KL_MAX_GROUPS = 4096, KL_MAX_TENSORS = 65536, KL_MAX_TABLES = 1024, KL_MAX_WIDTH = 65536 };
-
-#define KL_COMPRESSION_NAMES "none|bf16|bf16-feedback" /* These follow kl_compression. */
-const char *kl_compression_name(kl_compression compression);
 
 typedef struct {
     /* The spec owns the name. The values are the worker's, and are NULL in a parsed spec. */
@@ -42,8 +40,10 @@ typedef struct {
 typedef KL_LIST(kl_optimizer) kl_optimizers;
 
 typedef struct {
-    kl_job job;
-    kl_batch_schedule strides; /* This is job.batch_schedule, parsed. The spec owns that text. */
+    /* The run. */
+    kl_job job;                /* The spec owns its texts. */
+    kl_batch_schedule strides; /* This is job.batch_schedule, parsed. */
+    /* The schema. */
     kl_optimizers groups;
     KL_LIST(kl_spec_tensor) tensors;
     KL_LIST(kl_spec_table) tables;

@@ -15,32 +15,6 @@ static uint32_t get_u32(const json_t *object, const char *key) {
     return (uint32_t)kl_json_get_integer(object, key);
 }
 
-static kl_compression parse_compression(const char *name) {
-    kl_compression compression = KL_BFLOAT16_FEEDBACK;
-    while (compression && strcmp(name, kl_compression_name(compression)) != 0) compression--;
-    return compression;
-}
-
-static kl_job parse_job(const json_t *json) {
-    return (kl_job){
-        .records = (uint64_t)kl_json_get_integer(json, "records"),
-        .batch_size = get_u32(json, "batch_size"),
-        .epochs = get_u32(json, "epochs"),
-        .slots = get_u32(json, "slots"),
-        .seed = strtoull(kl_json_get_text(json, "seed"), NULL, 10),
-        .clip_norm = kl_json_get_real(json, "clip_norm"),
-        .schedule = {(kl_schedule_kind)get_u32(json, "schedule"),
-                     strtoull(kl_json_get_text(json, "warmup_steps"), NULL, 10),
-                     kl_json_get_real(json, "final_factor")},
-        .evaluate = json_is_true(json_object_get(json, "evaluate")),
-        .async = !strcmp(kl_json_get_text(json, "mode"), "async"),
-        .staleness = (int32_t)get_u32(json, "staleness"),
-        .compression = parse_compression(kl_json_get_text(json, "compression")),
-        .max_batch_size = get_u32(json, "max_batch_size"),
-        .batch_schedule = json_string_value(json_object_get(json, "batch_schedule")),
-    };
-}
-
 static kl_code parse_tensor(kl_spec *spec, const char *name, const json_t *json, kl_error *err) {
     const char *role = kl_json_get_text(json, "role");
     kl_tensor tensor = {.name = name, .group = get_u32(json, "group")};
@@ -99,7 +73,7 @@ kl_code kl_spec_parse(const char *text, kl_spec **out, kl_error *err) {
     json_error_t problem;
     json_t *json = json_loads(text, 0, &problem);
     if (!json) return kl_fail(err, KL_ECORRUPT, 0, "the job's settings are damaged: %s", problem.text);
-    kl_job job = parse_job(json_object_get(json, "job"));
+    kl_job job = kl_run_from_json(json_object_get(json, "job"));
     kl_spec *spec = NULL;
     kl_code rc = kl_spec_new(&job, &spec, err);
     if (!rc) rc = declare(spec, json, err);

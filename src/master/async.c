@@ -17,7 +17,7 @@ int kl_async_choose_lane(const kl_context *ctx, size_t worker) {
     if (!is_within_bound(ctx)) return -1;
     const kl_job *job = &ctx->spec->job;
     const uint32_t *cursors = ctx->commit->cursors.at;
-    uint64_t end = kl_sampler_epoch_steps(job) * (kl_sampler_epochs_done(job, ctx->commit->step) + 1);
+    uint64_t end = kl_sampler_next_barrier(job, (uint64_t)ctx->commit->step / job->slots);
     bool leased[KL_MAX_SLOTS] = {false};
     for (size_t g = 0; g < ctx->step->granted.count; g++)
         leased[ctx->step->granted.at[g].attempt.first] = true;
@@ -29,4 +29,10 @@ int kl_async_choose_lane(const kl_context *ctx, size_t worker) {
             own = (int)lane;
     }
     return own >= 0 && cursors[own] < cursors[any] + FURTHEST_AHEAD ? own : any;
+}
+
+bool kl_async_is_at_barrier(const kl_context *ctx) {
+    const kl_job *job = &ctx->spec->job;
+    uint64_t commits = (uint64_t)ctx->commit->step;
+    return commits == kl_sampler_next_barrier(job, (commits - 1) / job->slots) * job->slots;
 }

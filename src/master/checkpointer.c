@@ -6,6 +6,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/model_export.h"
 #include "job/job_dir.h"
+#include "proto/rule_switches.h"
 
 enum {
     GAP_IN_COSTS = 50, /* By default, checkpoints take about 2% of the time, within the next two bounds. */
@@ -91,7 +92,8 @@ static void run_seal(kl_io_task *task, kl_storage *storage) {
     kl_checkpointer *c = task->context;
     task->code = kl_manifest_write(storage, &c->ctx->catalog, &c->sealing, &task->err);
     if (task->code || !*c->newest.name.text ||
-        !kl_catalog_tidy(storage, &c->ctx->catalog, &c->sealing, &c->newest, &c->tidy_err))
+        !kl_catalog_tidy(storage, &c->ctx->catalog, &c->sealing, &c->newest,
+                         kl_obeys(c->ctx->io, KL_RULE_PIN_BEST), &c->tidy_err))
         c->tidy_err.code = KL_OK;
 }
 
@@ -149,8 +151,14 @@ static void run_export(kl_io_task *task, kl_storage *storage) {
     const kl_checkpointer *c = task->context;
     const kl_context *ctx = c->ctx;
     char sha256[KL_SHA256_HEX_BYTES];
+    kl_checkpoint_name best = kl_commit_best_checkpoint(ctx->commit);
+    kl_manifest earlier = {0};
     task->code =
-        kl_export_model(storage, &ctx->catalog, &c->newest, ctx->io->thread_pool, sha256, &task->err);
+        *best.text ? kl_manifest_read(storage, &ctx->catalog, best.text, &earlier, &task->err) : KL_OK;
+    if (!task->code)
+        task->code = kl_export_model(storage, &ctx->catalog, *best.text ? &earlier : &c->newest,
+                                     ctx->io->thread_pool, sha256, &task->err);
+    kl_manifest_free(&earlier);
     if (!task->code && json_object_set_new(c->result, "model_sha256", json_string(sha256)))
         task->code = kl_fail_memory(&task->err);
     if (!task->code)
@@ -163,9 +171,10 @@ void kl_checkpointer_export(kl_checkpointer *c, json_t *result) {
     if (kl_context_need(c->ctx, result)) kl_context_start(c->ctx, &c->export, run_export, c);
 }
 
-bool kl_checkpointer_on_exported(kl_checkpointer *c, bool stopping) {
+kl_export_result kl_checkpointer_on_exported(kl_checkpointer *c, bool stopping) {
     const kl_io_task *task = &c->export.io;
     if (task->code == KL_ECORRUPT || task->code == KL_ENOTFOUND) {
+        if (*kl_commit_best_checkpoint(c->ctx->commit).text) return KL_EXPORT_BEST_DAMAGED;
         c->newest.commit.size = 0; /* It now matches no commit, so the servers save theirs again. */
         note_fault(c, task->err.text, stopping);
     } else if (task->code) {
@@ -173,5 +182,5 @@ bool kl_checkpointer_on_exported(kl_checkpointer *c, bool stopping) {
                         "the model could not be written (%s): mend that, and run the same command again",
                         task->err.text);
     }
-    return !task->code;
+    return task->code ? KL_EXPORT_FAILED : KL_EXPORT_DONE;
 }

@@ -5,7 +5,8 @@
  *
  * Invariant 8: servers write no checkpoint during a recovery, nor during a move, because a move and a
  * checkpoint use a server's one record of what has changed.
- * Invariant 9: the model is exported only from a checkpoint of the job's last commit. */
+ * Invariant 9: the model is exported only from a checkpoint of the job's last commit, or from the one that
+ * this commit names as the best. */
 #ifndef KL_MASTER_CHECKPOINTER_H
 #define KL_MASTER_CHECKPOINTER_H
 
@@ -60,8 +61,13 @@ void kl_checkpointer_start_timer(kl_checkpointer *checkpointer);
 
 /* Starts to write the model file, and then `result`, which it takes. A NULL result fails the job. */
 void kl_checkpointer_export(kl_checkpointer *checkpointer, json_t *result);
-/* Call it when `export` has ended. Returns false if the job has failed, or else if the checkpoint proved to
- * be damaged and must be taken again. */
-bool kl_checkpointer_on_exported(kl_checkpointer *checkpointer, bool stopping);
+typedef enum {
+    KL_EXPORT_DONE,
+    KL_EXPORT_FAILED, /* The job has failed, or else the last checkpoint is damaged and must be taken again.
+                       */
+    KL_EXPORT_BEST_DAMAGED, /* Only a replay can bring the best step's weights back. */
+} kl_export_result;
+/* Call it when `export` has ended. */
+kl_export_result kl_checkpointer_on_exported(kl_checkpointer *checkpointer, bool stopping);
 
 #endif

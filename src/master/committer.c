@@ -115,7 +115,7 @@ static bool count_slots(kl_committer *c, uint32_t first, uint32_t end, int64_t k
     const kl_step *step = c->ctx->step;
     kl_train_stats *stats = &c->commit.train_stats;
     uint32_t records = 0, stride = step->plan.stride;
-    if (kl_context_is_between_epochs(c->ctx)) {
+    if (kl_context_ends_period(c->ctx)) {
         stats->epoch_loss_sum = 0;
         stats->epoch_records = stats->epoch_metrics.count = 0;
     }
@@ -171,6 +171,27 @@ static bool has_diverged(kl_context *ctx) {
     return true;
 }
 
+/* Chains the commit to the one before it, and sends it. */
+static bool publish(kl_committer *c) {
+    kl_context *ctx = c->ctx;
+    c->commit.generation = *ctx->generation;
+    c->commit.parent_hash = kl_commit_hash(kl_span_of(&c->bytes));
+    c->bytes.size = 0;
+    kl_commit_write(&c->bytes, &c->commit);
+    if (!kl_context_need(ctx, !c->bytes.failed)) return false;
+    kl_members_tell_holders(&ctx->members,
+                            &(kl_message){KL_COMMIT, *ctx->generation, .bytes = kl_span_of(&c->bytes)});
+    return true;
+}
+
+void kl_committer_amend(kl_committer *c, const kl_validation *validation, bool stops) {
+    c->commit.revision++;
+    c->commit.attempts.count = 0;
+    c->commit.validation = *validation;
+    c->commit.stopped |= stops;
+    publish(c);
+}
+
 bool kl_committer_commit(kl_committer *c, int64_t kept_step) {
     kl_context *ctx = c->ctx;
     const kl_step *step = ctx->step;
@@ -187,8 +208,7 @@ bool kl_committer_commit(kl_committer *c, int64_t kept_step) {
     double squares = measured ? gradient_squares(c) : 0;
     uint64_t wall_us = ctx->io->wall_us;
     commit->step += step->plan.stride;
-    commit->generation = *ctx->generation;
-    commit->parent_hash = kl_commit_hash(kl_span_of(&c->bytes));
+    commit->revision = 0;
     commit->skipped = !step->is_finite;
     commit->scale = measured ? clipping_scale(ctx, squares) : 1;
     commit->train_stats.wall_us = wall_us;
@@ -197,11 +217,7 @@ bool kl_committer_commit(kl_committer *c, int64_t kept_step) {
                                   choose_optimizers(ctx, &commit->optimizers)))
         return false;
     kl_adaptive_batch_fill_commit(c->batch, commit, squares);
-    c->bytes.size = 0;
-    kl_commit_write(&c->bytes, commit);
-    if (!kl_context_need(ctx, !c->bytes.failed)) return false;
-    kl_members_tell_holders(&ctx->members,
-                            &(kl_message){KL_COMMIT, *ctx->generation, .bytes = kl_span_of(&c->bytes)});
+    if (!publish(c)) return false;
     kl_run_log_note_commit(&ctx->log, commit, step);
     return true;
 }

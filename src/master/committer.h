@@ -1,5 +1,5 @@
 /* committer.h: turns a covered step into the next commit, and sends that to the holders. It owns the job's
- * version, its position in the data and its totals, which are all in the last commit.
+ * version, its position in the data, its totals and its decisions, which are all in the last commit.
  *
  * Invariant 13: `bytes` is the encoding of `commit`, and within a generation the step never falls. */
 #ifndef KL_MASTER_COMMITTER_H
@@ -29,5 +29,9 @@ bool kl_committer_on_norms(kl_committer *committer, kl_member *server, kl_span n
 /* Returns false if the job has failed, as when training diverges. The commit carries the losses of the steps
  * after `kept_step`, which are not yet in the job's history. */
 bool kl_committer_commit(kl_committer *committer, int64_t kept_step);
+/* Commits a decision about the last commit's version, between steps. With `stops`, that step is the job's
+ * last.
+ */
+void kl_committer_amend(kl_committer *committer, const kl_validation *validation, bool stops);
 
 #endif

@@ -4,12 +4,14 @@
 
 static kl_span last_commit(const kl_member *server) { return kl_chain_last(kl_span_of(&server->chain)); }
 
-/* Gives the step of the server's last commit, or a number below every step if its chain cannot be read. */
-static int64_t version_of(const kl_member *server) {
+/* Gives a number that rises from each commit to the next. It is negative if the chain cannot be read. */
+static int64_t progress_of(const kl_member *server) {
     kl_commit commit = {0};
-    int64_t version = kl_commit_read(last_commit(server), &commit) ? commit.step : INT32_MIN;
+    int64_t progress = kl_commit_read(last_commit(server), &commit)
+                           ? (commit.step - KL_NO_VERSION) << 30 | commit.revision
+                           : -1;
     kl_commit_free(&commit);
-    return version;
+    return progress;
 }
 
 static const kl_member *find_head(const kl_members *members, kl_generation oldest) {
@@ -18,10 +20,10 @@ static const kl_member *find_head(const kl_members *members, kl_generation oldes
         const kl_member *server = members->servers.at[i];
         if (!server->installed || server->installed < oldest) continue;
         if (!head || server->installed > head->installed ||
-            (server->installed == head->installed && version_of(server) > version_of(head)))
+            (server->installed == head->installed && progress_of(server) > progress_of(head)))
             head = server;
     }
-    return head && version_of(head) >= KL_NO_VERSION ? head : NULL;
+    return head && progress_of(head) >= 0 ? head : NULL;
 }
 
 /* After a rollback, two servers can be at the same step of different histories, so this compares hashes. The

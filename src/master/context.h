@@ -59,11 +59,15 @@ static inline uint64_t kl_context_timeout_us(const kl_context *ctx) {
 
 /* Whether the job's last step has been committed. This and the next need the spec. */
 static inline bool kl_context_is_trained(const kl_context *ctx) {
-    return ctx->commit->step == (int64_t)kl_sampler_commits(&ctx->spec->job);
+    return ctx->commit->stopped || ctx->commit->step == (int64_t)kl_sampler_commits(&ctx->spec->job);
 }
 
-static inline bool kl_context_is_between_epochs(const kl_context *ctx) {
-    return (uint64_t)ctx->commit->step % kl_sampler_epoch_commits(&ctx->spec->job) == 0;
+/* Whether the last commit ends a period (job/sampler.h). That of step 0 ends none. */
+static inline bool kl_context_ends_period(const kl_context *ctx) {
+    const kl_job *job = &ctx->spec->job;
+    int64_t step = ctx->commit->step;
+    return step > 0 && (kl_context_is_trained(ctx) ||
+                        kl_sampler_period_of(job, step) != kl_sampler_period_of(job, step + 1));
 }
 
 #endif

@@ -13,6 +13,7 @@
 #include "checkpoint/catalog.h"
 #include "job/job_dir.h"
 #include "master/admission.h"
+#include "master/async.h"
 #include "master/auto_strategy.h"
 #include "master/committer.h"
 #include "master/load_balance.h"
@@ -39,6 +40,7 @@ struct kl_master {
     kl_verifier verifier;
     kl_committer committer;
     kl_epoch_records epochs;
+    kl_early_stopping early_stopping;
     kl_checkpointer checkpointer;
     kl_autoscaler autoscaler;
     kl_adaptive_batch batch;
@@ -214,20 +216,35 @@ static kl_phase record_epoch(kl_master *m, const kl_metrics *evaluation) {
 /* Whether training must give way to a checkpoint before the job's end. */
 static bool is_interrupted(const kl_master *m) { return m->stopping || m->rebalancer.evacuating; }
 
+static bool must_evaluate(const kl_master *m) {
+    return kl_epoch_records_are_due(&m->epochs) ||
+           (kl_early_stopping_is_due(&m->early_stopping) && kl_obeys(m->ctx.io, KL_RULE_VERDICT));
+}
+
 static kl_phase choose_next_work(kl_master *m) {
     const kl_job *job = &m->ctx.spec->job;
     int64_t step = m->ctx.commit->step;
-    bool needs_checkpoint = is_interrupted(m) || kl_context_is_trained(&m->ctx);
     if (m->epochs.task.io.busy) return KL_RECORDING;
+    /* A verdict waits for its record, and a new best for its checkpoint as well. */
+    bool has_verdict = kl_early_stopping_has_verdict(&m->early_stopping) && !m->epochs.retry_us;
+    if (has_verdict && !kl_early_stopping_needs_checkpoint(&m->early_stopping)) {
+        kl_committer_amend(&m->committer, kl_early_stopping_conclude(&m->early_stopping),
+                           m->early_stopping.stops);
+        has_verdict = false;
+    }
+    bool needs_checkpoint = is_interrupted(m) || kl_context_is_trained(&m->ctx);
     if (m->rebalancer.stage && needs_checkpoint) return recover(m); /* That ends the move: see invariant 8. */
     if (m->rebalancer.stage == KL_CAUGHT_UP) {
         kl_rebalancer_begin_last_round(&m->rebalancer);
         return KL_MOVING;
     }
-    if (!is_interrupted(m) && kl_epoch_records_are_due(&m->epochs)) {
+    if (!is_interrupted(m) && has_verdict) {
+        kl_checkpointer_hurry(&m->checkpointer);
+        return KL_SAVING_BEST;
+    }
+    if (!is_interrupted(m) && must_evaluate(m)) {
         if (!job->evaluate) return record_epoch(m, &(kl_metrics){0});
-        return begin_step(m, KL_EVALUATE,
-                          (int64_t)(kl_sampler_epochs_done(job, step) * kl_sampler_epoch_steps(job)));
+        return begin_step(m, KL_EVALUATE, step / (int64_t)kl_sampler_step_commits(job));
     }
     if (!needs_checkpoint) return begin_step(m, step == KL_NO_VERSION ? KL_INITIALISE : KL_TRAIN, step + 1);
     kl_planner_poll(&m->planner, true);
@@ -239,24 +256,38 @@ static kl_phase prepare_commit(kl_master *m) {
     return kl_committer_measure(&m->committer) ? KL_MEASURING : KL_COMMITTING;
 }
 
-static kl_phase lease(kl_master *m) {
-    const kl_step *step = m->ctx.step;
-    if (!kl_scheduler_is_covered(&m->scheduler)) {
-        kl_scheduler_lease(&m->scheduler);
-        return KL_LEASING;
-    }
-    if (step->plan.work == KL_EVALUATE) return record_epoch(m, &step->slots[0].metrics);
-    return step->plan.verified ? KL_VERIFYING : prepare_commit(m);
+static kl_phase on_trained(kl_master *m) {
+    return m->ctx.step->plan.verified ? KL_VERIFYING : prepare_commit(m);
 }
 
-/* In async mode the other lanes carry on, until the epoch ends or a move needs its last round. */
+/* The slots are added in their order, so that the figures do not depend on who computed what. */
+static kl_phase on_evaluated(kl_master *m) {
+    const kl_step *step = m->ctx.step;
+    kl_metrics figures = {0};
+    for (uint32_t s = 0; s < step->slot_count; s++)
+        if (!kl_metrics_merge(&figures, &step->slots[s].metrics))
+            kl_context_fail(&m->ctx, KL_EINVAL, "an evaluation has more than %d named figures",
+                            KL_MAX_METRICS);
+    kl_early_stopping_judge(&m->early_stopping, &figures);
+    return m->ctx.failure.code ? KL_LEASING : record_epoch(m, &figures);
+}
+
+static kl_phase lease(kl_master *m) {
+    static kl_phase (*const on_covered[KL_WORK_KINDS])(kl_master *) = {
+        [KL_INITIALISE] = prepare_commit, [KL_TRAIN] = on_trained, [KL_EVALUATE] = on_evaluated};
+    if (kl_scheduler_is_covered(&m->scheduler)) return on_covered[m->ctx.step->plan.work](m);
+    kl_scheduler_lease(&m->scheduler);
+    return KL_LEASING;
+}
+
+/* In async mode the other lanes carry on, until all are at a barrier or a move needs its last round. */
 static kl_phase commit(kl_master *m) {
     const kl_step *step = m->ctx.step;
     if (!kl_committer_commit(&m->committer, m->process.kept_step)) return KL_COMMITTING;
     if (step->plan.work == KL_TRAIN &&
         kl_autoscaler_time_commit(&m->autoscaler, kl_adaptive_batch_may_change(&m->batch)))
         kl_adaptive_batch_consider_change(&m->batch, m->autoscaler.window.workers);
-    if (!step->per_lane || kl_context_is_between_epochs(&m->ctx) || m->rebalancer.stage == KL_CAUGHT_UP)
+    if (!step->per_lane || kl_async_is_at_barrier(&m->ctx) || m->rebalancer.stage == KL_CAUGHT_UP)
         return end_step(m);
     kl_scheduler_continue_lanes(&m->scheduler);
     return KL_LEASING;
@@ -269,6 +300,15 @@ static kl_phase await_record(kl_master *m) {
     if (!m->epochs.retry_us || is_interrupted(m)) return end_step(m);
     kl_epoch_records_retry(&m->epochs);
     return KL_RECORDING;
+}
+
+/* A move that is under way comes first, since it keeps checkpoints out: see invariant 8. */
+static kl_phase await_best(kl_master *m) {
+    if (!kl_early_stopping_needs_checkpoint(&m->early_stopping) || m->rebalancer.stage == KL_CAUGHT_UP)
+        return end_step(m);
+    if (!m->rebalancer.stage && kl_checkpointer_poll(&m->checkpointer) == KL_SAVE_NAME_TAKEN)
+        return recover(m);
+    return KL_SAVING_BEST;
 }
 
 /* Ends a stop or an evacuation, once its checkpoint has been made or has failed. */
@@ -298,7 +338,11 @@ static kl_phase await_checkpoint(kl_master *m) {
 static kl_phase await_export(kl_master *m) {
     if (!kl_obeys(m->ctx.io, KL_RULE_DURABLE_END)) return finish(m, KL_MASTER_DONE);
     if (m->checkpointer.export.io.busy) return KL_EXPORTING;
-    if (kl_checkpointer_on_exported(&m->checkpointer, m->stopping)) return finish(m, KL_MASTER_DONE);
+    kl_export_result result = kl_checkpointer_on_exported(&m->checkpointer, m->stopping);
+    if (result == KL_EXPORT_DONE) return finish(m, KL_MASTER_DONE);
+    if (result == KL_EXPORT_BEST_DAMAGED)
+        kl_recovery_distrust(&m->recovery, kl_commit_best_checkpoint(m->ctx.commit),
+                             m->checkpointer.export.io.err.text);
     return m->stopping && !m->ctx.failure.code ? finish(m, KL_MASTER_STOPPED) : recover(m);
 }
 
@@ -315,6 +359,7 @@ static kl_phase run_phase(kl_master *m) {
     case KL_MEASURING: return kl_members_owe_answers(&m->ctx.members) ? KL_MEASURING : KL_COMMITTING;
     case KL_COMMITTING: return commit(m);
     case KL_RECORDING: return await_record(m);
+    case KL_SAVING_BEST: return await_best(m);
     case KL_MOVING: return m->rebalancer.stage == KL_ARRIVED ? recover(m) : KL_MOVING;
     case KL_AWAITING_CHECKPOINT: return await_checkpoint(m);
     case KL_EXPORTING: return await_export(m);
@@ -561,7 +606,7 @@ static void on_sealed(kl_master *m) {
         return;
     }
     kl_recovery_note_checkpoint(&m->recovery);
-    if (m->phase == KL_AWAITING_CHECKPOINT)
+    if (m->phase == KL_AWAITING_CHECKPOINT || m->phase == KL_SAVING_BEST)
         kl_checkpointer_hurry(&m->checkpointer); /* It may be of an older step. */
     consider_saving(m);
 }
@@ -671,6 +716,7 @@ static void connect_modules(kl_master *m, kl_io *io, const kl_master_config *con
         .verifier = {.ctx = ctx, .scheduler = &m->scheduler},
         .committer = {.ctx = ctx, .batch = &m->batch, .commit.step = KL_NO_VERSION},
         .epochs = {.ctx = ctx},
+        .early_stopping = {.ctx = ctx},
         .checkpointer = {.ctx = ctx},
         .autoscaler = {.ctx = ctx},
         .batch = {.ctx = ctx, .model = &m->autoscaler.model},
@@ -739,9 +785,9 @@ const kl_master_end *kl_master_outcome(const kl_master *m) { return &m->end; }
 const kl_control *kl_master_control(const kl_master *m) { return &m->ctx.control.record; }
 
 kl_master_view kl_master_inspect(const kl_master *m) {
-    return (kl_master_view){m->phase,     &m->end,        &m->process,   &m->ctx,      &m->placer,
-                            &m->recovery, &m->rebalancer, &m->scheduler, &m->verifier, &m->checkpointer,
-                            &m->epochs,   &m->batch,      &m->autoscaler};
+    return (kl_master_view){m->phase,     &m->end,        &m->process,    &m->ctx,           &m->placer,
+                            &m->recovery, &m->rebalancer, &m->scheduler,  &m->verifier,      &m->checkpointer,
+                            &m->epochs,   &m->batch,      &m->autoscaler, &m->early_stopping};
 }
 
 json_t *kl_master_status(const kl_master *m) {

@@ -16,8 +16,9 @@ typedef enum {
     KL_VERIFYING, /* Other workers are computing the same slots again. */
     KL_MEASURING, /* The holders are summing the gradient's squares, for clipping or the noise scale. */
     KL_COMMITTING,
-    KL_RECORDING, /* An epoch's metrics are being stored. */
-    KL_MOVING,    /* New holders are copying the last changes to the partitions that they gain. */
+    KL_RECORDING,   /* A period's metrics are being stored. */
+    KL_SAVING_BEST, /* The weights of a new best are being checkpointed. */
+    KL_MOVING,      /* New holders are copying the last changes to the partitions that they gain. */
 
     KL_AWAITING_CHECKPOINT, /* Before the job stops or finishes, or its last holder leaves. */
     KL_EXPORTING,           /* The model file and the result are being written. */

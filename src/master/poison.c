@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "job/describe_slot.h"
+#include "master/task_kinds.h"
 #include "proto/rule_switches.h"
 
 enum {
@@ -49,9 +50,8 @@ static evidence weigh(const kl_poison *p, const kl_assignment *slot) {
 }
 
 static kl_path name_slot(const kl_job *job, const kl_assignment *slot) {
-    if (slot->work == KL_INITIALISE) return kl_path_of("sending the initial weights");
+    if (slot->work != KL_TRAIN) return kl_task_name(slot->work, slot->step);
     uint32_t epoch = kl_sampler_task(job, (uint64_t)slot->step, slot->stride, slot->first).epoch + 1;
-    if (slot->work == KL_EVALUATE) return kl_path_of("the evaluation of epoch %u", epoch);
     return kl_path_of("slot %u of step %lld (epoch %u)", slot->first, (long long)slot->step, epoch);
 }
 

@@ -153,6 +153,7 @@ bool kl_recovery_roll_back(kl_recovery *r) {
     if (ctx->failure.code || !kl_placer_can_place(r->placer) ||
         !kl_context_need(ctx, kl_placer_place(r->placer, &r->map)))
         return false;
+    r->target.size = 0;
     kl_chain_extend(&r->target, kl_span_of(&r->found.commit), 1);
     if (*r->found.name.text)
         install(r, KL_RESTORE);
@@ -167,15 +168,19 @@ bool kl_recovery_roll_back(kl_recovery *r) {
     return !ctx->failure.code;
 }
 
+void kl_recovery_distrust(kl_recovery *r, kl_checkpoint_name name, const char *damage) {
+    note_damage(r, damage);
+    r->damaged_from = name;
+    r->must_roll_back = true;
+}
+
 /* A server that fails to keep its copies drops them, so the next recovery does without them. */
 bool kl_recovery_on_installed(kl_recovery *r, kl_member *server, kl_outcome outcome) {
     kl_code code = (kl_code)outcome.code;
     if (!server->owes) return true;
     server->owes = false;
     if (r->mode == KL_RESTORE && (code == KL_ECORRUPT || code == KL_ENOTFOUND || code == KL_EIO)) {
-        note_damage(r, outcome.text);
-        r->damaged_from = r->found.name;
-        r->must_roll_back = true;
+        kl_recovery_distrust(r, r->found.name, outcome.text);
     } else if (code && r->mode != KL_KEEP) {
         kl_context_fail(r->ctx, code, "%s", outcome.text);
     }

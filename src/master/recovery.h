@@ -71,5 +71,7 @@ void kl_recovery_settle(kl_recovery *recovery);
 void kl_recovery_send_map(const kl_recovery *recovery, const kl_member *worker);
 /* A new checkpoint is complete, so later searches may start from the newest again. */
 void kl_recovery_note_checkpoint(kl_recovery *recovery);
+/* Makes the next recovery roll back to a checkpoint before that one, which is damaged. */
+void kl_recovery_distrust(kl_recovery *recovery, kl_checkpoint_name name, const char *damage);
 
 #endif

@@ -5,6 +5,7 @@
 #include "job/slot_tree.h"
 #include "master/async.h"
 #include "master/load_balance.h"
+#include "master/task_kinds.h"
 
 enum { START_WAIT_US = 2000000 }; /* How long after its first worker a new job waits for the rest. */
 
@@ -24,11 +25,12 @@ static void clear_results(kl_scheduler *s) {
 bool kl_scheduler_begin(kl_scheduler *s, kl_step_plan plan) {
     kl_context *ctx = s->ctx;
     kl_step *step = &s->step;
-    if (!step->slots) step->slots = calloc(ctx->spec->job.slots, sizeof *step->slots);
+    const kl_job *job = &ctx->spec->job;
+    if (!step->slots) step->slots = calloc(KL_MAX(job->slots, job->evaluation_slots), sizeof *step->slots);
     kl_context_need(ctx, step->slots);
     step->plan = plan;
-    step->per_lane = plan.work == KL_TRAIN && ctx->spec->job.async;
-    step->slot_count = plan.work == KL_TRAIN ? ctx->spec->job.slots : 1;
+    step->per_lane = plan.work == KL_TRAIN && job->async;
+    step->slot_count = kl_work_slots(job, plan.work);
     s->open = true;
     s->leased = step->leased_again = false;
     clear_results(s);
@@ -305,10 +307,11 @@ static bool read_results(kl_step *step, const kl_spec *spec, kl_attempt attempt,
 }
 
 static void note_duration(kl_step *step, const kl_granted *granted, uint64_t now_us) {
-    if (step->plan.work == KL_TRAIN) {
+    kl_lateness lateness = kl_task_kinds[step->plan.work].lateness;
+    if (lateness == KL_LATE_BY_PACE) {
         uint64_t took_us = (now_us - granted->start_us) / granted->queued + 1;
         step->slot_us = step->slot_us ? (7 * step->slot_us + took_us) / 8 : took_us;
-    } else if (step->plan.work == KL_EVALUATE) {
+    } else if (lateness == KL_LATE_BY_IDLENESS) {
         step->evaluation_us = KL_MAX(step->evaluation_us, now_us - granted->start_us + 1);
     }
 }

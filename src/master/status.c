@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "job/job_dir.h"
+#include "master/task_kinds.h"
 #include "monitor/stall_diagnosis.h"
 
 /* The status lists every worker, so a large job writes it less often. */
@@ -54,13 +55,11 @@ static waiting wait_for_checks(const kl_master_view *v) {
 }
 
 static waiting wait_for_leases(const kl_master_view *v) {
-    static const char *const purposes[] = {[KL_INITIALISE] = "for the initial weights",
-                                           [KL_TRAIN] = "for its slots",
-                                           [KL_EVALUATE] = "for the evaluation"};
     const kl_step *step = v->ctx->step;
     for (size_t g = 0; g < step->granted.count; g++)
         if (step->granted.at[g].worker)
-            return wait_for_worker(v->ctx, step->granted.at[g].worker, purposes[step->plan.work]);
+            return wait_for_worker(v->ctx, step->granted.at[g].worker,
+                                   kl_task_kinds[step->plan.work].purpose);
     if (v->ctx->members.workers.count && v->scheduler->started)
         return (waiting){KL_WAIT_FREE_WORKER, {"a worker to be free"}};
     return (waiting){KL_WAIT_MORE_WORKERS, {"workers to join"}};
@@ -103,8 +102,9 @@ static waiting waiting_for(const kl_master_view *v) {
     case KL_LEASING: return wait_for_leases(v);
     case KL_VERIFYING: return wait_for_checks(v);
     case KL_RECORDING:
-        return (waiting){KL_WAIT_DISK, kl_path_of("the disk, for the figures of epoch %u%s%s",
-                                                  v->epochs->writing, v->epochs->retry_us ? ": " : "",
+        return (waiting){KL_WAIT_DISK, kl_path_of("the disk, for the figures of %s %u%s%s",
+                                                  kl_epoch_records_unit(v->epochs), v->epochs->writing,
+                                                  v->epochs->retry_us ? ": " : "",
                                                   v->epochs->retry_us ? v->epochs->fault.text : "")};
     case KL_EXPORTING: return (waiting){KL_WAIT_MODEL_FILE, {"the model file to be written"}};
     case KL_OVER: return (waiting){KL_WAIT_NOTHING, {"nothing"}};
@@ -179,6 +179,10 @@ static json_t *with_totals(const kl_master_view *v, json_t *json) {
     const kl_context *ctx = v->ctx;
     const kl_train_stats *stats = &ctx->commit->train_stats;
     kl_adaptive_batch_describe(v->batch, json);
+    kl_early_stopping_describe(ctx, json);
+    if (ctx->spec && ctx->spec->job.evaluate_every)
+        json_object_set_new(json, "period",
+                            json_integer(kl_sampler_period_of(&ctx->spec->job, ctx->log.step)));
     json_object_update_new(json, json_pack("{sI sf sI}", "samples", (json_int_t)ctx->log.samples,
                                            "train_seconds", seconds(stats->train_us), "skipped_steps",
                                            (json_int_t)stats->skipped_steps));
@@ -232,7 +236,7 @@ json_t *kl_describe_status(const kl_master_view *v) {
         v, json_pack("{ss sI sI sI sI so sf so sn so so}", "state",
                      is_paused(v) ? "paused" : kl_run_state_name(record->state), "step", step, "total_steps",
                      job ? (json_int_t)kl_sampler_commits(job) : 0, "epoch",
-                     job && step ? (json_int_t)kl_sampler_epochs_done(job, step - 1) + 1 : 0, "epochs",
+                     job ? (json_int_t)kl_sampler_epoch_of(job, step) : 0, "epochs",
                      job ? (json_int_t)job->epochs : 0, "loss",
                      ctx->commit->step > 0 ? kl_json_real(ctx->commit->train_stats.recent_loss) : json_null(),
                      "samples_per_second", ctx->log.pace.samples_per_second, "waiting_for",
@@ -251,9 +255,10 @@ json_t *kl_describe_status(const kl_master_view *v) {
 json_t *kl_describe_result(const kl_master_view *v) {
     const kl_commit *commit = v->ctx->commit;
     const kl_train_stats *stats = &commit->train_stats;
-    return with_totals(v, json_pack("{ss sI sI sn so}", "state", "done", "steps", (json_int_t)commit->step,
-                                    "epochs", (json_int_t)v->ctx->spec->job.epochs, "model_sha256", "loss",
-                                    kl_json_real(stats->epoch_loss_sum / (double)stats->epoch_records)));
+    return with_totals(
+        v, json_pack("{ss sI sI sn so}", "state", "done", "steps", (json_int_t)commit->step, "epochs",
+                     (json_int_t)kl_sampler_epoch_of(&v->ctx->spec->job, commit->step), "model_sha256",
+                     "loss", kl_json_real(stats->epoch_loss_sum / (double)stats->epoch_records)));
 }
 
 void kl_status_writer_free(kl_status_writer *w) { json_decref(w->status); }

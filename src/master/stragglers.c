@@ -1,5 +1,6 @@
 #include "master/stragglers.h"
 
+#include "master/task_kinds.h"
 #include "monitor/stall_diagnosis.h"
 #include "proto/rule_switches.h"
 
@@ -62,10 +63,11 @@ bool kl_stragglers_is_late(kl_stragglers *s, const kl_granted *granted, uint32_t
     const kl_context *ctx = s->ctx;
     const kl_step *step = ctx->step;
     uint64_t age_us = ctx->io->now_us - granted->start_us;
-    if (step->plan.work == KL_TRAIN && step->slot_us)
+    kl_lateness lateness = kl_task_kinds[step->plan.work].lateness;
+    if (lateness == KL_LATE_BY_PACE && step->slot_us)
         return age_us >= kl_slots_patience_us(step, granted->queued);
     if (!kl_obeys(ctx->io, KL_RULE_PASS_BY)) return false;
-    if (step->plan.work == KL_EVALUATE) return is_evaluation_late(s, granted->worker, age_us, late_before);
+    if (lateness == KL_LATE_BY_IDLENESS) return is_evaluation_late(s, granted->worker, age_us, late_before);
     return age_us >= hang_us(ctx) << KL_MIN(late_before, MOST_DOUBLINGS);
 }
 
@@ -81,9 +83,7 @@ void kl_report_if_stuck(kl_context *ctx, kl_member *worker, bool job_is_done) {
              stuck_us = job_is_done ? STUCK_AT_END_US : hang_us(ctx);
     if (!held->end || held->reported_stuck || age_us < stuck_us || is_awaited(ctx->step, worker)) return;
     held->reported_stuck = true;
-    kl_path work = held->work == KL_INITIALISE ? kl_path_of("sending the initial weights")
-                   : held->work == KL_EVALUATE ? kl_path_of("an evaluation")
-                                               : kl_path_of("step %lld", (long long)held->step);
+    kl_path work = kl_task_name(held->work, held->step);
     kl_run_log_event(&ctx->log, KL_ALOUD, "stuck", "%s has not finished %s after %.0f s, and is passed by",
                      kl_members_name(&ctx->members, worker).text, work.text, (double)age_us / 1e6);
 }

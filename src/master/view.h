@@ -5,6 +5,7 @@
 #include "master/adaptive_batch.h"
 #include "master/autoscaler.h"
 #include "master/checkpointer.h"
+#include "master/early_stopping.h"
 #include "master/epoch_records.h"
 #include "master/phase.h"
 #include "master/rebalance.h"
@@ -25,6 +26,7 @@ typedef struct kl_master_view {
     const kl_epoch_records *epochs;
     const kl_adaptive_batch *batch;
     const kl_autoscaler *autoscaler;
+    const kl_early_stopping *early_stopping;
 } kl_master_view;
 
 #endif

@@ -28,7 +28,7 @@ static void outcome_codec(kl_codec *c, kl_outcome *outcome) {
 }
 
 static void lease_codec(kl_codec *c, kl_lease *lease) {
-    kl_codec_up_to(c, &lease->work, KL_EVALUATE);
+    kl_codec_up_to(c, &lease->work, KL_WORK_KINDS - 1);
     kl_codec_i64(c, &lease->step);
     kl_codec_i64(c, &lease->version);
     kl_attempt_codec(c, &lease->attempt);

@@ -78,7 +78,12 @@ typedef struct {
 } kl_outcome;
 
 typedef enum { KL_KEEP, KL_RESTORE, KL_EMPTY } kl_install_mode;
-typedef enum { KL_INITIALISE, KL_TRAIN, KL_EVALUATE } kl_work;
+/* The kinds of task. Each has a row in master/task_kinds.c. */
+typedef enum { KL_INITIALISE, KL_TRAIN, KL_EVALUATE, KL_WORK_KINDS } kl_work;
+static inline uint32_t kl_work_slots(const kl_job *job, kl_work work) {
+    return work == KL_TRAIN ? job->slots : work == KL_EVALUATE ? job->evaluation_slots : 1;
+}
+
 typedef enum { KL_SERVED, KL_STALE, KL_FULL } kl_reply_status;
 /* Whether DONE is to carry a digest of the gradient, and whether the gradient is then pushed as well. */
 typedef enum { KL_NO_DIGEST, KL_WITH_DIGEST, KL_ONLY_DIGEST } kl_proof;

@@ -19,6 +19,10 @@ typedef enum {
     KL_RULE_PASS_BY = 1 << 9,
     KL_RULE_KILLER_SLOT = 1 << 10,  /* A slot whose workers are all killed fails the job. */
     KL_RULE_IDLE_CONTROL = 1 << 11, /* Kills count against a slot only while idle workers are spared. */
+    KL_RULE_SAVE_BEST = 1 << 12,    /* A new best is committed only once its weights have a checkpoint. */
+    KL_RULE_PIN_BEST = 1 << 13,     /* The checkpoint of the best step is not deleted. */
+    KL_RULE_VERDICT =
+        1 << 14, /* An evaluation is due until a commit has its verdict, even if it has a record. */
 } kl_rule;
 
 static inline bool kl_obeys(const kl_io *io, kl_rule rule) { return !(io->broken_rules & rule); }

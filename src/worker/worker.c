@@ -276,10 +276,12 @@ static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
 
 static void begin_slot(kl_worker *w) {
     const kl_lease *lease = &w->leases.at[0].lease;
-    w->task = kl_sampler_task(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
-    if (lease->work == KL_EVALUATE) {
-        w->task = (kl_task){KL_TASK_EVALUATE, w->task.step, w->task.epoch, .seed = kl_mix(w->task.seed),
-                            .stride = 1};
+    bool evaluates = lease->work == KL_EVALUATE;
+    w->task = kl_sampler_task(&w->spec->job, (uint64_t)lease->step, lease->stride, evaluates ? 0 : w->slot);
+    if (evaluates) {
+        w->task = (kl_task){
+            KL_TASK_EVALUATE, w->task.step, w->task.epoch, w->slot, .seed = kl_mix(w->task.seed + w->slot),
+            .stride = 1};
     } else if (!w->task.count) {
         /* A step with fewer records than slots has empty slots, which the caller never sees. */
         end_slot(w, NULL, 0);
@@ -353,9 +355,8 @@ void kl_worker_tune(kl_worker *w, uint32_t group, const kl_optimizer *optimizer)
         w->tuned.at[group] = *optimizer;
 }
 
-bool kl_worker_log(kl_worker *w, const char *name, double value) {
-    double weight = w->task.kind == KL_TASK_TRAIN ? w->task.count : 1;
-    return !has_task(w) || kl_metrics_add(&w->metrics, name, value * weight, weight);
+bool kl_worker_log(kl_worker *w, const char *name, double value, double weight) {
+    return !has_task(w) || kl_metrics_add(&w->metrics, name, weight ? value * weight : 0, weight);
 }
 
 void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) {
@@ -365,8 +366,10 @@ void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) 
     if (w->task.kind == KL_TASK_TRAIN) {
         end_slot(w, gradients, loss);
     } else {
+        const kl_attempt *attempt = &w->leases.at[0].lease.attempt;
         note_result(w, 0);
-        report_done(w);
+        w->activity = BETWEEN_SLOTS;
+        if (++w->slot == attempt->first + attempt->count) report_done(w);
     }
 }
 
@@ -380,7 +383,7 @@ static bool take_map(kl_worker *w, const kl_message *order) {
 
 static bool take_lease(kl_worker *w, const kl_message *order) {
     const kl_lease *lease = &order->lease;
-    uint32_t slots = lease->work == KL_TRAIN ? w->spec->job.slots : 1;
+    uint32_t slots = kl_work_slots(&w->spec->job, (kl_work)lease->work);
     if (!order->generation || order->generation != w->exchange.generation || !lease->attempt.count ||
         lease->attempt.first + lease->attempt.count > slots ||
         (lease->work == KL_INITIALISE) != !lease->step || (lease->proof && lease->work != KL_TRAIN))

@@ -33,7 +33,7 @@ void kl_worker_add_rows(kl_worker *worker, uint32_t table, const uint64_t *keys,
                         const float *gradients);
 void kl_worker_tune(kl_worker *worker, uint32_t group, const kl_optimizer *optimizer);
 /* Returns false if there is no room for the name. */
-bool kl_worker_log(kl_worker *worker, const char *name, double value);
+bool kl_worker_log(kl_worker *worker, const char *name, double value, double weight);
 void kl_worker_submit(kl_worker *worker, const float *const *gradients, double loss);
 
 #endif

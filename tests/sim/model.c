@@ -113,7 +113,7 @@ sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *
 
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces) {
     if (task->kind == KL_TASK_EVALUATE) {
-        kl_worker_log(worker, "batches", (double)model->batches);
+        kl_worker_log(worker, "batches", (double)model->batches, 1);
         kl_worker_submit(worker, NULL, 0);
         return;
     }
