@@ -2,7 +2,7 @@
  *
  * Trains one embedding table of 16 floats a row with Adagrad. Each step names a hundredth of the rows,
  * scattered over the keys, so the table is full after 100 steps. It holds the job after LAST_STEP, to be
- * measured.
+ * measured. With a LAST_STEP of 0 it fills the table, and the job ends.
  *
  * With a file of 64-bit row numbers, the rows are filled with zeros. Each later step pulls the file's next
  * 26 x 1,024 and pushes ones for them, and their pace is written as JSON. */
@@ -75,7 +75,7 @@ static kl_code train(kl_client *client, work *w, kl_error *err) {
     kl_task task;
     while (!kl_client_next(client, &task, err)) {
         if (task.kind == KL_TASK_END) return KL_OK;
-        if (task.step > w->last_step) {
+        if (w->last_step && task.step > w->last_step) {
             if (w->result) report(w);
             pause();
             return KL_OK;

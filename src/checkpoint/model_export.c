@@ -12,7 +12,7 @@
 #include "job/job_dir.h"
 #include "params/key_sort.h"
 
-enum { FORMAT = 1, BUFFER_BYTES = 1 << 20, LOOK_AHEAD = 16 };
+enum { BUFFER_BYTES = 1 << 20, LOOK_AHEAD = 16 };
 
 typedef struct {
     KL_LIST(uint64_t) keys;
@@ -138,11 +138,10 @@ static json_t *metadata_of(const kl_spec *spec) {
         const kl_table_config *table = &spec->tables.at[t].declared;
         if (table->rows) continue;
         failed |= json_object_set_new(tables, table->name,
-                                      json_pack("{so sf}", "seed",
-                                                kl_json_id(kl_rows_seed(spec->job.seed, table->name)),
+                                      json_pack("{so sf}", "seed", kl_json_id(kl_table_seed(spec, table)),
                                                 "init_scale", (double)table->init_scale));
     }
-    json_t *own = json_pack("{si so}", "format", FORMAT, "tables", tables);
+    json_t *own = json_pack("{si so}", "format", KL_MODEL_FORMAT, "tables", tables);
     char *text = json_dumps(own, JSON_COMPACT | JSON_REAL_PRECISION(17));
     failed |= json_object_set_new(metadata, "kilter", json_string(text));
     free(text);

@@ -7,7 +7,8 @@
 #include "base/thread_pool.h"
 #include "checkpoint/manifest.h"
 
-enum { KL_SHA256_HEX_BYTES = 65 };
+enum { KL_MODEL_FORMAT = 1, KL_SHA256_HEX_BYTES = 65 };
+enum { KL_LARGEST_MODEL_HEADER = 100000000 }; /* That is the limit of safetensors itself. */
 
 /* Ends a SHA-256 digest, and writes it in hexadecimal as a result gives it. */
 kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], kl_error *err);

@@ -5,18 +5,18 @@
 
 #include "base/json.h"
 #include "checkpoint/catalog.h"
-#include "checkpoint/model_export.h"
 #include "job/job_dir.h"
 
 enum { BLOCK_BYTES = 1 << 20 };
 
-static kl_code hash_model(kl_storage *storage, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
+kl_code kl_model_sha256(kl_storage *storage, const char *key, char sha256[KL_SHA256_HEX_BYTES],
+                        kl_error *err) {
     kl_buf block = {0};
     EVP_MD_CTX *digest = EVP_MD_CTX_new();
     kl_code rc = digest && EVP_DigestInit_ex(digest, EVP_sha256(), NULL) ? KL_OK : kl_fail_memory(err);
     for (uint64_t at = 0, size = 1; !rc && at < size; at += BLOCK_BYTES) {
         block.size = 0;
-        rc = kl_storage_get_range(storage, KL_MODEL_FILE, at, BLOCK_BYTES, &block, &size, err);
+        rc = kl_storage_get_range(storage, key, at, BLOCK_BYTES, &block, &size, err);
         if (!rc && !EVP_DigestUpdate(digest, block.data, block.size)) rc = kl_fail_memory(err);
     }
     if (!rc) rc = kl_sha256_finish(digest, sha256, err);
@@ -35,7 +35,7 @@ static kl_code read_result(kl_storage *storage, json_t **result, kl_error *err) 
 static kl_code compare(kl_storage *storage, const json_t *result, kl_error *err) {
     kl_path path = kl_storage_name(storage, KL_MODEL_FILE);
     char sha256[KL_SHA256_HEX_BYTES];
-    if (hash_model(storage, sha256, err)) return err->code;
+    if (kl_model_sha256(storage, KL_MODEL_FILE, sha256, err)) return err->code;
     if (!strcmp(sha256, kl_json_get_text(result, "model_sha256"))) return KL_OK;
     return kl_fail(err, KL_ECORRUPT, 0, "%s is damaged: its SHA-256 is not the one in " KL_RESULT_FILE,
                    path.text);
@@ -57,18 +57,20 @@ kl_code kl_model_verify(kl_storage *storage, kl_error *err) {
 
 static kl_code write_again(kl_storage *storage, const kl_catalog *catalog, const json_t *result,
                            kl_error *err) {
-    kl_manifest manifest;
+    kl_manifest manifest, best = {0};
     kl_strings damaged = {0};
     char sha256[KL_SHA256_HEX_BYTES];
     kl_code rc = kl_catalog_newest(storage, catalog, "", &manifest, &damaged, err);
     if (!rc && (!*manifest.name.text || manifest.step != kl_json_get_integer(result, "steps")))
         rc =
             kl_fail(err, KL_ECORRUPT, 0, "%s", damaged.count ? damaged.at[0] : "the last checkpoint is gone");
-    if (!rc) rc = kl_export_model(storage, catalog, &manifest, NULL, sha256, err);
+    if (!rc) rc = kl_catalog_best(storage, catalog, &manifest, &best, err);
+    if (!rc) rc = kl_export_model(storage, catalog, &best, NULL, sha256, err);
     if (!rc && strcmp(sha256, kl_json_get_text(result, "model_sha256")) != 0)
         rc = kl_fail(err, KL_ECORRUPT, 0,
                      "the last checkpoint gives another model than " KL_RESULT_FILE " names");
     kl_manifest_free(&manifest);
+    kl_manifest_free(&best);
     kl_strings_free(&damaged);
     if (rc != KL_ECORRUPT && rc != KL_ENOTFOUND) return rc;
     return kl_fail(err, rc, 0,

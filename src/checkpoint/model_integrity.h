@@ -2,7 +2,12 @@
 #ifndef KL_CHECKPOINT_MODEL_INTEGRITY_H
 #define KL_CHECKPOINT_MODEL_INTEGRITY_H
 
+#include "checkpoint/model_export.h"
 #include "storage/storage.h"
+
+/* Reads a whole object, and gives its SHA-256 as a result does. */
+kl_code kl_model_sha256(kl_storage *storage, const char *key, char sha256[KL_SHA256_HEX_BYTES],
+                        kl_error *err);
 
 /* Reads the folder's whole model. KL_ECORRUPT unless it has the SHA-256 that the result gives. A folder that
  * holds a model but no job or no result has nothing to compare with, and passes. */

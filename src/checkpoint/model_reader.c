@@ -18,8 +18,6 @@
 #include "params/row_ops.h"
 #include "params/sparse_rows.h"
 
-enum { FORMAT = 1, LARGEST_HEADER = 100000000 }; /* That is the limit of safetensors itself. */
-
 struct kl_model {
     kl_path path;
     void *mapping;
@@ -52,13 +50,13 @@ static kl_code map_file(kl_model *model, const char *path, kl_error *err) {
 static kl_code read_header(kl_model *model, kl_error *err) {
     model->data = (kl_reader){.at = model->mapping, .left = model->mapped_bytes};
     uint64_t length = kl_read_u64(&model->data);
-    const uint8_t *text = length <= LARGEST_HEADER ? kl_read_bytes(&model->data, length) : NULL;
+    const uint8_t *text = length <= KL_LARGEST_MODEL_HEADER ? kl_read_bytes(&model->data, length) : NULL;
     if (text) model->header = json_loadb((const char *)text, length, 0, NULL);
     if (!json_is_object(model->header))
         return kl_fail(err, KL_ECORRUPT, 0, "%s is no safetensors file, or is damaged", model->path.text);
     model->own =
         json_loads(kl_json_get_text(json_object_get(model->header, "__metadata__"), "kilter"), 0, NULL);
-    if (kl_json_get_integer(model->own, "format") > FORMAT)
+    if (kl_json_get_integer(model->own, "format") > KL_MODEL_FORMAT)
         return kl_fail(err, KL_EINVAL, 0, "%s was written by a newer Kilter: upgrade this one",
                        model->path.text);
     return KL_OK;

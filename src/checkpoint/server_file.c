@@ -150,6 +150,15 @@ kl_code kl_blocks_check(kl_storage *storage, const kl_manifest *manifest, uint32
     return rc;
 }
 
+kl_code kl_blocks_check_extent(kl_storage *storage, const kl_manifest *manifest, size_t extent,
+                               kl_error *err) {
+    const kl_extent *checked = &manifest->extents.at[extent];
+    block_reader from = {.storage = storage, .file = &manifest->files.at[checked->file]};
+    kl_code rc = load_blocks(&from, checked, NULL, err);
+    kl_buf_free(&from.bytes);
+    return rc;
+}
+
 static size_t first_extent(const kl_manifest *manifest, uint32_t partition) {
     size_t low = 0, high = manifest->extents.count;
     while (low < high) {

@@ -46,5 +46,8 @@ kl_code kl_blocks_restore(kl_storage *storage, const kl_catalog *catalog, const 
  * restore would read of it is sound. */
 kl_code kl_blocks_check(kl_storage *storage, const kl_manifest *manifest, uint32_t file, bool thorough,
                         kl_error *err);
+/* The thorough check of one of the manifest's extents. */
+kl_code kl_blocks_check_extent(kl_storage *storage, const kl_manifest *manifest, size_t extent,
+                               kl_error *err);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include "base/json.h"
 #include "base/system_info.h"
+#include "checkpoint/parent_choice.h"
+#include "cli/continue_command.h"
 #include "cli/supervised_job.h"
 #include "job/describe_slot.h"
 #include "job/job_dir.h"
@@ -19,8 +21,15 @@ static const kl_help help = {
     "  kilter run --workers 2 --servers 2 --chaos 5s --out job -- ./trainer data.bin\n",
 };
 
+typedef struct {
+    const char *from;
+    uint32_t threads;
+} worker_settings;
+
 static const kl_flag worker_flags[] = {
-    {"threads", KL_FLAG_U32, 0, "N",
+    {"from", KL_FLAG_TEXT, offsetof(worker_settings, from), "JOB",
+     "start from a finished job's weights, tables and optimizer state, or from a model file", 0, 0},
+    {"threads", KL_FLAG_U32, offsetof(worker_settings, threads), "N",
      "compute threads in each worker; part of the job, since it decides the last bits (default 1)", 1, 1024},
     {0},
 };
@@ -86,17 +95,27 @@ static kl_code run(kl_supervised_job *job, const kl_arguments *arguments, uint32
 }
 
 int kl_command_run(int argc, char **argv) {
-    uint32_t threads = 1;
+    worker_settings settings = {.from = kl_environment(KL_FROM_VARIABLE), .threads = 1};
     kl_supervised_job job;
     kl_flag_group groups[KL_LOCAL_FLAG_GROUPS + 1] = {
-        [KL_LOCAL_FLAG_GROUPS] = {"Workers", worker_flags, &threads, NULL}};
+        [KL_LOCAL_FLAG_GROUPS] = {"Workers", worker_flags, &settings, NULL}};
     kl_supervised_job_init(&job, groups);
     kl_arguments arguments;
     int status;
     if (kl_cli_parse(&help, groups, KL_COUNT(groups), argc, argv, &arguments, &status)) {
         kl_error err;
-        json_t *result = NULL;
-        kl_code rc = run(&job, &arguments, threads, &result, &err);
+        json_t *result = NULL, *parent = NULL;
+        kl_code rc = settings.from ? kl_parent_choose(settings.from, job.out, true, &parent, &err) : KL_OK;
+        job.parent = parent;
+        if (!rc) rc = run(&job, &arguments, settings.threads, &result, &err);
+        if (rc && job.was_done && !result && arguments.operands.count) {
+            kl_buf_printf(
+                &job.advice,
+                ". The job in %s is done. If you changed its data or length, to go on from its model, run: ",
+                job.out);
+            kl_continue_command(&(kl_continuation){"run", argc, argv, .out = job.out}, &job.advice);
+        }
+        json_decref(parent);
         status = kl_supervised_job_close(&job, rc, &err, result);
         json_decref(result);
     }

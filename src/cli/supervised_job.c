@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "base/system_info.h"
 #include "checkpoint/model_integrity.h"
+#include "checkpoint/parent_choice.h"
 #include "cli/live_page.h"
 #include "client/cpu_affinity.h"
 #include "data/dataset/pinned_data.h"
@@ -68,7 +69,8 @@ static const kl_flag supervisor_flags[] = {
 };
 
 void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]) {
-    *job = (kl_supervised_job){.policy.workers = KL_WORKERS_NOT_GIVEN, .lock = -1};
+    *job = (kl_supervised_job){
+        .policy.workers = KL_WORKERS_NOT_GIVEN, .permissions = KL_UNRESTRICTED, .lock = -1};
     groups[0] = (kl_flag_group){"Where it runs", place_flags, job, NULL};
     groups[1] = (kl_flag_group){NULL, server_count_flags, job, &job->master_flags};
     groups[2] = (kl_flag_group){NULL, environment_flags, job, NULL};
@@ -110,6 +112,23 @@ static kl_code read_hosts(kl_supervised_job *job, kl_error *err) {
     return rc;
 }
 
+/* The spec, the model and the logs hold names and metrics from the data, so a new folder is closed to those
+ * who cannot read that or the parent, before anything is put in it. */
+static kl_code make_folder(kl_supervised_job *job, kl_error *err) {
+    if (!access(job->out, F_OK)) return KL_OK;
+    kl_path model = kl_path_of("%s%s", kl_json_get_text(job->parent, "path"),
+                               json_object_get(job->parent, "checkpoint") ? "/" KL_SPEC_FILE : "");
+    kl_strings files = {.at = (char *[]){model.text}, .count = 1};
+    if (job->parent) kl_permissions_narrow(&job->permissions, &files, job->out);
+    if (job->permissions.readers == KL_READERS_EVERYONE) return KL_OK;
+    if (kl_fs_make_folders(job->out, err))
+        return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", job->out,
+                       strerror(err->os_errno));
+    if (!kl_permissions_apply(job->permissions, job->out, err)) return KL_OK;
+    rmdir(job->out);
+    return err->code;
+}
+
 kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
     if (!job->out)
         return kl_fail(err, KL_EINVAL, 0, "--out is missing: name a folder for the job, such as --out job");
@@ -124,7 +143,7 @@ kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
     kl_access access;
     if (kl_access_from_environment(&access, err) || kl_transport_from_environment(&(bool){false}, err) ||
         (job->store && reach_store(job->store, err)) || kl_storage_open(&job->storage, job->out, err) ||
-        kl_job_dir_create(&job->storage, &job->id, err))
+        make_folder(job, err) || kl_job_dir_create(&job->storage, &job->id, err))
         return err->code;
     if (kl_job_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
     /* The file is copied, since a later master must read the same strategy. */
@@ -150,6 +169,7 @@ static bool plan_environment(const kl_supervised_job *job, const char *folder, b
         kl_argv_add(changes, KL_FULL_HOST_VARIABLE "=%s", fills_host ? "1" : "") &&
         kl_argv_add(changes, "KILTER_OUT=%s", folder) && kl_argv_add(changes, "PYTHONUNBUFFERED=1") &&
         kl_argv_add(changes, "KILTER_PARENT_PID") &&
+        kl_argv_add(changes, KL_FROM_VARIABLE "=%s", kl_json_get_text(job->parent, "path")) &&
         kl_argv_add(changes, KL_USUAL_SERVERS_VARIABLE "=%u", job->policy.usual_servers) &&
         kl_argv_add(changes, "KILTER_URL=%s", job->routes ? kl_routes_url(job->routes) : "") &&
         kl_argv_add(changes, KL_HOST_MEMORY_VARIABLE "=%" PRIu64, kl_default_server_memory()) &&
@@ -198,7 +218,7 @@ kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, 
         return err->code;
     const char *parent = kl_environment("KILTER_PARENT_PID");
     kl_progress_begin(&job->progress, &job->storage, job->quiet);
-    bool done = kl_job_dir_is_done(&job->storage);
+    bool done = job->was_done = kl_job_dir_is_done(&job->storage);
     if (done && !parent) /* Under a script, the client library says it. */
         kl_logf(&kl_cli_log,
                 "the job in %s is already done, so nothing is trained: to train again, choose another --out",
@@ -286,7 +306,8 @@ static int report_stop(kl_supervised_job *job) {
 int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error *err, const json_t *result) {
     int status = KL_EXIT_DONE;
     if (code) {
-        kl_logf(&(kl_log){kl_progress_fail, &job->progress}, "%s", err->text);
+        kl_logf(&(kl_log){kl_progress_fail, &job->progress}, "%s%.*s", err->text, (int)job->advice.size,
+                job->advice.size ? (char *)job->advice.data : "");
         if (job->json && job->progress.storage)
             kl_cli_print_json(json_pack("{ss so}", "state", "failed", "error", kl_json_text(err->text)));
         status = job->supervised.signal ? 128 + job->supervised.signal : kl_cli_exit_status(err);
@@ -298,6 +319,7 @@ int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error
         print_result(job, result);
     }
     if (job->lock >= 0) close(job->lock);
+    kl_buf_free(&job->advice);
     kl_hosts_free(&job->hosts);
     kl_strategy_free(&job->policy.strategy);
     kl_routes_close(job->routes);

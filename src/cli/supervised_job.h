@@ -5,6 +5,7 @@
 
 #include "cli/common.h"
 #include "cli/progress.h"
+#include "data/formats/copy_permissions.h"
 #include "master/master.h"
 #include "monitor/routes.h"
 #include "supervisor/supervisor.h"
@@ -17,12 +18,16 @@ typedef struct {
     kl_policy policy;
     uint64_t server_memory_bytes, chaos_ms;
     bool json, quiet;
-    kl_strings master_flags; /* The flags that are passed on to each master, as they were given. */
+    kl_strings master_flags;    /* The flags that are passed on to each master, as they were given. */
+    const json_t *parent;       /* It comes from kl_parent_choose, and is NULL if there is none. */
+    kl_permissions permissions; /* A new folder is no more open than this, or than the parent. */
+    kl_buf advice;              /* It is printed after an error. */
 
     kl_storage storage; /* This is `out`, once the job has been opened. */
     kl_hosts hosts;
     int lock;
     uint64_t id;
+    bool was_done; /* The job was done before this run began. */
     kl_supervised supervised;
     kl_progress progress;
     kl_routes *routes;

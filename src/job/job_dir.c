@@ -113,6 +113,10 @@ kl_code kl_job_dir_check_spec(kl_storage *storage, const kl_spec *spec, kl_error
     kl_code rc = kl_job_dir_read_spec(storage, &stored, err);
     if (stored && kl_spec_match(stored, spec->text, err))
         rc = kl_job_dir_explain_conflict(storage->url.text, err);
+    if (stored && rc && kl_job_dir_is_done(storage))
+        rc =
+            kl_fail(err, rc, 0, "%s. A new job can go on from this one's model, with --from %s or start_from",
+                    err->text, storage->url.text);
     kl_spec_free(stored);
     return rc;
 }

@@ -182,14 +182,14 @@ kl_place kl_sampler_place(const kl_job *job, uint64_t step, uint32_t stride, uin
 
 kl_task kl_sampler_task(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot) {
     kl_place place = kl_sampler_place(job, step, stride, slot);
-    uint64_t seed = kl_derive(kl_derive(kl_derive(job->seed, SLOT_STREAM), step), slot);
+    uint64_t seed = kl_derive(kl_derive(kl_derive(job->seed, SLOT_STREAM), job->earlier_steps + step), slot);
     return (kl_task){
         KL_TASK_TRAIN, step, place.epoch, slot, place.count, seed, kl_sampler_stride(job, step, stride)};
 }
 
 void kl_sampler_records(const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot, uint64_t *indices) {
     kl_place place = kl_sampler_place(job, step, stride, slot);
-    uint64_t seed = kl_derive(kl_derive(job->seed, ORDER_STREAM), place.epoch);
+    uint64_t seed = kl_derive(kl_derive(job->seed, ORDER_STREAM), job->earlier_epochs + place.epoch);
     for (uint32_t i = 0; i < place.count; i++)
         indices[i] = kl_permute(place.lane_start + place.offset + i, job->records, seed);
 }

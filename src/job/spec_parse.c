@@ -9,6 +9,7 @@
 #include "job/dtype.h"
 #include "job/fingerprint.h"
 #include "job/optimizer_settings.h"
+#include "job/parent.h"
 #include "job/spec.h"
 
 static uint32_t get_u32(const json_t *object, const char *key) {
@@ -40,6 +41,8 @@ static kl_code declare(kl_spec *spec, const json_t *json, kl_error *err) {
     const char *name;
     json_t *value;
     size_t index;
+    const json_t *parent = json_object_get(json, "parent");
+    if (parent && kl_spec_set_parent(spec, parent, err)) return err->code;
     json_array_foreach(json_object_get(json, "groups"), index, value) {
         kl_optimizer optimizer;
         if (kl_optimizer_from_json(value, &optimizer, err) || kl_spec_add_group(spec, &optimizer, err))
@@ -65,7 +68,7 @@ static kl_code declare(kl_spec *spec, const json_t *json, kl_error *err) {
     }
     if (!json_equal(spec->json, json))
         return kl_fail(err, KL_ECORRUPT, 0, "they hold something that this version does not know");
-    return kl_spec_seal(spec, err);
+    return kl_spec_check_parent(spec, err) ? err->code : kl_spec_seal(spec, err);
 }
 
 kl_code kl_spec_parse(const char *text, kl_spec **out, kl_error *err) {
@@ -131,6 +134,12 @@ static void compare_specs(differences *found, const json_t *job, const json_t *n
         const char *section, *what;
     } sections[] = {
         {"settings", ""}, {"job", ""}, {"tensors", "tensor"}, {"tables", "table"}, {"aliases", "tied name"}};
+    json_t *parent = json_object_get(job, "parent"), *new_parent = json_object_get(newcomer, "parent");
+    compare(found, "the parent", json_object_get(parent, "path"), json_object_get(new_parent, "path"), 0);
+    if (!found->count)
+        compare(found, "the SHA-256 of the parent's model", json_object_get(parent, "model_sha256"),
+                json_object_get(new_parent, "model_sha256"), 0);
+    if (found->count) return;
     for (size_t i = 0; i < KL_COUNT(sections); i++) {
         const char *section = sections[i].section;
         compare(found, sections[i].what, json_object_get(job, section), json_object_get(newcomer, section),
@@ -144,6 +153,8 @@ static void compare_specs(differences *found, const json_t *job, const json_t *n
     for (size_t g = 0; g < KL_MAX(json_array_size(groups), json_array_size(new_groups)); g++)
         compare(found, kl_path_of("optimizer group %zu", g).text, json_array_get(groups, g),
                 json_array_get(new_groups, g), 1);
+    compare(found, "what is not taken from the parent:", json_object_get(parent, "changes"),
+            json_object_get(new_parent, "changes"), 1);
     if (!found->count)
         compare(found, "metadata", json_object_get(job, "metadata"), json_object_get(newcomer, "metadata"),
                 1);

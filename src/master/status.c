@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "job/job_dir.h"
+#include "job/parent.h"
 #include "master/task_kinds.h"
 #include "monitor/stall_diagnosis.h"
 
@@ -255,10 +256,12 @@ json_t *kl_describe_status(const kl_master_view *v) {
 json_t *kl_describe_result(const kl_master_view *v) {
     const kl_commit *commit = v->ctx->commit;
     const kl_train_stats *stats = &commit->train_stats;
-    return with_totals(
-        v, json_pack("{ss sI sI sn so}", "state", "done", "steps", (json_int_t)commit->step, "epochs",
-                     (json_int_t)kl_sampler_epoch_of(&v->ctx->spec->job, commit->step), "model_sha256",
-                     "loss", kl_json_real(stats->epoch_loss_sum / (double)stats->epoch_records)));
+    return with_totals(v, json_pack("{ss so* sI sI sn so}", "state", "done", "lineage",
+                                    kl_spec_parent(v->ctx->spec) ? kl_spec_lineage(v->ctx->spec) : NULL,
+                                    "steps", (json_int_t)commit->step, "epochs",
+                                    (json_int_t)kl_sampler_epoch_of(&v->ctx->spec->job, commit->step),
+                                    "model_sha256", "loss",
+                                    kl_json_real(stats->epoch_loss_sum / (double)stats->epoch_records)));
 }
 
 void kl_status_writer_free(kl_status_writer *w) { json_decref(w->status); }

@@ -52,11 +52,35 @@ static kl_code check_resumable(const json_t *present, const json_t *resource, kl
                    before.servers, folder.text, before.name);
 }
 
+/* The pods would find that the folder holds a different job, and a job that succeeded would turn into one
+ * that failed. */
+static kl_code check_not_finished(const json_t *present, const json_t *resource, kl_error *err) {
+    static const char *const deciding[] = {"train", "command", "threads", "from"};
+    kl_training_job before, after;
+    if (!kl_is_at(present, "status.phase", "Succeeded") || kl_training_job_read(present, &before, err) ||
+        before.paddle || kl_training_job_read(resource, &after, err))
+        return KL_OK;
+    kl_path folder = kl_training_job_out(&before);
+    if (strcmp(kl_training_job_out(&after).text, folder.text) != 0) return KL_OK;
+    for (size_t i = 0; i < KL_COUNT(deciding); i++) {
+        const json_t *then = kl_at(before.spec, deciding[i]), *now = kl_at(after.spec, deciding[i]);
+        if (then != now && !json_equal(then, now))
+            return kl_fail(
+                err, KL_EINVAL, 0,
+                "the job %s is done, so its spec.%s cannot change. To go on from its model, give the "
+                "new job another name or spec.out, and add `from: %s` to its spec, which is --from. To "
+                "use its folder again as it is, first kubectl delete tj %s",
+                before.name, deciding[i], folder.text, before.name);
+    }
+    return KL_OK;
+}
+
 static kl_code update(const kl_job_client *remote, const json_t *resource, json_t *present,
                       const char **outcome, kl_error *err) {
     if (kl_is_terminating(present))
         return kl_fail(err, KL_EUNAVAILABLE, 0, "the job %s is still being deleted: try again", remote->name);
-    if (check_resumable(present, resource, err)) return err->code;
+    if (check_resumable(present, resource, err) || check_not_finished(present, resource, err))
+        return err->code;
     json_t *metadata = kl_at(present, "metadata"), *stored;
     kl_training_job before, after;
     kl_training_job_read(present, &before, err);

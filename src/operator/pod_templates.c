@@ -110,6 +110,8 @@ static json_t *worker_command(const kl_training_job *job, json_t *container) {
                                                 "OPENBLAS_NUM_THREADS"};
     copy_field(container, "workingDir", job->spec);
     add_finish_mark(job, container);
+    if (kl_at(job->spec, "from"))
+        add_variable(job, container, "KILTER_FROM", json_string(kl_text_at(job->spec, "from")));
     if (kl_at(job->spec, "train"))
         return add_words(json_pack("[ss]", "kilter", "worker"), kl_at(job->spec, "train"));
     for (size_t i = 0; i < KL_COUNT(thread_counts); i++)

@@ -59,21 +59,31 @@ static bool is_within(const char *path, const char *folder) {
     return !strncmp(path, folder, length) && (!path[length] || path[length] == '/');
 }
 
+static bool is_mounted(const kl_training_job *job, const char *path) {
+    bool mounted = is_within(path, KL_DATA_MOUNT);
+    const json_t *mount;
+    size_t i;
+    json_array_foreach(kl_at(job->spec, "volumeMounts"), i, mount) {
+        mounted |= is_within(path, kl_text_at(mount, "mountPath"));
+    }
+    return mounted && !strstr(path, "/..");
+}
+
 static kl_code check_folder(const kl_training_job *job, kl_error *err) {
-    const json_t *volume = kl_at(job->spec, "volume"), *mount;
+    const json_t *volume = kl_at(job->spec, "volume");
     if (json_object_size(volume) != 1 || kl_at(volume, "emptyDir") || kl_at(volume, "ephemeral"))
         return kl_fail(
             err, KL_EINVAL, 0,
             "spec.volume must name one volume that all pods share, such as {persistentVolumeClaim: "
             "{claimName: NAME}}");
     kl_path out = kl_training_job_out(job);
-    bool mounted = is_within(out.text, KL_DATA_MOUNT);
-    size_t i;
-    json_array_foreach(kl_at(job->spec, "volumeMounts"), i, mount) {
-        mounted |= is_within(out.text, kl_text_at(mount, "mountPath"));
-    }
-    if (mounted && !strstr(out.text, "/..")) return KL_OK;
-    return kl_fail(err, KL_EINVAL, 0, "spec.out must be under " KL_DATA_MOUNT " or one of spec.volumeMounts");
+    if (kl_is_at(job->spec, "from", out.text))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "spec.from is the job's own folder: give the new job another name or spec.out");
+    bool sees_parent = !kl_at(job->spec, "from") || is_mounted(job, kl_text_at(job->spec, "from"));
+    if (sees_parent && is_mounted(job, out.text)) return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0, "spec.%s must be under " KL_DATA_MOUNT " or one of spec.volumeMounts",
+                   sees_parent ? "out" : "from");
 }
 
 static kl_code check_own(const kl_training_job *job, kl_error *err) {
@@ -127,7 +137,7 @@ static const char *checkpoint_mount(const kl_training_job *job) {
 }
 
 static kl_code check_paddle(const kl_training_job *job, kl_error *err) {
-    static const char *const own[] = {"threads", "volume",   "out",         "replicas",
+    static const char *const own[] = {"threads", "volume",   "out",         "from",        "replicas",
                                       "retries", "strategy", "master.args", "servers.args"};
     for (size_t i = 0; i < KL_COUNT(own); i++)
         if (kl_at(job->spec, own[i]))

@@ -13,6 +13,16 @@ void kl_update_reset(const kl_optimizer *optimizer, float *values, size_t n) {
     for (size_t i = 0; i < n; i++) values[n + i] = (float)optimizer->initial_accumulator;
 }
 
+/* FTRL computes a weight from its state alone, so it needs the state that gives this weight. */
+void kl_update_adopt(const kl_optimizer *optimizer, float *values, size_t n) {
+    kl_update_reset(optimizer, values, n);
+    if (optimizer->kind != KL_FTRL) return;
+    kl_update_params rule = kl_update_rule(optimizer, 1, 1);
+    float curvature = sqrtf((float)optimizer->initial_accumulator) + rule.eps + rule.l2;
+    for (size_t i = 0; i < n; i++)
+        if (values[i] != 0) values[2 * n + i] = -values[i] * curvature - copysignf(rule.l1, values[i]);
+}
+
 /* Returns 1 - beta^count. It squares repeatedly, since pow differs between libraries. */
 static double bias_correction(double beta, uint64_t count) {
     double power = 1;

@@ -12,6 +12,8 @@
 /* Sets the optimizer's state to its start. `values` has n weights, and then kl_optimizer_state_count arrays
  * of n floats. */
 void kl_update_reset(const kl_optimizer *optimizer, float *values, size_t n);
+/* The same for weights that are already trained, which the optimizer is to go on from. */
+void kl_update_adopt(const kl_optimizer *optimizer, float *values, size_t n);
 /* Applies update number `count` (from 1), with gradient * scale. */
 void kl_update_apply(const kl_optimizer *optimizer, uint64_t count, float scale, float *values,
                      const float *gradient, size_t n);

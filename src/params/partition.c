@@ -4,6 +4,7 @@
 
 #include "base/shm.h"
 #include "job/optimizer_settings.h"
+#include "job/parent.h"
 #include "kernels/vector_ops.h"
 #include "params/optimizer_step.h"
 
@@ -15,16 +16,29 @@ static const kl_table_config *table_of(const kl_part *part) {
     return &part->spec->tables.at[part->partition->owner].declared;
 }
 
+uint64_t kl_table_seed(const kl_spec *spec, const kl_table_config *table) {
+    uint64_t seed;
+    return kl_spec_inherited_seed(spec, table, &seed) ? seed : kl_rows_seed(spec->job.seed, table->name);
+}
+
+/* A table counts its steps from the start of the job's lineage, so that its keys keep their ages. */
+static uint64_t table_step(const kl_part *part, int64_t step) {
+    return part->spec->job.earlier_steps + (uint64_t)KL_MAX(step, 0);
+}
+
 static kl_code open_table(kl_part *part, kl_error *err) {
     const kl_table_config *table = table_of(part);
     kl_table_shape shape = {.width = table->width,
                             .optimizer = part->spec->groups.at[table->group],
-                            .seed = kl_rows_seed(part->spec->job.seed, table->name),
+                            .seed = kl_table_seed(part->spec, table),
                             .init_scale = table->init_scale,
                             .admit_count = table->admit_count,
                             .evict_steps = table->evict_steps};
-    return kl_table_open(&shape, part->budget, &part->table, err) ? kl_wrap(err, "table '%s'", table->name)
-                                                                  : KL_OK;
+    if (kl_table_open(&shape, part->budget, &part->table, err))
+        return kl_wrap(err, "table '%s'", table->name);
+    part->updates = kl_spec_earlier_updates(part->spec, table);
+    kl_table_loaded(part->table, table_step(part, 0));
+    return KL_OK;
 }
 
 kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_budget *budget,
@@ -54,11 +68,11 @@ void kl_part_close(kl_part *part) {
 
 static kl_code apply_rows(kl_part *part, const kl_commit *commit, const kl_rows *rows, kl_error *err) {
     const kl_table_config *table = table_of(part);
-    uint64_t step = (uint64_t)commit->step,
-             count = KL_MAX(kl_commit_updates(commit) - commit->train_stats.skipped_steps, 1);
-    kl_code rc = step ? kl_table_apply(part->table, step, rows, &commit->optimizers.at[table->group], count,
-                                       kl_commit_scale(commit, table->group), err)
-                      : kl_table_assign(part->table, rows, err);
+    uint64_t count = KL_MAX(part->updates + kl_commit_updates(commit) - commit->train_stats.skipped_steps, 1);
+    kl_code rc = commit->step ? kl_table_apply(part->table, table_step(part, commit->step), rows,
+                                               &commit->optimizers.at[table->group], count,
+                                               kl_commit_scale(commit, table->group), err)
+                              : kl_table_assign(part->table, rows, err);
     return rc ? kl_wrap(err, "table '%s'", table->name) : KL_OK;
 }
 
@@ -76,6 +90,10 @@ static kl_code unpin(kl_part *part, kl_error *err) {
 
 kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
                       kl_error *err) {
+    /* What came from the job's parent takes the place of the initial values. */
+    if (!commit->step &&
+        kl_spec_inherits(part->spec, part->table ? table_of(part)->name : tensor_of(part)->name))
+        return KL_OK;
     if (part->table) return apply_rows(part, commit, &change->rows, err);
     if (!change->dense) return KL_OK;
     if (unpin(part, err)) return err->code;
@@ -96,7 +114,8 @@ kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition
 }
 
 bool kl_part_snapshot_begin(kl_part *part, int64_t since) {
-    if (part->table) return kl_table_snapshot_begin(part->table, since);
+    if (part->table)
+        return kl_table_snapshot_begin(part->table, since < 0 ? since : (int64_t)table_step(part, since));
     kl_part_snapshot_abandon(part);
     if (part->changed > since) part->pinned = kl_blob_keep(part->values);
     part->pinned_updates = part->updates;
@@ -129,5 +148,5 @@ kl_code kl_part_load(kl_part *part, kl_span block, kl_error *err) {
 
 bool kl_part_loaded(kl_part *part, int64_t step) {
     part->changed = step;
-    return !part->table || kl_table_loaded(part->table, (uint64_t)step);
+    return !part->table || kl_table_loaded(part->table, table_step(part, step));
 }

@@ -23,11 +23,14 @@ typedef struct {
     kl_budget *budget;
     kl_table *table;
     kl_blob *values;  /* A dense partition has its weights here, and then the optimizer's state. */
-    uint64_t updates; /* How often the optimizer has run on them. */
+    uint64_t updates; /* How often the optimizer has run on them, or on a table before this job. */
     int64_t changed;  /* The version that last changed them, or a later one. */
     kl_blob *pinned;  /* The values of a snapshot that has yet to be read. */
     uint64_t pinned_updates;
 } kl_part;
+
+/* Gives the seed of a table's unseen rows, which is that of the first job in its lineage. */
+uint64_t kl_table_seed(const kl_spec *spec, const kl_table_config *table);
 
 /* `spec` and `budget` must outlive the part. It must be closed after a failure too. */
 kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_budget *budget,

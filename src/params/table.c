@@ -60,7 +60,7 @@ void kl_table_lookup(const kl_table *table, const uint64_t *keys, size_t count, 
 }
 
 kl_code kl_table_assign(kl_table *table, const kl_rows *rows, kl_error *err) {
-    assert(table->step == 0 && !table->snapshot.open);
+    assert(!table->snapshot.open);
     kl_hash_map *map = &table->parts[KL_PART_ROWS].map;
     size_t width = table->shape.width;
     for (size_t start = 0; start < rows->count; start += KL_HASH_MAP_BATCH) {

@@ -22,6 +22,11 @@ void kl_table_lookup(const kl_table *table, const uint64_t *keys, size_t count, 
 /* Applies step 0 of a fixed-size table, in which `rows` has weights in place of gradients. No snapshot may be
  * open. */
 kl_code kl_table_assign(kl_table *table, const kl_rows *rows, kl_error *err);
+/* Moves a restored table's keys, with their ages and admission counts, into an empty one of the same width,
+ * budget and step. Without `with_state` the optimizer starts afresh. `parent` can then only be closed. */
+kl_code kl_table_inherit(kl_table *table, kl_table *parent, bool with_state, kl_error *err);
+/* Adds a row that was trained elsewhere, before any step. `weights` may have any alignment. */
+kl_code kl_table_adopt_row(kl_table *table, uint64_t key, const void *weights, kl_error *err);
 /* Applies a step. Call it for every step, even one with no rows. A key gets its initial row, and this
  * gradient, once it has been seen `admit_count` times. A key that was last seen in step s, admitted or not,
  * is evicted once step s + `evict_steps` is applied without it. `count` and `scale` are as in

@@ -23,6 +23,7 @@ typedef enum {
     KL_RULE_PIN_BEST = 1 << 13,     /* The checkpoint of the best step is not deleted. */
     KL_RULE_VERDICT =
         1 << 14, /* An evaluation is due until a commit has its verdict, even if it has a record. */
+    KL_RULE_PARENT = 1 << 15, /* Until a job has a checkpoint, every rollback reads its parent again. */
 } kl_rule;
 
 static inline bool kl_obeys(const kl_io *io, kl_rule rule) { return !(io->broken_rules & rule); }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "checkpoint/parent_load.h"
+#include "job/parent.h"
 #include "kernels/vector_ops.h"
 #include "proto/rule_switches.h"
 #include "pserver/checkpoint_writer.h"
@@ -156,7 +158,7 @@ static kl_code keep(kl_pserver *s, const kl_message *install, kl_error *err) {
     return valid ? KL_OK : kl_fail(err, KL_ECONFLICT, 0, "a server could not catch up");
 }
 
-/* With no checkpoint, the partitions start empty, and step 0 fills them. */
+/* With no checkpoint, the partitions start from the job's parent, or else empty, and step 0 fills them. */
 static void run_restore(kl_io_task *io_task, kl_storage *storage) {
     kl_pserver *s = io_task->context;
     kl_catalog catalog = {s->link.hello.job_id, s->spec};
@@ -170,6 +172,9 @@ static void run_restore(kl_io_task *io_task, kl_storage *storage) {
                               : kl_part_open(&s->parts[p], s->spec, p, &s->budget, &io_task->err);
     }
     kl_manifest_free(&manifest);
+    if (!io_task->code && s->restore.from_parent)
+        io_task->code =
+            kl_parent_load(s->spec, s->config.parent_storage, s->parts, &s->restore.cancelled, &io_task->err);
 }
 
 static void install_queued(kl_pserver *s) {
@@ -204,6 +209,9 @@ static kl_code begin_restore(kl_pserver *s, const kl_message *install, kl_error 
         return kl_fail(err, KL_EINVAL, 0, "the master's order makes no sense");
     if (!kl_buf_assign(&s->restore.chain, install->install.chain)) return kl_fail_memory(err);
     snprintf(s->restore.checkpoint.text, sizeof s->restore.checkpoint.text, "%s", name);
+    bool is_first_try = s->fenced == kl_generation_first(1) + 1;
+    s->restore.from_parent =
+        !*name && kl_spec_parent(s->spec) && (is_first_try || kl_obeys(s->io, KL_RULE_PARENT));
     s->restore.cancelled = false;
     s->restore.io_task = (kl_io_task){.run = run_restore, .done = end_restore, .context = s};
     s->io->start(s->io, &s->restore.io_task);

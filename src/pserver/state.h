@@ -43,6 +43,7 @@ struct kl_pserver {
         kl_io_task io_task; /* While it is busy, only this task may touch `parts` and `map`. */
         atomic_bool cancelled;
         kl_checkpoint_name checkpoint;
+        bool from_parent;
         kl_buf chain, queued; /* `queued` is a later INSTALL, which waits for the I/O task to end. */
     } restore;
 

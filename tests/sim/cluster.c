@@ -236,8 +236,10 @@ static void start_member(sim_process *p, kl_machine *machine, kl_link *link) {
 
 static void start_server(sim_cluster *cluster, sim_process *host_worker) {
     sim_process *p = new_process(cluster, KL_PSERVER, after_server_event);
-    kl_pserver_config config = {hello_of(p), 0, cluster->staging_bytes, 64 + sim_below(&cluster->world, 2048),
-                                false};
+    kl_pserver_config config = {.hello = hello_of(p)};
+    config.staging_bytes = cluster->staging_bytes;
+    config.batch_bytes = 64 + sim_below(&cluster->world, 2048);
+    config.parent_storage = cluster->parent_storage;
     if (host_worker) {
         config.hello.host_worker = host_worker->link->hello.id;
         config.hello.host = host_worker->host;

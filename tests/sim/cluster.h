@@ -38,6 +38,7 @@ struct sim_process {
 struct sim_cluster {
     sim_world world;
     sim_recipe recipe;
+    kl_storage *parent_storage; /* It is NULL unless the job continues another. */
     uint32_t workers, servers; /* The supervisor keeps so many running. */
     uint32_t replicas;
     kl_strategy_kind strategy;

@@ -81,6 +81,10 @@ spec:
                   type: string
                   pattern: ^/
                   description: The job's folder. Default /data/NAME.
+                from:
+                  type: string
+                  pattern: ^/
+                  description: A finished job's folder, or a model file, to start from. All pods must see it.
                 strategy:
                   type: string
                   enum: [auto, ps, ps-balanced, partitioned-ps, uneven-partitioned-ps, allreduce, partitioned-allreduce, parallax]

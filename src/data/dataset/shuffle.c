@@ -122,7 +122,7 @@ static void share_among_strata(const kl_shuffle *order, uint64_t position, uint6
 }
 
 static void deal_by_windows(kl_shuffle *order, const kl_job *job, kl_place place, uint64_t *indices) {
-    uint64_t seed = kl_derive(kl_derive(job->seed, CHUNK_ORDER_STREAM), place.epoch);
+    uint64_t seed = kl_derive(kl_derive(job->seed, CHUNK_ORDER_STREAM), job->earlier_epochs + place.epoch);
     order_chunks(order, seed);
     uint64_t most = KL_MAX(lane_bytes(order, job->slots) / (order->bytes / job->records), 1);
     /* A power of four is the quickest to permute. */
@@ -136,7 +136,8 @@ static void deal_by_windows(kl_shuffle *order, const kl_job *job, kl_place place
             share_among_strata(order, start + length, ends);
         }
         uint64_t at = firsts[0] + kl_permute(within, length, kl_derive(seed, start));
-        for (uint32_t s = 0; s + 1 < order->stratum_count && at >= ends[s]; s++) at += firsts[s + 1] - ends[s];
+        for (uint32_t s = 0; s + 1 < order->stratum_count && at >= ends[s]; s++)
+            at += firsts[s + 1] - ends[s];
         size_t rank = search(order->epoch_starts, order->count, at);
         indices[i] = order->kept_starts[order->epoch_chunks[rank]] + (at - order->epoch_starts[rank]);
     }
