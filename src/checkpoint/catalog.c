@@ -119,8 +119,10 @@ static kl_code keep_pinned(kl_storage *storage, const kl_catalog *catalog, const
         if (!rc) kept->at[BEST + k] = &kept->read[BEST + k];
         if (rc && k == NEWER) return rc;
     }
-    if (kept->at[BEST])
-        keep_apart(storage, catalog, names, kept->at[BEST], kept->at[BEST], kept, BEFORE_BEST);
+    if (!kept->at[BEST]) return KL_OK;
+    keep_apart(storage, catalog, names, kept->at[BEST], kept->at[BEST], kept, BEFORE_BEST);
+    /* If all earlier ones share a file with it, the one before it at least does without its own files. */
+    keep_apart(storage, catalog, names, &(kl_manifest){0}, kept->at[BEST], kept, BEFORE_BEST);
     return KL_OK;
 }
 

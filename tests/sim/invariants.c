@@ -95,6 +95,23 @@ static bool no_record_is_skipped(const kl_master_view *v) {
            !kl_epoch_records_are_due(v->epochs);
 }
 
+static bool no_verdict_is_skipped(const kl_master_view *v) {
+    bool goes_on =
+        v->phase == KL_EXPORTING || (v->phase == KL_LEASING && v->ctx->step->plan.work == KL_TRAIN);
+    return !goes_on || !kl_early_stopping_is_due(v->early_stopping) || !kl_obeys(v->ctx->io, KL_RULE_VERDICT);
+}
+
+/* The master that commits a new best must itself have written or restored that checkpoint. */
+static bool best_is_saved(const kl_master_view *v) {
+    const kl_commit *commit = v->ctx->commit;
+    const kl_validation *validation = &commit->validation;
+    if (!validation->best_step || !kl_obeys(v->ctx->io, KL_RULE_SAVE_BEST)) return true;
+    bool is_new = validation->best_step == commit->step && commit->generation == v->recovery->generation;
+    return kl_checkpoint_term(validation->best_checkpoint) &&
+           kl_checkpoint_step(validation->best_checkpoint) == validation->best_step &&
+           (!is_new || v->ctx->checkpoint->step == commit->step);
+}
+
 static bool lanes_are_fresh(const kl_master_view *v) {
     const kl_context *ctx = v->ctx;
     const kl_granted *granted = ctx->step->granted.at;
@@ -145,6 +162,8 @@ int sim_broken_invariant(const kl_master *master, sim_master_history *history) {
         [11] = lanes_are_fresh(&v),
         [12] = voters_are_distinct(&v),
         [13] = commit_is_sound(&v, history),
+        [14] = no_verdict_is_skipped(&v),
+        [15] = best_is_saved(&v),
     };
     *history = (sim_master_history){v.recovery->generation, v.recovery->settled, v.ctx->commit->step};
     for (int number = 1; number < (int)KL_COUNT(holds); number++)

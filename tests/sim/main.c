@@ -23,7 +23,7 @@ static const kl_flag flags[] = {
 };
 
 static int simulate(const options *o) {
-    uint64_t failed = 0, grew = 0, struck[SIM_FAULT_KINDS] = {0};
+    uint64_t failed = 0, grew = 0, stopped = 0, struck[SIM_FAULT_KINDS] = {0};
     for (uint64_t seed = o->first; seed < o->first + o->count; seed++) {
         FILE *trace = o->trace ? stdout : NULL;
         sim_verdict verdict = o->harmless ? sim_run_without_replay(seed, trace)
@@ -31,11 +31,12 @@ static int simulate(const options *o) {
         for (int kind = 0; kind < SIM_FAULT_KINDS; kind++) struck[kind] += verdict.struck[kind];
         if (verdict.failure) printf("seed %" PRIu64 ": %s\n", seed, verdict.problem);
         grew += verdict.grew;
+        stopped += verdict.stopped_early;
         failed += verdict.failure != SIM_NO_FAILURE;
     }
     for (int kind = 0; kind < SIM_FAULT_KINDS; kind++)
         printf("%s%s %" PRIu64, kind ? ", " : "faults: ", sim_fault_name(kind), struck[kind]);
-    printf("\nthe batch grew in %" PRIu64, grew);
+    printf("\nthe batch grew in %" PRIu64 ", and %" PRIu64 " stopped early", grew, stopped);
     printf("\n%" PRIu64 " passed, %" PRIu64 " failed\n", o->count - failed, failed);
     return failed != 0;
 }

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "job/job_dir.h"
 #include "job/sampler.h"
+#include "sim/evaluation.h"
 
 enum { PLAIN_GROUP, ADAM_GROUP, COASTING_GROUP, EXACT_TENSORS = 6, TENSORS = 9 };
 
@@ -35,6 +35,7 @@ sim_recipe sim_recipe_draw(kl_rng *rng) {
         job->max_batch_size = SIM_MOST_RECORDS;
         job->epochs += 10; /* The batch needs time to grow. */
     }
+    sim_evaluation_draw(job);
     return recipe;
 }
 
@@ -113,7 +114,7 @@ sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *
 
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces) {
     if (task->kind == KL_TASK_EVALUATE) {
-        kl_worker_log(worker, "batches", (double)model->batches, 1);
+        sim_evaluation_log(&model->spec->job, worker, task->slot, (uint64_t)model->batches, model->marks[0]);
         kl_worker_submit(worker, NULL, 0);
         return;
     }
@@ -149,7 +150,7 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
                      1);
 }
 
-static bool read_tensor(const kl_buf *file, const char *name, float *values, size_t count) {
+static bool read_tensor(const kl_buf *file, const char *name, void *values, size_t count) {
     kl_reader in = {.at = file->data, .left = file->size};
     size_t length = kl_read_u64(&in);
     const uint8_t *text = kl_read_bytes(&in, length);
@@ -157,22 +158,23 @@ static bool read_tensor(const kl_buf *file, const char *name, float *values, siz
     kl_read_bytes(&in, (size_t)json_integer_value(json_array_get(
                            json_object_get(json_object_get(header, name), "data_offsets"), 0)));
     json_decref(header);
-    const uint8_t *bytes = kl_read_bytes(&in, count * sizeof *values);
-    if (bytes) memcpy(values, bytes, count * sizeof *values);
+    const uint8_t *bytes = kl_read_bytes(&in, count * sizeof(float));
+    if (bytes) memcpy(values, bytes, count * sizeof(float));
     return bytes;
 }
 
-static bool has_every_evaluation(const kl_job *job, sim_storage *store) {
-    bool right = true;
-    for (uint32_t epoch = 1; epoch <= job->epochs; epoch++) {
-        json_t *record;
-        kl_error err;
-        kl_job_dir_read_epoch(&store->storage, epoch, &record, &err);
-        right &= kl_json_get_real(json_object_get(record, "test"), "batches") ==
-                 (double)(epoch * kl_sampler_epoch_steps(job));
-        json_decref(record);
+/* Every record counts once in each whole epoch, and once more if the steps after those have it. */
+static bool is_counted_right(const kl_job *job, float *counts, uint64_t steps) {
+    uint64_t epochs = steps / kl_sampler_epoch_steps(job), records[SIM_MOST_RECORDS];
+    for (uint64_t step = epochs * kl_sampler_epoch_steps(job) + 1; step <= steps; step++) {
+        for (uint32_t slot = 0; slot < job->slots; slot++) {
+            kl_sampler_records(job, step, 1, slot, records);
+            for (uint32_t i = kl_sampler_place(job, step, 1, slot).count; i--;) counts[records[i]]--;
+        }
     }
-    return right;
+    for (size_t i = 0; i < job->records; i++)
+        if (fabsf(counts[i] - (float)epochs) > 1e-3F) return false;
+    return true;
 }
 
 static bool is_within_bound(const kl_job *job, const kl_buf *file) {
@@ -187,16 +189,20 @@ static bool is_within_bound(const kl_job *job, const kl_buf *file) {
 }
 
 sim_failure sim_model_check(const sim_recipe *recipe, sim_storage *store) {
-    const kl_job *job = &recipe->job;
+    kl_job settled = recipe->job;
+    const kl_job *job = &settled;
+    if (kl_sampler_settle(&settled, &(kl_error){0})) abort();
     const sim_object *file = sim_storage_find(store, KL_MODEL_FILE);
     float counts[SIM_MOST_RECORDS], marks[SIM_MARKS];
-    if (!file || !read_tensor(&file->bytes, "counts", counts, job->records) ||
+    uint64_t steps;
+    if (!file || !read_tensor(&file->bytes, "batches", &steps, sizeof steps / sizeof(float)) ||
+        !read_tensor(&file->bytes, "counts", counts, job->records) ||
         !read_tensor(&file->bytes, "marks", marks, SIM_MARKS))
         return SIM_UNREADABLE_MODEL;
     if (!is_uniform(marks)) return SIM_FORKED;
     bool clipped = job->clip_norm > 0 && job->clip_norm < 1e9 && !job->max_batch_size;
-    for (size_t i = 0; !clipped && i < job->records; i++)
-        if (fabsf(counts[i] - (float)job->epochs) > 1e-3F) return SIM_MISCOUNTED;
+    if (!clipped && !is_counted_right(job, counts, job->monitor ? steps : kl_sampler_steps(job)))
+        return SIM_MISCOUNTED;
     if (job->async && !clipped && !is_within_bound(job, &file->bytes)) return SIM_TOO_STALE;
-    return job->evaluate && !has_every_evaluation(job, store) ? SIM_WRONG_EVALUATION : SIM_NO_FAILURE;
+    return sim_evaluation_check(job, store, steps, marks[0]);
 }

@@ -391,6 +391,7 @@ static void judge(sim_cluster *cluster, sim_verdict *verdict) {
     kl_storage_get_json(&cluster->world.store.storage, KL_RESULT_FILE, &result, &err);
     const char *batch_schedule = json_string_value(json_object_get(result, "batch_schedule"));
     verdict->grew = batch_schedule && strchr(batch_schedule, ',');
+    verdict->stopped_early = json_is_true(json_object_get(result, "stopped_early"));
     if (!cluster->failure && !cluster->poison_named && !cluster->recipe.has_nonces)
         compare_with_calm_run(cluster, batch_schedule);
     json_decref(result);

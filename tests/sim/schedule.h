@@ -8,12 +8,12 @@
 
 #include "sim/cluster.h"
 
-enum { SIM_FAULT_KINDS = 22, SIM_RULES = 12 };
+enum { SIM_FAULT_KINDS = 22, SIM_RULES = 15 };
 
 /* The rules are named in the order of their bits in proto/rule_switches.h. */
 #define SIM_RULE_NAMES                                                                                       \
     "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
-    "idle-control"
+    "idle-control|save-best|pin-best|verdict"
 
 const char *sim_fault_name(int kind);
 
@@ -25,7 +25,8 @@ typedef struct {
     uint64_t convictions;  /* The workers that were found faulty. */
     bool poison_named;     /* The job rightly failed on a poison slot. */
     bool grew;             /* The batch size grew. */
-    uint64_t events;       /* Equal seeds give equal counts of events. */
+    bool stopped_early;
+    uint64_t events; /* Equal seeds give equal counts of events. */
 } sim_verdict;
 
 /* `trace` may be NULL. */
