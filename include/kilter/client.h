@@ -192,6 +192,15 @@ KL_API kl_code kl_client_log(kl_client *client, const char *name, double value, 
  * weighted mean of the slots' values, added up in the order of the slots. */
 KL_API kl_code kl_client_log_weighted(kl_client *client, const char *name, double value, double weight,
                                       kl_error *err);
+/* Says what the slot's loss was divided by, if not by its records: its labels, say, or the sum of their
+ * weights. The step then has the gradient and the loss of the whole batch, and a slot of weight 0 adds
+ * nothing. KL_LOSS_IS_SUM, in all of a step's slots, has them added up. In async mode a slot is an update of
+ * its own, so there any weight above 0 counts as the default. */
+#define KL_LOSS_IS_SUM (-1.0)
+KL_API kl_code kl_client_weigh(kl_client *client, double weight, kl_error *err);
+/* Says how many records the slot really had, if the caller has left some out or makes its own batches. That
+ * is then its default weight, and what the job counts. With 0 the slot is skipped. */
+KL_API kl_code kl_client_set_count(kl_client *client, uint32_t records, kl_error *err);
 /* Ends the task, without waiting. gradients[i] is the gradient of the slot's mean loss for tensor i, and is
  * not kept. NULL, there or for the whole array, means none: what has none in any slot is not updated. */
 KL_API kl_code kl_client_submit(kl_client *client, const float *const *gradients, double loss, kl_error *err);

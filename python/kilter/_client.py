@@ -24,6 +24,7 @@ from ._model import ModelFile
 from ._optimizer import Optimizer
 
 _PATIENCE_MS = 100  # the longest that Ctrl-C waits for the library
+_LOSS_IS_SUM = -1.0  # KL_LOSS_IS_SUM
 _COMPRESSIONS = (None, "bf16", "bf16-feedback")  # in the order of kl_compression
 
 
@@ -375,6 +376,18 @@ class Client:
         """Adds figures to the epoch's record: means over the slot's records, or an evaluation's values."""
         for name, value in figures.items():
             self._call(lib.kl_client_log, text(name), float(value))
+
+    def weigh(self, weight: float | str, records: int | None = None) -> None:
+        """Says what the slot's loss was divided by, if not by its records; or that it is a "sum".
+
+        The step then has the gradient and the loss of the whole batch. `records` is the number that the slot
+        really had, if the caller has left some out or makes its own batches. With 0, it is skipped.
+        """
+        if records is not None:
+            self._call(lib.kl_client_set_count, whole("records", records, 32))
+        if weight != "sum" and (isinstance(weight, str) or not weight >= 0):
+            raise UsageError(f'weight must be a number, 0 or more, or "sum", not {weight!r}')
+        self._call(lib.kl_client_weigh, _LOSS_IS_SUM if weight == "sum" else float(weight))
 
     def submit(self, loss: float = 0.0, gradients: Mapping[str, ArrayLike | None] | None = None) -> None:
         """Ends the task with the slot's mean loss and its gradients by name; an evaluation has neither.

@@ -196,6 +196,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_tune": (c_int, _HANDLE, c_uint32, POINTER(kl_optimizer), _ERROR),
     "kl_client_log": (c_int, _HANDLE, c_char_p, c_double, _ERROR),
     "kl_client_log_weighted": (c_int, _HANDLE, c_char_p, c_double, c_double, _ERROR),
+    "kl_client_weigh": (c_int, _HANDLE, c_double, _ERROR),
+    "kl_client_set_count": (c_int, _HANDLE, c_uint32, _ERROR),
     "kl_client_submit": (c_int, _HANDLE, c_void_p, c_double, _ERROR),
     "kl_client_drain": (None, _HANDLE),
     "kl_path_check": (c_int, c_char_p, _ERROR),

@@ -1,5 +1,6 @@
 #include "cli/progress.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -109,8 +110,9 @@ static void show_new_epochs(kl_progress *progress) {
     kl_error absent;
     while (!kl_job_dir_read_epoch(progress->storage, progress->epochs_shown + 1, &record, &absent)) {
         kl_buf line = {0};
+        const json_t *loss = json_object_get(record, "loss");
         kl_buf_printf(&line, "epoch %u: loss %.6g", ++progress->epochs_shown,
-                      kl_json_get_real(record, "loss"));
+                      json_is_number(loss) ? json_number_value(loss) : NAN);
         kl_describe_metrics(json_object_get(record, "train"), "", &line);
         kl_describe_metrics(json_object_get(record, "test"), "test ", &line);
         if (!line.failed) kl_logf(&(kl_log){kl_progress_say, progress}, "%s", (char *)line.data);

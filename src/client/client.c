@@ -21,6 +21,7 @@
 #include "job/job_dir.h"
 #include "job/optimizer_settings.h"
 #include "job/sampler.h"
+#include "job/slot_weight.h"
 #include "job/supervisor_link.h"
 #include "kilter/path.h"
 #include "params/key_sort.h"
@@ -402,6 +403,22 @@ kl_code kl_client_log_weighted(kl_client *client, const char *name, double value
     if (valid) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0, "cannot log '%s': the limit is %d names, each of %d bytes of UTF-8",
                    name, KL_MAX_METRICS, KL_METRIC_NAME_BYTES - 1);
+}
+
+kl_code kl_client_weigh(kl_client *client, double weight, kl_error *err) {
+    if (check_task(client, true, err)) return err->code;
+    if (weight != KL_LOSS_IS_SUM && weight != 0 && !(weight >= KL_LEAST_WEIGHT && weight <= KL_MOST_WEIGHT))
+        return kl_fail(err, KL_EINVAL, 0, "a slot's weight must be 0, or between %g and %g, not %g",
+                       KL_LEAST_WEIGHT, KL_MOST_WEIGHT, weight);
+    kl_worker_weigh(client->worker, weight);
+    return KL_OK;
+}
+
+kl_code kl_client_set_count(kl_client *client, uint32_t records, kl_error *err) {
+    if (check_task(client, true, err)) return err->code;
+    client->task.count = records;
+    kl_worker_set_count(client->worker, records);
+    return KL_OK;
 }
 
 kl_code kl_client_submit(kl_client *client, const float *const *gradients, double loss, kl_error *err) {

@@ -66,7 +66,7 @@ typedef struct {
     kl_generation generation;
     uint64_t parent_hash;
     bool skipped;         /* A gradient was not finite, so nothing is updated. */
-    double scale;         /* The factor by which clipping scales the gradient. */
+    double scale;         /* It scales the gradient, for the slots' weights and for clipping. */
     kl_attempts attempts; /* They are in slot order. */
     kl_optimizers optimizers;
     kl_train_stats train_stats;

@@ -84,26 +84,29 @@ void kl_adaptive_batch_plan_step(kl_adaptive_batch *b, kl_step_plan *step) {
     step->sampled = update < FIRST_SAMPLES || update % updates_between_samples(step->stride) == 0;
 }
 
-static void sample_noise(const kl_job *job, const kl_step *step, double squares, kl_noise *noise) {
+static void sample_noise(const kl_job *job, const kl_step *step, double squares, const kl_slot_totals *totals,
+                         kl_noise *noise) {
     uint32_t stride = step->plan.stride;
-    kl_noise_sample sample = {.squares = squares, .data_records = job->records};
+    kl_noise_sample sample = {.squares = squares, .records = totals->records, .data_records = job->records};
     for (uint32_t s = 0; s < job->slots; s++) {
-        kl_place place = kl_sampler_place(job, (uint64_t)step->plan.number, stride, s);
-        double weight = (double)place.count / place.step_records;
-        sample.slot_squares += step->slots[s].squares;
+        const kl_slot_result *slot = &step->slots[s];
+        double weight =
+            totals->sums ? slot->records / (double)totals->records : slot->weight / totals->weight;
+        sample.slot_squares += slot->squares;
         sample.weight_squares += weight * weight;
-        sample.records = place.step_records;
     }
     kl_noise_add(noise, sample,
                  fmax(1 - updates_between_samples(stride) * (double)stride / MEMORY_STEPS, LEAST_KEPT));
 }
 
-void kl_adaptive_batch_fill_commit(kl_adaptive_batch *b, kl_commit *commit, double squares) {
+void kl_adaptive_batch_fill_commit(kl_adaptive_batch *b, kl_commit *commit, double squares,
+                                   const kl_slot_totals *totals) {
     kl_context *ctx = b->ctx;
     const kl_step *step = ctx->step;
     kl_batching *batching = &commit->batching;
     if (step->plan.work != KL_TRAIN || !ctx->spec->job.max_batch_size) return;
-    if (step->plan.sampled && step->is_finite) sample_noise(&ctx->spec->job, step, squares, &batching->noise);
+    if (step->plan.sampled && kl_slot_totals_have_loss(totals))
+        sample_noise(&ctx->spec->job, step, squares, totals, &batching->noise);
     b->model->noise = noise_scale(ctx) / ctx->spec->job.batch_size;
     b->model->most_stride = most_stride(ctx->spec);
     batching->stride = step->plan.stride;

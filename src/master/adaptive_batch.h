@@ -7,6 +7,7 @@
 #define KL_MASTER_ADAPTIVE_BATCH_H
 
 #include "autoscale/goodput.h"
+#include "job/slot_weight.h"
 #include "master/context.h"
 
 typedef struct {
@@ -22,7 +23,8 @@ void kl_adaptive_batch_recall(kl_adaptive_batch *batch);
 void kl_adaptive_batch_plan_step(kl_adaptive_batch *batch, kl_step_plan *step);
 /* Adds the step's stride, noise and gain to the commit that is being made, whose step and optimizers must be
  * set. In a sampled step with a finite gradient, `squares` is that gradient's sum of squares. */
-void kl_adaptive_batch_fill_commit(kl_adaptive_batch *batch, kl_commit *commit, double squares);
+void kl_adaptive_batch_fill_commit(kl_adaptive_batch *batch, kl_commit *commit, double squares,
+                                   const kl_slot_totals *totals);
 
 bool kl_adaptive_batch_may_change(const kl_adaptive_batch *batch);
 /* Call it after a commit, when the model has a new timing with so many workers. */

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "job/slot_weight.h"
+
 enum {
     MOST_SKIPPED_IN_ROW = 5,
     RECENT_STEPS = 50,         /* The recent loss is a moving average over about so many. */
@@ -82,6 +84,13 @@ static double gradient_squares(const kl_committer *c) {
     return squares;
 }
 
+static double weighting_scale(const kl_context *ctx, const kl_slot_totals *totals) {
+    const kl_step_plan *plan = &ctx->step->plan;
+    if (!totals->weight) return 1;
+    kl_place place = kl_sampler_place(&ctx->spec->job, (uint64_t)plan->number, plan->stride, 0);
+    return kl_slot_totals_scale(totals, &ctx->spec->job, place.step_records);
+}
+
 /* This is the formula of torch's clip_grad_norm_. A worker has weighted a slot's gradient by the slot's share
  * of the step, which is undone for a slot that is clipped alone. */
 static double clipping_scale(const kl_context *ctx, double squares) {
@@ -111,43 +120,42 @@ static void append_loss(kl_commit *commit, double loss, uint32_t stride, int64_t
 
 /* Adds the slots to the totals in slot order, so that the metrics do not depend on who computed what. Returns
  * false if the epoch has too many names of metrics. */
-static bool count_slots(kl_committer *c, uint32_t first, uint32_t end, int64_t kept_step) {
+static bool count_slots(kl_committer *c, uint32_t first, uint32_t end, int64_t kept_step,
+                        kl_slot_totals *totals) {
     const kl_step *step = c->ctx->step;
     kl_train_stats *stats = &c->commit.train_stats;
-    uint32_t records = 0, stride = step->plan.stride;
+    uint32_t stride = step->plan.stride;
     if (kl_context_ends_period(c->ctx)) {
         stats->epoch_loss_sum = 0;
         stats->epoch_records = stats->epoch_metrics.count = 0;
     }
     stats->skipped_steps += !step->is_finite;
     stats->skipped_in_row = step->is_finite ? 0 : stats->skipped_in_row + 1;
-    double loss_sum = 0;
     for (uint32_t s = first; step->is_finite && s < end; s++) {
-        uint32_t count = kl_sampler_place(&c->ctx->spec->job, (uint64_t)step->plan.number, stride, s).count;
-        records += count;
-        loss_sum += step->slots[s].loss * count;
+        kl_slot_totals_add(totals, step->slots[s].records, step->slots[s].weight, step->slots[s].loss);
         if (!kl_metrics_merge(&stats->epoch_metrics, &step->slots[s].metrics)) return false;
     }
-    append_loss(&c->commit, records ? loss_sum / records : NAN, stride, kept_step);
-    if (!records) return true;
-    stats->samples += records;
-    stats->epoch_records += records;
-    stats->epoch_loss_sum += loss_sum;
+    double loss = kl_slot_totals_loss(totals);
+    append_loss(&c->commit, loss, stride, kept_step);
+    stats->samples += totals->records;
+    if (!kl_slot_totals_have_loss(totals)) return true;
+    stats->epoch_records += totals->records;
+    stats->epoch_loss_sum += loss * (double)totals->records;
     double recent_steps = fmin((double)(c->commit.step + stride), RECENT_STEPS);
     double weight = isfinite(stats->recent_loss) ? fmin(stride / recent_steps, 1) : 1;
-    stats->recent_loss = (weight < 1 ? (1 - weight) * stats->recent_loss : 0) + weight * loss_sum / records;
+    stats->recent_loss = (weight < 1 ? (1 - weight) * stats->recent_loss : 0) + weight * loss;
     return true;
 }
 
-static bool count_step(kl_committer *c, int64_t kept_step) {
+static bool count_step(kl_committer *c, int64_t kept_step, kl_slot_totals *totals) {
     const kl_step *step = c->ctx->step;
     kl_commit *commit = &c->commit;
-    if (!step->per_lane) return count_slots(c, 0, step->slot_count, kept_step);
+    if (!step->per_lane) return count_slots(c, 0, step->slot_count, kept_step, totals);
     const kl_granted *slot = &step->granted.at[kl_step_first_accepted(step)];
     commit->cursors.at[slot->attempt.first]++;
     commit->train_stats.stalest =
         KL_MAX(commit->train_stats.stalest, (uint32_t)(commit->step - slot->version));
-    return count_slots(c, slot->attempt.first, slot->attempt.first + 1, kept_step);
+    return count_slots(c, slot->attempt.first, slot->attempt.first + 1, kept_step, totals);
 }
 
 static bool choose_optimizers(const kl_context *ctx, kl_optimizers *optimizers) {
@@ -197,26 +205,35 @@ bool kl_committer_commit(kl_committer *c, int64_t kept_step) {
     const kl_step *step = ctx->step;
     kl_commit *commit = &c->commit;
     if (has_diverged(ctx)) return false;
-    if (step->plan.work == KL_TRAIN && !count_step(c, kept_step)) {
+    kl_slot_totals totals = {0};
+    if (step->plan.work == KL_TRAIN && !count_step(c, kept_step, &totals)) {
         kl_context_fail(ctx, KL_EINVAL, "an epoch has more than %d named figures", KL_MAX_METRICS);
+        return false;
+    }
+    if (!kl_slot_totals_agree(&totals)) {
+        kl_context_fail(
+            ctx, KL_EINVAL,
+            "the loss of step %lld is a sum in some slots and a mean in others: give each slot its "
+            "weight, as with job.backward(weight=)",
+            (long long)step->plan.number);
         return false;
     }
     if (!step->is_finite && commit->train_stats.skipped_steps <= MOST_SKIPPED_IN_ROW)
         kl_logf(&ctx->io->log, "step %lld is skipped: a gradient was not finite",
                 (long long)step->plan.number);
     bool measured = needs_norm(ctx);
-    double squares = measured ? gradient_squares(c) : 0;
+    double squares = measured ? gradient_squares(c) : 0, scale = weighting_scale(ctx, &totals);
     uint64_t wall_us = ctx->io->wall_us;
     commit->step += step->plan.stride;
     commit->revision = 0;
     commit->skipped = !step->is_finite;
-    commit->scale = measured ? clipping_scale(ctx, squares) : 1;
+    commit->scale = scale * (measured ? clipping_scale(ctx, squares * scale * scale) : 1);
     commit->train_stats.wall_us = wall_us;
     commit->train_stats.train_us = commit->step ? wall_us - KL_MIN(ctx->log.origin_wall_us, wall_us) : 0;
     if (!kl_context_need(ctx, list_accepted(step, &commit->attempts) &&
                                   choose_optimizers(ctx, &commit->optimizers)))
         return false;
-    kl_adaptive_batch_fill_commit(c->batch, commit, squares);
+    kl_adaptive_batch_fill_commit(c->batch, commit, squares, &totals);
     if (!publish(c)) return false;
     kl_run_log_note_commit(&ctx->log, commit, step);
     return true;

@@ -293,6 +293,8 @@ static bool read_results(kl_step *step, const kl_spec *spec, kl_attempt attempt,
     for (uint32_t slot = attempt.first; slot < attempt.first + attempt.count; slot++) {
         step->slots[slot].loss = kl_read_f64(&in);
         step->slots[slot].squares = kl_read_f64(&in);
+        step->slots[slot].weight = kl_read_f64(&in);
+        step->slots[slot].records = kl_read_u32(&in);
         kl_metrics_codec(&(kl_codec){.in = &in}, &step->slots[slot].metrics);
     }
     if (in.failed || in.left) return false;

@@ -38,7 +38,11 @@ typedef struct {
 
 static waiting wait_for_worker(const kl_context *ctx, const kl_member *worker, const char *purpose) {
     bool is_idle = worker->usage.memory_bytes && worker->usage.cores < KL_IDLE_CORES;
-    return (waiting){is_idle ? KL_WAIT_IDLE_WORKER : KL_WAIT_BUSY_WORKER,
+    /* A worker that waits for its compilers looks idle. */
+    bool is_new = ctx->step->plan.work == KL_TRAIN &&
+                  (worker->tally == SIZE_MAX || !ctx->log.tallies.at[worker->tally].slots);
+    kl_wait_reason reason = is_idle ? KL_WAIT_IDLE_WORKER : KL_WAIT_BUSY_WORKER;
+    return (waiting){is_new ? KL_WAIT_NEW_WORKER : reason,
                      kl_path_of("%s, %s", kl_members_name(&ctx->members, worker).text, purpose)};
 }
 

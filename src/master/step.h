@@ -20,6 +20,8 @@ typedef struct {
 
 typedef struct {
     double loss, squares;
+    double weight; /* As in job/slot_weight.h. */
+    uint32_t records;
     kl_metrics metrics;
 } kl_slot_result;
 

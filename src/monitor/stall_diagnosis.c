@@ -38,6 +38,8 @@ const char *kl_wait_advice(kl_wait_reason reason) {
             "check that server's host and network, or kill it: the job recovers without it",
         [KL_WAIT_BUSY_WORKER] = "it is computing; if that should not take so long, kill it: its work goes to "
                                 "another, and nothing is lost",
+        [KL_WAIT_NEW_WORKER] = "it is on its first slots, where compiling or loading may take minutes: wait, "
+                               "or read its output. A replacement would begin that again",
         [KL_WAIT_IDLE_WORKER] =
             "it uses no CPU, so it waits for something, such as its data, a lock or a device: "
             "read its output, or kill it: its work goes to another, and nothing is lost",

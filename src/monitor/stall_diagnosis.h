@@ -16,6 +16,7 @@ typedef enum {
     KL_WAIT_MODEL_FILE,
     KL_WAIT_SERVER_DISK,   /* A server is writing its checkpoint or loading its partitions. */
     KL_WAIT_SERVER_ANSWER, /* A server owes any other reply. */
+    KL_WAIT_NEW_WORKER,    /* A worker has the awaited slots, and has not yet finished any. */
     KL_WAIT_BUSY_WORKER,   /* A worker has the awaited work. */
     KL_WAIT_IDLE_WORKER,   /* The same, but the worker is known to use less than KL_IDLE_CORES. */
     KL_WAIT_NOTHING,

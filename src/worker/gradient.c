@@ -205,6 +205,7 @@ static kl_code add_pending_rows(kl_gradient *gradient, kl_sum *sum, size_t table
     kl_pending_rows *pending = &gradient->pending[table];
     uint32_t width = width_of(gradient, table);
     kl_rows *rows = &pending->summed;
+    if (!weight) pending->keys.count = rows->count = 0;
     if (pending->keys.count && sum_list(gradient, pending, width, err)) return err->code;
     gradient->is_finite &= kl_vector_scale(rows->gradients, rows->gradients, weight, rows->count * width);
     if (gradient->sampled)
@@ -226,30 +227,31 @@ static double sum_squares(const kl_spec *spec, const float *const *parameters) {
  * the rest from the right. That gives exactly the slot tree. To save a pass over memory, the second slot of a
  * pair is added straight into the first, unless it must be rounded on its own. */
 kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *parameters, void *const *bases,
-                             float weight, bool first, kl_error *err) {
+                             float share, float factor, bool first, kl_error *err) {
     const kl_spec *spec = gradient->spec;
     bool pairs =
         gradient->depth && gradient->stack[gradient->depth - 1].slots == 1 && !kl_spec_rounds_sums(spec);
     kl_sum *sum = pairs ? &gradient->stack[gradient->depth - 1] : push_empty(gradient);
     sum->slots++;
-    gradient->slot_squares = gradient->sampled ? sum_squares(spec, parameters) * weight * weight : 0;
+    if (!factor) parameters = NULL; /* The gradient of a mean over nothing may be NaN. */
+    gradient->slot_squares = gradient->sampled ? sum_squares(spec, parameters) * factor * factor : 0;
     kl_code rc = KL_OK;
     for (size_t t = 0; !rc && parameters && t < spec->tensors.count; t++)
         if (spec->tensors.at[t].size_bytes && spec->tensors.at[t].declared.role == KL_PARAMETER &&
             parameters[t])
-            rc = add_parameter(gradient, sum, t, parameters[t], weight, err);
+            rc = add_parameter(gradient, sum, t, parameters[t], factor, err);
     gradient->is_finite &= kl_parallel_op_finish(&gradient->bulk, gradient->thread_pool);
     if (bases) gradient->bases = bases;
     for (size_t t = 0; !rc && bases && t < spec->tensors.count; t++) {
         const kl_tensor *tensor = &spec->tensors.at[t].declared;
         bool counts = first || !spec->job.async || tensor->dtype == KL_F32;
         if (spec->tensors.at[t].size_bytes && tensor->role == KL_BUFFER && counts)
-            rc = add_buffer(gradient, sum, t, weight, err);
+            rc = add_buffer(gradient, sum, t, share, err);
     }
-    sum->weight += weight;
+    sum->weight += share;
     if (rc) return rc;
     for (size_t t = 0; t < spec->tables.count; t++)
-        if (add_pending_rows(gradient, sum, t, weight, err)) return err->code;
+        if (add_pending_rows(gradient, sum, t, factor, err)) return err->code;
     round_sum(gradient, sum);
     while (gradient->depth > 1 &&
            gradient->stack[gradient->depth - 1].slots == gradient->stack[gradient->depth - 2].slots)

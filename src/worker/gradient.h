@@ -58,9 +58,10 @@ kl_code kl_gradient_add_rows(kl_gradient *gradient, uint32_t table, const uint64
 /* Adds the lease's next slot. That is `parameters`, as in kl_client_submit, the rows given since the last
  * slot, and the buffers that differ from `bases`. `bases` has a pointer for each tensor and must stay valid
  * until the next reset; it is NULL for a slot with no records. In async mode, a buffer that is not float32
- * counts only in slot 0, for which `first` is true. */
+ * counts only in slot 0, for which `first` is true. Buffers are averaged by `share`, the slot's share of the
+ * step's records. Gradients are multiplied by `factor`, and left out if that is 0. */
 kl_code kl_gradient_add_slot(kl_gradient *gradient, const float *const *parameters, void *const *bases,
-                             float weight, bool first, kl_error *err);
+                             float share, float factor, bool first, kl_error *err);
 /* Finishes the sum of all the slots. *total is valid until the next reset. */
 kl_code kl_gradient_total(kl_gradient *gradient, const kl_sum **total, kl_error *err);
 

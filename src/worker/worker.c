@@ -1,11 +1,12 @@
 #include "worker/worker.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/rlimits.h"
-#include "job/sampler.h"
+#include "job/slot_weight.h"
 #include "worker/compression.h"
 #include "worker/gradient.h"
 #include "worker/row_lookup.h"
@@ -51,8 +52,9 @@ struct kl_worker {
 
     uint32_t slot;
     kl_task task;
+    double weight; /* As in kl_client_weigh, or NaN for the default. */
     kl_metrics metrics;
-    kl_buf results; /* Each finished slot's loss, sum of squares and metrics, as DONE has them. */
+    kl_buf results; /* Each finished slot's loss, weight, metrics and so on, as DONE has them. */
     kl_optimizers tuned;
     kl_row_lookup lookup;
     uint32_t lookup_width;
@@ -195,9 +197,15 @@ static void report_done(kl_worker *w) {
     drop_first_lease(w);
 }
 
+static double slot_weight(const kl_worker *w) {
+    return isnan(w->weight) || !w->task.count ? w->task.count : w->weight;
+}
+
 static void note_result(kl_worker *w, double loss) {
     kl_write_f64(&w->results, loss);
     kl_write_f64(&w->results, w->gradient.slot_squares);
+    kl_write_f64(&w->results, slot_weight(w));
+    kl_write_u32(&w->results, w->task.count);
     kl_metrics_codec(&(kl_codec){.out = &w->results}, &w->metrics);
     w->metrics.count = 0;
 }
@@ -262,10 +270,11 @@ static void begin_lease(kl_worker *w) {
 static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
     const kl_lease *lease = &w->leases.at[0].lease;
     kl_place place = kl_sampler_place(&w->spec->job, (uint64_t)lease->step, lease->stride, w->slot);
-    float weight = (float)((double)place.count / place.step_records);
+    float share = (float)((double)place.count / place.step_records);
+    float factor = kl_slot_factor(&w->spec->job, place, slot_weight(w));
     kl_error err;
-    kl_code rc =
-        kl_gradient_add_slot(&w->gradient, gradients, place.count ? w->bases : NULL, weight, !w->slot, &err);
+    kl_code rc = kl_gradient_add_slot(&w->gradient, gradients, place.count ? w->bases : NULL, share, factor,
+                                      !w->slot, &err);
     note_result(w, loss);
     w->activity = BETWEEN_SLOTS;
     if (rc)
@@ -277,6 +286,7 @@ static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
 static void begin_slot(kl_worker *w) {
     const kl_lease *lease = &w->leases.at[0].lease;
     bool evaluates = lease->work == KL_EVALUATE;
+    w->weight = NAN;
     w->task = kl_sampler_task(&w->spec->job, (uint64_t)lease->step, lease->stride, evaluates ? 0 : w->slot);
     if (evaluates) {
         w->task = (kl_task){
@@ -357,6 +367,14 @@ void kl_worker_tune(kl_worker *w, uint32_t group, const kl_optimizer *optimizer)
 
 bool kl_worker_log(kl_worker *w, const char *name, double value, double weight) {
     return !has_task(w) || kl_metrics_add(&w->metrics, name, weight ? value * weight : 0, weight);
+}
+
+void kl_worker_weigh(kl_worker *w, double weight) {
+    if (has_task(w)) w->weight = weight;
+}
+
+void kl_worker_set_count(kl_worker *w, uint32_t records) {
+    if (has_task(w)) w->task.count = records;
 }
 
 void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) {

@@ -34,6 +34,8 @@ void kl_worker_add_rows(kl_worker *worker, uint32_t table, const uint64_t *keys,
 void kl_worker_tune(kl_worker *worker, uint32_t group, const kl_optimizer *optimizer);
 /* Returns false if there is no room for the name. */
 bool kl_worker_log(kl_worker *worker, const char *name, double value, double weight);
+void kl_worker_weigh(kl_worker *worker, double weight);
+void kl_worker_set_count(kl_worker *worker, uint32_t records);
 void kl_worker_submit(kl_worker *worker, const float *const *gradients, double loss);
 
 #endif

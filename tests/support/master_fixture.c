@@ -99,8 +99,12 @@ bool fixture_finish(master_fixture *f, const fixture_message *lease) {
     kl_attempt attempt = lease->message.lease.attempt;
     kl_buf slots = {0};
     for (uint32_t s = 0; s < attempt.count; s++) {
+        uint64_t step = (uint64_t)KL_MAX(lease->message.lease.step, 1);
+        uint32_t records = kl_sampler_place(&f->ctx.spec->job, step, 1, attempt.first + s).count;
         kl_write_f64(&slots, 1);
         kl_write_f64(&slots, 0);
+        kl_write_f64(&slots, records);
+        kl_write_u32(&slots, records);
         kl_metrics_codec(&(kl_codec){.out = &slots}, &(kl_metrics){0});
     }
     assert_true(kl_scheduler_on_answer(worker));

@@ -113,7 +113,7 @@ static void test_rows_add_alike_whatever_was_looked_up(void **state) {
                                            all.gradients + cuts[i] * width, &known, &err));
         }
         const kl_sum *total;
-        assert_ok(kl_gradient_add_slot(&gradient, NULL, NULL, 1, true, &err));
+        assert_ok(kl_gradient_add_slot(&gradient, NULL, NULL, 1, 1, true, &err));
         assert_ok(kl_gradient_total(&gradient, &total, &err));
         check_sum(total->tables, &all, &(sample){0}, width);
     }

@@ -17,8 +17,9 @@ from .._errors import UsageError as _UsageError
 from ._embedding import Embedding, EmbeddingBag, load
 from ._job import Job
 from ._queue import QueueDataset
+from ._shards import Shards
 
-__all__ = ["Embedding", "EmbeddingBag", "Job", "QueueDataset", "load"]
+__all__ = ["Embedding", "EmbeddingBag", "Job", "QueueDataset", "Shards", "load"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__

@@ -1,10 +1,12 @@
 """Embedding tables that live on the parameter servers."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._client import Client, as_keys
 from .._errors import UnsupportedError, UsageError
@@ -27,6 +29,21 @@ class _Lookup(torch.autograd.Function):
         client, name, keys = ctx.table
         client.add_rows(name, keys, gradient.numpy(force=True))
         return (None,) * 4
+
+
+def _refuse_plain_training(optimizer: Any, *_: object) -> None:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.requires_grad and (name := getattr(parameter, "_kilter_untrained_table", None)):
+                raise UnsupportedError(
+                    f"only a Job can train the table '{name}': to train the rest without it, call "
+                    "requires_grad_(False) on the table, or leave it out of the optimizer"
+                )
+
+
+@functools.cache
+def _watch_plain_optimizers() -> None:
+    register_optimizer_step_pre_hook(_refuse_plain_training)
 
 
 class Table(nn.Module):
@@ -53,6 +70,10 @@ class Table(nn.Module):
 
     def _find_rows(self, keys: torch.Tensor) -> torch.Tensor:
         array = as_keys(keys.numpy(force=True))
+        is_untrained = self._client is None and torch.is_grad_enabled()
+        vars(self.weight)["_kilter_untrained_table"] = self.name if is_untrained else None
+        if is_untrained:
+            _watch_plain_optimizers()
         if self._client is not None:
             return _Lookup.apply(self.weight, self._client, self.name, array)
         flat, rows = array.reshape(-1), np.empty((*array.shape, self.dim), np.float32)
@@ -73,6 +94,7 @@ class Table(nn.Module):
                 f"the table '{self.name}' holds trained rows, but a job starts it empty; "
                 "nn.Embedding(sparse=True) can start from given rows"
             )
+        vars(self.weight)["_kilter_untrained_table"] = None
         client.add_table(
             self.name,
             self.dim,

@@ -7,9 +7,11 @@ out: what does not repeat within this process, and what describes the process mo
 import collections
 import contextlib
 import dataclasses
+import io
 import itertools
 import numbers
 import re
+import types
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,10 +21,11 @@ import numpy as np
 import torch
 
 from .._client import Client
+from .._errors import UnsupportedError
 from .._files import Files
 from .._library import Array, logger
 from ._data import Loader
-from ._generators import find_generators, temporarily_seeded
+from ._generators import reachable, temporarily_seeded
 from ._volatile import are_volatile_numbers, are_volatile_texts, stable_part
 
 _RECORDS = 32
@@ -113,18 +116,20 @@ def _gather(field: _Field, leaf: Any) -> None:
 
 def _choose_records(client: Client, loader: Loader) -> list[tuple[Any, int, int]]:
     """The records, count and seed of each batch to load. They come from the job's first slots."""
-    if loader.record_bytes and isinstance(loader.size, int):
-        count = min(max(_MAX_COPIED_BYTES // loader.record_bytes, _RECORDS), _MAX_COPIED_RECORDS, loader.size)
-        return [(np.linspace(0, loader.size - 1, count).astype(np.int64), count, 0)]
+    if loader.record_bytes:
+        count = min(
+            max(_MAX_COPIED_BYTES // loader.record_bytes, _RECORDS), _MAX_COPIED_RECORDS, loader.length
+        )
+        return [(np.linspace(0, loader.length - 1, count).astype(np.int64), count, 0)]
     slots = ((step, slot) for step in range(1, client.steps + 1) for slot in range(client.slots))
-    tasks = (task for task in itertools.starmap(client.peek, slots) if task.size)
+    tasks = (task for task in itertools.starmap(client.peek, slots) if loader.count(client, task))
     if isinstance(loader.size, Files):
         return [(client.records(task), task.size, task.seed) for task in itertools.islice(tasks, 1)]
     batches: list[tuple[Any, int, int]] = []
     for task in itertools.islice(tasks, _MAX_BATCHES):
-        count = min(task.size, _RECORDS)
+        count = min(loader.count(client, task), _RECORDS)
         if sum(each[1] for each in batches) + count <= _RECORDS:
-            batches.append((client.records(task)[:count], count, task.seed))
+            batches.append((loader.records(client, task)[:count], count, task.seed))
     return batches
 
 
@@ -160,13 +165,36 @@ def _keys(fields: dict[str, _Field]) -> list[str]:
     return sorted({stable_part(re.sub(r"\[[:\d]+\]", "", path)) for path in fields})
 
 
+def _stream_positions(loader: Loader) -> list[int | None]:
+    """Where the data set's open files stand. A Python generator has no position to show, and gives None."""
+    positions: list[int | None] = []
+    for value in reachable(loader.parts):
+        if type(value) is types.GeneratorType:
+            positions.append(None)
+        elif issubclass(type(value), io.IOBase):
+            try:
+                positions += (
+                    [value.tell()] if not value.closed and value.readable() and value.seekable() else []
+                )
+            except (OSError, ValueError):  # A text file that is being iterated does not tell.
+                positions.append(None)
+    return positions
+
+
+def _refuse_streams(path: str, earlier: list[int | None], now: list[int | None]) -> None:
+    if earlier != now or None in now:
+        raise UnsupportedError(
+            f"the data set gives another {path} when it is asked for the same records again, and it reads on "
+            "in an open file or a generator: make a record depend on its index, or use kilter.torch.Shards"
+        )
+
+
 def add_record_fingerprints(client: Client, loader: Loader) -> None:
     """Loads a few records twice, as slots are loaded, and shows each field that came out the same."""
-    generators = find_generators(loader.parts)
     try:
-        with temporarily_seeded(generators):
+        with temporarily_seeded([]):
             fields, records = _load_fields(client, loader)
-        with temporarily_seeded(generators):
+            streams = _stream_positions(loader)
             again, _ = _load_fields(client, loader)
     except Exception as error:  # A real fault recurs in the slot that has the record, and is raised there.
         logger.warning("kilter: this worker's records cannot be compared with the job's (%r)", error)
@@ -176,7 +204,10 @@ def add_record_fingerprints(client: Client, loader: Loader) -> None:
             continue
         values = field.values()
         repeats = np.array_equal(values, again[path].values(), equal_nan=True)
-        if not repeats or _describes_the_process(field, records):
+        if _describes_the_process(field, records):
+            continue
+        if not repeats:
+            _refuse_streams(path, streams, _stream_positions(loader))
             continue
         if tolerance := _tolerance(field, records):
             values = np.arcsinh(values)  # A column of large numbers must not hide a change in the others.

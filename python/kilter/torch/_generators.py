@@ -1,12 +1,13 @@
-"""Seeds the generators of random numbers: the global ones for each slot, and a script's own for a moment."""
+"""Seeds the generators of random numbers: the global ones, and those that a script keeps for itself."""
 
 import collections
 import contextlib
 import functools
+import hashlib
 import itertools
 import random
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,12 @@ Generator: TypeAlias = random.Random | np.random.RandomState | np.random.Generat
 _MAX_OBJECTS = 20_000  # that one search looks at
 _MAX_ITEMS = 32  # of a list, which may hold every record
 _MAX_NAMES = 512  # of a dict, which may be a script's globals
+_GLOBAL_GENERATORS: tuple[Any, ...] = (torch.default_generator, np.random.mtrand._rand, vars(random)["_inst"])
+
+
+def derive_seed(*parts: int) -> int:
+    """64 bits that depend on all the parts."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
 def seed_generators(seed: int) -> None:
@@ -53,47 +60,68 @@ def _references(value: Any) -> Iterable[Any]:
     return []
 
 
-def find_generators(roots: list[Any]) -> list[Generator]:
-    """The generator objects that lie nearest to `roots`. The search is bounded, and may miss one."""
-    found: list[Generator] = []
+def reachable(roots: list[Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> Iterator[Any]:
+    """The objects that lie nearest to `roots`. The search is bounded, and may miss some."""
     queue, seen = collections.deque(roots), dict[int, Any]()
     while queue and len(seen) < _MAX_OBJECTS:
         value = queue.popleft()
         if id(value) in seen or type(value) in (str, int, float, random.SystemRandom):
             continue
         seen[id(value)] = value
-        if issubclass(type(value), Generator):
-            found.append(value)
-        else:
+        yield value
+        if not is_leaf(value):
             queue.extend(_references(value))
-    return found
 
 
-def _seed(generator: Generator, restore: contextlib.ExitStack) -> None:
+def _is_generator(value: Any) -> bool:
+    return issubclass(type(value), Generator)
+
+
+def find_generators(roots: list[Any]) -> list[Generator]:
+    """The script's own generators of random numbers near `roots`."""
+    found = filter(_is_generator, reachable(roots, _is_generator))
+    return [each for each in found if not any(each is shared for shared in _GLOBAL_GENERATORS)]
+
+
+def _seed(generator: Generator, seed: int) -> None:
     if isinstance(generator, torch.Generator):
-        restore.callback(generator.set_state, generator.get_state())
-        generator.manual_seed(0)
+        generator.manual_seed(seed)
     elif isinstance(generator, random.Random):
-        restore.callback(generator.setstate, generator.getstate())
-        generator.seed(0)
+        generator.seed(seed)
     elif isinstance(generator, np.random.RandomState):
-        state = generator.get_state(legacy=False)
-        restore.callback(generator.set_state, state)
-        fresh = np.random.RandomState(getattr(np.random, state["bit_generator"])(0))
-        generator.set_state(fresh.get_state(legacy=False))
+        bits = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])
+        generator.set_state(np.random.RandomState(bits(seed)).get_state(legacy=False))
     else:
-        bits = generator.bit_generator
-        restore.callback(setattr, bits, "state", bits.state)
-        bits.state = type(bits)(0).state
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+
+
+def seed_own_generators(generators: list[Generator], seed: int) -> None:
+    """Each gets a seed of its own, or two of one kind would give the same numbers."""
+    for number, generator in enumerate(generators):
+        with contextlib.suppress(NotImplementedError, TypeError):  # A subclass may take no seed.
+            _seed(generator, derive_seed(seed, number))
 
 
 @contextlib.contextmanager
-def temporarily_seeded(generators: list[Generator]) -> Iterator[None]:
-    """Seeds a script's own generators, and afterwards restores them and the global ones."""
+def keeping_states(generators: Iterable[Generator]) -> Iterator[None]:
     with contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        for generator in (torch.default_generator, *torch.cuda.default_generators, *generators):
-            with contextlib.suppress(NotImplementedError, TypeError):  # A subclass may take no seed.
-                _seed(generator, restore)
+        for each in generators:
+            if isinstance(each, torch.Generator):
+                restore.callback(each.set_state, each.get_state())
+            elif isinstance(each, random.Random):
+                with contextlib.suppress(NotImplementedError):
+                    restore.callback(each.setstate, each.getstate())
+            elif isinstance(each, np.random.RandomState):
+                restore.callback(each.set_state, each.get_state(legacy=False))
+            else:
+                restore.callback(setattr, each.bit_generator, "state", each.bit_generator.state)
+        yield
+
+
+@contextlib.contextmanager
+def temporarily_seeded(generators: list[Generator], seed: int = 0) -> Iterator[None]:
+    """Seeds the global generators and a script's own, and afterwards restores them."""
+    with keeping_states([*_GLOBAL_GENERATORS, *torch.cuda.default_generators, *generators]):
+        seed_generators(seed & 0xFFFFFFFF)
+        seed_own_generators(generators, seed)
         yield

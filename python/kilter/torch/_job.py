@@ -11,16 +11,22 @@ from torch import nn
 
 from .._client import Client, Task
 from .._errors import UsageError
-from .._library import StrPath, whole
+from .._library import StrPath, logger, whole
 from .._local import Folder, is_supervised, supervised_folder
 from ._data import Loader
 from ._fingerprints import add_gradient_fingerprint, add_record_fingerprints
 from ._generators import find_generators, seed_generators, temporarily_seeded
+from ._losses import SlotLoss
 from ._names import has_wrapped_names
 from ._optimizers import Optimizers
 from ._prefetch import Prefetcher
+from ._sized import SizedGenerator
+from ._stateless import OptimizerWatch, StateWatch
 from ._stored_job import steps_taken, stored_spec
 from ._weights import Weights
+
+_MOST_SKIPPED_AT_FIRST = 64  # A loop that gives no loss for so many slots has forgotten job.backward.
+_NEEDS_BACKWARD = "every batch needs job.backward(loss), in place of loss.backward()"
 
 
 def _describe_build(model: nn.Module) -> str:
@@ -34,8 +40,9 @@ class Job:
 
     optimizer: SGD, Adagrad, Adadelta, Adam, AdamW, RMSprop or SparseAdam of torch.optim, or a list of them.
         The servers run it.
-    dataset: anything with __len__ and __getitem__, or kilter.Files.
+    dataset: anything with __len__ and __getitem__, kilter.Files, or Shards.
     batch_size: of a whole step, which is cut into `slots`; by default a slot has at least 64 records.
+    sampler, drop_last: as for a DataLoader. With a batch sampler, `batch_size` may be left out.
     seed: decides the order of the records, and the random numbers of the model and the data set.
     scheduler: of torch.optim.lr_scheduler, or a list. The job steps it after each "step" or "epoch", as
         `scheduler_interval` says.
@@ -56,12 +63,14 @@ class Job:
         optimizer: Any,
         dataset: Any,
         *,
-        batch_size: int,
+        batch_size: int | None = None,
         epochs: int,
         seed: int = 0,
         slots: int | None = None,
+        sampler: Any = None,
+        drop_last: bool = False,
         scheduler: Any = None,
-        scheduler_interval: str = "step",
+        scheduler_interval: str | None = None,
         clip_norm: float | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         prefetch: int = 0,
@@ -79,10 +88,12 @@ class Job:
             raise UsageError(f"evaluate must be a function of the model, not {type(evaluate).__name__}")
         self._model, self._evaluate = model, evaluate
         self._optimizers = Optimizers(optimizer, scheduler, scheduler_interval)
-        self._loader = Loader(dataset, collate_fn)
+        self._loader = Loader(
+            dataset, collate_fn, sampler=sampler, batch_size=batch_size, drop_last=drop_last, seed=seed
+        )
         self._prefetch = whole("prefetch", prefetch, 8)
         self._settings: dict[str, Any] = {
-            "batch_size": batch_size,
+            "batch_size": self._loader.batch_size,
             "epochs": epochs,
             "seed": seed,
             "slots": slots,
@@ -96,7 +107,8 @@ class Job:
             "out": Folder(out),
         }
         self._task: Task | None = None
-        self._loss: float | None = None
+        self._loss = SlotLoss()
+        self._has_loss, self._skipped_slots = False, 0
         self._folder = supervised_folder() if is_supervised() else out
         self._was_admitted = False
         self._is_trial = False  # The current slot only shows its gradient, and is not part of the job.
@@ -105,10 +117,14 @@ class Job:
 
     def _declare(self) -> None:
         self._client = Client(self._loader.size, build=_describe_build(self._model), **self._settings)
-        self._client.add_setting("dataset", self._loader.describe())
+        self._loader.declare(self._client)
         spec = stored_spec(self._folder)
         self._optimizers.follow_stored_accumulators(spec)
         self._optimizers.declare(self._client, self._settings["mode"] == "async")
+        if not spec:  # A job that has begun resumes as it was.
+            self._optimizers.check_schedule(
+                self._client.steps, self._client.peek(self._client.steps, 0).epoch + 1
+            )
         groups, plain_names = self._optimizers.groups, not has_wrapped_names(spec)
         self._weights = Weights(self._model, groups, self._client, self._settings["seed"], plain_names)
 
@@ -135,15 +151,19 @@ class Job:
     def batches(self) -> Generator[Any, None, None]:
         """Yields one slot's batch at a time, through all the epochs. Then the model holds the final weights.
 
-        A loop that was left early, as by Ctrl-C in a notebook, resumes when it is run again.
+        A loop that was left early, as by Ctrl-C in a notebook, resumes when it is run again. Its
+        len() is the number of slots in the whole job, which the workers share.
         """
-        return self._batches(is_users_loop=True)
+        return SizedGenerator(self._batches(is_users_loop=True), self._client.steps * self._client.slots)
 
     def _batches(self, is_users_loop: bool) -> Generator[Any, None, None]:
         if self._state == "running":
             raise UsageError("job.batches() is running already")
         if self._state == "done":
-            return
+            raise UsageError(
+                "the job is done: one loop over job.batches() goes through all the epochs, so remove the loop "
+                "around it. For code that runs after each epoch, use job.steps() and step.ends_epoch"
+            )
         if self._state == "left":
             self._declare()
         self._state = "running"
@@ -161,25 +181,37 @@ class Job:
             stack.callback(prefetcher.close)
             for hook in self._optimizers.guard():
                 stack.enter_context(hook)
+            self._watch = StateWatch(self._model, self._evaluate)
             self._weights.attach()
             stack.callback(self._weights.detach)
+            self._optimizer_watch = OptimizerWatch(self._optimizers.all)
             if not self._was_admitted:  # Since then, the loop may have changed the data set on purpose.
                 # The prefetchers have been forked, so they share no file that the data set opens for this.
                 add_record_fingerprints(client, self._loader)
                 if self._should_compare_gradients():
                     yield from self._try_first_slot(is_users_loop)
             for task in client.tasks():
-                self._task, self._loss, self._was_admitted = task, None, True
+                self._task, self._was_admitted = task, True
                 self._weights.begin()
                 self._optimizers.begin(task)
-                batch = None if task.evaluate else prefetcher.get(task)
-                seed_generators(task.seed & 0xFFFFFFFF)
                 if task.evaluate:
+                    seed_generators(task.seed & 0xFFFFFFFF)
                     self._measure()
-                else:
+                    continue
+                records = self._loader.count(client, task)
+                batch = prefetcher.get(task) if records else None
+                self._begin_slot(task, batch, records)
+                if records:
                     yield batch
-                    self._submit(task)
+                    self._check_backward()
+                self._submit(task)
             self._weights.finish()
+
+    def _begin_slot(self, task: Task, batch: Any, records: int) -> None:
+        self._loss.begin(batch, records, self._client.slots == 1 or self._settings["mode"] == "async")
+        self._watch.begin(must_compare=task.step + task.stride > self._client.steps)
+        self._weights.note_gradients()
+        seed_generators(task.seed & 0xFFFFFFFF)
 
     def _should_compare_gradients(self) -> bool:
         """A job that runs alone has nobody to differ from, and a table has no gradient outside a task."""
@@ -206,11 +238,10 @@ class Job:
         try:
             for _ in range(2):
                 with temporarily_seeded(generators), self._weights.keeping_buffers():
-                    self._loss = None
                     self._weights.begin()
                     self._optimizers.begin(task)
-                    batch = self._loader.load(self._client.records(task), task.seed)
-                    seed_generators(task.seed & 0xFFFFFFFF)
+                    batch = self._loader.load(self._loader.records(self._client, task), task.seed)
+                    self._begin_slot(task, batch, self._loader.count(self._client, task))
                     if is_users_loop and not self._may_revisit_first_step():  # The job has gone on meanwhile.
                         return
                     yield batch
@@ -219,18 +250,22 @@ class Job:
             self._task, self._is_trial = None, False
         add_gradient_fingerprint(self._client, samples, f"{_describe_build(self._model)}, {checksum}")
 
-    def backward(self, loss: torch.Tensor) -> None:
-        """Takes the gradient of the slot's mean loss, in place of zero_grad, backward and step.
+    def backward(self, loss: torch.Tensor, *, weight: Any = None, optimizer: Any = None) -> None:
+        """Takes the gradient of the slot's loss, in place of zero_grad, backward and step.
 
-        Losses given in several calls for one batch add up.
+        Losses given in several calls for one batch add up, and a batch that is given none is skipped.
+
+        weight: what the loss was divided by, or "sum", where Kilter cannot see that.
+        optimizer: the one whose parameters alone get the gradient.
         """
         if self._current("job.backward").evaluate:
             raise UsageError("job.backward cannot be called while evaluating")
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            given = f"shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
-            raise UsageError(f"the loss must be a tensor of one number, the mean over the batch, not {given}")
-        loss.backward()
-        self._loss = (self._loss or 0.0) + loss.item()
+        with (
+            self._watch.watching_backward(),
+            self._optimizer_watch.watching_backward(self._loss.calls > 0 and optimizer is None),
+        ):
+            self._loss.backward(loss, weight, optimizer)
+        self._has_loss = True
         self._weights.note_gradients()
 
     def log(self, /, **figures: Any) -> None:
@@ -250,16 +285,30 @@ class Job:
             for batch in batches:
                 self.backward(loss_fn(self._model, batch))
 
+    def _check_backward(self) -> None:
+        """Tells a slot that the loop skips from a loop that lacks job.backward."""
+        if self._loss.calls:
+            return
+        self._skipped_slots += 1
+        most = min(_MOST_SKIPPED_AT_FIRST, self._client.steps * self._client.slots)
+        has_gradients = any(each.grad is not None for each in self._model.parameters())
+        if has_gradients or (not self._has_loss and self._skipped_slots >= most):
+            raise UsageError(_NEEDS_BACKWARD)
+        if self._skipped_slots == 1:
+            logger.warning("kilter: a slot of step %d got no job.backward, and is skipped", self.step)
+
     def _submit(self, task: Task) -> None:
-        if self._loss is None:
-            raise UsageError("every batch needs job.backward(loss), in place of loss.backward()")
         self._optimizers.tune(self._client, task)
-        self._weights.submit(self._loss)
+        self._weights.check_slot()
+        self._watch.end()
+        self._client.weigh(self._loss.weight, self._loss.records)
+        self._weights.submit(self._loss.value)
 
     def _measure(self) -> None:
         assert self._evaluate is not None
         self._weights.fetch_sparse()
         modes = [(module, module.training) for module in self._model.modules()]
+        self._watch.begin(must_compare=True)
         self._model.eval()
         try:
             with torch.no_grad():
@@ -267,6 +316,7 @@ class Job:
         finally:
             for module, training in modes:
                 module.training = training
+        self._watch.end()
         if figures is not None:
             self.log(**(figures if isinstance(figures, Mapping) else {"score": figures}))
         self._weights.end_evaluation()

@@ -30,6 +30,10 @@ _KINDS = {
 }
 _RENAMED = {"alpha": "rho", "initial_accumulator_value": "initial_accumulator"}
 
+_USE_STEPS = "In job.steps() the script runs its own optimizer and schedulers, of any kind"
+_HORIZONS = ("step_size", "milestones", "T_max", "T_0")  # These say when a scheduler acts, in its own steps.
+_COLLAPSED = 1e-3  # of the highest rate
+
 _SNAPSHOT_TICKS = 1024  # a rollback replays at most this many steps of a scheduler
 _ROUNDING_ERROR = 1e-12  # A schedule that ends at 0 may miss it by this much.
 _COMPARED_TICKS = 256  # workers compare this much of their schedules
@@ -45,11 +49,13 @@ def _check_optimizer(optimizer: Any) -> None:
     name = type(optimizer).__name__
     if type(optimizer) not in _KINDS:
         known = ", ".join(kind.__name__ for kind in _KINDS)
-        raise UnsupportedError(f"the optimizer {name} is not supported; these of torch.optim are: {known}")
+        raise UnsupportedError(
+            f"the optimizer {name} is not supported; these of torch.optim are: {known}. " + _USE_STEPS
+        )
     if any("momentum_buffer" in state or state.get("step", 0) for state in optimizer.state.values()):
         raise UnsupportedError(f"this {name} has taken steps, and a job cannot start from its state")
     if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-        raise UnsupportedError(f"this {name} has step hooks, which the servers cannot run")
+        raise UnsupportedError(f"this {name} has step hooks, which the servers cannot run. {_USE_STEPS}")
     if any(group.get("differentiable") for group in optimizer.param_groups):
         raise UnsupportedError(f"{name}(differentiable=True) is not supported")
 
@@ -64,7 +70,7 @@ def _check_scheduler(scheduler: Any, optimizers: list[Any]) -> None:
     for part in _nested(scheduler):
         if isinstance(part, optim.lr_scheduler.ReduceLROnPlateau):
             raise UnsupportedError(
-                "ReduceLROnPlateau is not supported: a schedule must follow the step alone"
+                f"ReduceLROnPlateau is not supported: a schedule must follow the step alone. {_USE_STEPS}"
             )
     if getattr(scheduler, "optimizer", None) not in optimizers:
         raise UsageError(f"the scheduler ({type(scheduler).__name__}) is not one of the job's optimizer")
@@ -73,12 +79,15 @@ def _check_scheduler(scheduler: Any, optimizers: list[Any]) -> None:
     except (AttributeError, TypeError):
         raise UnsupportedError(
             f"the scheduler {type(scheduler).__name__} is not supported, since the job calls step() with no "
-            "arguments: use one of torch.optim.lr_scheduler, such as LambdaLR or CosineAnnealingLR"
+            "arguments: use one of torch.optim.lr_scheduler, such as LambdaLR or CosineAnnealingLR. "
+            + _USE_STEPS
         ) from None
 
 
 def _refuse_step(*_: object) -> NoReturn:
-    raise UsageError("remove optimizer.step() from the loop: job.backward(loss) takes its place")
+    raise UsageError(
+        "remove optimizer.step() from the loop: job.backward(loss) takes its place. " + _USE_STEPS
+    )
 
 
 class Group:
@@ -141,22 +150,26 @@ class Group:
 class Optimizers:
     """The job's optimizers with their schedulers, which it winds to whatever step it is given."""
 
-    def __init__(self, optimizer: Any, scheduler: Any, interval: str):
+    def __init__(self, optimizer: Any, scheduler: Any, interval: str | None):
         self._optimizers, self._schedulers = _as_list(optimizer), _as_list(scheduler)
-        if interval not in ("step", "epoch"):
+        if interval not in (None, "step", "epoch"):
             raise UsageError(f"scheduler_interval must be 'step' or 'epoch', not {interval!r}")
         for each in self._optimizers:
             _check_optimizer(each)
         for each in self._schedulers:
             _check_scheduler(each, self._optimizers)
         self._parts = [part for each in self._schedulers for part in _nested(each)]
-        self._per_epoch = interval == "epoch"
+        self._per_epoch, self._is_interval_given = interval == "epoch", interval is not None
         self.groups = [Group(each, i) for each in self._optimizers for i in range(len(each.param_groups))]
         self._tick = 0  # calls of each scheduler's step() so far
         self._snapshots = [self._snapshot()]
         # In async mode the slots are at different steps, and a worker goes to and fro between them.
         self._recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=0)
         self._note()
+
+    @property
+    def all(self) -> list[Any]:
+        return self._optimizers
 
     def _note(self) -> None:
         self._settings, self._counts = self._read(), self._count()
@@ -231,6 +244,37 @@ class Optimizers:
         interval = "epoch" if self._per_epoch else "step"
         client.add_setting("scheduler", f"{parts} by {interval}, values {checksum:08x}")
 
+    def check_schedule(self, steps: int, epochs: int) -> None:
+        """Refuses a schedule that was plainly forgotten, or that was plainly written for epochs."""
+        stepped = [each.optimizer for each in self._schedulers]
+        for optimizer in self._optimizers:
+            if optimizer not in stepped and any("initial_lr" in group for group in optimizer.param_groups):
+                raise UnsupportedError(
+                    f"a scheduler was made for this {type(optimizer).__name__}, and nothing would step it: "
+                    f"give it to Job as scheduler=. {_USE_STEPS}"
+                )
+        if self._is_interval_given or not self._schedulers or steps < 2 * epochs:
+            return
+        horizons = [getattr(part, key) for part in self._parts for key in _HORIZONS if hasattr(part, key)]
+        latest = [each if isinstance(each, int | float) else max(each, default=math.inf) for each in horizons]
+        if any(each <= epochs for each in latest) or self._collapses(min(steps // 2, _COMPARED_TICKS)):
+            raise UnsupportedError(
+                f"the schedule of {', '.join(map(_describe, self._parts))} looks meant for epochs, but a job "
+                f"steps it after each of its {steps} steps: give scheduler_interval='epoch', or 'step' if that "
+                f"is meant. {_USE_STEPS}"
+            )
+
+    def _collapses(self, ticks: int) -> bool:
+        """Whether the rate falls to nearly nothing within so many steps, and does not rise again."""
+        rates = []
+        with contextlib.suppress(Exception):  # The schedule has ended, which the job will meet.
+            for tick in range(ticks):
+                self._wind(tick)
+                rates.append(max(float(group.options["lr"]) for group in self.groups))
+        self._restore(0, self._snapshots[0])
+        self._recent.clear()
+        return len(rates) > 1 and max(rates[len(rates) * 3 // 4 :]) < _COLLAPSED * max(rates)
+
     def guard(self) -> list[Any]:
         """Makes optimizer.step() raise, until the handles are removed."""
         return [optimizer.register_step_pre_hook(_refuse_step) for optimizer in self._optimizers]
@@ -242,7 +286,7 @@ class Optimizers:
         if self._read() != self._settings or self._count() != self._counts:
             raise UnsupportedError(
                 "the loop changed the optimizer's param_groups, by hand or with scheduler.step(): "
-                "give Job a scheduler, such as LambdaLR, and it steps that itself"
+                "give Job a scheduler, such as LambdaLR, and it steps that itself. " + _USE_STEPS
             )
         for group, settings in zip(self.groups, self._settings, strict=True):
             if group.is_sparse_adam:  # Adam, but for adding eps before the bias correction

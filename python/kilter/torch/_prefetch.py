@@ -5,12 +5,15 @@ record that raised all end alike: the worker loads the slot itself, and gets the
 """
 
 import contextlib
+import fcntl
 import io
 import itertools
 import multiprocessing
+import os
 import pickle
 import signal
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -40,10 +43,50 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def _serve(loader: Loader, connection: Connection, inherited: list[Connection]) -> None:
+def _descriptors(has_kind: Callable[[int], bool]) -> Iterator[int]:
+    """This process's open descriptors of one kind, apart from the standard three."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # The listing's own is closed by now.
+            if descriptor > 2 and has_kind(os.fstat(descriptor).st_mode):
+                yield descriptor
+
+
+def _read_positions() -> dict[int, int]:
+    """Where each file that is open for reading stands."""
+    positions = {}
+    for descriptor in _descriptors(stat.S_ISREG):
+        with contextlib.suppress(OSError):
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY:
+                positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return positions
+
+
+def _replace(descriptor: int, path: str, flags: int) -> None:
+    opened = os.open(path, flags)
+    os.dup2(opened, descriptor, inheritable=False)
+    os.close(opened)
+
+
+def _stop_sharing(positions: dict[int, int], own: Connection) -> None:
+    """A fork shares each file's position, and each socket's stream, so one process would get what another
+    asked for. Files are opened anew. A data set that needs a socket must connect again, or else fails here.
+    """
+    for descriptor, position in positions.items():
+        try:
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+            _replace(descriptor, f"/proc/self/fd/{descriptor}", flags)
+            os.lseek(descriptor, position, os.SEEK_SET)
+        except OSError:
+            _replace(descriptor, os.devnull, os.O_WRONLY)
+    for descriptor in list(_descriptors(stat.S_ISSOCK)):
+        if descriptor != own.fileno():
+            _replace(descriptor, os.devnull, os.O_PATH)
+
+
+def _serve(loader: Loader, connection: Connection, positions: dict[int, int]) -> None:
     """Answers requests until the worker closes its end, or dies."""
-    for other in inherited:
-        other.close()
+    _stop_sharing(positions, connection)
+    loader.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
     with contextlib.suppress(EOFError, OSError):
@@ -59,12 +102,10 @@ def _serve(loader: Loader, connection: Connection, inherited: list[Connection]) 
 class _Process:
     """It has one request at a time, so neither end can block while the other is writing."""
 
-    def __init__(self, loader: Loader, inherited: list[Connection]):
+    def __init__(self, loader: Loader):
         self.connection, theirs = _FORK.Pipe()
         self.slot: Task | None = None  # that it is loading
-        self._process = _FORK.Process(
-            target=_serve, args=(loader, theirs, [self.connection, *inherited]), daemon=True
-        )
+        self._process = _FORK.Process(target=_serve, args=(loader, theirs, _read_positions()), daemon=True)
         self._process.start()
         theirs.close()
 
@@ -86,25 +127,29 @@ class Prefetcher:
             self._add_process()
 
     def _add_process(self) -> None:
-        self._processes.append(_Process(self._loader, [each.connection for each in self._processes]))
+        self._processes.append(_Process(self._loader))
 
     def close(self) -> None:
         while self._processes:
             self._processes.pop().close()
+        self._loader.close()
 
     def get(self, task: Task) -> Any:
         if not self._processes:
-            return self._loader.load(self._client.records(task), task.seed)
+            return self._load(task)
         holder = next((each for each in self._processes if each.slot == task), None)
         batch, failure = self._receive(holder) if holder else (None, None)
         self._request_ahead(task)
         if holder and not failure:
             return batch
-        batch = self._loader.load(self._client.records(task), task.seed)
+        batch = self._load(task)
         if failure and not self._warned:
             logger.warning("kilter: a slot could not be prefetched, and was loaded here (%s)", failure)
             self._warned = True
         return batch
+
+    def _load(self, task: Task) -> Any:
+        return self._loader.load(self._loader.records(self._client, task), task.seed)
 
     def _receive(self, process: _Process) -> tuple[Any, str | None]:
         process.slot = None
@@ -131,7 +176,7 @@ class Prefetcher:
         while step <= self._client.steps:
             later = (slot for slot in slots if step > task.step or slot > task.slot)
             ahead = [self._client.peek(step, slot, task.stride) for slot in later]
-            yield from (each for each in ahead if each.size)
+            yield from (each for each in ahead if self._loader.count(self._client, each))
             step += self._client.peek(step, 0, task.stride).stride
 
     def _request_ahead(self, task: Task) -> None:
@@ -146,4 +191,4 @@ class Prefetcher:
         for process, guess in zip(idle, wanted, strict=False):
             process.slot = guess
             with contextlib.suppress(OSError):  # it died, which _receive will see
-                process.connection.send((self._client.records(guess), guess.seed))
+                process.connection.send((self._loader.records(self._client, guess), guess.seed))

@@ -353,19 +353,20 @@ class Weights:
             if (each.tensor.data_ptr(), each.tensor._version) != known:
                 raise UnsupportedError(
                     f"'{each.name}' was changed or moved after the job was made; only the optimizer may "
-                    "change a parameter, and what the model changes itself must be a buffer"
+                    "change a parameter, and what the model changes itself must be a buffer. In "
+                    "job.steps() the script may change its weights"
                 )
 
     def end_evaluation(self) -> None:
         self._collect_changes()
         self._client.submit()
 
-    def submit(self, loss: float) -> None:
+    def check_slot(self) -> None:
         self._collect_changes()
         if self._mark_gradients() != self._gradients:
             raise UnsupportedError(
                 "the gradients were changed after job.backward, but they are only one slot's: "
-                "for clipping, give Job clip_norm="
+                "for clipping, give Job clip_norm=. In job.steps() the script has the whole batch's"
             )
         for waiting in self._waiting:
             if waiting.tensor.grad is not None:
@@ -373,6 +374,8 @@ class Weights:
                     f"'{waiting.name}' was frozen when the job was made: to unfreeze it later, leave it "
                     "trainable until then, and set requires_grad in the loop from job.epoch"
                 )
+
+    def submit(self, loss: float) -> None:
         for sparse in self._sparse:
             sparse.submit(self._client)
         gradients = {}
