@@ -81,6 +81,16 @@ static kl_code open_job(kl_supervised_job *job, const kl_train_options *options,
     return err->code;
 }
 
+/* The master wrote the result before the model could be measured. */
+static kl_code store_figures(kl_supervised_job *job, json_t *result, kl_error *err) {
+    json_t *lasting = json_copy(result);
+    if (!lasting) return kl_fail_memory(err);
+    json_object_del(lasting, "restarts"); /* They are of this run alone. */
+    kl_code rc = kl_storage_put_json(&job->storage, KL_RESULT_FILE, lasting, KL_PUT_DURABLE, err);
+    json_decref(lasting);
+    return rc;
+}
+
 static kl_code train(kl_supervised_job *job, const kl_train_options *options, kl_strings *arguments,
                      json_t **result, kl_error *err) {
     kl_trainer *trainer;
@@ -94,6 +104,7 @@ static kl_code train(kl_supervised_job *job, const kl_train_options *options, kl
     bool done = !rc && !job->supervised.signal;
     if (done) rc = kl_supervised_job_result(job, result, err);
     if (done && !rc) rc = kl_trainer_measure(trainer, job->out, *result, err);
+    if (done && !rc) rc = store_figures(job, *result, err);
     kl_trainer_close(trainer);
     return rc;
 }

@@ -21,6 +21,11 @@ static const kl_flag model_flags[] = {
 };
 
 static const kl_flag test_flags[] = {
+    {"valid", KL_FLAG_TEXTS, AT(valid), "DATA",
+     "stop early, and keep the best model, by these files (may be repeated), by a share of the training "
+     "records such as 10%, or none (default: by the data's size; none with --epochs or --max-steps)",
+     0, 0},
+    {"valid-label", KL_FLAG_TEXT, AT(valid_label), "FILE", "the label file of IDX validation images", 0, 0},
     {"test", KL_FLAG_TEXTS, AT(test_paths), "DATA", "measure the finished model on this; may be repeated", 0,
      0},
     {"test-each-epoch", KL_FLAG_SWITCH, AT(test_each_epoch), NULL,
@@ -30,7 +35,12 @@ static const kl_flag test_flags[] = {
 };
 
 static const kl_flag training_flags[] = {
-    {"epochs", KL_FLAG_U32, AT(epochs), "N", "passes over the data", 1, 0},
+    {"epochs", KL_FLAG_U32, AT(epochs), "N", "passes over the data (default: by validation)", 1, 0},
+    {"max-steps", KL_FLAG_U64, AT(max_steps), "N", "the length in steps; with --epochs, the shorter counts",
+     1, 0},
+    {"eval-every", KL_FLAG_U64, AT(eval_every), "STEPS",
+     "evaluate on --valid, or without that on --test, this often (default: each epoch)", 1, 0},
+    {"patience", KL_FLAG_U32, AT(patience), "N", "stop after this many evaluations with no new best", 1, 0},
     {"batch-size", KL_FLAG_U32, AT(batch_size), "N", "records in a whole step", 1, 0},
     {"max-batch-size", KL_FLAG_U32, AT(max_batch_size), "N",
      "let the batch grow up to this where that learns faster; the model then depends on timing", 2, 0},

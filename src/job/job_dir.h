@@ -14,6 +14,7 @@
 #define KL_STATUS_FILE "status.json"
 #define KL_HISTORY_FILE "history.jsonl"
 #define KL_CHECKPOINTS_FOLDER "checkpoints"
+#define KL_VALIDATION_FOLDER "validation"
 #define KL_TENSORBOARD_FOLDER "tensorboard"
 #define KL_TOKEN_FILE "page.token"
 

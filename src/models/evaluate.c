@@ -1,36 +1,43 @@
 #include "models/evaluate.h"
 
+#include "models/blas.h"
 #include "models/predictor.h"
 
-typedef kl_code batch_reader(kl_data *data, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err);
-
-static kl_code add_batches(const kl_evaluated_model *model, batch_reader *next, kl_data *data,
-                           kl_model_metrics *metrics, kl_error *err) {
+/* It overwrites the network's outputs. */
+static void add_constant(const kl_evaluated_model *model, const kl_batch *batch, kl_model_metrics *metrics) {
     const kl_network *net = model->network;
+    kl_loss_baseline_outputs(&metrics->objective, model->columns, net->output_gradients);
+    kl_repeat_row(net->outputs, net->output_gradients, batch->count, net->arch.outputs);
+    metrics->constant_loss +=
+        kl_loss_compute(&metrics->objective, batch, net->outputs, net->output_gradients) * batch->count;
+}
+
+kl_code kl_evaluate(const kl_evaluated_model *model, kl_record_range records, kl_model_metrics *metrics,
+                    kl_error *err) {
+    const kl_network *net = model->network;
+    uint32_t batch_size = kl_prediction_batch_size(&net->arch, model->columns);
     kl_batch batch;
-    for (uint64_t offset = 0;; offset += batch.count) {
-        if (next(data, offset, kl_prediction_batch_size(&net->arch, model->columns), &batch, err))
+    for (uint64_t offset = records.first; offset < records.end; offset += batch.count) {
+        if (records.read(records.data, offset, (uint32_t)KL_MIN(batch_size, records.end - offset), &batch,
+                         err))
             return err->code;
-        if (!batch.count) return KL_OK;
+        if (!batch.count) break;
         if (model->run(model->context, &batch, err) ||
             kl_model_metrics_add(metrics, &batch, net->outputs, net->output_gradients, err))
             return err->code;
+        add_constant(model, &batch, metrics);
     }
-}
-
-kl_code kl_evaluate_test(const kl_evaluated_model *model, kl_data *test, kl_model_metrics *metrics,
-                         kl_error *err) {
-    return add_batches(model, kl_data_read, test, metrics, err) ? kl_wrap(err, "--test") : KL_OK;
+    return KL_OK;
 }
 
 /* Detects divergence by comparing the model with the best constant prediction, from which it started. A model
  * that is merely undertrained stays near that. The margin is for a label that hardly varies, where a harmless
  * error can be many times the constant's. */
-static kl_code check_convergence(const kl_model_metrics *train, const kl_columns *columns, const kl_log *log,
-                                 kl_error *err) {
+static kl_code check_convergence(const kl_model_metrics *train, const kl_log *log, kl_error *err) {
     const kl_loss *objective = &train->objective;
     const char *name = objective->classes ? "log loss" : "mean squared error";
-    double error = train->loss / (double)train->records, constant = kl_loss_baseline(objective, columns);
+    double error = train->loss / (double)train->records,
+           constant = train->constant_loss / (double)train->records;
     double margin = objective->classes ? 0.1 : objective->scale * objective->scale;
     if (!(error <= 2 * constant + margin))
         return kl_fail(err, KL_EFAILED, 0,
@@ -44,31 +51,34 @@ static kl_code check_convergence(const kl_model_metrics *train, const kl_columns
     return KL_OK;
 }
 
-static kl_code publish(json_t *result, const char *name, kl_model_metrics *metrics, kl_error *err) {
-    return json_object_set_new(result, name, kl_model_metrics_to_json(metrics)) ? kl_fail_memory(err) : KL_OK;
-}
-
 static kl_code predict(void *predictor, const kl_batch *batch, kl_error *err) {
     return kl_predictor_run(predictor, batch, err);
 }
 
-kl_code kl_evaluate_model(kl_data *data, kl_data *test_data, const char *model_path, const kl_log *log,
-                          json_t *result, kl_error *err) {
+static kl_code measure(kl_predictor *predictor, kl_record_range records, const char *name, const kl_log *log,
+                       json_t *result, kl_error *err) {
+    if (!records.end) return KL_OK;
+    kl_evaluated_model model = {&predictor->columns, &predictor->network, predict, predictor};
+    kl_model_metrics metrics = {.objective = predictor->objective};
+    kl_code rc = kl_evaluate(&model, records, &metrics, err);
+    if (!rc && json_object_set_new(result, name, kl_model_metrics_to_json(&metrics)))
+        rc = kl_fail_memory(err);
+    if (!rc && records.read == kl_data_sample) rc = check_convergence(&metrics, log, err);
+    kl_model_metrics_free(&metrics);
+    return rc;
+}
+
+kl_code kl_evaluate_model(kl_data *data, kl_record_range valid, kl_record_range test, const char *model_path,
+                          const kl_log *log, json_t *result, kl_error *err) {
     kl_predictor predictor;
-    bool failed = kl_predictor_open(&predictor, model_path, err);
-    kl_evaluated_model model = {&predictor.columns, &predictor.network, predict, &predictor};
-    kl_model_metrics train = {.objective = predictor.objective}, test = train;
-    failed = failed || add_batches(&model, kl_data_sample, data, &train, err) ||
-             publish(result, "train", &train, err) ||
-             check_convergence(&train, kl_data_understood(data), log, err);
-    if (test_data)
-        failed =
-            failed || kl_evaluate_test(&model, test_data, &test, err) || publish(result, "test", &test, err);
-    if (!failed &&
+    kl_record_range train = {data, kl_data_sample, 0, KL_SAMPLE_RECORDS};
+    kl_code rc = kl_predictor_open(&predictor, model_path, err);
+    if (!rc) rc = measure(&predictor, train, "train", log, result, err);
+    if (!rc && measure(&predictor, valid, "valid", log, result, err)) rc = kl_wrap(err, "--valid");
+    if (!rc && measure(&predictor, test, "test", log, result, err)) rc = kl_wrap(err, "--test");
+    if (!rc &&
         json_object_set_new(result, "skipped_records", json_integer((json_int_t)kl_data_skipped(data))))
-        failed = kl_fail_memory(err);
-    kl_model_metrics_free(&train);
-    kl_model_metrics_free(&test);
+        rc = kl_fail_memory(err);
     kl_predictor_close(&predictor);
-    return failed ? err->code : KL_OK;
+    return rc;
 }

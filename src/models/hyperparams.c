@@ -42,7 +42,8 @@ kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err) {
     if (options->batch_size && options->slots > options->batch_size)
         return kl_fail(err, KL_EINVAL, 0, "--slots %u is more than --batch-size %u; each slot needs a record",
                        options->slots, options->batch_size);
-    return check_model(options, err) ? err->code : kl_optimizers_check(options, true, err);
+    if (check_model(options, err) || kl_validation_check(options, err)) return err->code;
+    return kl_optimizers_check(options, true, err);
 }
 
 /* The first flag given that only a table would read; NULL if there is none. */
@@ -160,30 +161,20 @@ static uint32_t default_batch_size(uint64_t records) {
     return size;
 }
 
-static uint32_t default_epochs(const kl_hyperparams *params) {
-    /* An MLP over embeddings has no linear term to fall back on and soon overfits the keys, so it gets fewer
-     * steps. */
-    uint64_t wanted = params->arch.kind == KL_MODEL_MLP && params->arch.fields ? 1000 : 2000;
-    /* Any model overfits quickly if there are many keys with few records each. */
-    double records = (double)params->job.records,
-           keys = params->traits.keys_per_record * records - params->arch.numbers;
-    if (keys >= 256 && keys >= records / 4) wanted = params->arch.kind == KL_MODEL_MLP ? 40 : 100;
-    uint64_t steps = kl_sampler_epoch_steps(&params->job), epochs = (wanted + steps - 1) / steps;
-    return (uint32_t)KL_MAX(2, KL_MIN(epochs, 1000));
-}
-
 static kl_code choose_job(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *params,
                           kl_error *err) {
     kl_job *job = &params->job;
+    bool least_squares = params->arch.kind == KL_MODEL_LINEAR && !params->arch.fields;
+    if (kl_validation_choose(options, columns->records, least_squares, &params->validation, err))
+        return err->code;
     uint32_t usual_size = default_batch_size(columns->records);
     if (options->max_batch_size) usual_size = KL_MIN(usual_size, KL_MAX(options->max_batch_size / 2, 1));
     *job = (kl_job){
-        .records = columns->records,
+        .records = columns->records - params->validation.held,
         .batch_size = options->batch_size ? options->batch_size : KL_MAX(usual_size, options->slots),
         .epochs = 1,
         .slots = options->slots,
         .seed = options->seed,
-        .evaluate = options->test_each_epoch,
         .async = options->mode == KL_MODE_ASYNC,
         .staleness = options->mode == KL_MODE_ASYNC ? options->staleness : 0,
         .compression = (kl_compression)options->compression,
@@ -194,7 +185,7 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
                      .warmup_steps = options->warmup_steps},
     };
     if (kl_sampler_settle(job, err)) return err->code;
-    job->epochs = options->epochs ? options->epochs : default_epochs(params);
+    kl_validation_plan(&params->validation, options, params->objective.classes ? "logloss" : "mse", job);
     job->batch_schedule = options->batch_schedule;
     kl_batch_schedule strides;
     if (kl_sampler_settle(job, err) || kl_batch_schedule_parse(job->batch_schedule, job, &strides, err))
@@ -241,6 +232,13 @@ kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *c
     return KL_OK;
 }
 
+/* FTRL's penalties are measured against its rate, and a falling rate would let every weight grow back. */
+kl_optimizer kl_hyperparams_scaled(const kl_hyperparams *params, uint32_t group, double factor) {
+    kl_optimizer optimizer = params->groups[group];
+    if (optimizer.kind != KL_FTRL) optimizer.lr *= factor;
+    return optimizer;
+}
+
 static void describe_model(const kl_hyperparams *params, const kl_columns *columns, kl_buf *out) {
     const kl_architecture *arch = &params->arch;
     kl_buf_printf(out, "%s", kl_model_name(arch->kind));
@@ -257,7 +255,12 @@ static void describe_model(const kl_hyperparams *params, const kl_columns *colum
 static void describe_training(const kl_hyperparams *params, kl_buf *out) {
     const kl_optimizer *dense = &params->groups[KL_GROUP_WEIGHTS], *rows = &params->groups[KL_GROUP_TABLE];
     uint32_t size = params->job.batch_size, most = params->job.max_batch_size;
-    kl_buf_printf(out, "epochs %u, batch size %u", params->job.epochs, size);
+    if (kl_validation_is_in_job(&params->validation)) kl_buf_printf(out, "at most ");
+    if (params->job.max_steps)
+        kl_buf_printf(out, "steps %" PRIu64, params->job.max_steps);
+    else
+        kl_buf_printf(out, "epochs %u", params->job.epochs);
+    kl_buf_printf(out, ", batch size %u", size);
     if (most) kl_buf_printf(out, " to %u", most / size * size);
     kl_buf_printf(out, ", slots %u; %s at lr %.3g", params->job.slots, kl_optimizer_name(dense->kind),
                   dense->lr);
@@ -294,6 +297,11 @@ void kl_hyperparams_report(const kl_hyperparams *params, const kl_train_options 
         kl_logf(log, "the label has only %zu values; if they are classes, pass --task classification",
                 values);
     if (!training.failed) kl_logf(log, "training: %s", (char *)training.data);
+    if (params->validation.held)
+        kl_logf(log, "validation: %" PRIu64 " of the records are held out", params->validation.held);
+    if (params->job.monitor)
+        kl_logf(log, "validation: %s every %" PRIu64 " steps, with a patience of %u; the best model is kept",
+                params->job.monitor, kl_sampler_period_steps(&params->job), params->job.patience);
     kl_buf_free(&model);
     kl_buf_free(&training);
 }

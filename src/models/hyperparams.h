@@ -8,11 +8,13 @@
 #include "kilter/client.h"
 #include "models/loss.h"
 #include "models/optimizer_defaults.h"
+#include "models/validation.h"
 
 typedef struct {
     kl_traits traits;
     kl_architecture arch;
     kl_loss objective;
+    kl_validation validation;
     kl_job job;
     kl_optimizer groups[KL_GROUPS];
     kl_table_config table; /* It is used only if the model has sparse fields. */
@@ -30,6 +32,9 @@ kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *c
 /* Tells `log` what will be trained, and how. */
 void kl_hyperparams_report(const kl_hyperparams *params, const kl_train_options *options,
                            const kl_columns *columns, const kl_log *log);
+
+/* Returns a group's settings with its rate times `factor`. */
+kl_optimizer kl_hyperparams_scaled(const kl_hyperparams *params, uint32_t group, double factor);
 
 static inline uint32_t kl_hyperparams_groups(const kl_hyperparams *params) {
     return params->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;

@@ -23,16 +23,6 @@ void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, fl
     }
 }
 
-double kl_loss_baseline(const kl_loss *loss, const kl_columns *columns) {
-    if (!loss->classes) return columns->label.moments.deviation * columns->label.moments.deviation;
-    double entropy = 0;
-    for (uint32_t c = 0; c < loss->classes; c++) {
-        double share = (double)columns->label.classes.at[c].count / (double)columns->records;
-        entropy -= share * kl_ln(share);
-    }
-    return entropy;
-}
-
 static double lesser_odds(double x) { return kl_exp(-fabs(x)); }
 static double sigmoid(double x, double lesser) { return (x < 0 ? lesser : 1) / (1 + lesser); }
 

@@ -15,10 +15,9 @@ typedef struct {
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify);
 static inline uint32_t kl_loss_outputs(const kl_loss *loss) { return loss->classes > 2 ? loss->classes : 1; }
-/* The baseline is the best constant prediction for the data that `columns` describes. These give its outputs
- * and its mean loss. */
+/* The baseline is the best constant prediction for the data that `columns` describes. This gives its outputs.
+ */
 void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs);
-double kl_loss_baseline(const kl_loss *loss, const kl_columns *columns);
 
 /* Returns the batch's mean squared error or log loss, in the label's own units. Sets `gradients`, which is
  * shaped like `outputs`. A regression's gradients are in standardised units. */

@@ -21,9 +21,10 @@ static json_t *metric(double value) { return isfinite(value) ? json_real(value) 
 json_t *kl_model_metrics_to_json(kl_model_metrics *metrics) {
     double records = (double)metrics->records, auc = kl_auc_value(&metrics->auc);
     if (auc < 0) return NULL;
-    if (!metrics->objective.classes) return json_pack("{so}", "mse", metric(metrics->loss / records));
-    return json_pack("{so so* so}", "accuracy", metric((double)metrics->correct / records), "auc",
-                     isnan(auc) ? NULL : json_real(auc), "logloss", metric(metrics->loss / records));
+    json_t *loss = metric(metrics->loss / records), *constant = metric(metrics->constant_loss / records);
+    if (!metrics->objective.classes) return json_pack("{so so}", "mse", loss, "constant_mse", constant);
+    return json_pack("{so so* so so}", "accuracy", metric((double)metrics->correct / records), "auc",
+                     isnan(auc) ? NULL : json_real(auc), "logloss", loss, "constant_logloss", constant);
 }
 
 void kl_model_metrics_free(kl_model_metrics *metrics) { kl_auc_free(&metrics->auc); }

@@ -9,7 +9,8 @@
 typedef struct {
     kl_loss objective;
     uint64_t records, correct;
-    double loss; /* It is summed over the records. */
+    /* These are summed over the records. The second is that of the best constant for the training data. */
+    double loss, constant_loss;
     kl_auc auc;
 } kl_model_metrics;
 
@@ -17,8 +18,8 @@ typedef struct {
 kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, const float *outputs,
                              float *scratch, kl_error *err);
 /* A regression has "mse". A classifier has "accuracy", "logloss" and, with two classes that have both
- * occurred, "auc". A value that is not finite is null. The caller owns the result, which is NULL if out of
- * memory. */
+ * occurred, "auc". The constant's loss is "constant_mse" or "constant_logloss". A value that is not finite is
+ * null. The caller owns the result, which is NULL if out of memory. */
 json_t *kl_model_metrics_to_json(kl_model_metrics *metrics);
 void kl_model_metrics_free(kl_model_metrics *metrics);
 

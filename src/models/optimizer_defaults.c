@@ -99,6 +99,7 @@ typedef struct {
     const kl_architecture *arch;
     const kl_job *job;
     kl_traits traits;
+    double steps, passes; /* The length that the defaults allow for, in steps and in epochs. */
 } problem;
 
 /* Plain gradient descent is stable below the inverse of the curvature, which grows with a record's features.
@@ -113,7 +114,7 @@ static double sgd_rate(const kl_train_options *options, const problem *p) {
 /* An adaptive optimizer's first steps move every weight by the full rate, and all of a record's features may
  * push its output the same way. A short job cannot recover from that overshoot, so its rate is capped. */
 static double safe_rate(const problem *p, double rate) {
-    return fmin(rate, 0.2 * (double)kl_sampler_steps(p->job) / p->traits.features);
+    return fmin(rate, 0.2 * p->steps / p->traits.features);
 }
 
 /* Adam moves every weight by about the same amount, so the rate must fall as the number of inputs grows. */
@@ -163,7 +164,7 @@ static kl_optimizer dense_defaults(const kl_train_options *options, const proble
 static kl_optimizer table_defaults(const kl_train_options *options, const problem *p) {
     kl_optimizer optimizer = kl_optimizer_defaults(table_kind(options));
     double rate = safe_rate(p, p->arch->dim ? 0.15 : 0.3);
-    double records = (p->arch->dim ? 0.7 : 3) * rate * fmin(p->job->epochs, 10);
+    double records = (p->arch->dim ? 0.7 : 3) * rate * p->passes;
     double patience = records * p->traits.noise / p->job->batch_size;
     switch (optimizer.kind) {
     case KL_SGD: optimizer.lr = sgd_rate(options, p); break;
@@ -181,10 +182,26 @@ static kl_optimizer table_defaults(const kl_train_options *options, const proble
     return optimizer;
 }
 
+/* A job with a constant rate may be continued, and must then give what one longer job would. So its defaults
+ * do not depend on its length. */
+static double steps_of(const kl_train_options *options, const kl_job *job) {
+    return options->schedule == KL_CONSTANT ? INFINITY : (double)kl_sampler_steps(job);
+}
+
+static double passes_of(const kl_train_options *options, const kl_job *job) {
+    return options->schedule == KL_CONSTANT ? 1 : fmin(job->epochs, 10);
+}
+
 void kl_optimizers_choose(const kl_train_options *options, const kl_architecture *arch, const kl_job *job,
                           kl_traits traits, kl_optimizer groups[KL_GROUPS]) {
-    const problem *p = &(problem){arch, job, traits};
-    kl_optimizer dense = dense_defaults(options, p), rows = table_defaults(options, p);
+    const problem *p = &(problem){arch, job, traits, steps_of(options, job), passes_of(options, job)};
+    groups[KL_GROUP_WEIGHTS] = dense_defaults(options, p);
+    groups[KL_GROUP_TABLE] = table_defaults(options, p);
+    kl_optimizers_apply_flags(options, groups);
+}
+
+void kl_optimizers_apply_flags(const kl_train_options *options, kl_optimizer groups[KL_GROUPS]) {
+    kl_optimizer dense = groups[KL_GROUP_WEIGHTS], rows = groups[KL_GROUP_TABLE];
     if (!isnan(options->lr)) {
         rows.lr = rows.kind == dense.kind ? options->lr : rows.lr * (options->lr / dense.lr);
         dense.lr = options->lr;

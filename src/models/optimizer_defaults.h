@@ -22,5 +22,7 @@ kl_code kl_optimizers_check(const kl_train_options *options, bool table, kl_erro
 /* Fills `groups`. The options must have passed kl_optimizers_check. */
 void kl_optimizers_choose(const kl_train_options *options, const kl_architecture *arch, const kl_job *job,
                           kl_traits traits, kl_optimizer groups[KL_GROUPS]);
+/* Changes the groups of the weights and the table as the given flags say, and derives that of the biases. */
+void kl_optimizers_apply_flags(const kl_train_options *options, kl_optimizer groups[KL_GROUPS]);
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef KL_MODELS_TRAIN_OPTIONS_H
 #define KL_MODELS_TRAIN_OPTIONS_H
 
+#include <jansson.h>
+
 #include "base/util.h"
 #include "kilter/data.h"
 
@@ -16,10 +18,13 @@ enum { KL_MODE_EXACT, KL_MODE_ASYNC };
  * NULL. */
 typedef struct {
     kl_strings paths, test_paths; /* owned */
-    kl_data_options data;         /* It says how to read both sets of files. Its own paths are unused. */
-    const char *test_label;
+    kl_strings valid;             /* owned: paths, or else a share or "none" */
+    kl_data_options data;         /* It says how to read all the files. Its own paths are unused. */
+    const char *test_label, *valid_label;
     bool test_each_epoch;
     int goal; /* --task */
+    const char *from;
+    const json_t *parent; /* What `from` names, once that has been read. */
 
     int model; /* kl_model_kind */
     const char *hidden;
@@ -27,6 +32,8 @@ typedef struct {
     double embedding_l2;
 
     uint32_t epochs, batch_size, slots, threads;
+    uint64_t max_steps, eval_every;
+    uint32_t patience;
     uint64_t seed;
     int mode;
     int32_t staleness; /* KL_NOT_CHOSEN if not given */

@@ -5,38 +5,43 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "data/dataset/dataset.h"
 #include "data/formats/input.h"
 #include "job/optimizer_settings.h"
+#include "job/sampler.h"
 #include "kilter/path.h"
 #include "models/blas.h"
+#include "models/cross_validation.h"
 #include "models/evaluate.h"
-#include "models/forward_backward.h"
-#include "models/hyperparams.h"
+#include "models/format1_job.h"
 #include "models/predictor.h"
 
 struct kl_trainer {
-    const kl_train_options *options;
+    kl_train_options options; /* They are a copy of the given ones, and borrow from those. */
+    kl_spec *format1;         /* NULL unless this resumes a job of format 1. */
     kl_log log;
     kl_data *data;
-    kl_data *test; /* NULL unless this process measures it. */
+    kl_data *valid; /* NULL unless --valid names files. */
+    kl_data *test;  /* NULL unless this process measures it. */
     kl_hyperparams params;
     kl_scaler scaler;
     kl_sparse_scaler sparse_scaler;
-    kl_network network;
+    kl_learner learner;
+    json_t *folds; /* What cross-validation found, or NULL. */
     char build[128];
 };
 
-static kl_code check_test_files(const kl_data_options *test, kl_error *err) {
-    if (kl_data_check(test, err)) return kl_wrap(err, "--test");
-    if (!test->label) return KL_OK;
+static kl_code check_other_files(const kl_data_options *files, const char *flag, kl_error *err) {
+    if (kl_data_check(files, err)) return kl_wrap(err, "%s", flag);
+    if (!files->label) return KL_OK;
     kl_input input;
-    kl_code rc = kl_input_resolve(test, NULL, &input, err);
+    kl_code rc = kl_input_resolve(files, NULL, &input, err);
     if (!rc && !input.label_files.count)
         rc = kl_fail(err, KL_EINVAL, 0,
-                     "--test-label is for IDX images, which %s does not hold; leave it out, and give the "
+                     "%s-label is for IDX images, which %s does not hold; leave it out, and give the "
                      "file a label column like the training data's",
-                     input.files.at[0]);
+                     flag, input.files.at[0]);
     kl_input_free(&input);
     return rc;
 }
@@ -56,17 +61,21 @@ kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err) {
 }
 
 kl_code kl_train_options_check(const kl_train_options *options, kl_error *err) {
-    kl_data_options train = kl_train_data(options), test = kl_test_data(options);
+    kl_data_options train = kl_train_data(options), valid = kl_validation_data(options),
+                    test = kl_test_data(options);
     if (kl_train_flags_check(options, err) || kl_data_check(&train, err)) return err->code;
-    return test.path_count ? check_test_files(&test, err) : KL_OK;
+    if (valid.path_count && check_other_files(&valid, "--valid", err)) return err->code;
+    return test.path_count ? check_other_files(&test, "--test", err) : KL_OK;
 }
 
 kl_code kl_train_permissions(const kl_train_options *options, const char *folder, kl_permissions *out,
                              kl_error *err) {
-    const kl_data_options sets[] = {kl_train_data(options), kl_test_data(options)};
+    const kl_data_options sets[] = {kl_train_data(options), kl_test_data(options),
+                                    kl_validation_data(options)};
     *out = KL_UNRESTRICTED;
     kl_code rc = KL_OK;
-    for (size_t i = 0; !rc && i < KL_COUNT(sets) && sets[i].path_count; i++) {
+    for (size_t i = 0; !rc && i < KL_COUNT(sets); i++) {
+        if (!sets[i].path_count) continue;
         kl_input input;
         rc = kl_input_resolve(&sets[i], NULL, &input, err);
         if (!rc) kl_input_narrow(&input, folder, out);
@@ -75,16 +84,50 @@ kl_code kl_train_permissions(const kl_train_options *options, const char *folder
     return rc;
 }
 
-static kl_code open_test(kl_trainer *trainer, const char *folder, kl_error *err) {
-    kl_data_options files = kl_test_data(trainer->options);
+/* Opens the validation or the test files, which are read as the training data was. */
+static kl_code open_other(kl_trainer *trainer, kl_data_options files, const char *flag, const char *folder,
+                          kl_data **out, kl_error *err) {
     files.log = trainer->log;
     kl_label_use labels = trainer->params.objective.classes ? KL_LABELS_CLASSES : KL_LABELS_NUMBERS;
-    if (!kl_data_open_test(&files, folder, trainer->data, labels, &trainer->test, err)) return KL_OK;
-    return kl_wrap(err, "--test");
+    return kl_data_open_test(&files, folder, trainer->data, labels, out, err) ? kl_wrap(err, "%s", flag)
+                                                                              : KL_OK;
+}
+
+static bool tests_while_training(const kl_trainer *trainer) {
+    const kl_job *job = &trainer->params.job;
+    return trainer->options.test_each_epoch || (job->evaluate && !job->monitor);
+}
+
+static kl_code open_others(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
+    const kl_train_options *options = &trainer->options;
+    if (kl_validation_has_files(options) &&
+        open_other(trainer, kl_validation_data(options), "--valid", folder, &trainer->valid, err))
+        return err->code;
+    bool tests = options->test_paths.count && (verify || (tests_while_training(trainer) && folder));
+    if (tests && open_other(trainer, kl_test_data(options), "--test", folder, &trainer->test, err))
+        return err->code;
+    if (verify && trainer->valid) kl_data_report(trainer->valid, &trainer->log);
+    if (verify && trainer->test) kl_data_report(trainer->test, &trainer->log);
+    return KL_OK;
+}
+
+/* With no folder the job is only being planned, for which its length does not matter. */
+static kl_code set_up_validation(kl_trainer *trainer, const char *folder, kl_error *err) {
+    kl_hyperparams *params = &trainer->params;
+    kl_data_hold_out(trainer->data, params->validation.held, params->job.seed, 0);
+    if (params->validation.kind != KL_VALID_FOLDS || !folder) return KL_OK;
+    if (kl_cross_validate(&trainer->learner, trainer->data, folder, &trainer->log, &trainer->folds, err))
+        return err->code;
+    params->job.epochs = (uint32_t)kl_json_get_integer(trainer->folds, "epochs");
+    return KL_OK;
+}
+
+static kl_code look_up(void *client, const uint64_t *keys, size_t count, float *rows, kl_error *err) {
+    return kl_client_lookup(client, 0, keys, count, rows, err);
 }
 
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
-    const kl_train_options *options = trainer->options;
+    const kl_train_options *options = &trainer->options;
     kl_hyperparams *params = &trainer->params;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
@@ -92,18 +135,18 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
     if (verify) kl_data_report(trainer->data, &trainer->log);
-    if (kl_hyperparams_make(options, columns, params, err) ||
-        kl_scaler_open(&trainer->scaler, columns, err) ||
-        kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
-        kl_network_open(&trainer->network, &params->arch, err) || kl_blas_use_threads(params->threads, err))
+    trainer->learner = (kl_learner){.params = params,
+                                    .scaler = &trainer->scaler,
+                                    .sparse_scaler = &trainer->sparse_scaler,
+                                    .look_up = look_up};
+    if (kl_hyperparams_make(options, columns, params, err) || kl_scaler_open(&trainer->scaler, columns, err))
         return err->code;
-    kl_network_randomise(&trainer->network, params->job.seed, params->factor_scale);
-    kl_loss_baseline_outputs(&params->objective, columns, trainer->network.bias->values);
-    bool measures = options->test_paths.count && (verify || (options->test_each_epoch && folder));
-    if (measures && open_test(trainer, folder, err)) return err->code;
-    if (!verify) return KL_OK;
-    if (trainer->test) kl_data_report(trainer->test, &trainer->log);
-    kl_hyperparams_report(params, options, columns, &trainer->log);
+    if (trainer->format1) kl_format1_job_restore(trainer->format1, options, params);
+    if (kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
+        kl_learner_open(&trainer->learner, columns, err) || kl_blas_use_threads(params->threads, err) ||
+        open_others(trainer, folder, verify, err) || set_up_validation(trainer, folder, err))
+        return err->code;
+    if (verify) kl_hyperparams_report(params, options, columns, &trainer->log);
     return KL_OK;
 }
 
@@ -112,7 +155,9 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
     *out = NULL;
     kl_trainer *trainer = calloc(1, sizeof *trainer);
     if (!trainer) return kl_fail_memory(err);
-    trainer->options = options;
+    trainer->options = *options;
+    trainer->format1 = kl_format1_job_find(folder);
+    if (trainer->format1) kl_format1_job_fill(trainer->format1, &trainer->options);
     if (log) trainer->log = *log;
     if (prepare(trainer, folder, verify, err)) {
         kl_trainer_close(trainer);
@@ -124,16 +169,20 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
 
 void kl_trainer_close(kl_trainer *trainer) {
     if (!trainer) return;
-    kl_network_close(&trainer->network);
+    json_decref(trainer->folds);
+    kl_spec_free(trainer->format1);
+    kl_network_close(&trainer->learner.network);
     kl_sparse_scaler_free(&trainer->sparse_scaler);
     kl_scaler_close(&trainer->scaler);
     kl_data_close(trainer->test);
+    kl_data_close(trainer->valid);
     kl_data_close(trainer->data);
     free(trainer);
 }
 
 kl_code kl_trainer_pin_data(kl_trainer *trainer, kl_error *err) {
-    if (kl_data_pin(trainer->data, err)) return err->code;
+    if (kl_data_pin(trainer->data, err) || (trainer->valid && kl_data_pin(trainer->valid, err)))
+        return err->code;
     return trainer->test ? kl_data_pin(trainer->test, err) : KL_OK;
 }
 
@@ -147,6 +196,19 @@ static kl_code add_setting(kl_client *client, kl_error *err, const char *name, c
     return kl_client_add_setting(client, name, value, err);
 }
 
+static kl_code declare_validation(const kl_trainer *trainer, kl_client *client, kl_error *err) {
+    const kl_validation *validation = &trainer->params.validation;
+    if (!kl_validation_is_in_job(validation))
+        return trainer->format1
+                   ? KL_OK
+                   : add_setting(client, err, "--valid", validation->kind ? "cross-validation" : "none");
+    if (validation->restarts && add_setting(client, err, "--schedule", "restarts")) return err->code;
+    if (!trainer->valid)
+        return add_setting(client, err, "--valid", "%" PRIu64 " of the records", validation->held);
+    return add_setting(client, err, "--valid", "%" PRIu64 " records with the checksum %016" PRIx64,
+                       kl_data_records(trainer->valid), kl_data_fingerprint(trainer->valid));
+}
+
 /* Declares what decides the result besides the job, the groups and the table. The commonest flags behind
  * those are repeated, so that a worker that differs is refused with the flag's name. A flag comes before the
  * defaults that follow from it, so that the cause is named first. */
@@ -155,8 +217,8 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
     const kl_optimizer *optimizer = &params->groups[KL_GROUP_WEIGHTS];
     const kl_architecture *arch = &params->arch;
     const kl_job *job = &params->job;
-    if (add_setting(client, err, "data", "%" PRIu64 " records with the checksum %016" PRIx64, job->records,
-                    kl_data_fingerprint(trainer->data)) ||
+    if (add_setting(client, err, "data", "%" PRIu64 " records with the checksum %016" PRIx64,
+                    kl_data_understood(trainer->data)->records, kl_data_fingerprint(trainer->data)) ||
         add_setting(client, err, "--model", "%s", kl_model_name(arch->kind)) ||
         add_setting(client, err, "--task", "%s",
                     params->objective.classes ? "classification" : "regression") ||
@@ -166,7 +228,7 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
         add_setting(client, err, "--mode", "%s", job->async ? "async" : "exact") ||
         add_setting(client, err, "--seed", "%" PRIu64, job->seed) ||
         add_setting(client, err, "--batch-size", "%u", job->batch_size) ||
-        add_setting(client, err, "--slots", "%u", job->slots) ||
+        add_setting(client, err, "--slots", "%u", job->slots) || declare_validation(trainer, client, err) ||
         add_setting(client, err, "--epochs", "%u", job->epochs) ||
         add_setting(client, err, "--optimizer", "%s", kl_optimizer_name(optimizer->kind)) ||
         add_setting(client, err, "--lr", "%.15g", optimizer->lr) ||
@@ -180,8 +242,8 @@ static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error 
     const kl_hyperparams *params = &trainer->params;
     for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++)
         if (kl_client_add_group(client, &params->groups[g], err)) return err->code;
-    for (uint32_t i = 0; i < trainer->network.weight_count; i++) {
-        const kl_weights *weights = &trainer->network.weights[i];
+    for (uint32_t i = 0; i < trainer->learner.network.weight_count; i++) {
+        const kl_weights *weights = &trainer->learner.network.weights[i];
         kl_tensor tensor = {.name = weights->name,
                             .role = KL_PARAMETER,
                             .dtype = KL_F32,
@@ -216,83 +278,107 @@ kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options
 }
 
 double kl_trainer_keys_in_record(const kl_trainer *trainer) {
-    return (double)kl_data_understood(trainer->data)->entries / (double)trainer->params.job.records;
+    const kl_columns *columns = kl_data_understood(trainer->data);
+    return (double)columns->entries / (double)columns->records;
 }
 
-/* FTRL's penalties are measured against its rate, and a falling rate would let every weight grow back. */
-static kl_code exempt_ftrl_from_schedule(const kl_hyperparams *params, kl_client *client, kl_error *err) {
-    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++)
-        if (params->groups[g].kind == KL_FTRL && kl_client_tune(client, g, &params->groups[g], err))
+/* Overrules the job's schedule where it has restarts, and for FTRL, which follows none. */
+static kl_code tune_rates(const kl_hyperparams *params, kl_client *client, uint64_t step, kl_error *err) {
+    bool restarts = params->validation.restarts && kl_validation_is_in_job(&params->validation);
+    uint64_t period = kl_sampler_period_steps(&params->job), start = (step - 1) / period * period;
+    double factor = restarts ? kl_validation_rate(&params->job, step, start, start + period) : 1;
+    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++) {
+        kl_optimizer optimizer = kl_hyperparams_scaled(params, g, factor);
+        if ((restarts || optimizer.kind == KL_FTRL) && kl_client_tune(client, g, &optimizer, err))
             return err->code;
+    }
     return KL_OK;
 }
 
-typedef struct {
-    kl_trainer *trainer;
-    kl_client *client;
-} worker;
-
-static kl_code forward(void *context, const kl_batch *batch, kl_error *err) {
-    const worker *w = context;
-    kl_network *net = &w->trainer->network;
-    if (kl_network_begin(net, batch, err) ||
-        kl_sparse_scaler_apply(&w->trainer->sparse_scaler, &net->batch, err))
-        return err->code;
-    kl_scaler_apply(&w->trainer->scaler, batch, net->numbers);
-    if (net->entries && kl_client_lookup(w->client, 0, batch->keys, net->entries, net->rows, err))
-        return err->code;
-    kl_network_forward(net);
-    return KL_OK;
+static kl_record_range all_of(kl_data *data) {
+    return (kl_record_range){data, kl_data_read, 0, data ? kl_data_records(data) : 0};
 }
 
-static kl_code evaluate(kl_trainer *trainer, kl_client *client, kl_error *err) {
-    kl_evaluated_model model = {kl_data_understood(trainer->data), &trainer->network, forward,
-                                &(worker){trainer, client}};
+static kl_record_range validation_records(const kl_trainer *trainer) {
+    if (trainer->valid) return all_of(trainer->valid);
+    return (kl_record_range){trainer->data, kl_data_read_held, 0, trainer->params.validation.held};
+}
+
+/* Logs the figures of some records. The AUC is left out of a part, since parts' AUCs do not add up. */
+static kl_code log_figures(kl_trainer *trainer, kl_client *client, kl_record_range records, bool is_part,
+                           const char *prefix, kl_error *err) {
+    if (records.first == records.end) return KL_OK;
+    kl_evaluated_model model = {kl_data_understood(trainer->data), &trainer->learner.network,
+                                kl_learner_forward, &trainer->learner};
     kl_model_metrics metrics = {.objective = trainer->params.objective};
-    kl_code rc = kl_evaluate_test(&model, trainer->test, &metrics, err);
+    kl_code rc = kl_evaluate(&model, records, &metrics, err);
     json_t *values = rc ? NULL : kl_model_metrics_to_json(&metrics), *value;
     const char *name;
     if (!rc && !values) rc = kl_fail_memory(err);
+    json_object_del(values, metrics.objective.classes ? "constant_logloss" : "constant_mse");
+    if (is_part) json_object_del(values, "auc");
     json_object_foreach(values, name, value) {
-        if (!rc && json_is_number(value)) rc = kl_client_log(client, name, json_number_value(value), err);
+        if (!rc)
+            rc = kl_client_log_weighted(client, kl_path_of("%s%s", prefix, name).text,
+                                        json_is_number(value) ? json_number_value(value) : NAN,
+                                        (double)metrics.records, err);
     }
     json_decref(values);
     kl_model_metrics_free(&metrics);
-    return rc ? rc : kl_client_submit(client, NULL, 0, err);
+    return rc;
+}
+
+/* Each slot has an equal part of the validation records, and the first also has the test data. */
+static kl_code evaluate_slot(kl_trainer *trainer, kl_client *client, uint32_t slot, kl_error *err) {
+    const kl_job *job = &trainer->params.job;
+    kl_record_range part = validation_records(trainer);
+    part.first = part.end * slot / job->evaluation_slots;
+    part.end = part.end * (slot + 1) / job->evaluation_slots;
+    if (log_figures(trainer, client, part, true, "", err)) return kl_wrap(err, "--valid");
+    if (!slot && tests_while_training(trainer) &&
+        log_figures(trainer, client, all_of(trainer->test), false, job->monitor ? "test/" : "", err))
+        return kl_wrap(err, "--test");
+    return kl_client_submit(client, NULL, 0, err);
 }
 
 static kl_code train_slot(kl_trainer *trainer, kl_client *client, const kl_task *task, kl_error *err) {
-    const kl_hyperparams *params = &trainer->params;
-    kl_network *net = &trainer->network;
+    const kl_network *net = &trainer->learner.network;
     kl_batch batch;
-    if (kl_data_batch(trainer->data, &params->job, task, &batch, err) ||
-        forward(&(worker){trainer, client}, &batch, err))
-        return err->code;
-    double loss = kl_loss_compute(&params->objective, &batch, net->outputs, net->output_gradients);
-    kl_network_backward(net, (float)params->embedding_l2);
-    if (net->entries && kl_client_add_rows(client, 0, batch.keys, net->entries, net->row_gradients, err))
+    double loss;
+    if (kl_data_batch(trainer->data, &trainer->params.job, task, &batch, err) ||
+        kl_learner_train(&trainer->learner, &batch, &loss, err) ||
+        (net->entries &&
+         kl_client_add_rows(client, 0, net->batch.keys, net->entries, net->row_gradients, err)) ||
+        tune_rates(&trainer->params, client, task->step, err))
         return err->code;
     /* The sparse scales are the last tensor, and have no gradient. */
     const float *gradients[KL_MAX_WEIGHTS + 1] = {0};
     for (uint32_t i = 0; i < net->weight_count; i++) gradients[i] = net->weights[i].gradient;
-    return exempt_ftrl_from_schedule(params, client, err) ? err->code
-                                                          : kl_client_submit(client, gradients, loss, err);
+    return kl_client_submit(client, gradients, loss, err);
 }
 
 kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
+    trainer->learner.table = client;
     for (;;) {
         kl_task task;
         if (kl_client_next(client, &task, err)) return err->code;
         if (task.kind == KL_TASK_END) return KL_OK;
         if (kl_trainer_pin_data(trainer, err)) return err->code;
-        if (task.kind == KL_TASK_EVALUATE ? evaluate(trainer, client, err)
+        if (task.kind == KL_TASK_EVALUATE ? evaluate_slot(trainer, client, task.slot, err)
                                           : train_slot(trainer, client, &task, err))
             return err->code;
     }
 }
 
 kl_code kl_trainer_measure(kl_trainer *trainer, const char *model_path, json_t *result, kl_error *err) {
-    return kl_evaluate_model(trainer->data, trainer->test, model_path, &trainer->log, result, err);
+    if (trainer->folds &&
+        json_object_update_new(result,
+                               json_pack("{sO* sO* sO*}", "best_step", json_object_get(result, "steps"),
+                                         "stopped_early", json_object_get(trainer->folds, "stopped_early"),
+                                         "valid", json_object_get(trainer->folds, "valid"))))
+        return kl_fail_memory(err);
+    return kl_evaluate_model(trainer->data, validation_records(trainer), all_of(trainer->test), model_path,
+                             &trainer->log, result, err);
 }
 
 void kl_trainer_describe_slot(kl_trainer *trainer, uint64_t step, uint32_t stride, uint32_t slot,

@@ -15,7 +15,7 @@ typedef struct kl_trainer kl_trainer;
 kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err);
 /* Refuses what can be refused before anything is written: those flags, and missing files. */
 kl_code kl_train_options_check(const kl_train_options *options, kl_error *err);
-/* Finds who may read all the training and test data, and so who may read a job's `folder`. */
+/* Finds who may read all the training, validation and test data, and so who may read a job's `folder`. */
 kl_code kl_train_permissions(const kl_train_options *options, const char *folder, kl_permissions *out,
                              kl_error *err);
 
@@ -38,7 +38,8 @@ double kl_trainer_keys_in_record(const kl_trainer *trainer);
 /* Works until the job ends. */
 kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err);
 
-/* Sets "train" and "test" in `result` from the finished model. KL_EFAILED, naming --lr, if it has diverged.
+/* Sets "train", "valid" and "test" in `result` from the finished model. KL_EFAILED, naming --lr, if it has
+ * diverged.
  */
 kl_code kl_trainer_measure(kl_trainer *trainer, const char *model_path, json_t *result, kl_error *err);
 /* Appends the files and records of a slot, in one line for a person. */

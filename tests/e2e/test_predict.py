@@ -92,8 +92,11 @@ def test_probabilities_give_the_jobs_own_figures(tmp_path, model):
     y = draw_labels(rng, x + user % 2)
     data = split_table(tmp_path, x=x, user=names("u", user), y=y)
     figures = train(tmp_path / "job", *data, "--model", model, "--epochs", 10)["test"]
+    rate = np.delete(y, np.s_[4::5]).mean()
     chance, y = predict_numbers(tmp_path / "job", data[-1]), y[4::5]
+    constant = -np.mean(np.log(np.where(y, rate, 1 - rate)))
     logloss = -np.mean(np.log(np.where(y, chance, 1 - chance)))
+    assert figures.pop("constant_logloss") == pytest.approx(constant)
     assert figures == pytest.approx(
         {"accuracy": np.mean((chance > 0.5) == y), "auc": auc(chance, y), "logloss": logloss}
     )

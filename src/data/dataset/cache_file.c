@@ -175,7 +175,8 @@ bool kl_cache_load_records(kl_cache *cache) {
     off_t at = read_index(cache->fd, &index, &hash);
     kl_reader reader = {.at = index.data, .left = index.size, .failed = at < 0 || hash != cache->content};
     kl_text table = read_part(&reader), labels = read_part(&reader), columns = read_part(&reader);
-    bool ok = !reader.failed && read_chunks(cache, table, kl_text_reader(labels), (uint64_t)at) && read_columns(cache, columns);
+    bool ok = !reader.failed && read_chunks(cache, table, kl_text_reader(labels), (uint64_t)at) &&
+              read_columns(cache, columns);
     kl_buf_free(&index);
     if (!ok) close_records(cache);
     return ok;

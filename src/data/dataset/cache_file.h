@@ -3,9 +3,9 @@
  *     chunks | index | u64 size of the index | u64 its hash | u64 magic
  *
  * A chunk is records back to back, then a u32 for the end of each. Chunks are cut by parsed size and the
- * index has only their table, their labels and the columns, so the whole file depends on the records alone. A source note
- * has the rest, which is where they came from, and ends in the same three numbers. Both can be made again
- * from the data, so they are checksummed rather than synced. */
+ * index has only their table, their labels and the columns, so the whole file depends on the records alone. A
+ * source note has the rest, which is where they came from, and ends in the same three numbers. Both can be
+ * made again from the data, so they are checksummed rather than synced. */
 #ifndef KL_DATA_DATASET_CACHE_FILE_H
 #define KL_DATA_DATASET_CACHE_FILE_H
 

@@ -1,0 +1,167 @@
+#include "models/cross_validation.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "job/job_dir.h"
+#include "job/optimizer_settings.h"
+#include "job/sampler.h"
+#include "models/evaluate.h"
+#include "models/local_model.h"
+
+enum {
+    ENOUGH_HELD = 3000,  /* Folds beyond this many held records would hardly change the choice. */
+    BUDGET_STEPS = 2500, /* A long search drops folds, so that they have about this many steps together. */
+    LEAST_STEPS = 150,   /* Embeddings may take this long to grow from their initial values. */
+    PATIENCE_ROUNDS = 2,
+};
+#define LEAST_GAIN 0.001 /* A round that lowers the loss by a smaller fraction shows no progress. */
+
+typedef struct {
+    kl_data *data;
+    const kl_hyperparams *params;
+    kl_job job; /* That of one fold. */
+    uint64_t held;
+    uint32_t folds;
+    kl_local_model models[KL_FOLDS];
+    double losses[KL_FOLDS], best_losses[KL_FOLDS];
+    uint32_t best_epochs;
+    json_t *best_figures;
+} search;
+
+/* Trains a fold's model up to step `end`, and adds its held records to `metrics`. */
+static kl_code advance_fold(search *s, uint32_t fold, uint64_t end, kl_model_metrics *metrics,
+                            kl_error *err) {
+    kl_local_model *model = &s->models[fold];
+    kl_data_hold_out(s->data, s->held, s->job.seed, fold);
+    for (uint64_t start = model->steps, step = start + 1; step <= end; step++) {
+        kl_batch batch;
+        double rate = s->job.schedule.kind == KL_CONSTANT ? kl_schedule_factor(&s->job.schedule, step, end)
+                                                          : kl_validation_rate(&s->job, step, start, end);
+        if (kl_data_batch(s->data, &s->job, &(kl_task){.step = step}, &batch, err) ||
+            kl_local_model_step(model, &batch, rate, err))
+            return err->code;
+    }
+    kl_evaluated_model evaluated = {kl_data_understood(s->data), &model->learner.network, kl_learner_forward,
+                                    &model->learner};
+    double before = metrics->loss;
+    if (kl_evaluate(&evaluated, (kl_record_range){s->data, kl_data_read_held, 0, s->held}, metrics, err))
+        return err->code;
+    s->losses[fold] = metrics->loss - before;
+    return KL_OK;
+}
+
+static double sum(const double *values, uint32_t count) {
+    double total = 0;
+    for (uint32_t i = 0; i < count; i++) total += values[i];
+    return total;
+}
+
+/* Trains all folds up to `epochs`, and keeps the result if it is the best so far. */
+static kl_code run_round(search *s, uint32_t epochs, bool *progress, kl_error *err) {
+    uint64_t end = epochs * kl_sampler_epoch_steps(&s->job);
+    s->folds = (uint32_t)KL_MIN(s->folds, KL_MAX(BUDGET_STEPS / end, 1));
+    kl_model_metrics metrics = {.objective = s->params->objective};
+    kl_code rc = KL_OK;
+    for (uint32_t fold = 0; !rc && fold < s->folds; fold++) rc = advance_fold(s, fold, end, &metrics, err);
+    double loss = sum(s->losses, s->folds), best = sum(s->best_losses, s->folds);
+    *progress = !s->best_epochs || loss < best * (1 - LEAST_GAIN);
+    if (!rc && (!s->best_epochs || loss < best)) {
+        memcpy(s->best_losses, s->losses, sizeof s->losses);
+        s->best_epochs = epochs;
+        json_decref(s->best_figures);
+        s->best_figures = kl_model_metrics_to_json(&metrics);
+    }
+    kl_model_metrics_free(&metrics);
+    return rc;
+}
+
+/* The job must be no shorter than its warm-up, so the first round is not. */
+static kl_code run_rounds(search *s, uint32_t most_epochs, json_t **out, kl_error *err) {
+    uint64_t epoch_steps = kl_sampler_epoch_steps(&s->job);
+    uint32_t epochs = (uint32_t)(s->job.schedule.warmup_steps / epoch_steps) + 1, idle_rounds = 0;
+    for (;; epochs += KL_MAX(epochs * 2 / 5, 1)) {
+        bool progress;
+        epochs = KL_MIN(epochs, most_epochs);
+        if (run_round(s, epochs, &progress, err)) return err->code;
+        idle_rounds = progress ? 0 : idle_rounds + 1;
+        if (epochs == most_epochs || (idle_rounds >= PATIENCE_ROUNDS && epochs * epoch_steps >= LEAST_STEPS))
+            break;
+    }
+    *out = json_pack("{sI sb sO}", "epochs", (json_int_t)s->best_epochs, "stopped_early",
+                     s->best_epochs < most_epochs, "valid", s->best_figures);
+    return *out ? KL_OK : kl_fail_memory(err);
+}
+
+static kl_code compute(const kl_learner *like, kl_data *data, const kl_log *log, json_t **out,
+                       kl_error *err) {
+    const kl_job *job = &like->params->job;
+    search *s = calloc(1, sizeof *s);
+    if (!s) return kl_fail_memory(err);
+    s->data = data;
+    s->params = like->params;
+    s->held = job->records / KL_FOLDS;
+    s->folds = (uint32_t)KL_MIN((ENOUGH_HELD + s->held - 1) / s->held, KL_FOLDS);
+    s->job = (kl_job){.records = job->records - s->held,
+                      .batch_size = job->batch_size,
+                      .epochs = job->epochs,
+                      .slots = 1,
+                      .seed = job->seed,
+                      .schedule = job->schedule};
+    kl_logf(log, "choosing the number of epochs by cross-validation");
+    kl_code rc = KL_OK;
+    for (uint32_t fold = 0; !rc && fold < s->folds; fold++)
+        rc = kl_local_model_open(&s->models[fold], like, kl_data_understood(data), err);
+    if (!rc) rc = run_rounds(s, job->epochs, out, err);
+    kl_data_hold_out(data, 0, 0, 0);
+    for (uint32_t fold = 0; fold < KL_FOLDS; fold++) kl_local_model_close(&s->models[fold]);
+    json_decref(s->best_figures);
+    free(s);
+    return rc;
+}
+
+/* Names the file by all that the result depends on. A worker with other flags then finds no other's. */
+static kl_code name_file(const kl_hyperparams *params, const kl_data *data, kl_path *out, kl_error *err) {
+    const kl_job *job = &params->job;
+    kl_buf key = {0};
+    kl_buf_printf(&key, "%s %" PRIu64 " %u %" PRIu64 " %a %d %" PRIu64 " %u %u %u %a", kl_data_columns(data),
+                  kl_data_fingerprint(data), job->batch_size, job->seed, job->clip_norm,
+                  (int)job->schedule.kind, job->schedule.warmup_steps, params->table.admit_count,
+                  params->table.evict_steps, params->objective.classes, params->embedding_l2);
+    kl_write_bytes(&key, &params->arch, sizeof params->arch);
+    for (uint32_t g = 0; g < KL_GROUPS; g++) kl_optimizer_write(&key, &params->groups[g]);
+    *out = kl_path_of(KL_VALIDATION_FOLDER "/%016" PRIx64 ".json", kl_hash(key.data, key.size, 0));
+    kl_code rc = key.failed ? kl_fail_memory(err) : KL_OK;
+    kl_buf_free(&key);
+    return rc;
+}
+
+static kl_code load(kl_storage *storage, const char *name, uint32_t most_epochs, json_t **out,
+                    kl_error *err) {
+    kl_code rc = kl_storage_get_json(storage, name, out, err);
+    if (rc && rc != KL_ECORRUPT) return rc;
+    json_int_t epochs = kl_json_get_integer(*out, "epochs");
+    if (epochs >= 1 && epochs <= most_epochs) return KL_OK;
+    json_decref(*out);
+    *out = NULL;
+    return kl_fail(err, KL_ECORRUPT, 0, "%s is damaged: delete it, and run the command again",
+                   kl_storage_name(storage, name).text);
+}
+
+kl_code kl_cross_validate(const kl_learner *like, kl_data *data, const char *folder, const kl_log *log,
+                          json_t **out, kl_error *err) {
+    kl_storage storage;
+    kl_path name;
+    uint32_t most_epochs = like->params->job.epochs;
+    *out = NULL;
+    if (kl_storage_open(&storage, folder, err) || name_file(like->params, data, &name, err)) return err->code;
+    kl_code rc = load(&storage, name.text, most_epochs, out, err);
+    if (rc != KL_ENOTFOUND) return rc;
+    json_t *found = NULL;
+    rc = compute(like, data, log, &found, err);
+    if (!rc) rc = kl_storage_put_json(&storage, name.text, found, KL_PUT_IF_ABSENT, err);
+    json_decref(found);
+    return rc && rc != KL_ECONFLICT ? rc : load(&storage, name.text, most_epochs, out, err);
+}

@@ -1,0 +1,31 @@
+#include "models/learner.h"
+
+#include "models/forward_backward.h"
+
+kl_code kl_learner_open(kl_learner *learner, const kl_columns *columns, kl_error *err) {
+    const kl_hyperparams *params = learner->params;
+    if (kl_network_open(&learner->network, &params->arch, err)) return err->code;
+    kl_network_randomise(&learner->network, params->job.seed, params->factor_scale);
+    kl_loss_baseline_outputs(&params->objective, columns, learner->network.bias->values);
+    return KL_OK;
+}
+
+kl_code kl_learner_forward(void *context, const kl_batch *batch, kl_error *err) {
+    kl_learner *learner = context;
+    kl_network *net = &learner->network;
+    if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(learner->sparse_scaler, &net->batch, err))
+        return err->code;
+    kl_scaler_apply(learner->scaler, batch, net->numbers);
+    if (net->entries && learner->look_up(learner->table, net->batch.keys, net->entries, net->rows, err))
+        return err->code;
+    kl_network_forward(net);
+    return KL_OK;
+}
+
+kl_code kl_learner_train(kl_learner *learner, const kl_batch *batch, double *loss, kl_error *err) {
+    kl_network *net = &learner->network;
+    if (kl_learner_forward(learner, batch, err)) return err->code;
+    *loss = kl_loss_compute(&learner->params->objective, batch, net->outputs, net->output_gradients);
+    kl_network_backward(net, (float)learner->params->embedding_l2);
+    return KL_OK;
+}
