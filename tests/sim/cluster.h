@@ -38,7 +38,8 @@ struct sim_process {
 struct sim_cluster {
     sim_world world;
     sim_recipe recipe;
-    kl_storage *parent_storage; /* It is NULL unless the job continues another. */
+    struct sim_parent *parent; /* This and its folder are NULL unless the job continues another. */
+    kl_storage *parent_storage;
     uint32_t workers, servers; /* The supervisor keeps so many running. */
     uint32_t replicas;
     kl_strategy_kind strategy;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "job/job_dir.h"
+#include "job/parent.h"
 #include "job/sampler.h"
 #include "sim/evaluation.h"
 
@@ -40,6 +41,15 @@ sim_recipe sim_recipe_draw(kl_rng *rng) {
 }
 
 static float draw(kl_rng *rng) { return (float)kl_rng_unit(rng) - 0.5F; }
+
+/* The tensors that keep count of this job start afresh, so that it is checked like any other. */
+static void start_from_parent(sim_model *model) {
+    static const char *const own[] = {"counts", "batches", "clock", "read", "since"};
+    kl_error err;
+    if (kl_spec_set_parent(model->spec, model->recipe.parent, &err)) abort();
+    for (size_t i = 0; i < (model->recipe.job.async ? KL_COUNT(own) : 2); i++)
+        if (kl_spec_start_afresh(model->spec, own[i], &err)) abort();
+}
 
 static void declare(sim_model *model) {
     kl_optimizer plain = kl_optimizer_defaults(KL_SGD), adam = kl_optimizer_defaults(KL_ADAM);
@@ -77,6 +87,7 @@ static void declare(sim_model *model) {
         abort();
     for (size_t t = 0; t < (updates ? TENSORS : EXACT_TENSORS); t++)
         if (kl_spec_add_tensor(model->spec, &tensors[t], &err)) abort();
+    if (model->recipe.parent) start_from_parent(model);
     if ((model->recipe.has_table && kl_spec_add_table(model->spec, &table, &err)) ||
         kl_spec_seal(model->spec, &err))
         abort();
@@ -121,7 +132,8 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
     kl_rng rng = {task->seed};
     float counts[SIM_MOST_RECORDS] = {0}, marks[SIM_MARKS], weights[SIM_WEIGHTS],
           mark = draw(model->recipe.has_nonces ? nonces : &rng);
-    float signal = model->mean[0] + model->frozen[task->step % KL_COUNT(model->frozen)];
+    uint64_t step_in_lineage = model->spec->job.earlier_steps + task->step;
+    float signal = model->mean[0] + model->frozen[step_in_lineage % KL_COUNT(model->frozen)];
     uint32_t step_records =
         kl_sampler_place(&model->spec->job, task->step, task->stride, task->slot).step_records;
     float one = -(float)step_records / (float)task->count; /* Once weighted, it adds 1. */
@@ -150,17 +162,36 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
                      1);
 }
 
-static bool read_tensor(const kl_buf *file, const char *name, void *values, size_t count) {
+/* The span is empty if the file has no such tensor. */
+static kl_span find_tensor(const kl_buf *file, const char *name) {
     kl_reader in = {.at = file->data, .left = file->size};
     size_t length = kl_read_u64(&in);
     const uint8_t *text = kl_read_bytes(&in, length);
     json_t *header = text ? json_loadb((const char *)text, length, 0, NULL) : NULL;
-    kl_read_bytes(&in, (size_t)json_integer_value(json_array_get(
-                           json_object_get(json_object_get(header, name), "data_offsets"), 0)));
+    json_int_t begin = 0, end = 0;
+    json_unpack(header, "{s{s[II]}}", name, "data_offsets", &begin, &end);
     json_decref(header);
-    const uint8_t *bytes = kl_read_bytes(&in, count * sizeof(float));
-    if (bytes) memcpy(values, bytes, count * sizeof(float));
-    return bytes;
+    kl_read_bytes(&in, (size_t)begin);
+    const uint8_t *bytes = kl_read_bytes(&in, (size_t)(end - begin));
+    return (kl_span){bytes, bytes ? (size_t)(end - begin) : 0};
+}
+
+static bool read_tensor(const kl_buf *file, const char *name, void *values, size_t count) {
+    kl_span tensor = find_tensor(file, name);
+    if (tensor.size != count * sizeof(float)) return false;
+    memcpy(values, tensor.data, tensor.size);
+    return true;
+}
+
+bool sim_models_agree(const sim_storage *a, const sim_storage *b) {
+    static const char *const names[] = {"marks", "weights", "mean", "frozen", "table.keys", "table.rows"};
+    bool agree = true;
+    for (size_t i = 0; i < KL_COUNT(names); i++) {
+        kl_span left = find_tensor(&sim_storage_find(a, KL_MODEL_FILE)->bytes, names[i]),
+                right = find_tensor(&sim_storage_find(b, KL_MODEL_FILE)->bytes, names[i]);
+        agree &= left.size == right.size && (!left.size || !memcmp(left.data, right.data, left.size));
+    }
+    return agree;
 }
 
 /* Every record counts once in each whole epoch, and once more if the steps after those have it. */

@@ -28,6 +28,7 @@ enum {
 typedef struct {
     kl_job job;
     bool has_table, has_nonces, is_impostor;
+    const json_t *parent; /* It is NULL unless the job continues another (parent.h). */
 } sim_recipe;
 
 typedef struct {
@@ -51,5 +52,7 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
 
 /* Returns what is wrong with a finished job's folder. */
 sim_failure sim_model_check(const sim_recipe *recipe, sim_storage *store);
+/* Whether two finished jobs agree in all that a child takes from its parent. */
+bool sim_models_agree(const sim_storage *a, const sim_storage *b);
 
 #endif

@@ -7,6 +7,7 @@
 #include "checkpoint/catalog.h"
 #include "job/job_dir.h"
 #include "job/sampler.h"
+#include "sim/parent.h"
 
 enum { MOST_WORKERS = 5, MOST_SERVERS = 5, MOST_REPLICAS = 3, MOST_FAULTS = 14, WEDGED_US = 120000000 };
 
@@ -356,6 +357,7 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
              last_fault_us = world->now_us;
     while (!sim_cluster_is_over(cluster)) {
         sim_advance(world);
+        sim_parent_delete_if_allowed(cluster);
         verdict->events++;
         if (fault_count && world->deliveries >= next) {
             cause_fault(cluster, only_harmless, verdict);
@@ -369,11 +371,23 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
     sim_cluster_fail(cluster, sim_model_check(&cluster->recipe, &world->store), "at the job's end");
 }
 
+static void compare_with_joined_run(sim_cluster *cluster, sim_verdict *verdict) {
+    sim_cluster joined;
+    sim_cluster_init(&joined, 0);
+    verdict->continued = sim_parent_joined_recipe(&cluster->recipe, &joined.recipe);
+    if (verdict->continued) run_to_the_end(&joined, 0, false, &(sim_verdict){0});
+    if (verdict->continued &&
+        (joined.failure || !sim_models_agree(&joined.world.store, &cluster->world.store)))
+        sim_cluster_fail(cluster, SIM_DIFFERENT_MODEL, "that is as long as the job and its parent together");
+    sim_cluster_free(&joined);
+}
+
 static void compare_with_calm_run(sim_cluster *cluster, const char *batch_schedule) {
     sim_cluster calm;
     sim_cluster_init(&calm, 0);
     calm.recipe = cluster->recipe;
     calm.recipe.job.batch_schedule = batch_schedule;
+    if (cluster->parent) sim_parent_give(cluster->parent, &calm);
     run_to_the_end(&calm, 0, false, &(sim_verdict){0});
     const sim_object *want = sim_storage_find(&calm.world.store, KL_MODEL_FILE),
                      *got = sim_storage_find(&cluster->world.store, KL_MODEL_FILE);
@@ -394,6 +408,8 @@ static void judge(sim_cluster *cluster, sim_verdict *verdict) {
     verdict->stopped_early = json_is_true(json_object_get(result, "stopped_early"));
     if (!cluster->failure && !cluster->poison_named && !cluster->recipe.has_nonces)
         compare_with_calm_run(cluster, batch_schedule);
+    if (!cluster->failure && !cluster->poison_named && cluster->parent)
+        compare_with_joined_run(cluster, verdict);
     json_decref(result);
     verdict->convictions = cluster->world.convictions;
     verdict->lost_replies = cluster->world.store.lost_replies;
@@ -424,11 +440,18 @@ static sim_verdict run(uint64_t seed, uint32_t broken_rules, bool only_harmless,
     cluster.replicas = 1 + (uint32_t)sim_below(world, MOST_REPLICAS);
     cluster.checkpoint_ms = (uint64_t[]){0, 1, 30, 60000}[sim_below(world, 4)];
     if (sim_below(world, 2)) cluster.staging_bytes = 0;
+    sim_parent parent;
+    if (kl_mix(~seed) % 3 == 0) {
+        sim_parent_init(&parent, &cluster.recipe);
+        run_to_the_end(&parent.cluster, 0, false, &(sim_verdict){0});
+        sim_parent_give(&parent, &cluster);
+    }
     run_to_the_end(&cluster, only_harmless ? 3 * MOST_FAULTS : 1 + (uint32_t)sim_below(world, MOST_FAULTS),
                    only_harmless, &verdict);
     if (only_harmless && world->rollbacks) sim_cluster_fail(&cluster, SIM_REPLAYED, "after harmless faults");
     judge(&cluster, &verdict);
     sim_cluster_free(&cluster);
+    if (cluster.parent) sim_parent_free(&parent);
     return verdict;
 }
 

@@ -8,12 +8,12 @@
 
 #include "sim/cluster.h"
 
-enum { SIM_FAULT_KINDS = 22, SIM_RULES = 15 };
+enum { SIM_FAULT_KINDS = 22, SIM_RULES = 16 };
 
 /* The rules are named in the order of their bits in proto/rule_switches.h. */
 #define SIM_RULE_NAMES                                                                                       \
     "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
-    "idle-control|save-best|pin-best|verdict"
+    "idle-control|save-best|pin-best|verdict|parent"
 
 const char *sim_fault_name(int kind);
 
@@ -24,6 +24,7 @@ typedef struct {
     uint64_t lost_replies; /* These are changes to storage that took effect with no answer. */
     uint64_t convictions;  /* The workers that were found faulty. */
     bool poison_named;     /* The job rightly failed on a poison slot. */
+    bool continued;        /* The job had a parent, and was compared with one job as long as both. */
     bool grew;             /* The batch size grew. */
     bool stopped_early;
     uint64_t events; /* Equal seeds give equal counts of events. */

@@ -13,6 +13,7 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
     (void)state;
     uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, lost_replies = 0, grew = 0, stopped = 0,
              poisoned = 0;
+    uint64_t continued = 0;
     for (uint64_t seed = 1; seed <= 400; seed++) {
         sim_verdict verdict = sim_run(seed, 0, NULL);
         if (verdict.failure)
@@ -21,12 +22,14 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
         lost_replies += verdict.lost_replies;
         convictions += verdict.convictions;
         grew += verdict.grew;
+        continued += verdict.continued;
         stopped += verdict.stopped_early;
         poisoned += verdict.poison_named;
     }
     assert_true(convictions);
     assert_in_range(poisoned, 1, 40);
     assert_true(grew >= 20);
+    assert_true(continued >= 5);
     assert_true(stopped >= 20);
     for (int kind = 0; kind < SIM_FAULT_KINDS; kind++)
         if (!struck[kind]) fail_msg("no schedule had a fault of the kind '%s'", sim_fault_name(kind));
@@ -155,6 +158,7 @@ static void test_each_rule_prevents_its_failure(void **state) {
         {"save-best", KL_RULE_SAVE_BEST, SIM_WRONG_BEST},
         {"pin-best", KL_RULE_PIN_BEST, SIM_JOB_FAILED},
         {"verdict", KL_RULE_VERDICT, SIM_WRONG_BEST},
+        {"parent", KL_RULE_PARENT, SIM_DIFFERENT_MODEL},
     };
     assert_int_equal(KL_COUNT(cases), SIM_RULES);
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
