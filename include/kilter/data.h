@@ -10,6 +10,7 @@
 #ifndef KILTER_DATA_H
 #define KILTER_DATA_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,13 +27,20 @@ typedef struct {
     const char *label;       /* a column, by default the last; for IDX images, the label file */
     const char *ignore;      /* columns, with commas between them */
     const char *categorical; /* likewise: columns whose numbers are names */
-    const char *format;      /* csv, tsv, whitespace, criteo, libsvm, idx, tfrecord or recordio */
+    const char *format;      /* as --format has it, such as "csv"; by default found by content */
     const char *separator;   /* of a table: one character, or "tab" */
     const char *decimal;     /* "." or "," */
     const char *header;      /* "yes" or "no": whether a table's first row names its columns */
     uint64_t skip_bad;       /* up to this many bad records are skipped and reported */
     uint32_t threads;        /* that parse; 0: one for each core, up to 8 */
     kl_log log;
+    const char *encoding; /* of text files, as iconv names it; by default UTF-8 */
+    /* Files, folders or patterns that are left out of `paths`, unless nothing would be left. */
+    const char *const *exclude;
+    size_t exclude_count;
+    /* Only the first file has a say in which columns there are. By default so do the other files, and
+     * key=value folders. */
+    bool first_file_columns;
 } kl_data_options;
 
 /* Borrowed from its handle until the next call on it. Record r has the sparse entries starts[r] up to

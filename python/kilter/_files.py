@@ -80,6 +80,7 @@ class Files:
         separator: str | None = None,
         decimal: str | None = None,
         header: bool | None = None,
+        encoding: str | None = None,
         skip_bad: int = 0,
         cache: StrPath | None = None,
     ):
@@ -89,6 +90,7 @@ class Files:
             "format": format,
             "separator": separator,
             "decimal": decimal,
+            "encoding": encoding,
         }
         options = _options(paths, label=label, ignore=ignore, categorical=categorical, **self._form)
         folder = None if cache is None else text(os.fspath(cache))

@@ -152,6 +152,10 @@ class kl_data_options(ctypes.Structure):
         ("skip_bad", c_uint64),
         ("threads", c_uint32),
         ("log", kl_log),
+        ("encoding", c_char_p),
+        ("exclude", POINTER(c_char_p)),
+        ("exclude_count", c_size_t),
+        ("first_file_columns", c_bool),
     )
 
 

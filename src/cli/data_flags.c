@@ -18,6 +18,8 @@ const kl_flag kl_file_flags[] = {
     {"separator", KL_FLAG_TEXT, AT(separator), "C", "between a table's cells: one character, or tab", 0, 0},
     {"decimal", KL_FLAG_TEXT, AT(decimal), ".|,", "the decimal mark of a table", 0, 0},
     {"header", KL_FLAG_TEXT, AT(header), "yes|no", "whether a table's first row names its columns", 0, 0},
+    {"encoding", KL_FLAG_TEXT, AT(encoding), "NAME", "of text files, as iconv names it (default UTF-8)", 0,
+     0},
     {"skip-bad", KL_FLAG_U64, AT(skip_bad), "N", "skip up to N bad records, and report them (default 0)", 0,
      0},
     {0},

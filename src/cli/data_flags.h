@@ -6,6 +6,6 @@
 #include "kilter/data.h"
 
 extern const kl_flag kl_column_flags[]; /* --label, --ignore, --categorical: not where a model knows them */
-extern const kl_flag kl_file_flags[];   /* --format, --separator, --decimal, --header, --skip-bad */
+extern const kl_flag kl_file_flags[];   /* --format and the others that a model does not remember */
 
 #endif

@@ -38,7 +38,10 @@ static kl_data_options with_paths(kl_data_options data, const kl_strings *paths)
 }
 
 kl_data_options kl_train_data(const kl_train_options *options) {
-    return with_paths(options->data, &options->paths);
+    kl_data_options data = with_paths(options->data, &options->paths);
+    data.exclude = (const char *const *)options->test_paths.at;
+    data.exclude_count = options->test_paths.count;
+    return data;
 }
 
 kl_data_options kl_test_data(const kl_train_options *options) {

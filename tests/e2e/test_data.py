@@ -188,9 +188,6 @@ FORMS = {
     "exponents": table("{:.8E}".format),
     "question marks": table(missing="?"),
     "bom": "\ufeff" + CLEAN,
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 big-endian, no bom": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "decomposed accents": CLEAN.replace("á", "a\u0301"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n \n") + ",,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -210,7 +207,9 @@ FORMS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in members": gzip.compress(CLEAN.encode()[:99]) + gzip.compress(CLEAN.encode()[99:]) + bytes(9),
     "zstd in frames": zstd(CLEAN.encode()[:99]) + zstd(CLEAN.encode()[99:]),
-    "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
+    "joined files": CLEAN.replace("\n", "\n\ufeff" + ",".join(NAMES) + "\n"),
+    "ctrl-a": table(delimiter="\1", missing="\\N"),
+    "backslash escapes": table(quoting=csv.QUOTE_NONNUMERIC, doublequote=False, escapechar="\\"),
 }
 
 
@@ -269,7 +268,6 @@ def test_folders_globs_and_shards(save, tmp_path):
         save("" if name == "empty.csv" else "not data", f"set/{name}")
     assert [record["x"] for record in records(tmp_path / "set")] == [1, 2, 3]
     assert [record["x"] for record in records(tmp_path / "set/[ab]*", tmp_path / "set/a.csv")] == [1, 2, 1]
-    assert "lacks the column 'x' of the first file" in refusal("stats", tmp_path / "set", save("z,y\n1,2\n"))
     assert "no file matches" in refusal("stats", tmp_path / "*.none")
 
 
@@ -303,7 +301,7 @@ GOOD = "1,2\n" * 30
         ),
         (b"\xfd7zXZ\0\0\4", "unxz"),
         ('{"x": 1}\n', "JSON"),
-        (random.Random(1).randbytes(999), "neither text nor"),
+        (random.Random(1).randbytes(999), "neither UTF-8 text nor"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )
@@ -538,7 +536,7 @@ HOSTILE = {
     "idx count": (lambda: b"\0\0\x08\x01\xff\xff\xff\xff\1", "cut short"),
     "gigabyte line": (None, "a line is longer than the limit"),
     "gigabyte line, gzip": (lambda: gzip_of(b"1," * 2**19, 1024), "a line is longer than the limit"),
-    "gzip bomb of zeros": (lambda: gzip_of(bytes(2**20), 4096), "neither text"),
+    "gzip bomb of zeros": (lambda: gzip_of(bytes(2**20), 4096), "neither UTF-8 text"),
     "gzip bomb of rows": (
         lambda: gzip_of(b"1234567," * 127 + b"1234567\n", 1) + gzip_of(b"\n" * 2**20, 4096),
         "bomb",

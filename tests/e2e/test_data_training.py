@@ -29,9 +29,7 @@ def train(out, *arguments):
 
 def test_forms_of_a_table_train_to_one_model(save, tmp_path):
     flags = ["--model=logistic", "--batch-size=8"]
-    sources = [
-        save(FORMS[form], form) for form in ("clean", "thousands points", "gzip of utf-16", "padded title")
-    ]
+    sources = [save(FORMS[form], form) for form in ("clean", "thousands points", "gzip", "padded title")]
     hashes = [train(tmp_path / f"job{n}", source, *flags)["model_sha256"] for n, source in enumerate(sources)]
     skipped = train(tmp_path / "skipped", save(CLEAN + "short\n"), "--skip-bad=1", *flags)
     other = train(tmp_path / "other", save(CLEAN.replace("yes", "no", 1)), *flags)

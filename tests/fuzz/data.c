@@ -104,6 +104,14 @@ static void fuzz_libsvm(kl_text bytes, uint8_t choice) {
     read_file(bytes, (kl_data_options){.format = "libsvm"}, 1 + choice);
 }
 
+static void fuzz_libffm(kl_text bytes, uint8_t choice) {
+    read_file(bytes, (kl_data_options){.format = choice & 1 ? "libffm" : NULL}, 1 + choice);
+}
+
+static void fuzz_vw(kl_text bytes, uint8_t choice) {
+    read_file(bytes, (kl_data_options){.format = choice & 1 ? "vw" : NULL}, 1 + choice);
+}
+
 /* The last `choice` bytes are the label file. */
 static void fuzz_idx(kl_text bytes, uint8_t choice) {
     size_t split = bytes.size - KL_MIN(choice, bytes.size);
@@ -164,11 +172,11 @@ static void fuzz_payload(kl_text bytes, uint8_t choice, bool (*parse)(kl_text, k
 static void fuzz_example(kl_text bytes, uint8_t choice) { fuzz_payload(bytes, choice, kl_example_parse); }
 static void fuzz_pickle(kl_text bytes, uint8_t choice) { fuzz_payload(bytes, choice, kl_pickle_parse); }
 
-/* gzip, zstd, UTF-16, and finding the format by content. */
+/* gzip, zlib, zstd, encodings, and finding the format by content. */
 static void fuzz_stream(kl_text bytes, uint8_t choice) {
-    (void)choice;
+    static const char *const encodings[] = {NULL, "UTF-16", "CP1251", "SHIFT_JIS"};
     kl_path path = fuzz_write_file(0, bytes);
-    kl_read_settings settings = {.block_bytes = 4096, .block_records = 64};
+    kl_read_settings settings = {.encoding = encodings[choice % 4], .block_bytes = 4096, .block_records = 64};
     kl_source *source;
     kl_input_block block = {0};
     kl_error err;
@@ -198,5 +206,6 @@ const fuzz_target fuzz_data_targets[] = {
     {"idx", fuzz_idx},           {"tfrecord", fuzz_tfrecord},
     {"recordio", fuzz_recordio}, {"example", fuzz_example},
     {"pickle", fuzz_pickle},     {"stream", fuzz_stream},
+    {"libffm", fuzz_libffm},     {"vw", fuzz_vw},
     {"columns", fuzz_columns},   {0},
 };

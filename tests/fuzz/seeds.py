@@ -9,6 +9,7 @@ import pickle
 import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ TABLES = [
     b'a,b,c\n1,x,2.5\n,"y,""z""\r\n",1e3\nNA,\xc3\xa9,-4\n',
     b"sep=;\nTitle;;\n\n;a;b\n0;1.234,5;x\n1;2,5;X.\n;;\n",
     b"# a b\n1 2.5\n```\n3\t4\n",
+    b'a\tb\n"x\t1\ny"\t2\na\tb\n"5\\"\t"\t3\n',
+    b"1\1x\n2\1\\N\n",
     CRITEO,
 ]
 RECORDS: list[object] = [
@@ -52,20 +55,25 @@ def seeds() -> dict[str, list[bytes]]:
     streams = [
         gzip.compress(TABLES[0]),
         zstd,
-        "a,b\n1,\U0001f600\n".encode("utf-16"),
+        zlib.compress(files.tfrecord(EXAMPLES)),
         b"PK\3\4xl/",
         b"1 2:3\n",
     ]
     return {
         "table": [bytes([choice]) + table for table in TABLES for choice in (0, 1, 51)],
-        "libsvm": [b"\5+1 qid:3 1:0.5 18446744073709551615:-2e3 # note\r\n\n-1\n7:1\n"],
+        "libsvm": [
+            b"\5+1 qid:3 1:0.5 18446744073709551615:-2e3 # note\r\n\n-1\n7:1\n",
+            b"\5-1:2 1:1\n1:0.5 2:1\n",
+        ],
+        "libffm": [bytes([choice]) + b"1 3:7:0.5 0:2:1 3:1:2\n0 1:1:1\n2:2:2\n" for choice in (0, 1)],
+        "vw": [bytes([choice]) + b"1 2 tag|a:2 x y:3 | :1 :2 |a z\n-1 'id |b x\n|a x\n" for choice in (0, 1)],
         "idx": [bytes([len(labels)]) + files.idx(np.ones((2, 2, 2), t)) + labels for t in ("u1", "i2", "f8")],
         "tfrecord": [b"\1" + files.tfrecord(EXAMPLES)],
         "recordio": chunks,
         "example": [b"\0" + EXAMPLES[0], bytes([len(EXAMPLES[0])]) + b"".join(EXAMPLES)],
         "pickle": [b"\0" + pickle.dumps(r, protocol) for r in RECORDS for protocol in range(6)]
         + [b"\0(S'a\\x00\\n'\nL5L\nt."],
-        "stream": [b"\0" + stream for stream in streams],
+        "stream": [b"\0" + stream for stream in streams] + [b"\1" + "a,b\n1,\U0001f600\n".encode("utf-16")],
         "columns": [b"\0" + json.dumps({"records": 1, "columns": COLUMNS}).encode()],
     }
 

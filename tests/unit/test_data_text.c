@@ -117,14 +117,14 @@ static void test_similar_ids_in_other_columns_have_other_keys(void **state) {
 }
 
 /* Appends the rows of a block as text: line, state, and cells. */
-static uint64_t spell_rows(kl_text text, char separator, uint64_t first_line, kl_buf *out) {
+static uint64_t spell_rows(kl_text text, kl_dialect dialect, uint64_t first_line, kl_buf *out) {
     kl_input_block block = {0};
     kl_row row = {0};
     kl_write_bytes(&block.bytes, text.at, text.size);
     for (int i = 0; i < KL_BLOCK_PADDING; i++) kl_write_u8(&block.bytes, '\n');
     block.bytes.size = text.size;
     while (block.at < text.size) {
-        kl_lines_split(&block, separator, &row);
+        kl_lines_split(&block, dialect, &row);
         kl_buf_printf(out, "%d%s", (int)(first_line + row.line), row.lost ? "!" : "");
         for (size_t i = 0; !row.lost && i < row.cells.count; i++)
             kl_buf_printf(out, "[%.*s]", (int)row.cells.at[i].text.size, row.cells.at[i].text.at);
@@ -149,11 +149,18 @@ static void test_cells(void **state) {
         {"a quote inside a cell is text", "5\" nail,b\nc\n", ',', "0[5\" nail][b]1[c]"},
         {"so is one that ends early", "\"Heroes\" live\tb\n", '\t', "0[\"Heroes\" live][b]"},
         {"a stray quote is bad", "\"a,b\nc,\"d\"\ne\n", ',', "0!2[e]"},
+        {"stray quotes in a TSV file are text", "\"a\t1\nb\t2\nc\"\t3\n", '\t', "0[\"a][1]1[b][2]2[c\"][3]"},
+        {"so is one on its last line", "\"a\"\t\"b\n", '\t', "0[a][\"b]"},
+        {"but it may quote line ends and tabs", "1\t\"a\nb\"\n\"c\td\"\t2\n", '\t', "0[1][a\nb]2[c\td][2]"},
+        {"between commas they merge no rows", "\"a,1\nb,2\nc\",3\nd,4\n", ',', "0!3[d][4]"},
+        {"Spark's escapes", "\"5\\\", b\\\\\",1\n\"\\\"a\\\"\",2\n", ',', "0[5\", b\\][1]1[\"a\"][2]"},
+        {"a backslash may end a cell", "\"c:\\\",\"d:\\\"\n", ',', "0[c:\\][d:\\]"},
         {"runs of blanks", "  a \t b  \"c d\" \n", ' ', "0[a][b][c d]"},
     };
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         kl_buf got = {0};
-        spell_rows(kl_text_of(cases[i].text), cases[i].separator, 0, &got);
+        spell_rows(kl_text_of(cases[i].text), (kl_dialect){.separator = cases[i].separator, .width = 2}, 0,
+                   &got);
         if (strcmp((char *)got.data, cases[i].want) != 0) fail_msg("%s: got %s", cases[i].name, got.data);
         kl_buf_free(&got);
     }
@@ -161,19 +168,20 @@ static void test_cells(void **state) {
 
 static void test_any_cut_of_any_text_gives_the_same_rows(void **state) {
     (void)state;
-    static const char letters[] = "\"\"\",,\t \n\n\rab1";
+    static const char letters[] = "\"\"\",,\t \t\n\n\r\\b1";
     size_t cuts = 0;
     for (uint64_t seed = 0; seed < 20000; seed++) {
         kl_rng rng = {seed};
-        char text[80], separator = ",\t "[seed % 3];
+        char text[80];
+        kl_dialect dialect = {.separator = ",\t "[seed % 3], .width = seed % 4};
         size_t size = 1 + kl_rng_below(&rng, sizeof text);
         for (size_t i = 0; i < size; i++) text[i] = letters[kl_rng_below(&rng, sizeof letters - 1)];
         kl_buf whole = {0}, pieces = {0};
-        spell_rows((kl_text){text, size}, separator, 0, &whole);
+        spell_rows((kl_text){text, size}, dialect, 0, &whole);
         for (size_t at = 0, line = 0; at < size;) {
             size_t seen = 1 + kl_rng_below(&rng, size - at);
-            size_t taken = at + seen == size ? seen : kl_lines_whole((kl_text){text + at, seen}, separator);
-            line = spell_rows((kl_text){text + at, taken}, separator, line, &pieces);
+            size_t taken = at + seen == size ? seen : kl_lines_whole((kl_text){text + at, seen}, dialect);
+            line = spell_rows((kl_text){text + at, taken}, dialect, line, &pieces);
             at += taken;
             cuts += taken && at < size;
         }

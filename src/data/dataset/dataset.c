@@ -46,8 +46,8 @@ static bool keep_options(kl_data *d, const kl_data_options *options) {
     kl_data_options *o = &d->options;
     *o = *options;
     d->request.options = o;
-    const char **texts[] = {&d->request.folder, &o->label,     &o->ignore,  &o->categorical,
-                            &o->format,         &o->separator, &o->decimal, &o->header};
+    const char **texts[] = {&d->request.folder, &o->label,   &o->ignore, &o->categorical, &o->format,
+                            &o->separator,      &o->decimal, &o->header, &o->encoding};
     for (size_t i = 0; i < KL_COUNT(texts); i++) {
         if (!*texts[i]) continue;
         if (!kl_strings_add(&d->texts, *texts[i])) return false;
@@ -116,7 +116,7 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
     if (!rc && !(kl_shuffle_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES, &d->order) &&
                  kl_chunk_cache_make(&d->cache, d->encoding.blank.size, &d->chunk_cache)))
         rc = kl_fail_memory(err);
-    d->options.paths = NULL;
+    d->options.paths = d->options.exclude = NULL;
     d->options.log = (kl_log){0};
     if (rc)
         kl_data_close(d);
@@ -168,6 +168,12 @@ void kl_data_report(const kl_data *d, const kl_log *log) {
         kl_index_build_describe_files(index_build, &d->input, &lines);
         kl_columns_describe(&index_build->columns, &lines);
     }
+    const kl_strings *excluded = &d->input.excluded;
+    if (excluded->count == 1)
+        kl_buf_printf(&lines, "%s is held out, so it is not trained on\n", excluded->at[0]);
+    if (excluded->count > 1)
+        kl_buf_printf(&lines, "%s and %zu more are held out, so they are not trained on\n", excluded->at[0],
+                      excluded->count - 1);
     kl_write_bytes(&lines, index_build->remarks.data, index_build->remarks.size);
     kl_log_lines(log, &lines);
     kl_buf_free(&lines);

@@ -164,6 +164,7 @@ static void begin_file(kl_pipeline *p, const kl_source *source) {
 static void advance(kl_pipeline *p) {
     if (p->current) {
         p->lines += p->current->block.lines;
+        p->findings->non_records += p->current->block.non_records;
         p->in_file = !p->current->block.last;
         if (!p->in_file) kl_source_close(p->current->block.source);
     }
@@ -191,12 +192,24 @@ static kl_code skip(kl_pipeline *p, item_head item, kl_error *err) {
     return rc;
 }
 
+static void remark_on_non_records(kl_findings *findings) {
+    if (!findings->non_records) return;
+    kl_buf_printf(
+        &findings->remarks,
+        "passed over %llu row%s with no record: comments, rules, bare separators or repeated headers\n",
+        (unsigned long long)findings->non_records, findings->non_records == 1 ? "" : "s");
+    findings->non_records = 0;
+}
+
 kl_code kl_pipeline_next(kl_pipeline *p, kl_parsed_record *out, kl_error *err) {
     for (;;) {
         while (!p->rest.left) {
             advance(p);
             *out = (kl_parsed_record){0};
-            if (!p->current) return KL_OK;
+            if (!p->current) {
+                remark_on_non_records(p->findings);
+                return KL_OK;
+            }
             if (p->current->err.code) return (*err = p->current->err).code;
             if (!p->in_file) begin_file(p, p->current->block.source);
             p->rest = (kl_reader){p->current->items.data, p->current->items.size, false};

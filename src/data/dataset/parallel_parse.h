@@ -10,10 +10,11 @@ typedef struct kl_pipeline kl_pipeline;
 /* What a pipeline has met so far. */
 typedef struct {
     kl_skips skips;
-    uint64_t rows;  /* It counts good and bad rows. */
-    bool misfit;    /* The row that ended the pass might fit columns of other kinds. */
-    kl_buf how;     /* The first file's format, in words. */
-    kl_buf remarks; /* The remarks of the first few files that have any. */
+    uint64_t rows;        /* It counts good and bad rows. */
+    uint64_t non_records; /* As in a block. */
+    bool misfit;          /* The row that ended the pass might fit columns of other kinds. */
+    kl_buf how;           /* The first file's format, in words. */
+    kl_buf remarks;       /* The remarks of the first few files that have any. */
 } kl_findings;
 
 /* Borrows the input, the encoding and `findings`, whose skips.limit is set. The caller owns *out, NULL on

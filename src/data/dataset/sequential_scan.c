@@ -25,6 +25,7 @@ static kl_code begin(kl_scan *s, const kl_data_options *options, const kl_column
         kl_encoding_make(columns, KL_PURPOSE_SCAN, labels, &s->encoding, err))
         return err->code;
     s->input.settings.label = NULL;
+    s->input.settings.every_row = labels < KL_LABELS_NUMBERS;
     return kl_pipeline_open(&s->input, &s->encoding, &s->findings, &s->pipeline, err);
 }
 
@@ -52,7 +53,8 @@ static void end(kl_scan *s) {
     kl_pipeline_close(s->pipeline);
     s->pipeline = NULL;
     if (s->failure.code) return;
-    if (!s->findings.rows) kl_input_fail_empty(&s->input, &s->failure);
+    /* A table that has a header and no rows is described, and is a sound file of no records. */
+    if (!s->findings.rows && !s->findings.how.size) kl_input_fail_empty(&s->input, &s->failure);
     kl_skips_describe(&s->findings.skips, &s->findings.remarks);
     kl_log_lines(&s->log, &s->findings.remarks);
 }

@@ -2,11 +2,50 @@
 #include <stdio.h>
 
 #include "data/formats/csv_header.h"
-#include "data/formats/csv_tokenizer.h"
 
 /* Criteo's click logs have no header. A row has a label (except in the test set), 13 counts and 26 hashed
  * categories. */
 enum { CRITEO_COUNTS = 13, CRITEO_FEATURES = 39, CRITEO_HASH_DIGITS = 8 };
+
+typedef struct {
+    kl_dialect dialect;
+    /* Files that were joined repeat their header. Its last cell is a quick test, which the hash confirms. */
+    uint64_t header_hash;
+    size_t header_end_size; /* It is 0 if there is no header to look for. */
+    char header_end;
+} table;
+
+/* A byte-order mark at the start does not count. */
+static uint64_t hash_cells(const kl_cell *cells, size_t count) {
+    uint64_t hash = 0;
+    for (size_t c = 0; c < count; c++) {
+        kl_text text = cells[c].text;
+        if (!c && kl_text_starts(text, KL_BYTE_ORDER_MARK)) {
+            size_t quotes = text.size > 4 && text.at[3] == '"';
+            text = (kl_text){text.at + 3 + quotes, text.size - 3 - 2 * quotes};
+        }
+        hash = kl_mix(kl_hash(text.at, text.size, hash));
+    }
+    return hash;
+}
+
+/* A header of one word or of numbers alone could also be a record. */
+static void remember_header(table *t, const kl_csv_sample_row *row) {
+    size_t width = t->dialect.width, words = 0;
+    if (width < 2 || row->count < width) return;
+    for (size_t c = 0; c < width; c++)
+        words += kl_number_read(row->cells[c].text, KL_MARK_EITHER, &(double){0}) == KL_NUMBER_TEXT;
+    t->header_hash = hash_cells(row->cells, width);
+    t->header_end_size = words ? row->cells[width - 1].text.size : 0;
+    t->header_end = *row->cells[width - 1].text.at;
+}
+
+static bool repeats_header(const table *t, const kl_row *row) {
+    if (!t->header_end_size || row->cells.count < t->dialect.width) return false;
+    kl_text end = row->cells.at[t->dialect.width - 1].text;
+    return end.size == t->header_end_size && *end.at == t->header_end &&
+           hash_cells(row->cells.at, t->dialect.width) == t->header_hash;
+}
 
 static bool is_criteo(const kl_csv_sample *s, kl_header header) {
     if (header.named || header.width < CRITEO_FEATURES || header.width > CRITEO_FEATURES + 1) return false;
@@ -71,7 +110,10 @@ static void describe(kl_source *source, const kl_csv_sample *s, kl_header header
                   separator == '\t'  ? "TSV"
                   : separator == ' ' ? "whitespace table"
                                      : "CSV");
-    if (!strchr(",\t ", separator)) kl_buf_printf(&source->how, " separated by '%c'", separator);
+    if (separator == KL_HIVE_SEPARATOR)
+        kl_buf_printf(&source->how, " separated by Ctrl-A");
+    else if (!strchr(",\t ", separator))
+        kl_buf_printf(&source->how, " separated by '%c'", separator);
     if (s->mark == KL_MARK_COMMA) kl_buf_printf(&source->how, ", decimal commas");
     kl_buf_printf(&source->how, criteo         ? ", in Criteo's layout"
                                 : header.named ? ", with a header"
@@ -92,21 +134,35 @@ static kl_code choose_layout(kl_source *source, const kl_csv_sample *s, kl_error
         return kl_fail(err, KL_EDATA, 0,
                        "%s, line %llu: more than the limit of %d columns; libsvm suits such data",
                        source->path, line, KL_MAX_COLUMNS);
+    for (size_t c = 0; c < first->count; c++)
+        if (!kl_text_is_utf8(first->cells[c].text))
+            return kl_fail(err, KL_EDATA, 0, "%s, line %llu: " KL_NOT_UTF8, source->path, line,
+                           kl_excerpt_of(first->cells[c].text).text);
+    if (header.doubtful)
+        return kl_fail(
+            err, KL_EDATA, 0,
+            "%s, line %llu: '%s' and the rest of this row were never seen in training, so it may be "
+            "a header; pass --header yes or --header no",
+            source->path, line, kl_excerpt_of(first->cells[0].text).text);
     bool criteo = source->settings->criteo ? !header.named : is_criteo(s, header);
     if (source->settings->criteo && header.width != CRITEO_FEATURES && header.width != CRITEO_FEATURES + 1)
         return kl_fail(err, KL_EDATA, 0,
                        "%s, line %llu: %zu cells, but Criteo's layout has 40, with tabs between",
                        source->path, line, header.width);
-    *(kl_dialect *)source->state = (kl_dialect){s->separator, (uint32_t)header.width};
+    table *t = source->state;
+    t->dialect = (kl_dialect){s->separator, (uint32_t)header.width, s->quoted};
+    if (header.named) remember_header(t, first);
+    /* The sample leaves out rows of bare separators, which may be the first records. */
+    bool from_start = source->settings->every_row && !header.named && !header.titles && !s->declared;
     source->mark = s->mark;
     source->positional = !header.named;
-    source->lines_before = header.named ? first->next_line : first->line;
+    source->lines_before = header.named ? first->next_line : from_start ? 0 : first->line;
     describe(source, s, header, criteo);
     if (!(criteo ? name_criteo(source, header.width) : name_columns(source, first, header)))
         return kl_fail_memory(err);
     if (source->settings->criteo && header.named)
         source->label = 0, source->categorical_from = CRITEO_COUNTS + 1;
-    kl_stream_skip(source->stream, header.named ? first->end : first->start);
+    kl_stream_skip(source->stream, header.named ? first->end : from_start ? 0 : first->start);
     return KL_OK;
 }
 
@@ -120,17 +176,33 @@ static kl_code open_table(kl_source *source, kl_error *err) {
 }
 
 static kl_code cut_table(kl_source *source, kl_input_block *block, kl_error *err) {
-    return kl_lines_cut(source, ((const kl_dialect *)source->state)->separator, block, err);
+    return kl_lines_cut(source, ((const table *)source->state)->dialect, block, err);
+}
+
+/* Says whether a row has nothing but dashes and empty cells. */
+static bool is_void(const kl_row *row) {
+    for (const kl_cell *cell = row->cells.at; cell < row->cells.at + row->cells.count; cell++)
+        if (cell->text.size > 2 ||
+            (cell->text.size && (cell->text.at[0] != '-' || cell->text.at[cell->text.size - 1] != '-')))
+            return false;
+    return true;
 }
 
 static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *row) {
-    kl_dialect dialect = *(const kl_dialect *)source->state;
-    while (kl_lines_start(block)) {
-        kl_lines_split(block, dialect.separator, row);
+    const table *t = source->state;
+    kl_dialect dialect = t->dialect;
+    bool every_row = source->settings->every_row;
+    /* In a table of one column, an empty line has the table's width. */
+    while (every_row && dialect.width == 1 ? block->at < block->bytes.size : kl_lines_start(block)) {
+        kl_lines_split(block, dialect, row);
         if (row->lost) return true;
         size_t count = row->cells.count, used = count;
         while (used && !row->cells.at[used - 1].text.size) used--;
-        if (!used || kl_is_comment_row(row->cells.at, count, dialect)) continue;
+        bool empty = (count > 1 || !used) && !(every_row && count >= dialect.width) && is_void(row);
+        if (empty || (used && kl_is_comment_row(row->cells.at, count, dialect)) || repeats_header(t, row)) {
+            block->non_records += used || count > 1;
+            continue;
+        }
         if (count >= dialect.width && used <= dialect.width)
             row->cells.count = dialect.width;
         else
@@ -143,7 +215,7 @@ static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *
 
 const kl_format kl_format_csv = {.name = "table",
                                  .tabular = true,
-                                 .state_bytes = sizeof(kl_dialect),
+                                 .state_bytes = sizeof(table),
                                  .open = open_table,
                                  .cut = cut_table,
                                  .parse = parse_table};

@@ -116,18 +116,32 @@ static bool has_known_category(const detector *d, const kl_csv_sample_row *row) 
     return false;
 }
 
-/* Recognises a header in a table without numbers: a record's values recur further down their columns, while
- * names do not. */
-static bool stands_apart(const detector *d, size_t index) {
+/* In a table without numbers, a record's values recur further down their columns or in the training data,
+ * while names do not. */
+static bool is_unique(const detector *d, size_t index) {
     const kl_csv_sample *s = d->sample;
     const kl_csv_sample_row *row = &s->rows.at[index];
     for (size_t r = index + 1; r < s->rows.count; r++)
         for (size_t c = 0; c < KL_MIN(d->examined, KL_MIN(row->count, s->rows.at[r].count)); c++)
             if (row->cells[c].text.size && same(row->cells[c].text, s->rows.at[r].cells[c].text))
                 return false;
-    const kl_read_settings *settings = d->settings;
-    if (count_numbers(d, row) || (settings->known.settled && has_known_category(d, row))) return false;
-    return !settings->known.settled || settings->known.has_numbers || s->rows.count - index > 20;
+    return !count_numbers(d, row) && !(d->settings->known.settled && has_known_category(d, row));
+}
+
+/* Recognises a header in a table without numbers. In a short file to predict on, a record may be unique too.
+ */
+static bool stands_apart(const detector *d, size_t index) {
+    const kl_known_columns *known = &d->settings->known;
+    return is_unique(d, index) &&
+           (!known->settled || known->has_numbers || d->sample->rows.count - index > 20);
+}
+
+/* Says whether a row that was taken for the first record is unlike the training data, while the next is like
+ * it. */
+static bool may_be_header(const detector *d, size_t index) {
+    const kl_csv_sample *s = d->sample;
+    return d->settings->header == KL_HEADER_DETECT && d->settings->known.settled && !d->numeric_count &&
+           index + 1 < s->rows.count && is_unique(d, index) && has_known_category(d, &s->rows.at[index + 1]);
 }
 
 static bool is_as_wide(const detector *d, const kl_csv_sample_row *row) {
@@ -140,7 +154,8 @@ static bool is_as_wide(const detector *d, const kl_csv_sample_row *row) {
 static bool is_title(const detector *d, const kl_csv_sample_row *row) {
     kl_text first = row->cells[0].text;
     size_t width = d->sample->width;
-    if (kl_is_comment_row(row->cells, row->count, (kl_dialect){d->sample->separator, (uint32_t)width}))
+    if (kl_is_comment_row(row->cells, row->count,
+                          (kl_dialect){.separator = d->sample->separator, .width = (uint32_t)width}))
         return true;
     if (reading_of(d, row, 0) != KL_NUMBER_TEXT && (first.size || count_numbers(d, row))) return false;
     if (is_as_wide(d, row) && row->filled == 1 && d->numeric_count)
@@ -191,7 +206,7 @@ static bool is_odd_header(const detector *d, size_t index, kl_header *out) {
         return false;
     /* Each record ends with a separator. */
     if (last->count == s->width && !last->cells[s->width - 1].text.size)
-        *out = (kl_header){index, true, row->count, 0, 0};
+        *out = (kl_header){index, true, .width = row->count};
     else if (row + 1 < last && kl_text_is(row[1].cells[0].text, "1") && kl_text_is(row[2].cells[0].text, "2"))
         *out = (kl_header){index, true, s->width, .unnamed = 1};
     return out->named;
@@ -226,11 +241,12 @@ kl_header kl_header_find(const kl_csv_sample *s, const kl_read_settings *setting
             if (!is_title(&d, row)) break;
         }
         header.width = width_without_names(&d, header.titles);
+        header.doubtful = may_be_header(&d, header.titles);
         if (settings->header != KL_HEADER_YES) return header;
         names = (ptrdiff_t)header.titles;
     }
     const kl_csv_sample_row *row = &s->rows.at[names];
-    header = (kl_header){(size_t)names, true, row->count, 0, 0};
+    header = (kl_header){(size_t)names, true, .width = row->count};
     if (is_odd_header(&d, (size_t)names, &(kl_header){0})) is_odd_header(&d, (size_t)names, &header);
     if (header.unnamed || header.hash) return header;
     for (; header.width > 1 && !row->cells[header.width - 1].text.size; header.width--)

@@ -10,6 +10,7 @@ typedef struct {
     size_t width;
     size_t unnamed; /* It is 1 if the header omits the first column, as R does for row names. */
     size_t hash;    /* It is 1 if the header's first cell is only the # of a comment. */
+    bool doubtful;  /* The first row could as well be a header as a record. */
 } kl_header;
 
 /* The sample must have a row. */

@@ -2,15 +2,17 @@
 
 #include <stdlib.h>
 
-#include "data/formats/csv_tokenizer.h"
-
 enum { SAMPLE_ROWS = 200, FIRST_BYTES = 64 << 10, ENOUGH_BYTES = 1 << 20, SAMPLE_CELLS = 4 * KL_MAX_COLUMNS };
 
+/* One or two dashes are a missing value, so a row of those is no rule. */
 static bool is_rule(const kl_cell *cells, size_t count) {
-    for (size_t c = 0; c < count; c++)
+    size_t longest = 0;
+    for (size_t c = 0; c < count; c++) {
         for (size_t i = 0; i < cells[c].text.size; i++)
             if (cells[c].text.at[i] != '-') return false;
-    return count > 1;
+        longest = KL_MAX(longest, cells[c].text.size);
+    }
+    return count > 1 && longest > 2;
 }
 
 bool kl_is_comment_row(const kl_cell *cells, size_t count, kl_dialect dialect) {
@@ -36,7 +38,7 @@ static kl_code peek_lines(kl_source *source, kl_text *text, kl_error *err) {
         if (text->size < wanted) return KL_OK;
         size_t lines = count_lines(*text);
         if (lines < (wanted < ENOUGH_BYTES ? SAMPLE_ROWS : 4) && wanted < KL_MAX_LINE_BYTES) continue;
-        text->size = kl_lines_whole(*text, 0);
+        text->size = kl_lines_whole(*text, (kl_dialect){0});
         if (lines) return KL_OK;
         return kl_fail(err, KL_EDATA, 0, "%s, line 1: %s the limit of %d MiB", source->path,
                        text->size ? "the blank lines at the start are over" : "a line is longer than",
@@ -50,7 +52,7 @@ static size_t usual_width(const kl_csv_sample *s) {
         size_t votes = 0;
         const kl_csv_sample_row *row = &s->rows.at[i];
         for (size_t j = 0; j < s->rows.count; j++) votes += s->rows.at[j].count == row->count;
-        if (kl_is_comment_row(row->cells, row->count, (kl_dialect){s->separator, 0})) votes = 0;
+        if (kl_is_comment_row(row->cells, row->count, (kl_dialect){.separator = s->separator})) votes = 0;
         if (votes > most || (votes == most && row->count > width)) most = votes, width = row->count;
     }
     return width;
@@ -60,13 +62,16 @@ static bool keep_row(kl_csv_sample *s, const kl_row *row, kl_csv_sample_row kept
     if (!kl_list_reserve(&s->cells, s->cells.count + row->cells.count)) return false;
     for (size_t i = 0; i < row->cells.count; i++) kept.filled += row->cells.at[i].text.size > 0;
     if (!kept.filled) return true;
+    for (const kl_cell *cell = row->cells.at; cell < row->cells.at + row->cells.count; cell++)
+        s->quoted |= kept.next_line == kept.line + 1 && cell->text.at > (const char *)s->text.data &&
+                     cell->text.at[-1] == '"';
     for (size_t i = 0; i < row->cells.count; i++) s->cells.at[s->cells.count++] = row->cells.at[i];
     return kl_list_push(&s->rows, kept);
 }
 
-/* Replaces the sample with `text` split at `separator`. Returns false if out of memory. */
-static bool split(kl_csv_sample *s, kl_text text, char separator) {
-    s->separator = separator;
+static bool split_as(kl_csv_sample *s, kl_text text, kl_dialect dialect) {
+    s->separator = dialect.separator;
+    s->quoted = false;
     s->text.size = s->cells.count = s->rows.count = 0;
     kl_write_bytes(&s->text, text.at, text.size);
     for (int i = 0; i < KL_BLOCK_PADDING; i++) kl_write_u8(&s->text, '\n');
@@ -75,7 +80,7 @@ static bool split(kl_csv_sample *s, kl_text text, char separator) {
     while (!row.failed && block.at < text.size && s->rows.count < SAMPLE_ROWS &&
            s->cells.count < SAMPLE_CELLS) {
         size_t start = block.at;
-        kl_lines_split(&block, separator, &row);
+        kl_lines_split(&block, dialect, &row);
         kl_csv_sample_row kept = {NULL,     row.cells.count, 0, start, KL_MIN(block.at, text.size),
                                   row.line, block.lines};
         if (!keep_row(s, &row, kept)) row.failed = true;
@@ -88,13 +93,21 @@ static bool split(kl_csv_sample *s, kl_text text, char separator) {
     return !failed;
 }
 
+/* Replaces the sample with `text` split at `separator`. How quotes are read depends on the table's width, so
+ * a first split finds that. Returns false if out of memory. */
+static bool split(kl_csv_sample *s, kl_text text, char separator) {
+    return split_as(s, text, (kl_dialect){.separator = separator}) &&
+           (!memchr(text.at, '"', text.size) ||
+            split_as(s, text, (kl_dialect){separator, (uint32_t)s->width, true}));
+}
+
 /* Says whether a cell looks like several cells, which suggests that the separator is wrong. */
 static bool looks_unsplit(kl_text cell) {
     double value;
     if (kl_number_read(cell, KL_MARK_EITHER, &value) != KL_NUMBER_TEXT) return false;
     for (size_t i = 0; i < cell.size; i++) {
         char c = cell.at[i];
-        if (c == ',' || c == ';' || c == '\t' || c == '|' || c == '"') return true;
+        if (c == ',' || c == ';' || c == '\t' || c == '|' || c == '"' || c == KL_HIVE_SEPARATOR) return true;
         if (c == ' ' && i && cell.at[i - 1] >= '0' && cell.at[i - 1] <= '9') return true;
     }
     return false;
@@ -130,7 +143,7 @@ static double separator_score(const kl_csv_sample *s) {
 static bool find_separator(kl_csv_sample *s, kl_text text, bool not_blanks) {
     char best = ',';
     double best_fit = 0;
-    for (const char *c = not_blanks ? "\t;|," : "\t;|, "; *c; c++) {
+    for (const char *c = not_blanks ? "\1\t;|," : "\1\t;|, "; *c; c++) {
         if (!memchr(text.at, *c, text.size) && (*c != ' ' || !memchr(text.at, '\t', text.size))) continue;
         if (!split(s, text, *c)) return false;
         double score = separator_score(s);
@@ -187,6 +200,7 @@ kl_code kl_csv_sample_take(kl_source *source, kl_csv_sample *sample, kl_error *e
          separator = (char)(settings->separator ? settings->separator : declared);
     if (!(separator ? split(sample, text, separator) : find_separator(sample, text, settings->not_blanks)))
         return kl_fail_memory(err);
+    sample->declared = declared;
     if (declared && sample->rows.count) {
         kl_list_remove(&sample->rows, 0);
         sample->width = usual_width(sample);

@@ -2,12 +2,7 @@
 #ifndef KL_DATA_FORMATS_CSV_SNIFF_H
 #define KL_DATA_FORMATS_CSV_SNIFF_H
 
-#include "data/formats/format.h"
-
-typedef struct {
-    char separator; /* A space means any run of blanks. */
-    uint32_t width;
-} kl_dialect;
+#include "data/formats/csv_tokenizer.h"
 
 typedef struct {
     const kl_cell *cells;
@@ -22,7 +17,9 @@ typedef struct {
     KL_LIST(kl_cell) cells;
     KL_LIST(kl_csv_sample_row) rows; /* Blank rows are left out. */
     char separator;
-    size_t width; /* The most common number of cells in a row. */
+    size_t width;  /* The most common number of cells in a row. */
+    bool quoted;   /* A row of one line has a quoted cell. */
+    bool declared; /* The first line names the separator. */
     kl_mark mark;
 } kl_csv_sample;
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -21,15 +22,18 @@ typedef struct {
     bool ended; /* Nothing more will be added. */
 } byte_queue;
 
-/* Bytes pass from the file through `packed` (if compressed) and `wide` (if UTF-16) into `ready`. */
+/* Bytes pass from the file through `packed` (if compressed) and `encoded` (if not UTF-8) into `ready`. */
 struct kl_stream {
     const char *path;
     int fd;
-    enum { PLAIN, GZIP, ZSTD } codec;
+    enum { PLAIN, GZIP, ZLIB, ZSTD } codec;
     z_stream gzip;
     ZSTD_DStream *zstd;
-    bool in_frame, utf16, big_endian;
-    byte_queue packed, wide, ready;
+    bool in_frame;
+    const char *encoding; /* `converter` is open only if this is set. */
+    iconv_t converter;
+    uint64_t converted_lines;
+    byte_queue packed, encoded, ready;
     uint64_t packed_bytes, unpacked_bytes, offset;
 };
 
@@ -96,7 +100,7 @@ static kl_code unpack_more(kl_stream *s, byte_queue *to, kl_error *err) {
     ZSTD_inBuffer in = {front(&s->packed), waiting(&s->packed), 0};
     ZSTD_outBuffer out = {make_room(to), STEP_BYTES, 0};
     if (!out.dst) return kl_fail_memory(err);
-    const char *problem = s->codec == GZIP ? unpack_gzip(s, &in, &out) : unpack_zstd(s, &in, &out);
+    const char *problem = s->codec != ZSTD ? unpack_gzip(s, &in, &out) : unpack_zstd(s, &in, &out);
     if (!problem && !in.pos && !out.pos && s->in_frame) problem = "the file is cut short";
     s->packed.start += in.pos;
     s->packed_bytes += in.pos;
@@ -118,31 +122,28 @@ kl_code kl_refuse_bomb(const char *path, uint64_t packed_bytes, uint64_t unpacke
     return KL_OK;
 }
 
-static uint32_t unit_at(const kl_stream *s, size_t index) {
-    const uint8_t *b = front(&s->wide) + 2 * index;
-    return s->big_endian ? (uint32_t)b[0] << 8 | b[1] : (uint32_t)b[1] << 8 | b[0];
-}
-
 static kl_code decode_more(kl_stream *s, kl_error *err) {
-    if (!s->wide.ended && unpack_more(s, &s->wide, err)) return kl_error_code(err);
-    if (!make_room(&s->ready)) return kl_fail_memory(err);
-    while (waiting(&s->wide) >= (s->wide.ended ? 2U : 4U)) {
-        uint32_t unit = unit_at(s, 0), next = waiting(&s->wide) >= 4 ? unit_at(s, 1) : 0;
-        bool pair = unit >> 10 == 0x36 && next >> 10 == 0x37;
-        kl_write_utf8(&s->ready.buf, pair ? 0x10000 + ((unit & 0x3ff) << 10 | (next & 0x3ff)) : unit);
-        s->wide.start += pair ? 4 : 2;
-    }
-    if (s->ready.buf.failed) return kl_fail_memory(err);
-    s->ready.ended = s->wide.ended;
-    if (s->wide.ended && waiting(&s->wide))
-        return kl_fail(err, KL_EDATA, 0, "%s ends in the middle of a UTF-16 character: it is cut short",
-                       s->path);
-    return KL_OK;
+    if (waiting(&s->encoded) < STEP_BYTES && !s->encoded.ended && unpack_more(s, &s->encoded, err))
+        return kl_error_code(err);
+    char *in = (char *)front(&s->encoded), *start = (char *)make_room(&s->ready), *out = start;
+    if (!out) return kl_fail_memory(err);
+    size_t in_left = waiting(&s->encoded), out_left = STEP_BYTES;
+    /* With no input, iconv writes the character that it may have been holding back. */
+    s->ready.ended = !in_left && s->encoded.ended;
+    int cause =
+        iconv(s->converter, s->ready.ended ? NULL : &in, &in_left, &out, &out_left) == SIZE_MAX ? errno : 0;
+    s->encoded.start = s->encoded.buf.size - in_left;
+    s->ready.buf.size += (size_t)(out - start);
+    for (const char *c = start; c < out; c++) s->converted_lines += *c == '\n';
+    if (cause != EILSEQ && (cause != EINVAL || !s->encoded.ended)) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0, "%s, line %llu: the text is not %s%s; correct --encoding", s->path,
+                   (unsigned long long)s->converted_lines + 1, s->encoding,
+                   cause == EINVAL ? ", or is cut short" : "");
 }
 
 kl_code kl_stream_peek(kl_stream *s, size_t n, kl_text *out, kl_error *err) {
     while (waiting(&s->ready) < n && !s->ready.ended)
-        if (s->utf16 ? decode_more(s, err) : unpack_more(s, &s->ready, err)) return kl_error_code(err);
+        if (s->encoding ? decode_more(s, err) : unpack_more(s, &s->ready, err)) return kl_error_code(err);
     *out = (kl_text){waiting(&s->ready) ? (const char *)front(&s->ready) : "", KL_MIN(n, waiting(&s->ready))};
     return KL_OK;
 }
@@ -154,15 +155,40 @@ void kl_stream_skip(kl_stream *s, size_t n) {
 
 uint64_t kl_stream_offset(const kl_stream *s) { return s->offset; }
 
-void kl_stream_decode_utf16(kl_stream *s, bool big_endian) {
-    s->utf16 = true;
-    s->big_endian = big_endian;
-    s->wide = s->ready;
-    s->ready = (byte_queue){0};
+static kl_code open_converter(const char *encoding, iconv_t *out, kl_error *err) {
+    *out = iconv_open("UTF-8", encoding);
+    if ((intptr_t)*out != -1) return KL_OK;
+    if (errno != EINVAL) return kl_fail(err, KL_EIO, errno, "--encoding %s", encoding);
+    return kl_fail(err, KL_EINVAL, 0, "--encoding: '%s' is not known; `iconv --list` prints the names",
+                   encoding);
+}
+
+kl_code kl_check_text_encoding(const char *encoding, kl_error *err) {
+    iconv_t converter;
+    /* To iconv an empty name means the locale's encoding, on which the records must not depend. */
+    if (!*encoding) return kl_fail(err, KL_EINVAL, 0, "--encoding needs a name, such as windows-1252");
+    if (open_converter(encoding, &converter, err)) return err->code;
+    iconv_close(converter);
+    return KL_OK;
+}
+
+kl_code kl_stream_decode(kl_stream *s, const char *encoding, kl_error *err) {
+    if (open_converter(encoding, &s->converter, err)) return err->code;
+    s->encoding = encoding;
+    KL_SWAP(s->encoded, s->ready);
+    return KL_OK;
+}
+
+kl_code kl_stream_inflate(kl_stream *s, kl_error *err) {
+    if (inflateInit(&s->gzip) != Z_OK) return kl_fail_memory(err);
+    s->codec = ZLIB;
+    KL_SWAP(s->packed, s->ready);
+    return KL_OK;
 }
 
 const char *kl_stream_compression(const kl_stream *s) {
-    return s->codec == GZIP ? "gzip" : s->codec == ZSTD ? "zstd" : NULL;
+    static const char *const names[] = {[GZIP] = "gzip", [ZLIB] = "zlib", [ZSTD] = "zstd"};
+    return names[s->codec];
 }
 
 static kl_code find_codec(kl_stream *s, kl_error *err) {
@@ -200,10 +226,11 @@ kl_code kl_stream_open(const char *path, kl_stream **out, kl_error *err) {
 void kl_stream_close(kl_stream *s) {
     if (!s) return;
     if (s->fd >= 0) close(s->fd);
-    if (s->codec == GZIP) inflateEnd(&s->gzip);
+    if (s->codec == GZIP || s->codec == ZLIB) inflateEnd(&s->gzip);
+    if (s->encoding) iconv_close(s->converter);
     ZSTD_freeDStream(s->zstd);
     kl_buf_free(&s->packed.buf);
-    kl_buf_free(&s->wide.buf);
+    kl_buf_free(&s->encoded.buf);
     kl_buf_free(&s->ready.buf);
     free(s);
 }

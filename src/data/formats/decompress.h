@@ -1,4 +1,4 @@
-/* decompress.h: reads a file's bytes from start to end, decompressing gzip or zstd and converting UTF-16 to
+/* decompress.h: reads a file's bytes from start to end, decompressing them and converting text to
  * UTF-8. One thread at a time per stream. */
 #ifndef KL_DATA_FORMATS_DECOMPRESS_H
 #define KL_DATA_FORMATS_DECOMPRESS_H
@@ -20,8 +20,12 @@ uint64_t kl_stream_offset(const kl_stream *stream); /* Returns the bytes skipped
 /* Fails if so few bytes have unpacked to so many that they cannot be real data. */
 kl_code kl_refuse_bomb(const char *path, uint64_t packed_bytes, uint64_t unpacked_bytes, kl_error *err);
 
-/* Treats the rest of the stream as UTF-16. */
-void kl_stream_decode_utf16(kl_stream *stream, bool big_endian);
-const char *kl_stream_compression(const kl_stream *stream); /* NULL, "gzip" or "zstd" */
+/* Call these two before anything is skipped. The first treats the file as one zlib stream, which has no
+ * signature of its own to be found by. The second converts it from an encoding, as iconv names them, whose
+ * name must outlive the stream. */
+kl_code kl_stream_inflate(kl_stream *stream, kl_error *err);
+kl_code kl_stream_decode(kl_stream *stream, const char *encoding, kl_error *err);
+kl_code kl_check_text_encoding(const char *encoding, kl_error *err);
+const char *kl_stream_compression(const kl_stream *stream); /* NULL, "gzip", "zlib" or "zstd" */
 
 #endif

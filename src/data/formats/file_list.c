@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <glob.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/hash.h"
+#include "data/formats/id_map.h"
 #include "data/formats/shard_writer.h"
 #include "kilter/path.h"
 
@@ -86,6 +88,32 @@ kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, 
     bool pattern = stat(path, &status) && strpbrk(path, "*?[{");
     if (pattern ? add_matches(&w, path, err) : add(&w, path, 0, err)) return err->code;
     return files->count > before ? KL_OK : kl_fail(err, KL_ENOTFOUND, 0, "%s holds no data files", path);
+}
+
+static uint64_t identity(const char *path) {
+    struct stat status;
+    return stat(path, &status) ? 0 : kl_derive(kl_mix(status.st_dev), status.st_ino);
+}
+
+kl_code kl_files_exclude(kl_strings *files, const char *const *paths, size_t path_count, kl_strings *removed,
+                         kl_error *err) {
+    kl_strings others = {0}, kept = {0};
+    kl_id_map excluded = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < path_count; i++)
+        ok = kl_files_expand(paths[i], NULL, &others, err) != KL_ENOMEM;
+    for (size_t i = 0; ok && i < others.count; i++) ok = kl_id_map_add(&excluded, identity(others.at[i]), 0);
+    for (size_t i = 0; ok && others.count && i < files->count; i++)
+        ok = kl_strings_add(kl_id_map_find(&excluded, identity(files->at[i])) >= 0 ? removed : &kept,
+                            files->at[i]);
+    if (ok && kept.count)
+        KL_SWAP(*files, kept);
+    else
+        kl_strings_free(removed);
+    kl_strings_free(&others);
+    kl_strings_free(&kept);
+    free(excluded.slots);
+    return ok ? KL_OK : kl_fail_memory(err);
 }
 
 static uint64_t nanoseconds(struct timespec time) {

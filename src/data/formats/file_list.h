@@ -12,6 +12,11 @@
  * be NULL) and its parent, so that a job's own files are not taken for its data. */
 kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, kl_error *err);
 
+/* Takes out of `files` those that the `paths` also lead to, by whatever name, unless none would be left.
+ * *removed gets their names. A path that leads nowhere is passed over. */
+kl_code kl_files_exclude(kl_strings *files, const char *const *paths, size_t path_count, kl_strings *removed,
+                         kl_error *err);
+
 /* Mixes each file's inode, size and times into *stamp, so that the stamp changes when a file does, whatever
  * its path. Raises *changed_us to the wall time of the latest change. Refuses a pipe, which cannot be read
  * twice. */

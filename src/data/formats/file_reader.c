@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <zlib.h>
 
+#include "data/formats/added_columns.h"
 #include "data/formats/format_list.h"
 #include "data/formats/unsupported.h"
 
@@ -34,27 +36,27 @@ const kl_format *kl_format_detect(kl_text head, bool binary) {
     return NULL;
 }
 
-/* Recognises UTF-16 without a byte-order mark by the zero byte beside each of its first letters. */
-static bool is_bare_utf16(kl_text head, size_t zero_at) {
-    size_t units = KL_MIN(head.size / 2, 32);
-    for (size_t i = 0; i < units; i++) {
-        char letter = head.at[2 * i + 1 - zero_at];
-        if (head.at[2 * i + zero_at] || ((uint8_t)letter < ' ' && !(letter && strchr("\t\n\r", letter))))
-            return false;
-    }
-    return units >= 2;
+/* TensorFlow can write a file as one zlib stream. Its two-byte signature is too weak alone, so what it
+ * unpacks to must also start as a binary format does. */
+static bool is_zlib(kl_text head) {
+    char start[KL_MAGIC_BYTES];
+    uLongf size = sizeof start;
+    if (!head.size || (head.at[0] & 0x8f) != Z_DEFLATED) return false;
+    uncompress((Bytef *)start, &size, (const Bytef *)head.at, head.size);
+    return size == sizeof start && kl_format_detect((kl_text){start, size}, true);
 }
 
 static kl_code decode_text(kl_source *s, kl_text *head, kl_error *err) {
-    bool utf32 = head->size >= 4 && !memcmp(head->at, "\xff\xfe\0\0", 4);
-    bool little = (kl_text_starts(*head, "\xff\xfe") && !utf32) || is_bare_utf16(*head, 1);
-    bool big = kl_text_starts(*head, "\xfe\xff") || is_bare_utf16(*head, 0);
-    if (little || big) {
-        kl_stream_decode_utf16(s->stream, big);
-        kl_buf_printf(&s->how, "UTF-16 ");
-        if (kl_stream_peek(s->stream, HEAD_BYTES, head, err)) return err->code;
+    const char *encoding = s->settings->encoding;
+    if (encoding) {
+        kl_buf_printf(&s->how, "%s ", encoding);
+        if (kl_stream_decode(s->stream, encoding, err) || kl_stream_peek(s->stream, HEAD_BYTES, head, err))
+            return err->code;
+    } else if (kl_text_starts(*head, "\xff\xfe") || kl_text_starts(*head, "\xfe\xff")) {
+        return kl_fail(err, KL_EDATA, 0, "%s is not UTF-8; name its encoding, as in --encoding UTF-16",
+                       s->path);
     }
-    if (!kl_text_starts(*head, "\xef\xbb\xbf")) return KL_OK;
+    if (!kl_text_starts(*head, KL_BYTE_ORDER_MARK)) return KL_OK;
     kl_stream_skip(s->stream, 3);
     return kl_stream_peek(s->stream, HEAD_BYTES, head, err);
 }
@@ -62,14 +64,21 @@ static kl_code decode_text(kl_source *s, kl_text *head, kl_error *err) {
 static kl_code find_format(kl_source *s, kl_error *err) {
     kl_text head;
     if (kl_stream_peek(s->stream, HEAD_BYTES, &head, err)) return err->code;
+    if (!kl_stream_compression(s->stream) && is_zlib(head) &&
+        (kl_stream_inflate(s->stream, err) || kl_stream_peek(s->stream, HEAD_BYTES, &head, err)))
+        return err->code;
     if (kl_stream_compression(s->stream)) kl_buf_printf(&s->how, "%s ", kl_stream_compression(s->stream));
     s->format = s->settings->format ? s->settings->format : kl_format_detect(head, true);
     s->empty = !head.size;
-    if (s->format && s->format->binary) return KL_OK;
+    if (s->format && s->format->binary) {
+        if (s->settings->encoding)
+            kl_source_remark(s, "--encoding does not apply to it, as it is not a text file");
+        return KL_OK;
+    }
     if (decode_text(s, &head, err)) return err->code;
     if (s->format) return KL_OK;
     s->format = kl_format_detect(head, false);
-    return kl_refuse_unsupported(s->path, head, err);
+    return s->format->matches ? KL_OK : kl_refuse_unsupported(s->path, head, err);
 }
 
 kl_code kl_source_open(const char *path, const char *label_path, const kl_read_settings *settings,
@@ -102,6 +111,7 @@ void kl_source_close(kl_source *s) {
     kl_strings_free(&s->names);
     kl_buf_free(&s->how);
     kl_buf_free(&s->remark);
+    kl_added_columns_free(s);
     free(s->state);
     free(s->binding);
     free(s);
@@ -119,9 +129,22 @@ kl_code kl_source_cut(kl_source *s, kl_input_block *block, kl_error *err) {
     return KL_OK;
 }
 
+static void check_utf8(kl_row *row) {
+    for (const kl_cell *cell = row->cells.at; cell < row->cells.at + row->cells.count; cell++)
+        if (cell->kind == KL_CELL_TEXT && !kl_text_is_utf8(cell->text))
+            kl_row_reject(row, KL_NOT_UTF8, kl_excerpt_of(cell->text).text);
+}
+
 bool kl_block_parse(kl_input_block *block, kl_row *row) {
+    const kl_source *source = block->source;
     row->cells.count = row->names.count = 0;
     row->label_name = row->bytes = (kl_text){0};
     row->lost = 0;
-    return block->at < block->bytes.size && block->source->format->parse(block->source, block, row);
+    if (block->at >= block->bytes.size) return false;
+    if (!block->at && !source->format->binary)
+        block->not_utf8 = !kl_text_is_utf8((kl_text){(const char *)block->bytes.data, block->bytes.size});
+    if (!source->format->parse(source, block, row)) return false;
+    if (block->not_utf8) check_utf8(row);
+    if (source->added.count && !row->lost) kl_added_columns_fill(source, row);
+    return true;
 }

@@ -19,9 +19,11 @@ typedef struct kl_source kl_source;
 typedef struct {
     kl_source *source;
     kl_buf bytes;
-    size_t at;      /* The next byte to parse. */
-    uint64_t lines; /* The lines or records parsed so far. */
-    bool last;      /* The source has no more blocks. */
+    size_t at;            /* The next byte to parse. */
+    uint64_t lines;       /* The lines or records parsed so far. */
+    uint64_t non_records; /* The comments, rules, repeated headers and rows of bare separators among them. */
+    bool last;            /* The source has no more blocks. */
+    bool not_utf8;        /* It is text, and some of it is not UTF-8. */
 } kl_input_block;
 
 typedef struct {
@@ -57,6 +59,7 @@ typedef struct {
     bool settled;          /* The columns' kinds are final. The fields below count only then. */
     bool has_numbers;
     bool (*is_category)(const void *columns, size_t column, kl_text cell);
+    bool (*is_ignored)(const void *columns, size_t column);
     const void *columns;
 } kl_known_columns;
 
@@ -66,12 +69,23 @@ typedef struct {
     char decimal;            /* 0 means that it is detected. */
     kl_header_option header;
     bool criteo;
-    bool not_blanks; /* The separator is detected, but cannot be a run of blanks. */
+    bool not_blanks;      /* The separator is detected, but cannot be a run of blanks. */
+    const char *encoding; /* iconv's name for that of text files. NULL means UTF-8. */
     const char *label;
+    const char *ignore;      /* As --ignore has it. A format need not read those columns. */
+    bool first_file_columns; /* As in kl_data_options. */
+    bool every_row; /* A table's row of the right width is a record even if all its cells are empty. */
     size_t block_bytes;
     size_t block_records; /* The most binary records in a block. */
     kl_known_columns known;
 } kl_read_settings;
+
+#define KL_WEIGHT_COLUMN "weight"
+
+typedef struct {
+    char *name;    /* It is owned, and the same allocation holds the value. */
+    kl_text value; /* It is padded as a block is. */
+} kl_added_column;
 
 /* One file that is being read. */
 struct kl_source {
@@ -93,13 +107,23 @@ struct kl_source {
     bool label_classes;        /* The label's numbers are classes, not amounts. */
     uint32_t categorical_from; /* If it is not 0, the columns from this one on hold categories. */
     uint32_t sparse_from;      /* If it is not 0, the columns from this one on hold sparse pairs. */
+    bool weighted; /* The column KL_WEIGHT_COLUMN, where a record has it, is the record's weight. */
     kl_mark mark;
     uint64_t lines_before; /* The lines that precede the first block. */
     kl_buf how;            /* The format in words, such as "gzip CSV, with a header". */
     kl_buf remark;         /* Anything else that the user should know about the file. */
 
+    /* Columns that are not in the file, and have one value in all its records (added_columns.h). Their names
+     * are the last of `names`, if there are any. */
+    KL_LIST(kl_added_column) added;
+
     /* kl_encoding_bind sets, for each name, its index among the data set's columns, or -1. */
     int32_t *binding;
 };
+
+/* Adds a clause to the source's remark. */
+#define kl_source_remark(source, ...)                                                                        \
+    (kl_buf_printf(&(source)->remark, "%s", (source)->remark.size ? "; " : ""),                              \
+     kl_buf_printf(&(source)->remark, __VA_ARGS__))
 
 #endif

@@ -12,6 +12,8 @@
     ROW(", ", "whitespace", kl_format_csv, .separator = ' ')                                                 \
     ROW(", ", "criteo", kl_format_csv, .separator = '\t', .criteo = true)                                    \
     ROW(", ", "libsvm", kl_format_libsvm)                                                                    \
+    ROW(", ", "libffm", kl_format_libffm)                                                                    \
+    ROW(", ", "vw", kl_format_vw)                                                                            \
     ROW(", ", "idx", kl_format_idx)                                                                          \
     ROW(", ", "tfrecord", kl_format_tfrecord)                                                                \
     ROW(last_joint, "recordio", kl_format_recordio)

@@ -14,11 +14,12 @@ static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl
     if (o->format && kl_format_by_name(o->format, out, err)) return kl_error_code(err);
     if (o->separator) {
         bool tab = !strcmp(o->separator, "tab") || !strcmp(o->separator, "\\t");
-        if (!tab &&
+        bool hive = !strcmp(o->separator, "\\001") || !strcmp(o->separator, "\\x01");
+        if (!tab && !hive &&
             (strlen(o->separator) != 1 || strchr("\"\r\n\x1a", o->separator[0]) || o->separator[0] & 0x80))
             return kl_fail(err, KL_EINVAL, 0, "--separator: '%s' is not one character such as ';', or tab",
                            o->separator);
-        out->separator = (char)(tab ? '\t' : o->separator[0]);
+        out->separator = (char)(tab ? '\t' : hive ? '\1' : o->separator[0]);
     }
     if (o->decimal && strcmp(o->decimal, ".") != 0 && strcmp(o->decimal, ",") != 0)
         return kl_fail(err, KL_EINVAL, 0, "--decimal: '%s' is neither '.' nor ','", o->decimal);
@@ -26,6 +27,10 @@ static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl
         return kl_fail(err, KL_EINVAL, 0, "--header: '%s' is neither yes nor no", o->header);
     if (o->decimal) out->decimal = o->decimal[0];
     if (o->header) out->header = strcasecmp(o->header, "yes") ? KL_HEADER_NO : KL_HEADER_YES;
+    if (o->encoding && kl_check_text_encoding(o->encoding, err)) return kl_error_code(err);
+    out->encoding = o->encoding;
+    out->first_file_columns = o->first_file_columns;
+    out->ignore = o->ignore;
     out->label = o->label;
     out->block_bytes = BLOCK_BYTES;
     out->block_records = BLOCK_RECORDS;
@@ -76,10 +81,13 @@ kl_code kl_input_resolve(const kl_data_options *options, const char *avoid, kl_i
     if (kl_input_configure(options, out, err)) return kl_error_code(err);
     for (size_t i = 0; i < options->path_count; i++)
         if (kl_files_expand(options->paths[i], avoid, &out->files, err)) return kl_error_code(err);
-    return options->label ? find_label_files(out, err) : KL_OK;
+    if (options->label && find_label_files(out, err)) return kl_error_code(err);
+    if (out->label_files.count) return KL_OK;
+    return kl_files_exclude(&out->files, options->exclude, options->exclude_count, &out->excluded, err);
 }
 
 kl_code kl_input_stamp(const kl_input *input, uint64_t *stamp, uint64_t *changed_us, kl_error *err) {
+    *stamp = kl_folder_columns_hash(&input->files, *stamp);
     if (kl_files_stamp(&input->files, stamp, changed_us, err)) return kl_error_code(err);
     return kl_files_stamp(&input->label_files, stamp, changed_us, err);
 }
@@ -99,6 +107,7 @@ void kl_input_narrow(const kl_input *input, const char *destination, kl_permissi
 void kl_input_free(kl_input *input) {
     kl_strings_free(&input->files);
     kl_strings_free(&input->label_files);
+    kl_strings_free(&input->excluded);
 }
 
 kl_code kl_input_fail_empty(const kl_input *input, kl_error *err) {
@@ -108,10 +117,48 @@ kl_code kl_input_fail_empty(const kl_input *input, kl_error *err) {
                    input->files.at[0]);
 }
 
+/* Lists the columns of all the files, in the order in which they first appear. A file that cannot be opened
+ * is left for the pass itself to report. */
+static kl_code list_all_names(kl_pass *pass, kl_error *err) {
+    const kl_input *input = pass->input;
+    kl_error ignored;
+    if (input->files.count < 2 || pass->settings.first_file_columns || input->label_files.count ||
+        kl_files_stamp(&input->files, &(uint64_t){0}, &(uint64_t){0}, &ignored))
+        return KL_OK;
+    kl_read_settings settings = pass->settings;
+    kl_names seen = {0};
+    kl_strings *all = &pass->all_names;
+    bool ok = true, named = true;
+    for (size_t file = 0; ok && named && file < input->files.count && all->count <= KL_MAX_COLUMNS; file++) {
+        kl_source *source;
+        if (kl_source_open(input->files.at[file], NULL, &settings, &source, &ignored)) break;
+        /* The first file decides whether columns are matched by name. */
+        named = all->count || source->empty || (source->names.count && !source->positional);
+        ok = kl_add_folder_columns(source, pass->shared_folder_bytes);
+        size_t before = all->count;
+        for (size_t i = 0; ok && named && !source->positional && i < source->names.count; i++)
+            if (kl_names_find(&seen, kl_text_of(source->names.at[i])) < 0)
+                ok = kl_strings_add(all, source->names.at[i]);
+        for (size_t i = before; ok && i < all->count; i++)
+            ok = kl_names_add(&seen, kl_text_of(all->at[i]), i);
+        if (all->count && !settings.known.settled)
+            settings.known = (kl_known_columns){.count = all->count, .names = &seen};
+        kl_source_close(source);
+    }
+    kl_names_free(&seen);
+    if (!ok) return kl_fail_memory(err);
+    if (all->count <= KL_MAX_COLUMNS) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0,
+                   "%s and the other files have more than the limit of %d columns between them",
+                   input->files.at[0], KL_MAX_COLUMNS);
+}
+
 static kl_code open_next(kl_pass *pass, kl_error *err) {
     const kl_input *input = pass->input;
     const kl_read_settings *settings = &pass->settings;
     size_t file = pass->next_file++;
+    if (!file) pass->shared_folder_bytes = kl_shared_folder_bytes(&input->files);
+    if (!file && list_all_names(pass, err)) return kl_error_code(err);
     const char *label_path = input->label_files.count ? input->label_files.at[file] : NULL;
     kl_source *source;
     if (kl_source_open(input->files.at[file], label_path, settings, &source, err)) return kl_error_code(err);
@@ -121,6 +168,8 @@ static kl_code open_next(kl_pass *pass, kl_error *err) {
     if (!source->format->tabular && (settings->separator || settings->decimal || settings->header))
         return kl_fail(err, KL_EINVAL, 0, "--separator, --decimal and --header are for tables, and %s is %s",
                        source->path, source->format->name);
+    if (!kl_add_folder_columns(source, pass->shared_folder_bytes)) return kl_fail_memory(err);
+    if (kl_add_missing_columns(source, &pass->all_names, err)) return kl_error_code(err);
     return pass->opened(pass->context, source, err);
 }
 
@@ -136,6 +185,7 @@ kl_code kl_pass_cut(kl_pass *pass, kl_input_block *block, kl_error *err) {
 void kl_pass_close(kl_pass *pass) {
     kl_source_close(pass->source);
     pass->source = NULL;
+    kl_strings_free(&pass->all_names);
 }
 
 kl_code kl_row_pass_next(kl_row_pass *rows, bool *got, kl_error *err) {

@@ -2,6 +2,7 @@
 #ifndef KL_DATA_FORMATS_INPUT_H
 #define KL_DATA_FORMATS_INPUT_H
 
+#include "data/formats/added_columns.h"
 #include "data/formats/copy_permissions.h"
 #include "data/formats/file_reader.h"
 #include "kilter/data.h"
@@ -11,12 +12,13 @@ enum { KL_MAX_PARSE_THREADS = 64 };
 typedef struct {
     kl_strings files;
     kl_strings label_files; /* There are none, or one for each file of IDX images. */
+    kl_strings excluded;    /* The files that options->exclude took out. */
     kl_read_settings settings;
     uint32_t threads;
 } kl_input;
 
-/* Checks the options and lists the files; `avoid` is as for kl_files_expand. *out borrows options->label. The
- * caller frees *out, also after a failure. */
+/* Checks the options and lists the files; `avoid` is as for kl_files_expand. *out borrows the strings of the
+ * options. The caller frees *out, also after a failure. */
 kl_code kl_input_resolve(const kl_data_options *options, const char *avoid, kl_input *out, kl_error *err);
 /* Completes an input whose files are known already, without looking at them. */
 kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_error *err);
@@ -37,6 +39,8 @@ typedef struct {
     /* It is called for each source that is not empty, and may change `settings` for later files. */
     kl_code (*opened)(void *context, kl_source *source, kl_error *err);
     void *context;
+    kl_strings all_names; /* The columns of all the files that name theirs, if there are several files. */
+    size_t shared_folder_bytes; /* The length of the folder that holds all the files. */
     size_t next_file;
     kl_source *source;
 } kl_pass;

@@ -16,19 +16,20 @@ kl_payload kl_payload_detect(kl_source *source, const kl_input_block *block, kl_
     kl_input_block copy = *block;
     kl_row row = {0};
     bool found = false;
+    size_t remark_size = source->remark.size;
     /* Try several records, so that one bad record at the start does not decide the kind of the whole file. */
     for (int tries = 0; !found && tries < 8 && copy.at < copy.bytes.size;) {
         if (!kl_frame_take(&copy, &row) || !row.bytes.size) continue;
         payload = row.bytes.at[0] == '\n' ? KL_PAYLOAD_EXAMPLE : KL_PAYLOAD_PICKLE;
         found = parse_as(payload, row.bytes, &row);
         if (!found && !tries++)
-            kl_buf_printf(&source->remark,
-                          "its records are neither tf.train.Example nor pickles of plain data "
-                          "(%s), so each is read as one string",
-                          row.problem);
+            kl_source_remark(source,
+                             "its records are neither tf.train.Example nor pickles of plain data "
+                             "(%s), so each is read as one string",
+                             row.problem);
     }
-    if (found) source->remark.size = 0;
-    if (source->remark.size) payload = KL_PAYLOAD_OPAQUE;
+    if (found && source->remark.size) source->remark.data[source->remark.size = remark_size] = '\0';
+    if (source->remark.size > remark_size) payload = KL_PAYLOAD_OPAQUE;
     source->unlabelled = payload == KL_PAYLOAD_OPAQUE;
     source->unordered = payload == KL_PAYLOAD_EXAMPLE;
     static const char *const names[] = {"strings", "tf.train.Example", "pickles"};

@@ -31,6 +31,21 @@ bool kl_row_add_name(kl_row *row, kl_text name) {
     return kl_list_push(&row->names, name) || kl_row_fail_memory(row);
 }
 
+/* The order is total, since qsort need not be stable. */
+static int by_column(const void *first, const void *second) {
+    const kl_cell *a = first, *b = second;
+    if (a->column != b->column) return KL_COMPARE(a->column, b->column);
+    return a->pair.key != b->pair.key ? KL_COMPARE(a->pair.key, b->pair.key)
+                                      : KL_COMPARE(a->pair.value, b->pair.value);
+}
+
+void kl_row_group_cells(kl_row *row) {
+    size_t sorted = 1;
+    while (sorted < row->cells.count && row->cells.at[sorted - 1].column <= row->cells.at[sorted].column)
+        sorted++;
+    if (sorted < row->cells.count) qsort(row->cells.at, row->cells.count, sizeof(kl_cell), by_column);
+}
+
 void kl_row_free(kl_row *row) {
     free(row->cells.at);
     free(row->names.at);

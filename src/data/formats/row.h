@@ -67,6 +67,9 @@ static inline bool kl_row_add(kl_row *row, kl_cell cell) {
 /* Starts the next column of a record that names its own. */
 bool kl_row_add_name(kl_row *row, kl_text name);
 
+/* Makes each column's cells adjacent. A column that has several must hold pairs. */
+void kl_row_group_cells(kl_row *row);
+
 /* Counts the cells from `first` on that belong to the same column. */
 static inline size_t kl_row_run(const kl_row *row, size_t first) {
     size_t end = first + 1;

@@ -23,7 +23,15 @@ static ptrdiff_t decode(kl_text text, size_t at, int32_t *code_point) {
 bool kl_text_is_utf8(kl_text text) {
     int32_t code_point;
     for (size_t at = 0; at < text.size;) {
-        ptrdiff_t length = decode(text, at, &code_point);
+        uint64_t words[2];
+        if (text.size - at >= sizeof words) {
+            memcpy(words, text.at + at, sizeof words);
+            if (!((words[0] | words[1]) & 0x8080808080808080U)) {
+                at += sizeof words;
+                continue;
+            }
+        }
+        ptrdiff_t length = text.at[at] & 0x80 ? decode(text, at, &code_point) : 1;
         if (length <= 0) return false;
         at += (size_t)length;
     }
@@ -36,7 +44,8 @@ void kl_write_utf8(kl_buf *out, uint32_t code_point) {
     kl_write_bytes(out, bytes, (size_t)utf8proc_encode_char((int32_t)code_point, bytes));
 }
 
-static uint32_t from_windows_1252(uint8_t byte) {
+/* The keys of stored models depend on these characters. */
+static uint32_t character_for(uint8_t byte) {
     static const uint16_t high[32] = {0x20ac, 0x81,   0x201a, 0x192,  0x201e, 0x2026, 0x2020, 0x2021,
                                       0x2c6,  0x2030, 0x160,  0x2039, 0x152,  0x8d,   0x17d,  0x8f,
                                       0x90,   0x2018, 0x2019, 0x201c, 0x201d, 0x2022, 0x2013, 0x2014,
@@ -65,7 +74,7 @@ kl_text kl_text_normalise(kl_text text, kl_buf *scratch) {
             if (byte && utf8) kl_write_u8(scratch, byte);
             /* U+2400 is the visible symbol for NUL. */
             else
-                kl_write_utf8(scratch, byte ? from_windows_1252(byte) : 0x2400);
+                kl_write_utf8(scratch, byte ? character_for(byte) : 0x2400);
         }
     }
     if (!ascii) transform(scratch, UTF8PROC_COMPOSE);

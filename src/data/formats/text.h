@@ -23,10 +23,25 @@ static inline bool kl_text_is(kl_text text, const char *string) {
     return text.size == strlen(string) && kl_text_starts(text, string);
 }
 
+/* Splits a text at the first `mark`. If there is none, it returns false, with all of the text in *before. */
+static inline bool kl_text_split(kl_text text, char mark, kl_text *before, kl_text *after) {
+    size_t at = 0;
+    while (at < text.size && text.at[at] != mark) at++;
+    bool found = at < text.size;
+    *before = (kl_text){text.at, at};
+    *after = (kl_text){text.at + at + found, text.size - at - found};
+    return found;
+}
+
+#define KL_BYTE_ORDER_MARK "\xef\xbb\xbf"
+/* A message about a text file, which takes an excerpt. */
+#define KL_NOT_UTF8 "'%s' is not UTF-8; name the file's encoding, as in --encoding windows-1252"
+
 bool kl_text_is_utf8(kl_text text);
 void kl_write_utf8(kl_buf *out, uint32_t code_point);
-/* Returns the text as composed UTF-8 (NFC) with no NUL inside, reading invalid UTF-8 as Windows-1252. The
- * result is NUL-terminated and lies in `scratch`, whose `failed` reports a lack of memory. */
+/* Returns the text as composed UTF-8 (NFC) with no NUL inside. Bytes that are not text, which only a binary
+ * format can hold, are spelt with one character each. The result is NUL-terminated and lies in `scratch`,
+ * whose `failed` reports a lack of memory. */
 kl_text kl_text_normalise(kl_text text, kl_buf *scratch);
 /* The hash is equal for texts that differ only in letter case, full-width letters, spaces, underscores,
  * hyphens between words, or a final period. */

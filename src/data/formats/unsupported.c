@@ -33,8 +33,6 @@ static const struct {
     {MAGIC("\x89PNG"), 0, false, "a PNG image", "put the pixels of all the images in one table or IDX file"},
     {MAGIC("\xff\xd8\xff"), 0, false, "a JPEG image",
      "put the pixels of all the images in one table or IDX file"},
-    {MAGIC("\xff\xfe\0\0"), 0, false, "UTF-32 text", "convert it: iconv -f UTF-32 -t UTF-8 FILE"},
-    {MAGIC("\0\0\xfe\xff"), 0, false, "UTF-32 text", "convert it: iconv -f UTF-32 -t UTF-8 FILE"},
     {MAGIC("\x80"), 0, false, "a Python pickle", "if you trust it, load it in Python and write it as CSV"},
     {MAGIC("%PDF-"), 0, true, "a PDF document", "export the table as CSV"},
     {MAGIC("{\""), 0, true, "JSON", PANDAS("read_json('FILE', lines=True)")},
@@ -51,13 +49,14 @@ static const struct {
     {MAGIC("version https://git-lfs"), 0, true, "a Git LFS pointer", "fetch the data with git lfs pull"},
 };
 
-/* Text may hold a stray control character, and fixed-width exports pad their cells with NULs. */
+/* Text may hold a stray control character, Hive separates cells with Ctrl-A, and fixed-width exports pad
+ * their cells with NULs. */
 static bool is_binary(kl_text head) {
     size_t size = KL_MIN(head.size, 4096), controls = 0, zeros = 0;
     for (size_t i = 0; i < size; i++) {
         uint8_t c = (uint8_t)head.at[i];
         zeros += !c;
-        controls += c && c < ' ' && (c < '\t' || c > '\r') && c != 0x1a && c != 0x1b;
+        controls += c > 1 && c < ' ' && (c < '\t' || c > '\r') && c != 0x1a && c != 0x1b;
     }
     return controls * 100 > size || zeros * 4 > size;
 }
@@ -86,7 +85,8 @@ kl_code kl_refuse_unsupported(const char *path, kl_text head, kl_error *err) {
             return refuse(path, formats[i].what, formats[i].remedy, err);
     if (!binary) return KL_OK;
     return kl_fail(err, KL_EDATA, 0,
-                   "%s, offset 0: neither text nor IDX, TFRecord or RecordIO; if it is one of those, with a "
-                   "damaged start, name it with --format",
+                   "%s, offset 0: neither UTF-8 text nor a binary format that Kilter reads; name a text's "
+                   "encoding, as in "
+                   "--encoding UTF-16, or the --format of a file whose start is damaged",
                    path);
 }
