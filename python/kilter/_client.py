@@ -22,6 +22,7 @@ from ._library import Array, StrPath, lib, text, whole
 from ._local import Folder, Supervisor, is_supervised
 from ._model import ModelFile
 from ._optimizer import Optimizer
+from ._stopping import set_evaluation, set_length, set_monitor
 
 _PATIENCE_MS = 100  # the longest that Ctrl-C waits for the library
 _LOSS_IS_SUM = -1.0  # KL_LOSS_IS_SUM
@@ -29,12 +30,12 @@ _COMPRESSIONS = (None, "bf16", "bf16-feedback")  # in the order of kl_compressio
 
 
 class Task(NamedTuple):
-    """One slot of one step to compute or, if `evaluate`, the model to measure after `epoch`."""
+    """One slot of one step to compute or, if `evaluate`, the model to measure after `step`."""
 
     evaluate: bool
     step: int  # from 1
     epoch: int  # from 0
-    slot: int
+    slot: int  # of the step, or of the evaluation
     size: int  # records in the slot
     seed: int  # 64 bits, for the task's random numbers
     stride: int = 1  # with max_batch_size, how many steps from `step` on make one update
@@ -75,6 +76,11 @@ class Client:
     python it runs the job itself, in the folder `out`, by default a temporary one. `build` names the gradient
     code; workers that differ in it are reported. One thread at a time may use a client.
 
+    The job ends after `epochs` or `max_steps`, whichever comes first. With `evaluate` it is evaluated after
+    each epoch, or after every `evaluate_every` steps, in `evaluation_slots` tasks. With `monitor`, the name of
+    a figure that evaluations log, the job's model is the one with the "min" or "max" of that, as
+    `monitor_mode` says. The job then ends after `patience` evaluations in a row with no new best.
+
     With mode="async" each slot is an update of its own, applied after at most `staleness` others (by default
     twice the slots). Each record still counts once, but the model varies from run to run.
 
@@ -93,11 +99,17 @@ class Client:
         data: int | Files,
         *,
         batch_size: int,
-        epochs: int,
+        epochs: int | None = None,
+        max_steps: int | None = None,
         seed: int = 0,
         slots: int | None = None,
         clip_norm: float | None = None,
         evaluate: bool = False,
+        evaluate_every: int | None = None,
+        evaluation_slots: int | None = None,
+        monitor: str | None = None,
+        monitor_mode: str | None = None,
+        patience: int | None = None,
         mode: str = "exact",
         staleness: int | None = None,
         compress: str | None = None,
@@ -118,13 +130,15 @@ class Client:
         job = c.kl_job(
             records=whole("the number of records", len(data) if isinstance(data, Files) else data, 64, 1),
             batch_size=whole("batch_size", batch_size, 32, least=1),
-            epochs=whole("epochs", epochs, 32, least=1),
             slots=0 if slots is None else whole("slots", slots, 32, least=1),
             seed=whole("seed", seed, 64),
             clip_norm=clip_norm or 0,
             evaluate=evaluate,
             compression=_COMPRESSIONS.index(compress),
         )
+        set_length(job, epochs, max_steps)
+        set_evaluation(job, evaluate_every, evaluation_slots)
+        set_monitor(job, monitor, monitor_mode, patience)
         if max_batch_size is not None:
             job.max_batch_size = whole("max_batch_size", max_batch_size, 32, least=1)
         if batch_schedule is not None:
@@ -336,9 +350,16 @@ class Client:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The record of each finished epoch, if the job evaluates or logs."""
+        """The record of each finished epoch or evaluation, if the job evaluates or logs."""
         paths = sorted(self.folder.glob("epochs/*.json")) if self.folder else []
         return [json.loads(path.read_bytes()) for path in paths]
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The finished job's result, which has `steps` and `stopped_early`, and `best_step` with a monitor."""
+        if not self._member.done or self.folder is None:
+            raise UsageError("there is no result until the job is done")
+        return dict(json.loads((self.folder / "result.json").read_bytes()))
 
     def _open_model(self) -> ModelFile:
         return ModelFile(c.Handle(lib.kl_client_open_model, lib.kl_model_close, self._handle))
@@ -372,10 +393,16 @@ class Client:
             raise UsageError(f"nothing was declared with this {optimizer}")
         self._call(lib.kl_client_tune, self._groups[optimizer], optimizer._with(settings))
 
-    def log(self, /, **figures: float) -> None:
-        """Adds figures to the epoch's record: means over the slot's records, or an evaluation's values."""
+    def log(self, weight: float | None = None, /, **figures: float) -> None:
+        """Adds figures to the epoch's record: means over the slot's records, or an evaluation's values.
+
+        `weight` says how many items they are means over, as when an evaluation's slots differ in size.
+        """
         for name, value in figures.items():
-            self._call(lib.kl_client_log, text(name), float(value))
+            if weight is None:
+                self._call(lib.kl_client_log, text(name), float(value))
+            else:
+                self._call(lib.kl_client_log_weighted, text(name), float(value), float(weight))
 
     def weigh(self, weight: float | str, records: int | None = None) -> None:
         """Says what the slot's loss was divided by, if not by its records; or that it is a "sum".

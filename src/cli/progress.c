@@ -91,6 +91,11 @@ void kl_describe_progress(const json_t *status, kl_buf *out) {
                   (long long)kl_json_get_integer(status, "epochs"));
     if (json_is_number(json_object_get(status, "loss")))
         kl_buf_printf(out, ", loss %.4g", kl_json_get_real(status, "loss"));
+    const char *monitor = kl_json_get_text(status, "monitor");
+    if (json_object_get(status, "best_step"))
+        kl_buf_printf(out, ", best %s %.4g at step %lld", monitor,
+                      kl_json_get_real(json_object_get(status, "valid"), monitor),
+                      (long long)kl_json_get_integer(status, "best_step"));
     if (left_s < 0) return;
     kl_buf_printf(out, speed >= 1e3 ? ", %.1fk samples/s" : ", %.1f samples/s",
                   speed >= 1e3 ? speed / 1e3 : speed);
@@ -111,9 +116,12 @@ static void show_new_epochs(kl_progress *progress) {
     while (!kl_job_dir_read_epoch(progress->storage, progress->epochs_shown + 1, &record, &absent)) {
         kl_buf line = {0};
         const json_t *loss = json_object_get(record, "loss");
-        kl_buf_printf(&line, "epoch %u: loss %.6g", ++progress->epochs_shown,
+        const char *unit = json_object_get(record, "period") ? "step" : "epoch";
+        progress->epochs_shown++;
+        kl_buf_printf(&line, "%s %lld: loss %.6g", unit, (long long)kl_json_get_integer(record, unit),
                       json_is_number(loss) ? json_number_value(loss) : NAN);
         kl_describe_metrics(json_object_get(record, "train"), "", &line);
+        kl_describe_metrics(json_object_get(record, "valid"), "valid ", &line);
         kl_describe_metrics(json_object_get(record, "test"), "test ", &line);
         if (!line.failed) kl_logf(&(kl_log){kl_progress_say, progress}, "%s", (char *)line.data);
         kl_buf_free(&line);

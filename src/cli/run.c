@@ -47,15 +47,22 @@ static void name_poison(kl_supervised_job *job, kl_error *err) {
     kl_spec_free(spec);
 }
 
-/* The last epoch's metrics stand for the final model's. */
+/* The period that ended with the job's model: the best one, or else the last. */
+static uint32_t model_period(const json_t *result) {
+    static const char *const names[] = {"best_period", "best_epoch", "period", "epochs"};
+    size_t i = 0;
+    while (i + 1 < KL_COUNT(names) && !json_object_get(result, names[i])) i++;
+    return (uint32_t)kl_json_get_integer(result, names[i]);
+}
+
 static kl_code add_metrics(kl_supervised_job *job, json_t *result, kl_error *err) {
     json_t *record;
-    kl_code rc =
-        kl_job_dir_read_epoch(&job->storage, (uint32_t)kl_json_get_integer(result, "epochs"), &record, err);
+    kl_code rc = kl_job_dir_read_epoch(&job->storage, model_period(result), &record, err);
     if (rc && rc != KL_ENOTFOUND) /* A job that neither evaluates nor logs has no such record. */
         return kl_fail(err, rc, 0, "%s: put it back, or delete it for a result without its metrics",
                        err->text);
-    json_t *train = json_pack("{sO?}", "loss", json_object_get(result, "loss")), *test = json_object();
+    json_t *train = json_pack("{sO?}", "loss", json_object_get(record ? record : result, "loss")),
+           *test = json_object();
     json_object_update(train, json_object_get(record, "train"));
     json_object_update(test, json_object_get(record, "test"));
     json_object_set_new(result, "train", train);

@@ -271,12 +271,16 @@ static void print_result(const kl_supervised_job *job, const json_t *result) {
         "done:  %lld steps, %lld samples in %.1f s%s", (long long)kl_json_get_integer(result, "steps"),
         (long long)kl_json_get_integer(result, "samples"), seconds, mishaps.size ? (char *)mishaps.data : "");
     kl_buf_free(&mishaps);
-    static const char *const sets[] = {"train", "test"};
+    long long best = kl_json_get_integer(result, "best_step");
+    if (best)
+        kl_cli_print("best:  step %lld, by the validation's %s%s", best, kl_json_get_text(result, "monitor"),
+                     json_is_true(json_object_get(result, "stopped_early")) ? "; the job stopped early" : "");
+    static const char *const sets[] = {"train", "valid", "test"};
     for (size_t i = 0; i < KL_COUNT(sets); i++) {
         kl_buf metrics = {0};
         kl_describe_metrics(json_object_get(result, sets[i]), "", &metrics);
         if (metrics.size && !metrics.failed)
-            kl_cli_print("%s:%*s%s", sets[i], (int)i, "", (char *)metrics.data + 1);
+            kl_cli_print("%s:%*s%s", sets[i], 5 - (int)strlen(sets[i]), "", (char *)metrics.data + 1);
         kl_buf_free(&metrics);
     }
     kl_cli_print("model: %s/" KL_MODEL_FILE " (sha256 %.16s)", job->out,

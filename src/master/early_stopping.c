@@ -81,9 +81,12 @@ void kl_early_stopping_describe(const kl_context *ctx, json_t *json) {
     const kl_job *job = &ctx->spec->job;
     bool is_early = commit->stopped && commit->step < (int64_t)kl_sampler_commits(job);
     json_object_set_new(json, "stopped_early", json_boolean(is_early));
-    if (!commit->validation.best_step) return;
-    json_object_update_new(json,
-                           json_pack("{sI ss so}", "best_step", (json_int_t)commit->validation.best_step,
-                                     "monitor", job->monitor, "valid",
-                                     kl_evaluation_to_json(&commit->validation.best_figures, false)));
+    int64_t best = commit->validation.best_step;
+    if (!best) return;
+    json_object_update_new(
+        json,
+        json_pack("{sI sI so* ss so}", "best_step", (json_int_t)best, "best_epoch",
+                  (json_int_t)kl_sampler_epoch_of(job, best), "best_period",
+                  job->evaluate_every ? json_integer(kl_sampler_period_of(job, best)) : NULL, "monitor",
+                  job->monitor, "valid", kl_evaluation_to_json(&commit->validation.best_figures, false)));
 }

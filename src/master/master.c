@@ -606,7 +606,8 @@ static void on_sealed(kl_master *m) {
         return;
     }
     kl_recovery_note_checkpoint(&m->recovery);
-    if (m->phase == KL_AWAITING_CHECKPOINT || m->phase == KL_SAVING_BEST)
+    if (m->phase == KL_AWAITING_CHECKPOINT ||
+        (m->phase == KL_SAVING_BEST && kl_early_stopping_needs_checkpoint(&m->early_stopping)))
         kl_checkpointer_hurry(&m->checkpointer); /* It may be of an older step. */
     consider_saving(m);
 }

@@ -252,14 +252,18 @@ void kl_history_add_status(kl_history *h, const json_t *status) {
     add_events(h, json_object_get(status, "events"));
 }
 
+int64_t kl_history_period(const json_t *json) {
+    return kl_json_get_integer(json, json_object_get(json, "period") ? "period" : "epoch");
+}
+
 /* The epochs that are kept are evenly spaced, except for the latest, which the next one replaces. */
 void kl_history_add_epoch(kl_history *h, json_t *record) {
     json_t *rows = rows_of(h, EPOCHS);
-    int64_t epoch = kl_json_get_integer(record, "epoch"), stride = 1;
+    int64_t epoch = kl_history_period(record), stride = 1;
     if (epoch <= kl_json_get_integer(h->json, "epoch") || epoch > UINT32_MAX) return;
     while (epoch > stride * MOST_EPOCHS) stride *= 2;
     for (size_t i = json_array_size(rows); i--;) {
-        if ((kl_json_get_integer(json_array_get(rows, i), "epoch") - 1) % stride == 0) continue;
+        if ((kl_history_period(json_array_get(rows, i)) - 1) % stride == 0) continue;
         json_array_remove(rows, i);
         touch(h, EPOCHS, i);
     }

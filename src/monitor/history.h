@@ -36,6 +36,8 @@ bool kl_history_is_superseded(kl_history *history);
 void kl_history_add_losses(kl_history *history, int64_t step, kl_span losses);
 /* Adds the speed and the events from a master's status. */
 void kl_history_add_status(kl_history *history, const json_t *status);
+/* The period (job/sampler.h) of a record or a status. It is the epoch, unless the job evaluates by steps. */
+int64_t kl_history_period(const json_t *json);
 void kl_history_add_epoch(kl_history *history, json_t *record);
 /* After a failure nothing is lost: the next call writes it all. */
 kl_code kl_history_save(kl_history *history, kl_error *err);

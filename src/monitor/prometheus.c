@@ -65,6 +65,7 @@ static void write_progress(const json_t *status, kl_buf *out) {
         {"loss", "loss", "The training loss, smoothed over about 50 steps."},
         {"skipped_steps", "skipped_steps", "Steps skipped because a gradient was not finite."},
         {"checkpoint_step", "checkpoint_step", "The step of the last checkpoint."},
+        {"best_step", "best_step", "The step of the best model so far."},
         {"replicas", "replicas", "The fewest copies that any partition has."},
     };
     begin(out, "state", "gauge", "1 for the job's state, and 0 for the others.");
@@ -134,6 +135,8 @@ static void write_past(const json_t *status, const json_t *history, kl_buf *out)
                 json_object_get(recovery, "steps_replayed"));
     by_key(out, "train_figure", "name", "Figures logged in the last whole epoch.",
            json_object_get(epoch, "train"));
+    by_key(out, "valid_figure", "name", "Validation figures of the last evaluation.",
+           json_object_get(epoch, "valid"));
     by_key(out, "test_figure", "name", "Figures of the last evaluation.", json_object_get(epoch, "test"));
 }
 

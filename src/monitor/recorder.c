@@ -45,7 +45,7 @@ static void take_over(kl_recorder *r) {
 /* The job never passes an epoch before its record is written, so a record that is missing for an earlier
  * epoch will not appear later. */
 static void add_epochs(kl_recorder *r, double time_s) {
-    int64_t current = KL_MIN(kl_json_get_integer(r->status, "epoch"), UINT32_MAX);
+    int64_t current = KL_MIN(kl_history_period(r->status), UINT32_MAX);
     for (int64_t epoch = KL_MAX(kl_json_get_integer(r->history.json, "epoch") + 1, r->first_open_epoch);
          epoch <= current; epoch++) {
         json_t *record;

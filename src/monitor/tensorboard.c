@@ -130,7 +130,7 @@ void kl_tensorboard_add_losses(kl_tensorboard *board, double time_s, int64_t ste
 }
 
 void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *record) {
-    static const char *const sets[] = {"train", "test"};
+    static const char *const sets[] = {"train", "valid", "test"};
     int64_t step = kl_json_get_integer(record, "step");
     if (step <= board->epoch_step) return;
     board->epoch_step = step;

@@ -245,6 +245,10 @@ static void add_metrics(const pod_counts *s, json_t *status) {
                             json_sprintf("%lld/%lld", (long long)kl_integer_at(s->report, "step"), total));
     if (json_is_number(kl_at(s->report, "loss")))
         json_object_set_new(status, "loss", json_sprintf("%.4g", kl_json_get_real(s->report, "loss")));
+    if (kl_integer_at(s->report, "best_step"))
+        json_object_set(status, "bestStep", kl_at(s->report, "best_step"));
+    if (json_is_true(kl_at(s->report, "stopped_early")))
+        json_object_set_new(status, "stoppedEarly", json_true());
     if (kl_is_at(status, "phase", "Succeeded") && !s->job->paddle)
         json_object_set(status, "modelSha256", kl_at(s->report, "model_sha256"));
 }

@@ -1,6 +1,7 @@
 /* counting.c: a worker for the end-to-end tests, on the public API. It has one weight for each record, and
  * training on a record adds 1 to it, so lost and repeated work shows directly. Its flags make it misbehave.
  */
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +26,7 @@ typedef struct {
     bool table, knot, wrong_bits, falling, crash_by_kill, gate_evaluations, gate_idle;
     const char *gate, *bad_value, *sleep_while, *evaluation_script;
     uint64_t crash_record, bad_step, quit_step;
-    uint32_t quit_status, gate_slot, sleep_ms;
+    uint32_t quit_status, gate_slot, sleep_ms, goal;
 } options;
 
 #define AT(field) offsetof(options, field)
@@ -36,6 +37,12 @@ static const kl_flag flags[] = {
     {"slots", KL_FLAG_U32, AT(job.slots), "N", "", 0, 0},
     {"epochs", KL_FLAG_U32, AT(job.epochs), "N", "", 0, 0},
     {"evaluate", KL_FLAG_SWITCH, AT(job.evaluate), NULL, "log the sum of the counts after each epoch", 0, 0},
+    {"max-steps", KL_FLAG_U64, AT(job.max_steps), "N", "", 0, 0},
+    {"eval-every", KL_FLAG_U64, AT(job.evaluate_every), "N", "", 0, 0},
+    {"evaluation-slots", KL_FLAG_U32, AT(job.evaluation_slots), "N", "", 0, 0},
+    {"monitor", KL_FLAG_TEXT, AT(job.monitor), "NAME", "", 0, 0},
+    {"patience", KL_FLAG_U32, AT(job.patience), "N", "", 0, 0},
+    {"goal", KL_FLAG_U32, AT(goal), "N", "also log how far the sum is from this, as its error", 0, 0},
     {"evaluation-script", KL_FLAG_TEXT, AT(evaluation_script), "TEXT", "for the shell, in each evaluation", 0,
      0},
     {"async", KL_FLAG_SWITCH, AT(job.async), NULL, "", 0, 0},
@@ -135,6 +142,17 @@ static double sum_of_counts(const options *o, const arrays *a) {
     return sum;
 }
 
+/* Each slot has its own weight, and its own part of the knot. */
+static kl_code evaluate(const options *o, kl_client *client, const kl_task *task, const arrays *a,
+                        kl_error *err) {
+    double sum = sum_of_counts(o, a);
+    if (kl_client_log(client, "sum", sum, err) ||
+        (o->goal && (kl_client_log(client, "error", fabs(sum - o->goal), err) ||
+                     kl_client_log_weighted(client, "knot", a->knot[task->slot], task->slot + 1, err))))
+        return err->code;
+    return kl_client_submit(client, NULL, 0, err);
+}
+
 static kl_code next_task(const options *o, kl_client *client, kl_task *task, kl_error *err) {
     kl_code rc;
     while ((rc = kl_client_next(client, task, err)) == KL_EAGAIN) wait_at_gate(o->gate, UINT64_MAX);
@@ -171,9 +189,7 @@ static kl_code work(const options *o, kl_client *client, arrays *a, kl_error *er
         if (task.kind == KL_TASK_END) return printf("sum %.0f\n", sum_of_counts(o, a)) < 0 ? KL_EIO : KL_OK;
         if (is_gated(o, &task)) wait_at_gate(o->gate, task.step);
         if (task.step == o->quit_step) _exit((int)o->quit_status);
-        if (task.kind == KL_TASK_TRAIN ? train(o, client, &task, a, err)
-                                       : kl_client_log(client, "sum", sum_of_counts(o, a), err) ||
-                                             kl_client_submit(client, NULL, 0, err))
+        if (task.kind == KL_TASK_TRAIN ? train(o, client, &task, a, err) : evaluate(o, client, &task, a, err))
             break;
     }
     return err->code;

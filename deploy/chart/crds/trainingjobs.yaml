@@ -213,6 +213,8 @@ spec:
                 wantedWorkers: {type: integer}
                 progress: {type: string, description: The step over the total.}
                 loss: {type: string}
+                bestStep: {type: integer, description: The step of the best model so far.}
+                stoppedEarly: {type: boolean}
                 modelSha256: {type: string}
                 completionTime: {type: string, format: date-time}
                 observedGeneration: {type: integer}

@@ -43,6 +43,7 @@ class Job:
     dataset: anything with __len__ and __getitem__, kilter.Files, or Shards.
     batch_size: of a whole step, which is cut into `slots`; by default a slot has at least 64 records.
     sampler, drop_last: as for a DataLoader. With a batch sampler, `batch_size` may be left out.
+    epochs, max_steps: the job ends at whichever comes first. One of them is enough.
     seed: decides the order of the records, and the random numbers of the model and the data set.
     scheduler: of torch.optim.lr_scheduler, or a list. The job steps it after each "step" or "epoch", as
         `scheduler_interval` says.
@@ -50,6 +51,9 @@ class Job:
     collate_fn: as for a DataLoader.
     prefetch: how many background processes load the coming batches.
     evaluate: called with the model after each epoch, in one worker. It returns figures by name.
+    evaluate_every: evaluates after so many steps, and after the last, in place of each epoch.
+    monitor, monitor_mode: the job's model is the one with the "min" (the default) or "max" of that figure.
+    patience: the job ends after so many evaluations in a row with no new best; by default of "loss".
     mode, staleness: with "async" each slot is an update of its own, applied after at most `staleness` others.
     compress: "bf16" or "bf16-feedback" sends gradients in 16 bits.
     max_batch_size: the batch grows up to this where that learns faster, and the learning rate with it.
@@ -64,7 +68,8 @@ class Job:
         dataset: Any,
         *,
         batch_size: int | None = None,
-        epochs: int,
+        epochs: int | None = None,
+        max_steps: int | None = None,
         seed: int = 0,
         slots: int | None = None,
         sampler: Any = None,
@@ -75,6 +80,10 @@ class Job:
         collate_fn: Callable[[Any], Any] | None = None,
         prefetch: int = 0,
         evaluate: Callable[[nn.Module], Any] | None = None,
+        evaluate_every: int | None = None,
+        monitor: str | None = None,
+        monitor_mode: str | None = None,
+        patience: int | None = None,
         mode: str = "exact",
         staleness: int | None = None,
         compress: str | None = None,
@@ -86,6 +95,15 @@ class Job:
             raise UsageError(f"the model must be an nn.Module, not {type(model).__name__}")
         if evaluate is not None and not callable(evaluate):
             raise UsageError(f"evaluate must be a function of the model, not {type(evaluate).__name__}")
+        evaluation = {
+            "evaluate_every": evaluate_every,
+            "monitor": monitor,
+            "monitor_mode": monitor_mode,
+            "patience": patience,
+        }
+        for name, value in evaluation.items():
+            if value is not None and evaluate is None:
+                raise UsageError(f"{name} needs evaluate, a function of the model that returns its figures")
         self._model, self._evaluate = model, evaluate
         self._optimizers = Optimizers(optimizer, scheduler, scheduler_interval)
         self._loader = Loader(
@@ -95,10 +113,12 @@ class Job:
         self._settings: dict[str, Any] = {
             "batch_size": self._loader.batch_size,
             "epochs": epochs,
+            "max_steps": max_steps,
             "seed": seed,
             "slots": slots,
             "clip_norm": clip_norm,
             "evaluate": evaluate is not None,
+            **evaluation,
             "mode": mode,
             "staleness": staleness,
             "compress": compress,
@@ -145,8 +165,13 @@ class Job:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The record of each finished epoch, if the job evaluates or logs."""
+        """The record of each finished epoch or evaluation, if the job evaluates or logs."""
         return self._client.history
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The finished job's result, which has `steps` and `stopped_early`, and `best_step` with a monitor."""
+        return self._client.result
 
     def batches(self) -> Generator[Any, None, None]:
         """Yields one slot's batch at a time, through all the epochs. Then the model holds the final weights.
@@ -223,7 +248,7 @@ class Job:
 
         The folder lags behind the job, which also goes on during the trial, so half an epoch is left spare.
         """
-        steps_per_epoch: int = self._client.steps // self._settings["epochs"]
+        steps_per_epoch: int = self._client.steps // (self._client.peek(self._client.steps, 0).epoch + 1)
         return self._folder is not None and 2 * steps_taken(self._folder) < steps_per_epoch
 
     def _try_first_slot(self, is_users_loop: bool) -> Iterator[Any]:
@@ -318,5 +343,11 @@ class Job:
                 module.training = training
         self._watch.end()
         if figures is not None:
-            self.log(**(figures if isinstance(figures, Mapping) else {"score": figures}))
+            self.log(
+                **(
+                    figures
+                    if isinstance(figures, Mapping)
+                    else {self._settings["monitor"] or "score": figures}
+                )
+            )
         self._weights.end_evaluation()

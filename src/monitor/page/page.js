@@ -97,6 +97,9 @@ function showNotices({status = {}, history_error}) {
           `${capital(status.advice)}.`)
       : waiting && (!status.step || status.state !== "running") &&
         notice("blue", `Waiting for ${waiting}`, status.advice && `${capital(status.advice)}.`),
+    status.stopped_early && status.best_step &&
+      notice("blue", `Stopped early, at step ${whole(status.step)}`,
+        `The job's model is that of step ${whole(status.best_step)}, which had the best ${status.monitor}.`),
     status.error && notice("red", "The job has failed", status.error),
     status.checkpoint_error && notice("red", "Checkpoints are failing", status.checkpoint_error),
     status.builds?.length > 1 &&
@@ -185,20 +188,23 @@ function showLoss({status, history}) {
   });
 }
 
-function showEpochs({history: {epochs}}) {
+function showEpochs({status, history: {epochs}}) {
   byId("epochs-card").hidden = !epochs.length;
   byId("loss-card").classList.toggle("whole", !epochs.length);
   if (!epochs.length) return;
-  const sets = epochs.map(epoch => ({train: {loss: epoch.loss, ...epoch.train}, test: epoch.test ?? {}}));
+  const unit = epochs[0].period ? "step" : "epoch", best = status[`best_${unit}`];
+  byId("epochs-note").textContent = `by ${unit}${best ? ` · best at ${whole(best)}` : ""}`;
+  const sets = epochs.map(
+    epoch => ({train: {loss: epoch.loss, ...epoch.train}, valid: epoch.valid ?? {}, test: epoch.test ?? {}}));
   const names =
-    [...new Set(["test", "train"].flatMap(set => sets.flatMap(figures => Object.keys(figures[set]))))];
-  const name = names.includes(view.figure) ? view.figure : names[0];
+    [...new Set(["valid", "test", "train"].flatMap(set => sets.flatMap(figures => Object.keys(figures[set]))))];
+  const name = [view.figure, status.monitor].find(wanted => names.includes(wanted)) ?? names[0];
   showTabs("figures", "figure", names, name);
   const series =
-    [["train", "blue"], ["test", "teal"]]
+    [["train", "blue"], ["valid", "violet"], ["test", "teal"]]
       .map(([set, tone]) => {
         const points =
-          epochs.map((epoch, i) => [epoch.epoch, sets[i][set][name]]).filter(point => isNumber(point[1]));
+          epochs.map((epoch, i) => [epoch[unit], sets[i][set][name]]).filter(point => isNumber(point[1]));
         return {
           set,
           tone,
@@ -208,15 +214,16 @@ function showEpochs({history: {epochs}}) {
         };
       })
       .filter(line => line.points.length);
-  if (!series.length) return show("epochs", empty(`No epoch has a finite ${name}.`));
+  if (!series.length) return show("epochs", empty(`No ${unit} has a finite ${name}.`));
   drawChart(byId("epochs"), {
-    title: `${name} by epoch`,
+    title: `${name} by ${unit}`,
     height: 232,
     series,
-    x: {from: epochs.length > 1 ? epochs[0].epoch : 0, to: epochs.at(-1).epoch, format: whole, whole: true},
+    x: {from: epochs.length > 1 ? epochs[0][unit] : 0, to: epochs.at(-1)[unit], format: whole, whole: true},
     y: {format: value => figure(value, 6)},
-    tip: ([epoch]) => [`Epoch ${epoch}`,
-      ...series.flatMap(line => line.points.filter(point => point[0] === epoch)
+    flags: best <= epochs.at(-1)[unit] ? [{x: best, tone: "green", label: "best"}] : [],
+    tip: ([at]) => [`${capital(unit)} ${at}`,
+      ...series.flatMap(line => line.points.filter(point => point[0] === at)
                                   .map(point => `${line.set} ${name} ${figure(point[1], 6)}`))],
   });
 }
