@@ -45,6 +45,8 @@ void kl_buf_printf(kl_buf *buf, const char *fmt, ...) {
     va_end(args);
 }
 
+const char *kl_buf_text(const kl_buf *buf) { return buf->size && !buf->failed ? (char *)buf->data : ""; }
+
 const uint8_t *kl_read_bytes(kl_reader *reader, size_t n) {
     if (n > reader->left) reader->failed = true;
     if (reader->failed) return NULL;
@@ -54,31 +56,20 @@ const uint8_t *kl_read_bytes(kl_reader *reader, size_t n) {
     return bytes;
 }
 
-static void read_into(kl_reader *reader, void *value, size_t n) {
-    const uint8_t *bytes = kl_read_bytes(reader, n);
-    if (bytes) memcpy(value, bytes, n);
-}
-
-uint8_t kl_read_u8(kl_reader *reader) {
-    uint8_t value = 0;
-    read_into(reader, &value, sizeof value);
-    return value;
-}
-
-uint32_t kl_read_u32(kl_reader *reader) {
-    uint32_t value = 0;
-    read_into(reader, &value, sizeof value);
-    return value;
-}
-
-uint64_t kl_read_u64(kl_reader *reader) {
+static uint64_t read_number(kl_reader *reader, size_t n) {
     uint64_t value = 0;
-    read_into(reader, &value, sizeof value);
+    const uint8_t *bytes = kl_read_bytes(reader, n);
+    if (bytes) memcpy(&value, bytes, n);
     return value;
 }
+
+uint8_t kl_read_u8(kl_reader *reader) { return (uint8_t)read_number(reader, sizeof(uint8_t)); }
+uint32_t kl_read_u32(kl_reader *reader) { return (uint32_t)read_number(reader, sizeof(uint32_t)); }
+uint64_t kl_read_u64(kl_reader *reader) { return read_number(reader, sizeof(uint64_t)); }
 
 double kl_read_f64(kl_reader *reader) {
-    double value = 0;
-    read_into(reader, &value, sizeof value);
+    uint64_t bits = kl_read_u64(reader);
+    double value;
+    memcpy(&value, &bits, sizeof value);
     return value;
 }

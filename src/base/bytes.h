@@ -30,6 +30,9 @@ void kl_write_f64(kl_buf *buf, double value);
 /* Appends text, and keeps a NUL after it that `size` does not count. */
 void kl_buf_printf(kl_buf *buf, const char *fmt, ...) KL_PRINTF(2, 3);
 
+/* Lends the text that kl_buf_printf has made. It is "" if there is none, or if the buffer has failed. */
+const char *kl_buf_text(const kl_buf *buf);
+
 typedef struct {
     const uint8_t *at;
     size_t left;

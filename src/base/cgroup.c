@@ -7,17 +7,11 @@
 #include "base/fs.h"
 #include "base/util.h"
 
-/* Gives the number that follows `key` on the first line that starts with it, and the number after that in
- * *second. Either is 0 if it is absent or not positive, as "max" and -1 are, which stand for no limit. */
-static uint64_t read_numbers(const char *group, const char *name, const char *key, uint64_t *second) {
-    FILE *file = fopen(kl_path_of("%s/%s", group, name).text, "re");
-    char line[128], *rest = NULL;
-    while (file && !rest && fgets(line, sizeof line, file))
-        if (!strncmp(line, key, strlen(key))) rest = line + strlen(key);
-    if (file) fclose(file);
-    long long first = rest ? strtoll(rest, &rest, 10) : 0;
-    if (second) *second = rest ? strtoull(rest, NULL, 10) : 0;
-    return first > 0 ? (uint64_t)first : 0;
+/* Gives the number that follows `key` in one of the group's files. It is 0 if it is absent or not positive,
+ * as "max" and -1 are, which stand for no limit. */
+static uint64_t read_number(const char *group, const char *name, const char *key) {
+    long long number = strtoll(kl_fs_find_line(kl_path_of("%s/%s", group, name).text, key).text, NULL, 10);
+    return number > 0 ? (uint64_t)number : 0;
 }
 
 static void limit_memory(kl_cgroup_limits *limits, uint64_t bytes) {
@@ -31,21 +25,22 @@ static void limit_cores(kl_cgroup_limits *limits, uint64_t quota_us, uint64_t pe
 
 /* Above memory.high a process is not killed, but without swap it all but stands still. */
 static void read_v2(const char *group, kl_cgroup_limits *limits) {
-    uint64_t period_us, quota_us = read_numbers(group, "cpu.max", "", &period_us);
-    limit_cores(limits, quota_us, period_us);
-    limit_memory(limits, read_numbers(group, "memory.max", "", NULL));
-    limit_memory(limits, read_numbers(group, "memory.high", "", NULL));
+    kl_path cpu = kl_fs_find_line(kl_path_of("%s/cpu.max", group).text, ""); /* It is "QUOTA PERIOD". */
+    limit_cores(limits, read_number(group, "cpu.max", ""),
+                strtoull(cpu.text + strcspn(cpu.text, " "), NULL, 10));
+    limit_memory(limits, read_number(group, "memory.max", ""));
+    limit_memory(limits, read_number(group, "memory.high", ""));
 }
 
 /* The hierarchical limit also covers the ancestors that a container's mount hides. */
 static void read_v1_memory(const char *group, kl_cgroup_limits *limits) {
-    limit_memory(limits, read_numbers(group, "memory.limit_in_bytes", "", NULL));
-    limit_memory(limits, read_numbers(group, "memory.stat", "hierarchical_memory_limit ", NULL));
+    limit_memory(limits, read_number(group, "memory.limit_in_bytes", ""));
+    limit_memory(limits, read_number(group, "memory.stat", "hierarchical_memory_limit "));
 }
 
 static void read_v1_cpu(const char *group, kl_cgroup_limits *limits) {
-    limit_cores(limits, read_numbers(group, "cpu.cfs_quota_us", "", NULL),
-                read_numbers(group, "cpu.cfs_period_us", "", NULL));
+    limit_cores(limits, read_number(group, "cpu.cfs_quota_us", ""),
+                read_number(group, "cpu.cfs_period_us", ""));
 }
 
 typedef struct {

@@ -15,28 +15,21 @@ void kl_codec_bool(kl_codec *codec, bool *value) {
         *value = kl_read_u8(codec->in);
 }
 
-void kl_codec_u32(kl_codec *codec, uint32_t *value) {
-    if (codec->out)
-        kl_write_u32(codec->out, *value);
-    else
-        *value = kl_read_u32(codec->in);
+/* A number is stored as it lies in memory. */
+static void number_codec(kl_codec *codec, void *value, size_t n) {
+    static const uint8_t zero[sizeof(uint64_t)];
+    if (codec->out) {
+        kl_write_bytes(codec->out, value, n);
+        return;
+    }
+    const uint8_t *bytes = kl_read_bytes(codec->in, n);
+    memcpy(value, bytes ? bytes : zero, n);
 }
 
-void kl_codec_u64(kl_codec *codec, uint64_t *value) {
-    if (codec->out)
-        kl_write_u64(codec->out, *value);
-    else
-        *value = kl_read_u64(codec->in);
-}
-
-void kl_codec_i64(kl_codec *codec, int64_t *value) { kl_codec_u64(codec, (uint64_t *)value); }
-
-void kl_codec_f64(kl_codec *codec, double *value) {
-    if (codec->out)
-        kl_write_f64(codec->out, *value);
-    else
-        *value = kl_read_f64(codec->in);
-}
+void kl_codec_u32(kl_codec *codec, uint32_t *value) { number_codec(codec, value, sizeof *value); }
+void kl_codec_u64(kl_codec *codec, uint64_t *value) { number_codec(codec, value, sizeof *value); }
+void kl_codec_i64(kl_codec *codec, int64_t *value) { number_codec(codec, value, sizeof *value); }
+void kl_codec_f64(kl_codec *codec, double *value) { number_codec(codec, value, sizeof *value); }
 
 void kl_codec_up_to(kl_codec *codec, uint32_t *value, uint32_t max) {
     kl_codec_u32(codec, value);

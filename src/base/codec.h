@@ -2,6 +2,8 @@
 #ifndef KL_BASE_CODEC_H
 #define KL_BASE_CODEC_H
 
+#include <string.h>
+
 #include "base/bytes.h"
 
 /* Exactly one pointer is set. Writing changes no field. A failure sticks to the buffer or the reader. */
@@ -17,6 +19,9 @@ typedef struct {
 } kl_span;
 
 static inline kl_span kl_span_of(const kl_buf *buf) { return (kl_span){buf->data, buf->size}; }
+static inline kl_span kl_span_of_text(const char *text) {
+    return (kl_span){(const uint8_t *)text, strlen(text)};
+}
 static inline kl_reader kl_reader_of(kl_span span) { return (kl_reader){.at = span.data, .left = span.size}; }
 /* Makes the buffer a copy of the span. Returns false if memory runs out. */
 bool kl_buf_assign(kl_buf *buf, kl_span span);

@@ -43,6 +43,22 @@ kl_code kl_fs_read_json(const char *path, json_t **out, kl_error *err) {
     return rc;
 }
 
+kl_path kl_fs_find_line(const char *path, const char *prefix) {
+    FILE *file = fopen(path, "re");
+    char line[1024];
+    bool found = false;
+    while (file && !found && fgets(line, sizeof line, file)) found = !strncmp(line, prefix, strlen(prefix));
+    if (file) fclose(file);
+    const char *rest = found ? line + strlen(prefix) : "";
+    return kl_path_of("%.*s", (int)strcspn(rest, "\n"), rest);
+}
+
+void kl_fs_read_stream(FILE *file, size_t limit_bytes, kl_buf *out) {
+    char block[4096];
+    while (!feof(file) && !ferror(file) && !out->failed && out->size <= limit_bytes)
+        kl_write_bytes(out, block, fread(block, 1, sizeof block, file));
+}
+
 kl_code kl_atomic_file_open(kl_atomic_file *atomic, const char *path, kl_error *err) {
     atomic->path = kl_path_of("%s", path);
     atomic->temporary = kl_path_of("%s.%016" PRIx64 ".tmp", path, kl_random_id());

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 #include <limits.h>
+#include <stdio.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
@@ -19,6 +20,13 @@ kl_path kl_path_of(const char *fmt, ...) KL_PRINTF(1, 2);
 kl_code kl_fs_read(const char *path, size_t limit_bytes, kl_buf *out, kl_error *err);
 /* The caller owns *out, which is NULL on failure. KL_ECORRUPT unless it is an object of at most 256 MiB. */
 kl_code kl_fs_read_json(const char *path, json_t **out, kl_error *err);
+
+/* Returns the rest of the first line that starts with `prefix`, without its newline. It is for the kernel's
+ * files, which have no size, and is empty if there is no such file or line. */
+kl_path kl_fs_find_line(const char *path, const char *prefix);
+/* Appends what is left of a file or pipe, but stops once `out` has more than limit_bytes. The caller tests
+ * that, ferror and out->failed. */
+void kl_fs_read_stream(FILE *file, size_t limit_bytes, kl_buf *out);
 
 /* A file that appears whole or not at all. It is written beside its place, under a name ending in ".tmp". */
 typedef struct {

@@ -36,14 +36,7 @@ static char **make_environment(const kl_strings *changes) {
     return variables;
 }
 
-/* A new child starts with every signal blocked, or it could run one of our handlers. Returns the old mask. */
-static sigset_t block_signals(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    return before;
-}
-
+/* A new child starts with every signal blocked, or it could run one of our handlers. */
 static void reset_signals(void) {
     for (int number = 1; number < NSIG; number++) {
         struct sigaction old;
@@ -92,7 +85,7 @@ kl_code kl_process_spawn(const kl_process_options *options, pid_t *pid, kl_error
     char **environment = make_environment(options->changes ? options->changes : &(kl_strings){0});
     if (!environment) return kl_fail_memory(err);
     volatile int exec_errno = 0;
-    sigset_t before = block_signals();
+    sigset_t before = kl_thread_block_signals();
     pid_t child = start(options, environment, &exec_errno);
     int fork_errno = errno;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -106,7 +99,7 @@ kl_code kl_process_spawn(const kl_process_options *options, pid_t *pid, kl_error
 }
 
 kl_code kl_process_fork(void (*run)(int argument), int argument, pid_t *pid, kl_error *err) {
-    sigset_t before = block_signals();
+    sigset_t before = kl_thread_block_signals();
     *pid = fork();
     if (!*pid) {
         run(argument);

@@ -12,6 +12,13 @@ static unsigned long long limit_of(int resource) {
 
 bool kl_rlimit_is_set(int resource) { return limit_of(resource) != RLIM_INFINITY; }
 
+size_t kl_rlimit_raise(int resource, size_t wanted) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) || limit.rlim_cur >= wanted) return wanted;
+    setrlimit(resource, &(struct rlimit){wanted < limit.rlim_max ? wanted : limit.rlim_max, limit.rlim_max});
+    return limit_of(resource);
+}
+
 bool kl_rlimit_has_room(size_t size_bytes) {
     void *room = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room != MAP_FAILED) munmap(room, size_bytes);

@@ -8,6 +8,8 @@
 /* Returns whether a resource of getrlimit(2), such as RLIMIT_AS, has a limit. */
 bool kl_rlimit_is_set(int resource);
 
+/* Raises the soft limit to `wanted`, or as far as it may go, and returns the lesser of it and `wanted`. */
+size_t kl_rlimit_raise(int resource, size_t wanted);
 /* Whether that much more memory can be mapped now. It is for code that cannot report a failed allocation. */
 bool kl_rlimit_has_room(size_t size_bytes);
 

@@ -22,26 +22,30 @@ kl_host_name kl_this_host(void) {
     return host;
 }
 
-/* Finds the first line that starts with `prefix`, and gives the rest of it. */
-static bool find_line(const char *path, const char *prefix, char *rest, size_t capacity) {
-    FILE *file = fopen(path, "re");
-    char line[512];
-    bool found = false;
-    while (file && !found && fgets(line, sizeof line, file)) found = !strncmp(line, prefix, strlen(prefix));
+kl_process_info kl_process_info_read(const char *pid) {
+    /* These are the fields' numbers in proc(5). The name before them may hold any character. */
+    enum { PARENT = 4, GROUP, UTIME = 14, STIME, CUTIME, CSTIME, THREADS = 20, BORN = 22 };
+    char text[1024] = "";
+    FILE *file = fopen(kl_path_of("/proc/%s/stat", pid).text, "re");
+    char *name_end = file && fread(text, 1, sizeof text - 1, file) ? strrchr(text, ')') : NULL;
     if (file) fclose(file);
-    if (found) snprintf(rest, capacity, "%s", line + strlen(prefix));
-    return found;
-}
-
-static char state_of(uint32_t pid) {
-    char state[8] = "?";
-    find_line(kl_path_of("/proc/%u/status", pid).text, "State:\t", state, sizeof state);
-    return *state;
+    if (!name_end || strlen(name_end) < 4) return (kl_process_info){0};
+    uint64_t fields[BORN + 1];
+    char *at = name_end + 3;
+    for (int i = PARENT; i <= BORN; i++) fields[i] = strtoull(at, &at, 10);
+    return (kl_process_info){(pid_t)strtol(text, NULL, 10),
+                             (pid_t)fields[PARENT],
+                             (pid_t)fields[GROUP],
+                             name_end[2],
+                             fields[THREADS],
+                             fields[UTIME] + fields[STIME] + fields[CUTIME] + fields[CSTIME],
+                             fields[BORN]};
 }
 
 bool kl_process_is_alive(uint32_t pid) {
-    return pid && pid <= INT32_MAX && (!kill((pid_t)pid, 0) || errno != ESRCH) &&
-           !strchr("ZX", state_of(pid));
+    char state = kl_process_info_read(kl_path_of("%u", pid).text).state;
+    return pid && pid <= INT32_MAX && (!kill((pid_t)pid, 0) || errno != ESRCH) && state != 'Z' &&
+           state != 'X';
 }
 
 static kl_cgroup_limits cgroup_limits;
@@ -62,10 +66,8 @@ uint32_t kl_usable_cores(void) {
 }
 
 static uint64_t available_memory(void) {
-    char kib[64];
-    uint64_t bytes = find_line("/proc/meminfo", "MemAvailable:", kib, sizeof kib)
-                         ? strtoull(kib, NULL, 10) << 10
-                         : uv_get_total_memory();
+    kl_path kib = kl_fs_find_line("/proc/meminfo", "MemAvailable:");
+    uint64_t bytes = *kib.text ? strtoull(kib.text, NULL, 10) << 10 : uv_get_total_memory();
     return KL_MIN(bytes, own_cgroup_limits().memory_bytes);
 }
 
@@ -79,23 +81,6 @@ uint64_t kl_this_launch(void) {
     return launch ? strtoull(launch, NULL, 16) : 0;
 }
 
-/* Includes the time of the children that the process has waited for. Returns 0 for a process that has gone.
- */
-static uint64_t cpu_ticks_of(long pid) {
-    char line[1024] = "";
-    FILE *file = fopen(kl_path_of("/proc/%ld/stat", pid).text, "re");
-    if (!file) return 0;
-    char *field = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
-    fclose(file);
-    enum { NAME = 2, UTIME = 14, CSTIME = 17 }; /* The fields' numbers in proc(5). */
-    uint64_t ticks = 0;
-    for (int number = NAME + 1; field && number <= CSTIME; number++) {
-        field = strchr(field + 1, ' ');
-        if (field && number >= UTIME) ticks += strtoull(field, NULL, 10);
-    }
-    return ticks;
-}
-
 static uint64_t cpu_ticks_below(long pid) {
     glob_t lists = {0};
     uint64_t ticks = 0;
@@ -107,7 +92,7 @@ static uint64_t cpu_ticks_below(long pid) {
         if (!list) continue;
         while (getdelim(&word, &capacity, ' ', list) > 0) {
             long child = strtol(word, NULL, 10);
-            ticks += cpu_ticks_of(child) + cpu_ticks_below(child);
+            ticks += kl_process_info_read(kl_path_of("%ld", child).text).cpu_ticks + cpu_ticks_below(child);
         }
         fclose(list);
     }

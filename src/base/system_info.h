@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 typedef struct {
     char text[64];
@@ -11,6 +12,18 @@ typedef struct {
 
 kl_host_name kl_this_host(void);
 bool kl_process_is_alive(uint32_t pid); /* A zombie does not count as alive. */
+/* A process, as /proc/PID/stat describes it. Times are in the ticks of _SC_CLK_TCK. */
+typedef struct {
+    pid_t pid, parent, group;
+    char state; /* It is 'Z' for a zombie, and 0 if there is no such process. */
+    uint64_t threads;
+    uint64_t cpu_ticks;  /* This includes the children that it has waited for. */
+    uint64_t born_ticks; /* This counts from the boot, and tells it from a later process with its pid. */
+} kl_process_info;
+
+/* `pid` is the name of a folder in /proc: a number, or "self". */
+kl_process_info kl_process_info_read(const char *pid);
+
 /* The cores that this process may run on, but no more than the CPU quota of its control groups. */
 uint32_t kl_usable_cores(void);
 /* What a job's servers on this machine may take together: 70% of what is free, or can be freed, within the

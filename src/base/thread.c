@@ -27,14 +27,19 @@ kl_code kl_fail_fork(kl_error *err, int os_errno, const char *program) {
     return kl_fail(err, KL_EIO, os_errno, "start %s", program);
 }
 
-kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, kl_error *err) {
+sigset_t kl_thread_block_signals(void) {
     sigset_t all, before;
     sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, kl_error *err) {
     sem_init(&thread->wake, 0, 0);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, KL_THREAD_STACK_BYTES);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = kl_thread_block_signals();
     int problem = pthread_create(&thread->handle, &attributes, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);

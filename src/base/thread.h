@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,6 +23,8 @@ typedef struct {
     atomic_bool stopping;
 } kl_thread;
 
+/* Blocks every signal in this thread, for a new thread or process to inherit. Returns the old mask. */
+sigset_t kl_thread_block_signals(void);
 kl_code kl_thread_start(kl_thread *thread, void *(*run)(void *), void *context, kl_error *err);
 /* The thread itself calls this to wait. It returns false, and early, once the thread is told to stop. */
 bool kl_thread_rest(kl_thread *thread, uint32_t ms);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/fs.h"
 #include "base/util.h"
 #include "kilter/path.h"
 
@@ -262,9 +263,7 @@ kl_code kl_yaml_read(const char *path, json_t **documents, kl_error *err) {
     FILE *file = piped ? stdin : fopen(path, "re");
     if (!file) return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", path);
     kl_buf text = {0};
-    char block[4096];
-    while (!feof(file) && !ferror(file) && !text.failed && text.size <= KL_YAML_MAX_BYTES)
-        kl_write_bytes(&text, block, fread(block, 1, sizeof block, file));
+    kl_fs_read_stream(file, KL_YAML_MAX_BYTES, &text);
     kl_code rc = text.failed ? kl_fail_memory(err) : KL_OK;
     if (ferror(file)) rc = kl_fail(err, KL_EIO, errno, "read %s", path);
     if (!rc) rc = kl_yaml_parse(kl_span_of(&text), piped ? "standard input" : path, documents, err);

@@ -57,10 +57,8 @@ typedef struct {
 
 static void print_entry(const query *q, const char *ip, size_t *printed) {
     kl_address address = {.port = (int)q->number};
-    char endpoint[sizeof address + 8];
     snprintf(address.host, sizeof address.host, "%s", ip);
-    kl_address_format(&address, endpoint, sizeof endpoint);
-    printf("%s%s", (*printed)++ ? "," : "", q->number ? endpoint : ip);
+    printf("%s%s", (*printed)++ ? "," : "", q->number ? kl_address_format(&address).text : ip);
 }
 
 static kl_code print_by_rank(query *q, kl_error *err) {

@@ -35,8 +35,8 @@ static kl_code settle_addresses(kl_paddle_common *common, kl_error *err) {
         if (kl_address_parse(common->listen, &address, err)) return kl_wrap(err, "-listen");
         if (!address.port) address.port = port;
     }
-    kl_address_format(&address, common->listen_text, sizeof common->listen_text);
-    common->listen = common->listen_text;
+    common->listen_text = kl_address_format(&address);
+    common->listen = common->listen_text.text;
     return KL_OK;
 }
 

@@ -24,7 +24,7 @@ typedef struct {
 
     /* Parsing sets these. It also rewrites `listen` into the form that kl_loop_listen takes. */
     kl_log info, warning; /* Each is silent if -log-level is above it. */
-    char listen_text[sizeof(kl_address) + 8];
+    kl_address_text listen_text;
 } kl_paddle_common;
 
 /* These are the table rows for the flags above. `at` is the offset of a kl_paddle_common. */

@@ -127,8 +127,6 @@ static const char *optional(const json_t *entry, const char *field) {
     return json_string_value(json_object_get(entry, field));
 }
 
-static kl_span span_of_text(const char *text) { return (kl_span){(const uint8_t *)text, strlen(text)}; }
-
 static void close_link(kl_kube_link *link) {
     kl_http_close(link->http);
     *link = (kl_kube_link){0};
@@ -144,8 +142,8 @@ static kl_code make_link(const kl_kube_credentials *self, int cancel_fd, kl_kube
         .insecure = json_is_true(json_object_get(self->cluster, "insecure-skip-tls-verify")),
     };
     if (*kl_json_get_text(self->issued, "clientCertificateData")) {
-        tls.certificate.bytes = span_of_text(kl_json_get_text(self->issued, "clientCertificateData"));
-        tls.key.bytes = span_of_text(kl_json_get_text(self->issued, "clientKeyData"));
+        tls.certificate.bytes = kl_span_of_text(kl_json_get_text(self->issued, "clientCertificateData"));
+        tls.key.bytes = kl_span_of_text(kl_json_get_text(self->issued, "clientKeyData"));
     }
     if (kl_http_open(cancel_fd, &link->http, err) || kl_http_set_tls(link->http, &tls, err) ||
         kl_http_set_proxy(link->http, kl_json_get_text(self->cluster, "proxy-url"), err))

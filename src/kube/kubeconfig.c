@@ -182,9 +182,7 @@ static kl_code load_account(const char *host, json_t **config, kl_error *err) {
     if (!is_made_of(port, "0123456789") || !number || number > UINT16_MAX)
         return kl_fail(err, KL_EINVAL, 0, "$KUBERNETES_SERVICE_PORT is '%s', not a port", port);
     char namespace[64] = "default";
-    FILE *file = fopen(ACCOUNT "/namespace", "re");
-    if (file && fscanf(file, "%63s", namespace) != 1) snprintf(namespace, sizeof namespace, "default");
-    if (file) fclose(file);
+    (void)sscanf(kl_fs_find_line(ACCOUNT "/namespace", "").text, "%63s", namespace);
     json_t *server = json_sprintf("https://%s%s%s:%s", ipv6 ? "[" : "", host, ipv6 ? "]" : "", port);
     *config = json_pack("{s{so ss} s{ss} so}", "cluster", "server", server, "certificate-authority",
                         ACCOUNT "/ca.crt", "user", "tokenFile", ACCOUNT "/token", "namespace",

@@ -16,6 +16,7 @@
 
 #include "base/fs.h"
 #include "base/hash.h"
+#include "base/process.h"
 #include "launch/broadcast_connection.h"
 #include "net/address_probe.h"
 
@@ -37,7 +38,7 @@ typedef struct {
 struct kl_broadcast {
     const char *path;
     const kl_log *log;
-    char address[sizeof(kl_address) + 8];
+    kl_address_text address; /* The chief is reached here. */
     _Atomic uint64_t digest;
     size_t member, member_count; /* Members are numbered with the workers first, and then the servers. */
     kl_broadcast_connection *link;
@@ -94,16 +95,13 @@ static void answer(void *context, kl_reader request, kl_buf *reply) {
     }
 }
 
-static kl_code become_chief(kl_broadcast *broadcast, const char *folder, const kl_address *address,
-                            kl_error *err) {
+static kl_code become_chief(kl_broadcast *broadcast, const char *folder, kl_error *err) {
     broadcast->delivered = calloc(broadcast->member_count, sizeof *broadcast->delivered);
     if (!broadcast->delivered) return kl_fail_memory(err);
     broadcast->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     if (broadcast->inotify_fd < 0 ||
         inotify_add_watch(broadcast->inotify_fd, folder, IN_CLOSE_WRITE | IN_MOVED_TO) < 0)
         return kl_fail(err, KL_EIO, errno, "watch %s", folder);
-    kl_address listening = kl_listening_address(address);
-    kl_address_format(&listening, broadcast->address, sizeof broadcast->address);
     return KL_OK;
 }
 
@@ -111,8 +109,7 @@ int kl_broadcast_fd(const kl_broadcast *broadcast) { return broadcast->inotify_f
 
 kl_code kl_broadcast_publish(kl_broadcast *broadcast, kl_error *err) {
     if (broadcast->published) return KL_OK;
-    close(broadcast->inotify_fd);
-    broadcast->inotify_fd = -1;
+    kl_close_fd(&broadcast->inotify_fd);
     if (measure(broadcast, &broadcast->file, &broadcast->print, err)) return kl_wrap(err, "--handoff");
     broadcast->published = true;
     kl_logf(broadcast->log, "published %s, of %" PRIu64 " bytes", broadcast->path, broadcast->print.size);
@@ -159,7 +156,7 @@ static kl_code ask(kl_broadcast *broadcast, verb asked, uint64_t number, kl_read
     if (rc) return rc;
     uint8_t outcome = kl_read_u8(body);
     if (outcome == GRANTED) return KL_OK;
-    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, %s %s", broadcast->address,
+    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, %s %s", broadcast->address.text,
                    outcome == OTHER_MEMBERS ? "has other members, and keeps back" : "has not published",
                    broadcast->path);
 }
@@ -213,7 +210,7 @@ kl_code kl_broadcast_fetch(kl_broadcast *broadcast, kl_error *err) {
     wanted.mode = kl_read_u32(&body) & ACCESSPERMS;
     if (body.failed || body.left)
         return kl_fail(err, KL_EINVAL, 0, "the chief, at %s, runs another version of Kilter",
-                       broadcast->address);
+                       broadcast->address.text);
     if (!is_here_already(broadcast, wanted) && download(broadcast, wanted, err)) return err->code;
     /* If no answer comes, we were probably the last member, and the chief has already ended. */
     for (int tries = 3; tries-- && ask(broadcast, CONFIRM, broadcast->member, &body, err);) continue;
@@ -259,14 +256,15 @@ kl_code kl_broadcast_open(const char *path, const kl_membership *members, int po
     kl_broadcast_set_members(broadcast, members);
     kl_address chief = members->task_types[KL_TASK_TYPE_WORKERS].at[0];
     chief.port = port;
-    kl_address_format(&chief, broadcast->address, sizeof broadcast->address);
+    broadcast->address = kl_address_format(&chief);
+    if (!broadcast->member) chief = kl_listening_address(&chief);
     kl_path copy = kl_path_of("%s", path);
     const char *folder = dirname(copy.text);
     kl_access access;
     if (!find_secret(members, &access, err) && !kl_fs_make_folders(folder, err) &&
-        (broadcast->member || !become_chief(broadcast, folder, &chief, err)) &&
-        !kl_broadcast_connection_open(broadcast->address, &access, broadcast->member ? NULL : answer,
-                                      broadcast, log, &broadcast->link, err))
+        (broadcast->member || !become_chief(broadcast, folder, err)) &&
+        !kl_broadcast_connection_open(&chief, &access, broadcast->member ? NULL : answer, broadcast, log,
+                                      &broadcast->link, err))
         return KL_OK;
     kl_broadcast_close(broadcast);
     *out = NULL;

@@ -16,7 +16,7 @@ static const uint64_t broadcast_id = 0x66666f646e6168;
 struct kl_broadcast_connection {
     kl_machine machine; /* It comes first, so that events can cast it to the connection. */
     kl_loop *loop;
-    char address[sizeof(kl_address) + 8];
+    kl_address_text address;
     kl_buf reply;
 
     /* These are used by the end that listens. */
@@ -56,8 +56,6 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     connection->cause = cause;
 }
 
-static void on_tick(kl_machine *machine) { (void)machine; }
-
 static void *serve(void *context) {
     kl_broadcast_connection *connection = context;
     while (!connection->thread.stopping) kl_loop_turn(connection->loop, &connection->machine);
@@ -71,23 +69,22 @@ static kl_code start(kl_broadcast_connection *connection, kl_access access, cons
     access.job_id = broadcast_id;
     kl_loop_set_access(connection->loop, &access);
     if (!connection->answer) return KL_OK;
-    char advertised[sizeof connection->address];
-    if (kl_loop_listen(connection->loop, connection->address, NULL, advertised, sizeof advertised, err))
+    char advertised[sizeof connection->address.text];
+    if (kl_loop_listen(connection->loop, connection->address.text, NULL, advertised, sizeof advertised, err))
         return kl_fail(err, KL_EIO, err->os_errno, "change --handoff-port: listen at %s",
-                       connection->address);
+                       connection->address.text);
     return kl_thread_start(&connection->thread, serve, connection, err);
 }
 
-kl_code kl_broadcast_connection_open(const char *address, const kl_access *access,
+kl_code kl_broadcast_connection_open(const kl_address *address, const kl_access *access,
                                      kl_broadcast_answer *answer, void *context, const kl_log *log,
                                      kl_broadcast_connection **out, kl_error *err) {
     kl_broadcast_connection *connection = *out = calloc(1, sizeof *connection);
     if (!connection) return kl_fail_memory(err);
-    connection->machine =
-        (kl_machine){.receive = answer ? on_request : on_reply, .closed = on_closed, .tick = on_tick};
+    connection->machine = (kl_machine){.receive = answer ? on_request : on_reply, .closed = on_closed};
     connection->answer = answer;
     connection->context = context;
-    snprintf(connection->address, sizeof connection->address, "%s", address);
+    connection->address = kl_address_format(address);
     if (!start(connection, *access, log, err)) return KL_OK;
     kl_broadcast_connection_close(connection);
     *out = NULL;
@@ -111,7 +108,7 @@ kl_code kl_broadcast_connection_ask(kl_broadcast_connection *connection, kl_span
     kl_io *io = kl_loop_io(connection->loop);
     connection->answered = false;
     connection->cause = 0;
-    if (!connection->conn) connection->conn = io->connect(io, connection->address);
+    if (!connection->conn) connection->conn = io->connect(io, connection->address.text);
     if (!connection->conn) return kl_fail_memory(err);
     io->send(io, connection->conn, request, NULL);
     uint64_t deadline_ms = kl_now_ms() + timeout_ms;
@@ -122,9 +119,9 @@ kl_code kl_broadcast_connection_ask(kl_broadcast_connection *connection, kl_span
     if (connection->conn) io->close(io, connection->conn); /* A late reply must not pass for the next one. */
     connection->conn = NULL;
     if (kl_access_is_refusal(connection->cause, err))
-        return kl_wrap(err, "the chief, at %s", connection->address);
+        return kl_wrap(err, "the chief, at %s", connection->address.text);
     if (connection->cause == EPROTO || connection->cause == ESTALE)
         return kl_fail(err, KL_EINVAL, 0, "another program listens at %s: change --handoff-port",
-                       connection->address);
-    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, does not answer", connection->address);
+                       connection->address.text);
+    return kl_fail(err, KL_EAGAIN, 0, "the chief, at %s, does not answer", connection->address.text);
 }

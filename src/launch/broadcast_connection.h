@@ -3,6 +3,7 @@
 #ifndef KL_LAUNCH_BROADCAST_CONNECTION_H
 #define KL_LAUNCH_BROADCAST_CONNECTION_H
 
+#include "net/address.h"
 #include "net/job_secret.h"
 
 typedef struct kl_broadcast_connection kl_broadcast_connection;
@@ -12,7 +13,7 @@ typedef void kl_broadcast_answer(void *context, kl_reader request, kl_buf *reply
 
 /* Listens at `address` if `answer` is given, and otherwise calls that address. The caller owns *out, which is
  * NULL on failure. */
-kl_code kl_broadcast_connection_open(const char *address, const kl_access *access,
+kl_code kl_broadcast_connection_open(const kl_address *address, const kl_access *access,
                                      kl_broadcast_answer *answer, void *context, const kl_log *log,
                                      kl_broadcast_connection **out, kl_error *err);
 /* It accepts NULL. */

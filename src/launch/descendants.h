@@ -2,16 +2,10 @@
 #ifndef KL_LAUNCH_DESCENDANTS_H
 #define KL_LAUNCH_DESCENDANTS_H
 
-#include <sys/types.h>
-
+#include "base/system_info.h"
 #include "base/util.h"
 
-typedef struct {
-    pid_t pid, parent, group;
-    unsigned long long born; /* The start time tells the process from a later one with its pid. */
-} kl_descendant;
-
-typedef KL_LIST(kl_descendant) kl_descendants;
+typedef KL_LIST(kl_process_info) kl_descendants;
 
 /* Replaces *out with this process's live descendants, except `strangers` and whatever is below them. It finds
  * none if /proc is missing, or belongs to another pid namespace. */

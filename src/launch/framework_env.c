@@ -11,16 +11,6 @@
 
 #define set kl_command_line_change
 
-typedef struct {
-    char text[sizeof(kl_address) + 8];
-} address_text;
-
-static address_text endpoint_of(const kl_address *address) {
-    address_text e;
-    kl_address_format(address, e.text, sizeof e.text);
-    return e;
-}
-
 /* The cluster as one member sees it. Each pod counts as a node of its own. */
 typedef struct {
     const kl_framework_options *options;
@@ -92,7 +82,7 @@ static void set_tensorflow(const view *v, kl_command_line *p) {
             json_t *list = json_object_get(cluster, type);
             if (member == v->self)
                 task = json_pack("{ss si}", "type", type, "index", (int)json_array_size(list));
-            p->failed |= json_array_append_new(list, json_string(endpoint_of(member).text)) != 0;
+            p->failed |= json_array_append_new(list, json_string(kl_address_format(member).text)) != 0;
         }
     json_t *config = json_pack("{so so}", "cluster", cluster, "task", task);
     char *text = json_dumps(config, JSON_COMPACT);
@@ -105,7 +95,7 @@ static void set_tensorflow(const view *v, kl_command_line *p) {
 static void set_paddle_collective(const view *v, kl_command_line *p) {
     set(p, "PADDLE_PSERVERS_IP_PORT_LIST");
     set(p, "PADDLE_TRAINING_ROLE=TRAINER");
-    set(p, "PADDLE_MASTER=%s", endpoint_of(v->chief).text);
+    set(p, "PADDLE_MASTER=%s", kl_address_format(v->chief).text);
     set(p, "MASTER_ADDR=%s", v->chief->host);
     set(p, "MASTER_PORT=%d", v->chief->port);
     set(p, "PADDLE_GLOBAL_SIZE=%d", v->workers);
@@ -137,7 +127,7 @@ static void set_paddle(const view *v, kl_command_line *p) {
     set(p, "PADDLE_ROLE=%s", role);
     set(p, "POD_IP=%s", v->self->host);
     set(p, "PADDLE_PORT=%d", v->self->port);
-    set(p, "PADDLE_CURRENT_ENDPOINT=%s", endpoint_of(v->self).text);
+    set(p, "PADDLE_CURRENT_ENDPOINT=%s", kl_address_format(v->self).text);
     set(p, "PADDLE_TRAINERS_NUM=%d", v->workers);
     kl_membership_export(v->members, KL_TASK_TYPE_WORKERS, KL_OWN_PORT, "PADDLE_TRAINER_ENDPOINTS", p);
     if (v->is_worker) set(p, "PADDLE_TRAINER_ID=%d", v->rank);
@@ -145,7 +135,7 @@ static void set_paddle(const view *v, kl_command_line *p) {
 }
 
 static void set_jax(const view *v, kl_command_line *p) {
-    set(p, "JAX_COORDINATOR_ADDRESS=%s", endpoint_of(v->chief).text);
+    set(p, "JAX_COORDINATOR_ADDRESS=%s", kl_address_format(v->chief).text);
     set(p, "JAX_NUM_PROCESSES=%d", v->workers);
     set(p, "JAX_PROCESS_ID=%d", v->rank);
 }
@@ -177,7 +167,7 @@ static void set_kilter(const view *v, kl_launch_plan *plan) {
     set(plan->programs, "KILTER_OUT=%s", v->options->folder);
     if (v->rank) {
         if (!kl_environment("KILTER_STORE"))
-            set(plan->programs, "KILTER_STORE=relay://%s", endpoint_of(v->chief).text);
+            set(plan->programs, "KILTER_STORE=relay://%s", kl_address_format(v->chief).text);
         return;
     }
     add_role(v, "master", &plan->programs[1]);

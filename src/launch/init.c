@@ -85,7 +85,7 @@ static bool signal_groups(kl_init *init, int number) {
     return any;
 }
 
-static bool is_in_a_group(const kl_init *init, const kl_descendant *process) {
+static bool is_in_a_group(const kl_init *init, const kl_process_info *process) {
     for (size_t i = 0; i < KL_MAX_CHILDREN; i++)
         if (init->children[i].group == process->group) return true;
     return false;

@@ -52,10 +52,9 @@ void kl_membership_export(const kl_membership *membership, kl_task_type task_typ
     kl_buf_printf(&list, "%s=", name);
     for (size_t i = 0; i < membership->task_types[task_type].count; i++) {
         kl_address member = membership->task_types[task_type].at[i];
-        char text[sizeof member + 8];
         if (port > 0) member.port = port;
-        kl_address_format(&member, text, sizeof text);
-        kl_buf_printf(&list, "%s%s", i ? "," : "", port == KL_NO_PORT ? member.host : text);
+        kl_buf_printf(&list, "%s%s", i ? "," : "",
+                      port == KL_NO_PORT ? member.host : kl_address_format(&member).text);
     }
     program->failed |= list.failed;
     if (!list.failed)

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fs.h"
 #include "base/util.h"
 
 static const char *old_text_of(int status) {
@@ -60,11 +61,7 @@ uint64_t kl_memory_kills(void) {
     static const char *const paths[] = {"/sys/fs/cgroup/memory.events",
                                         "/sys/fs/cgroup/memory/memory.oom_control"};
     uint64_t kills = 0;
-    for (size_t i = 0; i < KL_COUNT(paths); i++) {
-        FILE *file = fopen(paths[i], "re");
-        for (char line[64]; file && fgets(line, sizeof line, file);)
-            if (!strncmp(line, "oom_kill ", 9)) kills += strtoull(line + 9, NULL, 10);
-        if (file) fclose(file);
-    }
+    for (size_t i = 0; i < KL_COUNT(paths); i++)
+        kills += strtoull(kl_fs_find_line(paths[i], "oom_kill ").text, NULL, 10);
     return kills;
 }

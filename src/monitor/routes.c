@@ -90,11 +90,9 @@ static bool is_called_by_own_name(const kl_routes *routes, const kl_http_request
     const char *host = kl_http_request_header(request, "Host");
     kl_address called;
     kl_error ignored;
-    struct in6_addr number;
     if (!*host) return true;
     return !kl_address_parse(host, &called, &ignored) &&
-           (!strcasecmp(called.host, "localhost") || inet_pton(AF_INET, called.host, &number) > 0 ||
-            inet_pton(AF_INET6, called.host, &number) > 0 ||
+           (!strcasecmp(called.host, "localhost") || kl_address_is_numeric(&called) ||
             !strcasecmp(called.host, kl_http_server_address(routes->server)->host));
 }
 
@@ -168,9 +166,8 @@ static kl_code find_token(kl_routes *routes, kl_error *err) {
 static kl_code start(kl_routes *routes, kl_error *err) {
     kl_http_server_config http = {routes->config.listen, routes->config.ready, handle, routes};
     if (kl_http_server_open(&http, &routes->server, err)) return kl_wrap(err, "--http");
-    char address[300];
-    kl_address_format(kl_http_server_address(routes->server), address, sizeof address);
-    snprintf(routes->url, sizeof routes->url, "http://%s/", address);
+    snprintf(routes->url, sizeof routes->url, "http://%s/",
+             kl_address_format(kl_http_server_address(routes->server)).text);
     routes->guarded = routes->config.token || !kl_http_server_is_on_loopback(routes->server);
     return routes->guarded ? find_token(routes, err) : KL_OK;
 }

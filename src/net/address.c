@@ -50,8 +50,11 @@ kl_code kl_address_parse(const char *text, kl_address *out, kl_error *err) {
     return KL_OK;
 }
 
-void kl_address_format(const kl_address *address, char *text, size_t capacity) {
-    snprintf(text, capacity, strchr(address->host, ':') ? "[%s]:%d" : "%s:%d", address->host, address->port);
+kl_address_text kl_address_format(const kl_address *address) {
+    kl_address_text out;
+    snprintf(out.text, sizeof out.text, strchr(address->host, ':') ? "[%s]:%d" : "%s:%d", address->host,
+             address->port);
+    return out;
 }
 
 kl_code kl_address_resolve_all(const kl_address *address, int flags, struct addrinfo **found, kl_error *err) {

@@ -13,9 +13,13 @@ typedef struct {
     int port;       /* This is 0 if none was given. */
 } kl_address;
 
+typedef struct {
+    char text[sizeof(kl_address) + 8];
+} kl_address_text;
+
 /* It also accepts a host or an IPv6 address with no port. Anything else gives KL_EINVAL. */
 kl_code kl_address_parse(const char *text, kl_address *out, kl_error *err);
-void kl_address_format(const kl_address *address, char *text, size_t capacity);
+kl_address_text kl_address_format(const kl_address *address);
 /* Blocks on the resolver if the host is a name. */
 kl_code kl_address_resolve(const kl_address *address, struct sockaddr_storage *out, kl_error *err);
 

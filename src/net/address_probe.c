@@ -29,18 +29,14 @@ kl_code kl_probe(const kl_address *address, int cancel_fd, kl_error *err) {
     int fd = socket(to.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     int cause = fd < 0 ? errno : connect_to(fd, &to, cancel_fd);
     if (fd >= 0) close(fd);
-    char text[sizeof *address + 8];
-    kl_address_format(address, text, sizeof text);
-    return cause ? kl_fail(err, KL_EAGAIN, cause, "nothing listens at %s", text) : KL_OK;
+    return cause ? kl_fail(err, KL_EAGAIN, cause, "nothing listens at %s", kl_address_format(address).text)
+                 : KL_OK;
 }
 
-static bool is_same_host(const struct sockaddr *own, const struct sockaddr_storage *other) {
-    if (!own || own->sa_family != other->ss_family) return false;
-    if (own->sa_family == AF_INET6)
-        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)own)->sin6_addr,
-                                  &((const struct sockaddr_in6 *)other)->sin6_addr);
-    uint32_t ip = ((const struct sockaddr_in *)other)->sin_addr.s_addr;
-    return ip == ((const struct sockaddr_in *)own)->sin_addr.s_addr || ntohl(ip) >> 24 == IN_LOOPBACKNET;
+static bool is_same_host(const struct sockaddr *own, const struct sockaddr *other) {
+    if (!own || own->sa_family != other->sa_family) return false;
+    return (own->sa_family == AF_INET && kl_is_loopback(other)) ||
+           !strcmp(kl_address_of(own).host, kl_address_of(other).host);
 }
 
 bool kl_is_this_machine(const kl_address *address) {
@@ -49,7 +45,8 @@ bool kl_is_this_machine(const kl_address *address) {
     struct ifaddrs *all;
     if (kl_address_resolve(address, &at, &(kl_error){0}) || getifaddrs(&all)) return false;
     bool found = false;
-    for (const struct ifaddrs *one = all; one; one = one->ifa_next) found |= is_same_host(one->ifa_addr, &at);
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+        found |= is_same_host(one->ifa_addr, (struct sockaddr *)&at);
     freeifaddrs(all);
     return found;
 }
@@ -58,8 +55,7 @@ bool kl_is_this_machine(const kl_address *address) {
 kl_address kl_listening_address(const kl_address *address) {
     kl_address listening = *address;
     bool v6 = strchr(address->host, ':');
-    bool certain = v6 || !strcmp(address->host, "localhost") ||
-                   inet_pton(AF_INET, address->host, &(struct in_addr){0}) == 1;
+    bool certain = v6 || !strcmp(address->host, "localhost") || kl_address_is_numeric(address);
     if (!certain || !kl_is_this_machine(address))
         snprintf(listening.host, sizeof listening.host, "%s", v6 ? "::" : "0.0.0.0");
     return listening;

@@ -30,6 +30,13 @@ struct kl_http {
 
 static void start_curl(void) { curl_global_init(CURL_GLOBAL_DEFAULT); }
 
+/* Returns one of libcurl's facts about the last request, which must have the type long. */
+static long info_of(const kl_http *http, CURLINFO fact) {
+    long value = 0;
+    curl_easy_getinfo(http->easy, fact, &value);
+    return value;
+}
+
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address) {
     (void)purpose;
     kl_http *http = context;
@@ -70,8 +77,8 @@ static bool configure(kl_http *http) {
            !curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, 15L) &&
            !curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 3L) &&
            /* With HTTP/2, a connection that has gone silent would outlive its abandoned request. */
-           /* A restarted pod has a new address. */
            !curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+           /* A restarted pod has a new address. */
            !curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L) &&
            !curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket) &&
            !curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, http) &&
@@ -224,9 +231,8 @@ static kl_code outcome(const kl_http *http, kl_error *err) {
     if (http->overflowed)
         return kl_fail(err, KL_EUNAVAILABLE, 0, "the reply is over %d MiB", KL_HTTP_MAX_REPLY_BYTES >> 20);
     if (http->cut_off) return kl_fail(err, KL_EUNAVAILABLE, 0, "the connection closed with no reply");
-    long os_errno = 0;
-    curl_easy_getinfo(http->easy, CURLINFO_OS_ERRNO, &os_errno);
-    if (http->result == CURLE_COULDNT_CONNECT) return kl_fail(err, KL_EUNAVAILABLE, (int)os_errno, "connect");
+    if (http->result == CURLE_COULDNT_CONNECT)
+        return kl_fail(err, KL_EUNAVAILABLE, (int)info_of(http, CURLINFO_OS_ERRNO), "connect");
     return kl_fail(err, KL_EUNAVAILABLE, 0, "%s",
                    http->problem[0] ? http->problem : curl_easy_strerror(http->result));
 }
@@ -268,17 +274,9 @@ kl_code kl_http_read_line(kl_http *http, uint64_t deadline_ms, kl_reader *line, 
     }
 }
 
-int kl_http_status(const kl_http *http) {
-    long status = 0;
-    curl_easy_getinfo(http->easy, CURLINFO_RESPONSE_CODE, &status);
-    return (int)status;
-}
+int kl_http_status(const kl_http *http) { return (int)info_of(http, CURLINFO_RESPONSE_CODE); }
 
-bool kl_http_was_sent(const kl_http *http) {
-    long size_bytes = 0;
-    curl_easy_getinfo(http->easy, CURLINFO_REQUEST_SIZE, &size_bytes);
-    return size_bytes > 0;
-}
+bool kl_http_was_sent(const kl_http *http) { return info_of(http, CURLINFO_REQUEST_SIZE) > 0; }
 
 uint64_t kl_http_retry_after_ms(const kl_http *http) {
     curl_off_t seconds = 0;
@@ -304,8 +302,7 @@ bool kl_http_certificate_was_refused(const kl_http *http) {
 }
 
 bool kl_http_peer_hung_up(const kl_http *http) {
-    long os_errno = 0;
-    curl_easy_getinfo(http->easy, CURLINFO_OS_ERRNO, &os_errno);
+    long os_errno = info_of(http, CURLINFO_OS_ERRNO);
     return http->result == CURLE_GOT_NOTHING ||
            (http->result && (os_errno == ECONNRESET || os_errno == EPIPE));
 }

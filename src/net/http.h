@@ -46,10 +46,6 @@ void kl_http_never_resend(kl_http *http);
  * its arguments. */
 kl_code kl_http_begin(kl_http *http, const char *method, const char *url, const char *const *headers,
                       const char *body, kl_error *err);
-static inline kl_code kl_http_post(kl_http *http, const char *url, const char *const *headers,
-                                   const char *body, kl_error *err) {
-    return kl_http_begin(http, "POST", url, headers, body, err);
-}
 void kl_http_abandon(kl_http *http);
 
 /* These wait for the status, for the whole body, or for the next line of an endless body. The bytes are valid

@@ -110,7 +110,7 @@ static kl_code listen_on(kl_http_server *server, int *fd, kl_error *err) {
     if (*fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
         bind(*fd, &bound.any, size) || listen(*fd, MOST_CONNECTIONS) || getsockname(*fd, &bound.any, &size))
         return kl_fail(err, KL_EIO, errno, "listen on %s", text);
-    address->port = ntohs(v6 ? bound.v6.sin6_port : bound.v4.sin_port);
+    address->port = kl_address_of(&bound.any).port;
     server->on_loopback =
         v6 ? IN6_IS_ADDR_LOOPBACK(&bound.v6.sin6_addr) : ntohl(bound.v4.sin_addr.s_addr) >> 24 == 127;
     if (v6 ? IN6_IS_ADDR_UNSPECIFIED(&bound.v6.sin6_addr) : !bound.v4.sin_addr.s_addr)
@@ -120,9 +120,7 @@ static kl_code listen_on(kl_http_server *server, int *fd, kl_error *err) {
 
 /* Its threads inherit a mask that leaves every signal to the program's own. */
 static struct MHD_Daemon *start_daemon(kl_http_server *server, int fd) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = kl_thread_block_signals();
     struct MHD_Daemon *daemon = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL, on_request,
         server, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS,

@@ -100,7 +100,7 @@ struct kl_machine {
     /* `cause` is an errno: ECONNRESET if the peer closed the connection, EPROTO if it broke the protocol, or
      * one that net/handshake.h lists. */
     void (*closed)(kl_machine *, kl_conn *, int cause);
-    void (*tick)(kl_machine *);
+    void (*tick)(kl_machine *); /* This may be NULL. */
 };
 
 #endif

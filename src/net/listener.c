@@ -1,9 +1,11 @@
 #include "net/listener.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/rlimits.h"
 #include "net/address_probe.h"
 #include "net/connection.h"
 #include "net/unix_socket.h"
@@ -17,12 +19,8 @@ enum {
 };
 
 static size_t allow_connections(void) {
-    struct rlimit limit;
-    const rlim_t wanted = MOST_CONNECTIONS + SPARE_DESCRIPTORS;
-    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= wanted) return MOST_CONNECTIONS;
-    struct rlimit raised = {KL_MIN(wanted, limit.rlim_max), limit.rlim_max};
-    if (!setrlimit(RLIMIT_NOFILE, &raised)) limit = raised;
-    return limit.rlim_cur - KL_MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS);
+    size_t descriptors = kl_rlimit_raise(RLIMIT_NOFILE, MOST_CONNECTIONS + SPARE_DESCRIPTORS);
+    return descriptors - KL_MIN(descriptors / 2, SPARE_DESCRIPTORS);
 }
 
 /* At the limit, the oldest connection that has not finished its handshake is closed. A real member needs only
@@ -93,11 +91,9 @@ kl_code kl_listener_open(kl_loop_state *loop, const char *listen, const char *ad
     bound = kl_address_of((struct sockaddr *)&socket);
     if (!told.port) told.port = bound.port;
     kl_address_replace_wildcard(&told);
-    kl_address_format(&told, address, capacity);
+    snprintf(address, capacity, "%s", kl_address_format(&told).text);
     if (!advertise || !leads_nowhere(&told)) return KL_OK;
-    char listening[sizeof bound + 8];
-    kl_address_format(&bound, listening, sizeof listening);
     return kl_fail(err, KL_EUNAVAILABLE, 0,
                    "nothing listens at %s, and this process is at %s: correct --advertise or --listen",
-                   address, listening);
+                   address, kl_address_format(&bound).text);
 }

@@ -66,7 +66,7 @@ static void on_tick(uv_timer_t *timer) {
         kl_shm_trim();
     }
     state->ticking = true;
-    if (state->machine) state->machine->tick(state->machine);
+    if (state->machine && state->machine->tick) state->machine->tick(state->machine);
     state->ticking = false;
     if (!state->resting && state->io.now_us - state->active_us > KL_REST_AFTER_US)
         kl_loop_set_resting(state, true);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/flags.h"
+#include "base/fs.h"
 #include "base/json.h"
 #include "base/yaml.h"
 
@@ -271,9 +272,7 @@ kl_code kl_hosts_parse(kl_span text, const char *name, kl_hosts *out, kl_error *
 }
 
 static kl_code read_all(FILE *file, const char *path, kl_buf *out, kl_error *err) {
-    char bytes[4096];
-    for (size_t got; out->size <= MOST_BYTES && !out->failed && (got = fread(bytes, 1, sizeof bytes, file));)
-        kl_write_bytes(out, bytes, got);
+    kl_fs_read_stream(file, MOST_BYTES, out);
     if (ferror(file)) return kl_fail(err, KL_EINVAL, errno, "read %s", path);
     if (out->size > MOST_BYTES) return kl_fail(err, KL_EINVAL, 0, "%s is over the limit of 4 MiB", path);
     return out->failed ? kl_fail_memory(err) : KL_OK;
@@ -289,8 +288,7 @@ kl_code kl_hosts_read(const char *source, kl_hosts *out, kl_error *err) {
     *out = (kl_hosts){0};
     FILE *file = fopen(source, "re");
     int cause = errno;
-    if (!file && is_list(source))
-        return kl_hosts_parse((kl_span){(const uint8_t *)source, strlen(source)}, "the list", out, err);
+    if (!file && is_list(source)) return kl_hosts_parse(kl_span_of_text(source), "the list", out, err);
     if (!file)
         return kl_fail(err, KL_EINVAL, cause, "open %s%s", source,
                        strchr(source, '/') ? "" : " (to name one host, end it with a comma)");

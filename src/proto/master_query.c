@@ -27,11 +27,9 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     ((query_state *)machine)->cause = cause;
 }
 
-static void on_tick(kl_machine *machine) { (void)machine; }
-
 kl_code kl_ask(const kl_access *access, const char *address, uint64_t master_id, const kl_message *question,
                uint32_t timeout_ms, json_t **status, kl_error *err) {
-    query_state query = {.machine = {.receive = on_receive, .closed = on_closed, .tick = on_tick}};
+    query_state query = {.machine = {.receive = on_receive, .closed = on_closed}};
     kl_loop *loop;
     *status = NULL;
     if (kl_loop_open(NULL, &loop, err)) return err->code;

@@ -112,7 +112,7 @@ static kl_code post(const kl_gateway *gateway, kl_http *http, const char *path, 
     snprintf(url, sizeof url, "%s://%s/v3/%s", gateway->secure ? "https" : "http",
              gateway->members.at[gateway->current], path);
     char *body = json_dumps(request, JSON_COMPACT);
-    kl_code rc = body ? kl_http_post(http, url, headers, body, err) : kl_fail_memory(err);
+    kl_code rc = body ? kl_http_begin(http, "POST", url, headers, body, err) : kl_fail_memory(err);
     free(body);
     return rc;
 }

@@ -12,20 +12,20 @@ enum { CALL_MS = 3000, POLL_MS = 250 };
 
 typedef struct {
     kl_http *http;
-    char address[sizeof(kl_address) + 8];
+    kl_address_text address;
 } relay;
 
 static kl_code get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision, kl_error *err) {
     relay *self = store->state;
     kl_reader body;
-    if (kl_http_begin(self->http, "GET", kl_path_of("http://%s/?key=%s", self->address, key).text,
+    if (kl_http_begin(self->http, "GET", kl_path_of("http://%s/?key=%s", self->address.text, key).text,
                       (const char *[]){NULL}, NULL, err) ||
         kl_http_read_all(self->http, kl_now_ms() + CALL_MS, &body, err))
-        return kl_fail(err, KL_EUNAVAILABLE, 0, "the relay of the job's store, at %s: %s", self->address,
+        return kl_fail(err, KL_EUNAVAILABLE, 0, "the relay of the job's store, at %s: %s", self->address.text,
                        err->text);
     kl_revision found = kl_read_u64(&body);
     if (kl_http_status(self->http) != 200 || body.failed)
-        return kl_fail(err, KL_EUNAVAILABLE, 0, "%s does not relay a store (HTTP %d)", self->address,
+        return kl_fail(err, KL_EUNAVAILABLE, 0, "%s does not relay a store (HTTP %d)", self->address.text,
                        kl_http_status(self->http));
     *revision = found;
     if (body.left) kl_write_bytes(value, body.at, body.left);
@@ -60,6 +60,6 @@ kl_code kl_relay_attach(kl_store *store, const char *location, const char *name,
     if (!self) return kl_fail_memory(err);
     store->backend = &backend;
     store->state = self;
-    kl_address_format(&address, self->address, sizeof self->address);
+    self->address = kl_address_format(&address);
     return kl_http_open(store->interrupt_fd, &self->http, err);
 }

@@ -24,7 +24,7 @@ struct kl_relay {
     kl_store *store;
     cached_key leader, last;
     kl_http_server *server;
-    char listen[sizeof(kl_address) + 8];
+    kl_address_text listen;
 };
 
 /* The relay has no authentication, so it leaves out the folder's path. Whoever starts a worker or server
@@ -64,8 +64,8 @@ kl_code kl_relay_open(const char *url, const char *folder, const kl_address *add
     if (!relay) return kl_fail_memory(err);
     pthread_mutex_init(&relay->mutex, NULL);
     kl_address listening = kl_listening_address(address);
-    kl_address_format(&listening, relay->listen, sizeof relay->listen);
-    kl_http_server_config config = {.listen = relay->listen, .handle = answer, .context = relay};
+    relay->listen = kl_address_format(&listening);
+    kl_http_server_config config = {.listen = relay->listen.text, .handle = answer, .context = relay};
     if (!kl_fs_make_folders(folder, err) &&
         !kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &relay->store, err) &&
         !kl_http_server_open(&config, &relay->server, err))

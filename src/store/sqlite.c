@@ -31,7 +31,8 @@ static const char expiry[] = "DELETE FROM leases WHERE boot != :boot OR"
 
 typedef struct {
     kl_path folder;
-    char boot[40];
+    kl_path
+        boot; /* If the system does not tell this id, a lease from before a reboot lasts its TTL at most. */
     int inotify_fd; /* This is -1 until a watch needs it. */
 } embedded;
 
@@ -92,13 +93,13 @@ static kl_code visit(sqlite3 *db, void *context, kl_error *err) {
 
 static kl_code read_store(kl_store *store, call *c, kl_error *err) {
     const embedded *self = store->state;
-    c->boot = self->boot;
+    c->boot = self->boot.text;
     return kl_sqlite_file_read(self->folder.text, visit, c, err);
 }
 
 static kl_code write_store(kl_store *store, call *c, kl_error *err) {
     const embedded *self = store->state;
-    c->boot = self->boot;
+    c->boot = self->boot.text;
     /* The limit counts tries, not time, because this process may itself have been frozen for long. */
     for (int i = 0; i < WRITE_TRIES; i++) {
         kl_code rc = kl_sqlite_file_change(self->folder.text, visit, c, err);
@@ -253,16 +254,6 @@ static void sqlite_close(kl_store *store) {
     free(self);
 }
 
-/* Leaves `boot` empty if the system does not tell. A lease from before a reboot then lasts its TTL at most.
- */
-static void read_boot_id(char *boot, int size) {
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (!file) return;
-    if (!fgets(boot, size, file)) *boot = '\0';
-    boot[strcspn(boot, "\n")] = '\0';
-    fclose(file);
-}
-
 kl_code kl_sqlite_attach(kl_store *store, const char *folder, kl_error *err) {
     static const kl_backend backend = {sqlite_get,   sqlite_swap,   sqlite_watch, sqlite_grant,
                                        sqlite_renew, sqlite_revoke, sqlite_close};
@@ -271,7 +262,7 @@ kl_code kl_sqlite_attach(kl_store *store, const char *folder, kl_error *err) {
     if (!self) return kl_fail_memory(err);
     self->folder = kl_path_of("%s", folder);
     self->inotify_fd = -1;
-    read_boot_id(self->boot, sizeof self->boot);
+    self->boot = kl_fs_find_line("/proc/sys/kernel/random/boot_id", "");
     store->backend = &backend;
     store->state = self;
     return KL_OK;

@@ -13,6 +13,7 @@
 #include "base/argv.h"
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/rlimits.h"
 
 enum { LONGEST_LINE = 1 << 16, MOST_HELD = 1 << 20, HOLD_MS = 5000, READS_AT_ONCE = 32 };
 enum { DESCRIPTORS = 1 << 15 };
@@ -194,9 +195,4 @@ void kl_child_signal_unless_finished(kl_child *child, const char *folder, int nu
 
 /* Each worker, server and host takes six descriptors here, and each worker a few in the master and in every
  * server. */
-void kl_child_allow_descriptors(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= DESCRIPTORS) return;
-    limit.rlim_cur = KL_MIN(DESCRIPTORS, limit.rlim_max);
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
+void kl_child_allow_descriptors(void) { kl_rlimit_raise(RLIMIT_NOFILE, DESCRIPTORS); }

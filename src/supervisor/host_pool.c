@@ -21,13 +21,11 @@ enum {
     SHUTDOWN_MS = 5000,
 };
 
-static bool is_same_text(const char *a, const char *index) {
-    return a && index ? !strcmp(a, index) : a == index;
-}
+static bool is_same_text(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }
 
-static bool is_same_login(const kl_host *a, const kl_host *index) {
-    return !strcmp(a->address.host, index->address.host) && a->address.port == index->address.port &&
-           is_same_text(a->ssh.user, index->ssh.user);
+static bool is_same_login(const kl_host *a, const kl_host *b) {
+    return !strcmp(a->address.host, b->address.host) && a->address.port == b->address.port &&
+           is_same_text(a->ssh.user, b->ssh.user);
 }
 
 kl_code kl_host_pool_open(kl_host_pool *pool, kl_error *err) {
@@ -151,14 +149,14 @@ static void tell_commands(const kl_supervision *plan, bool needs_data, kl_agent_
 }
 
 static void send_setup(const kl_host_pool *pool, kl_agent_connection *conn) {
-    kl_path here, relay;
+    kl_path here;
     if (!getcwd(here.text, sizeof here.text))
         kl_agent_connection_break(conn, "find this folder: %s", strerror(errno));
     check_name(pool, conn);
     if (conn->state == KL_AGENT_CONNECTION_BROKEN) return;
     kl_address relay_address = pool->address;
     relay_address.port = kl_relay_port(pool->relay);
-    kl_address_format(&relay_address, relay.text, sizeof relay.text);
+    kl_address_text relay = kl_address_format(&relay_address);
     const char *own = is_elsewhere(conn) ? conn->address.host : pool->address.host;
 
     kl_agent_connection_tell(

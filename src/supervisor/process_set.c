@@ -104,13 +104,7 @@ int kl_job_process_stop_signal(const kl_job_process *proc) {
 
 /* The kernel's count covers the limits of control groups too. */
 static uint64_t count_oom_kills(void) {
-    static const char key[] = "oom_kill ";
-    FILE *file = fopen("/proc/vmstat", "re");
-    uint64_t count = 0;
-    for (char line[128]; file && fgets(line, sizeof line, file);)
-        if (!strncmp(line, key, strlen(key))) count = strtoull(line + strlen(key), NULL, 10);
-    if (file) fclose(file);
-    return count;
+    return strtoull(kl_fs_find_line("/proc/vmstat", "oom_kill ").text, NULL, 10);
 }
 
 bool kl_job_process_saw_oom_kill(const kl_job_process *proc) {

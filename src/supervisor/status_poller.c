@@ -38,11 +38,9 @@ static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame
     json_decref(status);
 }
 
-static void on_tick(kl_machine *machine) { (void)machine; }
-
 kl_code kl_status_poller_open(kl_status_poller *poller, kl_storage *storage, uint64_t job_id, kl_error *err) {
     *poller =
-        (kl_status_poller){.machine = {.receive = on_receive, .closed = on_closed, .tick = on_tick},
+        (kl_status_poller){.machine = {.receive = on_receive, .closed = on_closed},
                            .storage = storage,
                            .job_id = job_id,
                            .status = json_pack("{ss ss}", "state", "running", "waiting_for", "a master")};

@@ -53,7 +53,7 @@ static void test_addresses(void **state) {
         kl_address address;
         char text[300] = "";
         if (!kl_address_parse(cases[i].text, &address, &(kl_error){0}))
-            kl_address_format(&address, text, sizeof text);
+            snprintf(text, sizeof text, "%s", kl_address_format(&address).text);
         if (strcmp(text, cases[i].formatted ? cases[i].formatted : "") != 0)
             fail_msg("'%s' gave '%s'", cases[i].text, text);
     }

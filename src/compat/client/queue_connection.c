@@ -158,7 +158,7 @@ static kl_code set_target(kl_queue_connection *self, const kl_queue_options *opt
     if (kl_address_parse(options->address ? options->address : "", &address, err)) return kl_error_code(err);
     if (!address.port)
         return kl_fail(err, KL_EINVAL, 0, "'%s' has no port: write HOST:PORT", options->address);
-    kl_address_format(&address, self->address, sizeof self->address);
+    snprintf(self->address, sizeof self->address, "%s", kl_address_format(&address).text);
     return KL_OK;
 }
 

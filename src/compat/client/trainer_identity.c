@@ -10,8 +10,6 @@
 #include "base/hash.h"
 #include "base/system_info.h"
 
-enum { START_TIME_FIELD = 22 }; /* This is a field of /proc/PID/stat. */
-
 static uint64_t id, started_ms;
 
 static uint64_t since_boot_ms(void) {
@@ -25,15 +23,9 @@ static uint64_t since_boot_ms(void) {
 static void identify(void) {
     id = kl_random_id();
     started_ms = since_boot_ms();
-    char line[1024];
-    FILE *file = fopen("/proc/self/stat", "re");
-    /* It ends field 2. */
-    const char *at = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
-    if (file) fclose(file);
-    for (int field = 2; at && field < START_TIME_FIELD; field++) at = strchr(at + 1, ' ');
-    if (!at) return;
-    uint64_t kernel_ms = (strtoull(at, NULL, 10) + 1) * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
-    started_ms = KL_MIN(started_ms, kernel_ms);
+    kl_process_info self = kl_process_info_read("self");
+    if (self.state)
+        started_ms = KL_MIN(started_ms, (self.born_ticks + 1) * 1000 / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
 kl_queue_process kl_queue_this_process(void) {

@@ -176,15 +176,13 @@ static kl_code configure_new_pserver(script *s, kl_error *err) {
 static void compose_new_pserver(const script *s, const kl_membership *m, kl_launch_plan *plan) {
     kl_command_line *p = plan->programs;
     kl_address etcd = m->task_types[KL_TASK_TYPE_MASTER].at[0];
-    char text[sizeof etcd + 8];
     etcd.port = ETCD_PORT;
-    kl_address_format(&etcd, text, sizeof text);
     use_master(s, m, plan);
     run_role("pserver", plan);
     kl_command_line_add(p, "-port=%u", s->port);
     kl_command_line_add(p, "-num-pservers=%s", value_of("PSERVERS"));
     kl_command_line_add(p, "-log-level=debug");
-    kl_command_line_add(p, "-etcd-endpoint=http://%s", text);
+    kl_command_line_add(p, "-etcd-endpoint=http://%s", kl_address_format(&etcd).text);
 }
 
 static kl_code configure_new_trainer(script *s, kl_error *err) {
