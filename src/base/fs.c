@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
+#include <unistd.h>
 
 #include "base/hash.h"
 #include "base/json.h"
@@ -57,6 +59,19 @@ void kl_fs_read_stream(FILE *file, size_t limit_bytes, kl_buf *out) {
     char block[4096];
     while (!feof(file) && !ferror(file) && !out->failed && out->size <= limit_bytes)
         kl_write_bytes(out, block, fread(block, 1, sizeof block, file));
+}
+
+bool kl_fs_was_touched(int inotify_fd, const char *name, bool or_unknown) {
+    _Alignas(struct inotify_event) char events[4096];
+    bool touched = false;
+    for (ssize_t size; (size = read(inotify_fd, events, sizeof events)) > 0;) {
+        for (size_t at = 0; at < (size_t)size;) {
+            const struct inotify_event *event = (const struct inotify_event *)(events + at);
+            touched |= event->len ? !strcmp(event->name, name) : or_unknown;
+            at += sizeof *event + event->len;
+        }
+    }
+    return touched;
 }
 
 kl_code kl_atomic_file_open(kl_atomic_file *atomic, const char *path, kl_error *err) {

@@ -28,6 +28,10 @@ kl_path kl_fs_find_line(const char *path, const char *prefix);
  * that, ferror and out->failed. */
 void kl_fs_read_stream(FILE *file, size_t limit_bytes, kl_buf *out);
 
+/* Reads all the events that an inotify watch on a folder has, and returns whether one is about that name. If
+ * `or_unknown`, an event with no name counts too, such as the one for a full queue. */
+bool kl_fs_was_touched(int inotify_fd, const char *name, bool or_unknown);
+
 /* A file that appears whole or not at all. It is written beside its place, under a name ending in ".tmp". */
 typedef struct {
     kl_file *file; /* The caller appends to this. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kilter/path.h"
-#include "operator/object_fields.h"
+#include "kube/object_fields.h"
 
 #define SCHEME "k8s://"
 

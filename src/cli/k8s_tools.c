@@ -121,13 +121,9 @@ static kl_code keep_waiting(query *q, const char *line, const char *lack, bool m
         fflush(stdout);
         q->remarked_ms = kl_now_ms();
     }
-    kl_buf problems = {0};
-    kl_pods_describe_trouble(&q->watch.pods, must_be_ready, &problems);
-    kl_error_set(err, KL_EAGAIN, 0, "%s pods with %s are %s%.*s", lack, q->watch.selector,
-                 must_be_ready ? "ready" : "running", (int)problems.size,
-                 problems.size ? (char *)problems.data : "");
-    kl_buf_free(&problems);
-    return KL_EAGAIN;
+    return kl_fail(err, KL_EAGAIN, 0, "%s pods with %s are %s%s", lack, q->watch.selector,
+                   must_be_ready ? "ready" : "running",
+                   kl_pods_describe_trouble(&q->watch.pods, must_be_ready).text);
 }
 
 static kl_code check_running(query *q, kl_error *err) {

@@ -6,9 +6,11 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "kube/credentials.h"
+#include "kube/object_fields.h"
 
 enum { PATIENCE_MS = 10000, FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000, PAGE_ITEMS = 500, LIST_TRIES = 3 };
 
@@ -171,8 +173,7 @@ static kl_code receive(kl_kube *kube, request *r, kl_error *err) {
 /* Quotas and admission policies give 403 too, with the same reason, so only its message marks a denial by
  * RBAC. */
 static kl_kube_cause cause_of(int status, const json_t *reply) {
-    const char *kind = kl_json_get_text(json_object_get(reply, "details"), "kind");
-    if (status == 404 && !strcmp(kind, "namespaces")) return KL_KUBE_NO_NAMESPACE;
+    if (status == 404 && kl_is_at(reply, "details.kind", "namespaces")) return KL_KUBE_NO_NAMESPACE;
     bool denied = status == 403 && strstr(kl_json_get_text(reply, "message"), "\" cannot ");
     return denied ? KL_KUBE_DENIED : KL_KUBE_OTHER;
 }
@@ -202,11 +203,10 @@ static bool is_starting(kl_kube *kube, uint64_t deadline_ms) {
     request probe = {.deadline_ms = deadline_ms};
     kl_error ignored;
     int status = kube->status;
-    kl_buf_printf(&probe.url, "%s/readyz", kl_kube_credentials_server(kube->credentials));
-    bool starting = probe.url.failed || begin(kube, &probe, (const char *)probe.url.data, &ignored) ||
-                    receive(kube, &probe, &ignored) || kube->status == 403 || kube->status >= 500;
+    kl_path url = kl_path_of("%s/readyz", kl_kube_credentials_server(kube->credentials));
+    bool starting = begin(kube, &probe, url.text, &ignored) || receive(kube, &probe, &ignored) ||
+                    kube->status == 403 || kube->status >= 500;
     kube->status = status;
-    kl_buf_free(&probe.url);
     return starting;
 }
 
@@ -297,23 +297,19 @@ static kl_code read_page(kl_kube *kube, const kl_kube_target *target, const char
     }
 }
 
-static const char *continuation_of(const json_t *page) {
-    return kl_json_get_text(json_object_get(page, "metadata"), "continue");
-}
-
 static kl_code read_pages(kl_kube *kube, const kl_kube_target *target, json_t **list, kl_error *err) {
     json_t *items = json_array(), *last = NULL;
     uint32_t limit = PAGE_ITEMS;
     kl_code rc;
     do {
         json_t *page = NULL;
-        rc = read_page(kube, target, continuation_of(last), &limit, &page, err);
+        rc = read_page(kube, target, kl_text_at(last, "metadata.continue"), &limit, &page, err);
         json_t *more = json_object_get(page, "items");
         if (!rc && !json_is_null(more) && json_array_extend(items, more))
             rc = kl_fail(err, KL_EUNAVAILABLE, 0, "list %s: the reply is not a list", target->resource);
         json_decref(last);
         last = page;
-    } while (!rc && *continuation_of(last));
+    } while (!rc && *kl_text_at(last, "metadata.continue"));
     if (!rc && json_object_set(last, "items", items)) rc = kl_fail_memory(err);
     if (!rc) *list = json_incref(last);
     json_decref(last);

@@ -10,7 +10,9 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/json.h"
 #include "kube/exec_plugin.h"
 #include "kube/kubeconfig.h"
@@ -21,7 +23,8 @@ struct kl_kube_credentials {
     atomic_uint owners;
     json_t *config;
     const json_t *cluster, *user;
-    kl_buf server, authority, certificate, key;
+    kl_path server;
+    kl_buf authority, certificate, key;
     atomic_uint_fast64_t refused_generation;
 
     pthread_mutex_t lock; /* This guards the fields below, and is held while the exec plugin runs. */
@@ -52,9 +55,8 @@ static kl_code unpack(kl_kube_credentials *self, kl_error *err) {
     const char *server = kl_json_get_text(self->cluster, "server");
     size_t length = strlen(server);
     while (length && server[length - 1] == '/') length--;
-    kl_buf_printf(&self->server, "%s%.*s", strstr(server, "://") ? "" : "https://", (int)length, server);
-    if (self->server.failed) return kl_fail_memory(err);
-    server = kl_kube_credentials_server(self);
+    self->server = kl_path_of("%s%.*s", strstr(server, "://") ? "" : "https://", (int)length, server);
+    server = self->server.text;
     if (strncmp(server, "https://", 8) != 0 && strncmp(server, "http://", 7) != 0)
         return kl_fail(err, KL_EINVAL, 0, "the kubeconfig's server is '%s': write https://HOST:PORT", server);
     if (decode_pem(self->cluster, "certificate-authority-data", &self->authority, err) ||
@@ -88,16 +90,13 @@ void kl_kube_credentials_close(kl_kube_credentials *self) {
     pthread_mutex_destroy(&self->lock);
     json_decref(self->issued);
     json_decref(self->config);
-    kl_buf_free(&self->server);
     kl_buf_free(&self->authority);
     kl_buf_free(&self->certificate);
     kl_buf_free(&self->key);
     free(self);
 }
 
-const char *kl_kube_credentials_server(const kl_kube_credentials *self) {
-    return (const char *)self->server.data;
-}
+const char *kl_kube_credentials_server(const kl_kube_credentials *self) { return self->server.text; }
 
 const char *kl_kube_credentials_namespace(const kl_kube_credentials *self) {
     return kl_json_get_text(self->config, "namespace");
@@ -160,11 +159,7 @@ static kl_code add_header(kl_strings *headers, const char *start, const char *va
     for (size_t i = 0; i < length; i++)
         if (iscntrl((unsigned char)value[i]))
             return kl_fail(err, KL_EINVAL, 0, "the credential for '%s...' holds a control character", start);
-    kl_buf line = {0};
-    kl_buf_printf(&line, "%s%.*s", start, (int)length, value);
-    bool added = !line.failed && kl_strings_add(headers, (const char *)line.data);
-    kl_buf_free(&line);
-    return added ? KL_OK : kl_fail_memory(err);
+    return kl_argv_add(headers, "%s%.*s", start, (int)length, value) ? KL_OK : kl_fail_memory(err);
 }
 
 /* A token file is read for every request, which is simpler than noticing when the kubelet replaces it. */
@@ -175,20 +170,15 @@ static kl_code add_token(const kl_kube_credentials *self, kl_strings *headers, k
         const json_t *source = optional(self->user, "token") ? self->user : self->issued;
         return add_header(headers, start, kl_json_get_text(source, "token"), err);
     }
-    char *token = calloc(1, MAX_TOKEN_BYTES + 1);
-    if (!token) return kl_fail_memory(err);
+    char token[MAX_TOKEN_BYTES + 1];
     FILE *file = fopen(path, "re");
     size_t length = file ? fread(token, 1, MAX_TOKEN_BYTES, file) : 0;
-    kl_code rc;
-    if (!file || ferror(file))
-        rc = kl_fail(err, KL_EINVAL, errno, "read the token in %s", path);
-    else if (!length || length == MAX_TOKEN_BYTES)
-        rc = kl_fail(err, KL_EINVAL, 0, "%s is %s for a token", path, length ? "too long" : "too short");
-    else
-        rc = add_header(headers, start, token, err);
+    token[length] = '\0';
+    kl_code rc = !file || ferror(file) ? kl_fail(err, KL_EINVAL, errno, "read the token in %s", path) : KL_OK;
     if (file) fclose(file);
-    free(token);
-    return rc;
+    if (!rc && (!length || length == MAX_TOKEN_BYTES))
+        return kl_fail(err, KL_EINVAL, 0, "%s is %s for a token", path, length ? "too long" : "too short");
+    return rc ? rc : add_header(headers, start, token, err);
 }
 
 static kl_code add_impersonation(const json_t *user, kl_strings *headers, kl_error *err) {

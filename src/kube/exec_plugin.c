@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/process.h"
+#include "kube/object_fields.h"
 
 enum { UNATTENDED_S = 60, INTERACTIVE_S = 300, MAX_OUTPUT_BYTES = 1 << 20, COMPLAINT_BYTES = 500 };
 
@@ -31,7 +32,7 @@ static json_t *describe_cluster(const json_t *cluster) {
     const json_t *extensions = json_object_get(cluster, "extensions");
     for (size_t i = 0; i < json_array_size(extensions); i++) {
         const json_t *extension = json_array_get(extensions, i);
-        if (!strcmp(kl_json_get_text(extension, "name"), "client.authentication.k8s.io/exec"))
+        if (kl_is_at(extension, "name", "client.authentication.k8s.io/exec"))
             json_object_set(told, "config", json_object_get(extension, "extension"));
     }
     json_object_del(told, "extensions");
@@ -155,8 +156,7 @@ static kl_code decode(const kl_buf *output, json_t **status, kl_error *err) {
 
 kl_code kl_kube_plugin_run(const json_t *config, int cancel_fd, json_t **status, kl_error *err) {
     *status = NULL;
-    plugin self = {.exec = json_object_get(json_object_get(config, "user"), "exec"),
-                   .pipes = {{-1, -1}, {-1, -1}}};
+    plugin self = {.exec = kl_at(config, "user.exec"), .pipes = {{-1, -1}, {-1, -1}}};
     kl_code rc = prepare(&self, json_object_get(config, "cluster"), err);
     if (!rc) rc = start(&self, err);
     if (!rc) rc = await(&self, cancel_fd, err);

@@ -8,10 +8,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "kube/object_fields.h"
 
 enum {
     /* A watch lasts from this to twice this. A frozen server shows only when a watch fails to end. */
@@ -30,28 +32,20 @@ struct kl_informer {
     kl_thread thread;
 
     pthread_mutex_t lock; /* This guards the fields below. */
-    json_t *objects;      /* The keys come from key_of. */
+    json_t *objects;      /* Each key is "NAMESPACE NAME". */
     kl_error failure;
 };
 
-/* A space sorts before every character of a namespace. */
-static json_t *key_of(const json_t *object) {
-    const json_t *metadata = json_object_get(object, "metadata");
-    return json_sprintf("%s %s", kl_json_get_text(metadata, "namespace"), kl_json_get_text(metadata, "name"));
-}
-
 static bool put(json_t *objects, json_t *object, bool present) {
-    json_t *key = key_of(object);
-    json_object_del(json_object_get(object, "metadata"), "managedFields");
-    if (key && !present) json_object_del(objects, json_string_value(key));
-    bool done = key && (!present || !json_object_set(objects, json_string_value(key), object));
-    json_decref(key);
-    return done;
+    /* A space sorts before every character of a namespace. */
+    kl_path key = kl_path_of("%s %s", kl_text_at(object, "metadata.namespace"), kl_name_of(object));
+    json_object_del(kl_at(object, "metadata"), "managedFields");
+    if (!present) json_object_del(objects, key.text);
+    return !present || !json_object_set(objects, key.text, object);
 }
 
 static void note_version(kl_informer *self, const json_t *object) {
-    snprintf(self->version, sizeof self->version, "%s",
-             kl_json_get_text(json_object_get(object, "metadata"), "resourceVersion"));
+    snprintf(self->version, sizeof self->version, "%s", kl_text_at(object, "metadata.resourceVersion"));
 }
 
 /* Takes `objects`, which is NULL with a failure. */

@@ -93,12 +93,10 @@ static kl_code check_entry(json_t *entry, const char *kind, const char *file, kl
 
 /* `files` maps each path to its document. The first file that has the name wins. *entry is borrowed. */
 static kl_code find_entry(json_t *files, const char *kind, const char *name, json_t **entry, kl_error *err) {
-    char plural[16];
-    snprintf(plural, sizeof plural, "%ss", kind);
     const char *file, *first = json_object_iter_key(json_object_iter(files));
     json_t *document;
     json_object_foreach(files, file, document) {
-        const json_t *list = json_object_get(document, plural);
+        const json_t *list = json_object_get(document, kl_path_of("%ss", kind).text);
         for (size_t i = 0; i < json_array_size(list); i++) {
             json_t *item = json_array_get(list, i);
             if (strcmp(kl_json_get_text(item, "name"), name) != 0) continue;

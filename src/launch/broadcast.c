@@ -117,16 +117,9 @@ kl_code kl_broadcast_publish(kl_broadcast *broadcast, kl_error *err) {
 }
 
 kl_code kl_broadcast_notice(kl_broadcast *broadcast, kl_error *err) {
-    _Alignas(struct inotify_event) char events[4096];
     const char *slash = strrchr(broadcast->path, '/'), *name = slash ? slash + 1 : broadcast->path;
-    for (ssize_t got;
-         broadcast->inotify_fd >= 0 && (got = read(broadcast->inotify_fd, events, sizeof events)) > 0;)
-        for (const char *at = events; at < events + got;) {
-            const struct inotify_event *event = (const void *)at;
-            if (event->len && !strcmp(event->name, name)) return kl_broadcast_publish(broadcast, err);
-            at += sizeof *event + event->len;
-        }
-    return KL_OK;
+    bool written = broadcast->inotify_fd >= 0 && kl_fs_was_touched(broadcast->inotify_fd, name, false);
+    return written ? kl_broadcast_publish(broadcast, err) : KL_OK;
 }
 
 kl_code kl_broadcast_check_delivered(const kl_broadcast *broadcast, kl_error *err) {

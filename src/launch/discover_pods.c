@@ -99,12 +99,8 @@ static kl_code check_complete(const pod_finder *f, kl_task_type task_type, kl_er
     const group *g = &f->groups[task_type];
     uint32_t taken = kl_rank_assignment_taken(&g->ranks.assignment);
     if (taken >= g->ranks.count) return KL_OK;
-    kl_buf trouble = {0};
-    kl_pods_describe_trouble(&g->watch.pods, false, &trouble);
-    kl_error_set(err, KL_EAGAIN, 0, "%u of %u pods with %s are running%.*s", taken, g->ranks.count,
-                 g->ranks.selector, (int)trouble.size, trouble.size ? (char *)trouble.data : "");
-    kl_buf_free(&trouble);
-    return KL_EAGAIN;
+    return kl_fail(err, KL_EAGAIN, 0, "%u of %u pods with %s are running%s", taken, g->ranks.count,
+                   g->ranks.selector, kl_pods_describe_trouble(&g->watch.pods, false).text);
 }
 
 static kl_code check_index(const group *g, const kl_pod *self, kl_error *err) {

@@ -2,19 +2,16 @@
 
 #include <stdlib.h>
 
-#include "base/bytes.h"
+#include "base/fs.h"
 #include "base/system_info.h"
 
 kl_code kl_variables_require(const char *const *names, kl_error *err) {
-    kl_buf missing = {0};
+    kl_path missing = {""};
     for (; *names; names++)
-        if (!kl_environment(*names)) kl_buf_printf(&missing, "%s%s", missing.size ? ", " : "", *names);
-    kl_code rc = missing.failed ? kl_fail_memory(err)
-                 : missing.size
-                     ? kl_fail(err, KL_EINVAL, 0, "%s must be set in the environment", missing.data)
-                     : KL_OK;
-    kl_buf_free(&missing);
-    return rc;
+        if (!kl_environment(*names))
+            missing = kl_path_of("%s%s%s", missing.text, *missing.text ? ", " : "", *names);
+    return *missing.text ? kl_fail(err, KL_EINVAL, 0, "%s must be set in the environment", missing.text)
+                         : KL_OK;
 }
 
 kl_code kl_variable_number(const char *name, uint32_t min, uint32_t max, uint32_t *value, kl_error *err) {

@@ -9,43 +9,37 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/system_info.h"
+#include "kube/object_fields.h"
+#include "launch/env_settings.h"
 #include "net/address.h"
 
 enum { MOST_DESCRIBED = 4, POLL_MS = 1000 };
 
-static const json_t *part(const kl_pod *pod, const char *name) { return json_object_get(pod->object, name); }
-
-static int index_of(const json_t *metadata) {
-    static const char *const places[][2] = {{"annotations", KL_RANK_ANNOTATION},
-                                            {"annotations", "batch.kubernetes.io/job-completion-index"},
-                                            {"labels", "apps.kubernetes.io/pod-index"}};
-    for (size_t i = 0; i < KL_COUNT(places); i++) {
-        const char *text = kl_json_get_text(json_object_get(metadata, places[i][0]), places[i][1]);
-        char *end;
-        long index = strtol(text, &end, 10);
-        if (*text) return *end || index < 0 || index > KL_BAD_INDEX ? KL_BAD_INDEX : (int)index;
-    }
-    return KL_NO_INDEX;
+static int index_of(const json_t *pod) {
+    const char *text = kl_annotation_of(pod, KL_RANK_ANNOTATION);
+    if (!*text) text = kl_annotation_of(pod, "batch.kubernetes.io/job-completion-index");
+    if (!*text) text = kl_label_of(pod, "apps.kubernetes.io/pod-index");
+    if (!*text) return KL_NO_INDEX;
+    char *end;
+    long index = strtol(text, &end, 10);
+    return *end || index < 0 || index > KL_BAD_INDEX ? KL_BAD_INDEX : (int)index;
 }
 
-static const json_t *controller_of(const json_t *metadata) {
-    const json_t *owners = json_object_get(metadata, "ownerReferences");
+static const json_t *controller_of(const json_t *pod) {
+    const json_t *owners = kl_at(pod, "metadata.ownerReferences");
     for (size_t i = 0; i < json_array_size(owners); i++)
-        if (json_is_true(json_object_get(json_array_get(owners, i), "controller")))
-            return json_array_get(owners, i);
+        if (json_is_true(kl_at(json_array_get(owners, i), "controller"))) return json_array_get(owners, i);
     return NULL;
 }
 
 static kl_pod pod_of(const json_t *object) {
-    const json_t *metadata = json_object_get(object, "metadata"), *status = json_object_get(object, "status");
-    bool deleted = *kl_json_get_text(metadata, "deletionTimestamp");
-    return (kl_pod){.name = kl_json_get_text(metadata, "name"),
-                    .uid = kl_json_get_text(metadata, "uid"),
-                    .ip = kl_json_get_text(status, "podIP"),
-                    .created = kl_json_get_text(metadata, "creationTimestamp"),
-                    .status = deleted ? "Terminating" : kl_json_get_text(status, "phase"),
-                    .owner = controller_of(metadata),
-                    .index = index_of(metadata),
+    return (kl_pod){.name = kl_name_of(object),
+                    .uid = kl_text_at(object, "metadata.uid"),
+                    .ip = kl_text_at(object, "status.podIP"),
+                    .created = kl_text_at(object, "metadata.creationTimestamp"),
+                    .status = kl_is_terminating(object) ? "Terminating" : kl_text_at(object, "status.phase"),
+                    .owner = controller_of(object),
+                    .index = index_of(object),
                     .object = object};
 }
 
@@ -85,20 +79,10 @@ bool kl_pod_is(const kl_pod *pod, const char *status) { return !strcmp(pod->stat
 bool kl_pod_is_live(const kl_pod *pod) { return kl_pod_is(pod, "Running") && *pod->ip; }
 
 bool kl_pod_is_ready(const kl_pod *pod) {
-    const json_t *containers = json_object_get(part(pod, "status"), "containerStatuses");
+    const json_t *containers = kl_at(pod->object, "status.containerStatuses");
     for (size_t i = 0; i < json_array_size(containers); i++)
         if (!json_is_true(json_object_get(json_array_get(containers, i), "ready"))) return false;
     return json_array_size(containers);
-}
-
-static const json_t *condition_of(const kl_pod *pod, const char *type, const char *status) {
-    const json_t *conditions = json_object_get(part(pod, "status"), "conditions");
-    for (size_t i = 0; i < json_array_size(conditions); i++) {
-        const json_t *one = json_array_get(conditions, i);
-        if (!strcmp(kl_json_get_text(one, "type"), type) && !strcmp(kl_json_get_text(one, "status"), status))
-            return one;
-    }
-    return NULL;
 }
 
 /* Older clusters give only the reason. */
@@ -106,31 +90,31 @@ bool kl_pod_has_crashed(const kl_pod *pod) {
     static const char *const blameless[] = {"Evicted",  "Preempting",   "Terminated",
                                             "Shutdown", "NodeShutdown", "NodeLost"};
     for (size_t i = 0; i < KL_COUNT(blameless); i++)
-        if (!strcmp(kl_json_get_text(part(pod, "status"), "reason"), blameless[i])) return false;
-    return kl_pod_is(pod, "Failed") && !condition_of(pod, "DisruptionTarget", "True");
+        if (kl_is_at(pod->object, "status.reason", blameless[i])) return false;
+    return kl_pod_is(pod, "Failed") && !kl_condition_of(pod->object, "DisruptionTarget", "True");
 }
 
 static const char *reason_of(const kl_pod *pod) {
-    const char *reason = kl_json_get_text(part(pod, "status"), "reason");
-    const json_t *containers = json_object_get(part(pod, "status"), "containerStatuses");
+    const char *reason = kl_text_at(pod->object, "status.reason");
+    const json_t *containers = kl_at(pod->object, "status.containerStatuses");
     for (size_t i = 0; !*reason && i < json_array_size(containers); i++) {
-        const json_t *state = json_object_get(json_array_get(containers, i), "state");
-        reason = kl_json_get_text(json_object_get(state, "waiting"), "reason");
-        if (!*reason) reason = kl_json_get_text(json_object_get(state, "terminated"), "reason");
+        reason = kl_text_at(json_array_get(containers, i), "state.waiting.reason");
+        if (!*reason) reason = kl_text_at(json_array_get(containers, i), "state.terminated.reason");
     }
-    return *reason ? reason : kl_json_get_text(condition_of(pod, "PodScheduled", "False"), "reason");
+    return *reason ? reason : kl_text_at(kl_condition_of(pod->object, "PodScheduled", "False"), "reason");
 }
 
-void kl_pods_describe_trouble(const kl_pods *pods, bool must_be_ready, kl_buf *out) {
+kl_path kl_pods_describe_trouble(const kl_pods *pods, bool must_be_ready) {
+    kl_path out = {""};
     size_t count = 0;
     for (size_t i = 0; i < pods->list.count; i++) {
         const kl_pod *pod = &pods->list.at[i];
         bool runs = kl_pod_is(pod, "Running");
         if ((must_be_ready ? kl_pod_is_ready(pod) : runs) || count++ >= MOST_DESCRIBED) continue;
-        kl_buf_printf(out, "; %s is %s", pod->name, runs ? "not ready" : pod->status);
-        if (*reason_of(pod)) kl_buf_printf(out, " (%s)", reason_of(pod));
+        out = kl_path_of("%s; %s is %s", out.text, pod->name, runs ? "not ready" : pod->status);
+        if (*reason_of(pod)) out = kl_path_of("%s (%s)", out.text, reason_of(pod));
     }
-    if (count > MOST_DESCRIBED) kl_buf_printf(out, "; and %zu more", count - MOST_DESCRIBED);
+    return count > MOST_DESCRIBED ? kl_path_of("%s; and %zu more", out.text, count - MOST_DESCRIBED) : out;
 }
 
 /* ---- Which pod this is ---- */
@@ -158,7 +142,7 @@ static const kl_pod *find_named(const kl_pods *pods, const char *name) {
 static const kl_pod *find_at(const kl_pods *pods, const char *ip) {
     for (const kl_pod *pod = pods->list.at; pod < pods->list.at + pods->list.count; pod++)
         if (kl_pod_is_live(pod) && !strcmp(pod->ip, ip) &&
-            !json_is_true(json_object_get(part(pod, "spec"), "hostNetwork")))
+            !json_is_true(kl_at(pod->object, "spec.hostNetwork")))
             return pod;
     return NULL;
 }
@@ -189,8 +173,7 @@ const kl_pod *kl_pods_find_self(const kl_pods *pods) {
 /* ---- Asking the server ---- */
 
 const char *kl_pods_namespace(const kl_kube *kube) {
-    const char *name = kl_environment("NAMESPACE");
-    return name ? name : kl_kube_namespace(kube);
+    return kl_variable_or("NAMESPACE", kl_kube_namespace(kube));
 }
 
 static kl_kube_target target_of(const kl_kube *kube, const char *selector) {

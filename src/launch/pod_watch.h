@@ -2,6 +2,7 @@
 #ifndef KL_LAUNCH_POD_WATCH_H
 #define KL_LAUNCH_POD_WATCH_H
 
+#include "base/fs.h"
 #include "base/util.h"
 #include "kube/informer.h"
 
@@ -33,8 +34,8 @@ const kl_pod *kl_pods_find(const kl_pods *pods, const char *uid);
 uint32_t kl_pods_count(const kl_pods *pods, const char *status);
 /* Returns the pod in which this process runs, or NULL. */
 const kl_pod *kl_pods_find_self(const kl_pods *pods);
-/* Appends "; NAME is Pending (Unschedulable)" for the first few that do not run, or are not ready. */
-void kl_pods_describe_trouble(const kl_pods *pods, bool must_be_ready, kl_buf *out);
+/* Returns "; NAME is Pending (Unschedulable)" for the first few that do not run, or are not ready. */
+kl_path kl_pods_describe_trouble(const kl_pods *pods, bool must_be_ready);
 
 bool kl_pod_is(const kl_pod *pod, const char *status);
 /* A live pod is Running, and has an address. */

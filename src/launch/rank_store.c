@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "kube/object_fields.h"
 
 #define API "coordination.k8s.io/v1"
 /* The annotation has a line for each rank, which is "UID IP" or empty. */
@@ -36,7 +37,7 @@ static json_t *format_ranks(const kl_rank_assignment *assignment) {
     kl_buf text = {0};
     for (const kl_rank_holder *holder = assignment->at; holder < assignment->at + assignment->count; holder++)
         kl_buf_printf(&text, "%s%s%s\n", holder->uid, *holder->uid ? " " : "", holder->ip);
-    json_t *json = text.failed ? NULL : json_string(text.size ? (char *)text.data : "");
+    json_t *json = text.failed ? NULL : json_string(kl_buf_text(&text));
     kl_buf_free(&text);
     return json;
 }
@@ -71,12 +72,11 @@ static kl_code write_record(kl_rank_store *r, kl_kube_target target, const json_
                             kl_error *err) {
     uint32_t generation =
         r->generation + (r->recorded.count && !kl_rank_assignment_equal(&r->assignment, &r->recorded));
-    json_t *lease = json_pack("{ss ss s{ss sO* so s{so so}} s{sI}}", "apiVersion", API, "kind", "Lease",
-                              "metadata", "name", target.name, "resourceVersion",
-                              json_object_get(json_object_get(old, "metadata"), "resourceVersion"),
-                              "ownerReferences", owners_of(&r->assignment, pods), "annotations", SELECTOR_KEY,
-                              kl_json_text(r->selector), RANKS_KEY, format_ranks(&r->assignment), "spec",
-                              "leaseTransitions", (json_int_t)generation);
+    json_t *lease = json_pack(
+        "{ss ss s{ss sO* so s{so so}} s{sI}}", "apiVersion", API, "kind", "Lease", "metadata", "name",
+        target.name, "resourceVersion", kl_at(old, "metadata.resourceVersion"), "ownerReferences",
+        owners_of(&r->assignment, pods), "annotations", SELECTOR_KEY, kl_json_text(r->selector), RANKS_KEY,
+        format_ranks(&r->assignment), "spec", "leaseTransitions", (json_int_t)generation);
     if (!lease) return kl_fail_memory(err);
     if (!old) target.name = NULL;
     kl_code rc = kl_kube_call(r->kube, old ? KL_KUBE_UPDATE : KL_KUBE_CREATE, &target, lease, NULL, err);
@@ -90,9 +90,8 @@ static kl_code write_record(kl_rank_store *r, kl_kube_target target, const json_
 static kl_code read_record(kl_rank_store *r, const kl_kube_target *target, json_t **lease, kl_error *err) {
     kl_code rc = kl_kube_call(r->kube, KL_KUBE_GET, target, NULL, lease, err);
     if (rc) return rc == KL_ENOTFOUND ? KL_OK : rc;
-    const json_t *annotations = json_object_get(json_object_get(*lease, "metadata"), "annotations");
-    r->generation = (uint32_t)kl_json_get_integer(json_object_get(*lease, "spec"), "leaseTransitions");
-    return parse_ranks(kl_json_get_text(annotations, RANKS_KEY), &r->recorded) ? KL_OK : kl_fail_memory(err);
+    r->generation = (uint32_t)kl_integer_at(*lease, "spec.leaseTransitions");
+    return parse_ranks(kl_annotation_of(*lease, RANKS_KEY), &r->recorded) ? KL_OK : kl_fail_memory(err);
 }
 
 static bool misses_a_holder(const kl_rank_assignment *assignment, const kl_pods *pods) {
@@ -111,9 +110,8 @@ static kl_code assign(kl_rank_store *r, const kl_rank_assignment *before, const 
 }
 
 static kl_code try_to_agree(kl_rank_store *r, const kl_pods *pods, kl_error *err) {
-    char name[32];
-    snprintf(name, sizeof name, "kilter-ranks-%016" PRIx64, kl_hash(r->selector, strlen(r->selector), 0));
-    kl_kube_target target = {API, "leases", kl_pods_namespace(r->kube), .name = name};
+    kl_path name = kl_path_of("kilter-ranks-%016" PRIx64, kl_hash(r->selector, strlen(r->selector), 0));
+    kl_kube_target target = {API, "leases", kl_pods_namespace(r->kube), .name = name.text};
     json_t *lease = NULL;
     kl_pods fresh = {0};
     kl_code rc = read_record(r, &target, &lease, err);

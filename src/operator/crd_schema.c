@@ -6,7 +6,7 @@
 #include "base/flags.h"
 #include "base/fs.h"
 #include "base/yaml.h"
-#include "operator/object_fields.h"
+#include "kube/object_fields.h"
 
 extern const char kl_crd_text[];
 __asm__(".pushsection .rodata\n"
@@ -18,26 +18,19 @@ static json_t *crd;
 
 static void read_crd(void) {
     kl_error ignored; /* The text is our own, so only a lack of memory can make this fail. */
-    kl_yaml_parse((kl_span){(const uint8_t *)kl_crd_text, strlen(kl_crd_text)}, "the CRD", &crd, &ignored);
+    kl_yaml_parse(kl_span_of_text(kl_crd_text), "the CRD", &crd, &ignored);
 }
 
 static kl_code check(const json_t *schema, const json_t *value, const char *path, kl_error *err);
 
 static kl_code check_type(const char *type, const json_t *value, const char *path, kl_error *err) {
-    const struct {
-        const char *type, *told;
-        bool holds;
-    } types[] = {
-        {"object", "a map of fields", json_is_object(value)},
-        {"array", "a list", json_is_array(value)},
-        {"string", "text: put it in quotes", json_is_string(value)},
-        {"integer", "a whole number", json_is_integer(value)},
-        {"boolean", "true or false", json_is_boolean(value)},
-    };
-    for (size_t i = 0; i < KL_COUNT(types); i++)
-        if (!strcmp(type, types[i].type) && !types[i].holds)
-            return kl_fail(err, KL_EINVAL, 0, "%s must be %s", path, types[i].told);
-    return KL_OK;
+    const char *wanted = NULL;
+    if (!strcmp(type, "object") && !json_is_object(value)) wanted = "a map of fields";
+    if (!strcmp(type, "array") && !json_is_array(value)) wanted = "a list";
+    if (!strcmp(type, "string") && !json_is_string(value)) wanted = "text: put it in quotes";
+    if (!strcmp(type, "integer") && !json_is_integer(value)) wanted = "a whole number";
+    if (!strcmp(type, "boolean") && !json_is_boolean(value)) wanted = "true or false";
+    return wanted ? kl_fail(err, KL_EINVAL, 0, "%s must be %s", path, wanted) : KL_OK;
 }
 
 static kl_code refuse_unknown(json_t *properties, const char *key, const char *path, kl_error *err) {
@@ -111,8 +104,7 @@ static kl_code check_text(const json_t *schema, const json_t *value, const char 
 }
 
 static kl_code check_integer(const json_t *schema, json_int_t value, const char *path, kl_error *err) {
-    json_int_t least = kl_integer_at(schema, "minimum"),
-               most = kl_at(schema, "maximum") ? kl_integer_at(schema, "maximum") : INT32_MAX;
+    json_int_t least = kl_integer_at(schema, "minimum"), most = kl_integer_or(schema, "maximum", INT32_MAX);
     if (value >= least && value <= most) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0, "%s must be from %lld to %lld", path, least, most);
 }

@@ -36,15 +36,12 @@ typedef struct {
 
 void kl_monitor_stamp(json_t *status, const json_t *last, int64_t now_s) {
     int64_t step = kl_integer_at(status, "step"), furthest = kl_integer_at(last, "furthest_step");
-    const struct {
-        const char *key;
-        int64_t value;
-    } stamps[] = {{"reported_at", now_s},
-                  {"watched_since", last ? kl_integer_at(last, "watched_since") : now_s},
-                  {"furthest_step", KL_MAX(step, furthest)},
-                  {"advanced_at", step > furthest ? now_s : kl_integer_at(last, "advanced_at")}};
-    for (size_t i = 0; i < KL_COUNT(stamps); i++)
-        json_object_set_new(status, stamps[i].key, json_integer(stamps[i].value));
+    json_object_set_new(status, "reported_at", json_integer(now_s));
+    json_object_set_new(status, "watched_since",
+                        json_integer(last ? kl_integer_at(last, "watched_since") : now_s));
+    json_object_set_new(status, "furthest_step", json_integer(KL_MAX(step, furthest)));
+    json_object_set_new(status, "advanced_at",
+                        json_integer(step > furthest ? now_s : kl_integer_at(last, "advanced_at")));
     if (json_dumpb(status, NULL, 0, JSON_COMPACT) <= MOST_REPORT_BYTES) return;
     json_object_del(status, "workers");
     json_object_del(status, "processes");

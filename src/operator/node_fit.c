@@ -33,6 +33,11 @@ static kl_resources container_request(const json_t *container) {
     return request;
 }
 
+static kl_resources larger_of(kl_resources a, kl_resources b) {
+    return (kl_resources){KL_MAX(a.millicpu, b.millicpu), KL_MAX(a.memory_bytes, b.memory_bytes),
+                          KL_MAX(a.gpus, b.gpus)};
+}
+
 kl_resources kl_pod_request(const json_t *pod_spec) {
     kl_resources sum = {0}, peak = {0};
     size_t i;
@@ -41,14 +46,12 @@ kl_resources kl_pod_request(const json_t *pod_spec) {
         kl_resources now = container_request(container);
         kl_resources_add(&now, sum, 1);
         if (kl_is_at(container, "restartPolicy", "Always")) sum = now; /* A sidecar keeps running. */
-        peak = (kl_resources){KL_MAX(peak.millicpu, now.millicpu),
-                              KL_MAX(peak.memory_bytes, now.memory_bytes), KL_MAX(peak.gpus, now.gpus)};
+        peak = larger_of(peak, now);
     }
     json_array_foreach(kl_at(pod_spec, "containers"), i, container) {
         kl_resources_add(&sum, container_request(container), 1);
     }
-    sum = (kl_resources){KL_MAX(peak.millicpu, sum.millicpu), KL_MAX(peak.memory_bytes, sum.memory_bytes),
-                         KL_MAX(peak.gpus, sum.gpus)};
+    sum = larger_of(peak, sum);
     kl_resources_add(&sum, resources_of(kl_at(pod_spec, "overhead")), 1);
     return sum;
 }

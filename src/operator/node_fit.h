@@ -3,7 +3,7 @@
 #define KL_OPERATOR_NODE_FIT_H
 
 #include "autoscale/allocator.h"
-#include "operator/object_fields.h"
+#include "kube/object_fields.h"
 
 /* Every resource whose name ends in /gpu counts as GPUs. */
 kl_resources kl_node_capacity(const json_t *node);

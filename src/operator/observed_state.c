@@ -25,19 +25,13 @@ uint32_t kl_observed_workers(const kl_training_job *job, const kl_observed *obse
     return kl_is_current(job, workload) ? (uint32_t)kl_integer_at(workload, "spec.parallelism") : 0;
 }
 
-kl_kube_target kl_workload_target(const kl_training_job *job, kl_pod_role role, const char *name) {
-    bool is_job = role >= KL_POD_WORKER;
-    return (kl_kube_target){.api = is_job ? "batch/v1" : "apps/v1",
-                            .resource = is_job ? "jobs" : "replicasets",
-                            .namespace = job->namespace,
-                            .name = name};
-}
-
 kl_code kl_observed_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_observed *observed,
                                     kl_error *err) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
         kl_path name = kl_workload_name(job, role);
-        kl_kube_target target = kl_workload_target(job, role, name.text);
+        bool is_job = role >= KL_POD_WORKER;
+        kl_kube_target target = {is_job ? "batch/v1" : "apps/v1", is_job ? "jobs" : "replicasets",
+                                 job->namespace, .name = name.text};
         json_decref(observed->workloads[role]);
         kl_code rc = kl_kube_call(kube, KL_KUBE_GET, &target, NULL, &observed->workloads[role], err);
         if (rc && rc != KL_ENOTFOUND) return rc;

@@ -26,7 +26,6 @@ json_t *kl_observed_recorded(const kl_training_job *job, const kl_observed *obse
 /* Returns how many workers Kubernetes has been asked for, or 0 if it has not been asked yet. */
 uint32_t kl_observed_workers(const kl_training_job *job, const kl_observed *observed);
 
-kl_kube_target kl_workload_target(const kl_training_job *job, kl_pod_role role, const char *name);
 /* Reads the workloads anew. */
 kl_code kl_observed_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_observed *observed,
                                     kl_error *err);

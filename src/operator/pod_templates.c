@@ -38,15 +38,6 @@ static json_t *add_words(json_t *command, const json_t *words) {
     return command;
 }
 
-/* These are spelt as in a pod's own file, so Kubernetes may expand them. */
-static void add_users_variables(const kl_training_job *job, json_t *container) {
-    size_t i;
-    const json_t *given;
-    json_array_foreach(kl_at(job->spec, "env"), i, given) {
-        json_array_append_new(kl_at(container, "env"), json_deep_copy(given));
-    }
-}
-
 /* Takes `value`, which is a text or a source. A variable of the user's with that name takes its place. */
 static void add_variable(const kl_training_job *job, json_t *container, const char *name, json_t *value) {
     size_t i;
@@ -167,38 +158,29 @@ static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t work
 
 /* ---- Paddle's jobs, with EDL's commands, labels and variables */
 
-static int64_t paddle_number(const kl_training_job *job, const char *key, int64_t otherwise) {
-    return kl_at(job->paddle, key) ? kl_integer_at(job->paddle, key) : otherwise;
-}
-
 static void add_paddle_variables(const kl_training_job *job, json_t *container) {
     const json_t *resources = kl_at(job->spec, "workers.resources");
     int64_t gpus = kl_requested_milli(resources, "nvidia.com/gpu") / 1000,
             cpus = (kl_requested_milli(resources, "cpu") + 999) / 1000;
-    const struct {
-        const char *name;
-        json_t *value;
-    } variables[] = {
-        {"PADDLE_JOB_NAME", json_string(job->name)},
-        {"TRAINERS", number_text(job->min_workers)},
-        {"PSERVERS", number_text(job->servers)},
-        {"ENTRY", json_string(kl_text_at(job->paddle, "entrypoint"))},
-        {"TOPOLOGY", json_string(kl_text_at(job->paddle, "entrypoint"))},
-        {"TRAINER_PACKAGE",
-         json_string(kl_at(job->paddle, "workspace") ? kl_text_at(job->paddle, "workspace") : ".")},
-        {"PADDLE_INIT_PORT", number_text(paddle_number(job, "port", 7164))},
-        {"PADDLE_INIT_PORTS_NUM", number_text(paddle_number(job, "portsNum", 1))},
-        {"PADDLE_INIT_PORTS_NUM_FOR_SPARSE", number_text(paddle_number(job, "portsNumForSparse", 1))},
-        {"PADDLE_INIT_NUM_GRADIENT_SERVERS", number_text(job->min_workers)},
-        {"PADDLE_INIT_NUM_PASSES", number_text(paddle_number(job, "passes", 1))},
-        {"PADDLE_INIT_USE_GPU", number_text(gpus > 0)},
-        {"PADDLE_INIT_TRAINER_COUNT", number_text(gpus ? gpus : KL_MAX(cpus, 1))},
-        {"NAMESPACE", pod_field("metadata.namespace")},
-        {"POD_NAME", pod_field("metadata.name")},
-        {"POD_IP", pod_field("status.podIP")},
-    };
-    for (size_t i = 0; i < KL_COUNT(variables); i++)
-        add_variable(job, container, variables[i].name, variables[i].value);
+    const json_t *paddle = job->paddle;
+    add_variable(job, container, "PADDLE_JOB_NAME", json_string(job->name));
+    add_variable(job, container, "TRAINERS", number_text(job->min_workers));
+    add_variable(job, container, "PSERVERS", number_text(job->servers));
+    add_variable(job, container, "ENTRY", json_string(kl_text_at(paddle, "entrypoint")));
+    add_variable(job, container, "TOPOLOGY", json_string(kl_text_at(paddle, "entrypoint")));
+    add_variable(job, container, "TRAINER_PACKAGE",
+                 json_string(kl_at(paddle, "workspace") ? kl_text_at(paddle, "workspace") : "."));
+    add_variable(job, container, "PADDLE_INIT_PORT", number_text(kl_integer_or(paddle, "port", 7164)));
+    add_variable(job, container, "PADDLE_INIT_PORTS_NUM", number_text(kl_integer_or(paddle, "portsNum", 1)));
+    add_variable(job, container, "PADDLE_INIT_PORTS_NUM_FOR_SPARSE",
+                 number_text(kl_integer_or(paddle, "portsNumForSparse", 1)));
+    add_variable(job, container, "PADDLE_INIT_NUM_GRADIENT_SERVERS", number_text(job->min_workers));
+    add_variable(job, container, "PADDLE_INIT_NUM_PASSES", number_text(kl_integer_or(paddle, "passes", 1)));
+    add_variable(job, container, "PADDLE_INIT_USE_GPU", number_text(gpus > 0));
+    add_variable(job, container, "PADDLE_INIT_TRAINER_COUNT", number_text(gpus ? gpus : KL_MAX(cpus, 1)));
+    add_variable(job, container, "NAMESPACE", pod_field("metadata.namespace"));
+    add_variable(job, container, "POD_NAME", pod_field("metadata.name"));
+    add_variable(job, container, "POD_IP", pod_field("status.podIP"));
 }
 
 /* A URL needs brackets around an IPv6 address and must have none around an IPv4 address, and only the pod
@@ -342,7 +324,8 @@ json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t w
         fill_own(job, role, workers, pod, container);
     /* Otherwise each Python worker orders a set of strings in its own way, and they disagree. */
     if (role == KL_POD_WORKER) add_variable(job, container, "PYTHONHASHSEED", json_string("0"));
-    add_users_variables(job, container);
+    /* The user's variables are spelt as in a pod's own file, so Kubernetes may expand them. */
+    json_array_extend(kl_at(container, "env"), kl_at(job->spec, "env"));
     place(job, role, pod);
     json_object_update_missing(labels, kl_at(job->spec, "podLabels"));
     return json_pack("{s{so sO*} so}", "metadata", "labels", labels, "annotations",

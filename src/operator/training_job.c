@@ -11,10 +11,6 @@
 /* A pod's host name, NAME-worker-1023, must fit in 63 bytes. */
 enum { LONGEST_NAME = 48, DEFAULT_RETRIES = 2 };
 
-static uint32_t number_or(const json_t *spec, const char *path, uint32_t otherwise) {
-    return kl_at(spec, path) ? (uint32_t)kl_integer_at(spec, path) : otherwise;
-}
-
 /* The API server drops empty fields, so they must not affect the revision. */
 static void drop_empty(json_t *object) {
     const char *key;
@@ -36,7 +32,7 @@ static kl_code set_revision(const json_t *resource, kl_training_job *job, kl_err
     char *text = json_dumps(fixed, JSON_SORT_KEYS | JSON_COMPACT);
     json_decref(fixed);
     if (!text) return kl_fail_memory(err);
-    const char *attempt = kl_json_get_text(kl_at(resource, "metadata.annotations"), KL_ATTEMPT_ANNOTATION);
+    const char *attempt = kl_annotation_of(resource, KL_ATTEMPT_ANNOTATION);
     uint64_t seed = kl_hash(attempt, strlen(attempt), kl_hash(job->uid, strlen(job->uid), 0));
     snprintf(job->revision, sizeof job->revision, "%016" PRIx64, kl_hash(text, strlen(text), seed));
     free(text);
@@ -158,17 +154,17 @@ kl_code kl_training_job_check_volume(const kl_training_job *job, kl_error *err) 
 }
 
 static kl_code read_sizes(kl_training_job *job, kl_error *err) {
-    uint32_t count = number_or(job->spec, "workers.count", 0);
+    uint32_t count = kl_integer_or(job->spec, "workers.count", 0);
     /* Paddle's trainers are told their number, which is the minimum. */
     bool rigid = job->paddle && !job->fault_tolerant;
-    job->min_workers = number_or(job->spec, "workers.min", rigid && count ? count : 1);
-    uint32_t max = number_or(job->spec, "workers.max", job->min_workers);
+    job->min_workers = kl_integer_or(job->spec, "workers.min", rigid && count ? count : 1);
+    uint32_t max = kl_integer_or(job->spec, "workers.max", job->min_workers);
     job->fewest_workers = count ? count : job->min_workers;
     job->most_workers = count ? count : max;
-    job->replicas = number_or(job->spec, "replicas", 1);
+    job->replicas = kl_integer_or(job->spec, "replicas", 1);
     bool serverless = strstr(kl_text_at(job->spec, "strategy"), "allreduce");
-    job->servers = serverless ? 0 : number_or(job->spec, "servers.count", job->replicas);
-    job->retries = number_or(job->spec, "retries", DEFAULT_RETRIES);
+    job->servers = serverless ? 0 : kl_integer_or(job->spec, "servers.count", job->replicas);
+    job->retries = kl_integer_or(job->spec, "retries", DEFAULT_RETRIES);
     if (KL_MIN(max, job->most_workers) >= job->min_workers) return KL_OK;
     return kl_fail(err, KL_EINVAL, 0, "spec.workers.%s is below spec.workers.min, which is %u",
                    max < job->min_workers ? "max" : "count", job->min_workers);

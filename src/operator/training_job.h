@@ -6,7 +6,7 @@
 #define KL_OPERATOR_TRAINING_JOB_H
 
 #include "base/fs.h"
-#include "operator/object_fields.h"
+#include "kube/object_fields.h"
 
 #define KL_TRAINING_API "kilter.dev/v1alpha1"
 #define KL_JOB_LABEL "kilter.dev/job"

@@ -31,7 +31,9 @@ struct kl_store {
 kl_code kl_sqlite_attach(kl_store *store, const char *folder, kl_error *err);
 kl_code kl_etcd_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 kl_code kl_etcds_attach(kl_store *store, const char *location, const char *name, kl_error *err);
-kl_code kl_etcd_attach_root(kl_store *store, const char *location, bool secure, kl_error *err);
+/* If neither `location` nor `name` gives a name, the keys lie at etcd's root. */
+kl_code kl_etcd_attach_any(kl_store *store, const char *location, bool secure, const char *name,
+                           kl_error *err);
 kl_code kl_relay_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 kl_code kl_k8s_attach(kl_store *store, const char *location, const char *name, kl_error *err);
 

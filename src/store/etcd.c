@@ -127,7 +127,8 @@ static void etcd_close(kl_store *store) {
     free(self);
 }
 
-static kl_code attach(kl_store *store, const char *location, bool secure, const char *name, kl_error *err) {
+kl_code kl_etcd_attach_any(kl_store *store, const char *location, bool secure, const char *name,
+                           kl_error *err) {
     static const kl_backend backend = {etcd_get,   etcd_swap,   etcd_watch, etcd_grant,
                                        etcd_renew, etcd_revoke, etcd_close};
     etcd *self = calloc(1, sizeof *self);
@@ -147,7 +148,7 @@ static kl_code attach(kl_store *store, const char *location, bool secure, const 
 
 static kl_code attach_job(kl_store *store, const char *location, bool secure, const char *name,
                           kl_error *err) {
-    if (attach(store, location, secure, name, err)) return err->code;
+    if (kl_etcd_attach_any(store, location, secure, name, err)) return err->code;
     const etcd *self = store->state;
     return self->name ? KL_OK : kl_fail(err, KL_EINVAL, 0, "the job has no name: add /NAME");
 }
@@ -158,8 +159,4 @@ kl_code kl_etcd_attach(kl_store *store, const char *location, const char *name, 
 
 kl_code kl_etcds_attach(kl_store *store, const char *location, const char *name, kl_error *err) {
     return attach_job(store, location, true, name, err);
-}
-
-kl_code kl_etcd_attach_root(kl_store *store, const char *location, bool secure, kl_error *err) {
-    return attach(store, location, secure, NULL, err);
 }

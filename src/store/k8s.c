@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/util.h"
 #include "kube/informer.h"
+#include "kube/object_fields.h"
 #include "store/backend.h"
 #include "store/k8s_document.h"
 
@@ -52,9 +53,8 @@ static kl_kube_target target_of(const k8s *self, const char *name) {
 }
 
 static kl_code document_of(const k8s *self, const json_t *object, json_t **document, kl_error *err) {
-    const json_t *annotations = json_object_get(json_object_get(object, "metadata"), "annotations");
     /* Revisions start from the time, so that a store that is made anew repeats none. */
-    if (!kl_k8s_document_parse(kl_json_get_text(annotations, ANNOTATION), kl_wall_us(), document, err))
+    if (!kl_k8s_document_parse(kl_annotation_of(object, ANNOTATION), kl_wall_us(), document, err))
         return KL_OK;
     return kl_wrap(err, "the annotation " ANNOTATION " of the Lease %s/%s", self->namespace, self->name);
 }
@@ -101,27 +101,44 @@ static kl_code write_document(k8s *self, const json_t *document, kl_error *err) 
     return rc;
 }
 
-/* Changes a copy of the document, or refuses to. */
-typedef kl_code edit(json_t *document, void *context, kl_error *err);
+/* A change to the document. */
+typedef struct {
+    enum { SWAP, GRANT, RENEW, REVOKE } verb;
+    uint64_t lease;
+    uint32_t ttl_ms; /* This is for a grant, and the rest for a swap. */
+    const kl_guard *guard;
+    kl_guard expected;
+    const char *value;
+} edit;
 
-/* Returns KL_EAGAIN if another writer was quicker. */
-static kl_code try_edit(k8s *self, edit *change, void *context, kl_error *err) {
+static kl_code check_revision(const json_t *document, const kl_guard *guard, kl_error *err) {
+    if (!guard || kl_k8s_document_revision(document, guard->key) == guard->revision) return KL_OK;
+    return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", guard->key);
+}
+
+static kl_code apply(json_t *document, const edit *e, kl_error *err) {
+    if (e->verb == SWAP &&
+        (check_revision(document, &e->expected, err) || check_revision(document, e->guard, err)))
+        return err->code;
+    bool needs_lease = e->verb == SWAP ? e->lease != 0 : e->verb != GRANT, done = true;
+    if (needs_lease && !kl_k8s_document_has_lease(document, e->lease))
+        return kl_fail(err, KL_ENOTFOUND, 0, "the lease has ended");
+    switch (e->verb) {
+    case SWAP: done = kl_k8s_document_put(document, e->expected.key, e->value, e->lease); break;
+    case GRANT: done = kl_k8s_document_grant(document, e->lease, e->ttl_ms); break;
+    case RENEW: done = kl_k8s_document_renew(document, e->lease); break;
+    case REVOKE: kl_k8s_document_revoke(document, e->lease); break;
+    }
+    return done ? KL_OK : kl_fail_memory(err);
+}
+
+/* Writes a changed copy of the document. Returns KL_EAGAIN if another writer was quicker. */
+static kl_code try_edit(k8s *self, const edit *change, kl_error *err) {
     json_t *document = json_deep_copy(self->document);
-    kl_code rc = document ? change(document, context, err) : kl_fail_memory(err);
+    kl_code rc = document ? apply(document, change, err) : kl_fail_memory(err);
     if (!rc && (rc = write_document(self, document, err)) == KL_ECONFLICT) rc = KL_EAGAIN;
     json_decref(document);
     return rc;
-}
-
-static kl_code need_lease(const json_t *document, uint64_t lease, kl_error *err) {
-    return kl_k8s_document_has_lease(document, lease) ? KL_OK
-                                                      : kl_fail(err, KL_ENOTFOUND, 0, "the lease has ended");
-}
-
-static kl_code revoke_lease(json_t *document, void *lease, kl_error *err) {
-    if (need_lease(document, *(uint64_t *)lease, err)) return err->code;
-    kl_k8s_document_revoke(document, *(uint64_t *)lease);
-    return KL_OK;
 }
 
 /* Reads the document and revokes the expired leases. A lease has expired only if a read that began after its
@@ -132,18 +149,18 @@ static kl_code read_and_sweep(k8s *self, kl_error *err) {
     while (!rc) {
         uint64_t end_ms, lease = observe(self, self->document, &end_ms);
         if (end_ms > began_ms) break;
-        rc = try_edit(self, revoke_lease, &lease, err);
+        rc = try_edit(self, &(edit){REVOKE, .lease = lease}, err);
     }
     return rc;
 }
 
 /* Reads the document, and changes it unless `change` is NULL. */
-static kl_code transact(kl_store *store, edit *change, void *context, kl_error *err) {
+static kl_code transact(kl_store *store, const edit *change, kl_error *err) {
     k8s *self = store->state;
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)2 * PATIENCE_MS;
     for (uint64_t tries = 1;; tries++) {
         kl_code rc = read_and_sweep(self, err);
-        if (!rc && change) rc = try_edit(self, change, context, err);
+        if (!rc && change) rc = try_edit(self, change, err);
         if (rc != KL_EAGAIN) return rc;
         if (kl_now_ms() >= deadline_ms)
             return kl_fail(err, KL_EUNAVAILABLE, 0, "the Lease %s/%s changes too often to be written",
@@ -155,34 +172,16 @@ static kl_code transact(kl_store *store, edit *change, void *context, kl_error *
 static kl_code k8s_get(kl_store *store, const char *key, kl_buf *value, kl_revision *revision,
                        kl_error *err) {
     const k8s *self = store->state;
-    if (transact(store, NULL, NULL, err)) return err->code;
+    if (transact(store, NULL, err)) return err->code;
     *revision = kl_k8s_document_revision(self->document, key);
     kl_k8s_document_value(self->document, key, value);
     return KL_OK;
 }
 
-typedef struct {
-    const kl_guard *guard;
-    const char *key, *value;
-    uint64_t lease;
-    kl_revision revision;
-} swap;
-
-static kl_code swap_key(json_t *document, void *context, kl_error *err) {
-    swap *s = context;
-    if (kl_k8s_document_revision(document, s->key) != s->revision)
-        return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", s->key);
-    if (s->guard && kl_k8s_document_revision(document, s->guard->key) != s->guard->revision)
-        return kl_fail(err, KL_ECONFLICT, 0, "'%s' has changed in the store", s->guard->key);
-    if (s->lease && need_lease(document, s->lease, err)) return err->code;
-    return kl_k8s_document_put(document, s->key, s->value, s->lease) ? KL_OK : kl_fail_memory(err);
-}
-
 static kl_code k8s_swap(kl_store *store, const kl_guard *guard, const char *key, const char *value,
                         uint64_t lease, kl_revision *revision, kl_error *err) {
     k8s *self = store->state;
-    swap s = {guard, key, value, lease, *revision};
-    kl_code rc = transact(store, swap_key, &s, err);
+    kl_code rc = transact(store, &(edit){SWAP, lease, 0, guard, {key, *revision}, value}, err);
     if (!rc) *revision = kl_k8s_document_revision(self->document, key);
     return rc;
 }
@@ -204,8 +203,7 @@ static kl_code next_read_time(kl_store *store, const char *key, kl_revision revi
     *read_at_ms = self->read_ms + POLL_MS;
     if (rc == KL_EUNAVAILABLE) return KL_OK;
     if (!rc && !document_of(self, json_array_get(items, 0), &document, err)) {
-        const char *version =
-            kl_json_get_text(json_object_get(json_array_get(items, 0), "metadata"), "resourceVersion");
+        const char *version = kl_text_at(json_array_get(items, 0), "metadata.resourceVersion");
         observe(self, document, read_at_ms);
         *read_at_ms = KL_MIN(KL_MAX(*read_at_ms, self->read_ms + POLL_MS), self->read_ms + RECHECK_MS);
         if (kl_k8s_document_revision(document, key) != revision) {
@@ -243,39 +241,24 @@ static kl_code k8s_watch(kl_store *store, const char *key, kl_revision revision,
                  deadline_ms >= kl_now_ms() + INFORMER_LAG_MS;
     for (;; known = true) {
         if (known && await_next_read(store, key, revision, deadline_ms, err)) return err->code;
-        if (transact(store, NULL, NULL, err)) return err->code;
+        if (transact(store, NULL, err)) return err->code;
         if (kl_k8s_document_revision(self->document, key) != revision) return KL_OK;
     }
 }
 
-typedef struct {
-    uint64_t lease;
-    uint32_t ttl_ms;
-} grant;
-
-static kl_code grant_lease(json_t *document, void *context, kl_error *err) {
-    const grant *g = context;
-    return kl_k8s_document_grant(document, g->lease, g->ttl_ms) ? KL_OK : kl_fail_memory(err);
-}
-
 static kl_code k8s_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_error *err) {
-    grant g = {kl_random_id(), ttl_ms};
-    kl_code rc = transact(store, grant_lease, &g, err);
-    if (!rc) *lease = g.lease;
+    edit grant = {GRANT, kl_random_id(), .ttl_ms = ttl_ms};
+    kl_code rc = transact(store, &grant, err);
+    if (!rc) *lease = grant.lease;
     return rc;
 }
 
-static kl_code renew_lease(json_t *document, void *lease, kl_error *err) {
-    if (need_lease(document, *(uint64_t *)lease, err)) return err->code;
-    return kl_k8s_document_renew(document, *(uint64_t *)lease) ? KL_OK : kl_fail_memory(err);
-}
-
 static kl_code k8s_renew(kl_store *store, uint64_t lease, kl_error *err) {
-    return transact(store, renew_lease, &lease, err);
+    return transact(store, &(edit){RENEW, .lease = lease}, err);
 }
 
 static kl_code k8s_revoke(kl_store *store, uint64_t lease, kl_error *err) {
-    return transact(store, revoke_lease, &lease, err);
+    return transact(store, &(edit){REVOKE, .lease = lease}, err);
 }
 
 static void k8s_close(kl_store *store) {

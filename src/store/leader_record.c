@@ -26,7 +26,8 @@ kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record
                              kl_json_text(leader->address), "folder", kl_json_text(record->folder.text));
     char *text = json_dumps(json, JSON_COMPACT);
     json_decref(json);
-    kl_code rc = text ? kl_store_swap(store, key, text, lease, &record->revision, err) : kl_fail_memory(err);
+    kl_code rc =
+        text ? kl_store_swap(store, NULL, key, text, lease, &record->revision, err) : kl_fail_memory(err);
     free(text);
     return rc;
 }

@@ -39,6 +39,7 @@ typedef struct {
 typedef struct call call;
 struct call {
     kl_code (*work)(call *, kl_error *);
+    const char *sql; /* This is for change_lease. */
     /* SQL statements refer to these as named parameters. */
     const char *key, *value, *boot;
     uint64_t lease, ttl_ms, now_ms;
@@ -110,8 +111,7 @@ static kl_code write_store(kl_store *store, call *c, kl_error *err) {
 }
 
 static kl_code make_folder(kl_store *store, kl_error *err) {
-    const embedded *self = store->state;
-    return kl_fs_make_folders(self->folder.text, err);
+    return kl_fs_make_folders(((const embedded *)store->state)->folder.text, err);
 }
 
 static kl_code find_entry(call *c, kl_error *err) {
@@ -160,33 +160,27 @@ static kl_code sqlite_swap(kl_store *store, const kl_guard *guard, const char *k
     return KL_OK;
 }
 
-static kl_code add_lease(call *c, kl_error *err) {
-    return run(c, "INSERT INTO leases VALUES (:lease, :boot, :ttl_ms, :now_ms)", err);
+/* Runs the call's SQL. Only a grant has a TTL, and any other call needs a lease that has not ended. */
+static kl_code change_lease(call *c, kl_error *err) {
+    return !c->ttl_ms && find_lease(c, err) ? err->code : run(c, c->sql, err);
 }
 
 static kl_code sqlite_grant(kl_store *store, uint32_t ttl_ms, uint64_t *lease, kl_error *err) {
-    call c = {.work = add_lease, .lease = kl_random_id(), .ttl_ms = ttl_ms};
+    call c = {change_lease, "INSERT INTO leases VALUES (:lease, :boot, :ttl_ms, :now_ms)",
+              .lease = kl_random_id(), .ttl_ms = ttl_ms};
     if (make_folder(store, err) || write_store(store, &c, err)) return err->code;
     *lease = c.lease;
     return KL_OK;
 }
 
-static kl_code renew_lease(call *c, kl_error *err) {
-    if (find_lease(c, err)) return err->code;
-    return run(c, "UPDATE leases SET renewed_ms = :now_ms WHERE id = :lease", err);
-}
-
 static kl_code sqlite_renew(kl_store *store, uint64_t lease, kl_error *err) {
-    return write_store(store, &(call){.work = renew_lease, .lease = lease}, err);
-}
-
-static kl_code drop_lease(call *c, kl_error *err) {
-    if (find_lease(c, err)) return err->code;
-    return run(c, "DELETE FROM leases WHERE id = :lease; DELETE FROM entries WHERE lease = :lease", err);
+    const char *sql = "UPDATE leases SET renewed_ms = :now_ms WHERE id = :lease";
+    return write_store(store, &(call){change_lease, sql, .lease = lease}, err);
 }
 
 static kl_code sqlite_revoke(kl_store *store, uint64_t lease, kl_error *err) {
-    return write_store(store, &(call){.work = drop_lease, .lease = lease}, err);
+    const char *sql = "DELETE FROM leases WHERE id = :lease; DELETE FROM entries WHERE lease = :lease";
+    return write_store(store, &(call){change_lease, sql, .lease = lease}, err);
 }
 
 /* Returns KL_EAGAIN if the key has not changed. `number` is then the time at which its lease ends, or 0. */
@@ -198,24 +192,10 @@ static kl_code notice_change(call *c, kl_error *err) {
     return kl_fail(err, KL_EAGAIN, 0, "'%s' has not changed", c->key);
 }
 
-/* Reads all the events so far, and tells whether one may concern the database. */
-static bool file_was_touched(int inotify_fd) {
-    _Alignas(struct inotify_event) char events[4096];
-    bool touched = false;
-    for (ssize_t size; (size = read(inotify_fd, events, sizeof events)) > 0;) {
-        for (size_t at = 0; at < (size_t)size;) {
-            const struct inotify_event *event = (const struct inotify_event *)(events + at);
-            touched |= !event->len || !strcmp(event->name, KL_SQLITE_FILE_NAME);
-            at += sizeof *event + event->len;
-        }
-    }
-    return touched;
-}
-
 static kl_code await_write(kl_store *store, int inotify_fd, uint64_t until_ms, kl_error *err) {
     for (uint64_t now_ms; (now_ms = kl_now_ms()) < until_ms;) {
         if (kl_store_wait(store, inotify_fd, until_ms - now_ms, err)) return err->code;
-        if (inotify_fd >= 0 && file_was_touched(inotify_fd)) break;
+        if (inotify_fd >= 0 && kl_fs_was_touched(inotify_fd, KL_SQLITE_FILE_NAME, true)) break;
     }
     return KL_OK;
 }
@@ -225,7 +205,7 @@ static kl_code await_write(kl_store *store, int inotify_fd, uint64_t until_ms, k
 static int subscribe(embedded *self) {
     if (self->inotify_fd < 0) self->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     if (self->inotify_fd < 0) return -1;
-    file_was_touched(self->inotify_fd);
+    kl_fs_was_touched(self->inotify_fd, KL_SQLITE_FILE_NAME, true);
     return inotify_add_watch(self->inotify_fd, self->folder.text, IN_MOVED_TO | IN_DELETE);
 }
 

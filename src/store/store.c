@@ -68,7 +68,7 @@ const char *kl_store_url_name(const char *url) {
 
 kl_code kl_store_open_etcd(const char *location, bool secure, kl_store **out, kl_error *err) {
     kl_code rc = create(out, err);
-    if (!rc) rc = kl_etcd_attach_root(*out, location, secure, err);
+    if (!rc) rc = kl_etcd_attach_any(*out, location, secure, NULL, err);
     return rc ? abandon(out, err) : KL_OK;
 }
 
@@ -121,13 +121,8 @@ kl_code kl_store_get_json(kl_store *store, const char *key, json_t **value, kl_r
     return rc;
 }
 
-kl_code kl_store_swap(kl_store *store, const char *key, const char *value, uint64_t lease,
-                      kl_revision *revision, kl_error *err) {
-    return kl_store_swap_guarded(store, NULL, key, value, lease, revision, err);
-}
-
-kl_code kl_store_swap_guarded(kl_store *store, const kl_guard *guard, const char *key, const char *value,
-                              uint64_t lease, kl_revision *revision, kl_error *err) {
+kl_code kl_store_swap(kl_store *store, const kl_guard *guard, const char *key, const char *value,
+                      uint64_t lease, kl_revision *revision, kl_error *err) {
     if (check_key(store, key, err) || (guard && check_key(store, guard->key, err))) return err->code;
     if (strlen(value) > KL_STORE_MAX_VALUE_BYTES)
         return kl_fail(err, KL_EINVAL, 0, "the value of '%s' is over the store's limit of %d bytes", key,

@@ -35,13 +35,10 @@ kl_code kl_store_get_json(kl_store *store, const char *key, json_t **value, kl_r
                           kl_error *err);
 /* Writes the key if it is still at *revision, and updates *revision. Otherwise returns KL_ECONFLICT. With a
  * nonzero lease, the key vanishes when the lease ends; if it has ended already, the result is
- * KL_ENOTFOUND. */
-kl_code kl_store_swap(kl_store *store, const char *key, const char *value, uint64_t lease,
-                      kl_revision *revision, kl_error *err);
-/* Works like kl_store_swap, but also returns KL_ECONFLICT unless the guard holds. A lock's holder uses this
- * so that it cannot write once it has lost the lock. `guard` may be NULL. */
-kl_code kl_store_swap_guarded(kl_store *store, const kl_guard *guard, const char *key, const char *value,
-                              uint64_t lease, kl_revision *revision, kl_error *err);
+ * KL_ENOTFOUND. Unless `guard` is NULL, it must hold too: a lock's holder uses it so that it cannot write
+ * once it has lost the lock. */
+kl_code kl_store_swap(kl_store *store, const kl_guard *guard, const char *key, const char *value,
+                      uint64_t lease, kl_revision *revision, kl_error *err);
 /* Returns once the key is no longer at `revision`, or KL_EAGAIN after timeout_ms. It notices a write within a
  * few milliseconds, and costs next to nothing while it waits. */
 kl_code kl_store_watch(kl_store *store, const char *key, kl_revision revision, uint32_t timeout_ms,

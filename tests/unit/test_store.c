@@ -72,7 +72,7 @@ static int teardown(void **state) {
 static kl_revision put(kl_store *to, const char *key, const char *value, uint64_t lease,
                        kl_revision revision) {
     kl_error err;
-    assert_ok(kl_store_swap(to, key, value, lease, &revision, &err));
+    assert_ok(kl_store_swap(to, NULL, key, value, lease, &revision, &err));
     return revision;
 }
 
@@ -110,7 +110,7 @@ static kl_code increment(kl_store *in, kl_error *err) {
     kl_code rc = kl_store_get(in, "count", &value, &revision, err);
     if (!rc) snprintf(next, sizeof next, "%llu", strtoull((char *)value.data, NULL, 10) + 1);
     kl_buf_free(&value);
-    return rc ? rc : kl_store_swap(in, "count", next, 0, &revision, err);
+    return rc ? rc : kl_store_swap(in, NULL, "count", next, 0, &revision, err);
 }
 
 static uint64_t read_count(void) {
@@ -152,13 +152,13 @@ static void test_swap_needs_the_current_revision(void **state) {
     begin();
     kl_error err;
     assert_holds(store, "key", "", 0);
-    assert_int_equal(kl_store_swap(store, "key", "x", 0, &(kl_revision){7}, &err), KL_ECONFLICT);
+    assert_int_equal(kl_store_swap(store, NULL, "key", "x", 0, &(kl_revision){7}, &err), KL_ECONFLICT);
     kl_revision first = put(store, "key", "one", 0, 0), stale = first;
     assert_holds(other, "key", "one", first);
-    assert_int_equal(kl_store_swap(other, "key", "x", 0, &(kl_revision){0}, &err), KL_ECONFLICT);
+    assert_int_equal(kl_store_swap(other, NULL, "key", "x", 0, &(kl_revision){0}, &err), KL_ECONFLICT);
     kl_revision second = put(other, "key", "one", 0, first);
     assert_true(first > 0 && second > first);
-    assert_int_equal(kl_store_swap(store, "key", "x", 0, &stale, &err), KL_ECONFLICT);
+    assert_int_equal(kl_store_swap(store, NULL, "key", "x", 0, &stale, &err), KL_ECONFLICT);
     assert_int_equal(stale, first);
     assert_holds(store, "key", "one", second);
     assert_holds(store, "ke", "", 0);
@@ -170,11 +170,10 @@ static void test_a_guarded_swap_also_needs_the_revision_of_its_guard(void **stat
     kl_error err;
     kl_guard guard = {"lock", put(store, "lock", "mine", 0, 0)};
     kl_revision revision = 0;
-    assert_ok(kl_store_swap_guarded(store, &guard, "key", "a", 0, &revision, &err));
-    assert_int_equal(kl_store_swap_guarded(store, &guard, "key", "b", 0, &(kl_revision){0}, &err),
-                     KL_ECONFLICT);
+    assert_ok(kl_store_swap(store, &guard, "key", "a", 0, &revision, &err));
+    assert_int_equal(kl_store_swap(store, &guard, "key", "b", 0, &(kl_revision){0}, &err), KL_ECONFLICT);
     put(other, "lock", "theirs", 0, guard.revision);
-    assert_int_equal(kl_store_swap_guarded(store, &guard, "key", "c", 0, &revision, &err), KL_ECONFLICT);
+    assert_int_equal(kl_store_swap(store, &guard, "key", "c", 0, &revision, &err), KL_ECONFLICT);
     assert_holds(other, "key", "a", revision);
 }
 
@@ -189,9 +188,9 @@ static void test_keys_and_values_are_any_text_within_the_limits(void **state) {
     static char large[KL_STORE_MAX_VALUE_BYTES + 2];
     kl_error err;
     memset(large, 'x', sizeof large - 1);
-    assert_int_equal(kl_store_swap(store, "large", large, 0, &(kl_revision){0}, &err), KL_EINVAL);
-    assert_int_equal(kl_store_swap(store, large, "x", 0, &(kl_revision){0}, &err), KL_EINVAL);
-    assert_int_equal(kl_store_swap(store, "", "x", 0, &(kl_revision){0}, &err), KL_EINVAL);
+    assert_int_equal(kl_store_swap(store, NULL, "large", large, 0, &(kl_revision){0}, &err), KL_EINVAL);
+    assert_int_equal(kl_store_swap(store, NULL, large, "x", 0, &(kl_revision){0}, &err), KL_EINVAL);
+    assert_int_equal(kl_store_swap(store, NULL, "", "x", 0, &(kl_revision){0}, &err), KL_EINVAL);
     bool on_k8s = given_url && !strncmp(given_url, "k8s://", 6); /* There the whole store has 256 KiB. */
     const char *longest = on_k8s ? large + sizeof large - 200000 : large + 1;
     kl_revision revision = put(store, "large", longest, 0, 0);
@@ -214,7 +213,7 @@ static void test_revoking_a_lease_removes_its_keys(void **state) {
     assert_holds(store, "freed", "y", freed);
     assert_ok(kl_store_revoke(store, lease, &err));
     assert_int_equal(kl_store_renew(store, lease, &err), KL_ENOTFOUND);
-    assert_int_equal(kl_store_swap(store, "key", "x", lease, &(kl_revision){0}, &err), KL_ENOTFOUND);
+    assert_int_equal(kl_store_swap(store, NULL, "key", "x", lease, &(kl_revision){0}, &err), KL_ENOTFOUND);
     assert_true(put(store, "key", "x", 0, 0) > leased);
 }
 
@@ -262,7 +261,7 @@ static void test_interrupt_ends_this_call_and_all_later_ones(void **state) {
     start_watcher(&w, 0);
     kl_store_interrupt(other);
     assert_int_equal(join_watcher(&w), KL_EUNAVAILABLE);
-    assert_int_equal(kl_store_swap(other, "key", "x", 0, &(kl_revision){0}, &err), KL_EUNAVAILABLE);
+    assert_int_equal(kl_store_swap(other, NULL, "key", "x", 0, &(kl_revision){0}, &err), KL_EUNAVAILABLE);
     assert_int_equal(kl_store_grant(other, 1000, &(uint64_t){0}, &err), KL_EUNAVAILABLE);
     assert_holds(store, "key", "", 0);
 }
@@ -358,7 +357,7 @@ static void test_a_damaged_file_is_named_and_kept(void **state) {
     kl_path path = kl_path_of("%s/job/store.db", folder);
     put(store, "key", "x", 0, 0);
     assert_int_equal(truncate(path.text, 1000), 0);
-    assert_int_equal(kl_store_swap(store, "new", "x", 0, &(kl_revision){0}, &err), KL_ECORRUPT);
+    assert_int_equal(kl_store_swap(store, NULL, "new", "x", 0, &(kl_revision){0}, &err), KL_ECORRUPT);
     assert_int_equal(try_get(store, &err), KL_ECORRUPT);
     assert_contains(err.text, path.text);
     assert_int_equal(truncate(path.text, 0), 0); /* as a loss of power may leave it */
@@ -546,7 +545,7 @@ static void test_calls_move_on_from_dead_and_frozen_members(void **state) {
     assert_holds(store, "key", "y", revision);
     test_etcd_kill(&own, 0);
     test_etcd_kill(&own, 1);
-    assert_int_equal(kl_store_swap(store, "key", "z", 0, &revision, &err), KL_EUNAVAILABLE);
+    assert_int_equal(kl_store_swap(store, NULL, "key", "z", 0, &revision, &err), KL_EUNAVAILABLE);
     assert_contains(err.text, own.members[2].endpoint);
 }
 

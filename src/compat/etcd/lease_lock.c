@@ -53,10 +53,9 @@ static kl_code take(kl_lease_lock *lock, kl_store *store, kl_revision revision, 
                     kl_error *err) {
     uint64_t start_ms = kl_now_ms();
     if (kl_store_grant(store, lock->ttl_ms, &lock->renewer.lease, err) ||
-        kl_store_swap_guarded(store, &(kl_guard){lock->holder_key, holder}, lock->key, lock->value,
-                              lock->renewer.lease, &revision, err) ||
-        kl_store_swap_guarded(store, &(kl_guard){lock->key, revision}, lock->holder_key, lock->id, 0, &holder,
-                              err))
+        kl_store_swap(store, &(kl_guard){lock->holder_key, holder}, lock->key, lock->value,
+                      lock->renewer.lease, &revision, err) ||
+        kl_store_swap(store, &(kl_guard){lock->key, revision}, lock->holder_key, lock->id, 0, &holder, err))
         return err->code;
     lock->revision = revision;
     lock->holder_revision = holder;

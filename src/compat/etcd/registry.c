@@ -23,7 +23,7 @@ static kl_code read_count(kl_store *store, uint32_t *count, kl_error *err) {
 kl_code kl_registry_count(kl_store *store, uint32_t proposed, uint32_t *count, kl_error *err) {
     kl_code rc = read_count(store, count, err);
     if (rc != KL_EAGAIN || !proposed) return rc;
-    rc = kl_store_swap(store, COUNT_KEY, kl_path_of("%u", proposed).text, 0, &(kl_revision){0}, err);
+    rc = kl_store_swap(store, NULL, COUNT_KEY, kl_path_of("%u", proposed).text, 0, &(kl_revision){0}, err);
     return rc && rc != KL_ECONFLICT ? rc : read_count(store, count, err);
 }
 

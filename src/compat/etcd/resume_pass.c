@@ -33,7 +33,7 @@ kl_code kl_resume_write(kl_store *store, uint32_t pass, kl_error *err) {
         kl_revision revision;
         rc = read_key(store, &stored, &revision, err);
         if (!rc && (!revision || stored < pass))
-            rc = kl_store_swap(store, KL_RESUME_KEY, kl_path_of("%u", pass).text, 0, &revision, err);
+            rc = kl_store_swap(store, NULL, KL_RESUME_KEY, kl_path_of("%u", pass).text, 0, &revision, err);
     } while (rc == KL_ECONFLICT);
     return rc;
 }

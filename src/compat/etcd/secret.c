@@ -79,7 +79,8 @@ static kl_code agree(kl_shared_secret *self, kl_error *err) {
             self->text = stored;
             stored = (kl_buf){0};
         } else {
-            rc = kl_store_swap(self->store, SECRET_KEY, (char *)self->text.data, 0, &self->revision, err);
+            rc = kl_store_swap(self->store, NULL, SECRET_KEY, (char *)self->text.data, 0, &self->revision,
+                               err);
         }
     } while (rc == KL_ECONFLICT);
     kl_buf_free(&stored);

@@ -81,8 +81,8 @@ static kl_code commit(kl_pserver_checkpoints *self, const json_t *record, kl_rev
     char *text = json_dumps(record, JSON_COMPACT);
     if (!text) return kl_fail_memory(err);
     kl_guard guard = self->lock ? kl_lease_lock_guard(self->lock) : (kl_guard){0};
-    kl_code rc = kl_store_swap_guarded(self->store, self->lock ? &guard : NULL, key_of(self->index).text,
-                                       text, 0, &revision, err);
+    kl_code rc = kl_store_swap(self->store, self->lock ? &guard : NULL, key_of(self->index).text, text, 0,
+                               &revision, err);
     free(text);
     return rc;
 }

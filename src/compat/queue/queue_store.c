@@ -86,7 +86,7 @@ static kl_code put(kl_queue_store *self, const char *key, const char *value, kl_
     for (int i = 0; i < WRITE_TRIES; i++) {
         kl_guard guard = kl_lease_lock_guard(self->lock);
         kl_revision guess = *revision;
-        kl_code rc = kl_store_swap_guarded(self->store, &guard, key, value, 0, revision, err);
+        kl_code rc = kl_store_swap(self->store, &guard, key, value, 0, revision, err);
         if (rc != KL_ECONFLICT) return rc;
         if (check_lock(self, err)) return err->code;
         kl_revision found;

@@ -1,4 +1,4 @@
-#include "operator/object_fields.h"
+#include "kube/object_fields.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -36,8 +36,7 @@ json_t *kl_time_text(int64_t seconds) {
 }
 
 unsigned long kl_pod_index(const json_t *pod) {
-    const json_t *annotations = kl_at(pod, "metadata.annotations");
-    return strtoul(kl_json_get_text(annotations, "batch.kubernetes.io/job-completion-index"), NULL, 10);
+    return strtoul(kl_annotation_of(pod, "batch.kubernetes.io/job-completion-index"), NULL, 10);
 }
 
 const json_t *kl_condition_of(const json_t *object, const char *type, const char *status) {

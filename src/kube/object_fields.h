@@ -1,7 +1,7 @@
 /* object_fields.h: reading Kubernetes objects. A path is keys joined by dots. Whatever is absent, or of
  * another type, gives NULL, "" or 0, and every object may be NULL. What is returned is borrowed. */
-#ifndef KL_OPERATOR_OBJECT_FIELDS_H
-#define KL_OPERATOR_OBJECT_FIELDS_H
+#ifndef KL_KUBE_OBJECT_FIELDS_H
+#define KL_KUBE_OBJECT_FIELDS_H
 
 #include <stdbool.h>
 #include <string.h>
@@ -14,6 +14,9 @@ const char *kl_text_at(const json_t *object, const char *path);
 static inline int64_t kl_integer_at(const json_t *object, const char *path) {
     return json_integer_value(kl_at(object, path));
 }
+static inline int64_t kl_integer_or(const json_t *object, const char *path, int64_t otherwise) {
+    return kl_at(object, path) ? kl_integer_at(object, path) : otherwise;
+}
 static inline bool kl_is_at(const json_t *object, const char *path, const char *text) {
     return !strcmp(kl_text_at(object, path), text);
 }
@@ -24,6 +27,9 @@ static inline int64_t kl_wall_s(void) { return (int64_t)(kl_wall_us() / 1000000)
 static inline const char *kl_name_of(const json_t *object) { return kl_text_at(object, "metadata.name"); }
 static inline const char *kl_label_of(const json_t *object, const char *label) {
     return kl_json_get_text(kl_at(object, "metadata.labels"), label);
+}
+static inline const char *kl_annotation_of(const json_t *object, const char *name) {
+    return kl_json_get_text(kl_at(object, "metadata.annotations"), name);
 }
 static inline bool kl_is_terminating(const json_t *object) {
     return kl_at(object, "metadata.deletionTimestamp");
