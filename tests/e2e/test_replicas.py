@@ -1,6 +1,7 @@
 """Two copies of every partition, and a standby master."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -42,7 +43,8 @@ def test_lost_copies_are_rebuilt_so_every_server_may_die_in_turn(count, out, gat
     settle(out, gate, 2, 3)
     for victim in holders(out):
         os.kill(victim, signal.SIGKILL)
-        wait_for(lambda victim=victim: f"pserver {victim} is gone" in job.stderr)
+        # The workers may tell the master of the loss before its own connection does.
+        wait_for(lambda victim=victim: re.search(f"pserver {victim} (is gone|cannot be reached)", job.stderr))
         settle(out, gate, 2, 3)
     gate.open()
     result = job.result()
