@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import numpy as np
 import pytest
 from jobs import (
     COUNTING,
@@ -75,6 +76,49 @@ def test_it_stops_at_the_same_step_with_the_same_bytes_whatever_dies(
     for field in "best_step", "steps", "stopped_early", "valid", "train", "model_sha256":
         assert result[field] == wanted[field]
     assert records(out) == records(alone)
+
+
+def test_a_built_in_model_stops_at_the_same_step_with_the_same_bytes_whatever_dies(
+    spawn, out, io_faults, tmp_path
+):
+    rng, data = np.random.default_rng(0), tmp_path / "clicks.csv"
+    users, items = rng.integers(300, size=(2, 6000))
+    clicks = rng.random(6000) < 0.3 + 0.4 * (users % 2)
+    rows = (f"u{user},i{item},{click:d}\n" for user, item, click in zip(users, items, clicks, strict=True))
+    data.write_text("user,item,click\n" + "".join(rows))
+    train = [
+        KILTER,
+        "train",
+        data,
+        "--model",
+        "deepfm",
+        "--valid",
+        "30%",
+        "--batch-size",
+        256,
+        "--slots",
+        4,
+        "--json",
+    ]
+    train += ["--max-steps", 5000, "--eval-every", 15, "--patience", 2]
+    wanted = spawn(*train, "--workers", 1, "--out", tmp_path / "alone").result()
+    assert wanted["stopped_early"]
+    assert wanted["steps"] == wanted["best_step"] + 30
+
+    periods = 1, wanted["best_period"], wanted["period"]
+    holds = [io_faults.arm("hang", "fsync", f"*/epochs/{period:06}.json*") for period in sorted(set(periods))]
+    job = spawn(*train, "--workers", 4, "--servers", 2, "--out", out, **io_faults.environment)
+    for hold in holds:
+        hold.wait()
+        for victims in lambda: pids(out, "worker"), lambda: holders(out), lambda: pids(out, "master"):
+            kill(wait_for(victims)[0])
+        wait_for(lambda: len(pids(out, "worker")) == 4)
+        hold.clear()
+    result = job.result()
+    assert min(result["restarts"].values()) >= len(holds)
+    assert sum(worker["slots"] > 0 for worker in result["workers"]) >= 4
+    for field in "best_step", "steps", "stopped_early", "valid", "model_sha256":
+        assert result[field] == wanted[field]
 
 
 def test_a_damaged_best_checkpoint_is_replayed_and_a_damaged_model_is_written_from_it(count, out, gate, calm):

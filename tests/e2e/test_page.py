@@ -100,6 +100,16 @@ def test_the_report_of_a_finished_job_needs_no_other_file(browser, spawn, out, t
     assert [request for request in browser.requests if not request.startswith("data:")] == [report.as_uri()]
 
 
+def test_a_job_that_stops_early_shows_its_best_step(browser, count, out):
+    count(worker=["--eval-every", 10, "--goal", 480, "--monitor", "error", "--patience", 2]).result()
+    subprocess.run([KILTER, "report", out], check=True)
+    browser.open((out / "report.html").as_uri())
+    assert "model is that of step 30, which had the best error" in browser.text("#notices")
+    assert browser.text("#epochs-note") == "by step · best at 30"
+    assert "valid error 320" in browser.text("#epochs")
+    assert browser.run("document.querySelector('#epochs .violet .curve').points.length") == 5
+
+
 def test_it_asks_for_the_token_and_says_when_the_job_is_gone(browser, count, out, gate):
     gate.hold_after(5)
     job = count(KILTER_TOKEN=TOKEN)

@@ -82,14 +82,15 @@ def test_a_jobs_text_reaches_its_program_as_typed_but_env_is_expanded(job, volum
 
 
 def test_the_monitor_tells_a_scripts_last_work_from_a_worker_that_hangs(job, volume):
-    script = "[ $JOB_COMPLETION_INDEX = 1 ] || counting; until [ -e /data/go ]; do sleep 0.1; done"
+    counting = "counting --eval-every 10 --goal 480 --monitor error --patience 2"
+    script = f"[ $JOB_COMPLETION_INDEX = 1 ] || {counting}; until [ -e /data/go ]; do sleep 0.1; done"
     job = job(command=["sh", "-c", script], workers={"count": 2})
     job.submit()
     job.until(reason="Finishing", workers="2/2")
     (finished,) = eventually(lambda: job.report().get("finished_pods"), "a worker's mark")
     assert finished.startswith("job-worker-0-")
     (volume / "go").touch()
-    job.until(phase="Succeeded")
+    job.until(phase="Succeeded", progress="50/50", bestStep=30, stoppedEarly=True)
     eventually(lambda: not list(job.folder.glob(".finished-*")), "the mark's removal")
 
 
