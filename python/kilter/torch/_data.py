@@ -14,7 +14,7 @@ from .._errors import UnsupportedError, UsageError
 from .._files import Batch, Files
 from .._library import Array, logger, whole
 from ._generators import find_generators, keeping_states, seed_generators, seed_own_generators
-from ._order import Order, SampledOrder, before
+from ._order import Order, SampledOrder
 from ._shards import ShardOrder, Shards
 
 _SAMPLED_RECORDS = 64
@@ -116,11 +116,8 @@ class Loader:
         if self._order is None:
             return client.records(task)
         first = (task.step - 1) % self._order.epoch_steps
-        batches = (self._order.batch(task.epoch, index) for index in range(first, first + task.stride))
-        slots, slot = client.slots, task.slot
-        return np.concatenate(
-            [each[before(len(each), slots, slot) : before(len(each), slots, slot + 1)] for each in batches]
-        )
+        epoch, indices = task.epoch, range(first, first + task.stride)
+        return np.concatenate([self._order.slot(epoch, index, task.slot, client.slots) for index in indices])
 
     def count(self, client: Client, task: Task) -> int:
         """The number of records in a slot. A batch that has fewer than there are slots leaves some empty."""

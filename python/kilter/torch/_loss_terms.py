@@ -45,6 +45,7 @@ class Kind(enum.Enum):
     MEAN = enum.auto()
     SUM = enum.auto()
     HIDDEN = enum.auto()  # by torch.compile or an autograd.Function
+    PENALTY = enum.auto()  # It comes from the weights alone, and so is the same in every slot.
     OTHER = enum.auto()  # It is not a mean over records, and has no weight that can be seen.
 
 
@@ -228,11 +229,12 @@ def _term(node: Node, records: int, divisors: _Divisors) -> Term:
 
 
 def find_terms(loss: torch.Tensor, records: int) -> list[Term]:
-    """The terms that depend on the slot's records. The loss's graph must not have been freed yet."""
+    """The loss's graph must not have been freed yet."""
     leaves = list(_leaves(loss.grad_fn, records)) if loss.grad_fn else []
     if len(leaves) >= records > 2 and sum(records in each.numbers for _, each in leaves) >= records:
         return [Term(Kind.MEAN, "a loop over the records", records)]
     terms = [_term(node, records, divisors) for node, divisors in leaves]
     if len(terms) == 1 and terms[0].kind is Kind.MEAN:  # Any weights give the right mean of a penalty.
         return terms
-    return [term for term, (node, _) in zip(terms, leaves, strict=True) if not _is_penalty(node)]
+    penalty = Term(Kind.PENALTY, "a penalty")
+    return [penalty if _is_penalty(node) else term for term, (node, _) in zip(terms, leaves, strict=True)]

@@ -60,6 +60,7 @@ class SlotLoss:
         """If the slot is a whole update, any loss gives the right gradient."""
         self._batch, self._size, self._is_whole_batch = batch, records, is_whole_batch
         self._terms: list[Term] = []
+        self._has_penalty = False
         self.calls = 0
         self.value = 0.0
 
@@ -82,7 +83,9 @@ class SlotLoss:
         if weight is not None:
             self._terms.append(_given_term(weight))
         elif not self._is_whole_batch or math.isnan(value):  # NaN may be the mean of no labels.
-            self._terms += find_terms(loss, self._size)
+            terms = find_terms(loss, self._size)
+            self._terms += [term for term in terms if term.kind is not Kind.PENALTY]
+            self._has_penalty |= any(term.kind is Kind.PENALTY for term in terms)
         if not self._is_whole_batch:
             self._check_terms(optimizer)
         loss.backward(inputs=None if optimizer is None else _trained_by(optimizer))
@@ -98,6 +101,8 @@ class SlotLoss:
             _refuse(f"is hidden in compiled or custom code, and the batch has labels of {_IGNORED_LABEL}")
         if Kind.SUM in kinds and len(kinds) > 1:
             _refuse("adds a sum over records to a mean")
+        if Kind.SUM in kinds and self._has_penalty:
+            _refuse("adds a penalty to a sum over records, which would count it once for each slot")
         total = sum(term.weight for term in self._terms)
         if len(self._terms) < 2 or not total:
             return

@@ -1,13 +1,16 @@
 """Which records each step gets, where a sampler or drop_last decides that in place of the library."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import numbers
 import zlib
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from torch.utils import data
 
 from .._errors import UnsupportedError, UsageError
@@ -19,12 +22,12 @@ _RANDOM_SAMPLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedR
 
 
 class Order(Protocol):
-    """Every epoch has the same number of steps. A step's batch is a function of its place alone."""
+    """Every epoch has the same number of steps. A slot's records are a function of its place alone."""
 
     batch_size: int
     epoch_steps: int
 
-    def batch(self, epoch: int, index: int) -> Array: ...
+    def slot(self, epoch: int, index: int, slot: int, slots: int) -> Array: ...
 
     def describe(self) -> str: ...
 
@@ -32,6 +35,32 @@ class Order(Protocol):
 def before(records: int, parts: int, part: int) -> int:
     """How many of `records` go to the parts below `part`, when they are shared evenly."""
     return records // parts * part + min(part, records % parts)
+
+
+def part_of(batch: Array, slot: int, slots: int) -> Array:
+    return batch[before(len(batch), slots, slot) : before(len(batch), slots, slot + 1)]
+
+
+def _set_epoch(sampler: Any, epoch: int) -> None:
+    if hasattr(sampler, "set_epoch"):
+        sampler.set_epoch(epoch)
+    if hasattr(sampler, "sampler"):
+        _set_epoch(sampler.sampler, epoch)
+
+
+@dataclasses.dataclass
+class Accumulated:
+    """A DataLoader's first `batches` batches, of which each is a slot and `slots` make a step."""
+
+    sampler: Any
+    slots: int
+    batches: int
+    generator: torch.Generator | None
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.generator is not None:  # A DataLoader first draws its workers' seed from it.
+            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+        return itertools.islice(self.sampler, self.batches)
 
 
 def count_steps(records: int, batch_size: int, drop_last: bool) -> int:
@@ -44,7 +73,7 @@ def count_steps(records: int, batch_size: int, drop_last: bool) -> int:
 
 def _has_no_history(sampler: Any) -> bool:
     """Whether a sampler's epoch can be drawn without drawing those before it."""
-    if type(sampler) is data.BatchSampler:
+    if type(sampler) in (data.BatchSampler, Accumulated):
         return _has_no_history(sampler.sampler)
     if type(sampler) in _RANDOM_SAMPLERS:
         return sampler.generator is None
@@ -70,8 +99,9 @@ class SampledOrder:
         self._sampler, self._next_epoch = self._copy(sampler), 0
         self._epoch = functools.lru_cache(_KEPT_EPOCHS)(self._draw)
         sizes = np.diff(self._epoch(0)[1])
-        self.epoch_steps = len(sizes)
-        self.batch_size = batch_size or int(sizes.max())
+        self._batches, self._per_step = len(sizes), sampler.slots if isinstance(sampler, Accumulated) else 1
+        self.epoch_steps = -(-self._batches // self._per_step)
+        self.batch_size = batch_size or int(sizes.max()) * self._per_step
 
     def _copy(self, sampler: Any) -> Any:
         try:
@@ -81,9 +111,7 @@ class SampledOrder:
 
     def _iterate(self, epoch: int) -> list[Any]:
         with temporarily_seeded([], derive_seed(self._seed, epoch)):
-            for each in (self._sampler, getattr(self._sampler, "sampler", None)):
-                if hasattr(each, "set_epoch"):
-                    each.set_epoch(epoch)
+            _set_epoch(self._sampler, epoch)
             return list(self._sampler)
 
     def _draw(self, epoch: int) -> tuple[Array, Array]:
@@ -120,14 +148,17 @@ class SampledOrder:
             )
         return indices.astype(np.int64)
 
-    def batch(self, epoch: int, index: int) -> Array:
+    def slot(self, epoch: int, index: int, slot: int, slots: int) -> Array:
         indices, bounds = self._epoch(epoch)
-        if len(bounds) - 1 != self.epoch_steps:
+        if len(bounds) - 1 != self._batches:
             raise UnsupportedError(
-                f"the sampler gives {len(bounds) - 1} batches in epoch {epoch}, and {self.epoch_steps} in the "
+                f"the sampler gives {len(bounds) - 1} batches in epoch {epoch}, and {self._batches} in the "
                 "first: a job's epochs must have equally many"
             )
-        return indices[bounds[index] : bounds[index + 1]]
+        if self._per_step == 1:
+            return part_of(indices[bounds[index] : bounds[index + 1]], slot, slots)
+        index = index * slots + slot
+        return indices[bounds[index] : bounds[index + 1]] if index < self._batches else indices[:0]
 
     def describe(self) -> str:
         """A generator that is not seeded gives each worker another order."""

@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import DataError, UsageError
 from .._library import Array, whole
 from ._generators import derive_seed
-from ._order import before, count_steps
+from ._order import before, count_steps, part_of
 
 _MOST_LANES = 16
 _TAKEN = object()
@@ -116,7 +116,7 @@ class ShardOrder:
         order = np.random.default_rng(derive_seed(self._seed, epoch)).permutation(len(self._shards.shards))
         return order, np.cumsum([0, *self._shards.lengths[order]])
 
-    def batch(self, epoch: int, index: int) -> Array:
+    def slot(self, epoch: int, index: int, slot: int, slots: int) -> Array:
         size, lanes = self.batch_size, self._lanes
         full, rest = divmod(len(self._shards), size)
         records, rows = size if index < full else rest, []
@@ -125,7 +125,7 @@ class ShardOrder:
             first = lane_start + index * (before(size, lanes, lane + 1) - before(size, lanes, lane))
             count = before(records, lanes, lane + 1) - before(records, lanes, lane)
             rows += [(epoch, lane, position) for position in range(first, first + count)]
-        return np.array(rows, np.int64)
+        return part_of(np.array(rows, np.int64), slot, slots)
 
     def close(self) -> None:
         self._cursors.clear()
