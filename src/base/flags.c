@@ -83,12 +83,15 @@ static kl_code set_choice(const kl_flag *flag, const char *text, int *field, kl_
     return kl_fail(err, KL_EINVAL, 0, "--%s: '%s' is not one of %s", flag->name, text, flag->value);
 }
 
+kl_path kl_flag_variable(const char *prefix, const char *flag) {
+    kl_path name = kl_path_of("%s%s", prefix, flag);
+    for (char *c = name.text; *c; c++) *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
+    return name;
+}
+
 static kl_code set_variable(const kl_flag *flag, const char *text, kl_error *err) {
-    char name[64];
     if (set_choice(flag, text, &(int){0}, err)) return err->code;
-    snprintf(name, sizeof name, "KILTER_%s", flag->name);
-    for (char *c = name; *c; c++) *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
-    return setenv(name, text, 1) ? kl_fail_memory(err) : KL_OK;
+    return setenv(kl_flag_variable("KILTER_", flag->name).text, text, 1) ? kl_fail_memory(err) : KL_OK;
 }
 
 static kl_code set_number(const kl_flag *flag, const char *text, void *field, kl_error *err) {

@@ -5,8 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/bytes.h"
-#include "base/util.h"
+#include "base/fs.h"
 
 /* Each kind's comment begins with the type of its field. */
 typedef enum {
@@ -60,6 +59,9 @@ kl_code kl_flags_parse(const kl_flag_group *groups, size_t group_count, int argc
 /* Gives one flag its value, which is NULL if there was none. */
 kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err);
 void kl_flags_describe(const kl_flag_group *groups, size_t group_count, kl_buf *out);
+/* Returns the name of a flag's variable: the prefix, and then the flag in capitals with '_' for '-'. */
+kl_path kl_flag_variable(const char *prefix, const char *flag);
+
 /* Returns the number of edits between two words, to suggest what a misspelt one meant. */
 size_t kl_edit_distance(const char *a, const char *b);
 

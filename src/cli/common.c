@@ -66,6 +66,14 @@ static const kl_flag common_flags[] = {
     {0},
 };
 
+void kl_cli_print_help(FILE *to, const kl_help *help, const kl_flag_group *groups, size_t group_count) {
+    kl_buf flags = {0};
+    kl_flags_describe(groups, group_count, &flags);
+    fprintf(to, "Usage: %s\n\n%s%s\nExamples:\n%s", help->usage, help->about, kl_buf_text(&flags),
+            help->examples);
+    kl_buf_free(&flags);
+}
+
 bool kl_cli_parse(const kl_help *help, const kl_flag_group *own, size_t group_count, int argc, char **argv,
                   kl_arguments *out, int *status) {
     kl_error err;
@@ -78,13 +86,8 @@ bool kl_cli_parse(const kl_help *help, const kl_flag_group *own, size_t group_co
         *status = kl_cli_fail(&err);
         return false;
     }
-    if (!out->help) return true;
-    kl_buf flags = {0};
-    kl_flags_describe(groups, group_count, &flags);
-    printf("Usage: %s\n\n%s%.*s\nExamples:\n%s", help->usage, help->about, (int)flags.size,
-           flags.size ? (char *)flags.data : "", help->examples);
-    kl_buf_free(&flags);
-    return false;
+    if (out->help) kl_cli_print_help(stdout, help, groups, group_count);
+    return !out->help;
 }
 
 bool kl_cli_parse_flags(const kl_help *help, const kl_flag_group *group, int argc, char **argv, int *status) {

@@ -40,6 +40,8 @@ bool kl_cli_parse(const kl_help *help, const kl_flag_group *groups, size_t group
                   kl_arguments *out, int *status);
 /* Does the same for a command that takes nothing but one group of flags. */
 bool kl_cli_parse_flags(const kl_help *help, const kl_flag_group *group, int argc, char **argv, int *status);
+void kl_cli_print_help(FILE *to, const kl_help *help, const kl_flag_group *groups, size_t group_count);
+
 /* Prints one line for people on standard output, and adds its newline. The line is made printable, so use
  * this in place of printf for whatever holds a name, a path, or text from a file or a peer. */
 void kl_cli_print(const char *fmt, ...) KL_PRINTF(1, 2);
@@ -54,5 +56,9 @@ int kl_cli_fail(const kl_error *err);
 const volatile sig_atomic_t *kl_cli_catch_stop(void);
 /* This log writes lines to standard error. */
 extern const kl_log kl_cli_log;
+
+/* Reports that memory ran out, names the limit, and exits (out_of_memory.c). Any thread may call it, even
+ * before the constructors have run. */
+_Noreturn void kl_cli_exit_for_memory(void);
 
 #endif

@@ -37,12 +37,11 @@ kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *r
     return KL_OK;
 }
 
-void kl_cli_cluster_explain(const json_t *status, const kl_log *output) {
+void kl_cli_cluster_explain(const json_t *status) {
     const json_t *job_status = kl_at(status, "kubernetes");
-    if (kl_at(job_status, "workers"))
-        kl_logf(output, "workers: %s running", kl_text_at(job_status, "workers"));
+    if (kl_at(job_status, "workers")) kl_cli_print("workers: %s running", kl_text_at(job_status, "workers"));
     /* The rest of the status already reports an error, a wait and failing checkpoints. */
     if (kl_at(job_status, "reason") && !kl_at(status, "error") &&
         !kl_is_at(job_status, "reason", "Waiting") && !kl_is_at(job_status, "reason", "CheckpointsFailing"))
-        kl_logf(output, "%s: %s", kl_text_at(job_status, "reason"), kl_text_at(job_status, "message"));
+        kl_cli_print("%s: %s", kl_text_at(job_status, "reason"), kl_text_at(job_status, "message"));
 }

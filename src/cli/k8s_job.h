@@ -21,6 +21,6 @@ kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *r
 /* Refuses a k8s:// name, for a command that has to read the job's files. */
 kl_code kl_cli_need_folder(const char *job, kl_error *err);
 /* Prints what Kubernetes adds to a job's status. Prints nothing for a job that is not on a cluster. */
-void kl_cli_cluster_explain(const json_t *status, const kl_log *output);
+void kl_cli_cluster_explain(const json_t *status);
 
 #endif

@@ -90,8 +90,7 @@ static const kl_flag common_flags[] = {
 /* Flags may also come from the environment, so that an old manifest need not change its command. */
 static kl_code read_variables(const kl_flag_group *group, kl_error *err) {
     for (const kl_flag *flag = group->flags; flag->name; flag++) {
-        kl_path name = kl_path_of("KILTER_LAUNCH_%s", flag->name);
-        for (char *c = name.text; *c; c++) *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
+        kl_path name = kl_flag_variable("KILTER_LAUNCH_", flag->name);
         const char *text = kl_environment(name.text);
         bool is_switch = flag->kind == KL_FLAG_SWITCH;
         if (!text || (is_switch && !strcmp(text, "0"))) continue;

@@ -7,7 +7,7 @@
 
 #include "base/rlimits.h"
 #include "base/thread.h"
-#include "cli/out_of_memory.h"
+#include "cli/common.h"
 
 enum { STARTUP_BYTES = 8 << 20 }; /* The constructors and the first threads need less than this. */
 

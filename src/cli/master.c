@@ -12,8 +12,8 @@
 
 static const kl_help help = {
     "kilter master --out DIR [flags]",
-    "Runs a job's master, which deals out the data and orders the steps. DIR must be shared by all the job's "
-    "machines.\n"
+    "Runs a job's master, which assigns the data and orders the steps. All the job's machines must share "
+    "DIR.\n"
     "The first worker declares the job. Roles may start in any order, and a second master stands by.\n"
     "SIGTERM or Ctrl-C writes a checkpoint first; after SIGTERM a standby carries on.\n"
     "With -endpoints it runs Paddle's task queue instead: see kilter master -endpoints= -help.\n",

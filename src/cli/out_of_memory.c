@@ -1,10 +1,12 @@
-/* A process that cannot get a small block can do nothing more, so it exits, as if it had been killed: every
+/* out_of_memory.c: what the command does when memory runs out. The library never exits, and returns
+ * KL_ENOMEM.
+ *
+ * A process that cannot get a small block can do nothing more, so it exits, as if it had been killed: every
  * file and job survives that. To go on would be worse, since many parsers give one `false` for both bad input
  * and a failed allocation, and a sound file would pass for damaged. The failure of a large block is returned,
  * so that the caller can say what did not fit.
  *
  * The linker's --wrap sends the allocations of Kilter's own code here, and not those of the libraries. */
-#include "cli/out_of_memory.h"
 
 #include <errno.h>
 #include <jansson.h>

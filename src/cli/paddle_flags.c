@@ -40,14 +40,6 @@ static kl_code settle_addresses(kl_paddle_common *common, kl_error *err) {
     return KL_OK;
 }
 
-static void print_usage(const kl_help *help, const kl_flag_group *group) {
-    kl_buf flags = {0};
-    kl_flags_describe(group, 1, &flags);
-    fprintf(stderr, "Usage: %s\n\n%s%.*s\nExamples:\n%s", help->usage, help->about, (int)flags.size,
-            flags.size ? (char *)flags.data : "", help->examples);
-    kl_buf_free(&flags);
-}
-
 bool kl_paddle_parse(const kl_help *help, const kl_flag_group *group, kl_paddle_common *common, bool legacy,
                      int argc, char **argv, int *status) {
     kl_arguments arguments;
@@ -55,7 +47,7 @@ bool kl_paddle_parse(const kl_help *help, const kl_flag_group *group, kl_paddle_
     kl_code rc = kl_go_flags_parse(group, legacy, argc, argv, &arguments, &err);
     if (!rc && !arguments.help) rc = settle_addresses(common, &err);
     bool parsed = !rc && !arguments.help;
-    if (!parsed) print_usage(help, group);
+    if (!parsed) kl_cli_print_help(stderr, help, group, 1);
     if (rc) kl_logf(&kl_cli_log, "%s", err.text);
     if (parsed && arguments.operands.count)
         kl_logf(&kl_cli_log, "flags end at '%s', so it and all after it are not used",

@@ -7,7 +7,7 @@ enum { LEAST_TIMEOUT_MS = 500 }; /* This allows for a few heartbeats. */
 
 static const kl_help help = {
     "master [flags], or kilter master -endpoints=URLS [flags]",
-    "Runs Paddle's task queue, which deals RecordIO chunks out to trainers. A second master stands by.\n"
+    "Runs Paddle's task queue, which assigns RecordIO chunks to trainers. A second master stands by.\n"
     "Flags take one dash or two. Under the name `master`, the port is 8080, and a flag that is absent is "
     "read\n"
     "from its variable, such as CHUNK_PER_TASK.\n",

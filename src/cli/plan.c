@@ -45,15 +45,6 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Output goes through a log, which makes it printable, since names come from users' files and other
- * machines. */
-static void write_line(void *context, const char *line) {
-    (void)context;
-    puts(line);
-}
-
-static const kl_log output = {.write = write_line};
-
 typedef struct {
     char text[24];
 } size_text;
@@ -73,7 +64,7 @@ static void print_placement(const json_t *placement) {
     size_t index, n;
     const json_t *entry, *number;
     puts("");
-    kl_logf(&output, "%-32s %9s  %s", "tensor or table", "size", "lives on");
+    kl_cli_print("%-32s %9s  %s", "tensor or table", "size", "lives on");
     json_array_foreach(placement, index, entry) {
         kl_buf place = {0};
         kl_buf_printf(&place, "%s", kl_json_get_text(entry, "on"));
@@ -81,33 +72,33 @@ static void print_placement(const json_t *placement) {
             kl_buf_printf(&place, "%s%lld", n ? ", " : " ", json_integer_value(number));
         json_array_foreach(json_object_get(entry, "also_on_servers"), n, number)
             kl_buf_printf(&place, "%s%lld", n ? ", " : " and servers ", json_integer_value(number));
-        kl_logf(&output, "%-32s %9s  %s", kl_json_get_text(entry, "name"), size_of(entry, "bytes").text,
-                place.failed ? "" : (char *)place.data);
+        kl_cli_print("%-32s %9s  %s", kl_json_get_text(entry, "name"), size_of(entry, "bytes").text,
+                     kl_buf_text(&place));
         kl_buf_free(&place);
     }
 }
 
 static void print_plan(const json_t *plan) {
-    kl_logf(&output, "strategy: %s, for %lld workers and %lld servers", kl_json_get_text(plan, "strategy"),
-            (long long)kl_json_get_integer(plan, "workers"), (long long)kl_json_get_integer(plan, "servers"));
-    kl_logf(&output, "reason:   %s", kl_json_get_text(plan, "reason"));
+    kl_cli_print("strategy: %s, for %lld workers and %lld servers", kl_json_get_text(plan, "strategy"),
+                 (long long)kl_json_get_integer(plan, "workers"),
+                 (long long)kl_json_get_integer(plan, "servers"));
+    kl_cli_print("reason:   %s", kl_json_get_text(plan, "reason"));
     if (json_is_number(json_object_get(plan, "predicted_step_seconds")))
-        kl_logf(&output, "a step:   %.2f ms, of which %.2f ms on the network",
-                kl_json_get_real(plan, "predicted_step_seconds") * 1000,
-                kl_json_get_real(plan, "network_seconds") * 1000);
-    if (*kl_json_get_text(plan, "assumed"))
-        kl_logf(&output, "assumed:  %s", kl_json_get_text(plan, "assumed"));
-    kl_logf(&output, "traffic:  the workers pull %s and push %s a step", size_of(plan, "pulled_bytes").text,
-            size_of(plan, "pushed_bytes").text);
+        kl_cli_print("a step:   %.2f ms, of which %.2f ms on the network",
+                     kl_json_get_real(plan, "predicted_step_seconds") * 1000,
+                     kl_json_get_real(plan, "network_seconds") * 1000);
+    if (*kl_json_get_text(plan, "assumed")) kl_cli_print("assumed:  %s", kl_json_get_text(plan, "assumed"));
+    kl_cli_print("traffic:  the workers pull %s and push %s a step", size_of(plan, "pulled_bytes").text,
+                 size_of(plan, "pushed_bytes").text);
     print_placement(json_object_get(plan, "placement"));
     size_t index;
     const json_t *link;
     if (json_array_size(json_object_get(plan, "links")) < 2) return;
     puts("");
-    kl_logf(&output, "%-32s %9s  %9s", "link of host, in a step", "sends", "receives");
+    kl_cli_print("%-32s %9s  %9s", "link of host, in a step", "sends", "receives");
     json_array_foreach(json_object_get(plan, "links"), index, link)
-        kl_logf(&output, "%-32s %9s  %9s", kl_json_get_text(link, "host"), size_of(link, "sent_bytes").text,
-                size_of(link, "received_bytes").text);
+        kl_cli_print("%-32s %9s  %9s", kl_json_get_text(link, "host"), size_of(link, "sent_bytes").text,
+                     size_of(link, "received_bytes").text);
 }
 
 static kl_code read_plan(const char *folder, json_t **plan, kl_error *err) {

@@ -37,15 +37,6 @@ static const kl_flag flags[] = {
     {0},
 };
 
-/* Lines go through a log, which makes them printable, since some of the texts come from other machines and
- * from users' files. */
-static void write_line(void *context, const char *line) {
-    (void)context;
-    puts(line);
-}
-
-static const kl_log output = {.write = write_line};
-
 static void print_process(const json_t *process) {
     const json_t *slots = json_object_get(process, "slots"),
                  *partitions = json_object_get(process, "partitions");
@@ -56,15 +47,16 @@ static void print_process(const json_t *process) {
     if (json_object_get(process, "cpu"))
         snprintf(usage, sizeof usage, "%4.0f%% %6.0f MiB", 100 * kl_json_get_real(process, "cpu"),
                  kl_json_get_real(process, "memory_bytes") / (1 << 20));
-    kl_logf(&output, "%-8s %8lld %16s  %s%s", kl_json_get_text(process, "role"),
-            (long long)kl_json_get_integer(process, "pid"), usage, kl_json_get_text(process, "host"), work);
+    kl_cli_print("%-8s %8lld %16s  %s%s", kl_json_get_text(process, "role"),
+                 (long long)kl_json_get_integer(process, "pid"), usage, kl_json_get_text(process, "host"),
+                 work);
 }
 
 static void print_processes(const json_t *processes, size_t most) {
     size_t count = json_array_size(processes);
-    if (count) kl_logf(&output, "%-8s %8s %5s %10s  %s", "role", "pid", "cpu", "memory", "host");
+    if (count) kl_cli_print("%-8s %8s %5s %10s  %s", "role", "pid", "cpu", "memory", "host");
     for (size_t i = 0; i < KL_MIN(count, most); i++) print_process(json_array_get(processes, i));
-    if (count > most) kl_logf(&output, "and %zu more", count - most);
+    if (count > most) kl_cli_print("and %zu more", count - most);
 }
 
 static void print_headline(const json_t *status) {
@@ -78,7 +70,7 @@ static void print_headline(const json_t *status) {
                                                   : KL_YELLOW;
     printf("%s%.*s%s", kl_colour_code(stdout, colour), (int)strspn(state, "abcdefghijklmnopqrstuvwxyz"),
            state, kl_colour_code(stdout, KL_PLAIN));
-    kl_logf(&output, ": %s", progress.failed ? "" : (char *)progress.data);
+    kl_cli_print(": %s", kl_buf_text(&progress));
     kl_buf_free(&progress);
 }
 
@@ -90,21 +82,21 @@ static void print_status(const json_t *status, size_t most_processes) {
     const char *waiting = kl_json_get_text(status, "waiting_for");
     print_headline(status);
     if (json_object_get(status, "stalled_seconds"))
-        kl_logf(&output, "no step for %.0f s: waiting for %s", kl_json_get_real(status, "stalled_seconds"),
-                waiting);
+        kl_cli_print("no step for %.0f s: waiting for %s", kl_json_get_real(status, "stalled_seconds"),
+                     waiting);
     else if (*waiting)
-        kl_logf(&output, "waiting for %s", waiting);
-    kl_cli_cluster_explain(status, &output);
+        kl_cli_print("waiting for %s", waiting);
+    kl_cli_cluster_explain(status);
     for (size_t i = 0; i < KL_COUNT(notes); i++)
         if (*kl_json_get_text(status, notes[i][0]))
-            kl_logf(&output, "%s%s", notes[i][1], kl_json_get_text(status, notes[i][0]));
+            kl_cli_print("%s%s", notes[i][1], kl_json_get_text(status, notes[i][0]));
     if (json_object_get(status, "checkpoint_step"))
-        kl_logf(&output, "last checkpoint: step %lld; recoveries: %zu",
-                (long long)kl_json_get_integer(status, "checkpoint_step"),
-                json_array_size(json_object_get(status, "recoveries")));
+        kl_cli_print("last checkpoint: step %lld; recoveries: %zu",
+                     (long long)kl_json_get_integer(status, "checkpoint_step"),
+                     json_array_size(json_object_get(status, "recoveries")));
     if (json_array_size(json_object_get(status, "builds")) > 1)
-        kl_logf(&output,
-                "warning: workers of different builds took part (see --json), so the last bits may vary");
+        kl_cli_print(
+            "warning: workers of different builds took part (see --json), so the last bits may vary");
     print_processes(json_object_get(status, "processes"), most_processes);
 }
 
@@ -154,7 +146,7 @@ static kl_code follow(const char *job, const kl_job_client *remote, const status
         if (given->watch && !strcmp(kl_json_get_text(status, "state"), "failed"))
             *exit_status = KL_EXIT_FAILED;
         json_decref(status);
-        if (fflush(stdout) || !goes_on) return KL_OK;
+        if (fflush(stdout) || ferror(stdout) || !goes_on) return KL_OK;
     }
 }
 

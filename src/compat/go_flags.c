@@ -19,20 +19,17 @@ static kl_code set(const kl_flag_group *group, const kl_flag *flag, const char *
 }
 
 static kl_code set_from_environment(const kl_flag_group *group, const kl_flag *flag, kl_error *err) {
-    char name[64] = "";
-    for (size_t i = 0; flag->name[i] && i + 1 < sizeof name; i++)
-        name[i] = (char)(flag->name[i] == '-' ? '_' : toupper((unsigned char)flag->name[i]));
+    kl_path name = kl_flag_variable("", flag->name);
     /* Such a flag has a variable of its own. */
-    const char *text = flag->kind == KL_FLAG_VARIABLE ? NULL : getenv(name);
-    return text && set(group, flag, text, err) ? kl_wrap(err, "the variable %s", name) : KL_OK;
+    const char *text = flag->kind == KL_FLAG_VARIABLE ? NULL : getenv(name.text);
+    return text && set(group, flag, text, err) ? kl_wrap(err, "the variable %s", name.text) : KL_OK;
 }
 
 static kl_code refuse(const kl_flag_group *group, const char *argument, kl_error *err) {
-    char name[64] = "";
     const char *bare = argument + strspn(argument, "-");
-    strncat(name, bare, KL_MIN(strcspn(bare, "="), sizeof name - 1));
+    kl_path name = kl_path_of("%.*s", (int)strcspn(bare, "="), bare);
     for (const kl_flag *flag = group->flags; flag->name; flag++)
-        if (kl_edit_distance(name, flag->name) <= 2)
+        if (kl_edit_distance(name.text, flag->name) <= 2)
             return kl_fail(err, KL_EINVAL, 0, "unknown flag %.*s; did you mean -%s?",
                            (int)strcspn(argument, "="), argument, flag->name);
     return kl_fail(err, KL_EINVAL, 0, "unknown flag %.*s", (int)strcspn(argument, "="), argument);

@@ -2,7 +2,7 @@
 #ifndef KL_LAUNCH_FRAMEWORKS_H
 #define KL_LAUNCH_FRAMEWORKS_H
 
-#include "launch/framework_options.h"
+#include "launch/framework_env.h"
 #include "launch/launch.h"
 
 /* Checks the options, and borrows them. The caller closes *out, which is NULL on failure. */

@@ -109,7 +109,7 @@ void kl_page_write(const json_t *data, kl_buf *out) {
         "<style>\n%s</style>\n%s",
         hash, kl_page_style, kl_page_body);
     if (data) write_data(data, out);
-    kl_buf_printf(out, "<script>%s</script>\n</html>\n", script.failed ? "" : (char *)script.data);
+    kl_buf_printf(out, "<script>%s</script>\n</html>\n", kl_buf_text(&script));
     out->failed |= script.failed;
     kl_buf_free(&script);
 }

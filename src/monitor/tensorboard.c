@@ -68,7 +68,7 @@ kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_er
 }
 
 void kl_tensorboard_close(kl_tensorboard *board) {
-    if (board->file) kl_file_close(board->file);
+    kl_file_close(board->file);
     kl_buf_free(&board->pending);
     *board = (kl_tensorboard){0};
 }

@@ -58,7 +58,7 @@ static void explain(const kl_cost_measurements *measured, kl_strategy_choice *ch
             kl_buf_printf(&text, "%s%.1f ms with %s (%s)", gap, choice->seconds[kind] * 1000, name,
                           measured->step_seconds[kind] > 0 ? "measured" : "predicted");
     }
-    snprintf(choice->reason, sizeof choice->reason, "%s", text.failed ? "" : (char *)text.data);
+    snprintf(choice->reason, sizeof choice->reason, "%s", kl_buf_text(&text));
     kl_buf_free(&text);
 }
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/argv.h"
 #include "base/clock.h"
 #include "base/util.h"
 #include "store/etcd_credentials.h"
@@ -57,9 +58,7 @@ static kl_code add_member(kl_gateway *gateway, char *text, kl_error *err) {
     }
     if (!*text) return kl_fail(err, KL_EINVAL, 0, "a host is empty: write etcd://HOST:PORT");
     if (!is_host(text)) return kl_fail(err, KL_EINVAL, 0, "'%s' is not a host name or an address", text);
-    char member[MAX_HOST_BYTES + sizeof ":65535"];
-    snprintf(member, sizeof member, "%s:%lu", text, port);
-    return kl_strings_add(&gateway->members, member) ? KL_OK : kl_fail_memory(err);
+    return kl_argv_add(&gateway->members, "%s:%lu", text, port) ? KL_OK : kl_fail_memory(err);
 }
 
 static kl_code open_clients(kl_gateway *gateway, int cancel_fd, kl_error *err) {

@@ -54,7 +54,7 @@ static void answer(void *context, const kl_http_request *request, kl_http_reply 
     reply->status = r->outcome ? 503 : 200;
     reply->type = "application/octet-stream";
     kl_write_u64(&reply->body, r->revision);
-    if (r->value.size) kl_write_bytes(&reply->body, r->value.data, r->value.size);
+    kl_write_bytes(&reply->body, r->value.data, r->value.size);
     pthread_mutex_unlock(&relay->mutex);
 }
 

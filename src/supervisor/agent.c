@@ -53,9 +53,11 @@ struct agent {
     KL_LIST(agent_child *) processes;
 };
 
-static void send_message(agent *a, kl_agent_message message) {
-    kl_agent_message_put(&a->outbox, &message, KL_AGENT_MESSAGE_UP);
+static void tell(agent *a, kl_agent_message_kind kind, uint64_t launch, uint32_t number, kl_span text) {
+    kl_agent_message_put(&a->outbox, &(kl_agent_message){kind, launch, number, text}, KL_AGENT_MESSAGE_UP);
 }
+
+static const kl_span no_text;
 
 /* The third word of SSH_CONNECTION is the address at which the supervisor has reached this host. */
 static void say_hello(agent *a) {
@@ -65,7 +67,7 @@ static void say_hello(agent *a) {
     /* A login script may have left a line unfinished. */
     kl_write_u8(&a->outbox, KL_AGENT_MESSAGE_UP);
     kl_path text = kl_path_of("%s %s %s", kl_version(), address, kl_this_host().text);
-    send_message(a, (kl_agent_message){KL_AGENT_MESSAGE_HELLO, .text = kl_agent_message_text(text.text)});
+    tell(a, KL_AGENT_MESSAGE_HELLO, 0, 0, kl_span_of_text(text.text));
 }
 
 /* ---- The setup ---- */
@@ -142,8 +144,7 @@ static void pass_line(void *context, const char *label, int stream, kl_span line
     size_t at = 0;
     do {
         kl_span piece = {line.data + at, KL_MIN(line.size - at, KL_AGENT_MESSAGE_MOST_OUTPUT)};
-        send_message(p->agent,
-                     (kl_agent_message){KL_AGENT_MESSAGE_OUTPUT, p->child.launch, (uint32_t)stream, piece});
+        tell(p->agent, KL_AGENT_MESSAGE_OUTPUT, p->child.launch, (uint32_t)stream, piece);
         at += piece.size;
     } while (at < line.size);
 }
@@ -180,8 +181,7 @@ static kl_code start(agent *a, const kl_agent_message *message, kl_error *err) {
         return rc;
     }
     a->processes.at[a->processes.count++] = p;
-    send_message(
-        a, (kl_agent_message){KL_AGENT_MESSAGE_STARTED, message->launch, .number = (uint32_t)p->child.pid});
+    tell(a, KL_AGENT_MESSAGE_STARTED, message->launch, (uint32_t)p->child.pid, no_text);
     return KL_OK;
 }
 
@@ -191,7 +191,7 @@ static void remove_child(agent *a, size_t index) {
     kl_child_ended(&p->child, &a->watchdog);
     kl_child_release_held(&p->child);
     if (kl_child_collect_mark(&p->child, a->folder.text))
-        send_message(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = p->child.launch});
+        tell(a, KL_AGENT_MESSAGE_FINISHED, p->child.launch, 0, no_text);
     kl_child_free(&p->child);
     free(p);
     kl_list_remove(&a->processes, index);
@@ -209,8 +209,7 @@ static bool reap(agent *a) {
             remove_child(a, i);
         }
         int status = kl_process_reap(pid);
-        if (launch)
-            send_message(a, (kl_agent_message){KL_AGENT_MESSAGE_EXITED, launch, .number = (uint32_t)status});
+        if (launch) tell(a, KL_AGENT_MESSAGE_EXITED, launch, (uint32_t)status, no_text);
         if (pid == a->watchdog.pid) return false;
     }
     return true;
@@ -219,14 +218,13 @@ static bool reap(agent *a) {
 static void beat(agent *a, uint64_t now_ms) {
     if (now_ms < a->beat_ms) return;
     a->beat_ms = now_ms + KL_AGENT_MESSAGE_BEAT_MS;
-    if (!a->outbox.size) send_message(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_BEAT});
+    if (!a->outbox.size) tell(a, KL_AGENT_MESSAGE_BEAT, 0, 0, no_text);
     for (size_t i = 0; i < a->processes.count; i++) {
         agent_child *p = a->processes.at[i];
         int number = kl_process_stopped_by(p->child.pid);
         if (number == p->stop_signal) continue;
         p->stop_signal = number;
-        send_message(
-            a, (kl_agent_message){KL_AGENT_MESSAGE_FROZEN, p->child.launch, .number = (uint32_t)number});
+        tell(a, KL_AGENT_MESSAGE_FROZEN, p->child.launch, (uint32_t)number, no_text);
     }
 }
 
@@ -239,16 +237,14 @@ static void pass_signal(agent *a, kl_child *child, const kl_agent_message *messa
         return;
     }
     kl_child_signal_unless_finished(child, a->folder.text, (int)message->number);
-    if (child->finished)
-        send_message(a, (kl_agent_message){.kind = KL_AGENT_MESSAGE_FINISHED, .launch = child->launch});
+    if (child->finished) tell(a, KL_AGENT_MESSAGE_FINISHED, child->launch, 0, no_text);
 }
 
 static void handle_message(agent *a, const kl_agent_message *message) {
     kl_error err;
     if (message->kind == KL_AGENT_MESSAGE_START) {
         if (start(a, message, &err))
-            send_message(a, (kl_agent_message){KL_AGENT_MESSAGE_REFUSAL, message->launch,
-                                               .text = kl_agent_message_text(err.text)});
+            tell(a, KL_AGENT_MESSAGE_REFUSAL, message->launch, 0, kl_span_of_text(err.text));
     } else if (message->kind == KL_AGENT_MESSAGE_SIGNAL || message->kind == KL_AGENT_MESSAGE_SIGNAL_GROUP ||
                message->kind == KL_AGENT_MESSAGE_SIGNAL_UNFINISHED) {
         for (size_t i = 0; i < a->processes.count; i++)
@@ -258,9 +254,8 @@ static void handle_message(agent *a, const kl_agent_message *message) {
         a->setup_error = err;
     }
     if (message->kind == KL_AGENT_MESSAGE_JOIN)
-        send_message(
-            a, (kl_agent_message){a->setup_error.code ? KL_AGENT_MESSAGE_REFUSAL : KL_AGENT_MESSAGE_READY,
-                                  .text = kl_agent_message_text(a->setup_error.text)});
+        tell(a, a->setup_error.code ? KL_AGENT_MESSAGE_REFUSAL : KL_AGENT_MESSAGE_READY, 0, 0,
+             kl_span_of_text(a->setup_error.text));
 }
 
 /* Reads and obeys the supervisor's messages. Returns false once it has hung up. */

@@ -110,7 +110,7 @@ void kl_agent_connection_join(kl_agent_connection *conn) {
     conn->mark = kl_random_id();
     enter(conn, KL_AGENT_CONNECTION_SETTING_UP);
     kl_agent_connection_tell(conn, (kl_agent_message){KL_AGENT_MESSAGE_JOIN, conn->mark,
-                                                      .text = kl_agent_message_text(conn->config->folder)});
+                                                      .text = kl_span_of_text(conn->config->folder)});
 }
 
 /* The clock is read before the pipe, so that a pause of this process does not count as the host's silence. */

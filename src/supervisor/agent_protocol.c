@@ -17,8 +17,6 @@ enum {
     TEXT_AT = NUMBER_AT + 9
 };
 
-kl_span kl_agent_message_text(const char *text) { return (kl_span){(const uint8_t *)text, strlen(text)}; }
-
 void kl_agent_message_put(kl_buf *outbox, const kl_agent_message *message, char end) {
     kl_buf_printf(outbox, TAG "%c%016" PRIx64 " %08" PRIx32 " ", message->kind, message->launch,
                   message->number);

@@ -53,8 +53,6 @@ typedef struct {
     kl_span text;
 } kl_agent_message;
 
-kl_span kl_agent_message_text(const char *text);
-
 /* Messages to the agent end in a NUL, so that words may hold anything else. Messages from it are lines, among
  * which a login script may print its own. */
 enum { KL_AGENT_MESSAGE_DOWN = '\0', KL_AGENT_MESSAGE_UP = '\n' };

@@ -97,8 +97,7 @@ static kl_code open_relay(kl_host_pool *pool, kl_error *err) {
 
 static void tell_text(kl_agent_connection *conn, kl_agent_message_kind kind, uint32_t number,
                       const char *text) {
-    kl_agent_connection_tell(conn,
-                             (kl_agent_message){kind, .number = number, .text = kl_agent_message_text(text)});
+    kl_agent_connection_tell(conn, (kl_agent_message){kind, .number = number, .text = kl_span_of_text(text)});
 }
 
 static bool is_named(const char *variable, const char *name) {
@@ -159,19 +158,16 @@ static void send_setup(const kl_host_pool *pool, kl_agent_connection *conn) {
     kl_address_text relay = kl_address_format(&relay_address);
     const char *own = is_elsewhere(conn) ? conn->address.host : pool->address.host;
 
-    kl_agent_connection_tell(
-        conn, (kl_agent_message){KL_AGENT_MESSAGE_PATIENCE,
-                                 .number = (uint32_t)(AGENT_TIMEOUTS * pool->config.timeout_ms)});
+    tell_text(conn, KL_AGENT_MESSAGE_PATIENCE, (uint32_t)(AGENT_TIMEOUTS * pool->config.timeout_ms), "");
     tell_text(conn, KL_AGENT_MESSAGE_ENTER, 0, here.text);
     tell_environment(pool, conn);
     tell_text(conn, KL_AGENT_MESSAGE_CHANGE, 0, kl_path_of("KILTER_STORE=relay://%s", relay.text).text);
     tell_text(conn, KL_AGENT_MESSAGE_CHANGE, 0, kl_path_of("KILTER_LISTEN=%s", own).text);
     tell_commands(pool->plan, !pool->is_assembled, conn);
     tell_text(conn, KL_AGENT_MESSAGE_WORD, KL_PSERVER, kl_path_of("--listen=%s", own).text);
-    for (size_t i = 0; i < json_array_size(conn->host->gpu_indices); i++)
-        kl_agent_connection_tell(
-            conn, (kl_agent_message){KL_AGENT_MESSAGE_GPU, .number = (uint32_t)json_integer_value(
-                                                               json_array_get(conn->host->gpu_indices, i))});
+    const json_t *gpus = conn->host->gpu_indices;
+    for (size_t i = 0; i < json_array_size(gpus); i++)
+        tell_text(conn, KL_AGENT_MESSAGE_GPU, (uint32_t)json_integer_value(json_array_get(gpus, i)), "");
     tell_text(conn, KL_AGENT_MESSAGE_REACH, 0, relay.text);
     kl_agent_connection_join(conn);
 }

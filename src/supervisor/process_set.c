@@ -51,10 +51,15 @@ static void take_loss(void *context, const kl_agent_connection *host) {
     }
 }
 
+static void want(kl_process_set *set, kl_role role, uint32_t count) {
+    uint32_t had = set->wanted[role] - set->unfilled[role];
+    set->unfilled[role] = count - KL_MIN(had, count);
+    set->wanted[role] = count;
+}
+
 kl_code kl_process_set_open(kl_process_set *set, const kl_supervision *plan, kl_error *err) {
     set->plan = plan;
-    for (kl_role role = KL_WORKER; role <= KL_MASTER; role++)
-        kl_process_set_want(set, role, plan->counts[role]);
+    for (kl_role role = KL_WORKER; role <= KL_MASTER; role++) want(set, role, plan->counts[role]);
     set->host_pool =
         (kl_host_pool){.plan = plan,
                        .config = {plan->storage->url.text, &set->watchdog,
@@ -78,21 +83,20 @@ kl_job_process *kl_process_set_find(const kl_process_set *set, int64_t pid) {
     return NULL;
 }
 
+static void tell_host(const kl_job_process *proc, kl_agent_message_kind kind, uint32_t number) {
+    kl_agent_connection_tell(proc->host, (kl_agent_message){kind, proc->child.launch, .number = number});
+}
+
 void kl_job_process_signal(const kl_job_process *proc, int number, bool with_its_group) {
     if (proc->child.pid)
         kill(with_its_group ? -proc->child.pid : proc->child.pid, number);
     else if (proc->child.running)
-        kl_agent_connection_tell(
-            proc->host,
-            (kl_agent_message){with_its_group ? KL_AGENT_MESSAGE_SIGNAL_GROUP : KL_AGENT_MESSAGE_SIGNAL,
-                               proc->child.launch, .number = (uint32_t)number});
+        tell_host(proc, with_its_group ? KL_AGENT_MESSAGE_SIGNAL_GROUP : KL_AGENT_MESSAGE_SIGNAL, number);
 }
 
 void kl_job_process_signal_unless_finished(const kl_process_set *set, kl_job_process *proc, int number) {
     if (proc->host)
-        kl_agent_connection_tell(proc->host,
-                                 (kl_agent_message){KL_AGENT_MESSAGE_SIGNAL_UNFINISHED, proc->child.launch,
-                                                    .number = (uint32_t)number});
+        tell_host(proc, KL_AGENT_MESSAGE_SIGNAL_UNFINISHED, number);
     else
         kl_child_signal_unless_finished(&proc->child, set->plan->storage->url.text, number);
 }
@@ -164,12 +168,6 @@ static bool may_start_another(kl_process_set *set, kl_role role) {
             kl_role_name(role));
     set->lacks_stand_ins[role] = is_full;
     return !is_full;
-}
-
-void kl_process_set_want(kl_process_set *set, kl_role role, uint32_t count) {
-    uint32_t had = set->wanted[role] - set->unfilled[role];
-    set->unfilled[role] = count - KL_MIN(had, count);
-    set->wanted[role] = count;
 }
 
 static kl_code find_vacancy(kl_process_set *set, kl_role role, kl_job_process **out, kl_error *err) {
@@ -250,8 +248,7 @@ kl_code kl_process_set_start(kl_process_set *set, kl_role role, kl_error *err) {
     proc->child.launch = kl_random_id();
     if (!host) return start_here(set, proc, err);
     proc->child.running = true;
-    kl_agent_connection_tell(host,
-                             (kl_agent_message){KL_AGENT_MESSAGE_START, proc->child.launch, .number = role});
+    tell_host(proc, KL_AGENT_MESSAGE_START, role);
     return KL_OK;
 }
 
@@ -341,9 +338,9 @@ static void move_stray(kl_process_set *set, const json_t *status, uint64_t now_m
 
 void kl_process_set_follow(kl_process_set *set, const json_t *status, uint64_t now_ms) {
     const json_t *size = json_object_get(status, "size"), *process;
-    if (size) kl_process_set_want(set, KL_PSERVER, (uint32_t)kl_json_get_integer(size, "servers"));
+    if (size) want(set, KL_PSERVER, (uint32_t)kl_json_get_integer(size, "servers"));
     if (size && set->plan->counts[KL_WORKER])
-        kl_process_set_want(set, KL_WORKER, (uint32_t)kl_json_get_integer(size, "workers"));
+        want(set, KL_WORKER, (uint32_t)kl_json_get_integer(size, "workers"));
     inspect(set, now_ms);
     size_t index;
     json_array_foreach(json_object_get(status, "processes"), index, process)

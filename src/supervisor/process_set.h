@@ -67,7 +67,6 @@ kl_path kl_job_process_place(const kl_job_process *proc);
 size_t kl_process_set_count_alive(const kl_process_set *set, kl_role role);
 size_t kl_process_set_count_released(const kl_process_set *set, kl_role role);
 
-void kl_process_set_want(kl_process_set *set, kl_role role, uint32_t count);
 /* Starts one more process of the role. It does nothing if that needs a host and none is up. */
 kl_code kl_process_set_start(kl_process_set *set, kl_role role, kl_error *err);
 /* Starts what is missing. A process that is leaving counts as missing, and so do frozen ones, up to a limit.

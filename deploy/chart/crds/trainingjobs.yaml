@@ -155,7 +155,7 @@ spec:
                     affinity: *object
                 master:
                   type: object
-                  description: The pod that deals out the data and orders the steps.
+                  description: The pod that assigns the data and orders the steps.
                   properties:
                     args:
                       type: array

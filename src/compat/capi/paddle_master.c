@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
+#include "base/fs.h"
 #include "compat/capi/handles.h"
 #include "kilter/paddle_master.h"
 #include "kilter/queue.h"
@@ -46,11 +47,9 @@ paddle_master_client paddle_new_etcd_master_client(const char *endpoints, int ti
 
 paddle_master_client paddle_new_master_client(const char *addr, int buf_size) {
     (void)buf_size;
-    kl_buf address = {0}; /* In Go, ":8080" means this machine. */
-    kl_buf_printf(&address, "%s%s", addr && *addr == ':' ? "127.0.0.1" : "", addr ? addr : "");
-    int handle = open_client((kl_queue_options){.address = (char *)address.data});
-    kl_buf_free(&address);
-    return handle;
+    /* In Go, ":8080" means this machine. */
+    kl_path address = kl_path_of("%s%s", addr && *addr == ':' ? "127.0.0.1" : "", addr ? addr : "");
+    return open_client((kl_queue_options){.address = address.text});
 }
 
 void paddle_release_master_client(paddle_master_client client) {

@@ -17,13 +17,6 @@ typedef struct {
 
 static kl_handles sessions;
 
-static void free_session(session *s) {
-    if (!s) return;
-    kl_pservers_close(s->pservers);
-    free(s->arrays.at);
-    free(s);
-}
-
 static paddle_pserver_client open_session(kl_pservers_options options) {
     kl_pservers *pservers;
     kl_error err;
@@ -48,7 +41,11 @@ paddle_pserver_client paddle_new_etcd_pserver_client(const char *endpoints) {
 }
 
 void paddle_pserver_client_release(paddle_pserver_client client) {
-    free_session(kl_handle_take(&sessions, client));
+    session *s = kl_handle_take(&sessions, client);
+    if (!s) return;
+    kl_pservers_close(s->pservers);
+    free(s->arrays.at);
+    free(s);
 }
 
 static session *enter(paddle_pserver_client client) {

@@ -11,7 +11,6 @@
 #include "base/json.h"
 #include "base/restart_state.h"
 #include "compat/client/queue_connection.h"
-#include "compat/client/trainer_identity.h"
 #include "compat/etcd/endpoints.h"
 #include "data/formats/recordio_index.h"
 
@@ -92,7 +91,6 @@ static bool is_repeated(const kl_queue *queue, const kl_queue_request *request) 
 static bool post(kl_queue *queue, kl_queue_request request) {
     if (is_repeated(queue, &request)) return true;
     request.number = queue->asked.number + 1;
-    request.process = kl_queue_this_process();
     request.ticket = queue->ticket;
     request.outcome = queue->outcome;
     request.cause = queue->cause.text;

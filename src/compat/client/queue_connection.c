@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/system_info.h"
 #include "base/thread.h"
 #include "compat/etcd/secret.h"
 #include "job/partition_map.h"
@@ -205,6 +206,34 @@ void kl_queue_connection_close(kl_queue_connection *self) {
     free(self);
 }
 
+static uint64_t process_id, started_ms;
+
+static uint64_t since_boot_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/* The kernel rounds the start down to a tick, so the next tick is taken: a process then never seems older
+ * than it is. Without /proc, it counts as started now. */
+static void identify_process(void) {
+    process_id = kl_random_id();
+    started_ms = since_boot_ms();
+    kl_process_info self = kl_process_info_read("self");
+    if (self.state)
+        started_ms = KL_MIN(started_ms, (self.born_ticks + 1) * 1000 / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
+/* The master tells from this whether the trainer belongs to the run that made the passes so far. A child that
+ * is forked after the first call counts as its parent. */
+static kl_queue_process this_process(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, identify_process);
+    const char *run = kl_environment("KILTER_RUN_ID");
+    return (kl_queue_process){process_id, since_boot_ms() - started_ms,
+                              run ? kl_hash(run, strlen(run), 0) | 1 : 0};
+}
+
 /* A forked child inherits its parent's thread-local values, so the pid is mixed in to give it a group of its
  * own. */
 static uint64_t group_of_this_thread(void) {
@@ -216,6 +245,7 @@ static uint64_t group_of_this_thread(void) {
 bool kl_queue_connection_post(kl_queue_connection *self, const kl_queue_request *request) {
     kl_queue_request own = *request;
     own.trainer = self->trainer;
+    own.process = this_process();
     own.group = self->group ? self->group : group_of_this_thread();
     pthread_mutex_lock(&self->mutex);
     self->asked_group = own.group;
@@ -236,11 +266,7 @@ bool kl_queue_connection_await(kl_queue_connection *self, uint64_t deadline_ms, 
     while (self->answered < self->number && kl_now_ms() < deadline_ms)
         pthread_cond_clockwait(&self->replied, &self->mutex, CLOCK_MONOTONIC, &deadline);
     bool answered = self->answered == self->number;
-    if (answered) {
-        kl_buf spare = *head;
-        *head = self->reply;
-        self->reply = spare;
-    }
+    if (answered) KL_SWAP(*head, self->reply);
     pthread_mutex_unlock(&self->mutex);
     return answered;
 }

@@ -74,14 +74,11 @@ static kl_code agree(kl_shared_secret *self, kl_error *err) {
     do {
         rc = kl_store_get(self->store, SECRET_KEY, &stored, &self->revision, err);
         if (rc) break;
-        if (self->revision) {
-            kl_buf_free(&self->text);
-            self->text = stored;
-            stored = (kl_buf){0};
-        } else {
+        if (self->revision)
+            KL_SWAP(self->text, stored);
+        else
             rc = kl_store_swap(self->store, NULL, SECRET_KEY, (char *)self->text.data, 0, &self->revision,
                                err);
-        }
     } while (rc == KL_ECONFLICT);
     kl_buf_free(&stored);
     kl_access access;

@@ -128,12 +128,11 @@ static void run_paddle(const char *verb, const char *const *flags, kl_command_li
     kl_command_line_add(p, "paddle");
     kl_command_line_add(p, "%s", verb);
     for (; *flags; flags++) {
-        kl_path name = kl_path_of("PADDLE_INIT_%s", *flags);
-        for (char *c = name.text; *c; c++) *c = (char)toupper((unsigned char)*c);
         if (strchr(*flags, '='))
             kl_command_line_add(p, "--%s", *flags);
         else
-            kl_command_line_add(p, "--%s=%s", *flags, value_of(name.text));
+            kl_command_line_add(p, "--%s=%s", *flags,
+                                value_of(kl_flag_variable("PADDLE_INIT_", *flags).text));
     }
 }
 

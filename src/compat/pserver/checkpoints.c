@@ -11,11 +11,11 @@
 #include "compat/etcd/resume_pass.h"
 
 static kl_path key_of(uint32_t index) { return kl_path_of("checkpoints/%u", index); }
+void kl_pserver_checkpoints_free(kl_pserver_checkpoints *self) { json_decref(self->last_good); }
+
 static kl_path path_of(const kl_pserver_checkpoints *self, const char *name) {
     return kl_path_of("%s/%s", self->folder.text, name);
 }
-
-void kl_pserver_checkpoints_free(kl_pserver_checkpoints *self) { json_decref(self->last_good); }
 
 kl_path kl_pserver_checkpoints_path(const kl_pserver_checkpoints *self, uint32_t index,
                                     const char *extension) {
@@ -136,11 +136,6 @@ static kl_code restore_from_copy(kl_pserver_checkpoints *self, json_t *copy, kl_
     return rc ? rc : write_copy(self, record, err);
 }
 
-static kl_code restore_from_store(kl_pserver_checkpoints *self, json_t *stored, kl_parameter_set *out,
-                                  kl_error *err) {
-    return restore_newest(self, stored, out, err) ? err->code : write_copy(self, stored, err);
-}
-
 kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *self, kl_parameter_set *out, kl_error *err) {
     kl_revision revision;
     json_t *stored, *copy = NULL;
@@ -151,7 +146,7 @@ kl_code kl_pserver_checkpoints_restore(kl_pserver_checkpoints *self, kl_paramete
     if (!rc && copy && (!revision || follows(json_object_get(copy, "checkpoint"), stored)))
         rc = restore_from_copy(self, copy, revision, out, err);
     else if (!rc && revision)
-        rc = restore_from_store(self, stored, out, err);
+        rc = restore_newest(self, stored, out, err) ? err->code : write_copy(self, stored, err);
     else if (!rc && self->lock)
         rc = check_resume_pass(self, out, err);
     if (rc) kl_parameters_free(out);

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/process.h"
 #include "compat/etcd/registry.h"
 
 /* A launcher that restarts a server leaves its file unlocked for a moment. */
@@ -138,8 +139,7 @@ kl_code kl_index_search_try(kl_index_search *s, kl_lease_lock *lock, kl_error *e
         any_unlisted |= next.is_unlisted;
         if (i == s->own &&
             next.availability == TAKEN) { /* It has a successor, so this server is a newcomer. */
-            if (s->lock_fd >= 0) close(s->lock_fd);
-            s->lock_fd = -1;
+            kl_close_fd(&s->lock_fd);
             s->own = NO_INDEX;
         }
     }

@@ -396,9 +396,8 @@ static void send_now(kl_queue_master *m, kl_conn *conn, const kl_queue_reply *an
 static void answer_probe(kl_queue_master *m, kl_conn *conn, kl_span head) {
     kl_message query;
     if (!conn->tag && kl_message_read(head, &query) && query.type == KL_QUERY) {
-        char report[64];
-        snprintf(report, sizeof report, "{\"master\":{\"id\":\"%016" PRIx64 "\"}}", m->id);
-        kl_send(m->io, conn, &(kl_message){KL_REPORT, .report = report}, NULL);
+        kl_path report = kl_path_of("{\"master\":{\"id\":\"%016" PRIx64 "\"}}", m->id);
+        kl_send(m->io, conn, &(kl_message){KL_REPORT, .report = report.text}, NULL);
         return;
     }
     if (conn->tag) forget(m, conn->tag, "its trainer sent nonsense");

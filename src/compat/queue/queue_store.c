@@ -245,15 +245,15 @@ static bool is_gone(const kl_queue_store *self, uint64_t id, const char *address
 static kl_code take_lock(kl_queue_store *self, kl_error *err) {
     kl_revision revision;
     if (kl_store_get(self->store, LOCK_KEY, &self->value, &revision, err)) return err->code;
-    char *address, value[sizeof self->address + 20];
+    char *address;
     uint64_t id = strtoull((char *)self->value.data, &address, 16);
     address += *address == ' ';
     if (revision && !is_gone(self, id, address)) {
         kl_store_watch(self->store, LOCK_KEY, revision, WATCH_MS, err);
         return kl_fail(err, KL_EAGAIN, 0, "standing by: the master at %s leads", address);
     }
-    snprintf(value, sizeof value, "%016" PRIx64 " %s", self->id, self->address);
-    kl_code rc = kl_lease_lock_try(self->lock, LOCK_KEY, value, revision, err);
+    kl_path value = kl_path_of("%016" PRIx64 " %s", self->id, self->address);
+    kl_code rc = kl_lease_lock_try(self->lock, LOCK_KEY, value.text, revision, err);
     return rc == KL_ECONFLICT ? kl_fail(err, KL_EAGAIN, 0, "standing by: another master was quicker") : rc;
 }
 
