@@ -1,7 +1,5 @@
 #include "base/codec.h"
 
-#include <string.h>
-
 bool kl_buf_assign(kl_buf *buf, kl_span span) {
     buf->size = 0;
     kl_write_bytes(buf, span.data, span.size);

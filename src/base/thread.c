@@ -1,7 +1,6 @@
 #include "base/thread.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <time.h>
 
 #include "base/rlimits.h"

@@ -1,5 +1,4 @@
 /* launch.c: `kilter launch`, and the same under the names paddle_k8s and tf_k8s. */
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 

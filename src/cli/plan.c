@@ -1,6 +1,5 @@
 /* plan.c: `kilter plan`. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"

@@ -1,6 +1,5 @@
 /* submit.c: `kilter submit`. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/yaml.h"
 #include "cli/k8s_job.h"

@@ -1,6 +1,5 @@
 #include "compat/go_flags.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -15,7 +15,6 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "kube/exec_plugin.h"
-#include "kube/kubeconfig.h"
 
 enum { MAX_TOKEN_BYTES = 1 << 16 };
 

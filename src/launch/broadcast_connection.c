@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "net/address.h"
 #include "net/loop.h"
 
 /* This stands in for a job's id, so that no other server with the same secret is taken for a chief. */

@@ -1,10 +1,7 @@
 #include "launch/descendants.h"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* A zombie whose other threads still run counts as alive. */

@@ -5,7 +5,6 @@
 #include "base/system_info.h"
 #include "kilter/path.h"
 #include "launch/env_settings.h"
-#include "launch/framework_env.h"
 #include "store/relay_server.h"
 
 typedef struct {

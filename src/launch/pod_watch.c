@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/system_info.h"
 #include "kube/object_fields.h"
 #include "launch/env_settings.h"

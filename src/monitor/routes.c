@@ -1,6 +1,5 @@
 #include "monitor/routes.h"
 
-#include <arpa/inet.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdlib.h>

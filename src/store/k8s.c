@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/json.h"
 #include "base/util.h"
 #include "kube/informer.h"
 #include "kube/object_fields.h"

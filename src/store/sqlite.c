@@ -1,8 +1,6 @@
 /* sqlite.c: the embedded store, a file in the job's folder. Leases are timed by this machine's monotonic
  * clock, which nobody can set and which stops while the machine sleeps. A reboot ends every lease. */
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 

@@ -5,14 +5,12 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/argv.h"
 #include "base/clock.h"
-#include "base/process.h"
 #include "base/rlimits.h"
 
 enum { LONGEST_LINE = 1 << 16, MOST_HELD = 1 << 20, HOLD_MS = 5000, READS_AT_ONCE = 32 };

@@ -1,13 +1,11 @@
 #include "supervisor/process_set.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/argv.h"
 #include "base/clock.h"
-#include "base/fs.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/system_info.h"

@@ -12,7 +12,6 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/system_info.h"
 #include "job/job_dir.h"
 #include "supervisor/hung_workers.h"
 #include "supervisor/job_status.h"

@@ -11,7 +11,6 @@
 #include "base/restart_state.h"
 #include "compat/capi/pserver_requests.h"
 #include "compat/etcd/registry.h"
-#include "compat/etcd/resume_pass.h"
 #include "compat/etcd/secret.h"
 #include "compat/protocol/optimizer.h"
 #include "kernels/vector_ops.h"

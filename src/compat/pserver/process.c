@@ -13,7 +13,6 @@
 #include "base/json.h"
 #include "base/restart_state.h"
 #include "compat/etcd/registry.h"
-#include "compat/etcd/resume_pass.h"
 #include "compat/etcd/secret.h"
 #include "compat/pserver/checkpoints.h"
 #include "compat/pserver/choose_index.h"

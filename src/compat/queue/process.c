@@ -1,6 +1,5 @@
 /* process.c: drives the task queue with real sockets and etcd. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/hash.h"
 #include "compat/etcd/secret.h"

@@ -1,7 +1,6 @@
 #include "compat/queue/queue_master.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
