@@ -79,12 +79,14 @@ enum { NEWER, OLDER, APART, PINNERS, BEST = PINNERS, BEFORE_BEST = 2 * PINNERS, 
 typedef struct {
     const kl_manifest *at[PURPOSES]; /* Each is NULL if there is none. */
     kl_manifest read[PURPOSES];      /* These own the ones that were read from the storage. */
+    /* A best whose manifest cannot be read. Nothing says which files it needs, so all up to it stay. */
+    kl_checkpoint_name unreadable;
 } kept_checkpoints;
 
 static bool is_kept(const kept_checkpoints *kept, const char *name) {
     for (size_t k = 0; k < PURPOSES; k++)
         if (kept->at[k] && !strcmp(kept->at[k]->name.text, name)) return true;
-    return false;
+    return strcmp(name, kept->unreadable.text) <= 0;
 }
 
 static bool is_used(const kept_checkpoints *kept, const char *file) {
@@ -108,7 +110,6 @@ static void keep_apart(kl_storage *storage, const kl_catalog *catalog, const kl_
     }
 }
 
-/* If a pinned manifest cannot be read, nothing says which files it needs or what could stand in for it. */
 static kl_code keep_pinned(kl_storage *storage, const kl_catalog *catalog, const kl_strings *names,
                            kept_checkpoints *kept, kl_error *err) {
     for (size_t k = 0; k < PINNERS; k++) {
@@ -117,7 +118,7 @@ static kl_code keep_pinned(kl_storage *storage, const kl_catalog *catalog, const
         if (!*best.text) continue;
         kl_code rc = kl_manifest_read(storage, catalog, best.text, &kept->read[BEST + k], err);
         if (!rc) kept->at[BEST + k] = &kept->read[BEST + k];
-        if (rc && k == NEWER) return rc;
+        if (rc && k == NEWER) kept->unreadable = best;
     }
     if (!kept->at[BEST]) return KL_OK;
     keep_apart(storage, catalog, names, kept->at[BEST], kept->at[BEST], kept, BEFORE_BEST);

@@ -69,14 +69,15 @@ static void say(kl_progress *progress, const char *level, const char *line) {
 void kl_progress_say(void *context, const char *line) { say(context, NULL, line); }
 void kl_progress_fail(void *context, const char *line) { say(context, "error", line); }
 
-static void describe_time_left(double seconds, kl_buf *out) {
+static void describe_time_left(double seconds, bool may_stop_early, kl_buf *out) {
     long whole = (long)(seconds + 0.5);
+    kl_buf_printf(out, ", %s", may_stop_early ? "at most " : "");
     if (whole >= 3600)
-        kl_buf_printf(out, ", %ldh%02ldm left", whole / 3600, whole / 60 % 60);
+        kl_buf_printf(out, "%ldh%02ldm left", whole / 3600, whole / 60 % 60);
     else if (whole >= 60)
-        kl_buf_printf(out, ", %ldm%02lds left", whole / 60, whole % 60);
+        kl_buf_printf(out, "%ldm%02lds left", whole / 60, whole % 60);
     else
-        kl_buf_printf(out, ", %lds left", whole);
+        kl_buf_printf(out, "%lds left", whole);
 }
 
 void kl_describe_progress(const json_t *status, kl_buf *out) {
@@ -99,7 +100,7 @@ void kl_describe_progress(const json_t *status, kl_buf *out) {
     if (left_s < 0) return;
     kl_buf_printf(out, speed >= 1e3 ? ", %.1fk samples/s" : ", %.1f samples/s",
                   speed >= 1e3 ? speed / 1e3 : speed);
-    describe_time_left(left_s, out);
+    describe_time_left(left_s, json_object_get(status, "patience"), out);
 }
 
 void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out) {

@@ -81,6 +81,7 @@ void kl_early_stopping_describe(const kl_context *ctx, json_t *json) {
     const kl_job *job = &ctx->spec->job;
     bool is_early = commit->stopped && commit->step < (int64_t)kl_sampler_commits(job);
     json_object_set_new(json, "stopped_early", json_boolean(is_early));
+    if (job->patience) json_object_set_new(json, "patience", json_integer(job->patience));
     int64_t best = commit->validation.best_step;
     if (!best) return;
     json_object_update_new(

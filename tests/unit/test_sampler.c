@@ -128,6 +128,24 @@ static void test_default_slots_follow_the_batch_size(void **state) {
         assert_int_equal(settled(10, cases[i][0], 0).slots, cases[i][1]);
 }
 
+static void test_the_shorter_of_two_lengths_counts(void **state) {
+    (void)state;
+    static const struct {
+        uint32_t epochs, want_epochs;
+        uint64_t max_steps, want_steps;
+    } cases[] = {{3, 3, 0, 30},  {0, 1, 1, 1},   {0, 2, 20, 20},         {0, 3, 21, 21},
+                 {9, 3, 25, 25}, {2, 2, 25, 20}, {2, 2, UINT64_MAX, 20}, {UINT32_MAX, 1, 5, 5}};
+    for (size_t i = 0; i < KL_COUNT(cases); i++) {
+        kl_job job = {
+            .records = 95, .batch_size = 10, .epochs = cases[i].epochs, .max_steps = cases[i].max_steps};
+        for (int times = 0; times < 2; times++) { /* A stored spec is settled again. */
+            assert_int_equal(kl_sampler_settle(&job, &(kl_error){0}), KL_OK);
+            assert_int_equal(job.epochs, cases[i].want_epochs);
+            assert_int_equal(kl_sampler_steps(&job), cases[i].want_steps);
+        }
+    }
+}
+
 static void test_impossible_jobs_are_refused(void **state) {
     (void)state;
     static const struct {
@@ -141,6 +159,11 @@ static void test_impossible_jobs_are_refused(void **state) {
         {{.records = 1, .batch_size = 2, .epochs = 1, .slots = 3}, "slots"},
         {{.records = 1, .batch_size = 4096, .epochs = 1, .slots = KL_MAX_SLOTS + 1}, "slots"},
         {{.records = 1, .batch_size = 1, .epochs = UINT32_MAX}, "steps"},
+        {{.records = 1, .batch_size = 1, .max_steps = UINT64_MAX}, "steps"},
+        {{.records = 9, .batch_size = 2, .max_steps = (1ULL << 31) + 1, .slots = 2, .async = true}, "steps"},
+        {{.records = 1, .batch_size = 1, .epochs = 1, .patience = 1}, "needs a monitor"},
+        {{.records = 1, .batch_size = 1, .epochs = 1, .monitor = ""}, "monitor"},
+        {{.records = 1, .batch_size = 1, .epochs = 1, .evaluation_slots = KL_MAX_SLOTS + 1}, "evaluation"},
         {{.records = 1, .batch_size = 1, .epochs = 1, .clip_norm = NAN}, "clipping"},
         {{.records = 1, .batch_size = 1, .epochs = 1, .clip_norm = -1}, "clipping"},
     };
@@ -159,6 +182,7 @@ int main(void) {
         cmocka_unit_test(test_steps_are_full_and_slots_even),
         cmocka_unit_test(test_epoch_and_seed_change_the_order),
         cmocka_unit_test(test_default_slots_follow_the_batch_size),
+        cmocka_unit_test(test_the_shorter_of_two_lengths_counts),
         cmocka_unit_test(test_impossible_jobs_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
