@@ -41,10 +41,20 @@ typedef struct {
     /* Only the first file has a say in which columns there are. By default so do the other files, and
      * key=value folders. */
     bool first_file_columns;
+    const char *numeric, *time, *list, *text; /* columns of those kinds, as for `categorical` */
+    const char *weight;                       /* the column of the records' weights */
+    const char *positive;                     /* the label then has two classes, and this is the second */
+    /* The "kilter.columns" of a model from `kilter train`. Its columns are read as they were there, and come
+     * first. */
+    const char *parent_columns;
+    /* Finds ids, times, money, booleans, lists and text, and hashes categories with their column's name, as
+     * `kilter train` does. `dense` then holds each number less its column's "origin", if it has one. */
+    bool find_kinds;
 } kl_data_options;
 
 /* Borrowed from its handle until the next call on it. Record r has the sparse entries starts[r] up to
- * starts[r + 1]: one for each categorical cell (an empty cell is a category too), or libsvm's pairs. */
+ * starts[r + 1]: one for each categorical cell (an empty cell is a category too), or libsvm's pairs,
+ * or the distinct items of a list or words of a text. A time is a number of seconds since 1970. */
 typedef struct {
     uint32_t count;         /* of records */
     uint32_t dense_width;   /* numbers in each */
@@ -55,6 +65,7 @@ typedef struct {
     const uint32_t *fields; /* which of the categorical or sparse columns, from 0 */
     const double *labels;   /* [count]; NaN if the label is text, or absent */
     const int32_t *classes; /* [count]: the label's place among the classes; -1 if it has none */
+    const float *weights;   /* [count]; NULL if no column holds weights */
 } kl_batch;
 
 /* Reads and checks every record, and keeps them, parsed, in `cache_folder`, which it makes. While the files

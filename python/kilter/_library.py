@@ -156,12 +156,14 @@ class kl_data_options(ctypes.Structure):
         ("exclude", POINTER(c_char_p)),
         ("exclude_count", c_size_t),
         ("first_file_columns", c_bool),
+        ("numeric time list text weight positive parent_columns", c_char_p),
+        ("find_kinds", c_bool),
     )
 
 
 class kl_batch(ctypes.Structure):
     _fields_ = _fields(
-        ("count dense_width", c_uint32), ("dense starts keys values fields labels classes", c_void_p)
+        ("count dense_width", c_uint32), ("dense starts keys values fields labels classes weights", c_void_p)
     )
 
 

@@ -106,8 +106,10 @@ static kl_code perform(const data_action *a, data_request *r, const kl_strings *
 }
 
 static int run_action(const data_action *a, int argc, char **argv) {
-    data_request r = {
-        .data.log = kl_cli_log, .rows = 10, .to.chunk_records = 1000, .compressor = KL_RECORDIO_SNAPPY};
+    data_request r = {.data = {.log = kl_cli_log, .find_kinds = true},
+                      .rows = 10,
+                      .to.chunk_records = 1000,
+                      .compressor = KL_RECORDIO_SNAPPY};
     const kl_flag_group groups[] = {{"Flags", a->flags, &r, NULL},
                                     {"Columns", kl_column_flags, &r.data, NULL},
                                     {"Files", kl_file_flags, &r.data, NULL}};

@@ -5,7 +5,7 @@
 #include "base/flags.h"
 #include "kilter/data.h"
 
-extern const kl_flag kl_column_flags[]; /* --label, --ignore, --categorical: not where a model knows them */
+extern const kl_flag kl_column_flags[]; /* --label and the kinds of column: not where a model knows them */
 extern const kl_flag kl_file_flags[];   /* --format and the others that a model does not remember */
 
 #endif

@@ -8,6 +8,7 @@
 #include "cli/common.h"
 #include "data/dataset/index_build.h"
 #include "data/dataset/row_reader.h"
+#include "data/schema/features.h"
 #include "data/schema/infer.h"
 
 enum { HEAD_INFERENCE_ROWS = 100000, VALUES_SHOWN = 8, CLASSES_SHOWN = 20 };
@@ -62,9 +63,9 @@ static void add_column(kl_strings *cells, const kl_columns *columns, size_t inde
     char text[48];
     add_count(cells, index, true);
     kl_strings_add(cells, kl_excerpt_of(kl_text_of(c->name)).text);
-    snprintf(text, sizeof text, c->width > 1 ? "%s x %u" : "%s", kl_column_kind_name(c->kind), c->width);
+    snprintf(text, sizeof text, c->width > 1 ? "%s x %u" : "%s", kl_column_kind_shown(c), c->width);
     kl_strings_add(cells, text);
-    add_count(cells, c->missing, c->kind != KL_COLUMN_IGNORED);
+    add_count(cells, c->missing, c->kind != KL_COLUMN_IGNORED && !kl_column_is_set(c));
     uint64_t distinct = label ? columns->label.classes.count : c->distinct;
     add_count(cells, distinct, distinct);
     kl_moments m =
@@ -72,8 +73,25 @@ static void add_column(kl_strings *cells, const kl_columns *columns, size_t inde
     const double statistics[] = {m.mean, m.deviation, m.min, m.max};
     for (size_t i = 0; i < KL_COUNT(statistics); i++) {
         snprintf(text, sizeof text, "%.7g", statistics[i]);
+        if (c->kind == KL_COLUMN_TIME) /* Only the first and the last are shown. */
+            snprintf(text, sizeof text, "%s", i < 2 ? "" : kl_time_spell(statistics[i]).text);
         kl_strings_add(cells, dense || (label && columns->label.numeric) ? text : "");
     }
+}
+
+/* The transforms depend a little on the model, which is not known here, so these are deepfm's. */
+static kl_code print_features(const kl_columns *columns, kl_error *err) {
+    kl_feature_options options = {.classify =
+                                      columns->label.categorical || columns->label.classes.count == 2};
+    kl_features features = {0};
+    kl_buf lines = {0};
+    kl_code rc = kl_features_extend(&features, columns, &options, err);
+    if (!rc) kl_features_describe(&features, &lines);
+    if (!rc && lines.failed) rc = kl_fail_memory(err);
+    if (!rc && lines.size) printf("\n%s", (const char *)lines.data);
+    kl_features_free(&features);
+    kl_buf_free(&lines);
+    return rc;
 }
 
 static kl_code print_columns(const kl_columns *columns, kl_error *err) {
@@ -84,6 +102,7 @@ static kl_code print_columns(const kl_columns *columns, kl_error *err) {
     for (size_t i = 0; i < columns->list.count; i++) add_column(&cells, columns, i);
     kl_code rc = print_table(&cells, columns->list.count + 1, KL_COUNT(heads), err);
     kl_strings_free(&cells);
+    if (!rc) rc = print_features(columns, err);
     if (columns->entries) printf("\nsparse entries: %llu\n", (unsigned long long)columns->entries);
     size_t classes = columns->label.classes.count;
     if (!classes || (classes > CLASSES_SHOWN && !columns->label.categorical)) return rc;

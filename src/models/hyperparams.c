@@ -7,7 +7,6 @@
 #include "job/batch_schedule.h"
 #include "job/optimizer_settings.h"
 #include "job/sampler.h"
-#include "models/scaler.h"
 
 static kl_code check_model(const kl_train_options *options, kl_error *err) {
     if (options->model == KL_NOT_CHOSEN)
@@ -57,7 +56,7 @@ static const char *table_flag(const kl_train_options *options) {
     return !isnan(options->embedding_l2) && !pairs ? "--embedding-l2" : NULL;
 }
 
-static kl_code check_columns(const kl_train_options *options, const kl_columns *columns, kl_error *err) {
+static kl_code check_columns(const kl_columns *columns, kl_error *err) {
     if (!kl_columns_label(columns))
         return kl_fail(err, KL_EINVAL, 0,
                        "the data has no label; name it with --label (for IDX images, the label file)");
@@ -66,7 +65,17 @@ static kl_code check_columns(const kl_train_options *options, const kl_columns *
             err, KL_EINVAL, 0,
             "the data has no column to learn from beside the label '%s'; check --ignore and --separator",
             kl_columns_label(columns)->name);
-    if (columns->fields) return KL_OK;
+    return KL_OK;
+}
+
+static kl_code choose_features(const kl_train_options *options, const kl_columns *columns,
+                               const kl_loss *objective, kl_features *features, kl_error *err) {
+    kl_feature_options wanted = {.classify = objective->classes,
+                                 .linear = options->model == KL_MODEL_LINEAR,
+                                 .only_layers = options->model == KL_MODEL_MLP,
+                                 .keep_ids = options->admit_count || options->evict_steps};
+    if (kl_features_extend(features, columns, &wanted, err)) return err->code;
+    if (features->fields.count) return KL_OK;
     if (table_flag(options))
         return kl_fail(err, KL_EINVAL, 0,
                        "%s has no effect, as no column is categorical; leave it out, or name such columns "
@@ -129,12 +138,12 @@ static kl_code choose_objective(const kl_train_options *options, const kl_column
     return KL_OK;
 }
 
-static kl_code choose_architecture(const kl_train_options *options, const kl_columns *columns,
+static kl_code choose_architecture(const kl_train_options *options, const kl_features *features,
                                    kl_hyperparams *params, kl_error *err) {
     kl_architecture *arch = &params->arch;
     *arch = (kl_architecture){.kind = (kl_model_kind)options->model,
-                              .numbers = kl_scaler_features(columns),
-                              .fields = columns->fields,
+                              .numbers = (uint32_t)features->numbers.count,
+                              .fields = (uint32_t)features->fields.count,
                               .outputs = kl_loss_outputs(&params->objective)};
     if (kl_has_embeddings(arch)) arch->dim = options->dim ? options->dim : 16;
     if (!kl_has_deep(arch->kind)) return KL_OK;
@@ -142,13 +151,11 @@ static kl_code choose_architecture(const kl_train_options *options, const kl_col
     return kl_layers_parse(options->hidden ? options->hidden : usual, &arch->hidden, err);
 }
 
-static kl_traits traits_of(const kl_columns *columns, const kl_hyperparams *params) {
-    double records = (double)columns->records, entries = (double)columns->entries,
-           keys = params->arch.numbers;
-    for (size_t c = 0; c < columns->list.count; c++) keys += (double)columns->list.at[c].distinct;
+static kl_traits traits_of(const kl_features *features, const kl_hyperparams *params) {
+    double records = (double)features->columns->records, keys = params->arch.numbers + features->keys;
     return (kl_traits){
         .classify = params->objective.classes > 0,
-        .features = fmax(params->arch.numbers + entries / records, 1),
+        .features = fmax(params->arch.numbers + features->entries, 1),
         .keys_per_record = keys / records,
         .noise = params->objective.classes ? 1 : 3.5,
     };
@@ -219,13 +226,14 @@ static void choose_embeddings(const kl_train_options *options, kl_hyperparams *p
             isnan(options->embedding_l2) ? default_embedding_l2(&params->traits) : options->embedding_l2;
 }
 
-kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
-                            kl_error *err) {
+kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_features *features,
+                            kl_hyperparams *out, kl_error *err) {
     *out = (kl_hyperparams){.threads = KL_MAX(options->threads, 1)};
-    if (check_columns(options, columns, err) || choose_objective(options, columns, &out->objective, err) ||
-        choose_architecture(options, columns, out, err))
+    if (check_columns(columns, err) || choose_objective(options, columns, &out->objective, err) ||
+        choose_features(options, columns, &out->objective, features, err) ||
+        choose_architecture(options, features, out, err))
         return err->code;
-    out->traits = traits_of(columns, out);
+    out->traits = traits_of(features, out);
     if (choose_job(options, columns, out, err)) return err->code;
     choose_embeddings(options, out);
     kl_optimizers_choose(options, &out->arch, &out->job, out->traits, out->groups);

@@ -5,6 +5,7 @@
 #ifndef KL_MODELS_HYPERPARAMS_H
 #define KL_MODELS_HYPERPARAMS_H
 
+#include "data/schema/features.h"
 #include "kilter/client.h"
 #include "models/loss.h"
 #include "models/optimizer_defaults.h"
@@ -26,9 +27,9 @@ typedef struct {
 /* KL_EINVAL, naming the flag, for options that no data could make right. */
 kl_code kl_hyperparams_check(const kl_train_options *options, kl_error *err);
 /* The options must have passed the check. KL_EINVAL for data that the model cannot learn from, and for a flag
- * that it would ignore. */
-kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
-                            kl_error *err);
+ * that it would ignore. It extends `features`, which are empty or a parent model's, to these columns. */
+kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *columns, kl_features *features,
+                            kl_hyperparams *out, kl_error *err);
 /* Tells `log` what will be trained, and how. */
 void kl_hyperparams_report(const kl_hyperparams *params, const kl_train_options *options,
                            const kl_columns *columns, const kl_log *log);

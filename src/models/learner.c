@@ -1,6 +1,7 @@
 #include "models/learner.h"
 
 #include "models/forward_backward.h"
+#include "models/network_inputs.h"
 
 kl_code kl_learner_open(kl_learner *learner, const kl_columns *columns, kl_error *err) {
     const kl_hyperparams *params = learner->params;
@@ -13,9 +14,7 @@ kl_code kl_learner_open(kl_learner *learner, const kl_columns *columns, kl_error
 kl_code kl_learner_forward(void *context, const kl_batch *batch, kl_error *err) {
     kl_learner *learner = context;
     kl_network *net = &learner->network;
-    if (kl_network_begin(net, batch, err) || kl_sparse_scaler_apply(learner->sparse_scaler, &net->batch, err))
-        return err->code;
-    kl_scaler_apply(learner->scaler, batch, net->numbers);
+    if (kl_network_set_inputs(net, learner->features, learner->sparse_scaler, batch, err)) return err->code;
     if (net->entries && learner->look_up(learner->table, net->batch.keys, net->entries, net->rows, err))
         return err->code;
     kl_network_forward(net);

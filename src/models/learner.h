@@ -5,13 +5,12 @@
 
 #include "models/hyperparams.h"
 #include "models/network_tensors.h"
-#include "models/scaler.h"
 #include "models/sparse_scaler.h"
 
 /* Everything but the network is borrowed. It must not be moved once open. */
 typedef struct {
     kl_hyperparams *params;
-    kl_scaler *scaler;
+    kl_features *features;
     kl_sparse_scaler *sparse_scaler;
     /* Fills `rows` for `count` keys. */
     kl_code (*look_up)(void *table, const uint64_t *keys, size_t count, float *rows, kl_error *err);

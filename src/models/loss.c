@@ -7,8 +7,10 @@
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify) {
     if (classify) return (kl_loss){.classes = (uint32_t)columns->label.classes.count};
-    const kl_moments *moments = &columns->label.moments;
-    return (kl_loss){.mean = moments->mean, .scale = moments->deviation > 0 ? moments->deviation : 1};
+    bool inherited = columns->label.inherited;
+    double scale = inherited ? columns->label.scale : columns->label.moments.deviation;
+    return (kl_loss){.mean = inherited ? columns->label.centre : columns->label.moments.mean,
+                     .scale = scale > 0 ? scale : 1};
 }
 
 void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs) {

@@ -6,12 +6,15 @@
 #include "base/system_info.h"
 #include "models/blas.h"
 #include "models/forward_backward.h"
+#include "models/network_inputs.h"
 
 #define MODEL_KEY "kilter.model"
 #define COLUMNS_KEY "kilter.columns"
+#define FEATURES_KEY "kilter.features"
 
-/* Changes whenever the same weights and columns would predict something else. */
-enum { MODEL_VERSION = 1 };
+/* Changes whenever the same weights and columns would predict something else. A model whose columns imply its
+ * features is still of version 1. */
+enum { MODEL_VERSION = 2 };
 enum { KEYS_AT_ONCE = 512, SEARCH_BYTES = 256 }; /* Finding a key reads about SEARCH_BYTES. */
 
 /* Takes `json`, which is NULL if memory ran out. */
@@ -24,13 +27,15 @@ static kl_code declare_json(kl_client *client, const char *name, json_t *json, k
 }
 
 kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *objective,
-                             const kl_columns *columns, kl_error *err) {
+                             const kl_features *features, kl_error *err) {
     bool classify = objective->classes > 0;
-    json_t *model =
-        json_pack("{si ss sb si ss}", "version", MODEL_VERSION, "model", kl_model_name(arch->kind),
-                  "classify", classify, "dim", (int)arch->dim, "hidden", kl_layers_text(&arch->hidden).text);
+    json_t *model = json_pack("{si ss sb si ss}", "version", features->implied ? 1 : MODEL_VERSION, "model",
+                              kl_model_name(arch->kind), "classify", classify, "dim", (int)arch->dim,
+                              "hidden", kl_layers_text(&arch->hidden).text);
     if (declare_json(client, MODEL_KEY, model, err)) return err->code;
-    return declare_json(client, COLUMNS_KEY, kl_columns_to_json(columns, classify), err);
+    if (declare_json(client, COLUMNS_KEY, kl_columns_to_json(features->columns, classify), err))
+        return err->code;
+    return features->implied ? KL_OK : declare_json(client, FEATURES_KEY, kl_features_to_json(features), err);
 }
 
 static kl_code read_json(const kl_model *file, const char *name, json_t **out, kl_error *err) {
@@ -42,13 +47,16 @@ static kl_code read_json(const kl_model *file, const char *name, json_t **out, k
     return *out ? KL_OK : kl_fail(err, KL_ECORRUPT, 0, "%s is damaged", name);
 }
 
+static kl_code check_version(const json_t *model, kl_error *err) {
+    if (json_integer_value(json_object_get(model, "version")) <= MODEL_VERSION) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0, "made by a newer Kilter; upgrade to read it");
+}
+
 static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_architecture *arch,
                                   kl_error *err) {
-    json_int_t version = json_integer_value(json_object_get(json, "version")), dim;
+    json_int_t dim;
     const char *name, *hidden;
     int classify;
-    if (version > MODEL_VERSION)
-        return kl_fail(err, KL_EDATA, 0, "made by a newer Kilter; upgrade to read it");
     if (json_unpack(json, "{ss sb sI ss}", "model", &name, "classify", &classify, "dim", &dim, "hidden",
                     &hidden) ||
         !kl_model_from_name(name, &arch->kind) || dim < 0 || dim > KL_MAX_DIM ||
@@ -56,8 +64,8 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
         return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " is damaged");
     predictor->objective = kl_loss_of(&predictor->columns, classify);
     arch->dim = (uint32_t)dim;
-    arch->numbers = kl_scaler_features(&predictor->columns);
-    arch->fields = predictor->columns.fields;
+    arch->numbers = (uint32_t)predictor->features.numbers.count;
+    arch->fields = (uint32_t)predictor->features.fields.count;
     arch->outputs = kl_loss_outputs(&predictor->objective);
     if ((classify && predictor->objective.classes < 2) || (!arch->numbers && !arch->fields) ||
         kl_has_deep(arch->kind) != (arch->hidden.count > 0) || kl_has_embeddings(arch) != (arch->dim > 0))
@@ -66,13 +74,17 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
 }
 
 static kl_code read_description(kl_predictor *predictor, kl_architecture *arch, kl_error *err) {
-    json_t *model = NULL, *columns = NULL;
-    bool failed = read_json(predictor->file, MODEL_KEY, &model, err) ||
+    json_t *model = NULL, *columns = NULL, *features = NULL;
+    bool failed = read_json(predictor->file, MODEL_KEY, &model, err) || check_version(model, err) ||
                   read_json(predictor->file, COLUMNS_KEY, &columns, err) ||
                   kl_columns_from_json(columns, &predictor->columns, err) ||
+                  (kl_model_metadata(predictor->file, FEATURES_KEY) &&
+                   read_json(predictor->file, FEATURES_KEY, &features, err)) ||
+                  kl_features_from_json(features, &predictor->columns, &predictor->features, err) ||
                   parse_architecture(predictor, model, arch, err);
     json_decref(model);
     json_decref(columns);
+    json_decref(features);
     return failed ? err->code : KL_OK;
 }
 
@@ -103,9 +115,8 @@ kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *e
     kl_architecture arch = {0};
     *predictor = (kl_predictor){.thread_pool = kl_thread_pool_new(kl_usable_cores())};
     if (kl_blas_use_threads(1, err) || kl_model_open(path, &predictor->file, err)) return err->code;
-    if (read_description(predictor, &arch, err) ||
-        kl_scaler_open(&predictor->scaler, &predictor->columns, err) ||
-        kl_network_open(&predictor->network, &arch, err) || read_weights(predictor, err))
+    if (read_description(predictor, &arch, err) || kl_network_open(&predictor->network, &arch, err) ||
+        read_weights(predictor, err))
         return kl_wrap(err, "%s", path);
     return KL_OK;
 }
@@ -114,7 +125,7 @@ void kl_predictor_close(kl_predictor *predictor) {
     kl_thread_pool_free(predictor->thread_pool);
     kl_network_close(&predictor->network);
     kl_sparse_scaler_free(&predictor->sparse_scaler);
-    kl_scaler_close(&predictor->scaler);
+    kl_features_free(&predictor->features);
     kl_columns_free(&predictor->columns);
     kl_model_close(predictor->file);
 }
@@ -138,10 +149,8 @@ static kl_code look_up_keys(void *context, uint32_t item, uint32_t thread_index,
 
 kl_code kl_predictor_run(kl_predictor *predictor, const kl_batch *batch, kl_error *err) {
     kl_network *net = &predictor->network;
-    if (kl_network_begin(net, batch, err) ||
-        kl_sparse_scaler_apply(&predictor->sparse_scaler, &net->batch, err))
+    if (kl_network_set_inputs(net, &predictor->features, &predictor->sparse_scaler, batch, err))
         return err->code;
-    kl_scaler_apply(&predictor->scaler, batch, net->numbers);
     uint32_t items = (uint32_t)((net->entries + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE);
     if (kl_thread_pool_try(predictor->thread_pool, items, net->entries * SEARCH_BYTES, look_up_keys,
                            predictor, err))

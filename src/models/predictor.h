@@ -3,10 +3,10 @@
 #define KL_MODELS_PREDICTOR_H
 
 #include "base/thread_pool.h"
+#include "data/schema/features.h"
 #include "kilter/model.h"
 #include "models/loss.h"
 #include "models/network_tensors.h"
-#include "models/scaler.h"
 #include "models/sparse_scaler.h"
 
 /* It must not be moved once open. */
@@ -14,7 +14,7 @@ typedef struct {
     kl_model *file;
     kl_columns columns;
     kl_loss objective;
-    kl_scaler scaler;
+    kl_features features;
     kl_sparse_scaler sparse_scaler;
     kl_network network;
     kl_thread_pool *thread_pool; /* It shares out lookups, and may be NULL. */
@@ -22,7 +22,7 @@ typedef struct {
 
 /* Adds to the job's metadata everything besides the weights that kl_predictor_open needs. */
 kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *objective,
-                             const kl_columns *columns, kl_error *err);
+                             const kl_features *features, kl_error *err);
 
 /* `path` is the model file or its job folder. Close it also after a failure. */
 kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *err);

@@ -16,6 +16,7 @@
 #include "models/evaluate.h"
 #include "models/format1_job.h"
 #include "models/predictor.h"
+#include "models/role_checks.h"
 
 struct kl_trainer {
     kl_train_options options; /* They are a copy of the given ones, and borrow from those. */
@@ -25,7 +26,7 @@ struct kl_trainer {
     kl_data *valid; /* NULL unless --valid names files. */
     kl_data *test;  /* NULL unless this process measures it. */
     kl_hyperparams params;
-    kl_scaler scaler;
+    kl_features features;
     kl_sparse_scaler sparse_scaler;
     kl_learner learner;
     json_t *folds; /* What cross-validation found, or NULL. */
@@ -126,26 +127,36 @@ static kl_code look_up(void *client, const uint64_t *keys, size_t count, float *
     return kl_client_lookup(client, 0, keys, count, rows, err);
 }
 
+static void report_features(const kl_trainer *trainer) {
+    kl_buf lines = {0};
+    kl_features_describe(&trainer->features, &lines);
+    kl_log_lines(&trainer->log, &lines);
+    kl_buf_free(&lines);
+}
+
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
     const kl_train_options *options = &trainer->options;
     kl_hyperparams *params = &trainer->params;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
+    if (trainer->format1) files.exclude_count = 0;
     if (kl_hyperparams_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
     if (verify) kl_data_report(trainer->data, &trainer->log);
     trainer->learner = (kl_learner){.params = params,
-                                    .scaler = &trainer->scaler,
+                                    .features = &trainer->features,
                                     .sparse_scaler = &trainer->sparse_scaler,
                                     .look_up = look_up};
-    if (kl_hyperparams_make(options, columns, params, err) || kl_scaler_open(&trainer->scaler, columns, err))
+    if (kl_roles_check(options, &files, columns, err) ||
+        kl_hyperparams_make(options, columns, &trainer->features, params, err))
         return err->code;
     if (trainer->format1) kl_format1_job_restore(trainer->format1, options, params);
     if (kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
         kl_learner_open(&trainer->learner, columns, err) || kl_blas_use_threads(params->threads, err) ||
         open_others(trainer, folder, verify, err) || set_up_validation(trainer, folder, err))
         return err->code;
+    if (verify) report_features(trainer);
     if (verify) kl_hyperparams_report(params, options, columns, &trainer->log);
     return KL_OK;
 }
@@ -158,6 +169,8 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
     trainer->options = *options;
     trainer->format1 = kl_format1_job_find(folder);
     if (trainer->format1) kl_format1_job_fill(trainer->format1, &trainer->options);
+    trainer->options.data.find_kinds = !trainer->format1;
+    trainer->options.data.first_file_columns = trainer->format1;
     if (log) trainer->log = *log;
     if (prepare(trainer, folder, verify, err)) {
         kl_trainer_close(trainer);
@@ -173,7 +186,7 @@ void kl_trainer_close(kl_trainer *trainer) {
     kl_spec_free(trainer->format1);
     kl_network_close(&trainer->learner.network);
     kl_sparse_scaler_free(&trainer->sparse_scaler);
-    kl_scaler_close(&trainer->scaler);
+    kl_features_free(&trainer->features);
     kl_data_close(trainer->test);
     kl_data_close(trainer->valid);
     kl_data_close(trainer->data);
@@ -235,7 +248,7 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
         add_setting(client, err, "--embedding-l2", "%.15g", params->embedding_l2) ||
         add_setting(client, err, "--threads", "%u", params->threads))
         return err->code;
-    return kl_predictor_declare(client, arch, &params->objective, kl_data_understood(trainer->data), err);
+    return kl_predictor_declare(client, arch, &params->objective, &trainer->features, err);
 }
 
 static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error *err) {
@@ -277,10 +290,7 @@ kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options
     return err->code;
 }
 
-double kl_trainer_keys_in_record(const kl_trainer *trainer) {
-    const kl_columns *columns = kl_data_understood(trainer->data);
-    return (double)columns->entries / (double)columns->records;
-}
+double kl_trainer_keys_in_record(const kl_trainer *trainer) { return trainer->features.entries; }
 
 /* Overrules the job's schedule where it has restarts, and for FTRL, which follows none. */
 static kl_code tune_rates(const kl_hyperparams *params, kl_client *client, uint64_t step, kl_error *err) {

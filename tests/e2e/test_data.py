@@ -79,8 +79,8 @@ def classes(result):
         ("adult/a9a", [], 32561, 2, {"-1": 24720, "+1": 7841}, 451592),
         ("adult/a9a.t", [], 16281, 2, {"-1": 12435, "+1": 3846}, 225731),
         ("categorical/insteval.csv.gz", [], 73421, 7, None, 0),
-        ("categorical/diabetes130.csv.gz", [], 101766, 50, None, 36 * 101766),
-        ("clicks/open-bandit.csv.gz", ["--label=click"], 40000, 10, {"0": 39793, "1": 207}, 8 * 40000),
+        ("categorical/diabetes130.csv.gz", [], 101766, 50, None, 40 * 101766),
+        ("clicks/open-bandit.csv.gz", ["--label=click"], 40000, 10, {"0": 39793, "1": 207}, 7 * 40000),
         (
             "formats/adult-test.tfrecord.gz",
             ["--label=income"],
@@ -89,7 +89,7 @@ def classes(result):
             {"<=50K": 7412, ">50K": 2357},
             8 * 9769,
         ),
-        ("formats/toy.tfrecord", [], 3, 9, None, 16),
+        ("formats/toy.tfrecord", [], 3, 9, None, 15),
         ("formats/ranking-qid.libsvm", [], 119, 2, {"0": 43, "1": 35, "2": 41}, 2261),
         ("formats/comments.libsvm", [], 6, 2, {"1.0": 2, "2.0": 2, "3.0": 1, "4.0": 1}, 8),
         ("recordio/test_recordio_creator.dat", [], 10, 1, None, 10),
@@ -366,12 +366,12 @@ def test_skip_bad_counts_and_reports(save):
 
 def test_slips_in_categories_are_remarked_on(save):
     assert "has both 'yes' and 'Yes.'" in data("stats", save("x,y\n1,yes\n2,Yes.\n3,no\n")).stderr
-    assert "take the unit off cells such as '$1.50'" in data("stats", save("x,y\n$1.50,1\n$2,0\n")).stderr
+    assert "more than one currency" in data("stats", save("x,y\n$1.50,1\n€2,0\n£3,0\n")).stderr
 
 
-def test_an_id_column_is_remarked_on_until_it_is_ignored(save):
+def test_an_id_column_that_a_flag_keeps_is_remarked_on(save):
     path = save("id,user,y\n" + "".join(f"r{i},u{i // 2},{i % 2}\n" for i in range(200)))
-    (remark,) = data("stats", path).stderr.splitlines()
+    (remark,) = data("stats", path, "--categorical=id").stderr.splitlines()
     assert "column 'id' differs in nearly every record" in remark
     assert not data("stats", path, "--ignore=id").stderr
 

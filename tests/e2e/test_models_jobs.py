@@ -36,7 +36,7 @@ def test_deepfm_is_the_same_on_any_cluster_under_chaos(tmp_path, clicks):
 
 
 def test_admission_and_eviction_each_keep_the_table_small(tmp_path, clicks):
-    job = [clicks, "--model", "deepfm", "--epochs", 1]
+    job = [clicks, "--model", "deepfm", "--epochs", 1, "--ignore", "price"]
     cells = [cell for line in clicks.read_text().splitlines()[1:] for cell in line.split(",")[:2]]
     counts = np.unique(cells, return_counts=True)[1]
     train(tmp_path / "all", *job)
@@ -70,7 +70,7 @@ def test_every_setting_changes_the_model_and_cannot_change_on_resuming(tmp_path,
     job = [clicks, "--model", "deepfm", "--epochs", 1, "--batch-size", 2048]
     changes = """
         --seed=1 --slots=2 --hidden=8 --dim=3 --embedding-l2=1 --task=regression --ignore=price
-        --optimizer=sgd --lr=0.1 --schedule=linear --warmup-steps=2 --clip-norm=0.01 --weight-decay=0.1
+        --optimizer=sgd --lr=0.02 --schedule=linear --warmup-steps=2 --clip-norm=0.01 --weight-decay=0.1
         --beta1=0.5 --beta2=0.5 --eps=0.1 --table-optimizer=adam --table-lr=0.1 --admit-count=2
         --evict-steps=1
     """
@@ -100,7 +100,7 @@ def test_the_model_does_not_depend_on_paths_or_test_data(tmp_path, clicks):
         ("--model mlp --hidden 8x4", "--hidden"),
         ("--model mlp --hidden 65536,65536", "--hidden"),
         ("--model linear --dim 8", "--dim"),
-        ("--model mlp --dim 8", "--dim"),
+        ("--model mlp --numeric age --dim 8", "--dim"),
         ("--model linear --task classification", "--model logistic"),
         ("--model logistic", "--model linear"),
         ("--model linear --mode async --staleness 5000", "--staleness"),
@@ -113,7 +113,7 @@ def test_the_model_does_not_depend_on_paths_or_test_data(tmp_path, clicks):
         ("--model linear --optimizer ftrl --schedule cosine", "--schedule"),
         ("--model linear --lr 0", "--lr"),
         ("--model linear --admit-count 2", "--admit-count"),
-        ("--model fm --table-lr 0.1", "--table-lr"),
+        ("--model fm --numeric age --table-lr 0.1", "--table-lr"),
         ("--model linear --batch-size 4 --slots 8", "--slots"),
         ("--model linear --epochs 1 --warmup-steps 1000", "--warmup-steps"),
         ("--model linear --threads 100000", "--threads"),
@@ -131,7 +131,7 @@ def test_a_flag_that_cannot_take_effect_is_refused_by_name(tmp_path, flags, name
 
 
 def test_a_gap_among_text_labels_is_pointed_out(tmp_path):
-    data = write_table(tmp_path / "train.csv", x=range(7), ok=["yes", "no"] * 3 + ["NA"])
+    data = write_table(tmp_path / "train.csv", x=range(7), ok=["cat", "dog"] * 3 + ["NA"])
     run = kilter("train", data, "--model", "logistic", "--epochs", 1, "--out", tmp_path / "job")
     assert "the label 'NA' (x 1) is a class of its own" in run.stderr
 

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #include "data/formats/csv_tokenizer.h"
-#include "data/schema/encode_row.h"
+#include "data/schema/cell_value.h"
+#include "data/schema/record_encoding.h"
 #include "support/check.h"
 
 static void test_numbers(void **state) {

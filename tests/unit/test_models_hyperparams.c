@@ -11,7 +11,7 @@ typedef enum { AMOUNTS, RATINGS, TWO_NUMBERS, WORDS, ONE_WORD, NAMES } label_kin
 /* Two numeric columns and, with `table`, one categorical. */
 typedef struct {
     kl_columns columns;
-    kl_column list[2];
+    kl_column list[3];
     kl_moments dense[2];
     kl_class classes[1000];
 } described;
@@ -21,12 +21,13 @@ static const kl_columns *describe(described *data, uint64_t records, label_kind 
         [AMOUNTS] = 50, [RATINGS] = 5, [TWO_NUMBERS] = 2, [WORDS] = 3, [ONE_WORD] = 1, [NAMES] = 1000};
     bool text = label >= WORDS;
     *data = (described){.list = {{.name = "y", .kind = KL_COLUMN_LABEL},
+                                 {.name = "x", .kind = KL_COLUMN_NUMERIC, .width = 2},
                                  {.name = "c", .kind = KL_COLUMN_CATEGORICAL, .distinct = 10}}};
     for (size_t c = 0; c < values[label]; c++)
         data->classes[c] = (kl_class){
             .text = "a", .value = text ? NAN : (double)c * (label == AMOUNTS ? 0.5 : 1), .count = 1};
     data->columns = (kl_columns){
-        .list = {data->list, 1 + table, 2},
+        .list = {data->list, 2 + table, 3},
         .dense_width = 2,
         .dense = data->dense,
         .fields = table,
@@ -47,7 +48,11 @@ static kl_train_options for_model(kl_model_kind kind) {
 static kl_code make(const kl_train_options *options, const kl_columns *columns, kl_hyperparams *out,
                     kl_error *err) {
     *out = (kl_hyperparams){0};
-    return kl_hyperparams_check(options, err) ? err->code : kl_hyperparams_make(options, columns, out, err);
+    kl_features features = {0};
+    kl_code rc = kl_hyperparams_check(options, err);
+    if (!rc) rc = kl_hyperparams_make(options, columns, &features, out, err);
+    kl_features_free(&features);
+    return rc;
 }
 
 static void test_the_task_follows_the_model_and_the_label(void **state) {

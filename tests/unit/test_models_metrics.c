@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "base/hash.h"
+#include "data/schema/features.h"
 #include "models/exp_log.h"
 #include "models/metrics.h"
-#include "models/scaler.h"
 #include "support/check.h"
 
 #define assert_near(got, want, tolerance)                                                                    \
@@ -119,17 +119,18 @@ static void test_numbers_are_scaled_by_their_kind(void **state) {
         {.mean = 10, .deviation = 1, .min = 0, .max = 255},
         {.mean = 20, .deviation = 7, .min = 0, .max = 255},
     };
-    kl_column pixels = {.kind = KL_COLUMN_PIXELS, .first = 3, .width = 2};
-    kl_columns columns = {.list = {&pixels, 1, 1}, .dense_width = 5, .dense = moments};
+    kl_column list[] = {{.kind = KL_COLUMN_NUMERIC, .width = 3, .plain = true},
+                        {.kind = KL_COLUMN_PIXELS, .first = 3, .width = 2, .plain = true}};
+    kl_columns columns = {.list = {list, 2, 2}, .dense_width = 5, .dense = moments};
     const float dense[] = {120, 7, 1e-39F, 15, 10, NAN, 9999, NAN, 10, 20};
     const float want[] = {2, 0, 1, 1, -2, 0, 0, 0, 0, 0, 0, 1};
     float got[KL_COUNT(want)];
-    kl_scaler scaler;
-    assert_int_equal(kl_scaler_features(&columns), 6);
-    assert_ok(kl_scaler_open(&scaler, &columns, &err));
-    kl_scaler_apply(&scaler, &(kl_batch){.count = 2, .dense_width = 5, .dense = dense}, got);
+    kl_features features;
+    assert_ok(kl_features_from_json(NULL, &columns, &features, &err));
+    assert_int_equal(features.numbers.count, 6);
+    kl_features_numbers(&features, &(kl_batch){.count = 2, .dense_width = 5, .dense = dense}, got);
     for (size_t i = 0; i < KL_COUNT(want); i++) assert_near((double)got[i], want[i], 1e-5);
-    kl_scaler_close(&scaler);
+    kl_features_free(&features);
 }
 
 int main(void) {

@@ -2,7 +2,7 @@
 
 void kl_batcher_clear(kl_batcher *b) {
     b->dense.size = b->starts.size = b->keys.size = b->values.size = b->fields.size = 0;
-    b->labels.size = b->classes.size = b->count = 0;
+    b->labels.size = b->classes.size = b->weights.size = b->count = 0;
     kl_write_u32(&b->starts, 0);
 }
 
@@ -26,7 +26,10 @@ void kl_batcher_add(kl_batcher *b, const kl_encoding *encoding, kl_text record) 
     uint64_t label;
     memcpy(&label, record.at, sizeof label);
     kl_write_u64(&b->labels, label);
-    kl_write_u32(&b->classes, (uint32_t)kl_id_map_find(&encoding->classes, label));
+    int32_t class = kl_id_map_find(&encoding->classes, label);
+    if (class < 0 && encoding->columns->label.rest && label != KL_NO_LABEL) class = 0;
+    kl_write_u32(&b->classes, (uint32_t) class);
+    if (encoding->weighted) kl_write_bytes(&b->weights, &(float){kl_record_weight(encoding, record)}, 4);
     float *dense = (float *)kl_buf_extend(&b->dense, encoding->columns->dense_width * sizeof *dense);
     if (dense) kl_record_dense(encoding, record, dense);
     add_entries(b, encoding, record);
@@ -36,7 +39,7 @@ void kl_batcher_add(kl_batcher *b, const kl_encoding *encoding, kl_text record) 
 
 kl_code kl_batcher_finish(kl_batcher *b, const kl_encoding *encoding, kl_batch *out, kl_error *err) {
     if (b->dense.failed || b->starts.failed || b->keys.failed || b->values.failed || b->fields.failed ||
-        b->labels.failed || b->classes.failed)
+        b->labels.failed || b->classes.failed || b->weights.failed)
         return kl_fail_memory(err);
     if (b->keys.size / sizeof(uint64_t) > UINT32_MAX)
         return kl_fail(err, KL_EINVAL, 0, "a batch has over 2^32 sparse entries: use a smaller one");
@@ -50,11 +53,13 @@ kl_code kl_batcher_finish(kl_batcher *b, const kl_encoding *encoding, kl_batch *
         .fields = (const uint32_t *)b->fields.data,
         .labels = (const double *)b->labels.data,
         .classes = (const int32_t *)b->classes.data,
+        .weights = (const float *)b->weights.data,
     };
     return KL_OK;
 }
 
 void kl_batcher_free(kl_batcher *b) {
-    kl_buf *arrays[] = {&b->dense, &b->starts, &b->keys, &b->values, &b->fields, &b->labels, &b->classes};
+    kl_buf *arrays[] = {&b->dense,  &b->starts, &b->keys,    &b->values,
+                        &b->fields, &b->labels, &b->classes, &b->weights};
     for (size_t i = 0; i < KL_COUNT(arrays); i++) kl_buf_free(arrays[i]);
 }

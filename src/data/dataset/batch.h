@@ -7,7 +7,7 @@
 
 /* Builds batches from records. Zeroed is empty. */
 typedef struct {
-    kl_buf dense, starts, keys, values, fields, labels, classes;
+    kl_buf dense, starts, keys, values, fields, labels, classes, weights;
     uint32_t count;
 } kl_batcher;
 

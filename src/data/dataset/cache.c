@@ -35,9 +35,10 @@ static uint64_t hash_text(const char *text, uint64_t seed) {
 /* Hashes everything, apart from the files, that decides what the records are. */
 static uint64_t hash_settings(const kl_cache_request *request, const char *label) {
     const kl_data_options *o = request->options;
-    const char *texts[] = {KILTER_VERSION, label,      o->ignore, o->categorical, o->format,
-                           o->separator,   o->decimal, o->header, o->encoding};
-    uint64_t hash = kl_derive(KL_CACHE_MAGIC, o->skip_bad);
+    const char *texts[] = {KILTER_VERSION, label,     o->ignore,   o->categorical,   o->format, o->separator,
+                           o->decimal,     o->header, o->encoding, o->numeric,       o->time,   o->list,
+                           o->text,        o->weight, o->positive, o->parent_columns};
+    uint64_t hash = kl_derive(KL_CACHE_MAGIC + o->find_kinds, o->skip_bad);
     hash = kl_derive(hash, o->first_file_columns);
     for (size_t i = 0; i < KL_COUNT(texts); i++) hash = hash_text(texts[i], hash);
     return request->training ? kl_derive(kl_derive(hash, request->training->content), request->labels) : hash;

@@ -46,8 +46,10 @@ static bool keep_options(kl_data *d, const kl_data_options *options) {
     kl_data_options *o = &d->options;
     *o = *options;
     d->request.options = o;
-    const char **texts[] = {&d->request.folder, &o->label,   &o->ignore, &o->categorical, &o->format,
-                            &o->separator,      &o->decimal, &o->header, &o->encoding};
+    const char **texts[] = {&d->request.folder, &o->label,     &o->ignore,   &o->categorical,
+                            &o->format,         &o->separator, &o->decimal,  &o->header,
+                            &o->encoding,       &o->numeric,   &o->time,     &o->list,
+                            &o->text,           &o->weight,    &o->positive, &o->parent_columns};
     for (size_t i = 0; i < KL_COUNT(texts); i++) {
         if (!*texts[i]) continue;
         if (!kl_strings_add(&d->texts, *texts[i])) return false;

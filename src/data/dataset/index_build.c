@@ -4,6 +4,7 @@
 
 #include "data/schema/column_stats.h"
 #include "data/schema/infer.h"
+#include "data/schema/positive_class.h"
 
 enum { RETRY_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
 
@@ -55,7 +56,8 @@ static void remark_on_ids(const kl_columns *columns, kl_buf *remarks) {
     for (size_t i = 0, listed = 0; columns->records >= FEWEST_FOR_IDS && i < columns->list.count; i++) {
         const kl_column *column = &columns->list.at[i];
         double share = (double)column->distinct / (double)columns->records;
-        if (column->kind == KL_COLUMN_CATEGORICAL && share > 0.9 && share <= 1 && listed++ < IDS_LISTED)
+        if (column->kind == KL_COLUMN_CATEGORICAL && !column->unique && share > 0.9 && share <= 1 &&
+            listed++ < IDS_LISTED)
             kl_buf_printf(
                 remarks,
                 "column '%s' differs in nearly every record, so a model can only learn it by heart: "
@@ -79,6 +81,7 @@ kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options
         if (!rc) rc = run_pass(input, &options->log, &encoding, &out->columns, sink, &findings, out, err);
         kl_encoding_free(&encoding);
         take_findings(&findings, out);
+        if (!rc && options->positive) rc = kl_columns_choose_positive(&out->columns, options->positive, err);
         const kl_column *label = kl_columns_label(&out->columns);
         if (!rc && label && label->missing)
             kl_buf_printf(&out->remarks,

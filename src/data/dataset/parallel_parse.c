@@ -4,6 +4,7 @@
 
 #include "base/thread.h"
 #include "data/schema/encode_row.h"
+#include "data/schema/unseen.h"
 
 enum { REMARKS_LISTED = 5 };
 
@@ -50,6 +51,7 @@ struct kl_pipeline {
     uint64_t lines;      /* The lines of its file that precede `current`. */
     bool in_file;
     uint32_t remarks;
+    kl_unseen unseen;
 
     size_t ring_size;
     ring_entry ring[];
@@ -110,7 +112,7 @@ static bool parse_next_block(kl_pipeline *p, parser_state *parser) {
 
 static void free_parser(parser_state *parser) {
     kl_row_free(&parser->row);
-    kl_buf_free(&parser->encoder.scratch);
+    kl_encoder_free(&parser->encoder);
 }
 
 static void *run_thread(void *argument) {
@@ -137,6 +139,12 @@ kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_
     size_t ring_size = 3 * (size_t)input->threads;
     kl_pipeline *p = *out = calloc(1, sizeof *p + ring_size * sizeof *p->ring);
     if (!p) return kl_fail_memory(err);
+    if (encoding->purpose == KL_PURPOSE_SCAN && !kl_unseen_open(&p->unseen, encoding->columns)) {
+        free(p->unseen.at);
+        free(p);
+        *out = NULL;
+        return kl_fail_memory(err);
+    }
     p->encoding = encoding;
     p->findings = findings;
     p->ring_size = ring_size;
@@ -208,6 +216,7 @@ kl_code kl_pipeline_next(kl_pipeline *p, kl_parsed_record *out, kl_error *err) {
             *out = (kl_parsed_record){0};
             if (!p->current) {
                 remark_on_non_records(p->findings);
+                kl_unseen_describe(&p->unseen, &p->findings->remarks);
                 return KL_OK;
             }
             if (p->current->err.code) return (*err = p->current->err).code;
@@ -224,6 +233,7 @@ kl_code kl_pipeline_next(kl_pipeline *p, kl_parsed_record *out, kl_error *err) {
         const char *bytes = (const char *)kl_read_bytes(&p->rest, (size_t)item.size + item.spelling_size);
         *out = (kl_parsed_record){
             {bytes, item.size}, {bytes + item.size, item.spelling_size}, p->current->block.source->file};
+        kl_unseen_add(&p->unseen, out->bytes);
         return KL_OK;
     }
 }
@@ -243,6 +253,7 @@ void kl_pipeline_close(kl_pipeline *p) {
     }
     kl_pass_close(&p->pass);
     free_parser(&p->caller_parser);
+    free(p->unseen.at);
     pthread_mutex_destroy(&p->lock);
     pthread_cond_destroy(&p->changed);
     free(p);

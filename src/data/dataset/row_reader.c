@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "data/formats/pickle.h"
+#include "data/schema/cell_value.h"
 
 static kl_code opened(void *context, kl_source *source, kl_error *err) {
     kl_row_reader *r = context;
@@ -46,29 +47,31 @@ kl_code kl_row_reader_next(kl_row_reader *r, bool *got, kl_error *err) {
 void kl_row_reader_close(kl_row_reader *r) {
     kl_row_pass_close(&r->rows);
     kl_encoding_free(&r->encoding);
-    kl_buf_free(&r->encoder.scratch);
+    kl_encoder_free(&r->encoder);
     kl_buf_free(&r->skips.report);
     kl_buf_free(&r->record);
     kl_buf_free(&r->remarks);
     free(r->runs);
 }
 
-/* Converts a cell to what its column holds: a category in its canonical spelling, or a number. */
+/* Converts a cell to what its column holds: a category in its canonical spelling, or a number. Times, lists
+ * and texts stay as they were written. */
 static kl_cell interpret(kl_row_reader *r, const kl_column *column, const kl_cell *cell, kl_buf *scratch) {
     kl_mark mark = r->rows.block.source->mark;
     bool label = column->kind == KL_COLUMN_LABEL, spelt = label && r->encoder.spelling.size;
-    bool text = cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING;
     if (cell->kind == KL_CELL_PAIR || cell->kind == KL_CELL_PIXELS) return *cell;
-    if (column->kind == KL_COLUMN_CATEGORICAL || column->kind == KL_COLUMN_IGNORED ||
+    if (kl_column_is_field(column) || column->kind == KL_COLUMN_IGNORED ||
+        (column->kind == KL_COLUMN_TIME && kl_cell_figures(cell, mark, &(double){0}) == KL_NUMBER_TEXT) ||
         (label && r->encoding.columns->label.categorical)) {
         if (cell->kind == KL_CELL_STRING) return *cell;
         return (kl_cell){.text = spelt && mark == KL_MARK_POINT ? r->encoder.spelling
                                                                 : kl_category_of(cell, mark, scratch),
                          .kind = KL_CELL_STRING};
     }
-    if (!text) return *cell;
+    if (!kl_cell_has_text(cell)) return *cell;
     double value, plain;
-    if (kl_number_read(cell->text, cell->kind == KL_CELL_TEXT ? mark : KL_MARK_POINT, &value) != KL_NUMBER)
+    if ((column->kind == KL_COLUMN_TIME ? kl_cell_figures(cell, mark, &value)
+                                        : kl_cell_number(column, cell, mark, &value)) != KL_NUMBER)
         return (kl_cell){.real = NAN, .kind = KL_CELL_REAL};
     kl_text digits = spelt ? r->encoder.spelling : cell->text;
     bool portable = kl_number_read(digits, KL_MARK_POINT, &plain) == KL_NUMBER && plain == value;
@@ -109,6 +112,13 @@ static json_t *cell_json(kl_cell cell, kl_buf *scratch) {
     return pixels;
 }
 
+/* A time is shown in one spelling, so that a person can see how it was read. */
+static json_t *time_json(const kl_column *column, const kl_cell *cell, kl_mark mark) {
+    double seconds;
+    if (kl_cell_number(column, cell, mark, &seconds) != KL_NUMBER) return json_null();
+    return json_string(kl_time_spell(seconds).text);
+}
+
 static bool is_list(const kl_column *column, kl_run run) {
     return column->kind == KL_COLUMN_SPARSE || run.count > 1 ||
            (run.count && run.cells->kind == KL_CELL_PAIR);
@@ -125,8 +135,10 @@ json_t *kl_row_reader_json(kl_row_reader *r) {
         if (column->kind == KL_COLUMN_IGNORED) continue;
         json_t *values = json_array();
         for (size_t i = 0; i < run.count; i++)
-            failed |= json_array_append_new(values,
-                                            cell_json(interpret(r, column, &run.cells[i], &category), &text));
+            failed |= json_array_append_new(
+                values, column->kind == KL_COLUMN_TIME
+                            ? time_json(column, &run.cells[i], r->rows.block.source->mark)
+                            : cell_json(interpret(r, column, &run.cells[i], &category), &text));
         failed |= json_object_set(record, column->name,
                                   is_list(column, run) ? values
                                   : run.count          ? json_array_get(values, 0)

@@ -3,12 +3,16 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "data/schema/quantiles.h"
+
 enum {
     EXACT_KEYS = 4096,
     MOST_AMOUNTS = 4096, /* A numeric label with more distinct values is not tracked as classes. */
     LONGEST_CLASS = 1024,
     PENDING_RECORDS = 2048,
     PENDING_KEYS = 1 << 16,
+    MOST_COUNTED = 128,   /* With more columns of numbers, their distinct values are not counted. */
+    FEWEST_FOR_IDS = 100, /* Fewer records may all differ by chance. */
 };
 
 /* The sums are of differences from the first value, so that a large mean does not cancel a small
@@ -27,11 +31,20 @@ typedef struct {
     uint64_t missing, missing_keys[2];
 } distinct_counter;
 
+typedef struct {
+    kl_column *column;
+    bool whole;
+    distinct_counter values;
+} scalar;
+
 struct kl_column_stats {
     const kl_encoding *encoding;
     kl_columns *columns;
     float *values;
     sums *dense, label;
+    double weight, labelled_weight;
+    KL_LIST(scalar) scalars;
+    kl_quantile_sample sample;
     distinct_counter *fields;
     uint64_t *pending; /* [pending_limit, keys]. Keys are buffered, then counted one field at a time. */
     size_t pending_count, pending_limit;
@@ -56,9 +69,10 @@ static inline void add_value(sums *s, double value) {
     s->max = KL_MAX(s->max, value);
 }
 
-static kl_moments moments_of(const sums *s, uint64_t records) {
-    if (!s->count) return (kl_moments){.missing = records};
-    double count = (double)s->count, shift = s->sum / count, variance = s->squares / count - shift * shift;
+/* `count` is the number of values, or the sum of their weights. */
+static kl_moments moments_of(const sums *s, double count, uint64_t records) {
+    if (!(count > 0)) return (kl_moments){.missing = records};
+    double shift = s->sum / count, variance = s->squares / count - shift * shift;
     return (kl_moments){s->origin + shift, sqrt(KL_MAX(variance, 0)), s->min, s->max, records - s->count};
 }
 
@@ -117,16 +131,29 @@ static void drop_classes(kl_column_stats *stats) {
     stats->too_many_classes = true;
 }
 
+static void add_weighted_label(kl_column_stats *stats, double value, double weight) {
+    sums *s = &stats->label;
+    if (!s->count++) s->origin = s->min = s->max = value;
+    double difference = value - s->origin;
+    s->sum += weight * difference;
+    s->squares += weight * difference * difference;
+    s->min = KL_MIN(s->min, value);
+    s->max = KL_MAX(s->max, value);
+    stats->labelled_weight += weight;
+}
+
 static bool add_label(kl_column_stats *stats, const kl_parsed_record *record) {
-    kl_class class = {.count = 1};
+    kl_class class = {.count = 1, .weight = kl_record_weight(stats->encoding, record->bytes)};
+    stats->weight += class.weight;
     memcpy(&class.id, record->bytes.at, 8);
     memcpy(&class.value, record->bytes.at, 8);
     stats->unlabelled += class.id == KL_NO_LABEL;
-    add_value(&stats->label, class.value);
+    if (!isnan(class.value)) add_weighted_label(stats, class.value, class.weight);
     if (class.id == KL_NO_LABEL || stats->too_many_classes) return true;
     int32_t place = kl_id_map_find(&stats->class_ids, class.id);
     if (place >= 0) {
         stats->classes.at[place].count++;
+        stats->classes.at[place].weight += class.weight;
     } else if (stats->classes.count == (stats->columns->label.categorical ? KL_MAX_CLASSES : MOST_AMOUNTS) ||
                record->spelling.size > LONGEST_CLASS) {
         drop_classes(stats);
@@ -140,11 +167,27 @@ static bool add_label(kl_column_stats *stats, const kl_parsed_record *record) {
     return true;
 }
 
+static bool add_scalars(kl_column_stats *stats) {
+    bool ok = true;
+    for (scalar *s = stats->scalars.at; s < stats->scalars.at + stats->scalars.count; s++) {
+        if (!s->whole || isnan(stats->values[s->column->first])) continue;
+        double value = stats->values[s->column->first] + s->column->origin;
+        bool time = s->column->kind == KL_COLUMN_TIME;
+        if (time) value /= KL_DAY_SECONDS;
+        s->whole = fabs(value) < 0x1p63 && value == (double)(int64_t)value;
+        if (s->whole && !time && stats->scalars.count <= MOST_COUNTED)
+            ok &= add_key(&s->values, kl_mix((uint64_t)(int64_t)value + KL_GOLDEN));
+    }
+    kl_quantile_sample_add(&stats->sample, stats->values);
+    return ok;
+}
+
 bool kl_column_stats_add(kl_column_stats *stats, const kl_parsed_record *record) {
     const kl_encoding *encoding = stats->encoding;
     bool ok = add_label(stats, record);
     kl_record_dense(encoding, record->bytes, stats->values);
     for (uint32_t i = 0; i < stats->columns->dense_width; i++) add_value(&stats->dense[i], stats->values[i]);
+    ok &= add_scalars(stats);
     memcpy(stats->pending + stats->pending_count * encoding->keys, record->bytes.at + 8,
            8 * (size_t)encoding->keys);
     if (++stats->pending_count == stats->pending_limit) ok &= add_pending(stats);
@@ -169,17 +212,80 @@ static int by_bytes(const void *a, const void *b) {
     return strcmp(((const kl_class *)a)->text, ((const kl_class *)b)->text);
 }
 
+/* A parent's classes keep their order and spelling, and take this data's counts. */
+static void count_inherited_classes(kl_column_stats *stats) {
+    kl_columns *columns = stats->columns;
+    kl_class *classes = columns->label.classes.at;
+    for (size_t i = 0; i < columns->label.classes.count; i++) {
+        int32_t place = stats->too_many_classes ? -1 : kl_id_map_find(&stats->class_ids, classes[i].id);
+        classes[i].count = place < 0 ? 0 : stats->classes.at[place].count;
+        classes[i].weight = place < 0 ? 0 : stats->classes.at[place].weight;
+    }
+    if (!columns->label.rest || columns->label.classes.count != 2) return;
+    classes[0].count = stats->records - stats->unlabelled - classes[1].count;
+    classes[0].weight = stats->weight - classes[1].weight;
+}
+
 static void finish_label(kl_column_stats *stats) {
     kl_columns *columns = stats->columns;
     columns->label.numeric = stats->label.count && stats->label.count + stats->unlabelled == stats->records;
-    if (columns->label.numeric) columns->label.moments = moments_of(&stats->label, stats->records);
+    if (columns->label.numeric)
+        columns->label.moments = moments_of(&stats->label, stats->labelled_weight, stats->records);
+    if (columns->label.classes.count) {
+        count_inherited_classes(stats);
+        return;
+    }
     if (stats->classes.count)
         qsort(stats->classes.at, stats->classes.count, sizeof(kl_class),
               columns->label.numeric ? by_value : by_bytes);
+    free(columns->label.classes.at);
     columns->label.classes.at = stats->classes.at;
     columns->label.classes.count = columns->label.classes.capacity = stats->classes.count;
     stats->classes.at = NULL;
     stats->classes.count = 0;
+}
+
+static int by_key(const void *a, const void *b) {
+    return KL_COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
+}
+
+/* The counter's sample has every key below some bound, and so the smallest of all. */
+static bool keep_smallest_keys(const distinct_counter *c, kl_column *column) {
+    for (size_t i = 0; i < c->kept.capacity; i++)
+        if (c->kept.slots[i].number_plus_one &&
+            !kl_list_push(&column->smallest_keys, (uint32_t)(c->kept.slots[i].id >> 32)))
+            return false;
+    if (column->smallest_keys.count)
+        qsort(column->smallest_keys.at, column->smallest_keys.count, sizeof(uint32_t), by_key);
+    column->smallest_keys.count = KL_MIN(column->smallest_keys.count, KL_SMALLEST_KEYS);
+    return true;
+}
+
+static bool finish_field(const kl_column_stats *stats, kl_column *column) {
+    const distinct_counter *c = &stats->fields[column->first];
+    column->missing = c->missing;
+    column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,
+                              stats->entries - stats->records * stats->encoding->keys + stats->records);
+    if (column->kind != KL_COLUMN_CATEGORICAL) return true;
+    /* The bound is below 1 because `distinct` is an estimate. */
+    column->unique = !column->plain && !column->named && stats->records >= FEWEST_FOR_IDS &&
+                     10 * column->distinct > 9 * stats->records;
+    column->named = false; /* A table and its shards, which need no flag, must give the same model file. */
+    return column->plain || keep_smallest_keys(c, column);
+}
+
+static bool finish_scalars(kl_column_stats *stats) {
+    for (const scalar *s = stats->scalars.at; s < stats->scalars.at + stats->scalars.count; s++) {
+        kl_moments *moments = &stats->columns->dense[s->column->first];
+        if (moments->missing == stats->records) continue;
+        s->column->whole = s->whole;
+        if (s->whole)
+            s->column->distinct = KL_MIN((uint64_t)s->values.kept.count << s->values.zeros, stats->records);
+        moments->mean += s->column->origin;
+        moments->min += s->column->origin;
+        moments->max += s->column->origin;
+    }
+    return kl_quantile_sample_finish(&stats->sample);
 }
 
 bool kl_column_stats_finish(kl_column_stats *stats) {
@@ -187,22 +293,32 @@ bool kl_column_stats_finish(kl_column_stats *stats) {
     if (!add_pending(stats) || !(columns->dense = calloc(columns->dense_width + 1, sizeof *columns->dense)))
         return false;
     columns->records = stats->records;
+    columns->weight = stats->weight;
     columns->entries = stats->entries;
     columns->entry_squares = stats->entry_squares;
     for (uint32_t i = 0; i < columns->dense_width; i++)
-        columns->dense[i] = moments_of(&stats->dense[i], stats->records);
+        columns->dense[i] = moments_of(&stats->dense[i], (double)stats->dense[i].count, stats->records);
     for (kl_column *column = columns->list.at; column < columns->list.at + columns->list.count; column++) {
         if (column->kind == KL_COLUMN_LABEL) column->missing = stats->unlabelled;
-        for (uint32_t i = 0; column->kind == KL_COLUMN_NUMERIC && i < column->width; i++)
+        for (uint32_t i = 0; kl_column_is_dense(column) && i < column->width; i++)
             column->missing += columns->dense[column->first + i].missing;
-        if (!kl_column_is_field(column)) continue;
-        const distinct_counter *c = &stats->fields[column->first];
-        column->missing = c->missing;
-        column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,
-                                  stats->entries - stats->records * stats->encoding->keys + stats->records);
+        if (kl_column_is_field(column) && !finish_field(stats, column)) return false;
     }
     finish_label(stats);
-    return true;
+    return finish_scalars(stats);
+}
+
+static bool prepare_columns(kl_column_stats *stats) {
+    kl_columns *columns = stats->columns;
+    for (kl_column *c = columns->list.at; c < columns->list.at + columns->list.count; c++) {
+        if (c->kind == KL_COLUMN_CATEGORICAL) {
+            stats->fields[c->first].missing_keys[0] = kl_key_of(kl_text_of(""), c->seed);
+            stats->fields[c->first].missing_keys[1] = kl_key_of(kl_text_of("?"), c->seed);
+        }
+        if (kl_column_is_scalar(c) && !kl_list_push(&stats->scalars, (scalar){.column = c, .whole = true}))
+            return false;
+    }
+    return kl_quantile_sample_open(&stats->sample, columns);
 }
 
 kl_column_stats *kl_column_stats_open(const kl_encoding *encoding, kl_columns *columns) {
@@ -214,13 +330,9 @@ kl_column_stats *kl_column_stats_open(const kl_encoding *encoding, kl_columns *c
     stats->fields = calloc(columns->fields + 1, sizeof *stats->fields);
     stats->pending_limit = KL_MIN(PENDING_KEYS / (encoding->keys + 1) + 1, PENDING_RECORDS);
     stats->pending = calloc(stats->pending_limit * encoding->keys + 1, sizeof *stats->pending);
-    if (!stats->values || !stats->dense || !stats->fields || !stats->pending) {
+    if (!stats->values || !stats->dense || !stats->fields || !stats->pending || !prepare_columns(stats)) {
         kl_column_stats_close(stats);
         return NULL;
-    }
-    for (uint32_t field = 0; field < encoding->keys; field++) {
-        stats->fields[field].missing_keys[0] = kl_key_of(kl_text_of(""), field);
-        stats->fields[field].missing_keys[1] = kl_key_of(kl_text_of("?"), field);
     }
     return stats;
 }
@@ -230,6 +342,9 @@ void kl_column_stats_close(kl_column_stats *stats) {
     drop_classes(stats);
     for (uint32_t field = 0; stats->fields && field < stats->columns->fields; field++)
         free(stats->fields[field].kept.slots);
+    for (size_t i = 0; i < stats->scalars.count; i++) free(stats->scalars.at[i].values.kept.slots);
+    free(stats->scalars.at);
+    kl_quantile_sample_close(&stats->sample);
     free(stats->classes.at);
     free(stats->class_ids.slots);
     free(stats->values);

@@ -1,6 +1,11 @@
 #include "data/schema/encode_row.h"
 
 #include <float.h>
+#include <stdlib.h>
+
+#include "data/schema/cell_value.h"
+#include "data/schema/parse_value.h"
+#include "data/schema/split_cell.h"
 
 /* The record that is being made. */
 typedef struct {
@@ -20,78 +25,33 @@ int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source,
     return kl_names_find(&encoding->names, row->names.at[column]);
 }
 
-#define ONES 0x0101010101010101U
-
-/* Returns 0 if all eight bytes are plain, in the sense of is_plain. */
-static inline uint64_t special_bytes(uint64_t word) {
-    return (word | (((word | 2 * ONES) ^ '.' * ONES) - ONES) | ((word ^ '+' * ONES) - ONES) | (word - ONES)) &
-           0x80 * ONES;
-}
-
-/* Text is plain if it is ASCII with no point, comma, plus or NUL. It then needs no normalising. */
-static inline bool is_plain(kl_text text) {
-    uint64_t special = 0;
-    if (text.size < 8) {
-        for (size_t i = 0; i < text.size; i++) {
-            uint8_t c = (uint8_t)text.at[i];
-            special |= (c >= 0x80) | ((c | 2) == '.') | (c == '+') | !c;
-        }
-        return !special;
-    }
-    for (size_t at = 0;; at += 8) {
-        uint64_t word;
-        memcpy(&word, text.at + KL_MIN(at, text.size - 8), 8);
-        special |= special_bytes(word);
-        if (at + 8 >= text.size) return !special;
-    }
-}
-
-static kl_text spell(double value, kl_buf *scratch) {
-    return kl_text_normalise(kl_text_of(kl_number_spell(value).text), scratch);
-}
-
-static kl_text spell_cell(const kl_cell *cell, kl_mark mark, bool number, kl_buf *scratch) {
-    if (cell->kind == KL_CELL_REAL) return isnan(cell->real) ? kl_text_of("") : spell(cell->real, scratch);
-    if (cell->kind == KL_CELL_INTEGER) {
-        scratch->size = 0;
-        kl_buf_printf(scratch, "%lld", (long long)cell->integer);
-        return scratch->failed ? kl_text_of("") : (kl_text){(const char *)scratch->data, scratch->size};
-    }
-    if (is_plain(cell->text)) return cell->text;
-    kl_text text = kl_text_normalise(cell->text, scratch);
-    char *comma = number && mark != KL_MARK_POINT ? memchr(text.at, ',', text.size) : NULL;
-    if (comma && !memchr(text.at, '.', text.size)) *comma = '.';
-    return text;
-}
-
-/* "12.0" becomes "12", because pandas writes an integer column that way once a value is missing. "007" and
- * "1.10" stay as they are. */
-kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
-    double value;
-    bool text = cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING;
-    if (text && is_plain(cell->text)) return cell->text;
-    bool number = cell->kind == KL_CELL_TEXT && cell->text.at[0] != '+' &&
-                  kl_number_read(cell->text, mark, &value) == KL_NUMBER;
-    if (number && fabs(value) <= 0x1p53 && value == floor(value) && (cell->text.at[0] != '0' || value == 0))
-        return spell(value, scratch);
-    return spell_cell(cell, mark, number, scratch);
-}
-
-static inline kl_reading read_cell(const kl_cell *cell, kl_mark mark, double *value) {
-    if (cell->kind == KL_CELL_TEXT) return kl_number_read(cell->text, mark, value);
-    if (cell->kind == KL_CELL_STRING)
-        return kl_number_read_slowly(cell->text.size ? cell->text : kl_text_of("?"), KL_MARK_POINT, value);
-    *value = cell->kind == KL_CELL_REAL ? cell->real : (double)cell->integer;
-    return isnan(*value) ? KL_NUMBER_MISSING : KL_NUMBER;
-}
-
 static kl_excerpt name_of(const kl_column *column) { return kl_excerpt_of(kl_text_of(column->name)); }
+
+static bool reject_time(record_builder *b, const kl_column *column, const char *text, kl_reading reading) {
+    static const char *const usual[] = {"a date or time", "a date with the day first",
+                                        "a date with the month first"};
+    bool scan = b->encoding->purpose == KL_PURPOSE_SCAN;
+    kl_excerpt name = name_of(column);
+    b->encoder->misfit = !scan;
+    if (reading == KL_NUMBER_AMBIGUOUS)
+        return kl_row_reject(b->row,
+                             "'%s' in column '%s' may have the day or the month first; write it as "
+                             "YYYY-MM-DD",
+                             text, name.text);
+    if (scan)
+        return kl_row_reject(b->row, "'%s' is not %s, as column '%s' was in training", text,
+                             usual[column->order], name.text);
+    return kl_row_reject(
+        b->row, "'%s' is not %s, as the rest of column '%s' is; correct it, or pass --categorical %s", text,
+        usual[column->order], name.text, name.text);
+}
 
 static bool reject_number(record_builder *b, const kl_column *column, const kl_cell *cell,
                           kl_reading reading) {
     kl_excerpt name = name_of(column),
-               text = kl_excerpt_of(spell_cell(cell, b->mark, false, &b->encoder->scratch));
+               text = kl_excerpt_of(kl_cell_spelling(cell, b->mark, false, &b->encoder->scratch));
     double value;
+    if (column->kind == KL_COLUMN_TIME) return reject_time(b, column, text.text, reading);
     if (reading == KL_NUMBER)
         return kl_row_reject(b->row, "'%s' in column '%s' is too large for a 32-bit float", text.text,
                              name.text);
@@ -121,9 +81,10 @@ static bool reject_shape(record_builder *b, const kl_column *column, size_t coun
 
 static inline bool put_number(record_builder *b, const kl_column *column, const kl_cell *cell, size_t place) {
     double value;
-    kl_reading reading = read_cell(cell, b->mark, &value);
+    kl_reading reading = kl_cell_number(column, cell, b->mark, &value);
     if (reading == KL_NUMBER_MISSING) return true;
-    if (reading != KL_NUMBER || fabs(value) > FLT_MAX) return reject_number(b, column, cell, reading);
+    if (reading != KL_NUMBER || fabs(value -= column->origin) > FLT_MAX)
+        return reject_number(b, column, cell, reading);
     float narrow = (float)value + 0.0F; /* Adding 0 turns -0 into 0. */
     memcpy(b->out->data + b->dense_at + 4 * (column->first + place), &narrow, 4);
     return true;
@@ -144,19 +105,95 @@ static inline bool has_spellings(const record_builder *b, const kl_column *colum
     return b->encoding->spellings.count && column->categories.count;
 }
 
+static uint64_t category_key(record_builder *b, const kl_column *column, const kl_cell *cell) {
+    kl_text text = kl_category_of(cell, b->mark, &b->encoder->scratch);
+    int truth = column->boolean ? kl_truth_read(text) : -1;
+    if (truth >= 0) return kl_key_of(kl_text_of(truth ? "true" : "false"), column->seed);
+    if (!column->plain && kl_text_is_null(text)) return kl_key_of(kl_text_of(""), column->seed);
+    uint64_t key = kl_key_of(text, column->seed);
+    if (!has_spellings(b, column) || kl_id_map_find(&b->encoding->spellings, key) >= 0) return key;
+    size_t alike = (size_t)kl_id_map_find(&b->encoding->spellings, kl_loose_key_of(text, column->seed));
+    return alike < column->categories.count
+               ? kl_key_of(kl_text_of(column->categories.at[alike]), column->seed)
+               : key;
+}
+
+static void put_entry(record_builder *b, const kl_column *column, uint64_t key) {
+    kl_write_bytes(b->out, &(kl_sparse_feature){key, 1, column->first}, sizeof(kl_sparse_feature));
+}
+
 static inline void put_category(record_builder *b, const kl_column *column, const kl_cell *cell,
                                 size_t place) {
-    kl_text text = kl_category_of(cell, b->mark, &b->encoder->scratch);
-    uint64_t key = kl_key_of(text, column->first);
-    if (has_spellings(b, column) && kl_id_map_find(&b->encoding->spellings, key) < 0) {
-        size_t alike = (size_t)kl_id_map_find(&b->encoding->spellings, kl_loose_key_of(text, column->first));
-        if (alike < column->categories.count)
-            key = kl_key_of(kl_text_of(column->categories.at[alike]), column->first);
-    }
+    uint64_t key = category_key(b, column, cell);
     if (place)
-        kl_write_bytes(b->out, &(kl_sparse_feature){key, 1, column->first}, sizeof(kl_sparse_feature));
+        put_entry(b, column, key);
     else
         memcpy(b->out->data + b->start + 8 + 8 * (size_t)column->first, &key, 8);
+}
+
+/* Adds a key to the set that is being collected for a cell. Returns false if there are too many. */
+static bool collect(record_builder *b, const kl_column *column, uint64_t key) {
+    if (b->encoder->keys.count < KL_MAX_CELL_ITEMS)
+        return kl_list_push(&b->encoder->keys, key) || kl_row_fail_memory(b->row);
+    return kl_row_reject(b->row, "the cell of column '%s' has more than the limit of %d %s; shorten it",
+                         name_of(column).text, KL_MAX_CELL_ITEMS,
+                         column->kind == KL_COLUMN_TEXT ? "words" : "items");
+}
+
+static bool collect_words(record_builder *b, const kl_column *column, const kl_cell *cell) {
+    kl_text rest = kl_cell_has_text(cell) ? cell->text : kl_category_of(cell, b->mark, &b->encoder->scratch);
+    if (kl_text_is_null(rest)) return true;
+    for (uint64_t word; kl_next_word(&rest, &word);)
+        if (!collect(b, column, kl_derive(column->seed, word))) return false;
+    return true;
+}
+
+static bool collect_item(record_builder *b, const kl_column *column, const kl_cell *item) {
+    kl_text text = kl_category_of(item, KL_MARK_POINT, &b->encoder->scratch);
+    return kl_text_is_null(text) || collect(b, column, kl_key_of(text, column->seed));
+}
+
+/* A cell is cut up unless its format has done that already. A list that came from such a format in training
+ * has no separator of its own, and may have any in a table. */
+static bool collect_items(record_builder *b, const kl_column *column, const kl_cell *cell, bool alone) {
+    char separator = column->separator;
+    for (const char *s = KL_LIST_SEPARATORS; !separator && *s && cell->kind == KL_CELL_TEXT; s++)
+        if (memchr(cell->text.at, *s, cell->text.size)) separator = *s;
+    if (!alone || !kl_cell_has_text(cell) || (!separator && !kl_list_is_bracketed(cell->text)))
+        return collect_item(b, column, cell);
+    kl_item_reader reader = kl_items_of(cell->text, separator);
+    for (kl_cell item = {.kind = KL_CELL_TEXT}; kl_next_item(&reader, &item.text);)
+        if (!collect_item(b, column, &item)) return false;
+    return true;
+}
+
+static int by_key(const void *a, const void *b) {
+    return KL_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+/* Lists and texts are sets, so neither the order nor the repeats of their items reach the record. */
+static bool put_set(record_builder *b, const kl_column *column, const kl_cell *cells, size_t count) {
+    b->encoder->keys.count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!(column->kind == KL_COLUMN_TEXT ? collect_words(b, column, &cells[i])
+                                             : collect_items(b, column, &cells[i], count == 1)))
+            return false;
+    uint64_t *keys = b->encoder->keys.at;
+    if (keys) qsort(keys, b->encoder->keys.count, sizeof *keys, by_key);
+    for (size_t i = 0; keys && i < b->encoder->keys.count; i++)
+        if (!i || keys[i] != keys[i - 1]) put_entry(b, column, keys[i]);
+    return true;
+}
+
+static bool put_weight(record_builder *b, const kl_column *column, const kl_cell *cell) {
+    if (b->encoding->purpose == KL_PURPOSE_SCAN && b->encoding->labels == KL_LABELS_UNUSED) return true;
+    double value;
+    if (kl_cell_number(column, cell, b->mark, &value) != KL_NUMBER || value < 0 || value > FLT_MAX)
+        return kl_row_reject(b->row, "the weight '%s' in column '%s' is not a number of 0 or more",
+                             kl_excerpt_of(kl_cell_spelling(cell, b->mark, false, &b->encoder->scratch)).text,
+                             name_of(column).text);
+    memcpy(b->out->data + b->start + b->encoding->blank.size - 4, &(float){(float)value + 0.0F}, 4);
+    return true;
 }
 
 static bool put_pair(record_builder *b, const kl_column *column, const kl_cell *cell) {
@@ -175,12 +212,21 @@ static bool match_class(record_builder *b, const kl_column *column, kl_text text
     if (kl_id_map_find(&encoding->classes, *id) >= 0) return true;
     int32_t class = kl_id_map_find(&encoding->loose_classes, kl_text_loose_hash(text));
     if (class >= 0) *id = encoding->columns->label.classes.at[class].id;
-    if (class >= 0 || encoding->labels != KL_LABELS_CLASSES) return true;
+    bool scan = encoding->purpose == KL_PURPOSE_SCAN;
+    if (class >= 0 || (scan && encoding->labels != KL_LABELS_CLASSES) || encoding->columns->label.rest)
+        return true;
     const kl_class *classes = encoding->columns->label.classes.at;
-    return kl_row_reject(b->row,
-                         "'%s' in column '%s' is none of the classes of the training data, such as '%s'",
+    return kl_row_reject(b->row, "'%s' in column '%s' is none of the classes of the %s, such as '%s'",
                          kl_excerpt_of(text).text, name_of(column).text,
+                         scan ? "training data" : "parent model",
                          encoding->classes.count ? kl_excerpt_of(kl_text_of(classes->text)).text : "");
+}
+
+/* "None" may well be a class, though not beside true and false. */
+static bool names_a_class(const kl_column *column, const kl_cell *cell) {
+    if (!kl_cell_has_text(cell) || !cell->text.size || kl_text_is(cell->text, "?")) return false;
+    return column->plain || !kl_text_is_null(cell->text) ||
+           (!column->boolean && kl_null_is_a_word(cell->text));
 }
 
 static bool put_label(record_builder *b, const kl_column *column, const kl_cell *cell) {
@@ -188,15 +234,14 @@ static bool put_label(record_builder *b, const kl_column *column, const kl_cell 
     bool scan = encoding->purpose == KL_PURPOSE_SCAN;
     bool amount = scan ? encoding->labels == KL_LABELS_NUMBERS : !encoding->columns->label.categorical;
     double value = 0;
-    kl_reading reading = read_cell(cell, b->mark, &value);
-    bool word = (cell->kind == KL_CELL_TEXT || cell->kind == KL_CELL_STRING) && cell->text.size &&
-                !kl_text_is(cell->text, "?");
-    if (reading == KL_NUMBER_MISSING && (amount || !word)) return true; /* "None" may well be a class. */
+    kl_reading reading = kl_cell_number(column, cell, b->mark, &value);
+    if (reading == KL_NUMBER_MISSING && (amount || !names_a_class(column, cell))) return true;
     bool number = reading == KL_NUMBER && fabs(value) <= FLT_MAX;
     if (amount && !number) return reject_number(b, column, cell, reading);
-    kl_text text = spell_cell(cell, b->mark, number, &b->encoder->scratch);
+    kl_text text = kl_cell_spelling(cell, b->mark, number, &b->encoder->scratch);
     uint64_t id = kl_label_id(text, number ? value : NAN);
-    if (scan && !amount && !match_class(b, column, text, &id)) return false;
+    bool known = scan ? !amount : encoding->columns->label.inherited && encoding->classes.count;
+    if (known && !match_class(b, column, text, &id)) return false;
     if (!scan) b->encoder->spelling = text;
     memcpy(b->out->data + b->start, &id, 8);
     return b->labelled = true;
@@ -218,9 +263,11 @@ static bool put_cells(record_builder *b, const kl_column *column, const kl_cell 
         if (!fits(column->kind, cells[i].kind) || (i && cells[i].kind == KL_CELL_PIXELS))
             return reject_kind(b, column);
     if (cells->kind == KL_CELL_PIXELS) return put_pixels(b, column, cells, count);
-    if (column->kind == KL_COLUMN_NUMERIC && count != column->width) return reject_shape(b, column, count);
+    if (kl_column_is_set(column)) return put_set(b, column, cells, count);
+    if (!kl_column_is_field(column) && count != column->width) return reject_shape(b, column, count);
+    if (column->kind == KL_COLUMN_WEIGHT) return put_weight(b, column, cells);
     for (size_t i = 0; i < count && !b->row->lost && !b->out->failed; i++) {
-        if (column->kind == KL_COLUMN_NUMERIC)
+        if (kl_column_is_dense(column))
             put_number(b, column, &cells[i], i);
         else if (column->kind == KL_COLUMN_CATEGORICAL)
             put_category(b, column, &cells[i], i);
@@ -265,13 +312,14 @@ static inline bool read_short_number(uint64_t word, size_t size, bool points, fl
     static const float powers[] = {1e0F, 1e1F, 1e2F, 1e3F, 1e4F, 1e5F, 1e6F, 1e7F}, blanks[] = {NAN, 0};
     size_t negative = (word & 0xff) == '-', length = size - negative;
     word >>= 8 * negative;
-    uint64_t others = word ^ '.' * ONES, marks = (others - ONES) & ~others & 0x80 * ONES;
+    uint64_t others = word ^ '.' * KL_EACH_BYTE,
+             marks = (others - KL_EACH_BYTE) & ~others & 0x80 * KL_EACH_BYTE;
     size_t pointed = (marks != 0) & points, whole = (size_t)__builtin_ctzll(marks | 1ULL << 63) / 8;
     uint64_t kept = low_bytes(whole) | (pointed - 1);
     word = (word & kept) | (word >> 8 & ~kept);
     length -= pointed;
-    uint64_t digits = (word ^ '0' * ONES) << 4 * (8 - length) << 4 * (8 - length);
-    if ((((digits + 6 * ONES) | digits) & 0xf0 * ONES) | (size && !length)) return false;
+    uint64_t digits = (word ^ '0' * KL_EACH_BYTE) << 4 * (8 - length) << 4 * (8 - length);
+    if ((((digits + 6 * KL_EACH_BYTE) | digits) & 0xf0 * KL_EACH_BYTE) | (size && !length)) return false;
     /* Combine digits into pairs, then into fours. */
     digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ffU;
     digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffffU;
@@ -288,20 +336,21 @@ static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *col
     uint64_t word, mask = low_bytes(text.size);
     memcpy(&word, text.at, 8);
     if (column->kind == KL_COLUMN_CATEGORICAL) {
-        if (special_bytes(word) & mask) return false;
+        if (kl_special_bytes(word) & mask || column->boolean || (text.size && kl_text_may_be_null(text)))
+            return false;
         memcpy(keys + 8 * (size_t)column->first,
-               &(uint64_t){kl_short_key(word & mask, text.size, column->first)}, 8);
+               &(uint64_t){kl_short_key(word & mask, text.size, column->seed)}, 8);
         return true;
     }
     float value;
-    if (column->kind != KL_COLUMN_NUMERIC || column->width != 1 ||
+    if (column->kind != KL_COLUMN_NUMERIC || column->width != 1 || column->origin != 0 ||
         !read_short_number(word & mask, text.size, points, &value))
         return false;
     memcpy(dense + 4 * (size_t)column->first, &value, 4);
     return true;
 }
 
-/* A table's row has one text cell for each column, so its record never grows. */
+/* A table's row has one text cell for each column. */
 static bool put_table_row(record_builder *b, const int32_t *binding) {
     uint8_t *keys = b->out->data + b->start + 8, *dense = b->out->data + b->dense_at;
     const kl_column *columns = b->encoding->columns->list.at;
@@ -311,12 +360,14 @@ static bool put_table_row(record_builder *b, const int32_t *binding) {
     for (const kl_cell *cell = b->row->cells.at; cell < end; cell++, binding++) {
         if (*binding < 0) continue;
         const kl_column *column = &columns[*binding];
-        if (!(spellings && has_spellings(b, column)) && put_short(keys, dense, column, cell->text, points))
+        if (!(spellings && has_spellings(b, column)) && !column->absent &&
+            put_short(keys, dense, column, cell->text, points))
             continue;
         if (column->kind == KL_COLUMN_LABEL)
             label = cell;
-        else if (column->kind != KL_COLUMN_IGNORED && !put_cells(b, column, cell, 1))
+        else if (!kl_column_is_unread(column) && !put_cells(b, column, cell, 1))
             return false;
+        keys = b->out->data + b->start + 8, dense = b->out->data + b->dense_at; /* Entries may move them. */
     }
     return finish_label(b, label, label != NULL);
 }
@@ -337,7 +388,7 @@ static bool put_row(record_builder *b, const kl_source *source) {
         const kl_column *column = &encoding->columns->list.at[place];
         if (column->kind == KL_COLUMN_LABEL) {
             label = cells, label_count = count;
-        } else if (column->kind != KL_COLUMN_IGNORED && !put_cells(b, column, cells, count)) {
+        } else if (!kl_column_is_unread(column) && !put_cells(b, column, cells, count)) {
             return false;
         }
     }
@@ -362,4 +413,9 @@ bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source
     if (out->failed || encoder->scratch.failed) good = kl_row_fail_memory(row);
     if (!good) out->size = b.start;
     return good;
+}
+
+void kl_encoder_free(kl_encoder *encoder) {
+    kl_buf_free(&encoder->scratch);
+    free(encoder->keys.at);
 }

@@ -8,9 +8,10 @@
 int32_t kl_encoding_column(const kl_encoding *encoding, const kl_source *source, const kl_row *row,
                            uint32_t column);
 
-/* Each thread has its own encoder. Zeroed is ready, and the owner frees `scratch`. */
+/* Each thread has its own encoder. Zeroed is ready, and the owner frees it. */
 typedef struct {
     kl_buf scratch;
+    KL_LIST(uint64_t) keys; /* Those of the list or text that is being encoded. */
     /* The last record's label as written. It is valid until the next, and empty in a scan. */
     kl_text spelling;
     bool misfit;  /* The last row was rejected, but might fit columns of other kinds. */
@@ -20,7 +21,6 @@ typedef struct {
 /* Appends a good row's record to `out`, or rejects the row and gives false. */
 bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
                kl_buf *out);
-/* Returns the canonical spelling of the category that a cell names. It may lie in `scratch`. */
-kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch);
+void kl_encoder_free(kl_encoder *encoder);
 
 #endif

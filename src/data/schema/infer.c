@@ -1,45 +1,34 @@
 #include "data/schema/infer.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/flags.h"
+#include "data/schema/evidence.h"
+#include "data/schema/parent_columns.h"
 #include "data/schema/record_encoding.h"
 
-enum {
-    SAMPLE_ROWS = 10000,
-    SAMPLE_CELLS = 1 << 20,
-    LEAST_ROWS = 2000,
-    FEW_CATEGORIES = 64,
-    LONGEST_CATEGORY = 100,
-    REMARKS_LISTED = 5
-};
-
-/* What the rows show of one column. */
-typedef struct {
-    uint64_t numbers, texts;
-    uint32_t width; /* The number of values in the first row that had any. */
-    bool ragged, reals, pairs, pixels;
-    bool named_categorical;
-    kl_strings categories; /* The first few values that are words. */
-} column_evidence;
+enum { SAMPLE_ROWS = 10000, SAMPLE_CELLS = 1 << 20, LEAST_ROWS = 2000 };
 
 typedef struct {
     kl_row_pass rows;
     kl_read_progress progress;
     kl_columns *columns;
-    KL_LIST(column_evidence) evidence;
+    kl_columns parent; /* It is empty if there is none. */
+    KL_LIST(kl_evidence) evidence;
     kl_encoding encoding; /* If the first file names its columns, this matches later files to them. */
     kl_names names;       /* Otherwise this has the names that records have used. */
-    bool started, unordered, unlabelled, label_classes;
+    bool plain;           /* All the columns are plain, as columns.h describes. */
+    bool started, unordered, unlabelled, label_classes, weighted;
     int32_t label;
+    size_t added;       /* The last so many columns are not the first file's own. */
+    const char *ignore; /* As in the options. */
     kl_buf label_name, scratch;
 } inferrer;
 
 static bool add_column(inferrer *in, kl_text name) {
     char *copy = strdup(kl_text_normalise(name, &in->scratch).at);
-    if (copy && kl_list_push(&in->evidence, (column_evidence){0}) &&
-        kl_list_push(&in->columns->list, (kl_column){.name = copy, .width = 1}))
+    if (copy && kl_list_push(&in->evidence, (kl_evidence){0}) &&
+        kl_list_push(&in->columns->list, (kl_column){.name = copy, .width = 1, .plain = in->plain}))
         return true;
     free(copy);
     return false;
@@ -48,6 +37,8 @@ static bool add_column(inferrer *in, kl_text name) {
 static kl_code start(inferrer *in, const kl_source *source, kl_error *err) {
     in->started = true;
     in->label = source->label;
+    in->added = source->names.count ? source->added.count : 0;
+    in->weighted = source->weighted;
     in->label_classes = source->label_classes;
     for (size_t i = 0; i < source->names.count; i++) {
         if (!add_column(in, kl_text_of(source->names.at[i]))) return kl_fail_memory(err);
@@ -72,37 +63,6 @@ static kl_code opened(void *context, kl_source *source, kl_error *err) {
                    source->path);
 }
 
-/* Categories are noted only in the first LEAST_ROWS rows, which every run examines, because a model's bytes
- * depend on them. */
-static void note_category(inferrer *in, column_evidence *e, kl_text text) {
-    double value;
-    if (in->progress.records > LEAST_ROWS || e->categories.count == FEW_CATEGORIES ||
-        text.size > LONGEST_CATEGORY || kl_number_read(text, KL_MARK_EITHER, &value) != KL_NUMBER_TEXT)
-        return;
-    text = kl_text_normalise(text, &in->scratch);
-    for (size_t i = 0; i < e->categories.count; i++)
-        if (!strcmp(e->categories.at[i], text.at)) return;
-    if (!kl_strings_add(&e->categories, text.at)) in->scratch.failed = true;
-}
-
-static void observe(inferrer *in, column_evidence *e, const kl_cell *cells, size_t count, kl_mark mark) {
-    size_t width = cells->kind == KL_CELL_PIXELS ? cells->text.size : count;
-    if (!e->width) e->width = (uint32_t)width;
-    e->ragged |= width != e->width;
-    for (const kl_cell *cell = cells; cell < cells + count; cell++) {
-        double value;
-        kl_reading reading = cell->kind == KL_CELL_TEXT     ? kl_number_read(cell->text, mark, &value)
-                             : cell->kind == KL_CELL_STRING ? KL_NUMBER_TEXT
-                                                            : KL_NUMBER;
-        e->numbers += reading == KL_NUMBER || reading == KL_NUMBER_AMBIGUOUS;
-        e->texts += reading == KL_NUMBER_TEXT;
-        e->reals |= cell->kind == KL_CELL_REAL;
-        e->pairs |= cell->kind == KL_CELL_PAIR;
-        e->pixels |= cell->kind == KL_CELL_PIXELS;
-        if (reading == KL_NUMBER_TEXT) note_category(in, e, cell->text);
-    }
-}
-
 static kl_code add_names(inferrer *in, const kl_source *source, const kl_row *row, kl_error *err) {
     for (size_t i = 0; !in->encoding.columns && i < row->names.count; i++) {
         if (kl_names_find_exact(&in->names, row->names.at[i]) >= 0) continue;
@@ -120,22 +80,48 @@ static kl_code add_names(inferrer *in, const kl_source *source, const kl_row *ro
 static kl_code observe_row(inferrer *in, kl_error *err) {
     const kl_row *row = &in->rows.row;
     const kl_source *source = in->rows.block.source;
+    /* Categories are noted only in the rows that every run examines, because a model's bytes depend on them.
+     */
+    bool early = in->progress.records <= LEAST_ROWS;
     if (add_names(in, source, row, err)) return kl_error_code(err);
     for (size_t i = 0, count; i < row->cells.count; i += count) {
         const kl_cell *cells = &row->cells.at[i];
         int32_t place = source->binding ? source->binding[cells->column]
                                         : kl_names_find(&in->names, row->names.at[cells->column]);
         count = kl_row_run(row, i);
-        if (place >= 0) observe(in, &in->evidence.at[place], cells, count, source->mark);
+        if (place >= 0)
+            kl_evidence_add(&in->evidence.at[place], cells, count, source->mark, early, &in->scratch);
     }
     return KL_OK;
 }
 
+/* Takes the next name from a flag's list. A name may itself have commas, if it is the last. */
+static kl_text next_name(const inferrer *in, const char **list) {
+    kl_text name = kl_text_of(*list);
+    if (kl_names_find_exact(&in->names, name) < 0) name.size = strcspn(*list, ",");
+    *list += name.size + ((*list)[name.size] == ',');
+    while (name.size && name.at[0] == ' ') name.at++, name.size--;
+    return name;
+}
+
+/* Finds a column by name or index, or returns -1. */
+static int32_t place_of(const inferrer *in, kl_text name) {
+    int32_t place = kl_names_find_exact(&in->names, name);
+    uint64_t number;
+    if (place < 0 && kl_number_read_u64(name, &number) && number < in->columns->list.count)
+        place = (int32_t)number;
+    return place < 0 ? kl_names_find(&in->names, name) : place;
+}
+
+static bool is_ignored(const inferrer *in, size_t column) {
+    for (const char *list = in->ignore; list && *list;)
+        if (place_of(in, next_name(in, &list)) == (int32_t)column) return true;
+    return false;
+}
+
 static bool shows_every_column(const inferrer *in) {
-    for (size_t i = 0; i < in->evidence.count; i++) {
-        const column_evidence *e = &in->evidence.at[i];
-        if (!e->numbers && !e->texts && !e->named_categorical && !e->pairs) return false;
-    }
+    for (size_t i = 0; i < in->evidence.count; i++)
+        if (kl_evidence_is_lacking(&in->evidence.at[i], in->plain) && !is_ignored(in, i)) return false;
     return in->evidence.count > 0;
 }
 
@@ -163,57 +149,12 @@ static kl_code observe_rows(inferrer *in, uint64_t least_rows, kl_inference *out
         if (row->lost) continue;
         good++;
         kl_progress_add(&in->progress, "looked at, to tell numbers from categories");
-        cells += row->cells.count;
+        /* Formats differ in how many cells they make of lists and gaps, and must be sampled alike. */
+        cells += in->plain ? row->cells.count : KL_MAX(in->evidence.count, row->cells.count / 16);
         if (observe_row(in, err)) return kl_error_code(err);
     }
     if (good) return KL_OK;
     return first_bad.code ? (*err = first_bad).code : kl_input_fail_empty(in->rows.pass.input, err);
-}
-
-static kl_column_kind kind_from(const column_evidence *e) {
-    if (e->pairs) return KL_COLUMN_SPARSE;
-    if (e->pixels) return KL_COLUMN_PIXELS;
-    /* A few words among numbers are bad records. Many mean that the column holds codes, such as V27 beside
-     * 250.01. */
-    bool nearly_all = e->texts * 99 <= e->numbers || (e->texts <= 50 && e->texts * 9 <= e->numbers) ||
-                      (e->texts <= 2 && e->numbers > e->texts * e->texts);
-    bool lists_of_ids = e->ragged && !e->reals;
-    return e->numbers && nearly_all && !lists_of_ids && !e->named_categorical ? KL_COLUMN_NUMERIC
-                                                                              : KL_COLUMN_CATEGORICAL;
-}
-
-static bool is_amount(const char *text) { /* It matches $1.50 and 12%, for example. */
-    return strpbrk(text, "0123456789") && strpbrk(text, "$%\xe2\xc2") &&
-           !text[strspn(text, "0123456789.,+- $%\xe2\x82\xac\xc2\xa3")];
-}
-
-static void remark_on(const kl_column *column, const column_evidence *e, kl_buf *remarks, size_t *listed) {
-    kl_excerpt name = kl_excerpt_of(kl_text_of(column->name));
-    if (e->numbers > e->texts && e->texts && !e->named_categorical && e->categories.count &&
-        (*listed)++ < REMARKS_LISTED)
-        kl_buf_printf(
-            remarks,
-            "column '%s' is mostly numbers, but is read as categories because of cells such as '%s'\n",
-            name.text, kl_excerpt_of(kl_text_of(e->categories.at[0])).text);
-    if (e->categories.count > 1 && is_amount(e->categories.at[0]) && is_amount(e->categories.at[1]) &&
-        !e->named_categorical && (*listed)++ < REMARKS_LISTED)
-        kl_buf_printf(
-            remarks, "column '%s' is read as categories; for numbers, take the unit off cells such as '%s'\n",
-            name.text, kl_excerpt_of(kl_text_of(e->categories.at[0])).text);
-    uint64_t hashes[FEW_CATEGORIES];
-    for (size_t i = 0; e->categories.count < FEW_CATEGORIES && i < e->categories.count; i++) {
-        kl_text text = kl_text_of(e->categories.at[i]);
-        hashes[i] = kl_text_loose_hash(text);
-        for (size_t j = 0; j < i; j++) {
-            if (hashes[j] != hashes[i]) continue;
-            kl_text earlier = kl_text_of(e->categories.at[j]);
-            if ((*listed)++ < REMARKS_LISTED)
-                kl_buf_printf(remarks,
-                              "column '%s' has both '%s' and '%s': they differ only in letter case or "
-                              "punctuation, but are two categories\n",
-                              name.text, kl_excerpt_of(earlier).text, kl_excerpt_of(text).text);
-        }
-    }
 }
 
 static int by_name(const void *a, const void *b) {
@@ -227,7 +168,8 @@ static void give_kinds(inferrer *in) {
         kl_column *column = &columns->list.at[i];
         column->first = (uint32_t)i;
         bool row_numbers = !column->name[0];
-        column->kind = row_numbers ? KL_COLUMN_IGNORED : kind_from(&in->evidence.at[i]);
+        column->kind =
+            row_numbers ? KL_COLUMN_IGNORED : kl_evidence_basic_kind(&in->evidence.at[i], in->plain);
     }
     /* A tf.train.Example's features come in any order, so sorting makes the columns independent of the
      * writer. */
@@ -261,30 +203,50 @@ static void explain_unknown(const kl_columns *columns, const char *flag, kl_text
 /* Finds a column by name or index. Returns NULL, with the error set, if there is none. */
 static kl_column *find_column(inferrer *in, const char *flag, kl_text name, kl_error *err) {
     const kl_columns *columns = in->columns;
-    while (name.size && name.at[0] == ' ') name.at++, name.size--;
-    int32_t place = kl_names_find_exact(&in->names, name);
-    uint64_t number;
-    if (place < 0 && kl_number_read_u64(name, &number) && number < columns->list.count)
-        place = (int32_t)number;
-    if (place < 0) place = kl_names_find(&in->names, name);
+    int32_t place = place_of(in, name);
     if (place < 0) explain_unknown(columns, flag, name, err);
     return place < 0 ? NULL : &columns->list.at[place];
 }
 
-static kl_code mark_columns(inferrer *in, const char *list, bool ignore, kl_error *err) {
-    for (const char *at = list; at && *at;) {
-        kl_text name = kl_text_of(at);
-        if (kl_names_find_exact(&in->names, name) < 0) name.size = strcspn(at, ",");
-        at += name.size + (at[name.size] == ',');
+static kl_code mark_column(inferrer *in, kl_column *column, const char *flag, kl_column_kind kind,
+                           kl_error *err) {
+    if (kind != KL_COLUMN_IGNORED && (column->kind == KL_COLUMN_SPARSE || column->kind == KL_COLUMN_PIXELS))
+        return kl_fail(err, KL_EINVAL, 0, "--%s: column '%s' holds %s", flag, column->name,
+                       column->kind == KL_COLUMN_SPARSE ? "sparse pairs" : "pixels");
+    if (kind != KL_COLUMN_IGNORED && column->named && column->kind != kind)
+        return kl_fail(err, KL_EINVAL, 0, "--%s and --%s both name the column '%s'",
+                       kl_column_kind_name(column->kind), flag, column->name);
+    if (kind == KL_COLUMN_IGNORED && column->named && column->kind == KL_COLUMN_WEIGHT)
+        return kl_fail(err, KL_EINVAL, 0, "--weight and --ignore both name the column '%s'", column->name);
+    if (kind == KL_COLUMN_WEIGHT && kl_columns_weight(in->columns))
+        return kl_fail(err, KL_EINVAL, 0, "--weight names more than one column");
+    column->kind = kind;
+    column->named = true;
+    in->evidence.at[column->first].named_categorical |= kind == KL_COLUMN_CATEGORICAL;
+    return KL_OK;
+}
+
+static kl_code mark_columns(inferrer *in, const char *list, kl_column_kind kind, kl_error *err) {
+    const char *flag = kind == KL_COLUMN_IGNORED ? "ignore" : kl_column_kind_name(kind);
+    while (list && *list) {
+        kl_text name = next_name(in, &list);
         if (!name.size) continue;
-        kl_column *column = find_column(in, ignore ? "ignore" : "categorical", name, err);
-        if (!column) return err->code;
-        if (!ignore && (column->kind == KL_COLUMN_SPARSE || column->kind == KL_COLUMN_PIXELS))
-            return kl_fail(err, KL_EINVAL, 0, "--categorical: column '%s' holds %s", column->name,
-                           column->kind == KL_COLUMN_SPARSE ? "sparse pairs" : "pixels");
-        column->kind = ignore ? KL_COLUMN_IGNORED : KL_COLUMN_CATEGORICAL;
-        in->evidence.at[column->first].named_categorical |= !ignore;
+        kl_column *column = find_column(in, flag, name, err);
+        if (!column || mark_column(in, column, flag, kind, err)) return err->code;
     }
+    return KL_OK;
+}
+
+static kl_code obey_flags(inferrer *in, const kl_data_options *options, kl_error *err) {
+    const char *const lists[] = {
+        [KL_COLUMN_NUMERIC] = options->numeric, [KL_COLUMN_CATEGORICAL] = options->categorical,
+        [KL_COLUMN_TIME] = options->time,       [KL_COLUMN_LIST] = options->list,
+        [KL_COLUMN_TEXT] = options->text,       [KL_COLUMN_WEIGHT] = options->weight,
+        [KL_COLUMN_IGNORED] = options->ignore};
+    int32_t weight = in->weighted ? kl_names_find_exact(&in->names, kl_text_of(KL_WEIGHT_COLUMN)) : -1;
+    if (weight >= 0 && !options->weight) in->columns->list.at[weight].kind = KL_COLUMN_WEIGHT;
+    for (kl_column_kind kind = 0; kind < KL_COUNT(lists); kind++)
+        if (mark_columns(in, lists[kind], kind, err)) return err->code;
     return KL_OK;
 }
 
@@ -297,8 +259,9 @@ static kl_column *default_label(inferrer *in) {
                                     (kl_text){(const char *)in->label_name.data, in->label_name.size});
     else if (!in->encoding.columns)
         place = kl_names_find(&in->names, kl_text_of("label"));
-    if (place >= 0 && columns->list.at[place].kind != KL_COLUMN_IGNORED) return &columns->list.at[place];
-    for (size_t i = columns->list.count; i--;)
+    kl_column *usual = place < 0 ? NULL : &columns->list.at[place];
+    if (usual && usual->kind != KL_COLUMN_IGNORED && usual->kind != KL_COLUMN_WEIGHT) return usual;
+    for (size_t i = columns->list.count - in->added; i--;)
         if (columns->list.at[i].kind == KL_COLUMN_NUMERIC ||
             columns->list.at[i].kind == KL_COLUMN_CATEGORICAL)
             return &columns->list.at[i];
@@ -312,25 +275,42 @@ static kl_code choose_label(inferrer *in, const char *name, kl_error *err) {
         return kl_fail(err, KL_EINVAL, 0, "--label and --ignore both name the column '%s'", label->name);
     if (name && (label->kind == KL_COLUMN_SPARSE || label->kind == KL_COLUMN_PIXELS))
         return kl_fail(err, KL_EINVAL, 0, "--label: column '%s' has many values in each record", label->name);
+    if (label->named && label->kind >= KL_COLUMN_TIME && label->kind <= KL_COLUMN_WEIGHT)
+        return kl_fail(err, KL_EINVAL, 0, "--%s names the label, '%s'; name another with --label",
+                       kl_column_kind_name(label->kind), label->name);
     in->columns->label.categorical = label->kind == KL_COLUMN_CATEGORICAL || in->label_classes;
     label->kind = KL_COLUMN_LABEL;
     return KL_OK;
 }
 
-static kl_code place_columns(inferrer *in, kl_inference *out, kl_error *err) {
+/* The seed comes from the name as loosely as files' headers are matched, unless that would give two columns
+ * the same. It is short enough for any reader of JSON. */
+static uint64_t seed_of(const inferrer *in, size_t index) {
+    kl_text name = kl_text_of(in->columns->list.at[index].name);
+    uint64_t loose = kl_text_loose_hash(name);
+    bool first = kl_id_map_find(&in->names.loose, loose) == (int32_t)index;
+    return (first ? loose : kl_hash(name.at, name.size, 0)) >> 12;
+}
+
+static void settle_columns(inferrer *in, kl_buf *remarks) {
     kl_columns *columns = in->columns;
-    size_t listed = 0;
-    for (kl_column *column = columns->list.at; column < columns->list.at + columns->list.count; column++) {
-        column_evidence *e = &in->evidence.at[column->first];
-        if (column->kind == KL_COLUMN_CATEGORICAL ||
-            (column->kind == KL_COLUMN_LABEL && columns->label.categorical))
-            remark_on(column, e, &out->remarks, &listed);
-        if (column->kind == KL_COLUMN_CATEGORICAL && e->categories.count < FEW_CATEGORIES) {
-            column->categories = e->categories;
-            e->categories = (kl_strings){0};
-        }
-        if (kl_column_is_dense(column)) column->width = KL_MAX(e->width, 1);
+    for (size_t i = 0, listed = 0; i < columns->list.count; i++) {
+        kl_column *column = &columns->list.at[i];
+        kl_evidence *e = &in->evidence.at[column->first];
+        if (!in->plain && !column->named) column->kind = kl_evidence_kind(e, column);
+        if (!in->plain) column->seed = seed_of(in, i);
+        bool categories = column->kind == KL_COLUMN_CATEGORICAL ||
+                          (column->kind == KL_COLUMN_LABEL && columns->label.categorical);
+        kl_evidence_remark(e, column, categories, remarks, &listed);
+        kl_evidence_apply(e, column);
     }
+}
+
+static kl_code place_columns(inferrer *in, kl_error *err) {
+    kl_columns *columns = in->columns;
+    for (kl_column *c = columns->list.at; c < columns->list.at + columns->list.count; c++)
+        if (c->kind == KL_COLUMN_LABEL || c->kind == KL_COLUMN_IGNORED || kl_column_is_set(c))
+            c->named = false;
     kl_columns_place(columns);
     if (columns->dense_width <= KL_MAX_DENSE) return KL_OK;
     return kl_fail(err, KL_EDATA, 0, "%s has more than the limit of %d numbers in a record",
@@ -346,24 +326,34 @@ static kl_code decide(inferrer *in, const kl_data_options *options, const char *
     for (size_t i = 0; i < in->columns->list.count; i++)
         if (!kl_names_add(&in->names, kl_text_of(in->columns->list.at[i].name), i))
             return kl_fail_memory(err);
-    if (mark_columns(in, options->categorical, false, err) || mark_columns(in, options->ignore, true, err) ||
-        choose_label(in, label, err) || place_columns(in, out, err))
-        return kl_error_code(err);
+    if (obey_flags(in, options, err)) return kl_error_code(err);
+    const kl_column *inherited = kl_columns_label(&in->parent);
+    if (!label && inherited && kl_names_find(&in->names, kl_text_of(inherited->name)) >= 0)
+        label = inherited->name;
+    if (choose_label(in, label, err)) return kl_error_code(err);
+    settle_columns(in, &out->remarks);
+    if (in->parent.list.count && kl_columns_inherit(in->columns, &in->parent, err)) return kl_error_code(err);
+    if (place_columns(in, err)) return kl_error_code(err);
     return in->scratch.failed || in->label_name.failed ? kl_fail_memory(err) : KL_OK;
 }
 
 kl_code kl_infer(const kl_input *input, const kl_data_options *options, uint64_t least_rows,
                  kl_inference *out, kl_error *err) {
     *out = (kl_inference){0};
-    inferrer in = {.progress.log = &options->log, .columns = &out->columns};
+    inferrer in = {.progress.log = &options->log,
+                   .columns = &out->columns,
+                   .plain = !options->find_kinds,
+                   .ignore = options->ignore};
     in.rows.pass = (kl_pass){.input = input, .settings = input->settings, .opened = opened, .context = &in};
-    kl_code rc = observe_rows(&in, least_rows, out, err);
+    kl_code rc = options->parent_columns ? kl_columns_parse(options->parent_columns, &in.parent, err) : KL_OK;
+    if (!rc) rc = observe_rows(&in, least_rows, out, err);
     if (!rc) rc = decide(&in, options, input->settings.label, out, err);
     kl_row_pass_close(&in.rows);
-    for (size_t i = 0; i < in.evidence.count; i++) kl_strings_free(&in.evidence.at[i].categories);
+    for (size_t i = 0; i < in.evidence.count; i++) kl_evidence_free(&in.evidence.at[i]);
     free(in.evidence.at);
     kl_encoding_free(&in.encoding);
     kl_names_free(&in.names);
+    kl_columns_free(&in.parent);
     kl_buf_free(&in.label_name);
     kl_buf_free(&in.scratch);
     return rc;

@@ -2,28 +2,32 @@
 
 #include <stdlib.h>
 
+#include "data/schema/cell_value.h"
+
 enum { BLOCK_RECORD_BYTES = 1 << 20, LACKING_LISTED = 8 };
 
 static void write_blank(kl_encoding *encoding) {
     const kl_columns *columns = encoding->columns;
     encoding->bytes = true;
-    for (size_t i = 0; i < columns->list.count; i++) {
-        encoding->keys += columns->list.at[i].kind == KL_COLUMN_CATEGORICAL;
-        encoding->bytes &= columns->list.at[i].kind != KL_COLUMN_NUMERIC;
-    }
     kl_write_u64(&encoding->blank, KL_NO_LABEL);
-    for (uint32_t field = 0; field < encoding->keys; field++)
-        kl_write_u64(&encoding->blank, kl_key_of(kl_text_of(""), field));
+    for (const kl_column *c = columns->list.at; c < columns->list.at + columns->list.count; c++) {
+        encoding->bytes &= !kl_column_is_dense(c) || c->kind == KL_COLUMN_PIXELS;
+        encoding->weighted |= c->kind == KL_COLUMN_WEIGHT;
+        if (c->kind != KL_COLUMN_CATEGORICAL) continue;
+        kl_write_u64(&encoding->blank, kl_key_of(kl_text_of(""), c->seed));
+        encoding->keys++;
+    }
     float missing = encoding->bytes ? 0 : NAN;
     for (uint32_t i = 0; i < columns->dense_width; i++)
         kl_write_bytes(&encoding->blank, &missing, encoding->bytes ? 1 : 4);
+    if (encoding->weighted) kl_write_bytes(&encoding->blank, &(float){1}, 4);
 }
 
 static bool add_spellings(kl_encoding *encoding, const kl_column *column) {
     for (size_t i = 0; encoding->purpose == KL_PURPOSE_SCAN && i < column->categories.count; i++) {
         kl_text text = kl_text_of(column->categories.at[i]);
-        if (!kl_id_map_add(&encoding->spellings, kl_key_of(text, column->first), i) ||
-            !kl_id_map_add(&encoding->spellings, kl_loose_key_of(text, column->first), i))
+        if (!kl_id_map_add(&encoding->spellings, kl_key_of(text, column->seed), i) ||
+            !kl_id_map_add(&encoding->spellings, kl_loose_key_of(text, column->seed), i))
             return false;
     }
     return true;
@@ -62,11 +66,19 @@ void kl_encoding_free(kl_encoding *encoding) {
     *encoding = (kl_encoding){0};
 }
 
+/* A date or an amount of money marks a row as a record just as a known category does. */
 static bool is_category(const void *columns, size_t column, kl_text cell) {
-    const kl_strings *categories = &((const kl_columns *)columns)->list.at[column].categories;
+    const kl_column *c = &((const kl_columns *)columns)->list.at[column];
+    if (kl_column_is_scalar(c))
+        return kl_cell_number(c, &(kl_cell){.text = cell}, KL_MARK_POINT, &(double){0}) == KL_NUMBER;
+    const kl_strings *categories = &c->categories;
     for (size_t i = 0; i < categories->count; i++)
         if (kl_text_is(cell, categories->at[i])) return true;
     return false;
+}
+
+static bool is_ignored(const void *columns, size_t column) {
+    return kl_column_is_unread(&((const kl_columns *)columns)->list.at[column]);
 }
 
 void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings) {
@@ -75,6 +87,7 @@ void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings)
                                          .settled = encoding->purpose == KL_PURPOSE_SCAN,
                                          .has_numbers = encoding->columns->dense_width,
                                          .is_category = is_category,
+                                         .is_ignored = is_ignored,
                                          .columns = encoding->columns};
     settings->block_records = KL_MIN(settings->block_records, BLOCK_RECORD_BYTES / encoding->blank.size + 1);
 }
@@ -114,7 +127,8 @@ static kl_code check_lacking(const kl_encoding *encoding, const kl_source *sourc
     for (size_t i = 0; i < columns->list.count; i++) {
         const kl_column *column = &columns->list.at[i];
         strange &= !bound[i];
-        if (bound[i] || column->kind == KL_COLUMN_IGNORED ||
+        if (bound[i] || kl_column_is_unread(column) ||
+            (column->kind == KL_COLUMN_WEIGHT && (encoding->purpose == KL_PURPOSE_SCAN || !column->named)) ||
             (column->kind == KL_COLUMN_LABEL && !needs_label(encoding)))
             continue;
         if (lacking++ < LACKING_LISTED)

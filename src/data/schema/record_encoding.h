@@ -1,8 +1,9 @@
 /* record_encoding.h: rows become parsed records, the same bytes whatever file they came from:
  *
- *     u64 label | u64 key for each categorical field | dense floats, or bytes if all are pixels | entries
+ *     u64 label | u64 key for each categorical field | dense values | f32 weight, if there is one | entries
  *
- * Entries are the sparse pairs, and the categories of a cell after its first. */
+ * Dense values are floats, less their column's origin, or bytes if all are pixels. Entries are the sparse
+ * pairs, the items of lists, the words of texts, and the categories of a cell after its first. */
 #ifndef KL_DATA_SCHEMA_RECORD_ENCODING_H
 #define KL_DATA_SCHEMA_RECORD_ENCODING_H
 
@@ -35,6 +36,7 @@ typedef struct {
     kl_label_use labels; /* Only a scan reads this. */
     uint32_t keys;       /* The number of keys in the fixed part of a record. */
     bool bytes;          /* The dense values are stored as bytes, not floats. */
+    bool weighted;       /* A column gives each record its weight. */
     kl_buf blank;        /* The fixed part of a record in which everything is missing. */
     kl_names names;
     bool positional; /* The columns are named only by their indices. */
@@ -53,24 +55,31 @@ void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings)
 kl_code kl_encoding_bind(const kl_encoding *encoding, kl_source *source, kl_error *err);
 
 /* The key of a category of up to eight bytes, which `word` holds. */
-static inline uint64_t kl_short_key(uint64_t word, size_t size, uint32_t field) {
-    return kl_mix(word ^ kl_mix(((uint64_t)field << 4 | size) + KL_GOLDEN));
+static inline uint64_t kl_short_key(uint64_t word, size_t size, uint64_t seed) {
+    return kl_mix(word ^ kl_mix((seed << 4 | size) + KL_GOLDEN));
 }
 
-/* Returns a category's key in the embedding table. Stored models depend on these exact values. */
-static inline uint64_t kl_key_of(kl_text category, uint32_t field) {
+/* Returns a category's key in the embedding table, given its column's seed. Stored models depend on these
+ * exact values. */
+static inline uint64_t kl_key_of(kl_text category, uint64_t seed) {
     /* The seed is mixed first, because XXH3 can collide on neighbouring seeds with similar texts. */
-    if (category.size > 8) return kl_hash(category.at, category.size, kl_mix(field + KL_GOLDEN));
+    if (category.size > 8) return kl_hash(category.at, category.size, kl_mix(seed + KL_GOLDEN));
     uint64_t word = 0;
     memcpy(&word, category.at, category.size);
-    return kl_short_key(word, category.size, field);
+    return kl_short_key(word, category.size, seed);
 }
 
-static inline uint64_t kl_loose_key_of(kl_text category, uint32_t field) {
-    return kl_derive(kl_text_loose_hash(category), field);
+static inline uint64_t kl_loose_key_of(kl_text category, uint64_t seed) {
+    return kl_derive(kl_text_loose_hash(category), seed);
 }
 
 /* Copies a record's dense values. */
 void kl_record_dense(const kl_encoding *encoding, kl_text record, float *out);
+
+static inline float kl_record_weight(const kl_encoding *encoding, kl_text record) {
+    float weight = 1;
+    if (encoding->weighted) memcpy(&weight, record.at + encoding->blank.size - 4, 4);
+    return weight;
+}
 
 #endif
