@@ -113,7 +113,8 @@ static kl_code compute(const kl_learner *like, kl_data *data, const kl_log *log,
     kl_logf(log, "choosing the number of epochs by cross-validation");
     kl_code rc = KL_OK;
     for (uint32_t fold = 0; !rc && fold < s->folds; fold++)
-        rc = kl_local_model_open(&s->models[fold], like, kl_data_understood(data), err);
+        rc = kl_local_model_open(&s->models[fold], like, kl_data_understood(data),
+                                 kl_sampler_epoch_steps(&s->job), err);
     if (!rc) rc = run_rounds(s, job->epochs, out, err);
     kl_data_hold_out(data, 0, 0, 0);
     for (uint32_t fold = 0; fold < KL_FOLDS; fold++) kl_local_model_close(&s->models[fold]);

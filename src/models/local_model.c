@@ -31,7 +31,7 @@ static uint32_t group_of(const kl_weights *weights) {
 }
 
 kl_code kl_local_model_open(kl_local_model *model, const kl_learner *like, const kl_columns *columns,
-                            kl_error *err) {
+                            uint64_t epoch_steps, kl_error *err) {
     const kl_hyperparams *params = like->params;
     kl_network *net = &model->learner.network;
     *model = (kl_local_model){.learner = *like};
@@ -47,7 +47,8 @@ kl_code kl_local_model_open(kl_local_model *model, const kl_learner *like, const
                             .seed = kl_rows_seed(params->job.seed, params->table.name),
                             .init_scale = params->table.init_scale,
                             .admit_count = params->table.admit_count,
-                            .evict_steps = params->table.evict_steps};
+                            .evict_steps = params->table.evict_steps,
+                            .repeats_after = epoch_steps};
     return kl_table_open(&shape, &model->budget, &model->table, err);
 }
 

@@ -19,7 +19,7 @@ typedef struct {
 
 /* Opens a model like that of `like`, with initial weights. Close it also after a failure. */
 kl_code kl_local_model_open(kl_local_model *model, const kl_learner *like, const kl_columns *columns,
-                            kl_error *err);
+                            uint64_t epoch_steps, kl_error *err);
 void kl_local_model_close(kl_local_model *model); /* accepts a zeroed one */
 /* Takes one step, with the learning rates times `rate`. */
 kl_code kl_local_model_step(kl_local_model *model, const kl_batch *batch, double rate, kl_error *err);

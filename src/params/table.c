@@ -109,10 +109,16 @@ static kl_code count_key(kl_table *table, uint64_t key, uint64_t seen, uint32_t 
                          kl_error *err) {
     const kl_table_shape *shape = &table->shape;
     kl_table_part *candidates = &table->parts[KL_PART_CANDIDATES], *rows = &table->parts[KL_PART_ROWS];
-    if (candidate != KL_NO_SLOT) seen += *(uint32_t *)kl_hash_map_value(&candidates->map, candidate);
+    uint32_t late = shape->repeats_after && table->step >= shape->repeats_after ? KL_LATE_COUNT : 0;
+    if (candidate != KL_NO_SLOT) {
+        uint32_t value = *(uint32_t *)kl_hash_map_value(&candidates->map, candidate);
+        if (late & ~value) return KL_OK;
+        seen += value & ~KL_LATE_COUNT;
+    }
     if (shape->admit_count > 1 && seen < shape->admit_count) {
         if (candidate == KL_NO_SLOT && add_key(table, candidates, key, &candidate, err)) return err->code;
-        *(uint32_t *)kl_hash_map_value(&candidates->map, candidate) = (uint32_t)seen;
+        *(uint32_t *)kl_hash_map_value(&candidates->map, candidate) =
+            (uint32_t)KL_MIN(seen, ~KL_LATE_COUNT) | late;
         return KL_OK;
     }
     if (candidate != KL_NO_SLOT) kl_hash_map_remove(&candidates->map, candidate);

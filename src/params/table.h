@@ -28,9 +28,9 @@ kl_code kl_table_inherit(kl_table *table, kl_table *parent, bool with_state, kl_
 /* Adds a row that was trained elsewhere, before any step. `weights` may have any alignment. */
 kl_code kl_table_adopt_row(kl_table *table, uint64_t key, const void *weights, kl_error *err);
 /* Applies a step. Call it for every step, even one with no rows. A key gets its initial row, and this
- * gradient, once it has been seen `admit_count` times. A key that was last seen in step s, admitted or not,
- * is evicted once step s + `evict_steps` is applied without it. `count` and `scale` are as in
- * kl_update_apply. After a failure the table can only be closed. */
+ * gradient, once it has been seen `admit_count` times, not counting repeated records. A key that was last
+ * seen in step s, admitted or not, is evicted once step s + `evict_steps` is applied without it. `count` and
+ * `scale` are as in kl_update_apply. After a failure the table can only be closed. */
 kl_code kl_table_apply(kl_table *table, uint64_t step, const kl_rows *rows, const kl_optimizer *optimizer,
                        uint64_t count, float scale, kl_error *err);
 /* Returns the number of rows. With eviction on, it has to count them, at about 1 ms a million, so do not call

@@ -24,7 +24,8 @@ kl_code kl_table_adopt_row(kl_table *table, uint64_t key, const void *weights, k
 static void limit_counts(kl_hash_map *candidates, uint32_t admit_count) {
     for (uint32_t slot = 0; slot < candidates->slot_count; slot++) {
         uint32_t *seen = kl_hash_map_value(candidates, slot);
-        if (kl_hash_map_slot(candidates, slot)->last != KL_FREE_SLOT) *seen = KL_MIN(*seen, admit_count - 1);
+        if (kl_hash_map_slot(candidates, slot)->last != KL_FREE_SLOT)
+            *seen = KL_MIN(*seen & ~KL_LATE_COUNT, admit_count - 1);
     }
 }
 

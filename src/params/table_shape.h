@@ -14,6 +14,7 @@ typedef struct {
     uint64_t seed;          /* This comes from kl_rows_seed. */
     float init_scale;
     uint32_t admit_count, evict_steps; /* See kl_table_config. */
+    uint64_t repeats_after; /* The steps after this one bring the same records again. 0 means never. */
 } kl_table_shape;
 
 #endif

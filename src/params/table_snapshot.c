@@ -133,6 +133,7 @@ static bool plausible(const kl_table *table, size_t which, kl_map_slot head, con
     if (head.last > table->step || head.last < kl_table_oldest(table, table->step)) return false;
     uint32_t seen;
     memcpy(&seen, value, sizeof seen);
+    seen &= ~KL_LATE_COUNT;
     return which == KL_PART_ROWS || (table->shape.admit_count > 1 && seen < table->shape.admit_count);
 }
 

@@ -18,6 +18,10 @@
  * one. A candidate's value is how often it has been seen, as a uint32_t. */
 enum { KL_PART_ROWS, KL_PART_CANDIDATES, KL_PARTS };
 
+/* The first epoch counts every record, so later ones leave its counts alone. This bit of a candidate's value
+ * marks a count that began after that, as an evicted key's does, and which must therefore go on. */
+#define KL_LATE_COUNT 0x80000000U
+
 typedef struct kl_table_part {
     kl_hash_map map;
     uint32_t sweep_at; /* The next sweep starts at this slot. */

@@ -13,7 +13,7 @@ enum { KEYS = 700, WIDEST = 13, MOST_VALUES = 4 * WIDEST };
 typedef struct {
     uint64_t step;
     struct {
-        bool admitted;
+        bool admitted, counted; /* The second says that the first epoch has counted it. */
         uint64_t seen, last;
         float values[MOST_VALUES];
     } keys[KEYS];
@@ -54,7 +54,9 @@ static void naive_apply(world *w, const kl_rows *rows, float scale) {
         uint64_t key = rows->keys[i];
         float *values = n->keys[key].values;
         n->keys[key].last = n->step;
-        n->keys[key].seen += rows->seen[i];
+        bool repeated = shape->repeats_after && n->step > shape->repeats_after;
+        if (!repeated || !n->keys[key].counted) n->keys[key].seen += rows->seen[i];
+        n->keys[key].counted |= !repeated;
         if (n->keys[key].seen < shape->admit_count) continue;
         if (!n->keys[key].admitted) {
             kl_rows_initial(shape->seed, shape->init_scale, key, shape->width, values);
@@ -67,7 +69,7 @@ static void naive_apply(world *w, const kl_rows *rows, float scale) {
     for (size_t key = 0; shape->evict_steps && key < KEYS; key++) {
         if (n->keys[key].last + shape->evict_steps > n->step) continue;
         w->forgotten += n->keys[key].admitted;
-        n->keys[key].admitted = false;
+        n->keys[key].admitted = n->keys[key].counted = false;
         n->keys[key].seen = 0;
     }
 }
@@ -187,6 +189,7 @@ static kl_table_shape draw_shape(kl_rng *rng) {
     shape.init_scale = kl_rng_below(rng, 4) ? 0.1F : 0;
     shape.admit_count = (uint32_t)kl_rng_below(rng, 6);
     shape.evict_steps = kl_rng_below(rng, 4) ? (uint32_t)(1 << kl_rng_below(rng, 6)) : 0;
+    shape.repeats_after = kl_rng_below(rng, 2) * kl_rng_below(rng, 20);
     if (shape.optimizer.kind == KL_SGD) shape.optimizer.momentum = 0.5 * (double)kl_rng_below(rng, 2);
     if (shape.optimizer.kind == KL_ADAGRAD) shape.optimizer.initial_accumulator = 0.1;
     shape.optimizer.amsgrad = shape.optimizer.kind == KL_ADAMW;
@@ -227,7 +230,7 @@ static void test_random_histories_equal_the_naive_table(void **state) {
 }
 
 static kl_table_shape wide_shape(uint32_t admit_count, uint32_t evict_steps) {
-    return (kl_table_shape){16, kl_optimizer_defaults(KL_ADAGRAD), 1, 0.1F, admit_count, evict_steps};
+    return (kl_table_shape){16, kl_optimizer_defaults(KL_ADAGRAD), 1, 0.1F, admit_count, evict_steps, 0};
 }
 
 enum { STEP_KEYS = 1000 };
