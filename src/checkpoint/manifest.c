@@ -126,9 +126,14 @@ uint64_t kl_manifest_bytes(const kl_manifest *manifest, bool own) {
 
 bool kl_manifest_needs_compacting(const kl_manifest *manifest) {
     uint64_t base = 0, kept = kl_manifest_bytes(manifest, false), own = kl_manifest_bytes(manifest, true);
-    for (size_t e = 0; e < manifest->extents.count; e++)
-        if (manifest->extents.at[e].whole) base += manifest->extents.at[e].size_bytes;
-    return manifest->depth && (manifest->depth >= DEEPEST || kept > 2 * base || 2 * own > base);
+    /* Depth slows a restore only where there are changes to apply. Without any, frozen weights stay put. */
+    bool is_deep = false;
+    for (size_t e = 0; e < manifest->extents.count; e++) {
+        const kl_extent *extent = &manifest->extents.at[e];
+        base += extent->whole ? extent->size_bytes : 0;
+        is_deep |= !extent->whole && manifest->depth >= DEEPEST;
+    }
+    return manifest->depth && (is_deep || kept > 2 * base || 2 * own > base);
 }
 
 static json_t *hex_of(const kl_buf *bytes) {

@@ -288,3 +288,13 @@ def test_status_watch_fails_with_the_job(count, out):
     assert count(worker=["--quit-step", 2, "--quit-status", 3]).wait() == 1
     watched = kilter("status", out, "--watch")
     assert (watched.returncode, watched.stdout.split(":")[0]) == (1, "failed")
+
+
+@pytest.mark.slow
+def test_nobody_is_told_to_kill_a_worker_that_may_be_compiling(count, out, gate):
+    gate.hold_after(0)
+    count()
+    wait_for(lambda: gate.held() and "for its slots" in status(out).get("waiting_for", ""), "the first slots")
+    advice = wait_for(lambda: status(out).get("advice"), "advice")
+    assert "compiling" in advice
+    assert "kill" not in advice

@@ -123,6 +123,13 @@ sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *
                                            : SIM_NO_FAILURE; /* A withdrawn lease may be behind. */
 }
 
+/* In some exact jobs, slots weigh up to four times their records. */
+static double slot_weight(const kl_job *job, const kl_task *task, uint32_t slot) {
+    kl_task other = kl_sampler_task(job, task->step, task->stride, slot);
+    bool weighs = !job->async && !job->max_batch_size && !job->compression && kl_mix(job->seed + 1) % 3 == 0;
+    return other.count * (weighs ? 1.0 + (double)(other.seed >> 62) : 1);
+}
+
 void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, kl_rng *nonces) {
     if (task->kind == KL_TASK_EVALUATE) {
         sim_evaluation_log(&model->spec->job, worker, task->slot, (uint64_t)model->batches, model->marks[0]);
@@ -134,9 +141,11 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
           mark = draw(model->recipe.has_nonces ? nonces : &rng);
     uint64_t step_in_lineage = model->spec->job.earlier_steps + task->step;
     float signal = model->mean[0] + model->frozen[step_in_lineage % KL_COUNT(model->frozen)];
-    uint32_t step_records =
-        kl_sampler_place(&model->spec->job, task->step, task->stride, task->slot).step_records;
-    float one = -(float)step_records / (float)task->count; /* Once weighted, it adds 1. */
+    double weight = slot_weight(&model->spec->job, task, task->slot), step_weight = 0;
+    for (uint32_t s = 0; s < model->spec->job.slots; s++)
+        step_weight += slot_weight(&model->spec->job, task, s);
+    kl_worker_weigh(worker, weight);
+    float one = -(float)step_weight / (float)weight; /* Once weighted, it adds 1. */
     bool grows = model->spec->job.max_batch_size;
     for (uint32_t i = 0; i < task->count; i++)
         (grows ? model->counts : counts)[model->records[i]] += grows ? -one : one;

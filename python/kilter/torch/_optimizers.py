@@ -257,15 +257,17 @@ class Optimizers:
             return
         horizons = [getattr(part, key) for part in self._parts for key in _HORIZONS if hasattr(part, key)]
         latest = [each if isinstance(each, int | float) else max(each, default=math.inf) for each in horizons]
-        if any(each <= epochs for each in latest) or self._collapses(min(steps // 2, _COMPARED_TICKS)):
+        if any(each <= epochs for each in latest) or self._collapses(
+            min(steps // 2, _COMPARED_TICKS), epochs
+        ):
             raise UnsupportedError(
                 f"the schedule of {', '.join(map(_describe, self._parts))} looks meant for epochs, but a job "
                 f"steps it after each of its {steps} steps: give scheduler_interval='epoch', or 'step' if that "
                 f"is meant. {_USE_STEPS}"
             )
 
-    def _collapses(self, ticks: int) -> bool:
-        """Whether the rate falls to nearly nothing within so many steps, and does not rise again."""
+    def _collapses(self, ticks: int, epochs: int) -> bool:
+        """Whether the rate falls to nearly nothing within `ticks`, or to 0 in as many as there are epochs."""
         rates = []
         with contextlib.suppress(Exception):  # The schedule has ended, which the job will meet.
             for tick in range(ticks):
@@ -273,7 +275,11 @@ class Optimizers:
                 rates.append(max(float(group.options["lr"]) for group in self.groups))
         self._restore(0, self._snapshots[0])
         self._recent.clear()
-        return len(rates) > 1 and max(rates[len(rates) * 3 // 4 :]) < _COLLAPSED * max(rates)
+        if len(rates) < 2 or max(rates[len(rates) * 3 // 4 :]) >= _COLLAPSED * max(rates):
+            return False
+        return min(rates[1:]) > 0 or (
+            epochs < len(rates) and rates[epochs] <= _ROUNDING_ERROR < rates[epochs - 1]
+        )
 
     def guard(self) -> list[Any]:
         """Makes optimizer.step() raise, until the handles are removed."""
