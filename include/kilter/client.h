@@ -60,7 +60,9 @@ typedef struct {
     const char *monitor;
     bool monitor_max;
     uint32_t patience; /* the job ends after so many evaluations in a row with no new best; 0: it does not */
-    /* A finished job's folder or model file to start from (copied); NULL: $KILTER_FROM, else none. */
+    /* A finished job's folder, or a model file, whose tensors and tables take the place of the initial
+     * values. A job also gives its optimizer state. It is copied. NULL: $KILTER_FROM, if that is set; "":
+     * none. */
     const char *start_from;
     /* kl_client_open sets these to the steps and epochs of all ancestors, so that the order of records and
      * the random numbers go on from there. */
@@ -132,7 +134,8 @@ typedef struct {
     uint32_t stride;
 } kl_task;
 
-/* On success the caller owns *out. `options` may be NULL. Nothing is contacted until kl_client_next. */
+/* On success the caller owns *out. `options` may be NULL. Nothing is contacted until kl_client_next, except
+ * that a job with a parent asks the store for a folder that was not given. */
 KL_API kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_client **out,
                               kl_error *err);
 /* Leaves the job, which goes on without this worker. Accepts NULL. */
@@ -144,6 +147,9 @@ KL_API kl_code kl_client_add_tensor(kl_client *client, const kl_tensor *tensor, 
 KL_API kl_code kl_client_add_table(kl_client *client, const kl_table_config *table, kl_error *err);
 /* Saves the tensor or fixed-size table `name` under `alias` too: for tied weights. */
 KL_API kl_code kl_client_add_alias(kl_client *client, const char *alias, const char *name, kl_error *err);
+/* Lets a declared tensor or table start from its initial values, whether or not the job's parent has it. The
+ * parent may then also have some that this job lacks. */
+KL_API kl_code kl_client_start_afresh(kl_client *client, const char *name, kl_error *err);
 /* Anything else that workers, and a resumed job, must agree on, such as the checksum of the data. */
 KL_API kl_code kl_client_add_setting(kl_client *client, const char *name, const char *value, kl_error *err);
 /* The same, and also saved in the model file. */

@@ -89,6 +89,9 @@ class Client:
 
     With max_batch_size the batch grows where that learns faster, and the learning rate with it. The model
     then depends on timing, unless `batch_schedule` is that of an earlier job's result.
+
+    `start_from` is a finished job's folder or a model file. Its arrays and tables then take the place of the
+    declared values, and a job also gives its optimizer state.
     """
 
     _ran_supervised_job = False
@@ -115,6 +118,7 @@ class Client:
         compress: str | None = None,
         max_batch_size: int | None = None,
         batch_schedule: str | None = None,
+        start_from: StrPath | None = None,
         out: StrPath | None = None,
         build: str = f"numpy {np.__version__}",
     ):
@@ -146,6 +150,11 @@ class Client:
         if mode == "async":
             setattr(job, "async", True)
             job.staleness = -1 if staleness is None else whole("staleness", staleness, 31)
+        self._start_from = start_from  # It may be a temporary Folder.
+        if start_from is not None:
+            if not os.fspath(start_from):
+                raise UsageError("start_from is empty: name a job's folder or a model file, or give None")
+            job.start_from = text(os.fspath(start_from))
         self._own_folder = None if is_supervised() else Folder(out)
         is_lasting = self._own_folder is None or not self._own_folder.is_temporary
         if is_lasting and not Client._has_started_any_job:
@@ -162,6 +171,10 @@ class Client:
         self._started = self._in_task = False
         self.slots: int = lib.kl_client_job(self._handle).contents.slots
         self.steps: int = lib.kl_client_steps(self._handle)
+        declared = lib.kl_client_job(self._handle).contents
+        self._parent = os.fsdecode(declared.start_from) if declared.start_from else None
+        self.earlier_steps: int = declared.earlier_steps  # of the job's ancestors
+        self.earlier_epochs: int = declared.earlier_epochs
         self.folder: Path | None = None  # known once `tasks` has joined the job
         if self._files is not None:
             self.add_setting("data", self._files._fingerprint)
@@ -263,6 +276,10 @@ class Client:
         """Saves the array or fixed-size table `name` under `alias` too: for tied weights."""
         self._call(lib.kl_client_add_alias, text(alias), text(name))
 
+    def start_afresh(self, name: str) -> None:
+        """Lets a declared array or table start from its own values, and not from the parent's."""
+        self._call(lib.kl_client_start_afresh, text(name))
+
     def add_setting(self, name: str, value: object) -> None:
         """Declares anything else that workers, and a resumed job, must agree on. It is compared as text."""
         self._call(lib.kl_client_add_setting, text(name), text(str(value)))
@@ -329,7 +346,7 @@ class Client:
             raise UnsupportedError("a script runs one job under kilter run: give each job a run of its own")
         self._started = Client._has_started_any_job = True
         if self._own_folder is not None:
-            self._member.supervisor = Supervisor(self._own_folder)
+            self._member.supervisor = Supervisor(self._own_folder, self._parent)
 
     def peek(self, step: int, slot: int, stride: int = 1) -> Task:
         """The task for a slot of any step, such as one to prefetch."""
@@ -362,7 +379,8 @@ class Client:
         return dict(json.loads((self.folder / "result.json").read_bytes()))
 
     def _open_model(self) -> ModelFile:
-        return ModelFile(c.Handle(lib.kl_client_open_model, lib.kl_model_close, self._handle))
+        folder = self._own_folder or os.fsdecode(lib.kl_client_folder(self._handle))
+        return ModelFile(c.Handle(lib.kl_client_open_model, lib.kl_model_close, self._handle), folder)
 
     # Within a task
 

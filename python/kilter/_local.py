@@ -47,8 +47,9 @@ class Folder(os.PathLike[str]):
 class Supervisor:
     """`kilter run` with no workers. It takes a checkpoint and exits if this process dies."""
 
-    def __init__(self, folder: Folder):
+    def __init__(self, folder: Folder, parent: str | None):
         self._folder = folder
+        self._flags = [] if parent is None else [f"--from={parent}"]  # It checks all of the parent first.
         self._restarts = 0
         self._last_lines: collections.deque[str] = collections.deque(maxlen=1)
         self._start()
@@ -57,7 +58,7 @@ class Supervisor:
         # A terminal gets the progress bar. Elsewhere the lines pass through sys.stderr, for notebooks.
         terminal = sys.stderr is sys.__stderr__ and os.isatty(2)
         self._process = subprocess.Popen(
-            [str(NATIVE / "kilter"), "run", "--workers=0", f"--out={os.fspath(self._folder)}"],
+            [str(NATIVE / "kilter"), "run", "--workers=0", f"--out={os.fspath(self._folder)}", *self._flags],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=None if terminal else subprocess.PIPE,

@@ -5,16 +5,18 @@ import os
 import numpy as np
 
 from ._library import DTYPES, Array, Code, Handle, StrPath, borrow, call, kl_error, kl_model_tensor, lib, text
+from ._local import Folder
 
 
 class ModelFile:
-    def __init__(self, handle: Handle):
+    def __init__(self, handle: Handle, path: StrPath):
         self._handle = handle
+        self.path = Folder(path)  # It keeps a temporary job's folder, from which a later job may start.
 
     @classmethod
     def open(cls, path: StrPath) -> "ModelFile":
         """Opens a model and, in a job's folder, verifies it, which reads the whole file."""
-        return cls(Handle(lib.kl_model_open, lib.kl_model_close, text(os.fspath(path))))
+        return cls(Handle(lib.kl_model_open, lib.kl_model_close, text(os.fspath(path))), path)
 
     def has(self, name: str) -> bool:
         code: int = lib.kl_model_find(self._handle, text(name), kl_model_tensor(), kl_error())

@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "base/system_info.h"
 #include "checkpoint/model_reader.h"
+#include "checkpoint/parent_choice.h"
 #include "client/cpu_affinity.h"
 #include "client/embedded_server.h"
 #include "client/spec_check.h"
@@ -20,6 +21,7 @@
 #include "job/fingerprint.h"
 #include "job/job_dir.h"
 #include "job/optimizer_settings.h"
+#include "job/parent.h"
 #include "job/sampler.h"
 #include "job/slot_weight.h"
 #include "job/supervisor_link.h"
@@ -59,6 +61,24 @@ static bool copy_option(char **copy, const char *given, const char *variable) {
     return *copy || !given;
 }
 
+/* The job's folder is needed first, since it describes a parent that may have been deleted. */
+static kl_code choose_parent(kl_client *client, const char *given, kl_error *err) {
+    const char *supervisors = kl_environment(KL_FROM_VARIABLE), *path = given ? given : supervisors;
+    if (!path || !*path) return KL_OK;
+    if (given && supervisors && !kl_parent_paths_match(given, supervisors))
+        return kl_fail(err, KL_EINVAL, 0, "the program starts from %s, but --from is %s: leave one out",
+                       given, supervisors);
+    kl_path found = {""};
+    if (!client->folder && client->store &&
+        kl_leader_watch_find_folder(client->store, &client->log, &found, err))
+        return err->code;
+    json_t *parent;
+    kl_code rc = kl_parent_choose(path, client->folder ? client->folder : found.text, false, &parent, err);
+    if (!rc) rc = kl_spec_set_parent(client->spec, parent, err);
+    json_decref(parent);
+    return rc;
+}
+
 kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_client **out, kl_error *err) {
     static const kl_client_options defaults;
     if (!options) options = &defaults;
@@ -74,6 +94,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
                   copy_option(&client->build, options->build, NULL);
     kl_code rc = copied ? kl_spec_new(job, &client->spec, err) : kl_fail_memory(err);
     if (!rc && kl_path_check(client->folder, err)) rc = kl_wrap(err, "the job's folder");
+    if (!rc) rc = choose_parent(client, job->start_from, err);
     if (rc)
         kl_client_close(client);
     else
@@ -124,6 +145,12 @@ kl_code kl_client_add_table(kl_client *client, const kl_table_config *table, kl_
 kl_code kl_client_add_alias(kl_client *client, const char *alias, const char *name, kl_error *err) {
     return kl_spec_add_alias(client->spec, alias, name, err);
 }
+
+kl_code kl_client_start_afresh(kl_client *client, const char *name, kl_error *err) {
+    return kl_spec_start_afresh(client->spec, name, err);
+}
+
+kl_spec *kl_client_unsealed_spec(kl_client *client) { return client->spec; }
 
 kl_code kl_client_add_setting(kl_client *client, const char *name, const char *value, kl_error *err) {
     return kl_spec_add_text(client->spec, "settings", name, value, err);
@@ -194,7 +221,9 @@ static kl_code check_no_overlap(const kl_spec *spec, kl_error *err) {
 
 /* `kilter run --threads` decides the last bits of a gradient, so it is a setting of the job. */
 static kl_code seal(kl_client *client, kl_error *err) {
-    if (!client->spec->text && check_no_overlap(client->spec, err)) return err->code;
+    if (!client->spec->text &&
+        (check_no_overlap(client->spec, err) || kl_spec_check_parent(client->spec, err)))
+        return err->code;
     const char *threads = kl_environment("KILTER_THREADS");
     bool undeclared =
         !client->spec->text && !json_object_get(json_object_get(client->spec->json, "settings"), "--threads");

@@ -11,4 +11,7 @@ kl_code kl_client_check(kl_client *client, kl_storage *storage, kl_error *err);
 /* Seals the client's spec. *out is valid until the client is closed. */
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err);
 
+/* Borrows the spec, for declarations that kilter/client.h does not offer. */
+kl_spec *kl_client_unsealed_spec(kl_client *client);
+
 #endif

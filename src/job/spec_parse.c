@@ -108,7 +108,7 @@ static void show(kl_buf *out, const json_t *value) {
 
 /* `depth` is how many levels of objects to go down before values are shown whole. */
 static void compare(differences *found, const char *what, json_t *job, json_t *newcomer, int depth) {
-    if (json_equal(job, newcomer)) return;
+    if (job == newcomer || json_equal(job, newcomer)) return;
     if (depth && json_is_object(job) && json_is_object(newcomer)) {
         const char *name, *space = *what ? " " : "";
         json_t *value;

@@ -171,7 +171,7 @@ def test_a_table_outlives_its_job_with_its_unseen_rows(tmp_path):
         assert torch.equal(other["ids"](keys), in_job[0])
     torch.testing.assert_close(model["bag"](keys.flatten(), torch.tensor([0, 2])), in_job[0].mean(1))
     with pytest.raises(kilter.UnsupportedError, match="holds trained rows"):
-        make(model, KEYS)
+        make(restored, KEYS)
 
 
 def test_evaluation_sees_every_row_of_a_sparse_embedding_in_eval_mode():

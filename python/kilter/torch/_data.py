@@ -116,7 +116,7 @@ class Loader:
         if self._order is None:
             return client.records(task)
         first = (task.step - 1) % self._order.epoch_steps
-        epoch, indices = task.epoch, range(first, first + task.stride)
+        epoch, indices = client.earlier_epochs + task.epoch, range(first, first + task.stride)
         return np.concatenate([self._order.slot(epoch, index, task.slot, client.slots) for index in indices])
 
     def count(self, client: Client, task: Task) -> int:

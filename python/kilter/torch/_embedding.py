@@ -46,6 +46,19 @@ def _watch_plain_optimizers() -> None:
     register_optimizer_step_pre_hook(_refuse_plain_training)
 
 
+class Source:
+    """A table's model file. Copies of the module share it, and a pickled one does without."""
+
+    def __init__(self, file: ModelFile | None):
+        self.file = file
+
+    def __deepcopy__(self, _: object) -> "Source":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (None,)
+
+
 class Table(nn.Module):
     """What Embedding and EmbeddingBag share. In a job the servers have the rows; outside one, this has."""
 
@@ -59,9 +72,14 @@ class Table(nn.Module):
         self._keys: Array = np.empty(0, np.uint64)  # sorted
         self._rows: Array = np.empty((0, dim), np.float32)
         self._seed = 0
+        self._source = Source(None)  # where the rows came from, if a job can start from there
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, dim={self.dim}"
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(len(self._keys))
 
     def _lookup(self, keys: torch.Tensor) -> torch.Tensor:
         # As a decorator, `disable` would make every program that reads a model import the compiler.
@@ -89,11 +107,6 @@ class Table(nn.Module):
         return self.dim, self.init_scale, self.admit_count, self.evict_steps
 
     def _declare(self, client: Client, optimizer: Optimizer, seed: int) -> None:
-        if len(self._keys):
-            raise UnsupportedError(
-                f"the table '{self.name}' holds trained rows, but a job starts it empty; "
-                "nn.Embedding(sparse=True) can start from given rows"
-            )
         vars(self.weight)["_kilter_untrained_table"] = None
         client.add_table(
             self.name,
@@ -103,15 +116,19 @@ class Table(nn.Module):
             admit_count=self.admit_count,
             evict_steps=self.evict_steps,
         )
-        client.add_frozen(f"{self.name}.seed", np.array(seed, np.uint64))
+        client.add_frozen(
+            f"{self.name}.seed", np.array(seed if self._source.file is None else self._seed, np.uint64)
+        )
 
     def _take(self, keys: Array, rows: Array, seed: Array) -> None:
         if rows.shape != (len(keys), self.dim):
             raise UsageError(f"the rows of '{self.name}' are {rows.shape}, not {(len(keys), self.dim)}")
         self._keys, self._rows, self._seed = as_keys(keys), rows, int(seed)
+        self._source = Source(None)
 
     def _take_file(self, file: ModelFile) -> None:
         self._take(*(file.find(f"{self.name}.{part}")[0] for part in _PARTS))
+        self._source = Source(file)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         if self._client is not None:
@@ -200,7 +217,10 @@ def find_tables(model: nn.Module) -> tuple[list[Table], dict[str, Any]]:
 
 
 def load(model: nn.Module, path: StrPath) -> None:
-    """Fills a model, its tables included, from a finished job's folder or model.safetensors."""
+    """Fills a model, its tables included, from a finished job's folder or model.safetensors.
+
+    A job on that model continues the tables from there, so the folder or file must still exist.
+    """
     file = ModelFile.open(path)
     tables, state = find_tables(model)
     found = {name: file.find(name if file.has(name) else plain_name(name)) for name in state}

@@ -19,6 +19,7 @@ from ._generators import find_generators, seed_generators, temporarily_seeded
 from ._losses import SlotLoss
 from ._names import has_wrapped_names
 from ._optimizers import Optimizers
+from ._parent import keep_changes, loaded_parent
 from ._prefetch import Prefetcher
 from ._sized import SizedGenerator
 from ._stateless import OptimizerWatch, StateWatch
@@ -58,6 +59,7 @@ class Job:
     compress: "bf16" or "bf16-feedback" sends gradients in 16 bits.
     max_batch_size: the batch grows up to this where that learns faster, and the learning rate with it.
     batch_schedule: that of an earlier job's result, to get its model again.
+    start_from: a finished job's folder, whose weights, tables and optimizer state go on, or a model file.
     out: the job's folder under plain python; by default a temporary one. `kilter run` has its own.
     """
 
@@ -89,6 +91,7 @@ class Job:
         compress: str | None = None,
         max_batch_size: int | None = None,
         batch_schedule: str | None = None,
+        start_from: StrPath | None = None,
         out: StrPath | None = None,
     ):
         if not isinstance(model, nn.Module):
@@ -124,8 +127,12 @@ class Job:
             "compress": compress,
             "max_batch_size": max_batch_size,
             "batch_schedule": batch_schedule,
+            "start_from": start_from,
             "out": Folder(out),
         }
+        self._loaded = None if start_from is not None else loaded_parent(model)
+        if self._loaded is not None:
+            self._settings["start_from"] = self._loaded.path
         self._task: Task | None = None
         self._loss = SlotLoss()
         self._has_loss, self._skipped_slots = False, 0
@@ -147,6 +154,8 @@ class Job:
             )
         groups, plain_names = self._optimizers.groups, not has_wrapped_names(spec)
         self._weights = Weights(self._model, groups, self._client, self._settings["seed"], plain_names)
+        if self._loaded is not None:
+            keep_changes(self._client, self._model, self._loaded, plain_names)
 
     def _current(self, caller: str) -> Task:
         if self._task is None:
