@@ -32,7 +32,7 @@ add_link_options(-Wl,--as-needed)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
-  libuv jansson sqlite3 libcurl libssl libcrypto zlib libzstd snappy libxxhash libisal libutf8proc yaml-0.1)
+  libuv jansson sqlite3 libcurl libssl libcrypto zlib libzstd snappy liblz4 libxxhash libisal libutf8proc yaml-0.1)
 pkg_check_modules(BLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(HTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 

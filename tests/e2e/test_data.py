@@ -297,10 +297,10 @@ GOOD = "1,2\n" * 30
         (zstd(GOOD.encode())[:-1], "cut short"),
         (
             b"PAR1\x15\x04\x15\x10\x15\x14L\x15\x02\x15\x00",
-            "Parquet file, which Kilter does not read; convert",
+            "does not end as Parquet does",
         ),
         (b"\xfd7zXZ\0\0\4", "unxz"),
-        ('{"x": 1}\n', "JSON"),
+        ('[{"x": 1}]\n', "one JSON document"),
         (random.Random(1).randbytes(999), "neither UTF-8 text nor"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "bytes",

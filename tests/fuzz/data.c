@@ -112,6 +112,28 @@ static void fuzz_vw(kl_text bytes, uint8_t choice) {
     read_file(bytes, (kl_data_options){.format = choice & 1 ? "vw" : NULL}, 1 + choice);
 }
 
+static void fuzz_jsonl(kl_text bytes, uint8_t choice) {
+    read_file(bytes, (kl_data_options){.format = choice & 1 ? "jsonl" : NULL}, 1 + choice);
+}
+
+/* A small file may hold millions of equal values, which would only slow a fuzzer down. So its first blocks
+ * are read alone, and the rest of the way is taken only if they were all. */
+static void fuzz_parquet(kl_text bytes, uint8_t choice) {
+    kl_path path = fuzz_write_file(0, bytes);
+    kl_read_settings settings = {.block_bytes = 4096, .block_records = 1 + choice};
+    kl_source *source = NULL;
+    kl_input_block block = {0};
+    kl_row row = {0};
+    kl_error err;
+    if (kl_source_open(path.text, NULL, &settings, &source, &err)) return;
+    for (int i = 0; i < 64 && !block.last && !kl_source_cut(source, &block, &err); i++)
+        while (kl_block_parse(&block, &row)) continue;
+    if (block.last) read_file(bytes, (kl_data_options){.format = "parquet"}, 1 + choice);
+    kl_row_free(&row);
+    kl_buf_free(&block.bytes);
+    kl_source_close(source);
+}
+
 /* The last `choice` bytes are the label file. */
 static void fuzz_idx(kl_text bytes, uint8_t choice) {
     size_t split = bytes.size - KL_MIN(choice, bytes.size);
@@ -207,5 +229,6 @@ const fuzz_target fuzz_data_targets[] = {
     {"recordio", fuzz_recordio}, {"example", fuzz_example},
     {"pickle", fuzz_pickle},     {"stream", fuzz_stream},
     {"libffm", fuzz_libffm},     {"vw", fuzz_vw},
+    {"jsonl", fuzz_jsonl},       {"parquet", fuzz_parquet},
     {"columns", fuzz_columns},   {0},
 };

@@ -16,6 +16,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
 import data_files as files
+import parquet_files
 
 CRITEO = ("1" + "\t5" * 12 + "\t" + "\t68fd1e64" * 26 + "\n").encode() * 2
 TABLES = [
@@ -26,6 +27,10 @@ TABLES = [
     b"1\1x\n2\1\\N\n",
     CRITEO,
 ]
+JSON_LINES = b"""{"a": 1, "b": {"c": [0.5, null], "d": "\\u0000\\""}, "e": true}
+{"a": 18446744073709551615, "b": {"c": [NaN, 1]}, "e": null}
+{"f": [[1]]}
+"""
 RECORDS: list[object] = [
     {"a": 1.5, "b": "\u00e9\u4e2d", "c": [(3, 0.5), (2**64 - 1, 1)], "d": None, "__label__": "a"},
     (np.arange(3.0), np.float32(2), np.arange(4, dtype="u1"), [[1, 2], [True, -(2**40)]], b"\xff"),
@@ -67,6 +72,8 @@ def seeds() -> dict[str, list[bytes]]:
         ],
         "libffm": [bytes([choice]) + b"1 3:7:0.5 0:2:1 3:1:2\n0 1:1:1\n2:2:2\n" for choice in (0, 1)],
         "vw": [bytes([choice]) + b"1 2 tag|a:2 x y:3 | :1 :2 |a z\n-1 'id |b x\n|a x\n" for choice in (0, 1)],
+        "jsonl": [bytes([choice]) + JSON_LINES for choice in (0, 1)],
+        "parquet": [b"\7" + content for content in parquet_files.small_files()],
         "idx": [bytes([len(labels)]) + files.idx(np.ones((2, 2, 2), t)) + labels for t in ("u1", "i2", "f8")],
         "tfrecord": [b"\1" + files.tfrecord(EXAMPLES)],
         "recordio": chunks,

@@ -96,7 +96,13 @@ def test_a_cmocka_skip_fails_in_ci_alone(checkout):
     ],
 )
 def test_a_skip_of_the_makefile_fails_in_ci_alone(checkout, target, sanitizers, reason):
-    scripts = {"packages": "", "ctest": "", "watch-tools": "exit 1", "torch-env": "exit 3"}
+    scripts = {
+        "packages": "",
+        "ctest": "",
+        "parquet-tools": "",
+        "watch-tools": "exit 1",
+        "torch-env": "exit 3",
+    }
     for name, body in scripts.items():
         write_script(checkout / "scripts" / name, body)
     (checkout / "build").mkdir()

@@ -151,6 +151,20 @@ static kl_text trim(const char *start, const char *end, char separator) {
     return (kl_text){start, (size_t)(end - start)};
 }
 
+bool kl_lines_take(kl_input_block *block, kl_row *row, kl_text *line) {
+    const char *start = (const char *)block->bytes.data;
+    while (kl_lines_start(block)) {
+        const char *at = start + block->at, *end = kl_line_end(at, start + block->bytes.size);
+        row->line = block->lines;
+        kl_lines_finish(block, end);
+        *line = trim(at, end, ' ');
+        /* Files that were joined may each start with the mark. */
+        if (kl_text_starts(*line, KL_BYTE_ORDER_MARK)) *line = trim(line->at + 3, end, ' ');
+        if (line->size) return true;
+    }
+    return false;
+}
+
 static uint32_t count_lines(const char *at, const char *end) {
     uint32_t lines = 0;
     for (; at < end; at++) lines += *at == '\n' || (*at == '\r' && at[1] != '\n');

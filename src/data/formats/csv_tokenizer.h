@@ -38,6 +38,8 @@ static inline bool kl_lines_start(kl_input_block *block) {
     block->at = at;
     return at < block->bytes.size;
 }
+/* Borrows the block's next line that is not blank, and sets row->line. Returns false if there is none. */
+bool kl_lines_take(kl_input_block *block, kl_row *row, kl_text *line);
 /* Splits the block's next row into trimmed text cells, and sets row->line. It removes quotes by rewriting the
  * block in place. */
 void kl_lines_split(kl_input_block *block, kl_dialect dialect, kl_row *row);

@@ -14,6 +14,8 @@
     ROW(", ", "libsvm", kl_format_libsvm)                                                                    \
     ROW(", ", "libffm", kl_format_libffm)                                                                    \
     ROW(", ", "vw", kl_format_vw)                                                                            \
+    ROW(", ", "jsonl", kl_format_jsonl)                                                                      \
+    ROW(", ", "parquet", kl_format_parquet)                                                                  \
     ROW(", ", "idx", kl_format_idx)                                                                          \
     ROW(", ", "tfrecord", kl_format_tfrecord)                                                                \
     ROW(last_joint, "recordio", kl_format_recordio)

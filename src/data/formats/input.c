@@ -71,6 +71,7 @@ kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_e
     uint32_t threads = options->threads ? options->threads : kl_usable_cores();
     input->threads = KL_MIN(threads, options->threads ? KL_MAX_PARSE_THREADS : USUAL_THREADS);
     if (read_settings(options, &input->settings, err)) return kl_error_code(err);
+    input->settings.threads = KL_MIN(input->threads, USUAL_THREADS);
     if (input->label_files.count) input->settings.label = NULL;
     return KL_OK;
 }
@@ -216,7 +217,9 @@ kl_code kl_skips_add(kl_skips *skips, const kl_source *source, uint64_t line, ui
     if (skips->count <= skips->limit && skips->listed == SKIPS_LISTED) return KL_OK;
     char place[96];
     unsigned long long number = line + 1, limit = skips->limit, count = skips->count;
-    if (source->format->binary)
+    if (source->format->binary && offset == KL_NO_OFFSET)
+        snprintf(place, sizeof place, "record %llu", number);
+    else if (source->format->binary)
         snprintf(place, sizeof place, "record %llu, offset %llu", number, (unsigned long long)offset);
     else
         snprintf(place, sizeof place, "line %llu", number);

@@ -12,6 +12,8 @@ enum {
     KL_MAX_CELLS = KL_MAX_DENSE + KL_MAX_COLUMNS,
 };
 
+#define KL_NO_OFFSET UINT64_MAX
+
 typedef enum {
     KL_CELL_TEXT,   /* It is a number if it reads as one. */
     KL_CELL_STRING, /* It is text, even if it looks like a number. */
@@ -43,7 +45,7 @@ typedef struct {
     kl_text label_name;     /* It is set if the record says which column is its label. */
     kl_text bytes;          /* A binary record as it was stored. */
     uint64_t line;          /* The number of the line or record, from 0 at the start of the block. */
-    uint64_t offset;        /* Where a binary record is in its file. */
+    uint64_t offset;        /* Where a binary record is in its file, or KL_NO_OFFSET. */
     uint32_t lost;          /* A good row has 0. A bad one counts the records lost, and `problem` says why. */
     char problem[400];
     bool failed;                  /* Memory ran out. */
@@ -56,10 +58,13 @@ bool kl_row_fail_memory(kl_row *row);
 bool kl_row_grow(kl_row *row); /* The slow path of kl_row_add. */
 void kl_row_free(kl_row *row);
 
-/* Returns false, with the row rejected, if there is no room for the cell. */
+/* Both return false, with the row rejected, if there is no room for another cell. */
+static inline bool kl_row_has_room(kl_row *row) {
+    return (row->cells.count < row->cells.capacity && row->cells.count < KL_MAX_CELLS) || kl_row_grow(row);
+}
+
 static inline bool kl_row_add(kl_row *row, kl_cell cell) {
-    if ((row->cells.count == row->cells.capacity || row->cells.count == KL_MAX_CELLS) && !kl_row_grow(row))
-        return false;
+    if (!kl_row_has_room(row)) return false;
     row->cells.at[row->cells.count++] = cell;
     return true;
 }

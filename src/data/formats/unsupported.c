@@ -3,7 +3,8 @@
 #include "base/util.h"
 
 #define PANDAS(reader)                                                                                       \
-    "convert it to CSV: python3 -c \"import pandas; pandas." reader ".to_csv('data.csv', index=False)\""
+    "convert it to Parquet: python3 -c \"import pandas; pandas." reader ".to_parquet('data.parquet')\""
+#define JSON_DOCUMENT "one JSON document", "write an object on each line (JSON Lines): jq -c '.[]' FILE"
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
 static const struct {
@@ -13,7 +14,6 @@ static const struct {
     bool text;
     const char *what, *remedy;
 } formats[] = {
-    {MAGIC("PAR1"), 0, false, "a Parquet file", PANDAS("read_parquet('FILE')")},
     {MAGIC("ARROW1"), 0, false, "an Arrow (Feather) file", PANDAS("read_feather('FILE')")},
     {MAGIC("ORC"), 0, false, "an ORC file", PANDAS("read_orc('FILE')")},
     {MAGIC("Obj\x01"), 0, false, "an Avro file", "export it as CSV"},
@@ -35,13 +35,13 @@ static const struct {
      "put the pixels of all the images in one table or IDX file"},
     {MAGIC("\x80"), 0, false, "a Python pickle", "if you trust it, load it in Python and write it as CSV"},
     {MAGIC("%PDF-"), 0, true, "a PDF document", "export the table as CSV"},
-    {MAGIC("{\""), 0, true, "JSON", PANDAS("read_json('FILE', lines=True)")},
-    {MAGIC("{\n"), 0, true, "JSON", PANDAS("read_json('FILE')")},
-    {MAGIC("{\r"), 0, true, "JSON", PANDAS("read_json('FILE')")},
-    {MAGIC("[{"), 0, true, "JSON", PANDAS("read_json('FILE')")},
-    {MAGIC("[["), 0, true, "JSON", PANDAS("read_json('FILE')")},
-    {MAGIC("[\n"), 0, true, "JSON", PANDAS("read_json('FILE')")},
-    {MAGIC("[\r"), 0, true, "JSON", PANDAS("read_json('FILE')")},
+    {MAGIC("{\""), 0, true, JSON_DOCUMENT},
+    {MAGIC("{\n"), 0, true, JSON_DOCUMENT},
+    {MAGIC("{\r"), 0, true, JSON_DOCUMENT},
+    {MAGIC("[{"), 0, true, JSON_DOCUMENT},
+    {MAGIC("[["), 0, true, JSON_DOCUMENT},
+    {MAGIC("[\n"), 0, true, JSON_DOCUMENT},
+    {MAGIC("[\r"), 0, true, JSON_DOCUMENT},
     {MAGIC("<?xml"), 0, true, "XML", PANDAS("read_xml('FILE')")},
     {MAGIC("<!DOCTYPE"), 0, true, "a web page (HTML)", "download the raw file instead"},
     {MAGIC("<!doctype"), 0, true, "a web page (HTML)", "download the raw file instead"},

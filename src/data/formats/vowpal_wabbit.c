@@ -131,17 +131,10 @@ static void parse_line(kl_text line, kl_row *row) {
 
 static bool parse_vowpal_wabbit(const kl_source *source, kl_input_block *block, kl_row *row) {
     (void)source;
-    const char *start = (const char *)block->bytes.data;
-    while (kl_lines_start(block)) {
-        const char *at = start + block->at, *end = kl_line_end(at, start + block->bytes.size);
-        kl_text line = {at, (size_t)(end - at)};
-        row->line = block->lines;
-        kl_lines_finish(block, end);
-        if (!take_word(&(kl_text){line.at, line.size}).size) continue;
-        parse_line(line, row);
-        return true;
-    }
-    return false;
+    kl_text line;
+    if (!kl_lines_take(block, row, &line)) return false;
+    parse_line(line, row);
+    return true;
 }
 
 const kl_format kl_format_vw = {.name = "vw",

@@ -1,0 +1,63 @@
+"""Indexing a million Criteo-shaped rows of Parquet; the peer is Kilter on the same table as TSV."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+from bench.job import KILTER, ROOT, Failure
+from bench.measure import Bench, Figures, Row, Series, Target, ratios, scratch
+from bench.subjects import clicks
+
+# pyarrow finds the types itself, and writes with its defaults: dictionaries and Snappy.
+CONVERT = """
+import sys
+sys.path.append(sys.argv[1])
+import pyarrow.csv, pyarrow.parquet
+text = pyarrow.csv.ConvertOptions(column_types={f"C{i}": "string" for i in range(1, 27)})
+names = ["label", *(f"I{i}" for i in range(1, 14)), *text.column_types]
+options = pyarrow.csv.ReadOptions(column_names=names), pyarrow.csv.ParseOptions(delimiter="\\t"), text
+pyarrow.parquet.write_table(pyarrow.csv.read_csv(sys.argv[2], *options), sys.argv[3])
+"""
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def index(who: str, path: Path, rows: int) -> Figures:
+    """`data stats` makes the pass that indexing makes, less writing the cache, which is the same for both."""
+    started, cpu = time.monotonic(), cpu_seconds()
+    command: list[str | Path] = [KILTER, "data", "stats", "--json", "--label=label", path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    seconds = time.monotonic() - started
+    if done.returncode or json.loads(done.stdout)["records"] != rows:
+        raise Failure(f"{path.name} did not give {rows} records: {done.stderr}")
+    return {f"{who} speed": rows / seconds / 1000, f"{who} cpu": 1000 * (cpu_seconds() - cpu)}
+
+
+def tabulate(series: Series) -> list[Row]:
+    ours, theirs = series["parquet speed"], series["tsv speed"]
+    return [
+        Row("thousand rows a second", ours, theirs),
+        Row("  times the TSV's, pair by pair", ratios(ours, theirs), target=Target(1.5, is_floor=True)),
+        Row("CPU time, ms", series["parquet cpu"], series["tsv cpu"]),
+    ]
+
+
+def run(bench: Bench) -> list[Row]:
+    rows, script = 100_000 if bench.quick else 1_000_000, ROOT / "scripts/parquet-tools"
+    if subprocess.run([script], check=False).returncode:
+        raise Failure("pyarrow could not be installed")
+    tools = subprocess.run([script, "--where"], capture_output=True, text=True, check=True).stdout.strip()
+    with scratch() as data:
+        clicks.generate(data, rows)
+        tsv, parquet = data / "train.tsv", data / "train.parquet"
+        subprocess.run([sys.executable, "-c", CONVERT, tools, tsv, parquet], check=True)
+        return bench.repeat(
+            [partial(index, "parquet", parquet, rows), partial(index, "tsv", tsv, rows)], tabulate
+        )

@@ -1,0 +1,195 @@
+#include "data/formats/parquet_column.h"
+
+#include <stdlib.h>
+
+#include "data/formats/binary_records.h"
+#include "data/formats/parquet_cells.h"
+
+enum { BATCH_ROWS = 256, SHORT_CELL_BYTES = 16, LONGEST_BATCHED_CELL = 256 };
+
+static kl_code fail_values(kl_error *err) {
+    return kl_parquet_fail_damaged(err, "a page's values are damaged");
+}
+
+void kl_parquet_reader_start(kl_parquet_reader *r, kl_parquet_file *file, const kl_parquet_chunk *chunk,
+                             uint64_t rows) {
+    kl_parquet_pages_start(&r->pages, file, chunk);
+    r->chunk_rows = rows;
+    r->chunk_values = chunk->values;
+    r->page_values = r->entries.count = 0;
+}
+
+static inline bool pack_next(kl_parquet_reader *r, kl_buf *out) {
+    kl_text value;
+    return kl_parquet_values_next(&r->values, &value) && kl_parquet_pack(&r->column->type, value, out);
+}
+
+static kl_code read_dictionary(kl_parquet_reader *r, const kl_parquet_page *page, kl_text bytes,
+                               kl_error *err) {
+    bool plain = page->encoding == KL_PARQUET_PLAIN || page->encoding == KL_PARQUET_PLAIN_DICTIONARY;
+    if (!plain || r->entries.count || page->values > bytes.size + 1) return fail_values(err);
+    kl_parquet_values_start(&r->values, r->column->type, KL_PARQUET_PLAIN, bytes);
+    r->dictionary.size = r->longest_entry = 0;
+    for (uint64_t i = 0; i <= page->values; i++) {
+        size_t start = r->dictionary.size;
+        if (!kl_list_push(&r->entries, (uint32_t)start)) return kl_fail_memory(err);
+        if (i < page->values && (!pack_next(r, &r->dictionary) || r->dictionary.size > INT32_MAX))
+            return fail_values(err);
+        r->longest_entry = KL_MAX(r->longest_entry, r->dictionary.size - start);
+    }
+    kl_write_u8(&r->dictionary, KL_PACKED_NULL);
+    bool ok = kl_list_push(&r->entries, (uint32_t)r->dictionary.size) &&
+              kl_buf_extend(&r->dictionary, SHORT_CELL_BYTES);
+    return ok ? KL_OK : kl_fail_memory(err);
+}
+
+static kl_code start_data_page(kl_parquet_reader *r, const kl_parquet_page *page, kl_text bytes,
+                               kl_error *err) {
+    const kl_parquet_column *column = r->column;
+    kl_reader reader = kl_text_reader(bytes);
+    if (page->type == KL_PARQUET_DATA_PAGE) {
+        r->repetitions =
+            kl_parquet_take_levels(&reader, page->repetition_encoding, column->is_list, page->values);
+        r->definitions =
+            kl_parquet_take_levels(&reader, page->definition_encoding, column->value_level, page->values);
+    } else {
+        r->repetitions = kl_parquet_runs_of(kl_read_text(&reader, page->repetition_bytes), column->is_list);
+        r->definitions = kl_parquet_runs_of(kl_read_text(&reader, page->definition_bytes),
+                                            kl_parquet_level_width(column->value_level));
+    }
+    if (reader.failed || page->values > r->chunk_values) return fail_values(err);
+    r->page_values = page->values;
+    if (kl_parquet_values_start(&r->values, column->type, page->encoding, kl_read_text(&reader, reader.left)))
+        return KL_OK;
+    return kl_fail(err, KL_EDATA, 0,
+                   "a page is damaged, or its encoding (number %llu) is newer than Kilter; --ignore passes "
+                   "over the column",
+                   (unsigned long long)page->encoding);
+}
+
+/* Moves to a page that has values left. */
+static kl_code next_page(kl_parquet_reader *r, kl_error *err) {
+    if (!r->chunk_values) return kl_parquet_fail_damaged(err, "it has fewer rows than its row group");
+    while (!r->page_values) {
+        kl_parquet_page page;
+        kl_text bytes;
+        if (kl_parquet_pages_next(&r->pages, &page, &bytes, err)) return kl_error_code(err);
+        bool data = page.type == KL_PARQUET_DATA_PAGE || page.type == KL_PARQUET_DATA_PAGE_V2;
+        if (page.type == KL_PARQUET_DICTIONARY_PAGE && read_dictionary(r, &page, bytes, err))
+            return kl_error_code(err);
+        if (data && page.values && start_data_page(r, &page, bytes, err)) return kl_error_code(err);
+    }
+    return KL_OK;
+}
+
+static bool copy_entry(kl_parquet_reader *r) {
+    size_t index = kl_parquet_runs_next(&r->values.runs);
+    if (index + 2 >= r->entries.count || r->values.runs.reader.failed) return false;
+    const uint32_t *entry = &r->entries.at[index];
+    kl_write_bytes(&r->cells, r->dictionary.data + entry[0], entry[1] - entry[0]);
+    return true;
+}
+
+/* The fast path, for up to BATCH_ROWS rows of a page of dictionary indices that are not in lists. Each step
+ * is a loop of its own, so that the misses in a large dictionary overlap. */
+static bool copy_entries(kl_parquet_reader *r, size_t rows) {
+    uint32_t levels[BATCH_ROWS], indices[BATCH_ROWS + 1], starts[BATCH_ROWS], sizes[BATCH_ROWS];
+    uint32_t value_level = r->column->value_level, null = (uint32_t)r->entries.count - 2, bad = 0;
+    const uint32_t *entries = r->entries.at;
+    const uint8_t *dictionary = r->dictionary.data;
+    size_t present = 0, total = 0;
+    kl_parquet_runs_read(&r->definitions, levels, rows);
+    for (size_t i = 0; i < rows; i++) present += levels[i] == value_level, bad |= levels[i] > value_level;
+    kl_parquet_runs_read(&r->values.runs, indices, present);
+    for (size_t i = 0; i < present; i++) bad |= indices[i] >= null;
+    if (bad || r->definitions.reader.failed || r->values.runs.reader.failed) return false;
+    indices[present] = null;
+    for (size_t i = 0, next = 0; i < rows; next += levels[i++] == value_level) {
+        const uint32_t *entry = &entries[indices[levels[i] == value_level ? next : present]];
+        __builtin_prefetch(dictionary + (starts[i] = entry[0]));
+        total += sizes[i] = entry[1] - entry[0];
+    }
+    uint8_t *out = kl_buf_extend(&r->cells, total + SHORT_CELL_BYTES);
+    if (!out) return false;
+    r->cells.size -= SHORT_CELL_BYTES;
+    /* A copy of fixed length is much the faster, and both buffers have room for its excess. */
+    for (size_t i = 0; i < rows; out += sizes[i++])
+        for (size_t at = 0; at < sizes[i]; at += SHORT_CELL_BYTES)
+            memcpy(out + at, dictionary + starts[i] + at, SHORT_CELL_BYTES);
+    r->page_values -= rows;
+    r->chunk_values -= rows;
+    return true;
+}
+
+/* A null in a list is an empty cell, so that the items after it keep their places. */
+static inline bool read_value(kl_parquet_reader *r) {
+    const kl_parquet_column *column = r->column;
+    uint32_t level = kl_parquet_runs_next(&r->definitions);
+    r->page_values--;
+    r->chunk_values--;
+    if (level == column->value_level)
+        return kl_parquet_uses_dictionary(&r->values) ? copy_entry(r) : pack_next(r, &r->cells);
+    if (column->is_list && level >= column->item_level)
+        kl_parquet_pack_text(KL_CELL_TEXT, kl_text_of(""), &r->cells);
+    else
+        kl_write_u8(&r->cells, KL_PACKED_NULL);
+    return level < column->value_level && !r->definitions.reader.failed;
+}
+
+/* A list goes on until a value has the repetition level 0, which may be on the next page. */
+static kl_code read_list(kl_parquet_reader *r, kl_error *err) {
+    if (!r->repetition_taken && kl_parquet_runs_next(&r->repetitions)) return fail_values(err);
+    r->repetition_taken = false;
+    for (size_t start = r->cells.size;;) {
+        size_t tag = r->cells.size;
+        if (!read_value(r)) return fail_values(err);
+        if (r->cells.failed) return kl_fail_memory(err);
+        if (r->cells.size - start > KL_MAX_RECORD_BYTES)
+            return kl_fail(err, KL_EDATA, 0, "a list is over the limit of %d MiB", KL_MAX_RECORD_BYTES >> 20);
+        if (!r->chunk_values) return KL_OK;
+        if (!r->page_values && next_page(r, err)) return kl_error_code(err);
+        r->repetition_taken = !kl_parquet_runs_next(&r->repetitions);
+        if (r->repetitions.reader.failed) return fail_values(err);
+        if (r->repetition_taken) return KL_OK;
+        r->cells.data[tag] |= KL_PACKED_MORE;
+    }
+}
+
+kl_code kl_parquet_reader_fill(kl_parquet_reader *r, size_t rows, size_t bytes, kl_error *err) {
+    while (r->chunk_rows && r->rows < rows && r->cells.size <= bytes) {
+        if (!r->page_values && next_page(r, err)) return kl_error_code(err);
+        bool batch = !r->column->is_list && kl_parquet_uses_dictionary(&r->values) && r->entries.count &&
+                     r->longest_entry <= LONGEST_BATCHED_CELL;
+        size_t count =
+            batch ? KL_MIN(KL_MIN(rows - r->rows, BATCH_ROWS), KL_MIN(r->chunk_rows, r->page_values)) : 1;
+        if (r->column->is_list) {
+            if (read_list(r, err)) return kl_error_code(err);
+        } else if (!(batch ? copy_entries(r, count) : read_value(r))) {
+            return r->cells.failed || r->values.value.failed ? kl_fail_memory(err) : fail_values(err);
+        }
+        r->chunk_rows -= count;
+        r->rows += count;
+    }
+    if (r->cells.failed) return kl_fail_memory(err);
+    return r->chunk_rows || !r->chunk_values
+               ? KL_OK
+               : kl_parquet_fail_damaged(err, "it has more rows than its row group");
+}
+
+void kl_parquet_reader_take(kl_parquet_reader *r, size_t rows, kl_buf *out) {
+    const uint8_t *end = rows == r->rows ? r->cells.data + r->cells.size : r->cells.data;
+    for (size_t row = 0; rows < r->rows && row < rows; end = kl_parquet_unpack(end, &(kl_cell){0}))
+        row += !(*end & KL_PACKED_MORE);
+    size_t size = (size_t)(end - r->cells.data);
+    kl_write_bytes(out, r->cells.data, size);
+    memmove(r->cells.data, end, r->cells.size -= size);
+    r->rows -= rows;
+}
+
+void kl_parquet_reader_free(kl_parquet_reader *r) {
+    kl_parquet_pages_free(&r->pages);
+    kl_buf_free(&r->cells);
+    kl_buf_free(&r->values.value);
+    kl_buf_free(&r->dictionary);
+    free(r->entries.at);
+}
