@@ -261,12 +261,21 @@ static bool keep_smallest_keys(const distinct_counter *c, kl_column *column) {
     return true;
 }
 
+static bool has_only_truths(const distinct_counter *c, const kl_column *column) {
+    static const char *const spellings[] = {"true", "false", ""};
+    size_t found = 0;
+    for (size_t i = 0; i < KL_COUNT(spellings); i++)
+        found += kl_id_map_find(&c->kept, kl_key_of(kl_text_of(spellings[i]), column->seed)) >= 0;
+    return found == column->distinct;
+}
+
 static bool finish_field(const kl_column_stats *stats, kl_column *column) {
     const distinct_counter *c = &stats->fields[column->first];
     column->missing = c->missing;
     column->distinct = KL_MIN((uint64_t)c->kept.count << c->zeros,
                               stats->entries - stats->records * stats->encoding->keys + stats->records);
     if (column->kind != KL_COLUMN_CATEGORICAL) return true;
+    column->whole = column->boolean && has_only_truths(c, column);
     /* The bound is below 1 because `distinct` is an estimate. */
     column->unique = !column->plain && !column->named && stats->records >= FEWEST_FOR_IDS &&
                      10 * column->distinct > 9 * stats->records;

@@ -10,7 +10,7 @@ static const char *const kind_names[] = {"numeric", "pixels", "categorical", "sp
 const char *kl_column_kind_name(kl_column_kind kind) { return kind_names[kind]; }
 
 const char *kl_column_kind_shown(const kl_column *column) {
-    if (column->kind == KL_COLUMN_CATEGORICAL && column->boolean && column->distinct <= 3) return "boolean";
+    if (column->kind == KL_COLUMN_CATEGORICAL && column->whole) return "boolean";
     return column->unique ? "id" : kind_names[column->kind];
 }
 

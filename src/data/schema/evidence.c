@@ -93,6 +93,13 @@ static void note_parts(kl_evidence *e, kl_text text, kl_buf *scratch) {
     if (!kl_id_map_add(&e->distinct, hash, 0)) scratch->failed = true;
 }
 
+static void note_truth(kl_evidence *e, kl_text text) {
+    static const char letters[] = "tfyn";
+    if (kl_truth_read(text) < 0) return;
+    e->truths++;
+    if (text.size == 1) e->letters |= 1U << (strchr(letters, *text.at | 0x20) - letters);
+}
+
 static void note_value(kl_evidence *e, const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
     double value = 0;
     kl_reading reading = kl_cell_figures(cell, mark, &value);
@@ -108,7 +115,7 @@ static void note_value(kl_evidence *e, const kl_cell *cell, kl_mark mark, kl_buf
         if (!wordy) reading = note_amount(e, cell, mark);
         if (!wordy && reading == KL_NUMBER_TEXT) reading = note_time(e, cell->text);
         if (reading == KL_NUMBER_TEXT) note_parts(e, cell->text, scratch);
-        e->truths += kl_truth_read(cell->text) >= 0;
+        note_truth(e, cell->text);
     }
     *(reading == KL_NUMBER_MISSING ? &e->nulls : &e->present) += 1;
 }
@@ -145,6 +152,11 @@ void kl_evidence_free(kl_evidence *e) {
 static bool nearly_all(uint64_t fitting, uint64_t others) {
     return fitting && (others * 99 <= fitting || (others <= 50 && others * 9 <= fitting) ||
                        (others <= 2 && fitting > others * others));
+}
+
+/* Letters count only as one whole pair, since F beside N, or alone, is more likely a code. */
+static bool holds_truths(const kl_evidence *e) {
+    return e->present && e->truths == e->present && (!e->letters || e->letters == 0x3 || e->letters == 0xc);
 }
 
 static bool hides_order(const kl_evidence *e) {
@@ -241,7 +253,7 @@ void kl_evidence_apply(kl_evidence *e, kl_column *column) {
     if (column->plain) return;
     /* With --categorical, a label of yes, no and none has three classes. */
     bool null_is_class = kind == KL_COLUMN_LABEL && e->named_categorical && e->nulls;
-    column->boolean = e->present && e->truths == e->present && column->width == 1 && !null_is_class &&
+    column->boolean = holds_truths(e) && column->width == 1 && !null_is_class &&
                       (kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LABEL);
     if (kind == KL_COLUMN_NUMERIC && column->width == 1) column->origin = origin_of(e);
     if (kind == KL_COLUMN_TIME)
@@ -275,7 +287,7 @@ void kl_evidence_remark(const kl_evidence *e, const kl_column *column, bool cate
                       "no date in column '%s' shows whether the day or the month is first, so the month is "
                       "taken to be; if it is not, write the dates as YYYY-MM-DD\n",
                       name.text);
-    if (!categories || (!column->plain && e->truths == e->present)) return;
+    if (!categories || (!column->plain && holds_truths(e))) return;
     bool unasked = !e->named_categorical && e->categories.count;
     kl_excerpt example = kl_excerpt_of(kl_text_of(unasked ? e->categories.at[0] : ""));
     if (unasked && e->numbers > e->texts && (*listed)++ < REMARKS_LISTED)

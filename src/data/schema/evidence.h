@@ -33,6 +33,7 @@ typedef struct {
      * 20260131, like a Unix time, and 0 or -1. */
     uint64_t fractions, codes, digit_dates, unix_times, zeros;
     uint64_t ambiguous_dates, orders[KL_MONTH_FIRST + 1];
+    unsigned letters; /* It has a bit for each of t, f, y and n that was a whole value. */
     const char *unit, *other_unit;
     kl_typical_value typical_number, typical_time;
 
