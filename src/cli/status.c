@@ -74,6 +74,16 @@ static void print_headline(const json_t *status) {
     kl_buf_free(&progress);
 }
 
+static void print_figures(const json_t *status) {
+    static const char *const sets[] = {"train", "valid", "test"};
+    for (size_t i = 0; i < KL_COUNT(sets); i++) {
+        kl_buf metrics = {0};
+        kl_describe_metrics(json_object_get(status, sets[i]), "", &metrics);
+        if (metrics.size && !metrics.failed) kl_cli_print("%s:%s", sets[i], (char *)metrics.data + 1);
+        kl_buf_free(&metrics);
+    }
+}
+
 static void print_status(const json_t *status, size_t most_processes) {
     static const char *const notes[][2] = {{"advice", "what to do: "},
                                            {"error", "error: "},
@@ -81,6 +91,7 @@ static void print_status(const json_t *status, size_t most_processes) {
                                            {"url", "live page: "}};
     const char *waiting = kl_json_get_text(status, "waiting_for");
     print_headline(status);
+    print_figures(status);
     if (json_object_get(status, "stalled_seconds"))
         kl_cli_print("no step for %.0f s: waiting for %s", kl_json_get_real(status, "stalled_seconds"),
                      waiting);

@@ -36,8 +36,7 @@ kl_code kl_evaluate(const kl_evaluated_model *model, kl_record_range records, kl
 static kl_code check_convergence(const kl_model_metrics *train, const kl_log *log, kl_error *err) {
     const kl_loss *objective = &train->objective;
     const char *name = objective->classes ? "log loss" : "mean squared error";
-    double error = train->loss / (double)train->records,
-           constant = train->constant_loss / (double)train->records;
+    double error = train->loss / train->records, constant = train->constant_loss / train->records;
     double margin = objective->classes ? 0.1 : objective->scale * objective->scale;
     if (!(error <= 2 * constant + margin))
         return kl_fail(err, KL_EFAILED, 0,

@@ -6,22 +6,30 @@
 #include "models/exp_log.h"
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify) {
-    if (classify) return (kl_loss){.classes = (uint32_t)columns->label.classes.count};
+    double mean_weight = columns->weight / (double)columns->records;
+    if (classify)
+        return (kl_loss){.classes = (uint32_t)columns->label.classes.count, .mean_weight = mean_weight};
     bool inherited = columns->label.inherited;
     double scale = inherited ? columns->label.scale : columns->label.moments.deviation;
     return (kl_loss){.mean = inherited ? columns->label.centre : columns->label.moments.mean,
-                     .scale = scale > 0 ? scale : 1};
+                     .scale = scale > 0 ? scale : 1,
+                     .mean_weight = mean_weight};
+}
+
+/* A class with no weight, as a parent's may be, counts as half a record. */
+static double class_weight(const kl_loss *loss, const kl_columns *columns, uint32_t class) {
+    double weight = columns->label.classes.at[class].weight;
+    return weight > 0 ? weight : loss->mean_weight / 2;
 }
 
 void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs) {
-    const kl_class *classes = columns->label.classes.at;
     if (!loss->classes) {
-        outputs[0] = 0;
+        outputs[0] = (float)((columns->label.moments.mean - loss->mean) / loss->scale);
     } else if (loss->classes == 2) {
-        outputs[0] = (float)kl_ln((double)classes[1].count / (double)classes[0].count);
+        outputs[0] = (float)kl_ln(class_weight(loss, columns, 1) / class_weight(loss, columns, 0));
     } else {
         for (uint32_t c = 0; c < loss->classes; c++)
-            outputs[c] = (float)kl_ln((double)classes[c].count * loss->classes / (double)columns->records);
+            outputs[c] = (float)kl_ln(class_weight(loss, columns, c) * loss->classes / columns->weight);
     }
 }
 
@@ -57,17 +65,20 @@ static double softmax_loss(const kl_loss *loss, const float *outputs, int32_t cl
 }
 
 double kl_loss_compute(const kl_loss *loss, const kl_batch *batch, const float *outputs, float *gradients) {
-    double weight = 1.0 / batch->count, sum = 0;
+    double share = 1.0 / batch->count, sum = 0;
     for (size_t r = 0; r < batch->count; r++) {
         size_t at = r * kl_loss_outputs(loss);
+        double weight = batch->weights ? batch->weights[r] / loss->mean_weight : 1;
         if (!loss->classes)
-            sum += squared_error(loss, outputs[at], batch->labels[r], weight, gradients + at);
+            sum +=
+                weight * squared_error(loss, outputs[at], batch->labels[r], weight * share, gradients + at);
         else if (loss->classes == 2)
-            sum += binary_loss(outputs[at], batch->classes[r] == 1, weight, gradients + at);
+            sum += weight * binary_loss(outputs[at], batch->classes[r] == 1, weight * share, gradients + at);
         else
-            sum += softmax_loss(loss, outputs + at, batch->classes[r], weight, gradients + at);
+            sum +=
+                weight * softmax_loss(loss, outputs + at, batch->classes[r], weight * share, gradients + at);
     }
-    return sum * weight;
+    return sum * share;
 }
 
 double kl_loss_value(const kl_loss *loss, const float *outputs) {

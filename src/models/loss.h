@@ -11,6 +11,7 @@
 typedef struct {
     uint32_t classes;   /* 0 for a regression */
     double mean, scale; /* These standardise a regression's label. */
+    double mean_weight; /* Of the training records. It is needed only for batches that have weights. */
 } kl_loss;
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify);
@@ -20,7 +21,9 @@ static inline uint32_t kl_loss_outputs(const kl_loss *loss) { return loss->class
 void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs);
 
 /* Returns the batch's mean squared error or log loss, in the label's own units. Sets `gradients`, which is
- * shaped like `outputs`. A regression's gradients are in standardised units. */
+ * shaped like `outputs`. A regression's gradients are in standardised units. Each record counts for its
+ * weight divided by the mean weight. Dividing by the batch's own weights instead would bias rare heavy
+ * records. */
 double kl_loss_compute(const kl_loss *loss, const kl_batch *batch, const float *outputs, float *gradients);
 
 /* These interpret one record's outputs. The first returns a regression's value or, with two classes, the

@@ -8,9 +8,9 @@
 /* Set the objective, and zero the rest. */
 typedef struct {
     kl_loss objective;
-    uint64_t records, correct;
-    /* These are summed over the records. The second is that of the best constant for the training data. */
-    double loss, constant_loss;
+    /* These are sums over the records, each weighted as in kl_loss_compute. The last is the loss of the best
+     * constant for the training data. */
+    double records, correct, loss, constant_loss;
     kl_auc auc;
 } kl_model_metrics;
 

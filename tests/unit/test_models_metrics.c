@@ -46,7 +46,7 @@ static void test_mse_is_in_the_labels_units(void **state) {
     kl_batch batch = {.count = 2, .labels = (double[]){1013, 976}};
     json_t *json = metrics_of(objective, &batch, (float[]){1, -2});
     assert_near(metric(json, "mse"), (9 + 16) / 2.0, 1e-9);
-    assert_int_equal(json_object_size(json), 1);
+    assert_int_equal(json_object_size(json), 2);
     json_decref(json);
     json = metrics_of(objective, &batch, (float[]){1, NAN});
     assert_true(json_is_null(json_object_get(json, "mse")));
@@ -65,6 +65,19 @@ static void test_figures_of_two_classes(void **state) {
     json = metrics_of((kl_loss){.classes = 2}, &batch, (float[]){2});
     assert_null(json_object_get(json, "auc"));
     json_decref(json);
+}
+
+static void test_a_weight_counts_as_so_many_copies(void **state) {
+    (void)state;
+    kl_batch weighted = {.count = 4, .classes = (int32_t[]){1, 0, 1, 0}, .weights = (float[]){2, 3, 1, 0}};
+    kl_batch copies = {.count = 6, .classes = (int32_t[]){1, 1, 0, 0, 0, 1}};
+    json_t *got = metrics_of((kl_loss){.classes = 2, .mean_weight = 7}, &weighted, (float[]){2, 1, -1, 9});
+    json_t *want = metrics_of((kl_loss){.classes = 2}, &copies, (float[]){2, 2, 1, 1, 1, -1});
+    static const char *const names[] = {"accuracy", "auc", "logloss"};
+    for (size_t i = 0; i < KL_COUNT(names); i++)
+        assert_near(metric(got, names[i]), metric(want, names[i]), 1e-12);
+    json_decref(got);
+    json_decref(want);
 }
 
 static void test_figures_of_many_classes(void **state) {
@@ -86,7 +99,7 @@ static void test_auc_counts_ordered_pairs(void **state) {
     for (int i = 0; i < COUNT; i++) {
         scores[i] = (float)((int)kl_rng_below(&rng, 40) - 25 + 8 * (i % 2)) / 4;
         if (scores[i] == 0 && i % 3) scores[i] = -0.0F;
-        assert_true(kl_auc_add(&auc, scores[i], i % 2));
+        assert_true(kl_auc_add(&auc, scores[i], i % 2, 1));
     }
     double ordered = 0;
     for (int p = 1; p < COUNT; p += 2)
@@ -102,8 +115,8 @@ static void test_auc_of_a_long_stream_takes_bounded_memory(void **state) {
     kl_auc auc = {0};
     /* Negatives lie evenly on [0, 1) and positives on [0.5, 1.5): 7 pairs of 8 are in order. */
     for (int i = 0; i < PAIRS; i++)
-        assert_true(kl_auc_add(&auc, (float)i / PAIRS, false) &&
-                    kl_auc_add(&auc, 0.5F + (float)i / PAIRS, true));
+        assert_true(kl_auc_add(&auc, (float)i / PAIRS, false, 1) &&
+                    kl_auc_add(&auc, 0.5F + (float)i / PAIRS, true, 1));
     assert_true(auc.lost_bits > 0 && auc.bins.count + auc.pending[0].count + auc.pending[1].count <= PAIRS);
     assert_near(kl_auc_value(&auc), 0.875, 1e-6);
     kl_auc_free(&auc);
@@ -138,6 +151,7 @@ int main(void) {
         cmocka_unit_test(test_exp_and_ln_agree_with_libm),
         cmocka_unit_test(test_mse_is_in_the_labels_units),
         cmocka_unit_test(test_figures_of_two_classes),
+        cmocka_unit_test(test_a_weight_counts_as_so_many_copies),
         cmocka_unit_test(test_figures_of_many_classes),
         cmocka_unit_test(test_auc_counts_ordered_pairs),
         cmocka_unit_test(test_auc_of_a_long_stream_takes_bounded_memory),
