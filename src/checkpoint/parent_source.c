@@ -50,7 +50,6 @@ static kl_code explain_damage(const kl_storage *storage, kl_error *err) {
 static json_t *declarations_of(const kl_spec *spec, const kl_commit *commit) {
     json_t *json = json_deep_copy(spec->json);
     json_object_del(json, "parent");
-    json_object_del(json, "fingerprints");
     for (size_t t = 0; json && t < spec->tables.count; t++) {
         const kl_table_config *table = &spec->tables.at[t].declared;
         uint64_t updates = kl_spec_earlier_updates(spec, table) + kl_commit_updates(commit) -

@@ -8,6 +8,7 @@
 #include "cli/train_flags.h"
 #include "client/spec_check.h"
 #include "job/job_dir.h"
+#include "models/parent_options.h"
 #include "models/trainer.h"
 #include "placement/hosts.h"
 #include "placement/plan_json.h"
@@ -175,12 +176,12 @@ static kl_code plan_folder(const plan_settings *given, const char *folder, json_
     return rc;
 }
 
-static kl_code plan_built_in(const plan_settings *given, const kl_train_options *options, json_t **plan,
+static kl_code plan_built_in(const plan_settings *given, kl_train_options *options, json_t **plan,
                              kl_error *err) {
     kl_trainer *trainer;
     kl_client *client = NULL;
     const kl_spec *spec;
-    if (kl_train_options_check(options, err) ||
+    if (kl_parent_options_find(options, NULL, false, err) || kl_train_options_check(options, err) ||
         kl_trainer_open(options, NULL, false, &kl_cli_log, &trainer, err))
         return kl_error_code(err);
     kl_code rc = kl_trainer_declare(trainer, NULL, &client, err);
@@ -191,7 +192,7 @@ static kl_code plan_built_in(const plan_settings *given, const kl_train_options 
     return rc;
 }
 
-static kl_code make_plan(plan_settings *given, const kl_train_options *options, bool built_in, json_t **plan,
+static kl_code make_plan(plan_settings *given, kl_train_options *options, bool built_in, json_t **plan,
                          kl_error *err) {
     const kl_policy *policy = &given->policy;
     if (!given->hosts &&

@@ -5,10 +5,13 @@
 #include "base/argv.h"
 #include "base/json.h"
 #include "base/system_info.h"
+#include "cli/continue_command.h"
 #include "cli/supervised_job.h"
 #include "cli/train_flags.h"
 #include "client/spec_check.h"
 #include "job/job_dir.h"
+#include "job/sampler.h"
+#include "models/parent_options.h"
 #include "models/trainer.h"
 
 static const kl_help help = {
@@ -19,42 +22,73 @@ static const kl_help help = {
     "  kilter train houses.csv --model linear --label price --out job\n"
     "  kilter train clicks.csv.gz --model deepfm --label click --test later.csv --workers 4 --out job\n"
     "  kilter train images-idx3.gz --label labels-idx1.gz --model mlp --hidden 256,128 --chaos 2s --out "
-    "job\n",
+    "job\n"
+    "  kilter train tuesday.csv --from monday --out tuesday\n",
 };
 
-static bool has_other_data(kl_storage *storage, kl_client *client) {
-    const kl_spec *declared;
+static bool differ_in(const kl_spec *a, const kl_spec *b, const char *setting) {
+    return strcmp(kl_json_get_text(json_object_get(a->json, "settings"), setting),
+                  kl_json_get_text(json_object_get(b->json, "settings"), setting)) != 0;
+}
+
+/* On the same data, a longer job was meant to add only the epochs or steps that the finished one lacks. */
+static void suggest_continuing(kl_supervised_job *job, const kl_spec *stored, const kl_spec *declared,
+                               const kl_train_options *options, kl_continuation *typed) {
+    static const char *const architecture[] = {"--model", "--task", "--hidden", "--dim"};
+    for (size_t i = 0; i < KL_COUNT(architecture); i++)
+        if (differ_in(stored, declared, architecture[i])) return;
+    json_t *result;
+    if (kl_storage_get_json(&job->storage, KL_RESULT_FILE, &result, &(kl_error){0})) return;
+    uint64_t epochs = (uint64_t)kl_json_get_integer(result, "epochs"),
+             steps = (uint64_t)kl_json_get_integer(result, "steps") / kl_sampler_step_commits(&stored->job);
+    json_decref(result);
+    if (!differ_in(stored, declared, "data")) {
+        typed->epochs = options->epochs > epochs ? options->epochs - epochs : 0;
+        typed->max_steps = options->max_steps > steps ? options->max_steps - steps : 0;
+    }
+    kl_buf_printf(&job->advice, ". To go on from its model, run: ");
+    kl_continue_command(typed, &job->advice);
+}
+
+static kl_code check_folder(kl_supervised_job *job, const kl_spec *declared, const kl_train_options *options,
+                            kl_continuation *typed, kl_error *err) {
     kl_spec *stored;
-    kl_error ignored;
-    if (kl_client_spec(client, &declared, &ignored) || kl_job_dir_read_spec(storage, &stored, &ignored) ||
-        !stored)
-        return false;
-    const char *ours = kl_json_get_text(json_object_get(declared->json, "settings"), "data");
-    bool differs = strcmp(ours, kl_json_get_text(json_object_get(stored->json, "settings"), "data")) != 0;
+    kl_code rc = kl_job_dir_read_spec(&job->storage, &stored, err);
+    if (stored && kl_spec_match(stored, declared->text, err)) {
+        rc = kl_job_dir_explain_conflict(job->out, err);
+        if (differ_in(stored, declared, "data"))
+            rc = kl_fail(
+                err, rc, 0,
+                "%s. The checksum changes when the data files have changed, and --label, --ignore and "
+                "--categorical change it too",
+                err->text);
+        suggest_continuing(job, stored, declared, options, typed);
+    }
     kl_spec_free(stored);
-    return differs;
+    return rc;
 }
 
 /* Declares the job as its workers will, so that other data or settings are refused before anything starts. */
-static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, kl_error *err) {
+static kl_code check_job(kl_supervised_job *job, kl_trainer *trainer, const kl_train_options *options,
+                         kl_continuation *typed, kl_error *err) {
     kl_client *client;
+    const kl_spec *declared;
     if (kl_trainer_declare(trainer, &(kl_client_options){0}, &client, err)) return err->code;
     if (job->policy.workers == KL_WORKERS_NOT_GIVEN)
         job->policy.workers = KL_MAX(KL_MIN(kl_usable_cores(), kl_client_job(client)->slots),
                                      kl_supervised_job_least_workers(job));
-    kl_code rc = kl_client_check(client, &job->storage, err);
-    bool data_differs = rc == KL_ECONFLICT && has_other_data(&job->storage, client);
+    kl_code rc = kl_client_spec(client, &declared, err);
+    if (!rc) rc = check_folder(job, declared, options, typed, err);
     kl_client_close(client);
-    if (!data_differs) return rc;
-    return kl_fail(err, rc, 0,
-                   "%s. The checksum changes when the data files have changed, and --label, --ignore and "
-                   "--categorical change it too",
-                   err->text);
+    return rc;
 }
 
 static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_train_options *options,
                        kl_strings *arguments, kl_error *err) {
-    bool fits = kl_strings_add(arguments, "--") && kl_argv_extend(arguments, &options->paths);
+    /* The later of two flags wins, and this one has its links resolved. */
+    bool fits =
+        (!job->parent || kl_argv_add(arguments, "--from=%s", kl_json_get_text(job->parent, "path"))) &&
+        kl_strings_add(arguments, "--") && kl_argv_extend(arguments, &options->paths);
     kl_code rc = fits ? kl_supervised_job_run(job, arguments, true, KL_MAX(options->threads, 1), err)
                       : kl_fail_memory(err);
     kl_poison_slot poison = job->supervised.poison;
@@ -66,19 +100,11 @@ static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_tra
     return rc;
 }
 
-/* The spec, the model and the logs hold names and metrics from the data, so a new folder is closed to those
- * who cannot read that, before anything is put in it. */
 static kl_code open_job(kl_supervised_job *job, const kl_train_options *options, kl_error *err) {
-    kl_permissions permissions = KL_UNRESTRICTED;
+    job->parent = options->parent;
     bool is_new = job->out && access(job->out, F_OK);
-    if (is_new && kl_train_permissions(options, job->out, &permissions, err)) return err->code;
-    if (permissions.readers == KL_READERS_EVERYONE) return kl_supervised_job_open(job, err);
-    if (kl_fs_make_folders(job->out, err))
-        return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", job->out,
-                       strerror(err->os_errno));
-    if (!kl_permissions_apply(permissions, job->out, err) && !kl_supervised_job_open(job, err)) return KL_OK;
-    rmdir(job->out); /* A command that is refused for its flags leaves no folder. */
-    return err->code;
+    if (is_new && kl_train_permissions(options, job->out, &job->permissions, err)) return err->code;
+    return kl_supervised_job_open(job, err);
 }
 
 /* The master wrote the result before the model could be measured. */
@@ -91,14 +117,14 @@ static kl_code store_figures(kl_supervised_job *job, json_t *result, kl_error *e
     return rc;
 }
 
-static kl_code train(kl_supervised_job *job, const kl_train_options *options, kl_strings *arguments,
-                     json_t **result, kl_error *err) {
+static kl_code train(kl_supervised_job *job, kl_train_options *options, kl_strings *arguments,
+                     kl_continuation *typed, json_t **result, kl_error *err) {
     kl_trainer *trainer;
     if (!job->policy.workers) return kl_fail(err, KL_EINVAL, 0, "--workers must be at least 1");
-    if (kl_train_options_check(options, err) || open_job(job, options, err) ||
-        kl_trainer_open(options, job->out, true, &kl_cli_log, &trainer, err))
+    if (kl_parent_options_find(options, job->out, true, err) || kl_train_options_check(options, err) ||
+        open_job(job, options, err) || kl_trainer_open(options, job->out, true, &kl_cli_log, &trainer, err))
         return kl_error_code(err);
-    kl_code rc = check_job(job, trainer, err);
+    kl_code rc = check_job(job, trainer, options, typed, err);
     if (!rc) rc = kl_trainer_pin_data(trainer, err);
     if (!rc) rc = run_job(job, trainer, options, arguments, err);
     bool done = !rc && !job->supervised.signal;
@@ -123,7 +149,8 @@ int kl_command_train(int argc, char **argv) {
     if (parsed) {
         kl_error err;
         json_t *result = NULL;
-        kl_code rc = train(&job, &options, &worker_arguments, &result, &err);
+        kl_code rc = train(&job, &options, &worker_arguments,
+                           &(kl_continuation){"train", argc, argv, .out = job.out}, &result, &err);
         status = kl_supervised_job_close(&job, rc, &err, result);
         json_decref(result);
     }

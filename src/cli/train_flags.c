@@ -12,6 +12,8 @@
 
 static const kl_flag model_flags[] = {
     {"model", KL_FLAG_CHOICE, AT(model), KL_MODEL_NAMES, "what to train", 0, 0},
+    {"from", KL_FLAG_TEXT, AT(from), "JOB",
+     "start from a finished job, or a model file; the flags that are left out then have its values", 0, 0},
     {"task", KL_FLAG_CHOICE, AT(goal), KL_GOAL_NAMES, "default: by the model and the label", 0, 0},
     {"hidden", KL_FLAG_TEXT, AT(hidden), "256,128", "the widths of the layers of mlp and deepfm", 0, 0},
     {"dim", KL_FLAG_U32, AT(dim), "N", "the size of an embedding in mlp, fm and deepfm", 1, KL_MAX_DIM},

@@ -1,9 +1,11 @@
 /* worker.c: `kilter worker`. */
+#include "checkpoint/parent_choice.h"
 #include "cli/common.h"
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
 #include "data/dataset/pinned_data.h"
 #include "kilter/path.h"
+#include "models/parent_options.h"
 #include "models/trainer.h"
 #include "store/leader_watch.h"
 
@@ -53,11 +55,21 @@ static kl_code find_folder(const kl_train_options *options, const kl_client_opti
     return kl_error_code(err);
 }
 
-static kl_code work(const kl_train_options *options, const kl_client_options *joining, kl_error *err) {
+/* The job's folder comes first, since it describes a parent that may have been deleted. */
+static kl_code find_parent(kl_train_options *options, const kl_client_options *joining, kl_error *err) {
+    kl_path found;
+    if (!options->from && !kl_environment(KL_FROM_VARIABLE)) return KL_OK;
+    if (!joining->folder && kl_leader_watch_find_folder(joining->store, &kl_cli_log, &found, err))
+        return err->code;
+    return kl_parent_options_find(options, joining->folder ? joining->folder : found.text, false, err);
+}
+
+static kl_code work(kl_train_options *options, const kl_client_options *joining, kl_error *err) {
     kl_path folder;
     kl_trainer *trainer;
     if (kl_path_check(joining->folder, err)) return kl_wrap(err, "KILTER_OUT");
-    if (kl_train_flags_check(options, err) || find_folder(options, joining, &folder, err) ||
+    if (find_parent(options, joining, err) || kl_train_flags_check(options, err) ||
+        find_folder(options, joining, &folder, err) ||
         kl_trainer_open(options, folder.text, false, &kl_cli_log, &trainer, err))
         return kl_error_code(err);
     kl_client *client = NULL;

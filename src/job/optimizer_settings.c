@@ -131,6 +131,15 @@ uint32_t kl_optimizer_state_count(const kl_optimizer *optimizer) {
     }
 }
 
+static kl_optimizer_kind family_of(const kl_optimizer *optimizer) {
+    return optimizer->kind == KL_ADAMW ? KL_ADAM : optimizer->kind;
+}
+
+bool kl_optimizers_share_state(const kl_optimizer *a, const kl_optimizer *b) {
+    return family_of(a) == family_of(b) && a->centered == b->centered &&
+           kl_optimizer_state_count(a) == kl_optimizer_state_count(b);
+}
+
 double kl_optimizer_gradient_gain(const kl_optimizer *optimizer, double gain) {
     if (optimizer->kind == KL_SGD) return 1;
     return optimizer->kind == KL_ADAGRAD || optimizer->kind == KL_FTRL ? gain : sqrt(gain);

@@ -17,6 +17,8 @@ const char *kl_optimizer_name(kl_optimizer_kind kind);
 kl_code kl_optimizer_check(const kl_optimizer *optimizer, kl_error *err);
 /* How many floats of state it keeps beside each weight. */
 uint32_t kl_optimizer_state_count(const kl_optimizer *optimizer);
+/* Whether one can go on from the state of the other. */
+bool kl_optimizers_share_state(const kl_optimizer *a, const kl_optimizer *b);
 
 /* AdaScale makes an update `gain` times as large. The first function returns the part of the gain that goes
  * on the gradient, which keeps the optimizer's sums of squares as they would be with the starting batch. The

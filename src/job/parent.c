@@ -6,7 +6,10 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "job/dtype.h"
+#include "job/fingerprint.h"
 #include "job/optimizer_settings.h"
+#include "job/run.h"
+#include "job/sampler.h"
 
 /* A job that is continued every hour must not grow without end. */
 enum { MOST_ANCESTORS = 1000 };
@@ -91,22 +94,16 @@ const char *kl_spec_name_in_parent(const kl_spec *spec, const char *name) {
     return original ? original : name;
 }
 
-static kl_optimizer_kind family_of(const kl_optimizer *optimizer) {
-    return optimizer->kind == KL_ADAMW ? KL_ADAM : optimizer->kind;
-}
-
 bool kl_spec_inherits_state(const kl_spec *spec, const char *name, uint32_t group) {
     const json_t *trained = find_in_parent(spec, "tables", name),
                  *tensor = find_in_parent(spec, "tensors", name);
     if (!strcmp(kl_json_get_text(tensor, "role"), "parameter")) trained = tensor;
     const json_t *settings =
         json_array_get(section_of_parent(spec, "groups"), (size_t)kl_json_get_integer(trained, "group"));
-    const kl_optimizer *ours = &spec->groups.at[group];
     kl_optimizer theirs;
     return kl_spec_inherits(spec, name) && trained && settings &&
            !kl_optimizer_from_json(settings, &theirs, &(kl_error){0}) &&
-           family_of(&theirs) == family_of(ours) && theirs.centered == ours->centered &&
-           kl_optimizer_state_count(&theirs) == kl_optimizer_state_count(ours);
+           kl_optimizers_share_state(&theirs, &spec->groups.at[group]);
 }
 
 uint64_t kl_spec_earlier_updates(const kl_spec *spec, const kl_table_config *table) {
@@ -117,6 +114,31 @@ uint64_t kl_spec_earlier_updates(const kl_spec *spec, const kl_table_config *tab
 bool kl_spec_inherited_seed(const kl_spec *spec, const kl_table_config *table, uint64_t *seed) {
     *seed = kl_json_get_id(find_in_parent(spec, "tables", table->name), "seed");
     return kl_spec_inherits(spec, table->name);
+}
+
+static bool has_same_samples(const kl_spec *spec) {
+    static const char of_data[] = "the dataset's ";
+    const char *name;
+    json_t *ours;
+    bool compared = false;
+    json_object_foreach(json_object_get(spec->json, "fingerprints"), name, ours) {
+        if (strncmp(name, of_data, strlen(of_data)) != 0) continue;
+        const json_t *theirs = json_object_get(section_of_parent(spec, "fingerprints"), name);
+        if (!theirs || !kl_fingerprint_matches(theirs, ours)) return false;
+        compared = true;
+    }
+    return compared;
+}
+
+bool kl_spec_repeats_parent(const kl_spec *spec) {
+    kl_job job = kl_run_from_json(section_of_parent(spec, "job"));
+    if (job.records != spec->job.records || !job.batch_size ||
+        kl_json_get_integer(kl_spec_parent(spec), "step") <
+            (int64_t)(kl_sampler_epoch_steps(&job) * kl_sampler_step_commits(&job)))
+        return false;
+    const json_t *checksum = json_object_get(json_object_get(spec->json, "settings"), "data");
+    return checksum ? json_equal(checksum, json_object_get(section_of_parent(spec, "settings"), "data"))
+                    : has_same_samples(spec);
 }
 
 /* Describes a tensor or table as a message shows it. Two can share weights only if these texts are equal. */

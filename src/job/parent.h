@@ -42,6 +42,10 @@ uint64_t kl_spec_earlier_updates(const kl_spec *spec, const kl_table_config *tab
 /* Sets *seed, and returns true, if a table's unseen rows are drawn as in the parent. */
 bool kl_spec_inherited_seed(const kl_spec *spec, const kl_table_config *table, uint64_t *seed);
 
+/* Whether the parent has had a whole epoch of this job's records, as far as the setting "data" shows, or else
+ * the fingerprints that kilter.torch takes of a data set. */
+bool kl_spec_repeats_parent(const kl_spec *spec);
+
 /* Lists the job's ancestors for its result, the parent first. The caller owns the list, which is NULL if out
  * of memory. */
 json_t *kl_spec_lineage(const kl_spec *spec);

@@ -8,13 +8,6 @@
 #include "models/forward_backward.h"
 #include "models/network_inputs.h"
 
-#define MODEL_KEY "kilter.model"
-#define COLUMNS_KEY "kilter.columns"
-#define FEATURES_KEY "kilter.features"
-
-/* Changes whenever the same weights and columns would predict something else. A model whose columns imply its
- * features is still of version 1. */
-enum { MODEL_VERSION = 2 };
 enum { KEYS_AT_ONCE = 512, SEARCH_BYTES = 256 }; /* Finding a key reads about SEARCH_BYTES. */
 
 /* Takes `json`, which is NULL if memory ran out. */
@@ -29,13 +22,14 @@ static kl_code declare_json(kl_client *client, const char *name, json_t *json, k
 kl_code kl_predictor_declare(kl_client *client, const kl_architecture *arch, const kl_loss *objective,
                              const kl_features *features, kl_error *err) {
     bool classify = objective->classes > 0;
-    json_t *model = json_pack("{si ss sb si ss}", "version", features->implied ? 1 : MODEL_VERSION, "model",
-                              kl_model_name(arch->kind), "classify", classify, "dim", (int)arch->dim,
+    json_t *model = json_pack("{si ss sb si ss}", "version", features->implied ? 1 : KL_BUILT_IN_VERSION,
+                              "model", kl_model_name(arch->kind), "classify", classify, "dim", (int)arch->dim,
                               "hidden", kl_layers_text(&arch->hidden).text);
-    if (declare_json(client, MODEL_KEY, model, err)) return err->code;
-    if (declare_json(client, COLUMNS_KEY, kl_columns_to_json(features->columns, classify), err))
+    if (declare_json(client, KL_MODEL_KEY, model, err)) return err->code;
+    if (declare_json(client, KL_COLUMNS_KEY, kl_columns_to_json(features->columns, classify), err))
         return err->code;
-    return features->implied ? KL_OK : declare_json(client, FEATURES_KEY, kl_features_to_json(features), err);
+    return features->implied ? KL_OK
+                             : declare_json(client, KL_FEATURES_KEY, kl_features_to_json(features), err);
 }
 
 static kl_code read_json(const kl_model *file, const char *name, json_t **out, kl_error *err) {
@@ -48,7 +42,7 @@ static kl_code read_json(const kl_model *file, const char *name, json_t **out, k
 }
 
 static kl_code check_version(const json_t *model, kl_error *err) {
-    if (json_integer_value(json_object_get(model, "version")) <= MODEL_VERSION) return KL_OK;
+    if (json_integer_value(json_object_get(model, "version")) <= KL_BUILT_IN_VERSION) return KL_OK;
     return kl_fail(err, KL_EDATA, 0, "made by a newer Kilter; upgrade to read it");
 }
 
@@ -61,7 +55,7 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
                     &hidden) ||
         !kl_model_from_name(name, &arch->kind) || dim < 0 || dim > KL_MAX_DIM ||
         (*hidden && kl_layers_parse(hidden, &arch->hidden, err)))
-        return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " is damaged");
+        return kl_fail(err, KL_ECORRUPT, 0, KL_MODEL_KEY " is damaged");
     predictor->objective = kl_loss_of(&predictor->columns, classify);
     arch->dim = (uint32_t)dim;
     arch->numbers = (uint32_t)predictor->features.numbers.count;
@@ -69,17 +63,17 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
     arch->outputs = kl_loss_outputs(&predictor->objective);
     if ((classify && predictor->objective.classes < 2) || (!arch->numbers && !arch->fields) ||
         kl_has_deep(arch->kind) != (arch->hidden.count > 0) || kl_has_embeddings(arch) != (arch->dim > 0))
-        return kl_fail(err, KL_ECORRUPT, 0, MODEL_KEY " does not fit " COLUMNS_KEY);
+        return kl_fail(err, KL_ECORRUPT, 0, KL_MODEL_KEY " does not fit " KL_COLUMNS_KEY);
     return KL_OK;
 }
 
 static kl_code read_description(kl_predictor *predictor, kl_architecture *arch, kl_error *err) {
     json_t *model = NULL, *columns = NULL, *features = NULL;
-    bool failed = read_json(predictor->file, MODEL_KEY, &model, err) || check_version(model, err) ||
-                  read_json(predictor->file, COLUMNS_KEY, &columns, err) ||
+    bool failed = read_json(predictor->file, KL_MODEL_KEY, &model, err) || check_version(model, err) ||
+                  read_json(predictor->file, KL_COLUMNS_KEY, &columns, err) ||
                   kl_columns_from_json(columns, &predictor->columns, err) ||
-                  (kl_model_metadata(predictor->file, FEATURES_KEY) &&
-                   read_json(predictor->file, FEATURES_KEY, &features, err)) ||
+                  (kl_model_metadata(predictor->file, KL_FEATURES_KEY) &&
+                   read_json(predictor->file, KL_FEATURES_KEY, &features, err)) ||
                   kl_features_from_json(features, &predictor->columns, &predictor->features, err) ||
                   parse_architecture(predictor, model, arch, err);
     json_decref(model);
@@ -105,7 +99,10 @@ static kl_code read_weights(kl_predictor *predictor, kl_error *err) {
             return err->code;
     }
     kl_sparse_scaler *sparse_scaler = &predictor->sparse_scaler;
-    sparse_scaler->used = kl_sparse_scaler_needed(&predictor->columns);
+    /* A model may have its scales from a parent, though its own data needed none. */
+    sparse_scaler->used =
+        kl_sparse_scaler_needed(&predictor->columns) ||
+        !kl_model_find(predictor->file, KL_SPARSE_SCALER_TENSOR, &(kl_model_tensor){0}, err);
     return sparse_scaler->used ? read_floats(predictor->file, KL_SPARSE_SCALER_TENSOR, sparse_scaler->sizes,
                                              KL_SPARSE_SCALES, err)
                                : KL_OK;

@@ -9,6 +9,15 @@
 #include "models/network_tensors.h"
 #include "models/sparse_scaler.h"
 
+/* A built-in model's metadata has these names. */
+#define KL_MODEL_KEY "kilter.model"
+#define KL_COLUMNS_KEY "kilter.columns"
+#define KL_FEATURES_KEY "kilter.features"
+
+/* Changes whenever the same weights and columns would predict something else. A model whose columns imply its
+ * features is still of version 1. */
+enum { KL_BUILT_IN_VERSION = 2 };
+
 /* It must not be moved once open. */
 typedef struct {
     kl_model *file;

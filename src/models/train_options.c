@@ -28,6 +28,8 @@ kl_train_options kl_train_options_empty(void) {
 
 void kl_train_options_free(kl_train_options *options) {
     kl_strings_free(&options->paths);
+    json_decref(options->parent);
+    json_decref(options->parent_model);
     kl_strings_free(&options->test_paths);
 }
 

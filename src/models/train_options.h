@@ -24,7 +24,7 @@ typedef struct {
     bool test_each_epoch;
     int goal; /* --task */
     const char *from;
-    const json_t *parent; /* What `from` names, once that has been read. */
+    json_t *parent, *parent_model; /* owned: what `from` names, and its "kilter.model" (parent_options.h) */
 
     int model; /* kl_model_kind */
     const char *hidden;

@@ -17,6 +17,7 @@
 #include "models/format1_job.h"
 #include "models/predictor.h"
 #include "models/role_checks.h"
+#include "models/warm_start.h"
 
 struct kl_trainer {
     kl_train_options options; /* They are a copy of the given ones, and borrow from those. */
@@ -27,6 +28,7 @@ struct kl_trainer {
     kl_data *test;  /* NULL unless this process measures it. */
     kl_hyperparams params;
     kl_features features;
+    kl_parent_inputs parent_inputs;
     kl_sparse_scaler sparse_scaler;
     kl_learner learner;
     json_t *folds; /* What cross-validation found, or NULL. */
@@ -149,15 +151,20 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
                                     .sparse_scaler = &trainer->sparse_scaler,
                                     .look_up = look_up};
     if (kl_roles_check(options, &files, columns, err) ||
+        kl_warm_start_features(options, &trainer->features, &trainer->parent_inputs, err) ||
         kl_hyperparams_make(options, columns, &trainer->features, params, err))
         return err->code;
     if (trainer->format1) kl_format1_job_restore(trainer->format1, options, params);
+    kl_warm_start_hyperparams(options, params);
     if (kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
         kl_learner_open(&trainer->learner, columns, err) || kl_blas_use_threads(params->threads, err) ||
         open_others(trainer, folder, verify, err) || set_up_validation(trainer, folder, err))
         return err->code;
-    if (verify) report_features(trainer);
-    if (verify) kl_hyperparams_report(params, options, columns, &trainer->log);
+    trainer->sparse_scaler.used |= kl_parent_has_tensor(options, KL_SPARSE_SCALER_TENSOR);
+    if (!verify) return KL_OK;
+    report_features(trainer);
+    kl_hyperparams_report(params, options, columns, &trainer->log);
+    kl_warm_start_report(options, params, &trainer->log);
     return KL_OK;
 }
 
@@ -187,6 +194,7 @@ void kl_trainer_close(kl_trainer *trainer) {
     kl_network_close(&trainer->learner.network);
     kl_sparse_scaler_free(&trainer->sparse_scaler);
     kl_features_free(&trainer->features);
+    kl_columns_free(&trainer->parent_inputs.columns);
     kl_data_close(trainer->test);
     kl_data_close(trainer->valid);
     kl_data_close(trainer->data);
@@ -284,7 +292,10 @@ kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options
              kl_blas_name(), threads, threads == 1 ? "" : "s");
     named.build = trainer->build;
     if (kl_client_open(&trainer->params.job, &named, out, err)) return err->code;
-    if (!declare_settings(trainer, *out, err) && !declare_weights(trainer, *out, err)) return KL_OK;
+    if (!declare_settings(trainer, *out, err) && !declare_weights(trainer, *out, err) &&
+        !kl_warm_start_declare(&trainer->options, &trainer->parent_inputs, &trainer->learner.network, *out,
+                               err))
+        return KL_OK;
     kl_client_close(*out);
     *out = NULL;
     return err->code;

@@ -87,6 +87,7 @@ static void declare(sim_model *model) {
         abort();
     for (size_t t = 0; t < (updates ? TENSORS : EXACT_TENSORS); t++)
         if (kl_spec_add_tensor(model->spec, &tensors[t], &err)) abort();
+    if (kl_spec_add_text(model->spec, "settings", "data", "always the same", &err)) abort();
     if (model->recipe.parent) start_from_parent(model);
     if ((model->recipe.has_table && kl_spec_add_table(model->spec, &table, &err)) ||
         kl_spec_seal(model->spec, &err))

@@ -1,0 +1,187 @@
+"""Built-in models that go on --from an earlier job."""
+
+import json
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from jobs import model_of, tensor
+from models_support import (
+    auc,
+    draw_labels,
+    kilter,
+    names,
+    predict_numbers,
+    public_data,
+    refusal,
+    train,
+    write_rows,
+    write_table,
+)
+from test_models_quality import read_rows
+
+DEEPFM = ["--model", "deepfm", "--label", "click", "--dim", 4, "--hidden", 8, "--batch-size", 64]
+
+
+def clicks(seed, count=1000):
+    """Columns by name. A few users are common, and most are rare."""
+    rng = np.random.default_rng(seed)
+    user, item, hint = (rng.random(count) ** 3 * 400).astype(int), *rng.integers(0, 8, (2, count))
+    price, age = rng.normal(size=(2, count))
+    click = draw_labels(rng, 2 * (user % 2) - item / 4 + price + 3 * (hint % 2) + 2 * age - 1.5)
+    return {
+        "user": names("u", user),
+        "item": names("i", item),
+        "price": price.round(3),
+        "click": click,
+        "hint": names("h", hint),
+        "age": age.round(3),
+    }
+
+
+def write(path, columns, order=("user", "item", "price", "click")):
+    return write_table(path, **{name: columns[name] for name in order})
+
+
+def tensor_bytes(job):
+    content = model_of(job)
+    return content[8 + int.from_bytes(content[:8], "little") :]
+
+
+def predicts_alike(parent, child, data):
+    """A new key starts with a small random row, as in any column."""
+    return np.abs(predict_numbers(parent, data) - predict_numbers(child, data)).mean() < 0.02
+
+
+@pytest.fixture(scope="module")
+def monday(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("monday")
+    train(folder / "job", write(folder / "monday.csv", clicks(1)), *DEEPFM, "--epochs", 3)
+    return folder / "job"
+
+
+@pytest.mark.parametrize("optimizer", [["--optimizer", "adam"], ["--optimizer", "adagrad"], []])
+def test_two_epochs_and_two_more_are_four(tmp_path, optimizer):
+    data = write(tmp_path / "clicks.csv", clicks(1))
+    flags = [data, *DEEPFM, *optimizer, "--schedule", "constant", "--seed", 7, "--evict-steps", 9]
+    flags += ["--admit-count", 2]
+    train(tmp_path / "four", *flags, "--epochs", 4)
+    train(tmp_path / "two", *flags, "--epochs", 2, "--servers", 2)
+    # The flags that are left out have the parent's values.
+    again = flags if optimizer else [data]
+    train(tmp_path / "more", *again, "--epochs", 2, "--from", tmp_path / "two", "--servers", 3)
+    assert tensor_bytes(tmp_path / "more") == tensor_bytes(tmp_path / "four")
+    before, after = (set(tensor(tmp_path / job, "features.keys")) for job in ("two", "four"))
+    assert before - after, "nothing was evicted"
+
+
+@pytest.mark.parametrize("parent_is", ["job", "file"])
+def test_new_columns_join_without_disturbing_the_others(monday, tmp_path, parent_is):
+    parent = monday if parent_is == "job" else monday / "model.safetensors"
+    data = write(tmp_path / "wide.csv", clicks(2), ["age", "click", "hint", "price", "item", "user"])
+    train(tmp_path / "idle", data, "--from", parent, "--max-steps", 1, "--lr", 1e-12, "--servers", 2)
+    for name, axis in ("hidden.0.weight", 0), ("linear.weight", 0), ("pairs.factors", 1):
+        before, after = tensor(monday, name), tensor(tmp_path / "idle", name)
+        is_old = np.abs(after).max(axis) > 1e-9
+        assert not is_old.all() and after.compress(is_old, 1 - axis) == pytest.approx(before, abs=1e-9)
+    assert predicts_alike(monday, tmp_path / "idle", data)
+
+    train(tmp_path / "child", data, "--from", parent, "--epochs", 5)
+    later = clicks(3)
+    test = write(tmp_path / "later.csv", later, later)
+    scores = [auc(predict_numbers(job, test), later["click"]) for job in (monday, tmp_path / "child")]
+    assert scores[1] > scores[0] + 0.1
+
+
+@pytest.mark.parametrize(
+    ("model", "first"), [("mlp", "price"), ("fm", "item"), ("logistic", "price"), ("mlp", "item")]
+)
+def test_a_parent_may_have_had_no_numbers_or_no_categories(tmp_path, model, first):
+    columns = clicks(1)
+    narrow = write(tmp_path / "narrow.csv", columns, [first, "click"])
+    wide = write(tmp_path / "wide.csv", columns, ["item", "price", "click"])
+    train(tmp_path / "parent", narrow, "--model", model, "--label", "click", "--epochs", 3)
+    train(tmp_path / "child", wide, "--from", tmp_path / "parent", "--max-steps", 1, "--lr", 1e-12)
+    assert predicts_alike(tmp_path / "parent", tmp_path / "child", wide)
+
+
+def test_a_missing_column_reads_as_missing(monday, tmp_path):
+    columns = clicks(2)
+    absent = write(tmp_path / "absent.csv", columns, ["click", "user"])
+    empty = write(tmp_path / "empty.csv", {**columns, "item": [""] * 1000, "price": [""] * 1000})
+    for data in absent, empty:
+        train(tmp_path / data.stem, data, "--from", monday, "--epochs", 1)
+    for name in "hidden.0.weight", "features.keys", "features.rows":
+        assert np.array_equal(tensor(tmp_path / "absent", name), tensor(tmp_path / "empty", name))
+
+
+def test_a_parent_that_stopped_early_gives_its_best_model(tmp_path):
+    data = write(tmp_path / "clicks.csv", clicks(1))
+    parent = train(tmp_path / "parent", data, *DEEPFM, "--valid", "20%", "--patience", 2, "--lr", 0.1)
+    assert parent["best_step"] < parent["steps"]
+    child = train(tmp_path / "child", data, "--from", tmp_path / "parent", "--max-steps", 1, "--lr", 1e-12)
+    assert child["lineage"][0]["step"] == parent["best_step"]
+    before, after = (tensor(tmp_path / job, "output.weight") for job in ("parent", "child"))
+    assert after == pytest.approx(before, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--model", "fm"], "--model is deepfm"),
+        (["--dim", 8], "--dim is 4"),
+        (["--hidden", "8,8"], "--hidden is 8"),
+        (["--task", "regression"], "--task is classification"),
+    ],
+)
+def test_another_architecture_is_refused_with_nothing_written(monday, out, flags, said):
+    error = refusal("train", monday.with_name("monday.csv"), "--from", monday, *flags, "--out", out)
+    assert f"cannot start from {monday}, which has another architecture: its {said}." in error
+    assert not out.exists()
+
+
+def test_a_finished_folder_prints_the_command_that_was_meant(monday, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(monday, "job")
+    same, new = monday.with_name("monday.csv"), write(tmp_path / "next day.csv", clicks(2))
+
+    def suggested(data, epochs):
+        said = refusal("train", data, *DEEPFM, "--epochs", epochs, "--out", "job")
+        return shlex.split(said.partition(", run: ")[2])
+
+    def meant(data, epochs):
+        words = ["kilter", "train", data, *DEEPFM, "--epochs", epochs, "--from", "job", "--out", "job-2"]
+        return list(map(str, words))
+
+    assert suggested(same, 5) == meant(same, 2)
+    assert suggested(new, 3) == meant(new, 3)
+    assert kilter(*meant(new, 3)[1:]).returncode == 0
+    assert json.loads((tmp_path / "job-2/result.json").read_text())["lineage"][0]["step"] == 48
+    assert model_of(tmp_path / "job") == model_of(monday)
+
+    shutil.rmtree("job")
+    assert "already done" in kilter(*meant(new, 3)[1:]).stderr
+
+
+@pytest.mark.slow
+def test_a_week_of_daily_training_is_nearly_as_good_as_training_on_the_week(tmp_path):
+    header, rows = read_rows(public_data("categorical/insteval.csv.gz"))
+    rows = [[*row[:-1], int(int(row[-1]) >= 4)] for row in rows]
+    parts = np.random.default_rng(0).integers(0, 8, len(rows))
+    *days, test = (
+        write_rows(
+            tmp_path / f"{day}.csv",
+            header,
+            (row for row, part in zip(rows, parts, strict=True) if part == day),
+        )
+        for day in range(8)
+    )
+    flags = ["--model", "deepfm", "--categorical", ",".join(header[:-1]), "--test", test]
+    week = train(tmp_path / "week", *days, *flags)["test"]["auc"]
+    last_day = train(tmp_path / "last", days[-1], *flags)["test"]["auc"]
+    for day, data in enumerate(days):
+        parent = ["--from", tmp_path / f"day{day - 1}"] if day else []
+        daily = train(tmp_path / f"day{day}", data, *flags, *parent)["test"]["auc"]
+    print(f"AUC: daily {daily:.4f}, the week {week:.4f}, the last day {last_day:.4f}")
+    assert daily > max(week - 0.01, last_day)
