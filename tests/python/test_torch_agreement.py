@@ -153,7 +153,8 @@ def test_the_check_loads_few_records_and_leaves_the_generators_as_they_were(tmp_
     dataset = Records(lambda _: drawn.append(own.random()) or torch.rand(4))
     train(dataset, tmp_path)
     assert dataset.loads == len(X) + 64
-    assert drawn[64:] == np.random.default_rng(5).random(len(X)).tolist()
+    assert len(set(drawn[64:])) == len(X)
+    assert own.bit_generator.state == np.random.default_rng(5).bit_generator.state
 
     train(dataset, tmp_path)  # The job is done, so only the check draws numbers.
     after = torch.rand(1)

@@ -64,14 +64,14 @@ class _Divisors(NamedTuple):
 
 
 @functools.cache
-def _operation_of(kind: type) -> str:
-    found = re.fullmatch(r"(\w+)Backward\d", kind.__name__)
+def _operation_of(name: str) -> str:
+    found = re.fullmatch(r"(\w+)Backward\d", name)
     return found[1] if found else ""
 
 
 def _operation(node: Node) -> str:
     """The node's operation, such as "Mean". It is empty for one that is not PyTorch's own."""
-    return _operation_of(type(node))
+    return _operation_of(type(node).__name__)
 
 
 def _inputs(node: Node) -> list[Node]:

@@ -262,8 +262,8 @@ class Optimizers:
         ):
             raise UnsupportedError(
                 f"the schedule of {', '.join(map(_describe, self._parts))} looks meant for epochs, but a job "
-                f"steps it after each of its {steps} steps: give scheduler_interval='epoch', or 'step' if that "
-                f"is meant. {_USE_STEPS}"
+                f"steps it after each of its {steps} steps: give scheduler_interval='epoch', or 'step' if "
+                f"that is meant. {_USE_STEPS}"
             )
 
     def _collapses(self, ticks: int, epochs: int) -> bool:

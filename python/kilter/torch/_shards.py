@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -88,10 +89,8 @@ class _Cursor:
         left = int(length - self._run * shards.buffer)
         records = list(itertools.islice(self._stream, shards.buffer + (left <= shards.buffer)))
         if len(records) != min(left, shards.buffer):
-            name = f"{shards.shards[self.number]!s:.200}"
-            raise DataError(
-                f"shard {self.number} ({name}) has {'more' if len(records) > left else 'fewer'} than its {length} records"
-            )
+            name, side = f"{shards.shards[self.number]!s:.200}", "more" if len(records) > left else "fewer"
+            raise DataError(f"shard {self.number} ({name}) has {side} than its {length} records")
         self._records = [records[i] for i in np.random.default_rng(seed).permutation(len(records))]
 
 
@@ -110,7 +109,8 @@ class ShardOrder:
         self._layout = functools.lru_cache(2)(self._lay_out)
 
     def describe(self) -> str:
-        return f"shards of {self._shards.lengths[:8].tolist()} records and so on, shuffled by {self._shards.buffer}"
+        lengths, buffer = self._shards.lengths, self._shards.buffer
+        return f"{len(lengths)} shards with the lengths {zlib.crc32(lengths.tobytes()):08x}, buffer={buffer}"
 
     def _lay_out(self, epoch: int) -> tuple[Array, Array]:
         order = np.random.default_rng(derive_seed(self._seed, epoch)).permutation(len(self._shards.shards))

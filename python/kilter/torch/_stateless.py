@@ -170,9 +170,7 @@ class StateWatch:
     def end(self) -> None:
         for (_, name), earlier, now in zip(self._bests, self._best_values, self._read_bests(), strict=True):
             if earlier != now:
-                _refuse(
-                    f"the script keeps its best figure so far in '{name}', where Job(monitor=) would keep the best model"
-                )
+                _refuse(f"the script keeps its best figure so far in '{name}', as Job(monitor=) would")
         if self._before is None:
             return
         weights, others = self._read_weights()
@@ -214,6 +212,6 @@ class OptimizerWatch:
         for parameters, earlier in zip(self._parameters, marks, strict=True):
             if sum(dense) > 1 and any(earlier) and _gradient_marks(parameters) != earlier:
                 _refuse(
-                    "a second loss reaches an optimizer that an earlier one has reached. If both are meant for it, "
-                    "add them up; if not, as in a GAN, give each job.backward its optimizer="
+                    "a second loss reaches an optimizer that an earlier one has reached. If both are meant "
+                    "for it, add them up; if not, as in a GAN, give each job.backward its optimizer="
                 )
