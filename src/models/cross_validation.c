@@ -14,10 +14,11 @@
 enum {
     ENOUGH_HELD = 3000,  /* Folds beyond this many held records would hardly change the choice. */
     BUDGET_STEPS = 2500, /* A long search drops folds, so that they have about this many steps together. */
-    LEAST_STEPS = 150,   /* Embeddings may take this long to grow from their initial values. */
+    PLATEAU_STEPS = 800, /* Embeddings and layers may show no progress for this long, and then learn. */
     PATIENCE_ROUNDS = 2,
 };
 #define LEAST_GAIN 0.001 /* A round that lowers the loss by a smaller fraction shows no progress. */
+#define OVERFITTING 1.01 /* A loss of this many times the best is no plateau. */
 
 typedef struct {
     kl_data *data;
@@ -78,6 +79,12 @@ static kl_code run_round(search *s, uint32_t epochs, bool *progress, kl_error *e
     return rc;
 }
 
+static bool may_be_on_plateau(const search *s) {
+    kl_model_kind kind = s->params->arch.kind;
+    return (kl_has_pairs(kind) || kl_has_deep(kind)) && s->models[0].steps < PLATEAU_STEPS &&
+           sum(s->losses, s->folds) < OVERFITTING * sum(s->best_losses, s->folds);
+}
+
 /* The job must be no shorter than its warm-up, so the first round is not. */
 static kl_code run_rounds(search *s, uint32_t most_epochs, json_t **out, kl_error *err) {
     uint64_t epoch_steps = kl_sampler_epoch_steps(&s->job);
@@ -87,8 +94,7 @@ static kl_code run_rounds(search *s, uint32_t most_epochs, json_t **out, kl_erro
         epochs = KL_MIN(epochs, most_epochs);
         if (run_round(s, epochs, &progress, err)) return err->code;
         idle_rounds = progress ? 0 : idle_rounds + 1;
-        if (epochs == most_epochs || (idle_rounds >= PATIENCE_ROUNDS && epochs * epoch_steps >= LEAST_STEPS))
-            break;
+        if (epochs == most_epochs || (idle_rounds >= PATIENCE_ROUNDS && !may_be_on_plateau(s))) break;
     }
     *out = json_pack("{sI sb sO}", "epochs", (json_int_t)s->best_epochs, "stopped_early",
                      s->best_epochs < most_epochs, "valid", s->best_figures);

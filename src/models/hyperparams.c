@@ -192,7 +192,7 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
                      .warmup_steps = options->warmup_steps},
     };
     if (kl_sampler_settle(job, err)) return err->code;
-    kl_validation_plan(&params->validation, options, params->objective.classes ? "logloss" : "mse", job);
+    kl_validation_plan(&params->validation, options, kl_loss_name(&params->objective), job);
     job->batch_schedule = options->batch_schedule;
     kl_batch_schedule strides;
     if (kl_sampler_settle(job, err) || kl_batch_schedule_parse(job->batch_schedule, job, &strides, err))

@@ -15,7 +15,7 @@ typedef struct {
     kl_traits traits;
     kl_architecture arch;
     kl_loss objective;
-    kl_validation validation;
+    kl_validation_scheme validation;
     kl_job job;
     kl_optimizer groups[KL_GROUPS];
     kl_table_config table; /* It is used only if the model has sparse fields. */

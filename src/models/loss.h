@@ -16,6 +16,7 @@ typedef struct {
 
 kl_loss kl_loss_of(const kl_columns *columns, bool classify);
 static inline uint32_t kl_loss_outputs(const kl_loss *loss) { return loss->classes > 2 ? loss->classes : 1; }
+static inline const char *kl_loss_name(const kl_loss *loss) { return loss->classes ? "logloss" : "mse"; }
 /* The baseline is the best constant prediction for the data that `columns` describes. This gives its outputs.
  */
 void kl_loss_baseline_outputs(const kl_loss *loss, const kl_columns *columns, float *outputs);

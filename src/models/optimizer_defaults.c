@@ -158,14 +158,22 @@ static kl_optimizer dense_defaults(const kl_train_options *options, const proble
     return optimizer;
 }
 
+/* Returns by how much a rare key's step is less than its record's gradient. More epochs afford more of it.
+ * Embeddings get less, because they must first grow from near 0, and have a penalty of their own. All of a
+ * record's fields move its output the same way, so many fields need more, or they overshoot together. That
+ * lengthens training, and matters little once an epoch has hundreds of steps to settle in. */
+static double table_damping(const problem *p) {
+    double usual = p->arch->dim ? 0.7 * p->passes : 3 * fmin(p->passes, 5);
+    double affordable = fmin(p->passes * p->passes, 3000 / (double)kl_sampler_epoch_steps(p->job));
+    return fmax(usual, fmin(2.5 * p->arch->fields, affordable));
+}
+
 /* A row moves in proportion to its gradients until their squares add up to the square of `patience`. That
- * holds a rare key near its start, much as an L2 penalty does, and as firmly for one epoch as for ten.
- * Embeddings get less of it, because they must first grow from near 0, and have a penalty of their own. */
+ * holds a rare key near its start, much as an L2 penalty does. */
 static kl_optimizer table_defaults(const kl_train_options *options, const problem *p) {
     kl_optimizer optimizer = kl_optimizer_defaults(table_kind(options));
     double rate = safe_rate(p, p->arch->dim ? 0.15 : 0.3);
-    double records = (p->arch->dim ? 0.7 : 3) * rate * p->passes;
-    double patience = records * p->traits.noise / p->job->batch_size;
+    double patience = rate * table_damping(p) * p->traits.noise / p->job->batch_size;
     switch (optimizer.kind) {
     case KL_SGD: optimizer.lr = sgd_rate(options, p); break;
     case KL_ADAGRAD:

@@ -31,6 +31,7 @@ void kl_train_options_free(kl_train_options *options) {
     json_decref(options->parent);
     json_decref(options->parent_model);
     kl_strings_free(&options->test_paths);
+    kl_strings_free(&options->valid);
 }
 
 static kl_data_options with_paths(kl_data_options data, const kl_strings *paths) {
@@ -40,10 +41,7 @@ static kl_data_options with_paths(kl_data_options data, const kl_strings *paths)
 }
 
 kl_data_options kl_train_data(const kl_train_options *options) {
-    kl_data_options data = with_paths(options->data, &options->paths);
-    data.exclude = (const char *const *)options->test_paths.at;
-    data.exclude_count = options->test_paths.count;
-    return data;
+    return with_paths(options->data, &options->paths);
 }
 
 kl_data_options kl_test_data(const kl_train_options *options) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/argv.h"
 #include "base/json.h"
 #include "data/dataset/dataset.h"
 #include "data/formats/input.h"
@@ -23,6 +24,7 @@ struct kl_trainer {
     kl_train_options options; /* They are a copy of the given ones, and borrow from those. */
     kl_spec *format1;         /* NULL unless this resumes a job of format 1. */
     kl_log log;
+    kl_strings held_out; /* The paths of the test and validation files. */
     kl_data *data;
     kl_data *valid; /* NULL unless --valid names files. */
     kl_data *test;  /* NULL unless this process measures it. */
@@ -136,12 +138,22 @@ static void report_features(const kl_trainer *trainer) {
     kl_buf_free(&lines);
 }
 
+/* The test and validation files may lie in a folder of training data. Returns false if out of memory. */
+static bool leave_out_others(kl_trainer *trainer, kl_data_options *files) {
+    const kl_train_options *options = &trainer->options;
+    bool fits = kl_argv_extend(&trainer->held_out, &options->test_paths) &&
+                (!kl_validation_has_files(options) || kl_argv_extend(&trainer->held_out, &options->valid));
+    files->exclude = (const char *const *)trainer->held_out.at;
+    files->exclude_count = trainer->held_out.count;
+    return fits;
+}
+
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
     const kl_train_options *options = &trainer->options;
     kl_hyperparams *params = &trainer->params;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
-    if (trainer->format1) files.exclude_count = 0;
+    if (!trainer->format1 && !leave_out_others(trainer, &files)) return kl_fail_memory(err);
     if (kl_hyperparams_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
@@ -190,6 +202,7 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
 void kl_trainer_close(kl_trainer *trainer) {
     if (!trainer) return;
     json_decref(trainer->folds);
+    kl_strings_free(&trainer->held_out);
     kl_spec_free(trainer->format1);
     kl_network_close(&trainer->learner.network);
     kl_sparse_scaler_free(&trainer->sparse_scaler);
@@ -218,7 +231,7 @@ static kl_code add_setting(kl_client *client, kl_error *err, const char *name, c
 }
 
 static kl_code declare_validation(const kl_trainer *trainer, kl_client *client, kl_error *err) {
-    const kl_validation *validation = &trainer->params.validation;
+    const kl_validation_scheme *validation = &trainer->params.validation;
     if (!kl_validation_is_in_job(validation))
         return trainer->format1
                    ? KL_OK
@@ -342,7 +355,7 @@ static kl_code log_figures(kl_trainer *trainer, kl_client *client, kl_record_ran
         if (!rc)
             rc = kl_client_log_weighted(client, kl_path_of("%s%s", prefix, name).text,
                                         json_is_number(value) ? json_number_value(value) : NAN,
-                                        (double)metrics.records, err);
+                                        metrics.records, err);
     }
     json_decref(values);
     kl_model_metrics_free(&metrics);
@@ -392,11 +405,13 @@ kl_code kl_trainer_work(kl_trainer *trainer, kl_client *client, kl_error *err) {
 }
 
 kl_code kl_trainer_measure(kl_trainer *trainer, const char *model_path, json_t *result, kl_error *err) {
-    if (trainer->folds &&
-        json_object_update_new(result,
-                               json_pack("{sO* sO* sO*}", "best_step", json_object_get(result, "steps"),
-                                         "stopped_early", json_object_get(trainer->folds, "stopped_early"),
-                                         "valid", json_object_get(trainer->folds, "valid"))))
+    json_t *folds = trainer->folds;
+    if (folds &&
+        json_object_update_new(result, json_pack("{ss sO* sO* sO*}", "monitor",
+                                                 kl_loss_name(&trainer->params.objective), "best_step",
+                                                 json_object_get(result, "steps"), "stopped_early",
+                                                 json_object_get(folds, "stopped_early"), "valid",
+                                                 json_object_get(folds, "valid"))))
         return kl_fail_memory(err);
     return kl_evaluate_model(trainer->data, validation_records(trainer), all_of(trainer->test), model_path,
                              &trainer->log, result, err);

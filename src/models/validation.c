@@ -65,7 +65,7 @@ kl_code kl_validation_check(const kl_train_options *options, kl_error *err) {
     return KL_OK;
 }
 
-static kl_code hold_out(double count, uint64_t records, kl_validation *out, kl_error *err) {
+static kl_code hold_out(double count, uint64_t records, kl_validation_scheme *out, kl_error *err) {
     out->kind = KL_VALID_SHARE;
     out->held = (uint64_t)fmax(round(count), 1);
     if (out->held < records) return KL_OK;
@@ -76,8 +76,8 @@ static kl_code hold_out(double count, uint64_t records, kl_validation *out, kl_e
 }
 
 kl_code kl_validation_choose(const kl_train_options *options, uint64_t records, bool least_squares,
-                             kl_validation *out, kl_error *err) {
-    *out = (kl_validation){.kind = KL_VALID_NONE};
+                             kl_validation_scheme *out, kl_error *err) {
+    *out = (kl_validation_scheme){.kind = KL_VALID_NONE};
     bool asked = options->valid.count || options->patience || options->eval_every;
     if (is_off(options) || (!asked && (least_squares || records < FEWEST_RECORDS))) return KL_OK;
     out->restarts = !has_length(options) && options->schedule == KL_NOT_CHOSEN;
@@ -94,8 +94,8 @@ kl_code kl_validation_choose(const kl_train_options *options, uint64_t records, 
 
 static uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 
-void kl_validation_plan(const kl_validation *validation, const kl_train_options *options, const char *monitor,
-                        kl_job *job) {
+void kl_validation_plan(const kl_validation_scheme *validation, const kl_train_options *options,
+                        const char *monitor, kl_job *job) {
     uint64_t epoch_steps = kl_sampler_epoch_steps(job);
     uint64_t epochs = validation->kind ? KL_MAX(divide_up(LIMIT_STEPS, epoch_steps), LIMIT_EPOCHS)
                                        : KL_MAX(divide_up(PLAIN_STEPS, epoch_steps), PLAIN_EPOCHS);

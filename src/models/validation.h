@@ -20,9 +20,9 @@ typedef struct {
     /* The length is not known in advance, so no schedule can span it. Instead the rate falls to 0 before each
      * evaluation and then starts again, so that every model that is judged has settled. */
     bool restarts;
-} kl_validation;
+} kl_validation_scheme;
 
-static inline bool kl_validation_is_in_job(const kl_validation *validation) {
+static inline bool kl_validation_is_in_job(const kl_validation_scheme *validation) {
     return validation->kind == KL_VALID_FILES || validation->kind == KL_VALID_SHARE;
 }
 
@@ -34,11 +34,11 @@ kl_data_options kl_validation_data(const kl_train_options *options);
 kl_code kl_validation_check(const kl_train_options *options, kl_error *err);
 /* The options must have passed the check. `least_squares` says that the model is to converge, not to stop. */
 kl_code kl_validation_choose(const kl_train_options *options, uint64_t records, bool least_squares,
-                             kl_validation *out, kl_error *err);
+                             kl_validation_scheme *out, kl_error *err);
 /* Sets the length and the evaluations of a job whose batch size and slots are settled. Under validation the
  * default length is only a limit. */
-void kl_validation_plan(const kl_validation *validation, const kl_train_options *options, const char *monitor,
-                        kl_job *job);
+void kl_validation_plan(const kl_validation_scheme *validation, const kl_train_options *options,
+                        const char *monitor, kl_job *job);
 /* Returns the factor on the rates in `step` of a job with restarts, in a period that has the steps after
  * `start` up to `end`. */
 double kl_validation_rate(const kl_job *job, uint64_t step, uint64_t start, uint64_t end);
