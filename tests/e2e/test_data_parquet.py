@@ -432,3 +432,8 @@ def test_json_that_cannot_be_read_can_be_ignored(save):
         '{"x": 1.5, "items": [[1]], "by_user": {"u1": 1}, "y": 0}\n{"x": 2.5, "by_user": {"u2": 1}, "y": 1}\n'
     )
     assert records(path, "--ignore=items,by_user") == [{"x": 1.5, "y": 0}, {"x": 2.5, "y": 1}]
+
+
+def test_a_key_that_comes_late_is_not_the_label(save):
+    columns = stats(save('{"x": 1.5, "y": 0}\n{"x": 2.5, "late": 1.5, "y": 1}\n'))["by_name"]
+    assert [column["kind"] for column in columns.values()] == ["numeric", "label", "numeric"]

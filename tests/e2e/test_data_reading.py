@@ -105,6 +105,15 @@ def test_folders_give_columns(save, tmp_path):
     assert records(tmp_path / "day=*") == [{"day": 1, "label": 1}, {"day": 2, "label": 1}]
 
 
+def test_a_hive_table_has_folders_and_no_header(save, tmp_path):
+    (tmp_path / "table").mkdir()
+    for land in ("de", "fr"):
+        part = save("0\x011\x012\x010\n1\x010\x012\x011\n" * 20, f"table/land={land}/000000_0")
+    assert "80 records" in train(tmp_path / "job", tmp_path / "table").stderr
+    assert len(kilter("predict", tmp_path / "job", part).stdout.splitlines()) == 40
+    assert "land=VALUE" in kilter("predict", tmp_path / "job", save(part.read_bytes()), status=1).stderr
+
+
 def test_test_files_are_left_out_of_training(save, tmp_path):
     (tmp_path / "all").mkdir()
     for town, ones in (("a", 5), ("b", 95), ("c", 50)):

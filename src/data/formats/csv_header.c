@@ -46,9 +46,15 @@ static bool has_expected_names(const detector *d, const kl_csv_sample_row *row) 
     size_t matches = 0;
     double value;
     if (settings->known.names) {
-        for (size_t c = 0; c < row->count; c++)
-            matches += kl_names_find(settings->known.names, row->cells[c].text) >= 0;
-        return matches && matches * 2 >= KL_MIN(row->count, settings->known.count) &&
+        /* Columns may be named by numbers, which a record can hold as well. */
+        bool worded = false;
+        for (size_t c = 0; c < row->count; c++) {
+            bool known = kl_names_find(settings->known.names, row->cells[c].text) >= 0;
+            matches += known;
+            worded |= known && row->cells[c].text.size && !is_number(reading_of(d, row, c));
+        }
+        bool numbered = kl_names_find_exact(settings->known.names, kl_text_of("0")) == 0;
+        return (numbered ? worded : matches > 0) && matches * 2 >= KL_MIN(row->count, settings->known.count) &&
                row->filled * 2 >= KL_MIN(d->sample->width, settings->known.count);
     }
     if (!settings->label || kl_number_read(kl_text_of(settings->label), KL_MARK_POINT, &value) == KL_NUMBER)

@@ -2,6 +2,7 @@
  * names. A string is text even if it looks like a number. */
 #include <ctype.h>
 #include <jansson.h>
+#include <strings.h>
 
 #include "data/formats/csv_tokenizer.h"
 #include "data/formats/unused_columns.h"
@@ -105,6 +106,8 @@ static void add_object(row_builder *b, json_t *object, size_t prefix) {
     }
 }
 
+static bool is_label(kl_text name) { return name.size == 5 && !strncasecmp(name.at, "label", 5); }
+
 static void set_pointers(kl_row *row) {
     const char *name = (const char *)kl_buf_extend(&row->nodes, 1),
                *text = (const char *)kl_buf_extend(&row->scratch, KL_BLOCK_PADDING);
@@ -116,6 +119,8 @@ static void set_pointers(kl_row *row) {
     name = (const char *)row->nodes.data;
     text = (const char *)row->scratch.data;
     for (size_t i = 0; i < row->names.count; name += row->names.at[i++].size) row->names.at[i].at = name;
+    /* A key that first appears in a later record is the last column, but is not meant to be the label. */
+    for (size_t i = 0; i < row->names.count && !is_label(row->label_name); i++) row->label_name = row->names.at[i];
     for (size_t i = 0; i < row->cells.count; i++) {
         kl_cell *cell = &row->cells.at[i];
         if (cell->kind != KL_CELL_TEXT && cell->kind != KL_CELL_STRING) continue;

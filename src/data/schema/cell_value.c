@@ -52,13 +52,23 @@ static kl_text spell(double value, kl_buf *scratch) {
     return kl_text_normalise(kl_text_of(kl_number_spell(value).text), scratch);
 }
 
+/* Every id of a Parquet file comes this way, and printf would take most of the time. */
+static kl_text spell_integer(int64_t value, kl_buf *scratch) {
+    enum { ROOM = 24 };
+    scratch->size = 0;
+    char *at = (char *)kl_buf_extend(scratch, ROOM);
+    if (!at) return kl_text_of("");
+    char *end = at += ROOM - 1;
+    *end = '\0';
+    for (uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value; rest || at == end; rest /= 10)
+        *--at = (char)('0' + rest % 10);
+    if (value < 0) *--at = '-';
+    return (kl_text){at, (size_t)(end - at)};
+}
+
 kl_text kl_cell_spelling(const kl_cell *cell, kl_mark mark, bool number, kl_buf *scratch) {
     if (cell->kind == KL_CELL_REAL) return isnan(cell->real) ? kl_text_of("") : spell(cell->real, scratch);
-    if (cell->kind == KL_CELL_INTEGER) {
-        scratch->size = 0;
-        kl_buf_printf(scratch, "%lld", (long long)cell->integer);
-        return scratch->failed ? kl_text_of("") : (kl_text){(const char *)scratch->data, scratch->size};
-    }
+    if (cell->kind == KL_CELL_INTEGER) return spell_integer(cell->integer, scratch);
     if (is_simple(cell->text)) return cell->text;
     kl_text text = kl_text_normalise(cell->text, scratch);
     char *comma = number && mark != KL_MARK_POINT ? memchr(text.at, ',', text.size) : NULL;

@@ -372,6 +372,22 @@ static bool put_table_row(record_builder *b, const int32_t *binding) {
     return finish_label(b, label, label != NULL);
 }
 
+/* The fast path for a cell of a declared type that is alone in its column. Its text must be padded. */
+static inline bool put_typed(record_builder *b, const kl_column *column, const kl_cell *cell) {
+    uint8_t *keys = b->out->data + b->start + 8, *dense = b->out->data + b->dense_at;
+    if (column->absent) return false;
+    if (cell->kind == KL_CELL_STRING)
+        return column->kind == KL_COLUMN_CATEGORICAL && !has_spellings(b, column) &&
+               put_short(keys, dense, column, cell->text, true);
+    if (column->kind != KL_COLUMN_NUMERIC || column->width != 1 ||
+        (cell->kind != KL_CELL_REAL && cell->kind != KL_CELL_INTEGER))
+        return false;
+    double value = (cell->kind == KL_CELL_REAL ? cell->real : (double)cell->integer) - column->origin;
+    if (!(fabs(value) <= FLT_MAX)) return false;
+    memcpy(dense + 4 * (size_t)column->first, &(float){(float)value + 0.0F}, 4);
+    return true;
+}
+
 static bool put_row(record_builder *b, const kl_source *source) {
     const kl_encoding *encoding = b->encoding;
     const kl_row *row = b->row;
@@ -386,6 +402,8 @@ static bool put_row(record_builder *b, const kl_source *source) {
         if (place < 0) continue;
         matches++;
         const kl_column *column = &encoding->columns->list.at[place];
+        /* The formats that name their columns in advance keep their text in the block. */
+        if (count == 1 && source->binding && !b->out->failed && put_typed(b, column, cells)) continue;
         if (column->kind == KL_COLUMN_LABEL) {
             label = cells, label_count = count;
         } else if (!kl_column_is_unread(column) && !put_cells(b, column, cells, count)) {

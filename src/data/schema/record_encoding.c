@@ -107,6 +107,12 @@ static kl_code bind_by_place(const kl_encoding *encoding, kl_source *source, kl_
         return kl_fail(err, KL_EDATA, 0, "%s has %zu column%s%s, but %s %zu%s", source->path, width,
                        width == 1 ? "" : "s", source->positional ? " and no header" : "", origin, all,
                        label ? ", with the label" : "");
+    /* Only a folder gives a named column after a numbered label. The file may lack either of the two. */
+    const char *last = columns->list.at[all - 1].name;
+    if (unlabelled && !source->added.count && last[strspn(last, "0123456789")] &&
+        !label->name[strspn(label->name, "0123456789")])
+        return kl_fail(err, KL_EDATA, 0, "%s lacks the column '%s'; put it in a folder named %s=VALUE", source->path,
+                       kl_excerpt_of(kl_text_of(last)).text, kl_excerpt_of(kl_text_of(last)).text);
     bool renamed = false;
     for (size_t i = 0; i < width; i++) {
         source->binding[i] = (int32_t)(i + (unlabelled && columns->list.at + i >= label));
