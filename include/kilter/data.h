@@ -38,8 +38,8 @@ typedef struct {
     /* Files, folders or patterns that are left out of `paths`, unless nothing would be left. */
     const char *const *exclude;
     size_t exclude_count;
-    /* Only the first file has a say in which columns there are. By default so do the other files, and
-     * key=value folders. */
+    /* Reads as the jobs of format 1 did, so that they resume. Only the first file then has a say in which
+     * columns there are, and not the other files or key=value folders. */
     bool first_file_columns;
     const char *numeric, *time, *list, *text; /* columns of those kinds, as for `categorical` */
     const char *weight;                       /* the column of the records' weights */

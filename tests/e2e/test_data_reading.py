@@ -59,6 +59,14 @@ def test_rows_that_hold_no_record_are_counted(save):
     assert json.loads(done.stdout)["records"] == 2 and "passed over 4 rows" in done.stderr
 
 
+def test_a_row_of_totals_is_no_record(save):
+    rows = "town,x,y\n" + "Oslo,1.5,2\n" * 30000
+    assert "line 30002: the last row looks like the table's totals" in refusal(
+        "stats", save(rows + "Total,45000,6\n,,\n")
+    )
+    assert stats(save("brand,x,y\n" + "Shell,1.5,2\nTotal,2.5,3\n" * 5))["records"] == 10
+
+
 def test_predict_gives_a_line_for_each_row(save, tmp_path):
     rows = "".join(f"{'ios' if i % 3 else 'web'},{i % 7}.5,{i % 2}\n" for i in range(60))
     train(tmp_path / "job", save("device,price,clicked\n" + rows))

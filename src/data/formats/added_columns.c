@@ -70,7 +70,7 @@ static bool has_column(const kl_source *source, kl_text name) {
 bool kl_add_folder_columns(kl_source *source, size_t shared_folder_bytes) {
     const kl_known_columns *known = &source->settings->known;
     bool ok = true;
-    if (source->empty || source->settings->first_file_columns || source->format->separate_labels) return true;
+    if (source->empty || source->settings->format_1 || source->format->separate_labels) return true;
     for (kl_text rest = kl_text_of(source->path), key, value; ok && next_folder(&rest, &key, &value);) {
         bool wanted = known->settled ? known->names && kl_names_find(known->names, key) >= 0
                                      : key.at >= source->path + shared_folder_bytes;

@@ -1,5 +1,6 @@
 /* csv.c: CSV, TSV and whitespace tables. */
 #include <stdio.h>
+#include <strings.h>
 
 #include "data/formats/csv_header.h"
 
@@ -7,12 +8,15 @@
  * categories. */
 enum { CRITEO_COUNTS = 13, CRITEO_FEATURES = 39, CRITEO_HASH_DIGITS = 8 };
 
+enum { BLANK_TAIL_BYTES = 4096 };
+
 typedef struct {
     kl_dialect dialect;
     /* Files that were joined repeat their header. Its last cell is a quick test, which the hash confirms. */
     uint64_t header_hash;
     size_t header_end_size; /* It is 0 if there is no header to look for. */
     char header_end;
+    bool refuses_total; /* "Total" is no usual category of this file, whose records are to be learnt from. */
 } table;
 
 /* A byte-order mark at the start does not count. */
@@ -45,6 +49,22 @@ static bool repeats_header(const table *t, const kl_row *row) {
     kl_text end = row->cells.at[t->dialect.width - 1].text;
     return end.size == t->header_end_size && *end.at == t->header_end &&
            hash_cells(row->cells.at, t->dialect.width) == t->header_hash;
+}
+
+/* Says whether the first cell that is not empty is the heading of a spreadsheet's sums. */
+static bool says_total(const kl_cell *cells, size_t count) {
+    static const char *const words[] = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale"};
+    while (count > 1 && !cells->text.size) cells++, count--;
+    kl_text text = cells->text;
+    text.size -= text.size && text.at[text.size - 1] == ':';
+    for (size_t i = 0; i < KL_COUNT(words); i++)
+        if (text.size == strlen(words[i]) && !strncasecmp(text.at, words[i], text.size)) return true;
+    return false;
+}
+
+static bool is_blank_text(const char *at, const char *end, char separator) {
+    while (at < end && ((uint8_t)*at <= ' ' || *at == separator)) at++;
+    return at >= end;
 }
 
 static bool is_criteo(const kl_csv_sample *s, kl_header header) {
@@ -150,8 +170,13 @@ static kl_code choose_layout(kl_source *source, const kl_csv_sample *s, kl_error
                        "%s, line %llu: %zu cells, but Criteo's layout has 40, with tabs between",
                        source->path, line, header.width);
     table *t = source->state;
-    t->dialect = (kl_dialect){s->separator, (uint32_t)header.width, s->quoted};
-    if (header.named) remember_header(t, first);
+    bool format_1 = source->settings->format_1;
+    t->dialect = (kl_dialect){s->separator, (uint32_t)header.width, s->quoted, format_1};
+    if (header.named && !format_1) remember_header(t, first);
+    size_t totals = 0;
+    for (size_t r = header.titles + header.named; r < s->rows.count; r++)
+        totals += says_total(s->rows.at[r].cells, s->rows.at[r].count);
+    t->refuses_total = totals < 2 && header.width > 1 && !format_1 && !source->settings->every_row;
     /* The sample leaves out rows of bare separators, which may be the first records. */
     bool from_start = source->settings->every_row && !header.named && !header.titles && !s->declared;
     source->mark = s->mark;
@@ -176,7 +201,16 @@ static kl_code open_table(kl_source *source, kl_error *err) {
 }
 
 static kl_code cut_table(kl_source *source, kl_input_block *block, kl_error *err) {
-    return kl_lines_cut(source, ((const table *)source->state)->dialect, block, err);
+    kl_dialect dialect = ((const table *)source->state)->dialect;
+    if (kl_lines_cut(source, dialect, block, err)) return err->code;
+    /* The file's last row is always in its last block, where a row of totals is looked for. */
+    kl_text rest;
+    if (block->last || kl_stream_peek(source->stream, BLANK_TAIL_BYTES, &rest, err))
+        return block->last ? KL_OK : err->code;
+    block->last =
+        rest.size < BLANK_TAIL_BYTES && is_blank_text(rest.at, rest.at + rest.size, dialect.separator);
+    if (block->last) kl_write_bytes(&block->bytes, rest.at, rest.size);
+    return KL_OK;
 }
 
 /* Says whether a row has nothing but dashes and empty cells. */
@@ -203,7 +237,14 @@ static bool parse_table(const kl_source *source, kl_input_block *block, kl_row *
             block->non_records += used || count > 1;
             continue;
         }
-        if (count >= dialect.width && used <= dialect.width)
+        const char *bytes = (const char *)block->bytes.data;
+        if (block->last && t->refuses_total &&
+            is_blank_text(bytes + block->at, bytes + block->bytes.size, dialect.separator) &&
+            says_total(row->cells.at, count))
+            kl_row_reject(
+                row,
+                "the last row looks like the table's totals; delete it, or move it up if it is a record");
+        else if (count >= dialect.width && used <= dialect.width)
             row->cells.count = dialect.width;
         else
             kl_row_reject(row, "%zu cell%s where the table has %u columns", count, count == 1 ? "" : "s",

@@ -54,7 +54,8 @@ static bool has_expected_names(const detector *d, const kl_csv_sample_row *row) 
             worded |= known && row->cells[c].text.size && !is_number(reading_of(d, row, c));
         }
         bool numbered = kl_names_find_exact(settings->known.names, kl_text_of("0")) == 0;
-        return (numbered ? worded : matches > 0) && matches * 2 >= KL_MIN(row->count, settings->known.count) &&
+        return (numbered ? worded : matches > 0) &&
+               matches * 2 >= KL_MIN(row->count, settings->known.count) &&
                row->filled * 2 >= KL_MIN(d->sample->width, settings->known.count);
     }
     if (!settings->label || kl_number_read(kl_text_of(settings->label), KL_MARK_POINT, &value) == KL_NUMBER)

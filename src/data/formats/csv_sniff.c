@@ -98,7 +98,7 @@ static bool split_as(kl_csv_sample *s, kl_text text, kl_dialect dialect) {
 static bool split(kl_csv_sample *s, kl_text text, char separator) {
     return split_as(s, text, (kl_dialect){.separator = separator}) &&
            (!memchr(text.at, '"', text.size) ||
-            split_as(s, text, (kl_dialect){separator, (uint32_t)s->width, true}));
+            split_as(s, text, (kl_dialect){separator, (uint32_t)s->width, .quoted = true}));
 }
 
 /* Says whether a cell looks like several cells, which suggests that the separator is wrong. */

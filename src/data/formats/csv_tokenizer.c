@@ -59,6 +59,7 @@ static size_t count_cells(const char *at, const char *end, char separator, quoti
 
 /* Decides how to read the row that starts at `start`. `more` says whether text follows `end`. */
 static quoting choose_quoting(const char *start, const char *end, bool more, kl_dialect dialect) {
+    if (dialect.format_1) return QUOTES_DOUBLED;
     const char *line_end = kl_line_end(start, end);
     if (line_end == end && more) return QUOTES_UNDECIDED;
     size_t size = (size_t)(line_end - start);
@@ -197,7 +198,8 @@ static bool spans_rows(const char *open, const char *close, const char *limit, s
         rows += whole;
     }
     size_t least = dialect.quoted ? TOO_MANY_FOR_CHANCE : dialect.width > 2 ? 2 : 3;
-    return dialect.separator != ' ' && dialect.width > 1 && rows >= least && 2 * rows > lines;
+    return !dialect.format_1 && dialect.separator != ' ' && dialect.width > 1 && rows >= least &&
+           2 * rows > lines;
 }
 
 /* Reads the cell whose quote is at `open`, and gives its end. */

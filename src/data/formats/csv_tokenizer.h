@@ -20,6 +20,7 @@ typedef struct {
     char separator; /* A space means any run of blanks. */
     uint32_t width; /* It is 0 until it is known. */
     bool quoted;    /* The file's writer has been seen to quote cells. */
+    bool format_1;  /* All quotes are read as RFC 4180 has it, whatever becomes of the rows. */
 } kl_dialect;
 
 /* Returns the length of the complete rows at the start of `text`, which is followed by more input. */

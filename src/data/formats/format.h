@@ -72,10 +72,10 @@ typedef struct {
     bool not_blanks;      /* The separator is detected, but cannot be a run of blanks. */
     const char *encoding; /* iconv's name for that of text files. NULL means UTF-8. */
     const char *label;
-    const char *ignore;      /* As --ignore has it. A format need not read those columns. */
-    bool first_file_columns; /* As in kl_data_options. */
-    bool every_row;   /* A table's row of the right width is a record even if all its cells are empty. */
-    uint32_t threads; /* The most that a `cut` may use. 0 means 1. */
+    const char *ignore; /* As --ignore has it. A format need not read those columns. */
+    bool format_1;      /* It stands for first_file_columns in kl_data_options. */
+    bool every_row;     /* A table's row of the right width is a record even if all its cells are empty. */
+    uint32_t threads;   /* The most that a `cut` may use. 0 means 1. */
     size_t block_bytes;
     size_t block_records; /* The most binary records in a block. */
     kl_known_columns known;

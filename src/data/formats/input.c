@@ -29,7 +29,7 @@ static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl
     if (o->header) out->header = strcasecmp(o->header, "yes") ? KL_HEADER_NO : KL_HEADER_YES;
     if (o->encoding && kl_check_text_encoding(o->encoding, err)) return kl_error_code(err);
     out->encoding = o->encoding;
-    out->first_file_columns = o->first_file_columns;
+    out->format_1 = o->first_file_columns;
     out->ignore = o->ignore;
     out->label = o->label;
     out->block_bytes = BLOCK_BYTES;
@@ -123,7 +123,7 @@ kl_code kl_input_fail_empty(const kl_input *input, kl_error *err) {
 static kl_code list_all_names(kl_pass *pass, kl_error *err) {
     const kl_input *input = pass->input;
     kl_error ignored;
-    if (input->files.count < 2 || pass->settings.first_file_columns || input->label_files.count ||
+    if (input->files.count < 2 || pass->settings.format_1 || input->label_files.count ||
         kl_files_stamp(&input->files, &(uint64_t){0}, &(uint64_t){0}, &ignored))
         return KL_OK;
     kl_read_settings settings = pass->settings;

@@ -120,7 +120,8 @@ static void set_pointers(kl_row *row) {
     text = (const char *)row->scratch.data;
     for (size_t i = 0; i < row->names.count; name += row->names.at[i++].size) row->names.at[i].at = name;
     /* A key that first appears in a later record is the last column, but is not meant to be the label. */
-    for (size_t i = 0; i < row->names.count && !is_label(row->label_name); i++) row->label_name = row->names.at[i];
+    for (size_t i = 0; i < row->names.count && !is_label(row->label_name); i++)
+        row->label_name = row->names.at[i];
     for (size_t i = 0; i < row->cells.count; i++) {
         kl_cell *cell = &row->cells.at[i];
         if (cell->kind != KL_CELL_TEXT && cell->kind != KL_CELL_STRING) continue;

@@ -240,6 +240,7 @@ static bool parse_parquet(const kl_source *source, kl_input_block *block, kl_row
             cell->column = head->cursors[i].column;
             row->cells.count += cell != &spare && (tag & ~KL_PACKED_MORE) != KL_PACKED_NULL;
         }
+        __builtin_prefetch(at + 128); /* There are more columns than a CPU follows by itself. */
         head->cursors[i].offset = (uint32_t)(at - bytes);
     }
     row->line = block->lines++;

@@ -103,6 +103,7 @@ static bool copy_entries(kl_parquet_reader *r, size_t rows) {
     kl_parquet_runs_read(&r->values.runs, indices, present);
     for (size_t i = 0; i < present; i++) bad |= indices[i] >= null;
     if (bad || r->definitions.reader.failed || r->values.runs.reader.failed) return false;
+    for (size_t i = 0; i < present; i++) __builtin_prefetch(&entries[indices[i]]);
     indices[present] = null;
     for (size_t i = 0, next = 0; i < rows; next += levels[i++] == value_level) {
         const uint32_t *entry = &entries[indices[levels[i] == value_level ? next : present]];

@@ -111,8 +111,9 @@ static kl_code bind_by_place(const kl_encoding *encoding, kl_source *source, kl_
     const char *last = columns->list.at[all - 1].name;
     if (unlabelled && !source->added.count && last[strspn(last, "0123456789")] &&
         !label->name[strspn(label->name, "0123456789")])
-        return kl_fail(err, KL_EDATA, 0, "%s lacks the column '%s'; put it in a folder named %s=VALUE", source->path,
-                       kl_excerpt_of(kl_text_of(last)).text, kl_excerpt_of(kl_text_of(last)).text);
+        return kl_fail(err, KL_EDATA, 0, "%s lacks the column '%s'; put it in a folder named %s=VALUE",
+                       source->path, kl_excerpt_of(kl_text_of(last)).text,
+                       kl_excerpt_of(kl_text_of(last)).text);
     bool renamed = false;
     for (size_t i = 0; i < width; i++) {
         source->binding[i] = (int32_t)(i + (unlabelled && columns->list.at + i >= label));
