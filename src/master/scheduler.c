@@ -164,9 +164,10 @@ static void grant_range(kl_scheduler *s, leasing_round *round, kl_member *worker
     }
 }
 
-static void grant_suspects(kl_scheduler *s, leasing_round *round) {
+static void grant_single_slots(kl_scheduler *s, leasing_round *round) {
+    bool all = kl_task_kinds[s->step.plan.work].is_dealt_singly && s->step.slot_count > 1;
     for (uint32_t slot = 0; slot < s->step.slot_count && round->worker_count; slot++) {
-        if (round->taken[slot] || !s->poison->suspect[slot]) continue;
+        if (round->taken[slot] || !(all || s->poison->suspect[slot])) continue;
         round->queued = 0;
         grant_range(s, round, round->workers[--round->worker_count], slot, slot + 1);
     }
@@ -192,7 +193,7 @@ static void lease_slots(kl_scheduler *s) {
     size_t from = s->step.granted.count;
     find_open_slots(s, &round);
     find_idle_workers(s, &round);
-    grant_suspects(s, &round);
+    grant_single_slots(s, &round);
     grant_shares(s, &round);
     s->open = round.open_count || s->poison->pause_us;
     if (from < s->step.granted.count && !s->ctx->failure.code) send_leases(s, from);

@@ -18,6 +18,9 @@ typedef struct {
     const char *name;    /* What messages call one such task. */
     bool is_numbered;    /* The number of its step follows the name. */
     kl_lateness lateness;
+    /* Each slot goes to the next idle worker. Fixed shares would leave out a worker that was busy for a
+     * moment when a long task began. */
+    bool is_dealt_singly;
 } kl_task_kind_row;
 
 extern const kl_task_kind_row kl_task_kinds[KL_WORK_KINDS];

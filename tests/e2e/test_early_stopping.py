@@ -62,7 +62,7 @@ def test_it_stops_at_the_same_step_with_the_same_bytes_whatever_dies(
     evaluating(10)
     wait_for(lambda: len(pids(out, "worker")) == 4)
     evaluating(20)
-    wait_for(lambda: len(gate.held()) > 1, "workers to share an evaluation")
+    wait_for(lambda: len(gate.held()) == 4, "all workers to share an evaluation")
     for step in 40, 50:
         for victims in gate.held, lambda: pids(out, "master"), lambda: holders(out):
             evaluating(step)

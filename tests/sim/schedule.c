@@ -163,13 +163,22 @@ static bool fill_the_disk(sim_cluster *cluster, sim_process *p) {
     return true;
 }
 
-/* Flips a bit in the newest checkpoint, if an earlier one does without that file. */
+/* Flips a bit in the newest checkpoint, or in the best one that it names, if an earlier one does without that
+ * file. */
 static bool damage_file(sim_cluster *cluster, const kl_catalog *catalog) {
     kl_storage *storage = &cluster->world.store.storage;
     kl_manifest newest, earlier = {0};
     kl_strings damaged = {0};
     kl_error err;
     if (kl_catalog_newest(storage, catalog, "", &newest, &damaged, &err)) abort();
+    kl_manifest best = {0};
+    if (newest.files.count && catalog->spec->job.monitor && !cluster->recipe.has_nonces &&
+        !kl_catalog_best(storage, catalog, &newest, &best, &err)) {
+        kl_manifest_free(&newest);
+        newest = best;
+    } else {
+        kl_manifest_free(&best);
+    }
     bool safe = newest.files.count &&
                 !kl_catalog_newest(storage, catalog, newest.name.text, &earlier, &damaged, &err) &&
                 earlier.files.count;
