@@ -233,10 +233,6 @@ static kl_code seal(kl_client *client, kl_error *err) {
     return kl_spec_seal(client->spec, err);
 }
 
-kl_code kl_client_check(kl_client *client, kl_storage *storage, kl_error *err) {
-    return seal(client, err) ? err->code : kl_job_dir_check_spec(storage, client->spec, err);
-}
-
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
     *out = client->spec;
     return seal(client, err);

@@ -1,12 +1,8 @@
-/* spec_check.h: for a command that declares a job only to see whether it may start. */
+/* spec_check.h: a client's spec, for Kilter's own commands and models. */
 #ifndef KL_CLIENT_SPEC_CHECK_H
 #define KL_CLIENT_SPEC_CHECK_H
 
 #include "job/spec.h"
-#include "storage/storage.h"
-
-/* Seals the client's spec. Returns KL_ECONFLICT, naming the differences, if the storage holds another job. */
-kl_code kl_client_check(kl_client *client, kl_storage *storage, kl_error *err);
 
 /* Seals the client's spec. *out is valid until the client is closed. */
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err);

@@ -30,14 +30,15 @@ static uint64_t table_step(const kl_part *part, int64_t step) {
 static kl_code open_table(kl_part *part, kl_error *err) {
     const kl_table_config *table = table_of(part);
     const kl_job *job = &part->spec->job;
-    uint64_t epoch_commits = kl_sampler_epoch_steps(job) * kl_sampler_step_commits(job);
+    uint64_t new_commits = /* Admission counts only these, in which the records come for the first time. */
+        kl_spec_repeats_parent(part->spec) ? 0 : kl_sampler_epoch_steps(job) * kl_sampler_step_commits(job);
     kl_table_shape shape = {.width = table->width,
                             .optimizer = part->spec->groups.at[table->group],
                             .seed = kl_table_seed(part->spec, table),
                             .init_scale = table->init_scale,
                             .admit_count = table->admit_count,
                             .evict_steps = table->evict_steps,
-                            .repeats_after = table_step(part, (int64_t)epoch_commits)};
+                            .repeats_after = table_step(part, (int64_t)new_commits)};
     if (kl_table_open(&shape, part->budget, &part->table, err))
         return kl_wrap(err, "table '%s'", table->name);
     part->updates = kl_spec_earlier_updates(part->spec, table);
