@@ -53,7 +53,7 @@ def test_settings_that_make_no_sense_are_refused(settings, words):
 
 def test_a_torch_job_ends_with_the_model_and_the_table_of_its_best_step():
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-    from kilter.torch import Embedding, Job  # noqa: PLC0415
+    from kilter.torch import Embedding, Job
 
     keys = torch.arange(40)
 
