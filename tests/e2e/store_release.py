@@ -1,13 +1,14 @@
-"""usage: RELEASE=2 pytest tests/e2e/store_release.py
+"""usage: rm -rf tests/released/2 && RELEASE=2 pytest tests/e2e/store_release.py
 
 Stores what today's build writes as tests/released/2, for test_released.py. Do it whenever a stored format
-gets a new version. What is there already is never made again, or edited."""
+gets a new version. The samples of a version that has been released are never made again, or edited."""
 
 import base64
 import json
 import os
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,17 @@ from jobs import KILTER, manifests, status, wait_for
 from models_support import kilter, train, write_rows
 from standalone_support import f32
 from test_queue import Trainer, letters, progress
-from test_released import ADAGRAD, COUNTED, DEEPFM, RELEASED, paddle_server, start_client
+from test_released import (
+    ADAGRAD,
+    CHILD,
+    COUNTED,
+    DEEPFM,
+    EARLY,
+    RELEASED,
+    paddle_server,
+    start_client,
+    write_wider_clicks,
+)
 
 from bench.paddle import Cluster
 
@@ -27,6 +38,13 @@ def release(monkeypatch):
     folder.mkdir(parents=True, exist_ok=True)
     monkeypatch.chdir(folder)
     return Path()
+
+
+@pytest.fixture
+def out():
+    """A job records its own path and its parent's, so they must tell nothing of this machine."""
+    with tempfile.TemporaryDirectory(prefix="kilter-", dir="/tmp") as folder:
+        yield Path(folder, "job")
 
 
 def keep(job, folder):
@@ -63,6 +81,18 @@ def test_a_built_in_model_stopped_and_finished(release, spawn, out):
     (release / "predictions.txt").write_text(kilter("predict", out, "clicks.csv").stdout)
 
 
+def test_a_job_that_stopped_early_and_its_stopped_child(release, spawn, out):
+    parent = out.with_name("parent")
+    assert train(parent, *EARLY)["stopped_early"]
+    keep(parent, release / "early")
+    (release / "early-predictions.txt").write_text(kilter("predict", parent, "clicks.csv").stdout)
+    write_wider_clicks(release / "wider.csv")
+    job = spawn(KILTER, "train", *CHILD, "--from", parent, "--out", out, "--workers", 1)
+    wait_for(lambda: status(out).get("step"))
+    assert job.end(signal.SIGINT) == 130
+    keep(out, release / "child")
+
+
 def test_paddles_mode(release, tmp_path):
     (release / "records").write_bytes(
         b"".join(recordio(letters(text), "go", 1) for text in ("ab", "cd", "ef"))
@@ -79,5 +109,7 @@ def test_paddles_mode(release, tmp_path):
         assert progress(cluster)
         keys = {name: value for name, value in cluster.keys("/").items() if "secret" not in name}
     keys = {name: value.replace(bytes(Path.cwd()), b"/moved") for name, value in keys.items()}
+    for path in release.glob("shards/*.json"):
+        path.write_bytes(path.read_bytes().replace(bytes(Path.cwd()), b"/moved"))
     encoded = {name: base64.b64encode(value).decode() for name, value in keys.items()}
     (release / "etcd.json").write_text(json.dumps(encoded, indent=1) + "\n")

@@ -130,6 +130,7 @@ def disturb_and_stop(reader, spawn, epochs):
 def outline(line):
     """Without what varies between machines and runs."""
     line = re.sub(r"MiB +\S+", "MiB HOST", re.sub(r"sha256 \w+", "sha256", line))
+    line = re.sub(r"/\S*/tutorial/", "", line)
     return " ".join(re.sub(r"\d[\d.]*", "N", line).split())
 
 
@@ -141,6 +142,13 @@ def test_the_tutorial(checkout, spawn):
     assert round(baseline) == 113
     assert network < 25
     assert np.mean((predictions - truth) ** 2) == pytest.approx(network, rel=1e-3)
+
+    stopped = re.search(r"^done: +(\d+) steps.*\nbest: +step (\d+)", reader.type("Stop early"), re.MULTILINE)
+    assert stopped and int(stopped[2]) < int(stopped[1])
+    first, _, third = map(
+        float, re.findall(r"^test: +mse ([\d.]+)", reader.type("Train every day"), re.MULTILINE)
+    )
+    assert third < first
 
     # A test types faster than a person, so its job is shorter.
     epochs = next(epochs for epochs in (600, 3000, 15000) if disturb_and_stop(reader, spawn, epochs))

@@ -17,9 +17,19 @@ from test_queue import Trainer, letters
 from bench.paddle import Cluster
 
 RELEASED = Path(__file__).resolve().parents[1] / "released"
+RELEASES = sorted(path.name for path in RELEASED.glob("*"))
 COUNTED = [*KNOT, "--evaluate", "--records", 3000, "--batch-size", 48, "--epochs", 2]
 DEEPFM = ["clicks.csv", "--model", "deepfm", "--dim", 2, "--hidden", 4, "--batch-size", 20, "--epochs", 300]
+EARLY = [*DEEPFM, "--valid", "20%", "--patience", 2, "--admit-count", 2, "--evict-steps", 50, "--lr", 0.1]
+CHILD = ["wider.csv", "--epochs", 300]
 ADAGRAD = message({1: 3, 5: {1: 0.0, 2: 0.0}, 11: 0, 12: {1: 1.0}})  # at a rate of 1
+
+
+def write_wider_clicks(path):
+    """The samples' clicks.csv, with a new category and a new number."""
+    header, *lines = Path("clicks.csv").read_text().splitlines()
+    rows = (f"s{n % 3},{n % 13 / 7},{line}\n" for n, line in enumerate(lines))
+    path.write_text(f"shop,discount,{header}\n{''.join(rows)}")
 
 
 def paddle_server(cluster):
@@ -34,7 +44,7 @@ def start_client(cluster):
     return client
 
 
-@pytest.fixture(params=sorted(path.name for path in RELEASED.glob("*")))
+@pytest.fixture(params=RELEASES)
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED / request.param, tmp_path / "release"))
     return Path.cwd()
@@ -68,6 +78,32 @@ def test_a_finished_job_predicts_reports_and_is_not_trained_again(release):
     )
     assert train(job, *DEEPFM)["state"] == "done"
     assert model_of(job) == before
+
+
+@pytest.mark.parametrize("parent", ["finished", "finished/model.safetensors"])
+def test_a_finished_job_is_a_parent(release, parent):
+    write_wider_clicks(release / "new.csv")
+    train(release / "same", "clicks.csv", "--from", parent, "--max-steps", 1, "--lr", 1e-12)
+    assert predict_numbers("same", "clicks.csv") == pytest.approx(np.loadtxt("predictions.txt"), abs=1e-5)
+    result = train(release / "wider", "new.csv", "--from", parent, "--epochs", 2, "--servers", 2)
+    assert result["lineage"][0]["path"] == str(release / parent)
+    assert np.mean((predict_numbers("wider", "new.csv") - np.loadtxt("predictions.txt")) ** 2) < 0.01
+
+
+@pytest.mark.parametrize("release", [name for name in RELEASES if name != "1"], indirect=True)
+def test_a_job_that_stopped_early_and_a_child_whose_parent_is_gone(release):
+    before = model_of(release / "early")
+    (release / "early/model.safetensors").write_bytes(before[:-1])
+    result = train(release / "early", *EARLY)
+    assert result["best_step"] < result["steps"] and model_of(release / "early") == before
+    assert predict_numbers("early", "clicks.csv") == pytest.approx(
+        np.loadtxt("early-predictions.txt"), abs=1e-5
+    )
+
+    step = status(release / "child")["checkpoint_step"]
+    child = train(release / "child", *CHILD, "--from", "gone")
+    assert step > 0 and child["workers"][-1]["slots"] == 3000 - step
+    assert child["lineage"][0]["step"] == result["best_step"]
 
 
 def test_paddles_queue_and_server_go_on(release, tmp_path):

@@ -85,6 +85,8 @@ def variables(workload):
         (described(volume=None), "spec.volume must name one volume"),
         (described(volume={"emptyDir": {}}), "that all pods share"),
         (described(out="/database/job"), "spec.out must be under /data"),
+        (described(**{"from": "/models/a"}), "spec.from must be under /data"),
+        (described(**{"from": "/data/a"}), "spec.from is the job's own folder"),
         (described(imagePullPolicy="never"), "must be one of Always, IfNotPresent, Never"),
         (described().replace("name: a", "name: My_Job"), "metadata.name must be"),
         (described() + "\nworkers: {count: 2}", "'workers' is not expected at the top"),
@@ -267,6 +269,11 @@ def test_kubernetes_expands_a_users_env_and_no_other_text():
     )
     edl = (EDL % ("true", 2)).replace("python train.py", text)
     assert variables(workloads(submit(edl))["line-trainer"])["ENTRY"] == escaped
+
+
+def test_workers_are_told_of_the_parent():
+    worker = workloads(submit(described(**{"from": "/data/monday"})))["a-worker"]
+    assert variables(worker)["KILTER_FROM"] == "/data/monday"
 
 
 def test_workers_share_a_hash_seed_unless_the_file_gives_one():

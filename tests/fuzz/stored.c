@@ -7,6 +7,7 @@
 #include <zlib.h>
 
 #include "base/hash.h"
+#include "checkpoint/parent_source.h"
 #include "checkpoint/server_file.h"
 #include "compat/pserver/checkpoint_file.h"
 #include "data/dataset/cache_file.h"
@@ -139,7 +140,11 @@ static void fuzz_model(kl_text bytes, uint8_t choice) {
     kl_model *model;
     kl_model_tensor tensor;
     kl_error err;
-    if (kl_model_open(fuzz_write_file(0, bytes).text, &model, &err)) return;
+    kl_path path = fuzz_write_file(0, bytes);
+    kl_parent_source parent;
+    kl_parent_source_open(&parent, NULL, path.text, &err);
+    kl_parent_source_close(&parent);
+    if (kl_model_open(path.text, &model, &err)) return;
     for (size_t t = 0; t < spec->tensors.count; t++)
         if (!kl_model_find(model, spec->tensors.at[t].declared.name, &tensor, &err))
             kl_hash(tensor.values, tensor.size_bytes, 0);

@@ -58,6 +58,17 @@ def test_the_example_fails_for_want_of_its_data_and_then_runs_under_the_strictes
     assert job.submit() == f"{job.url} unchanged\n"
     namespace.kubectl("wait", "--for=condition=Succeeded", "tj/job", "--timeout=120s")
 
+    job.spec["train"] = [*example["train"], "--max-steps=7"]
+    refused = run(KILTER, "submit", "-", stdin=json.dumps(job.resource()))
+    assert refused.returncode == 2 and "`from: /data/job`" in refused.stderr and "--from" in refused.stderr
+    assert job.status_from_outside()["state"] == "done"
+    job.spec |= {"from": "/data/job", "out": "/data/next"}
+    assert job.submit("--wait").splitlines()[-1].startswith("Succeeded")
+    parent, child = (
+        json.loads((job.folder.with_name(name) / "result.json").read_text()) for name in ("job", "next")
+    )
+    assert (child["steps"], child["lineage"][0]["model_sha256"]) == (7, parent["model_sha256"])
+
 
 def test_a_jobs_text_reaches_its_program_as_typed_but_env_is_expanded(job, volume):
     text = "$(KILTER_STORE) $$(HOME) $$ 5$"
