@@ -27,7 +27,7 @@ void kl_format1_job_fill(const kl_spec *spec, kl_train_options *options) {
 }
 
 void kl_format1_job_restore(const kl_spec *spec, const kl_train_options *options, kl_hyperparams *params) {
-    uint32_t groups = kl_hyperparams_groups(params);
+    uint32_t groups = params->group_count = KL_MIN(params->group_count, KL_GROUP_LINEAR);
     if (spec->groups.count != groups) return;
     for (uint32_t g = 0; g < groups; g++)
         if (spec->groups.at[g].kind != params->groups[g].kind) return;

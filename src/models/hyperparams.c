@@ -237,6 +237,9 @@ kl_code kl_hyperparams_make(const kl_train_options *options, const kl_columns *c
     if (choose_job(options, columns, out, err)) return err->code;
     choose_embeddings(options, out);
     kl_optimizers_choose(options, &out->arch, &out->job, out->traits, out->groups);
+    out->group_count = !out->arch.fields                   ? KL_GROUP_TABLE
+                       : out->arch.kind == KL_MODEL_DEEPFM ? KL_GROUPS
+                                                           : KL_GROUP_LINEAR;
     return KL_OK;
 }
 

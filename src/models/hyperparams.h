@@ -18,6 +18,7 @@ typedef struct {
     kl_validation_scheme validation;
     kl_job job;
     kl_optimizer groups[KL_GROUPS];
+    uint32_t group_count;  /* The job declares this many of them. */
     kl_table_config table; /* It is used only if the model has sparse fields. */
     float factor_scale;    /* The range of the numeric features' initial factors. */
     double embedding_l2;
@@ -36,9 +37,5 @@ void kl_hyperparams_report(const kl_hyperparams *params, const kl_train_options 
 
 /* Returns a group's settings with its rate times `factor`. */
 kl_optimizer kl_hyperparams_scaled(const kl_hyperparams *params, uint32_t group, double factor);
-
-static inline uint32_t kl_hyperparams_groups(const kl_hyperparams *params) {
-    return params->arch.fields ? KL_GROUPS : KL_GROUP_TABLE;
-}
 
 #endif

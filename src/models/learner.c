@@ -11,6 +11,12 @@ kl_code kl_learner_open(kl_learner *learner, const kl_columns *columns, kl_error
     return KL_OK;
 }
 
+uint32_t kl_learner_group(const kl_learner *learner, const kl_weights *weights) {
+    if (weights == learner->network.linear && learner->params->group_count > KL_GROUP_LINEAR)
+        return KL_GROUP_LINEAR;
+    return weights->bias ? KL_GROUP_BIASES : KL_GROUP_WEIGHTS;
+}
+
 kl_code kl_learner_forward(void *context, const kl_batch *batch, kl_error *err) {
     kl_learner *learner = context;
     kl_network *net = &learner->network;

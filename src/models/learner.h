@@ -21,6 +21,8 @@ typedef struct {
 /* Opens the network with its initial weights, which predict about the best constant. The caller closes the
  * network, also after a failure. */
 kl_code kl_learner_open(kl_learner *learner, const kl_columns *columns, kl_error *err);
+/* Returns the optimizer group of one of the network's tensors. */
+uint32_t kl_learner_group(const kl_learner *learner, const kl_weights *weights);
 /* Sets the network's outputs. `learner` is a kl_learner, as kl_evaluated_model passes it. */
 kl_code kl_learner_forward(void *learner, const kl_batch *batch, kl_error *err);
 /* Sets the network's gradients, and *loss to the batch's mean loss. The row gradients belong to the keys of

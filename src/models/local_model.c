@@ -26,10 +26,6 @@ static kl_code add_optimizer_state(kl_weights *weights, const kl_optimizer *opti
     return KL_OK;
 }
 
-static uint32_t group_of(const kl_weights *weights) {
-    return weights->bias ? KL_GROUP_BIASES : KL_GROUP_WEIGHTS;
-}
-
 kl_code kl_local_model_open(kl_local_model *model, const kl_learner *like, const kl_columns *columns,
                             uint64_t epoch_steps, kl_error *err) {
     const kl_hyperparams *params = like->params;
@@ -39,7 +35,8 @@ kl_code kl_local_model_open(kl_local_model *model, const kl_learner *like, const
     model->learner.table = model;
     if (kl_learner_open(&model->learner, columns, err)) return err->code;
     for (uint32_t i = 0; i < net->weight_count; i++)
-        if (add_optimizer_state(&net->weights[i], &params->groups[group_of(&net->weights[i])], err))
+        if (add_optimizer_state(&net->weights[i],
+                                &params->groups[kl_learner_group(&model->learner, &net->weights[i])], err))
             return err->code;
     if (!params->arch.fields) return KL_OK;
     kl_table_shape shape = {.width = params->table.width,
@@ -89,7 +86,8 @@ kl_code kl_local_model_step(kl_local_model *model, const kl_batch *batch, double
     float scale = clipping_scale(model);
     for (uint32_t i = 0; i < net->weight_count; i++) {
         kl_weights *weights = &net->weights[i];
-        kl_optimizer optimizer = kl_hyperparams_scaled(params, group_of(weights), rate);
+        kl_optimizer optimizer =
+            kl_hyperparams_scaled(params, kl_learner_group(&model->learner, weights), rate);
         kl_update_apply(&optimizer, step, scale, weights->values, weights->gradient,
                         kl_weights_count(weights));
     }

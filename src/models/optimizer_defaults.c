@@ -158,14 +158,20 @@ static kl_optimizer dense_defaults(const kl_train_options *options, const proble
     return optimizer;
 }
 
+/* At the rate that wide layers need, the numbers' linear weights would lag until the table had overfitted. */
+static double linear_rate(const problem *p, const kl_optimizer *dense) {
+    if (dense->kind != KL_ADAM && dense->kind != KL_ADAMW) return dense->lr;
+    return fmax(dense->lr, safe_rate(p, 0.1 / sqrt(fmax(p->arch->numbers, 16))));
+}
+
 /* Returns by how much a rare key's step is less than its record's gradient. More epochs afford more of it.
  * Embeddings get less, because they must first grow from near 0, and have a penalty of their own. All of a
  * record's fields move its output the same way, so many fields need more, or they overshoot together. That
  * lengthens training, and matters little once an epoch has hundreds of steps to settle in. */
 static double table_damping(const problem *p) {
     double usual = p->arch->dim ? 0.7 * p->passes : 3 * fmin(p->passes, 5);
-    double affordable = fmin(p->passes * p->passes, 3000 / (double)kl_sampler_epoch_steps(p->job));
-    return fmax(usual, fmin(2.5 * p->arch->fields, affordable));
+    double affordable = fmin(2 * p->passes * p->passes, 4000 / (double)kl_sampler_epoch_steps(p->job));
+    return fmax(usual, fmin(5.0 * p->arch->fields, affordable));
 }
 
 /* A row moves in proportion to its gradients until their squares add up to the square of `patience`. That
@@ -205,19 +211,23 @@ void kl_optimizers_choose(const kl_train_options *options, const kl_architecture
     const problem *p = &(problem){arch, job, traits, steps_of(options, job), passes_of(options, job)};
     groups[KL_GROUP_WEIGHTS] = dense_defaults(options, p);
     groups[KL_GROUP_TABLE] = table_defaults(options, p);
+    groups[KL_GROUP_LINEAR].lr = linear_rate(p, &groups[KL_GROUP_WEIGHTS]);
     kl_optimizers_apply_flags(options, groups);
 }
 
 void kl_optimizers_apply_flags(const kl_train_options *options, kl_optimizer groups[KL_GROUPS]) {
     kl_optimizer dense = groups[KL_GROUP_WEIGHTS], rows = groups[KL_GROUP_TABLE];
+    double linear = groups[KL_GROUP_LINEAR].lr;
     if (!isnan(options->lr)) {
+        linear = fmin(linear * (options->lr / dense.lr), fmax(linear, options->lr));
         rows.lr = rows.kind == dense.kind ? options->lr : rows.lr * (options->lr / dense.lr);
         dense.lr = options->lr;
     }
     if (!isnan(options->table_lr)) rows.lr = options->table_lr;
     apply_settings(options, &dense);
     apply_settings(options, &rows);
-    groups[KL_GROUP_WEIGHTS] = dense;
+    groups[KL_GROUP_WEIGHTS] = groups[KL_GROUP_LINEAR] = dense;
+    groups[KL_GROUP_LINEAR].lr = linear;
     groups[KL_GROUP_TABLE] = rows;
     dense.weight_decay = dense.l1 = dense.l2 = 0;
     if (dense.kind == KL_FTRL) dense.eps = 0; /* It would erase the bias's initial value. */

@@ -6,8 +6,9 @@
 #include "models/architecture.h"
 #include "models/train_options.h"
 
-/* The optimizer groups. The last is declared only if the model has an embedding table. */
-enum { KL_GROUP_WEIGHTS, KL_GROUP_BIASES, KL_GROUP_TABLE, KL_GROUPS };
+/* The optimizer groups. Only a model with an embedding table declares the third, and only such a DeepFM the
+ * last, which has its linear weights. */
+enum { KL_GROUP_WEIGHTS, KL_GROUP_BIASES, KL_GROUP_TABLE, KL_GROUP_LINEAR, KL_GROUPS };
 
 /* The properties of the training data on which defaults depend. */
 typedef struct {
@@ -22,7 +23,7 @@ kl_code kl_optimizers_check(const kl_train_options *options, bool table, kl_erro
 /* Fills `groups`. The options must have passed kl_optimizers_check. */
 void kl_optimizers_choose(const kl_train_options *options, const kl_architecture *arch, const kl_job *job,
                           kl_traits traits, kl_optimizer groups[KL_GROUPS]);
-/* Changes the groups of the weights and the table as the given flags say, and derives that of the biases. */
+/* Changes the groups as the given flags say. */
 void kl_optimizers_apply_flags(const kl_train_options *options, kl_optimizer groups[KL_GROUPS]);
 
 #endif

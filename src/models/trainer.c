@@ -274,7 +274,7 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
 
 static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error *err) {
     const kl_hyperparams *params = &trainer->params;
-    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++)
+    for (uint32_t g = 0; g < params->group_count; g++)
         if (kl_client_add_group(client, &params->groups[g], err)) return err->code;
     for (uint32_t i = 0; i < trainer->learner.network.weight_count; i++) {
         const kl_weights *weights = &trainer->learner.network.weights[i];
@@ -283,7 +283,7 @@ static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error 
                             .dtype = KL_F32,
                             .rank = weights->bias ? 1 : 2,
                             .shape = {weights->rows, weights->bias ? 0 : weights->columns},
-                            .group = weights->bias ? KL_GROUP_BIASES : KL_GROUP_WEIGHTS,
+                            .group = kl_learner_group(&trainer->learner, weights),
                             .values = weights->values};
         if (kl_client_add_tensor(client, &tensor, err)) return err->code;
     }
@@ -321,7 +321,7 @@ static kl_code tune_rates(const kl_hyperparams *params, kl_client *client, uint6
     bool restarts = params->validation.restarts && kl_validation_is_in_job(&params->validation);
     uint64_t period = kl_sampler_period_steps(&params->job), start = (step - 1) / period * period;
     double factor = restarts ? kl_validation_rate(&params->job, step, start, start + period) : 1;
-    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++) {
+    for (uint32_t g = 0; g < params->group_count; g++) {
         kl_optimizer optimizer = kl_hyperparams_scaled(params, g, factor);
         if ((restarts || optimizer.kind == KL_FTRL) && kl_client_tune(client, g, &optimizer, err))
             return err->code;

@@ -57,7 +57,7 @@ void kl_warm_start_report(const kl_train_options *options, const kl_hyperparams 
     }
     kl_logf(log, "starting from step %lld of %s", (long long)kl_json_get_integer(options->parent, "step"),
             kl_parent_path(options));
-    for (uint32_t g = 0; g < kl_hyperparams_groups(params); g++) {
+    for (uint32_t g = 0; g < params->group_count; g++) {
         kl_optimizer theirs;
         if (g != KL_GROUP_BIASES && kl_parent_optimizer(options, g, &theirs) &&
             !kl_optimizers_share_state(&theirs, &params->groups[g]))

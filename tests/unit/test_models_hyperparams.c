@@ -106,7 +106,7 @@ static void test_every_default_is_a_valid_setting(void **state) {
                 options.optimizer = optimizer;
                 assert_ok(
                     make(&options, describe(&data, sizes[i / 2], TWO_NUMBERS, i % 2), &hyperparams, &err));
-                for (uint32_t g = 0; g < kl_hyperparams_groups(&hyperparams); g++) {
+                for (uint32_t g = 0; g < hyperparams.group_count; g++) {
                     assert_ok(kl_optimizer_check(&hyperparams.groups[g], &err));
                     assert_true(hyperparams.groups[g].lr > 0);
                     if (optimizer != KL_NOT_CHOSEN) assert_int_equal(hyperparams.groups[g].kind, optimizer);
