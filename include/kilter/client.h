@@ -68,6 +68,8 @@ typedef struct {
      * the random numbers go on from there. */
     uint64_t earlier_steps;
     uint32_t earlier_epochs;
+    /* Every worker runs the update of the dense tensors itself, for every step: see kl_client_request. */
+    bool worker_updates;
 } kl_job;
 
 /* What does not. Zeroed, it suits a worker that `kilter run` started. */
@@ -84,7 +86,13 @@ typedef enum {
     KL_BUFFER,    /* changed by the worker in place, and reset before every slot. A step keeps the mean of the
                      slots' values if it is float32, else the value of the first slot that changed it */
     KL_FROZEN,    /* never changes after step 0 */
+    KL_ASSIGNED,  /* with worker_updates: changed by the workers' update, and stored by snapshots */
+    KL_SAVED_STATE, /* the library's own, for the bytes of kl_client_reserve */
 } kl_tensor_role;
+
+/* With worker_updates, every parameter is in this group. It has no optimizer, and is in no model file: it
+ * receives the whole batch's gradient. */
+#define KL_NO_GROUP UINT32_MAX
 
 typedef struct {
     const char *name;
@@ -120,6 +128,15 @@ typedef enum {
     KL_TASK_TRAIN,    /* compute one slot, then call kl_client_submit */
     KL_TASK_EVALUATE, /* measure the model after `step`, then call kl_client_submit with no gradients */
     KL_TASK_END,      /* the job is done: the tensors, and kl_client_lookup, give the final model */
+    /* The rest come only with worker_updates. These four end with kl_client_submit, with no gradients. */
+    KL_TASK_LOAD,  /* the tensors hold the snapshot of `step`: take the rest of it from kl_client_bytes */
+    KL_TASK_FLUSH, /* if the weights are kept elsewhere, such as on a GPU, copy them to the tensors */
+    KL_TASK_SAVE,  /* do the same, and write all other state to kl_client_reserve */
+    KL_TASK_CALL,  /* run the call for all workers, and write its value to kl_client_reserve */
+    /* These three need no submit. */
+    KL_TASK_STEP,   /* begin `step`. It lasts until a kl_client_next that has no request */
+    KL_TASK_UPDATE, /* the pass is over, and kl_client_update says what it has brought */
+    KL_TASK_RESULT, /* kl_client_bytes has the call's value */
 } kl_task_kind;
 
 typedef struct {
@@ -210,6 +227,40 @@ KL_API kl_code kl_client_set_count(kl_client *client, uint32_t records, kl_error
 /* Ends the task, without waiting. gradients[i] is the gradient of the slot's mean loss for tensor i, and is
  * not kept. NULL, there or for the whole array, means none: what has none in any slot is not updated. */
 KL_API kl_code kl_client_submit(kl_client *client, const float *const *gradients, double loss, kl_error *err);
+/* With worker_updates, every worker makes the same requests in a step, and kl_client_next then answers. */
+typedef enum {
+    KL_REQUEST_PASS, /* over the batch, at least one a step: this worker's KL_TASK_TRAIN, then KL_TASK_UPDATE
+                      */
+    KL_REQUEST_CALL, /* one worker gets KL_TASK_CALL, and all get KL_TASK_RESULT */
+    KL_REQUEST_STOP, /* this step is the job's last. There is no answer */
+} kl_request;
+KL_API kl_code kl_client_request(kl_client *client, kl_request request, kl_error *err);
+
+typedef struct {
+    const char *name;
+    double value;
+} kl_figure;
+
+typedef struct {
+    /* The job has gone on without this worker, or gone back. It has been given no gradient or value: it must
+     * finish the step with no effect outside the process, and will then get KL_TASK_LOAD. */
+    bool is_void;
+    bool is_skipped;          /* a gradient was not finite, so none is given */
+    double loss;              /* of the whole batch */
+    const bool *has_gradient; /* for each tensor, whether it has received one */
+    const kl_figure *figures; /* the whole batch's means of what its slots have logged */
+    uint32_t figure_count;
+} kl_update;
+/* Both are valid until the next kl_client_next. After KL_TASK_END the bytes are the final state, or NULL if
+ * the job's last checkpoint has been deleted. */
+KL_API const kl_update *kl_client_update(const kl_client *client);
+KL_API const void *kl_client_bytes(const kl_client *client, size_t *size_bytes);
+/* Before kl_client_reserve, gives kl_client_bytes the final state of the job's parent, if that has one. */
+KL_API kl_code kl_client_read_parent_state(kl_client *client, kl_error *err);
+/* Lends memory to fill with the state or the value that the task asks for; before the first kl_client_next,
+ * with the initial state, which ends the declarations. A value may have 16 MiB. */
+KL_API kl_code kl_client_reserve(kl_client *client, size_t size_bytes, void **memory, kl_error *err);
+
 /* Fails the whole job, for a cause that another worker would meet too. */
 KL_API void kl_client_fail(kl_client *client, const char *reason);
 /* Asks to leave the job, as on SIGTERM; safe in a signal handler or another thread. The slots that this

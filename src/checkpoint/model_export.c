@@ -111,6 +111,7 @@ static kl_code list_entries(exporter *x, kl_error *err) {
     bool fits = true;
     for (uint32_t t = 0; t < spec->tensors.count; t++) {
         const kl_tensor *tensor = &spec->tensors.at[t].declared;
+        if (!kl_tensor_is_in_model(tensor)) continue;
         entry dense = {tensor->name, "", DENSE, t, tensor->dtype, tensor->rank, {0}};
         memcpy(dense.shape, tensor->shape, sizeof dense.shape);
         fits &= kl_list_push(&x->entries, dense);

@@ -12,6 +12,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/system_info.h"
+#include "checkpoint/final_state.h"
 #include "checkpoint/model_reader.h"
 #include "checkpoint/parent_choice.h"
 #include "client/cpu_affinity.h"
@@ -23,6 +24,7 @@
 #include "job/optimizer_settings.h"
 #include "job/parent.h"
 #include "job/sampler.h"
+#include "job/saved_state.h"
 #include "job/slot_weight.h"
 #include "job/supervisor_link.h"
 #include "kilter/path.h"
@@ -30,6 +32,7 @@
 #include "store/leader_watch.h"
 #include "worker/worker.h"
 
+enum { MAX_VALUE_BYTES = 16 << 20 };
 #define MAX_ROWS_BYTES ((uint64_t)1 << 30) /* This is the limit for one call. */
 
 struct kl_client {
@@ -48,6 +51,8 @@ struct kl_client {
     kl_cpu_affinity cpu_affinity;
     kl_leader_state leader_state;
     kl_model *model; /* This is opened once the job is done. */
+    kl_blob *state;  /* If the workers run the update: the initial state until it joins, and in the end the
+                        final one. */
 
     atomic_bool draining;
     bool has_task;
@@ -118,6 +123,7 @@ void kl_client_close(kl_client *client) {
     /* A forked child has neither the threads nor the sockets. */
     if (client->pid == getpid()) leave(client);
     kl_model_close(client->model);
+    kl_blob_release(client->state);
     kl_spec_free(client->spec);
     free(client->store);
     free(client->folder);
@@ -206,7 +212,7 @@ static kl_code check_no_overlap(const kl_spec *spec, kl_error *err) {
     kl_code rc = kl_sort(&order, starts, spec->tensors.count, err);
     for (size_t i = 0; !rc && i < spec->tensors.count; i++) {
         size_t t = order.places.at[i];
-        if (!tensors[t].size_bytes) continue;
+        if (!tensors[t].size_bytes || !tensors[t].declared.values) continue;
         if (last && starts[t] < end)
             rc =
                 kl_fail(err, KL_EINVAL, 0, "'%s' and '%s' share memory: declare one, and add an alias for it",
@@ -224,6 +230,8 @@ static kl_code seal(kl_client *client, kl_error *err) {
     if (!client->spec->text &&
         (check_no_overlap(client->spec, err) || kl_spec_check_parent(client->spec, err)))
         return err->code;
+    if (!client->spec->text && client->spec->job.worker_updates && kl_state_declare(client->spec, err))
+        return err->code;
     const char *threads = kl_environment("KILTER_THREADS");
     bool undeclared =
         !client->spec->text && !json_object_get(json_object_get(client->spec->json, "settings"), "--threads");
@@ -238,6 +246,15 @@ kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
     return seal(client, err);
 }
 
+static kl_code open_worker(kl_client *client, const kl_hello *hello, kl_error *err) {
+    if (kl_worker_open(kl_loop_io(client->loop), client->spec, hello, &client->worker, err)) return err->code;
+    kl_updater *updater = kl_worker_updater(client->worker);
+    if (updater && !client->state && !kl_state_new(client->spec, 0, &client->state))
+        return kl_fail_memory(err);
+    if (updater) KL_SWAP(updater->initial_state, client->state);
+    return KL_OK;
+}
+
 static kl_code join(kl_client *client, kl_error *err) {
     kl_lifeline_join();
     client->host = kl_this_host();
@@ -249,7 +266,7 @@ static kl_code join(kl_client *client, kl_error *err) {
     if (seal(client, err) || kl_loop_open(&client->log, &client->loop, err)) return kl_error_code(err);
     /* Every other core already has a worker, so helper threads would only get in their way. */
     if (client->pins_to_core) kl_loop_work_alone(client->loop);
-    if (!kl_worker_open(kl_loop_io(client->loop), client->spec, &hello, &client->worker, err) &&
+    if (!open_worker(client, &hello, err) &&
         !kl_leader_watch_open(client->store, client->folder, hello.id, client->loop, &client->log,
                               &client->leader_watch, err))
         return KL_OK;
@@ -284,6 +301,7 @@ static kl_code turn(kl_client *client, uint64_t since_ms, kl_error *err) {
 static kl_code copy_final_weights(const kl_client *client, const kl_model *model, kl_error *err) {
     for (size_t t = 0; t < client->spec->tensors.count; t++) {
         const kl_spec_tensor *tensor = &client->spec->tensors.at[t];
+        if (!kl_tensor_is_in_model(&tensor->declared)) continue;
         kl_model_tensor saved;
         if (kl_model_find(model, tensor->declared.name, &saved, err)) return err->code;
         if (saved.size_bytes != tensor->size_bytes)
@@ -294,6 +312,12 @@ static kl_code copy_final_weights(const kl_client *client, const kl_model *model
     return KL_OK;
 }
 
+static kl_code read_final_state(kl_client *client, kl_storage *storage, kl_error *err) {
+    if (!client->spec->job.worker_updates) return KL_OK;
+    kl_code rc = kl_final_state_read(storage, client->spec, &client->state, err);
+    return rc == KL_ENOTFOUND ? KL_OK : rc;
+}
+
 /* The final weights come from the model file, so a worker that starts after the end needs no other process.
  */
 static kl_code finish(kl_client *client, kl_error *err) {
@@ -302,7 +326,7 @@ static kl_code finish(kl_client *client, kl_error *err) {
     kl_storage storage;
     if (kl_storage_open(&storage, folder, err) || kl_job_dir_check_spec(&storage, client->spec, err) ||
         (client->leader_state.done ? kl_model_open : kl_model_open_unverified)(folder, &model, err) ||
-        copy_final_weights(client, model, err)) {
+        copy_final_weights(client, model, err) || read_final_state(client, &storage, err)) {
         kl_model_close(model);
         return kl_error_code(err);
     }
@@ -325,6 +349,7 @@ static kl_code await_task(kl_client *client, kl_task *task, kl_error *err) {
         if (client->draining) kl_link_leave(kl_worker_link(client->worker), 0);
         client->has_task = kl_worker_poll(client->worker, &client->task);
         if (client->has_task) {
+            client->has_task = client->task.kind < KL_TASK_STEP;
             *task = client->task;
             return KL_OK;
         }
@@ -359,6 +384,14 @@ static kl_code check_task(const kl_client *client, bool training, kl_error *err)
     return kl_fail(err, KL_EINVAL, 0, "that needs a task%s from kl_client_next", training ? " to train" : "");
 }
 
+static kl_updater *updater_of(const kl_client *client) {
+    return client->worker ? kl_worker_updater(client->worker) : NULL;
+}
+
+static bool is_in_step(const kl_client *client) {
+    return updater_of(client) && updater_of(client)->place == KL_IN_STEP;
+}
+
 static kl_code check_keys(const kl_client *client, uint32_t table, const uint64_t *keys, size_t count,
                           kl_error *err) {
     if (table >= client->spec->tables.count) return kl_fail(err, KL_EINVAL, 0, "there is no table %u", table);
@@ -380,7 +413,8 @@ kl_code kl_client_lookup(kl_client *client, uint32_t table, const uint64_t *keys
     const kl_table_config *config = &client->spec->tables.at[table].declared;
     if (client->model)
         return kl_model_lookup(client->model, config->name, config->width, keys, count, rows, err);
-    if (check_task(client, false, err) || check_process(client, err)) return err->code;
+    if ((!is_in_step(client) && check_task(client, false, err)) || check_process(client, err))
+        return err->code;
     if (client->pending_lookup && client->pending_lookup != (kl_hash(keys, count * sizeof *keys, table) | 1))
         return kl_fail(err, KL_EINVAL, 0, "a lookup that gave KL_EAGAIN must be repeated with the same keys");
     if (!client->pending_lookup) kl_worker_lookup(client->worker, table, keys, count);
@@ -396,6 +430,10 @@ kl_code kl_client_lookup(kl_client *client, uint32_t table, const uint64_t *keys
 kl_code kl_client_add_rows(kl_client *client, uint32_t table, const uint64_t *keys, size_t count,
                            const float *gradients, kl_error *err) {
     if (check_task(client, true, err) || check_keys(client, table, keys, count, err)) return err->code;
+    if (updater_of(client) && updater_of(client)->passes > 1)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "the table '%s' can be trained only in a step's first pass over its batch",
+                       client->spec->tables.at[table].declared.name);
     kl_worker_add_rows(client->worker, table, keys, count, gradients);
     return KL_OK;
 }
@@ -450,14 +488,67 @@ kl_code kl_client_submit(kl_client *client, const float *const *gradients, doubl
     if (check_task(client, false, err) || check_process(client, err)) return err->code;
     for (size_t t = 0; gradients && t < client->spec->tensors.count; t++) {
         const kl_tensor *tensor = &client->spec->tensors.at[t].declared;
+        if (tensor->role == KL_SAVED_STATE) break; /* It comes after the caller's tensors. */
         if (gradients[t] && (tensor->role != KL_PARAMETER || client->task.kind != KL_TASK_TRAIN))
             return kl_fail(err, KL_EINVAL, 0, "'%s' takes no gradient: only parameters do, in training",
                            tensor->name);
     }
+    bool needs_bytes = client->task.kind == KL_TASK_SAVE || client->task.kind == KL_TASK_CALL;
+    if (needs_bytes && !updater_of(client)->has_reserved)
+        return kl_fail(err, KL_EINVAL, 0, "this task needs a call of kl_client_reserve");
     client->has_task = false;
     client->pending_lookup = 0;
     kl_worker_submit(client->worker, gradients, loss);
     return KL_OK;
+}
+
+kl_code kl_client_request(kl_client *client, kl_request request, kl_error *err) {
+    if (!is_in_step(client) || (unsigned)request > KL_REQUEST_STOP)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "a request needs a KL_TASK_STEP, and no other request that is open");
+    kl_updater_request(updater_of(client), request);
+    return KL_OK;
+}
+
+const kl_update *kl_client_update(const kl_client *client) {
+    return updater_of(client) ? &updater_of(client)->update : NULL;
+}
+
+const void *kl_client_bytes(const kl_client *client, size_t *size_bytes) {
+    kl_span bytes = updater_of(client) ? updater_of(client)->bytes : (kl_span){0};
+    if (client->state && !kl_state_bytes(client->state, &bytes)) bytes = (kl_span){0};
+    *size_bytes = bytes.size;
+    return bytes.data;
+}
+
+kl_code kl_client_read_parent_state(kl_client *client, kl_error *err) {
+    if (client->spec->text) return kl_fail(err, KL_EINVAL, 0, "the job has started");
+    const json_t *parent = kl_spec_parent(client->spec);
+    if (client->state || !json_object_get(parent, "checkpoint")) return KL_OK;
+    kl_storage storage;
+    kl_spec *spec = NULL;
+    kl_code rc = kl_storage_open(&storage, kl_json_get_text(parent, "path"), err);
+    if (!rc) rc = kl_job_dir_read_spec(&storage, &spec, err);
+    if (spec && spec->job.worker_updates) rc = kl_final_state_read(&storage, spec, &client->state, err);
+    kl_spec_free(spec);
+    return rc == KL_ENOTFOUND ? KL_OK : rc; /* A job that has a checkpoint outlives its parent. */
+}
+
+kl_code kl_client_reserve(kl_client *client, size_t size_bytes, void **memory, kl_error *err) {
+    bool is_initial = client->spec->job.worker_updates && !client->worker && !client->model;
+    bool is_value = client->has_task && client->task.kind == KL_TASK_CALL;
+    if (!is_initial && !is_value && !(client->has_task && client->task.kind == KL_TASK_SAVE))
+        return kl_fail(err, KL_EINVAL, 0, "no task asks for a state or a value");
+    if (seal(client, err)) return err->code;
+    uint64_t limit = is_value ? MAX_VALUE_BYTES : kl_state_limit(client->spec);
+    if (size_bytes > limit)
+        return kl_fail(
+            err, KL_EINVAL, 0, "%s has %zu bytes, and the limit is %llu: write large results to a file",
+            is_value ? "the call's value" : "the saved state", size_bytes, (unsigned long long)limit);
+    if (is_initial) kl_blob_release(client->state);
+    *memory = is_initial ? kl_state_new(client->spec, size_bytes, &client->state)
+                         : kl_updater_reserve(updater_of(client), size_bytes);
+    return *memory ? KL_OK : kl_fail_memory(err);
 }
 
 void kl_client_drain(kl_client *client) { client->draining = true; }

@@ -68,13 +68,16 @@ static void batching_codec(kl_codec *codec, kl_batching *batching) {
 /* A commit of format 1 lacks these fields. Where they begin, it ends or has a stride, which is never 0. */
 static void decisions_codec(kl_codec *codec, kl_commit *commit) {
     kl_validation *validation = &commit->validation;
-    bool is_present = commit->revision || commit->stopped || validation->step;
+    bool is_present = commit->revision || commit->stopped || validation->step || commit->loss != 0 ||
+                      commit->figures.count || commit->values_hash || commit->digests.size;
     if (codec->in) {
         kl_reader ahead = *codec->in;
         is_present = !kl_read_u32(&ahead) && !ahead.failed;
         if (!is_present) *validation = (kl_validation){0};
         commit->revision = 0;
         commit->stopped = false;
+        commit->loss = commit->figures.count = 0;
+        commit->values_hash = commit->digests.size = 0;
     }
     if (!is_present) return;
     kl_codec_u32(codec, &(uint32_t){0});
@@ -86,6 +89,12 @@ static void decisions_codec(kl_codec *codec, kl_commit *commit) {
     kl_codec_f64(codec, &validation->best_value);
     kl_metrics_codec(codec, &validation->best_figures);
     kl_codec_chars(codec, validation->best_checkpoint, sizeof validation->best_checkpoint);
+    kl_codec_f64(codec, &commit->loss);
+    kl_metrics_codec(codec, &commit->figures);
+    kl_codec_u64(codec, &commit->values_hash);
+    kl_span digests = kl_span_of(&commit->digests);
+    kl_codec_span(codec, &digests);
+    if (codec->in && !kl_buf_assign(&commit->digests, digests)) codec->in->failed = true;
 }
 
 static void commit_codec(kl_codec *codec, kl_commit *commit) {
@@ -139,6 +148,7 @@ void kl_commit_free(kl_commit *commit) {
     free(commit->cursors.at);
     free(commit->optimizers.at);
     kl_buf_free(&commit->losses);
+    kl_buf_free(&commit->digests);
     *commit = (kl_commit){0};
 }
 

@@ -59,7 +59,8 @@ typedef struct {
 /* A zeroed commit owns no memory. */
 typedef struct {
     int64_t step;
-    /* A commit with a revision amends the one before it. It has the same step, and changes no weight. */
+    /* A commit with a revision amends the one before it. It has the same step, and changes no table. If it
+     * has attempts, they are a snapshot or a further pass over the batch. */
     uint32_t revision;
     bool stopped; /* This step is the job's last, whatever its length. */
     kl_validation validation;
@@ -76,7 +77,21 @@ typedef struct {
      * lost with a master. */
     kl_buf losses;
     kl_batching batching;
+
+    /* The rest are used only if the workers run the update. */
+    double loss; /* This and the figures are the last pass's. */
+    kl_metrics figures;
+    uint64_t values_hash; /* Of the values that calls have given since the parent: see worker/updater.h. */
+    kl_buf digests; /* If the servers now hold a snapshot, this has a u64 for each tensor. Otherwise it is
+                       empty. */
 } kl_commit;
+
+static inline bool kl_commit_is_snapshot(const kl_commit *commit) { return commit->digests.size; }
+static inline bool kl_commit_has_gradient(const kl_commit *commit) {
+    return commit->step > 0 && commit->attempts.count && !kl_commit_is_snapshot(commit);
+}
+/* A number that rises with every commit, amendments included. */
+static inline int64_t kl_commit_order(int64_t step, uint32_t revision) { return step * (1 << 30) + revision; }
 
 static inline uint32_t kl_commit_stride(const kl_commit *commit) {
     return KL_MAX(commit->batching.stride, 1);

@@ -85,8 +85,16 @@ kl_code kl_spec_remapping(const kl_spec *spec, const char *name, int *axis, kl_i
     return KL_OK;
 }
 
+/* This is kl_tensor_is_in_model, for a declaration that may be the parent's. */
+static bool is_in_model(const json_t *declared) {
+    return kl_json_get_integer(declared, "group") >= 0 &&
+           strcmp(kl_json_get_text(declared, "role"), "state") != 0;
+}
+
 bool kl_spec_inherits(const kl_spec *spec, const char *name) {
-    return kl_spec_parent(spec) && !json_is_null(json_object_get(changes_of(spec), name));
+    return kl_spec_parent(spec) &&
+           is_in_model(json_object_get(json_object_get(spec->json, "tensors"), name)) &&
+           !json_is_null(json_object_get(changes_of(spec), name));
 }
 
 const char *kl_spec_name_in_parent(const kl_spec *spec, const char *name) {
@@ -185,7 +193,7 @@ static kl_code refuse(const kl_spec *spec, const char *name, const json_t *ours,
 static kl_code check_inherited(const kl_spec *spec, const char *name, const json_t *ours, kl_error *err) {
     const json_t *change = json_object_get(changes_of(spec), name),
                  *theirs = find_in_parent(spec, "tensors", name);
-    if (json_is_null(change)) return KL_OK;
+    if (!kl_spec_inherits(spec, name)) return KL_OK;
     if (!theirs) theirs = find_in_parent(spec, "tables", name);
     kl_path wanted = describe(ours);
     /* A model file holds a table of fixed size as an ordinary tensor. */
@@ -213,7 +221,7 @@ kl_code kl_spec_check_parent(const kl_spec *spec, kl_error *err) {
             if (check_inherited(spec, name, declared, err)) return err->code;
         }
         json_object_foreach(section_of_parent(spec, sections[i]), name, declared) {
-            if (!is_declared(spec, name) && !json_object_size(changes_of(spec)))
+            if (is_in_model(declared) && !is_declared(spec, name) && !json_object_size(changes_of(spec)))
                 return refuse(spec, name, NULL, declared, err);
         }
     }

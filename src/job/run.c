@@ -44,7 +44,8 @@ json_t *kl_run_to_json(const kl_job *job) {
         add_number(json, "evaluation_slots", job->evaluation_slots > 1 ? job->evaluation_slots : 0) &&
         add_text(json, "monitor", job->monitor) &&
         add_text(json, "monitor_mode", job->monitor_max ? "max" : NULL) &&
-        add_number(json, "patience", job->patience))
+        add_number(json, "patience", job->patience) &&
+        add_text(json, "updates", job->worker_updates ? "workers" : NULL))
         return json;
     json_decref(json);
     return NULL;
@@ -77,5 +78,6 @@ kl_job kl_run_from_json(const json_t *json) {
         .monitor = json_string_value(json_object_get(json, "monitor")),
         .monitor_max = !strcmp(kl_json_get_text(json, "monitor_mode"), "max"),
         .patience = get_u32(json, "patience"),
+        .worker_updates = !strcmp(kl_json_get_text(json, "updates"), "workers"),
     };
 }

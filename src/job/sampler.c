@@ -80,6 +80,9 @@ kl_code kl_sampler_settle(kl_job *job, kl_error *err) {
         return kl_fail(err, KL_EINVAL, 0, "the data set must have between 1 and 2^48 records");
     if (!job->batch_size) return kl_fail(err, KL_EINVAL, 0, "the batch size must be at least 1");
     if (check_growth(job, err)) return err->code;
+    if (job->worker_updates && (job->async || job->max_batch_size))
+        return kl_fail(err, KL_EINVAL, 0, "%s needs the servers to run the optimizer, as in job.batches()",
+                       job->async ? "async mode" : "a maximum batch size");
     if (!job->slots) job->slots = usual_slots(job);
     if (job->slots > KL_MAX_SLOTS || job->slots > job->batch_size)
         return kl_fail(err, KL_EINVAL, 0,

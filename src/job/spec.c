@@ -134,7 +134,8 @@ kl_code kl_spec_add_tensor(kl_spec *spec, const kl_tensor *tensor, kl_error *err
     if (check_new_name(spec, name, false, err)) return err->code;
     if (spec->tensors.count == KL_MAX_TENSORS)
         return kl_fail(err, KL_EINVAL, 0, "a job has at most %d tensors", KL_MAX_TENSORS);
-    if ((unsigned)tensor->role > KL_FROZEN || !kl_dtype_known(tensor->dtype))
+    if ((unsigned)tensor->role > (spec->job.worker_updates ? KL_SAVED_STATE : KL_FROZEN) ||
+        !kl_dtype_known(tensor->dtype))
         return kl_fail(err, KL_EINVAL, 0, "'%s' has an unknown role or element type", name);
     kl_spec_tensor added = {.declared = *tensor};
     if (tensor->rank > KL_MAX_RANK ||
@@ -142,7 +143,10 @@ kl_code kl_spec_add_tensor(kl_spec *spec, const kl_tensor *tensor, kl_error *err
         return kl_fail(err, KL_EINVAL, 0, "'%s' has more than %d axes or 2^48 bytes", name, KL_MAX_RANK);
     if (tensor->role != KL_PARAMETER)
         added.declared.group = 0;
-    else if (check_group(spec, name, tensor->group, err))
+    else if (spec->job.worker_updates && tensor->group != KL_NO_GROUP)
+        return kl_fail(err, KL_EINVAL, 0, "'%s' must be in KL_NO_GROUP, since the workers run the update",
+                       name);
+    else if (!spec->job.worker_updates && check_group(spec, name, tensor->group, err))
         return err->code;
     else if (tensor->dtype != KL_F32)
         return kl_fail(err, KL_EINVAL, 0, "'%s' is %s, but a parameter must be F32", name,
@@ -150,7 +154,7 @@ kl_code kl_spec_add_tensor(kl_spec *spec, const kl_tensor *tensor, kl_error *err
 
     if (!kl_list_reserve(&spec->tensors, spec->tensors.count + 1)) return kl_fail_memory(err);
     json_t *json = kl_shape_to_json(tensor->dtype, tensor->rank, tensor->shape);
-    static const char *const roles[] = {"parameter", "buffer", "frozen"};
+    static const char *const roles[] = {KL_ROLE_NAMES};
     if (json_object_update_new(
             json, json_pack("{ss si}", "role", roles[tensor->role], "group", (int)added.declared.group))) {
         json_decref(json);
@@ -260,8 +264,16 @@ static kl_code cut(kl_spec *spec, kl_error *err) {
                                   : kl_fail(err, KL_EINVAL, 0, "the job has no tensor or table to train");
 }
 
+static bool has_one_state_last(const kl_spec *spec) {
+    size_t t = 0;
+    while (t < spec->tensors.count && spec->tensors.at[t].declared.role != KL_SAVED_STATE) t++;
+    return t + 1 == spec->tensors.count && spec->tensors.at[t].size_bytes;
+}
+
 kl_code kl_spec_seal(kl_spec *spec, kl_error *err) {
     if (spec->text) return KL_OK;
+    if (spec->job.worker_updates && !has_one_state_last(spec))
+        return kl_fail(err, KL_EINVAL, 0, "the role KL_SAVED_STATE is the library's own");
     if (cut(spec, err)) return err->code;
     char *text = json_dumps(spec->json, JSON_COMPACT | JSON_REAL_PRECISION(17));
     if (!text) return kl_fail_memory(err);

@@ -74,6 +74,25 @@ void kl_spec_free(kl_spec *spec);                   /* accepts NULL */
  * A step with a momentum of 0 leaves the velocity as it is, as in PyTorch. */
 bool kl_spec_suits_group(const kl_spec *spec, uint32_t group, const kl_optimizer *optimizer);
 
+/* Such a parameter has no optimizer: a commit stores its gradient, for the workers to pull. */
+static inline bool kl_tensor_is_reduced(const kl_tensor *tensor) {
+    return tensor->role == KL_PARAMETER && tensor->group == KL_NO_GROUP;
+}
+/* The others only serve training, and the size of their partitions on a server varies. */
+static inline bool kl_tensor_is_in_model(const kl_tensor *tensor) {
+    return !kl_tensor_is_reduced(tensor) && tensor->role != KL_SAVED_STATE;
+}
+/* Whether an ordinary step may change it on the servers. */
+static inline bool kl_tensor_is_stepped(const kl_tensor *tensor) {
+    return tensor->role == KL_PARAMETER || tensor->role == KL_BUFFER;
+}
+/* The tensor of job/saved_state.h, in a sealed spec of a job whose workers run the update. */
+static inline const kl_spec_tensor *kl_spec_state(const kl_spec *spec) {
+    return &spec->tensors.at[spec->tensors.count - 1];
+}
+#define KL_ROLE_NAMES "parameter", "buffer", "frozen", "assigned", "state" /* These follow kl_tensor_role.   \
+                                                                            */
+
 /* Whether the partition's gradients travel in 16 bits, after step 0. Buffers never do. */
 static inline bool kl_spec_packs(const kl_spec *spec, const kl_partition *partition) {
     return spec->job.compression &&

@@ -19,7 +19,8 @@ static uint32_t get_u32(const json_t *object, const char *key) {
 static kl_code parse_tensor(kl_spec *spec, const char *name, const json_t *json, kl_error *err) {
     const char *role = kl_json_get_text(json, "role");
     kl_tensor tensor = {.name = name, .group = get_u32(json, "group")};
-    tensor.role = !strcmp(role, "parameter") ? KL_PARAMETER : !strcmp(role, "buffer") ? KL_BUFFER : KL_FROZEN;
+    static const char *const roles[] = {KL_ROLE_NAMES};
+    while (tensor.role < KL_SAVED_STATE && strcmp(role, roles[tensor.role]) != 0) tensor.role++;
     if (!kl_shape_from_json(json, &tensor.dtype, &tensor.rank, tensor.shape))
         return kl_fail(err, KL_ECORRUPT, 0, "'%s' has no valid shape", name);
     return kl_spec_add_tensor(spec, &tensor, err);

@@ -75,13 +75,24 @@ static void begin(kl_checkpointer *c, kl_checkpoint_name name) {
     kl_members_tell_holders(&ctx->members, &order);
 }
 
+bool kl_checkpointer_is_due(const kl_checkpointer *c) {
+    return !*c->building.name.text && !c->seal.io.busy && c->ctx->io->now_us >= c->due_us;
+}
+
+void kl_checkpointer_on_snapshot(kl_checkpointer *c, uint64_t since_us) {
+    c->snapshot_us = c->ctx->io->now_us - since_us;
+    if (!*c->fault) kl_checkpointer_hurry(c);
+}
+
 kl_save_result kl_checkpointer_poll(kl_checkpointer *c) {
     const kl_context *ctx = c->ctx;
     if (*c->building.name.text || c->seal.io.busy) return KL_SAVE_PENDING;
     if (ctx->commit->step == KL_NO_VERSION ||
         kl_commit_hash(kl_span_of(&c->newest.commit)) == kl_commit_hash(kl_span_of(ctx->commit_bytes)))
         return KL_SAVE_CURRENT;
-    if (ctx->io->now_us < c->due_us) return KL_SAVE_PENDING;
+    bool lacks_weights = ctx->spec->job.worker_updates && !kl_commit_is_snapshot(ctx->commit);
+    if (ctx->io->now_us < c->due_us || (lacks_weights && kl_obeys(ctx->io, KL_RULE_SNAPSHOT)))
+        return KL_SAVE_PENDING;
     kl_checkpoint_name name = kl_checkpoint_name_of(*ctx->generation, ctx->commit->step);
     if (!strcmp(name.text, c->tried.text)) return KL_SAVE_NAME_TAKEN;
     begin(c, name);
@@ -141,7 +152,7 @@ bool kl_checkpointer_on_sealed(kl_checkpointer *c, bool stopping) {
     kl_checkpointer_take_newest(c, &c->sealing);
     kl_run_log_event(&ctx->log, KL_QUIETLY, "checkpoint", "step %lld is saved", (long long)c->newest.step);
     ctx->control.record.saved_wall_us = ctx->io->wall_us;
-    uint64_t cost_us = ctx->io->now_us - c->start_us;
+    uint64_t cost_us = ctx->io->now_us - c->start_us + c->snapshot_us;
     c->due_us =
         c->start_us + gap_us(c, KL_MIN(KL_MAX(GAP_IN_COSTS * cost_us, SHORTEST_GAP_US), LONGEST_GAP_US));
     return true;

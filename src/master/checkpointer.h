@@ -19,6 +19,7 @@ typedef struct {
     kl_checkpoint_name tried; /* The last checkpoint that was begun. */
     bool must_be_whole;       /* The next checkpoint must not build on `newest`. */
     uint64_t start_us, due_us;
+    uint64_t snapshot_us;                   /* How long training stood still for the last snapshot. */
     char fault[sizeof((kl_error){0}).text]; /* Why the last one failed, or "" if it did not. */
 
     /* Each task owns the fields after it while it is busy. */
@@ -42,6 +43,10 @@ void kl_checkpointer_free(kl_checkpointer *checkpointer);
 
 /* Begins a checkpoint of the last commit if one is due. Call it only outside recoveries and moves. */
 kl_save_result kl_checkpointer_poll(kl_checkpointer *checkpointer);
+/* Whether one would begin now. If the workers run the update, it also needs a snapshot. */
+bool kl_checkpointer_is_due(const kl_checkpointer *checkpointer);
+/* Makes a checkpoint due now, and counts the time since `since_us` as part of its cost. */
+void kl_checkpointer_on_snapshot(kl_checkpointer *checkpointer, uint64_t since_us);
 /* Makes a checkpoint due now. */
 void kl_checkpointer_hurry(kl_checkpointer *checkpointer);
 /* With `stopping`, the log says that a failure is final. */

@@ -8,7 +8,8 @@
 
 enum {
     MOST_SKIPPED_IN_ROW = 5,
-    RECENT_STEPS = 50,         /* The recent loss is a moving average over about so many. */
+    MOST_SKIPPED_BY_SCALERS = 32, /* A script's loss scaler may halve its scale many times before it fits. */
+    RECENT_STEPS = 50,            /* The recent loss is a moving average over about so many. */
     MOST_UNKEPT_LOSSES = 8192, /* Older ones are dropped, so that commits stay small while the disk hangs. */
 };
 
@@ -118,6 +119,13 @@ static void append_loss(kl_commit *commit, double loss, uint32_t stride, int64_t
     if (losses->failed) kl_buf_free(losses);
 }
 
+/* A step counts as skipped if any of its passes is. */
+static uint32_t count_skipped_in_row(const kl_commit *last, const kl_step *step) {
+    uint32_t count = last->train_stats.skipped_in_row;
+    if (!step->is_finite) return count + 1;
+    return step->plan.amends || (last->skipped && last->revision) ? count : 0;
+}
+
 /* Adds the slots to the totals in slot order, so that the metrics do not depend on who computed what. Returns
  * false if the epoch has too many names of metrics. */
 static bool count_slots(kl_committer *c, uint32_t first, uint32_t end, int64_t kept_step,
@@ -125,17 +133,21 @@ static bool count_slots(kl_committer *c, uint32_t first, uint32_t end, int64_t k
     const kl_step *step = c->ctx->step;
     kl_train_stats *stats = &c->commit.train_stats;
     uint32_t stride = step->plan.stride;
-    if (kl_context_ends_period(c->ctx)) {
+    if (kl_context_ends_period(c->ctx) && !step->plan.amends) {
         stats->epoch_loss_sum = 0;
         stats->epoch_records = stats->epoch_metrics.count = 0;
     }
-    stats->skipped_steps += !step->is_finite;
-    stats->skipped_in_row = step->is_finite ? 0 : stats->skipped_in_row + 1;
+    c->commit.figures.count = 0;
+    stats->skipped_steps += !step->is_finite && !step->plan.amends;
+    stats->skipped_in_row = count_skipped_in_row(&c->commit, step);
     for (uint32_t s = first; step->is_finite && s < end; s++) {
         kl_slot_totals_add(totals, step->slots[s].records, step->slots[s].weight, step->slots[s].loss);
         if (!kl_metrics_merge(&stats->epoch_metrics, &step->slots[s].metrics)) return false;
+        if (c->ctx->spec->job.worker_updates) kl_metrics_merge(&c->commit.figures, &step->slots[s].metrics);
     }
     double loss = kl_slot_totals_loss(totals);
+    if (c->ctx->spec->job.worker_updates) c->commit.loss = loss;
+    if (step->plan.amends) return true; /* The first pass has counted the batch. */
     append_loss(&c->commit, loss, stride, kept_step);
     stats->samples += totals->records;
     if (!kl_slot_totals_have_loss(totals)) return true;
@@ -169,8 +181,9 @@ static bool choose_optimizers(const kl_context *ctx, kl_optimizers *optimizers) 
 static bool has_diverged(kl_context *ctx) {
     const kl_train_stats *stats = &ctx->commit->train_stats;
     if (ctx->step->is_finite) return false;
+    uint32_t most = ctx->spec->job.worker_updates ? MOST_SKIPPED_BY_SCALERS : MOST_SKIPPED_IN_ROW;
     bool is_last = ctx->commit->step + ctx->step->plan.stride == (int64_t)kl_sampler_commits(&ctx->spec->job);
-    if (stats->skipped_in_row + 1 < MOST_SKIPPED_IN_ROW && (!is_last || stats->samples)) return false;
+    if (stats->skipped_in_row + 1 < most && (!is_last || stats->samples)) return false;
     kl_context_fail(
         ctx, KL_EFAILED,
         "training diverged: the gradients of %u steps in a row, up to step %lld, were not finite; "
@@ -184,6 +197,7 @@ static bool publish(kl_committer *c) {
     kl_context *ctx = c->ctx;
     c->commit.generation = *ctx->generation;
     c->commit.parent_hash = kl_commit_hash(kl_span_of(&c->bytes));
+    c->commit.values_hash = kl_commit_hash(kl_span_of(ctx->call_values));
     c->bytes.size = 0;
     kl_commit_write(&c->bytes, &c->commit);
     if (!kl_context_need(ctx, !c->bytes.failed)) return false;
@@ -200,7 +214,7 @@ void kl_committer_amend(kl_committer *c, const kl_validation *validation, bool s
     publish(c);
 }
 
-bool kl_committer_commit(kl_committer *c, int64_t kept_step) {
+bool kl_committer_commit(kl_committer *c, int64_t kept_step, bool stops) {
     kl_context *ctx = c->ctx;
     const kl_step *step = ctx->step;
     kl_commit *commit = &c->commit;
@@ -224,17 +238,19 @@ bool kl_committer_commit(kl_committer *c, int64_t kept_step) {
     bool measured = needs_norm(ctx);
     double squares = measured ? gradient_squares(c) : 0, scale = weighting_scale(ctx, &totals);
     uint64_t wall_us = ctx->io->wall_us;
-    commit->step += step->plan.stride;
-    commit->revision = 0;
+    commit->step += step->plan.amends ? 0 : step->plan.stride;
+    commit->revision = step->plan.amends ? commit->revision + 1 : 0;
+    commit->stopped |= stops;
     commit->skipped = !step->is_finite;
     commit->scale = scale * (measured ? clipping_scale(ctx, squares * scale * scale) : 1);
     commit->train_stats.wall_us = wall_us;
     commit->train_stats.train_us = commit->step ? wall_us - KL_MIN(ctx->log.origin_wall_us, wall_us) : 0;
     if (!kl_context_need(ctx, list_accepted(step, &commit->attempts) &&
+                                  kl_buf_assign(&commit->digests, kl_span_of(&step->digests)) &&
                                   choose_optimizers(ctx, &commit->optimizers)))
         return false;
     kl_adaptive_batch_fill_commit(c->batch, commit, squares, &totals);
     if (!publish(c)) return false;
-    kl_run_log_note_commit(&ctx->log, commit, step);
+    if (!step->plan.amends) kl_run_log_note_commit(&ctx->log, commit, step);
     return true;
 }

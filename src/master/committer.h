@@ -28,7 +28,7 @@ bool kl_committer_on_norms(kl_committer *committer, kl_member *server, kl_span n
 
 /* Returns false if the job has failed, as when training diverges. The commit carries the losses of the steps
  * after `kept_step`, which are not yet in the job's history. */
-bool kl_committer_commit(kl_committer *committer, int64_t kept_step);
+bool kl_committer_commit(kl_committer *committer, int64_t kept_step, bool stops);
 /* Commits a decision about the last commit's version, between steps. With `stops`, that step is the job's
  * last.
  */

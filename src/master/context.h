@@ -32,6 +32,7 @@ typedef struct {
     const kl_step *step;             /* scheduler.c */
     const kl_commit *commit;         /* committer.c: the last commit. */
     const kl_buf *commit_bytes;      /* committer.c: its encoding. */
+    const kl_buf *call_values;       /* updaters.c: those since the last commit. */
     const kl_manifest *checkpoint;   /* checkpointer.c: the newest that this master wrote or restored. */
 
     void (*task_done)(kl_io_task *task); /* The event of master.c that ends every kl_master_task. */

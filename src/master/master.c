@@ -38,6 +38,7 @@ struct kl_master {
     kl_stragglers stragglers;
     kl_scheduler scheduler;
     kl_verifier verifier;
+    kl_updaters updaters;
     kl_committer committer;
     kl_epoch_records epochs;
     kl_early_stopping early_stopping;
@@ -130,7 +131,7 @@ static const kl_outcome told_to_leave = {KL_EDRAINED, "told to leave"};
 /* A worker is needed until it has answered its leases, and a server while it may have the only copy of a
  * partition. In a recovery nobody knows that yet. */
 static bool is_needed(const kl_master *m, const kl_member *member) {
-    if (member->role == KL_WORKER) return member->busy;
+    if (member->role == KL_WORKER) return member->busy || kl_updaters_need_worker(&m->updaters, member);
     if (m->phase == KL_GATHERING)
         return (member->owes || member->installed) &&
                m->ctx.io->now_us - m->recovery.since_us < kl_context_timeout_us(&m->ctx);
@@ -191,18 +192,23 @@ static kl_phase await_install(kl_master *m) {
         kl_rebalancer_expect_servers(&m->rebalancer);
     }
     kl_recovery_settle(recovery);
+    kl_updaters_announce(&m->updaters);
     kl_rebalancer_on_settled(&m->rebalancer);
     kl_planner_restart(&m->planner);
     if (ctx->spec->job.async && ctx->config.policy.verify > 0)
         kl_context_fail(
             ctx, KL_EINVAL,
             "--verify needs --mode exact: in async mode no two workers compute on the same weights");
+    if (ctx->spec->job.worker_updates && ctx->config.policy.verify > 0)
+        kl_context_fail(ctx, KL_EINVAL,
+                        "--verify needs the servers to run the optimizer, as in job.batches()");
     return KL_BETWEEN_STEPS;
 }
 
 static kl_phase begin_step(kl_master *m, kl_work work, int64_t number) {
     kl_step_plan plan = {work, number, .stride = 1,
                          .verified = work == KL_TRAIN && kl_verifier_is_due(&m->verifier)};
+    plan.amends = m->ctx.spec->job.worker_updates && work != KL_EVALUATE && number == m->ctx.commit->step;
     if (work == KL_TRAIN) kl_adaptive_batch_plan_step(&m->batch, &plan);
     if (kl_scheduler_begin(&m->scheduler, plan)) kl_planner_restart(&m->planner);
     return KL_LEASING;
@@ -221,6 +227,46 @@ static bool must_evaluate(const kl_master *m) {
            (kl_early_stopping_is_due(&m->early_stopping) && kl_obeys(m->ctx.io, KL_RULE_VERDICT));
 }
 
+static kl_phase end_interruption(kl_master *m);
+
+/* If the workers run the update, the servers have the weights only at a snapshot. An evaluation may find a
+ * new best, which must then be saved. */
+static bool needs_weights(const kl_master *m) {
+    const kl_job *job = &m->ctx.spec->job;
+    return job->worker_updates &&
+           (is_interrupted(m) || kl_context_is_trained(&m->ctx) || (job->monitor && must_evaluate(m)) ||
+            (kl_checkpointer_is_due(&m->checkpointer) && !m->rebalancer.stage));
+}
+
+static kl_phase roll_back(kl_master *m) {
+    kl_recovery_discard_copies(&m->recovery);
+    return recover(m);
+}
+
+/* Returns KL_BETWEEN_STEPS if the workers that run the update have ended their step, and need nothing. */
+static kl_phase gather_updaters(kl_master *m) {
+    int64_t step = m->ctx.commit->step;
+    bool only_saves = is_interrupted(m) || (kl_context_is_trained(&m->ctx) && !must_evaluate(m));
+    if (!m->ctx.spec->job.worker_updates || step == KL_NO_VERSION ||
+        (only_saves && kl_commit_is_snapshot(m->ctx.commit)))
+        return KL_BETWEEN_STEPS;
+    kl_updaters_need need = kl_updaters_gather(&m->updaters, needs_weights(m));
+    bool is_saving = *m->checkpointer.building.name.text || m->checkpointer.seal.io.busy;
+    if ((need == KL_UPDATERS_GONE || need == KL_UPDATERS_LOST) && is_interrupted(m))
+        return is_saving ? KL_UPDATING : end_interruption(m);
+    switch (need) {
+    case KL_UPDATERS_AWAITED:
+    case KL_UPDATERS_GONE: return KL_UPDATING;
+    case KL_UPDATERS_LOST: return roll_back(m);
+    case KL_UPDATERS_WANT_PASS: return begin_step(m, KL_TRAIN, step);
+    /* Another master has let them begin it. If this one still needs their last weights, those are gone. */
+    case KL_UPDATERS_IN_NEXT_STEP: return must_evaluate(m) ? roll_back(m) : begin_step(m, KL_TRAIN, step + 1);
+    case KL_UPDATERS_WANT_SNAPSHOT: return begin_step(m, KL_SNAPSHOT, step);
+    case KL_UPDATERS_BETWEEN_STEPS: break;
+    }
+    return KL_BETWEEN_STEPS;
+}
+
 static kl_phase choose_next_work(kl_master *m) {
     const kl_job *job = &m->ctx.spec->job;
     int64_t step = m->ctx.commit->step;
@@ -231,6 +277,7 @@ static kl_phase choose_next_work(kl_master *m) {
         kl_committer_amend(&m->committer, kl_early_stopping_conclude(&m->early_stopping),
                            m->early_stopping.stops);
         has_verdict = false;
+        kl_updaters_announce(&m->updaters);
     }
     bool needs_checkpoint = is_interrupted(m) || kl_context_is_trained(&m->ctx);
     if (m->rebalancer.stage && needs_checkpoint) return recover(m); /* That ends the move: see invariant 8. */
@@ -242,6 +289,8 @@ static kl_phase choose_next_work(kl_master *m) {
         kl_checkpointer_hurry(&m->checkpointer);
         return KL_SAVING_BEST;
     }
+    kl_phase for_updaters = gather_updaters(m);
+    if (for_updaters != KL_BETWEEN_STEPS) return for_updaters;
     if (!is_interrupted(m) && must_evaluate(m)) {
         if (!job->evaluate) return record_epoch(m, &(kl_metrics){0});
         return begin_step(m, KL_EVALUATE, step / (int64_t)kl_sampler_step_commits(job));
@@ -273,9 +322,12 @@ static kl_phase on_evaluated(kl_master *m) {
 }
 
 static kl_phase lease(kl_master *m) {
-    static kl_phase (*const on_covered[KL_WORK_KINDS])(kl_master *) = {
-        [KL_INITIALISE] = prepare_commit, [KL_TRAIN] = on_trained, [KL_EVALUATE] = on_evaluated};
+    static kl_phase (*const on_covered[KL_WORK_KINDS])(kl_master *) = {[KL_INITIALISE] = prepare_commit,
+                                                                       [KL_TRAIN] = on_trained,
+                                                                       [KL_EVALUATE] = on_evaluated,
+                                                                       [KL_SNAPSHOT] = prepare_commit};
     if (kl_scheduler_is_covered(&m->scheduler)) return on_covered[m->ctx.step->plan.work](m);
+    if (!kl_updaters_choose_workers(&m->updaters, needs_weights(m))) return end_step(m);
     kl_scheduler_lease(&m->scheduler);
     return KL_LEASING;
 }
@@ -283,8 +335,13 @@ static kl_phase lease(kl_master *m) {
 /* In async mode the other lanes carry on, until all are at a barrier or a move needs its last round. */
 static kl_phase commit(kl_master *m) {
     const kl_step *step = m->ctx.step;
-    if (!kl_committer_commit(&m->committer, m->process.kept_step)) return KL_COMMITTING;
-    if (step->plan.work == KL_TRAIN &&
+    bool stops = step->plan.work == KL_SNAPSHOT && m->updaters.stops;
+    if (!kl_committer_commit(&m->committer, m->process.kept_step, stops)) return KL_COMMITTING;
+    bool is_snapshot = kl_commit_is_snapshot(m->ctx.commit);
+    if (is_snapshot) kl_checkpointer_on_snapshot(&m->checkpointer, step->since_us);
+    if (is_snapshot && !m->rebalancer.stage) kl_checkpointer_poll(&m->checkpointer);
+    kl_updaters_announce(&m->updaters);
+    if (step->plan.work == KL_TRAIN && !step->plan.amends &&
         kl_autoscaler_time_commit(&m->autoscaler, kl_adaptive_batch_may_change(&m->batch)))
         kl_adaptive_batch_consider_change(&m->batch, m->autoscaler.window.workers);
     if (!step->per_lane || kl_async_is_at_barrier(&m->ctx) || m->rebalancer.stage == KL_CAUGHT_UP)
@@ -353,7 +410,8 @@ static kl_phase run_phase(kl_master *m) {
     case KL_GATHERING: return gather(m);
     case KL_SEARCHING: return await_search(m);
     case KL_INSTALLING: return await_install(m);
-    case KL_BETWEEN_STEPS: return choose_next_work(m);
+    case KL_BETWEEN_STEPS:
+    case KL_UPDATING: return choose_next_work(m);
     case KL_LEASING: return lease(m);
     case KL_VERIFYING: return kl_verifier_lease(&m->verifier) ? prepare_commit(m) : KL_VERIFYING;
     case KL_MEASURING: return kl_members_owe_answers(&m->ctx.members) ? KL_MEASURING : KL_COMMITTING;
@@ -405,7 +463,10 @@ static void consider_handing_over(kl_master *m) {
     const kl_manifest *newest = m->ctx.checkpoint;
     if (!m->handing_over || m->stopping || m->phase >= KL_AWAITING_CHECKPOINT) return;
     bool saved = m->hand_over_step < 0 || (*newest->name.text && newest->step >= m->hand_over_step);
-    if (saved || *m->checkpointer.fault || m->rebalancer.stage || kl_phase_is_recovering(m->phase))
+    bool has_no_weights =
+        m->phase == KL_UPDATING && !m->ctx.members.workers.count && !kl_commit_is_snapshot(m->ctx.commit);
+    if (saved || has_no_weights || *m->checkpointer.fault || m->rebalancer.stage ||
+        kl_phase_is_recovering(m->phase))
         set_phase(m, finish(m, KL_MASTER_HANDED_OVER));
     kl_checkpointer_hurry(&m->checkpointer);
 }
@@ -427,7 +488,9 @@ static void on_hello(kl_master *m, kl_conn *conn, const kl_hello *hello) {
     member = kl_admit(&m->admission, conn, hello);
     if (member && member->role == KL_WORKER) {
         kl_scheduler_on_worker_joined(&m->scheduler, member);
-        if (!kl_phase_is_recovering(m->phase)) kl_recovery_send_map(&m->recovery, member);
+        if (kl_phase_is_recovering(m->phase)) return;
+        kl_recovery_send_map(&m->recovery, member);
+        kl_updaters_greet(&m->updaters, member);
     } else if (member) {
         kl_rebalancer_review(&m->rebalancer);
         if (m->phase == KL_GATHERING) kl_recovery_fence(&m->recovery, member);
@@ -515,8 +578,8 @@ static bool on_done(kl_master *m, kl_member *worker, const kl_message *done) {
     return true;
 }
 
-static void on_failed(kl_master *m, kl_member *worker, const kl_message *failed) {
-    kl_member *server = kl_scheduler_on_failed(&m->scheduler, worker, failed);
+/* It accepts NULL. */
+static void dismiss_unreachable(kl_master *m, kl_member *server) {
     if (!server) return;
     char text[512];
     snprintf(text, sizeof text, "no worker can reach this server at %s: check --listen and --advertise",
@@ -526,6 +589,11 @@ static void on_failed(kl_master *m, kl_member *worker, const kl_message *failed)
 }
 
 static bool from_worker(kl_master *m, kl_member *worker, const kl_message *message) {
+    if (message->type == KL_POSITION) {
+        if (message->generation == m->recovery.generation && is_training(m))
+            dismiss_unreachable(m, kl_updaters_on_position(&m->updaters, worker, &message->position));
+        return true;
+    }
     if ((message->type != KL_DONE && message->type != KL_FAILED) || !kl_scheduler_on_answer(worker))
         return false;
     uint64_t attempt = message->type == KL_DONE ? message->done.attempt : message->failed.attempt;
@@ -533,7 +601,7 @@ static bool from_worker(kl_master *m, kl_member *worker, const kl_message *messa
     if (check && message->generation == m->recovery.generation && check->attempt.number == attempt)
         on_checked(m, check, message);
     else if (message->type == KL_FAILED)
-        on_failed(m, worker, message);
+        dismiss_unreachable(m, kl_scheduler_on_failed(&m->scheduler, worker, message));
     else
         return on_done(m, worker, message);
     return true;
@@ -653,6 +721,7 @@ static void on_tick(kl_machine *machine) {
     watch_members(m);
     kl_placer_recruit_hosts(&m->placer);
     kl_scheduler_find_stragglers(&m->scheduler);
+    if (is_training(m)) kl_updaters_watch(&m->updaters);
     advance(m);
     consider_handing_over(m);
     consider_saving(m);
@@ -703,6 +772,7 @@ static void connect_modules(kl_master *m, kl_io *io, const kl_master_config *con
                 .step = &m->scheduler.step,
                 .commit = &m->committer.commit,
                 .commit_bytes = &m->committer.bytes,
+                .call_values = &m->updaters.values,
                 .checkpoint = &m->checkpointer.newest,
                 .task_done = on_task_done,
                 .master = m},
@@ -716,6 +786,7 @@ static void connect_modules(kl_master *m, kl_io *io, const kl_master_config *con
         .scheduler = {.ctx = ctx, .poison = &m->poison, .stragglers = &m->stragglers},
         .verifier = {.ctx = ctx, .scheduler = &m->scheduler},
         .committer = {.ctx = ctx, .batch = &m->batch, .commit.step = KL_NO_VERSION},
+        .updaters = {.ctx = ctx},
         .epochs = {.ctx = ctx},
         .early_stopping = {.ctx = ctx},
         .checkpointer = {.ctx = ctx},
@@ -769,6 +840,7 @@ void kl_master_close(kl_master *m) {
     kl_checkpointer_free(&m->checkpointer);
     kl_epoch_records_free(&m->epochs);
     kl_committer_free(&m->committer);
+    kl_updaters_free(&m->updaters);
     kl_verifier_free(&m->verifier);
     kl_scheduler_free(&m->scheduler);
     kl_poison_free(&m->poison);
@@ -786,9 +858,14 @@ const kl_master_end *kl_master_outcome(const kl_master *m) { return &m->end; }
 const kl_control *kl_master_control(const kl_master *m) { return &m->ctx.control.record; }
 
 kl_master_view kl_master_inspect(const kl_master *m) {
-    return (kl_master_view){m->phase,     &m->end,        &m->process,    &m->ctx,           &m->placer,
-                            &m->recovery, &m->rebalancer, &m->scheduler,  &m->verifier,      &m->checkpointer,
-                            &m->epochs,   &m->batch,      &m->autoscaler, &m->early_stopping};
+    return (kl_master_view){m->phase,       &m->end,
+                            &m->process,    &m->ctx,
+                            &m->placer,     &m->recovery,
+                            &m->rebalancer, &m->scheduler,
+                            &m->verifier,   &m->checkpointer,
+                            &m->epochs,     &m->batch,
+                            &m->autoscaler, &m->early_stopping,
+                            &m->updaters};
 }
 
 json_t *kl_master_status(const kl_master *m) {

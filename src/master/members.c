@@ -45,6 +45,7 @@ void kl_member_free(kl_member *member) {
     kl_buf_free(&member->map);
     kl_buf_free(&member->chain);
     kl_buf_free(&member->held);
+    kl_buf_free(&member->updater.digests);
     free(member);
 }
 

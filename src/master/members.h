@@ -23,6 +23,27 @@ typedef struct {
     bool reported_stuck;
 } kl_assignment;
 
+/* Where a worker that runs the update is, as far as the master knows. */
+typedef enum {
+    KL_UPDATER_UPDATING, /* It has not yet reported from the end of the log. */
+    KL_UPDATER_ABSENT,   /* It has fallen behind or hangs, and does not count until it reports again. */
+    KL_UPDATER_EMPTY,    /* It needs a snapshot. */
+    KL_UPDATER_LOADING,
+    KL_UPDATER_ASKING, /* It waits for a call's value, or is running the call. */
+    KL_UPDATER_BETWEEN_STEPS,
+    KL_UPDATER_WANTS_SLOTS,
+} kl_updater_state;
+
+typedef struct {
+    kl_updater_state state;
+    uint64_t since_us;
+    int64_t step; /* This and the next three are from its last kl_position. */
+    bool stops, blames;
+    kl_buf digests;
+    uint32_t falls;    /* How often it has lately fallen behind. */
+    uint64_t retry_us; /* No snapshot is taken for it before this. */
+} kl_member_updater;
+
 /* What a module knows about one member lives here, so that it ends with the member. */
 typedef struct {
     kl_conn *conn;
@@ -52,6 +73,11 @@ typedef struct {
     uint64_t excluded_us; /* Since when it has been too slow to get any slot, or 0. */
     uint32_t trials;      /* The steps in which it is to get one anyway. */
 
+    /* Kept for a worker by updaters.c. */
+    kl_member_updater updater;
+    bool is_unready; /* Its copy of the model is not where the step needs it. */
+    bool is_kept;    /* It is leaving, but must first reach a snapshot. */
+
     /* Kept for a worker by stragglers.c. */
     uint64_t computed_us; /* When it was last seen to use the CPU in an evaluation. */
     uint64_t hung_us;     /* When its supervisor was asked to end it, or 0. */
@@ -73,7 +99,9 @@ typedef struct {
     bool receiving; /* It gains partitions in the move that is under way. */
 } kl_member;
 
-static inline bool kl_member_is_idle(const kl_member *worker) { return !worker->busy && !worker->leaving; }
+static inline bool kl_member_is_idle(const kl_member *worker) {
+    return !worker->busy && !worker->is_unready && (!worker->leaving || worker->is_kept);
+}
 
 typedef struct {
     uint32_t pid;

@@ -12,6 +12,7 @@ typedef enum {
     KL_INSTALLING, /* The holders are installing the new generation. */
 
     KL_BETWEEN_STEPS,
+    KL_UPDATING,  /* Workers that run the update are doing that, or are loading a snapshot. */
     KL_LEASING,   /* Workers are computing the slots of a step, the initial weights or an evaluation. */
     KL_VERIFYING, /* Other workers are computing the same slots again. */
     KL_MEASURING, /* The holders are summing the gradient's squares, for clipping or the noise scale. */

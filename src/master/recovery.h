@@ -45,6 +45,8 @@ typedef struct {
 void kl_recovery_free(kl_recovery *recovery);
 
 void kl_recovery_begin(kl_recovery *recovery);
+/* Has the next recovery go back to a checkpoint, even if the servers' copies are whole. */
+static inline void kl_recovery_discard_copies(kl_recovery *recovery) { recovery->must_roll_back = true; }
 /* For a server that joins while the others are reporting. */
 void kl_recovery_fence(kl_recovery *recovery, kl_member *server);
 /* Returns false if the server was not asked, or if memory runs out. */

@@ -13,11 +13,12 @@ void kl_scheduler_free(kl_scheduler *s) {
     free(s->step.slots);
     free(s->step.granted.at);
     free(s->step.tuned.at);
+    kl_buf_free(&s->step.digests);
 }
 
 static void clear_results(kl_scheduler *s) {
     s->covered = 0;
-    s->step.tuned.count = 0;
+    s->step.tuned.count = s->step.digests.size = 0;
     s->step.is_finite = true;
     s->step.since_us = s->ctx->io->now_us;
 }
@@ -93,6 +94,7 @@ static void send_leases(kl_scheduler *s, size_t from) {
         kl_lease lease = {.work = step->plan.work,
                           .step = granted->step,
                           .version = granted->version,
+                          .revision = ctx->commit->revision,
                           .attempt = granted->attempt,
                           .floor = s->leased ? step->granted.at[from].attempt.number : 0,
                           .live = kl_span_of(&live),
@@ -232,11 +234,14 @@ static void lease_lanes(kl_scheduler *s) {
     }
 }
 
+/* A step that workers have begun to run is finished in any case, since only then can they take a snapshot. */
 static bool waits_for_workers(kl_scheduler *s) {
     const kl_context *ctx = s->ctx;
     s->started |= ctx->members.workers.count >= ctx->control.record.workers || ctx->control.took_over ||
                   (s->first_worker_us && ctx->io->now_us - s->first_worker_us > START_WAIT_US);
     uint32_t needed = kl_members_workers_needed(&ctx->members);
+    for (size_t i = 0; ctx->spec->job.worker_updates && i < ctx->members.workers.count; i++)
+        if (ctx->members.workers.at[i]->updater.state == KL_UPDATER_WANTS_SLOTS) return false;
     return s->step.plan.work == KL_TRAIN &&
            (!s->started || (needed && kl_members_count_workers(&ctx->members) < needed));
 }
@@ -298,7 +303,12 @@ static bool read_results(kl_step *step, const kl_spec *spec, kl_attempt attempt,
         step->slots[slot].records = kl_read_u32(&in);
         kl_metrics_codec(&(kl_codec){.in = &in}, &step->slots[slot].metrics);
     }
-    if (in.failed || in.left) return false;
+    bool is_snapshot =
+        spec->job.worker_updates && (step->plan.work == KL_INITIALISE || step->plan.work == KL_SNAPSHOT);
+    if (in.failed || in.left ||
+        done->done.digests.size != is_snapshot * spec->tensors.count * sizeof(uint64_t) ||
+        !kl_buf_assign(&step->digests, done->done.digests))
+        return false;
     if ((attempt.first && !spec->job.async) || !done->done.optimizers.size) return true;
     in = kl_reader_of(done->done.optimizers);
     kl_optimizers_codec(&(kl_codec){.in = &in}, &step->tuned);

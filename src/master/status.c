@@ -25,7 +25,7 @@ static bool lacks_hosts(const kl_master_view *v) {
 static bool is_paused(const kl_master_view *v) {
     const kl_context *ctx = v->ctx;
     bool trains = v->phase == KL_VERIFYING || (v->phase == KL_LEASING && ctx->step->plan.work == KL_TRAIN);
-    if (!trains && !lacks_hosts(v)) return false;
+    if (!trains && v->phase != KL_UPDATING && !lacks_hosts(v)) return false;
     uint32_t workers = kl_members_count_workers(&ctx->members);
     bool is_scaled_to_zero = !ctx->control.record.workers && ctx->config.policy.workers;
     return workers < kl_members_workers_needed(&ctx->members) || (!workers && is_scaled_to_zero);
@@ -70,6 +70,16 @@ static waiting wait_for_leases(const kl_master_view *v) {
     return (waiting){KL_WAIT_MORE_WORKERS, {"workers to join"}};
 }
 
+static waiting wait_for_updaters(const kl_master_view *v) {
+    const kl_member *worker = kl_updaters_awaited(v->updaters);
+    if (!worker) return (waiting){KL_WAIT_MORE_WORKERS, {"workers to join"}};
+    bool runs_call = worker->id == v->updaters->runner, loads = worker->updater.state == KL_UPDATER_LOADING;
+    return wait_for_worker(v->ctx, worker,
+                           runs_call ? "for job.once"
+                           : loads   ? "to load a snapshot"
+                                     : "for its update");
+}
+
 static waiting wait_for_members(const kl_master_view *v) {
     bool hosted = !v->placer->uses_dedicated;
     if (lacks_hosts(v)) return (waiting){KL_WAIT_MORE_WORKERS, {"workers to join"}};
@@ -104,6 +114,7 @@ static waiting waiting_for(const kl_master_view *v) {
     }
     switch (v->phase) {
     case KL_GATHERING: return wait_for_members(v);
+    case KL_UPDATING: return wait_for_updaters(v);
     case KL_LEASING: return wait_for_leases(v);
     case KL_VERIFYING: return wait_for_checks(v);
     case KL_RECORDING:

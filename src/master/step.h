@@ -30,6 +30,7 @@ typedef struct {
     kl_work work;
     int64_t number;  /* Its position in the data. In async mode, that of the attempt accepted last. */
     uint32_t stride; /* As in job/batch_schedule.h. */
+    bool amends;     /* Its commit has the same step as the last. */
     bool cut_short;  /* The end of the epoch or a change of batch size makes the stride less than planned. */
     bool sampled;    /* It contributes to the noise scale. */
     bool verified;   /* Every slot is computed twice. */
@@ -49,6 +50,8 @@ typedef struct {
     double squares; /* Of the last attempt's gradient, in async mode with clipping. */
     kl_optimizers
         tuned; /* The worker's changes to the optimizers' settings. It is empty if there are none. */
+
+    kl_buf digests; /* Those of a snapshot. */
 
     /* These carry over from step to step. Each is 0 until it is known. */
     uint32_t usual_stride;  /* The last stride that was not cut short. */

@@ -10,6 +10,7 @@
 #include "master/phase.h"
 #include "master/rebalance.h"
 #include "master/recovery.h"
+#include "master/updaters.h"
 #include "master/verify.h"
 
 typedef struct kl_master_view {
@@ -27,6 +28,7 @@ typedef struct kl_master_view {
     const kl_adaptive_batch *batch;
     const kl_autoscaler *autoscaler;
     const kl_early_stopping *early_stopping;
+    const kl_updaters *updaters;
 } kl_master_view;
 
 #endif

@@ -46,11 +46,26 @@ static kl_code open_table(kl_part *part, kl_error *err) {
     return KL_OK;
 }
 
+/* The values are then arbitrary, and nothing else refers to them. */
+static kl_code resize(kl_part *part, size_t size_bytes, kl_error *err) {
+    kl_blob *old = part->values;
+    if (old && old->size == size_bytes && old->references == 1) return KL_OK;
+    if (old) kl_budget_give(part->budget, old->size);
+    kl_blob_release(old);
+    part->values = NULL;
+    if (kl_budget_take(part->budget, size_bytes, err))
+        return kl_wrap(err, "tensor '%s'", tensor_of(part)->name);
+    part->values = size_bytes ? kl_shm_blob(size_bytes) : kl_blob_new(0);
+    if (!part->values) kl_budget_give(part->budget, size_bytes);
+    return part->values ? KL_OK : kl_fail_memory(err);
+}
+
 kl_code kl_part_open(kl_part *part, const kl_spec *spec, uint32_t partition, kl_budget *budget,
                      kl_error *err) {
     *part = (kl_part){.spec = spec, .partition = &spec->partitions.at[partition], .budget = budget};
     if (part->partition->is_table) return open_table(part, err);
     const kl_tensor *tensor = tensor_of(part);
+    if (!kl_tensor_is_in_model(tensor)) return resize(part, 0, err);
     size_t size = part->partition->size_bytes;
     if (tensor->role == KL_PARAMETER) size *= 1 + kl_optimizer_state_count(&spec->groups.at[tensor->group]);
     if (budget->limit_bytes && budget->used_bytes + size > budget->limit_bytes)
@@ -93,20 +108,40 @@ static kl_code unpin(kl_part *part, kl_error *err) {
     return KL_OK;
 }
 
+/* `updates` notes the commit, since it is copied along with the values when the partition moves. No worker
+ * needs the gradient after a snapshot, so it is dropped there, and is in no checkpoint. */
+static kl_code reduce(kl_part *part, const kl_commit *commit, const float *gradient, kl_error *err) {
+    if (!gradient && !(kl_commit_is_snapshot(commit) && part->values->size)) return KL_OK;
+    if (resize(part, gradient ? part->partition->size_bytes : 0, err)) return err->code;
+    if (gradient)
+        kl_vector_scale((float *)part->values->data, gradient, (float)commit->scale,
+                        part->values->size / sizeof(float));
+    part->updates = (uint64_t)kl_commit_order(commit->step, commit->revision);
+    part->changed = commit->step;
+    return KL_OK;
+}
+
+bool kl_part_has_gradient(const kl_part *part, const kl_commit *commit) {
+    return part->values->size == part->partition->size_bytes &&
+           part->updates == (uint64_t)kl_commit_order(commit->step, commit->revision);
+}
+
 kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
                       kl_error *err) {
     /* What came from the job's parent takes the place of the initial values. */
     if (!commit->step &&
         kl_spec_inherits(part->spec, part->table ? table_of(part)->name : tensor_of(part)->name))
         return KL_OK;
-    if (part->table) return apply_rows(part, commit, &change->rows, err);
-    if (!change->dense) return KL_OK;
-    if (unpin(part, err)) return err->code;
+    if (part->table) return commit->revision ? KL_OK : apply_rows(part, commit, &change->rows, err);
     const kl_tensor *tensor = tensor_of(part);
+    if (kl_tensor_is_reduced(tensor)) return reduce(part, commit, change->dense, err);
+    if (!change->dense) return KL_OK;
+    size_t size = tensor->role == KL_SAVED_STATE ? change->size_bytes : part->partition->size_bytes;
+    if (tensor->role == KL_SAVED_STATE ? resize(part, size, err) : unpin(part, err)) return err->code;
     float *values = (float *)part->values->data;
     size_t n = part->partition->size_bytes / sizeof(float);
     if (!commit->step || (tensor->role != KL_PARAMETER && !change->is_difference)) {
-        memcpy(values, change->dense, part->partition->size_bytes);
+        memcpy(values, change->dense, size);
         if (tensor->role == KL_PARAMETER) kl_update_reset(&part->spec->groups.at[tensor->group], values, n);
     } else if (tensor->role == KL_PARAMETER) {
         kl_update_apply(&commit->optimizers.at[tensor->group], ++part->updates,
@@ -145,6 +180,7 @@ kl_code kl_part_load(kl_part *part, kl_span block, kl_error *err) {
     if (part->table) return kl_table_load(part->table, block.data, block.size, err);
     kl_reader in = kl_reader_of(block);
     part->updates = kl_read_u64(&in);
+    if (!kl_tensor_is_in_model(tensor_of(part)) && resize(part, in.left, err)) return err->code;
     if (in.left != part->values->size || in.failed)
         return kl_fail(err, KL_ECORRUPT, 0, "a block of '%s' has the wrong size", tensor_of(part)->name);
     memcpy(part->values->data, in.at, in.left);

@@ -13,7 +13,8 @@
 typedef struct {
     void *dense;
     kl_rows rows;
-    bool is_difference; /* The buffer's values are to be added to it, as in async mode. */
+    bool is_difference;  /* The buffer's values are to be added to it, as in async mode. */
+    uint32_t size_bytes; /* Of `dense`. */
 } kl_partition_update;
 
 /* It is zeroed while the server does not hold the partition. */
@@ -39,6 +40,9 @@ void kl_part_close(kl_part *part);
 /* Call it for every commit. After a failure the part can only be closed. */
 kl_code kl_part_apply(kl_part *part, const kl_commit *commit, const kl_partition_update *change,
                       kl_error *err);
+
+/* Whether the part holds the gradient of that commit. */
+bool kl_part_has_gradient(const kl_part *part, const kl_commit *commit);
 
 /* These work as the functions of the same names in table_snapshot.h do. */
 bool kl_part_snapshot_begin(kl_part *part, int64_t since);

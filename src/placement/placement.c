@@ -15,7 +15,7 @@ static uint64_t load_of(const kl_spec *spec, uint32_t p) {
     const kl_partition *partition = &spec->partitions.at[p];
     if (partition->is_table)
         return (uint64_t)spec->tables.at[partition->owner].declared.width * SHARD_BYTES_A_COLUMN;
-    bool frozen = spec->tensors.at[partition->owner].declared.role == KL_FROZEN;
+    bool frozen = !kl_tensor_is_stepped(&spec->tensors.at[partition->owner].declared);
     return partition->size_bytes / (frozen ? 16 : 1) + 1;
 }
 

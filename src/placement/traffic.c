@@ -81,7 +81,7 @@ static void count_exchange(const kl_topology *cluster, const kl_map *map, kl_ser
             out->answer[reader] += asked * row_bytes;
             a_slot = keys->pushed * share * (KEY_BYTES + COUNT_BYTES + packing * row_bytes);
             a_lease = fmin(keys->pushed * share, 1) * SECTION_BYTES;
-        } else if (spec->tensors.at[partition->owner].declared.role != KL_FROZEN) {
+        } else if (kl_tensor_is_stepped(&spec->tensors.at[partition->owner].declared)) {
             out->pull[reader] += partition->size_bytes + SECTION_BYTES;
             a_lease = packing * partition->size_bytes + SECTION_BYTES;
         }

@@ -31,6 +31,7 @@ static void lease_codec(kl_codec *c, kl_lease *lease) {
     kl_codec_up_to(c, &lease->work, KL_WORK_KINDS - 1);
     kl_codec_i64(c, &lease->step);
     kl_codec_i64(c, &lease->version);
+    kl_codec_u32(c, &lease->revision);
     kl_attempt_codec(c, &lease->attempt);
     kl_codec_u64(c, &lease->floor);
     kl_codec_span(c, &lease->live);
@@ -39,6 +40,18 @@ static void lease_codec(kl_codec *c, kl_lease *lease) {
     kl_codec_u32(c, &lease->stride);
     kl_codec_bool(c, &lease->sampled);
     if (c->in && (lease->step < 0 || lease->step >= UINT32_MAX)) c->in->failed = true;
+}
+
+static void position_codec(kl_codec *c, kl_position *position) {
+    kl_codec_up_to(c, &position->wait, KL_WAITS_BETWEEN_STEPS);
+    kl_codec_u64(c, &position->commit_hash);
+    kl_codec_u64(c, &position->taken_bytes);
+    kl_codec_i64(c, &position->step);
+    kl_codec_bool(c, &position->stops);
+    kl_codec_bool(c, &position->has_strayed);
+    kl_codec_u64(c, &position->blamed);
+    kl_codec_span(c, &position->values);
+    kl_codec_span(c, &position->digests);
 }
 
 static void fields_codec(kl_codec *c, kl_message *m) {
@@ -115,7 +128,16 @@ static void fields_codec(kl_codec *c, kl_message *m) {
         kl_codec_u64(c, &m->done.times.compute);
         kl_codec_u64(c, &m->done.times.push);
         kl_codec_span(c, &m->done.keys);
+        kl_codec_span(c, &m->done.digests);
         break;
+    case KL_PROGRESS:
+        kl_codec_span(c, &m->progress.commit);
+        kl_codec_span(c, &m->progress.values);
+        kl_codec_bool(c, &m->progress.runs_call);
+        kl_codec_bool(c, &m->progress.wants_digests);
+        kl_codec_bool(c, &m->progress.checkpointed);
+        break;
+    case KL_POSITION: position_codec(c, &m->position); break;
     case KL_FAILED:
         kl_codec_u64(c, &m->failed.attempt);
         kl_codec_u64(c, &m->failed.blamed);
@@ -125,13 +147,12 @@ static void fields_codec(kl_codec *c, kl_message *m) {
         kl_codec_u64(c, &m->attach.server_id);
         break;
     case KL_PULL:
-        kl_codec_i64(c, &m->request.version);
-        kl_codec_i64(c, &m->request.held);
-        kl_codec_u64(c, &m->request.near);
-        break;
     case KL_LOOKUP:
     case KL_FETCH:
         kl_codec_i64(c, &m->request.version);
+        kl_codec_u32(c, &m->request.revision);
+        kl_codec_i64(c, &m->request.held);
+        kl_codec_u64(c, &m->request.near);
         kl_codec_span(c, &m->request.sections);
         break;
     case KL_PUSH:

@@ -34,6 +34,8 @@ typedef enum {
     KL_LEASE,
     KL_DONE,
     KL_FAILED,
+    KL_PROGRESS, /* If the workers run the update, this tells each the end of the log, and it answers with */
+    KL_POSITION, /* this whenever it waits there. */
     /* A worker sends these to a server, except FETCH, which another server sends. ATTACH opens the
      * connection, and each request gets a REPLY. */
     KL_ATTACH,
@@ -79,7 +81,7 @@ typedef struct {
 
 typedef enum { KL_KEEP, KL_RESTORE, KL_EMPTY } kl_install_mode;
 /* The kinds of task. Each has a row in master/task_kinds.c. */
-typedef enum { KL_INITIALISE, KL_TRAIN, KL_EVALUATE, KL_WORK_KINDS } kl_work;
+typedef enum { KL_INITIALISE, KL_TRAIN, KL_EVALUATE, KL_SNAPSHOT, KL_WORK_KINDS } kl_work;
 static inline uint32_t kl_work_slots(const kl_job *job, kl_work work) {
     return work == KL_TRAIN ? job->slots : work == KL_EVALUATE ? job->evaluation_slots : 1;
 }
@@ -94,6 +96,7 @@ typedef struct {
     int64_t step; /* The position in the data. */
     /* The version of the weights to compute on. In async mode, a later one will also do. */
     int64_t version;
+    uint32_t revision; /* If the workers run the update, a version's amendments count as well. */
     kl_attempt attempt;
     /* Attempts with a lower number will never be committed, unless they are in `live`. */
     uint64_t floor;
@@ -103,6 +106,27 @@ typedef struct {
     uint32_t stride; /* See kl_task. */
     bool sampled;    /* DONE must carry each slot's squared norm, for the gradient noise scale. */
 } kl_lease;
+
+typedef enum {
+    KL_WAITS_FOR_STATE, /* It has no copy of the model that counts. */
+    KL_WAITS_FOR_SERVERS,
+    KL_WAITS_FOR_VALUE,
+    KL_WAITS_FOR_SLOTS,
+    KL_WAITS_BETWEEN_STEPS,
+} kl_updater_wait;
+
+/* Where a worker that runs the update has come to. worker/updater.h describes the log. */
+typedef struct {
+    uint32_t wait;
+    uint64_t commit_hash,
+        taken_bytes; /* The last commit that it took, and how much of the values after it. */
+    int64_t step;    /* It is in this step, or has finished it. */
+    bool stops;
+    bool has_strayed; /* Its script has asked for something else than the others' did. */
+    uint64_t blamed;  /* A server that it cannot reach, or KL_NOBODY. */
+    kl_span values;   /* All those after the commit, if it has more than the master has told it. */
+    kl_span digests;  /* As in kl_commit, if the master has asked for them. */
+} kl_position;
 
 /* How long a worker spent on a lease, in microseconds. */
 typedef struct {
@@ -158,6 +182,12 @@ typedef struct {
         } saved;
         kl_lease lease;
         struct {
+            kl_span commit, values;
+            bool runs_call; /* This worker is to run the call that follows those values. */
+            bool wants_digests, checkpointed;
+        } progress;
+        kl_position position;
+        struct {
             uint64_t attempt;
             bool is_finite;
             /* In async mode with clipping, this is the squared norm of the pushed gradient. */
@@ -169,6 +199,7 @@ typedef struct {
             kl_times times;
             /* For each table, how many keys were looked up and how many pushed (u32 each). */
             kl_span keys;
+            kl_span digests; /* Those of a snapshot, as in kl_commit. */
         } done;
         struct {
             uint64_t attempt;
@@ -178,10 +209,11 @@ typedef struct {
             uint64_t job_id, server_id;
         } attach;
         struct {
-            int64_t version; /* The version that a PULL or LOOKUP reads. A FETCH accepts a later one. */
-            int64_t held;    /* A PULL gets only what changed after this version. */
-            uint64_t near;   /* A PULL passes this to kl_map_reader. */
-            kl_lease lease;  /* A PUSH carries the lease that it answers. */
+            int64_t version;   /* The version that a PULL or LOOKUP reads. A FETCH accepts a later one. */
+            uint32_t revision; /* As in kl_lease. */
+            int64_t held; /* A PULL gets what changed after this version, and the partitions in `sections`. */
+            uint64_t near;  /* A PULL passes this to kl_map_reader. */
+            kl_lease lease; /* A PUSH carries the lease that it answers. */
             /* A LOOKUP or PUSH has kl_sections here. For a FETCH, see pserver/transfer.c. */
             kl_span sections;
         } request;
@@ -206,7 +238,7 @@ void kl_send(kl_io *io, kl_conn *conn, const kl_message *message, const kl_piece
  * A dense part is its bytes. In a LOOKUP, rows are keys. In a PUSH they are keys, then counts, then
  * gradients, and each part is padded to 8 bytes. With compression, a PUSH's gradients are bfloat16
  * (kl_spec_packs). For a buffer, `rows` is 1 if the part is a difference to add, and 0 if it is the new
- * values. */
+ * values. For a piece of the workers' saved state, `rows` is its size in bytes. */
 typedef struct {
     uint32_t partition, rows;
 } kl_section;

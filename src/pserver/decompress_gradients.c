@@ -58,7 +58,7 @@ static bool unpack(const kl_spec *spec, kl_span sections, kl_body_reader from, u
 
 bool kl_decompress_push(kl_staging *stage, const kl_spec *spec, const kl_message *push, kl_pieces *body) {
     uint64_t size_bytes;
-    if (!spec->job.compression || !push->request.lease.step || !body->count) return true;
+    if (!spec->job.compression || push->request.lease.work != KL_TRAIN || !body->count) return true;
     if (!measure(spec, push->request.sections, kl_pieces_size(body), &size_bytes)) return false;
     kl_blob *floats = kl_staging_allocate(stage, size_bytes);
     if (!floats || !unpack(spec, push->request.sections, (kl_body_reader){.body = body}, floats->data)) {

@@ -63,17 +63,17 @@ bool kl_partitions_commit(kl_pserver *s, kl_span bytes) {
 
     /* The parent's hash shows that the commit continues this server's own history, which an equal version
      * does not. */
-    bool valid =
-        kl_commit_read(bytes, commit) && fits_the_job(s, commit) && commit->parent_hash == last_hash(s) &&
-        (commit->revision
-             ? commit->step == next - 1
-             : commit->step == next + kl_commit_stride(commit) - 1 &&
-                   kl_staging_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts));
+    bool valid = kl_commit_read(bytes, commit) && fits_the_job(s, commit) &&
+                 commit->parent_hash == last_hash(s) &&
+                 commit->step == (commit->revision ? next - 1 : next + kl_commit_stride(commit) - 1);
+    bool applies = !commit->revision || commit->attempts.count;
+    valid = valid &&
+            (!applies || kl_staging_choose(&s->stage, s->spec, commit->generation, next, &commit->attempts));
     /* A holder that lags as far as it may can also lack the amendments to its own version. */
     kl_chain_extend(&s->chain, bytes, (size_t)s->spec->job.staleness + 2);
     valid &= !s->chain.failed;
     if (!valid) kl_pserver_check_memory(s);
-    if (valid && commit->revision) return true;
+    if (valid && !applies) return true;
     kl_error err;
     if (valid && apply(s, &err)) {
         kl_pserver_fail_for_memory(s, &err);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/shm.h"
+#include "job/saved_state.h"
 #include "proto/rule_switches.h"
 #include "pserver/decompress_gradients.h"
 #include "pserver/transfer.h"
@@ -69,15 +70,26 @@ static int64_t version_of(const kl_message *request) {
     return request->type == KL_PUSH ? request->request.lease.version : request->request.version;
 }
 
+/* Compares the version that a request is for with the server's. Amendments count only if the workers run the
+ * update, since otherwise they change no partition. */
+static int compare_versions(const kl_pserver *s, const kl_message *request) {
+    bool amends = s->spec->job.worker_updates && kl_obeys(s->io, KL_RULE_REVISION);
+    uint32_t revision =
+        request->type == KL_PUSH ? request->request.lease.revision : request->request.revision;
+    int order = KL_COMPARE(version_of(request), s->commit.step);
+    return order || !amends ? order : KL_COMPARE(revision, s->commit.revision);
+}
+
 /* A FETCH accepts any later version. So does every request in async mode, except the push of step 0. */
 static bool is_stale(const kl_pserver *s, const kl_message *request) {
     if (!kl_pserver_is_serving(s) || request->generation != s->installed) return true;
-    return version_of(request) < s->commit.step && request->type != KL_FETCH &&
+    return compare_versions(s, request) < 0 && request->type != KL_FETCH &&
            (!s->spec->job.async || version_of(request) == KL_NO_VERSION);
 }
 
 static uint64_t largest_body(const kl_spec *spec) {
     uint64_t size = MAX_ROWS_BYTES + 8 * spec->partitions.count;
+    if (spec->job.worker_updates) size += kl_state_limit(spec);
     for (size_t t = 0; t < spec->tensors.count; t++) size += spec->tensors.at[t].size_bytes;
     for (size_t t = 0; t < spec->tables.count; t++)
         size += spec->tables.at[t].declared.rows * (12 + 4 * (uint64_t)spec->tables.at[t].declared.width);
@@ -89,7 +101,7 @@ static uint64_t largest_body(const kl_spec *spec) {
 static kl_reply_status admit(kl_pserver *s, const kl_message *request, uint64_t body_bytes) {
     if (is_stale(s, request)) return KL_STALE;
     /* An early push must not prune: its lease may omit attempts whose commits have yet to arrive here. */
-    if (request->type != KL_PUSH || version_of(request) > s->commit.step) return KL_SERVED;
+    if (request->type != KL_PUSH || compare_versions(s, request) > 0) return KL_SERVED;
     if (kl_obeys(s->io, KL_RULE_LIVE_LIST))
         kl_staging_prune(&s->stage, request->generation, &request->request.lease);
     bool over = s->stage.bytes + body_bytes > s->config.staging_bytes;
@@ -131,15 +143,30 @@ void kl_requests_place(kl_pserver *s, kl_conn *conn, const kl_frame *frame, kl_p
         hang_up(s, conn);
 }
 
-/* Builds the reply to a pull: the dense partitions that changed after version `held`, and that the worker
- * reads from this server and not from a replica. */
-static bool gather_values(kl_pserver *s, int64_t held, kl_servers near) {
+/* Workers that run the update have their own weights, and ask for a snapshot's by name. */
+static bool is_news(const kl_pserver *s, const kl_part *part, int64_t held) {
+    const kl_tensor *tensor = &s->spec->tensors.at[part->partition->owner].declared;
+    if (part->changed <= held || !s->spec->job.worker_updates) return part->changed > held;
+    return kl_tensor_is_reduced(tensor) ? kl_part_has_gradient(part, &s->commit) : tensor->role == KL_BUFFER;
+}
+
+/* Builds the reply to a pull: the dense partitions that it lists or that have changed, if the worker reads
+ * them from this server and not from a replica. */
+static bool gather_values(kl_pserver *s, const kl_message *pull) {
+    kl_reader in = kl_reader_of(pull->request.sections);
+    kl_section listed;
+    bool has_listed = kl_section_read(&in, &listed);
     for (uint32_t p = 0; p < s->spec->dense_partitions; p++) {
         const kl_part *part = &s->parts[p];
-        if (!part->spec || part->changed <= held || kl_map_reader(&s->map, p, near) != s->position) continue;
-        kl_section_write(&s->sections, (kl_section){.partition = p});
-        if (!kl_pieces_add(&s->pieces, part->values->data, part->partition->size_bytes, part->values))
-            return false;
+        bool is_listed = has_listed && listed.partition == p;
+        if (is_listed) has_listed = kl_section_read(&in, &listed);
+        if (!part->spec || !(is_listed || is_news(s, part, pull->request.held)) ||
+            kl_map_reader(&s->map, p, pull->request.near) != s->position)
+            continue;
+        bool is_in_model = kl_tensor_is_in_model(&s->spec->tensors.at[part->partition->owner].declared);
+        uint32_t size = is_in_model ? part->partition->size_bytes : (uint32_t)part->values->size;
+        kl_section_write(&s->sections, (kl_section){p, size});
+        if (!kl_pieces_add(&s->pieces, part->values->data, size, part->values)) return false;
     }
     return !s->sections.failed;
 }
@@ -190,15 +217,14 @@ static kl_blob *look_up(kl_pserver *s, const kl_session *session, kl_span sectio
  * session. */
 static bool answer(kl_pserver *s, kl_session *session, const kl_message *request) {
     kl_reply_status status = session->status ? session->status : admit(s, request, session->body_bytes);
-    bool early =
-        version_of(request) > s->commit.step && (request->type >= KL_PUSH || kl_obeys(s->io, KL_RULE_WAIT));
-    if (status == KL_SERVED && early) return false;
+    bool waits = request->type >= KL_PUSH || kl_obeys(s->io, KL_RULE_WAIT);
+    if (status == KL_SERVED && waits && compare_versions(s, request) > 0) return false;
 
     kl_blob *rows = NULL;
     bool valid = true;
     s->sections.size = s->pieces.count = 0;
     if (status == KL_SERVED && request->type == KL_PULL) {
-        valid = gather_values(s, request->request.held, request->request.near);
+        valid = gather_values(s, request);
     } else if (status == KL_SERVED && request->type == KL_FETCH) {
         valid = kl_transfer_send(s, request->request.sections, &s->sections);
     } else if (status == KL_SERVED && request->type == KL_LOOKUP) {

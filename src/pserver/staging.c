@@ -90,8 +90,11 @@ static bool view_section(const kl_spec *spec, kl_section section, kl_body_reader
         change->rows.gradients = kl_body_take(body, count * row_bytes);
         size = count * (sizeof(uint32_t) + row_bytes);
     } else {
+        const kl_tensor *tensor = &spec->tensors.at[partition->owner].declared;
+        if (tensor->role == KL_SAVED_STATE) size = count;
+        change->size_bytes = (uint32_t)size;
         change->dense = kl_body_take(body, size);
-        change->is_difference = count && spec->tensors.at[partition->owner].declared.dtype == KL_F32;
+        change->is_difference = count && tensor->role == KL_BUFFER && tensor->dtype == KL_F32;
     }
     kl_body_take(body, kl_padding(size));
     return !body->piece.failed &&
@@ -124,6 +127,7 @@ bool kl_staging_add(kl_staging *stage, const kl_spec *spec, const kl_part *parts
     *staged = (kl_staged){.generation = push->generation,
                           .step = lease->step,
                           .stride = lease->stride,
+                          .slot_count = kl_work_slots(&spec->job, (kl_work)lease->work),
                           .held = parts,
                           .attempt = lease->attempt,
                           .body_bytes = kl_pieces_size(body)};
@@ -145,10 +149,13 @@ bool kl_staging_choose(kl_staging *stage, const kl_spec *spec, kl_generation gen
         kl_staged *staged = attempts->count == 1 ? find(stage, generation, attempts->at[0].number) : NULL;
         return staged && kl_list_push(&stage->choice, staged);
     }
-    uint32_t slots = step ? spec->job.slots : 1, covered = 0;
+    uint32_t slots = 1, covered = 0;
     for (size_t i = 0; i < attempts->count; i++) {
         kl_staged *staged = find(stage, generation, attempts->at[i].number);
-        if (!staged || staged->step != step) break;
+        /* An amendment's attempts are of the step before. */
+        if (!staged || (staged->step != step && !(spec->job.worker_updates && staged->step == step - 1)))
+            break;
+        if (!i) slots = staged->slot_count;
         uint32_t first = staged->attempt.first, count = staged->attempt.count;
         if (first != covered || !count || first + count > slots ||
             kl_tree_node(slots, first, first + count) != count || !kl_list_push(&stage->choice, staged))

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     kl_generation generation;
     int64_t step;
-    uint32_t stride;
+    uint32_t stride, slot_count;
     const kl_part *held; /* The server's parts, which have the buffers as they were before the step. */
     kl_attempt attempt;
     kl_blob *owner;

@@ -160,7 +160,9 @@ static kl_code fetch(kl_pserver *s, transfer_source *source, kl_error *err) {
         count++;
     }
     kl_message request = {KL_FETCH, s->fenced,
-                          .request = {.version = transfer->commit.step, .sections = kl_span_of(&wants)}};
+                          .request = {.version = transfer->commit.step,
+                                      .revision = transfer->commit.revision,
+                                      .sections = kl_span_of(&wants)}};
     bool fits = !wants.failed;
     if (fits) kl_send(s->io, source->conn, &request, NULL);
     kl_buf_free(&wants);

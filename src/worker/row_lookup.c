@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_server_requests *exchange, const kl_spec_table *table,
-                       const uint64_t *keys, size_t count, int64_t version) {
+                       const uint64_t *keys, size_t count, int64_t version, uint32_t revision) {
     const kl_distinct *distinct = &lookup->distinct;
     uint32_t width = table->declared.width;
     kl_server_requests_begin(exchange);
@@ -20,7 +20,8 @@ bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_server_requests *exchange, cons
             !kl_pieces_add(&call->into, some.gradients, some.count * width * sizeof(float), NULL))
             return false;
     }
-    return kl_server_requests_ask(exchange, (kl_message){KL_LOOKUP, .request.version = version});
+    return kl_server_requests_ask(
+        exchange, (kl_message){KL_LOOKUP, .request = {.version = version, .revision = revision}});
 }
 
 void kl_row_lookup_free(kl_row_lookup *lookup) {

@@ -15,7 +15,7 @@ typedef struct {
 /* Asks the servers for the rows of `count` keys as of `version`. Once the requests have been answered,
  * kl_rows_spread gives the rows in the order of the keys. Returns false if out of memory. */
 bool kl_row_lookup_ask(kl_row_lookup *lookup, kl_server_requests *exchange, const kl_spec_table *table,
-                       const uint64_t *keys, size_t count, int64_t version);
+                       const uint64_t *keys, size_t count, int64_t version, uint32_t revision);
 void kl_row_lookup_free(kl_row_lookup *lookup);
 
 #endif

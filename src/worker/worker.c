@@ -38,6 +38,7 @@ struct kl_worker {
     /* For each table, this counts the keys that the lease has looked up and pushed. */
     uint32_t (*keys)[2];
     bool is_to_host;
+    kl_updater *updater; /* It is NULL unless the workers run the update. */
 
     /* Pulls write each tensor here: to the caller's memory, or for a buffer to our own copy, from which every
      * slot starts. */
@@ -91,10 +92,12 @@ static void give_up_lease(kl_worker *w, uint64_t blamed) {
 static void lose_master(kl_worker *w) {
     kl_server_requests_cancel(&w->exchange, KL_NOBODY);
     while (w->leases.count) drop_first_lease(w);
+    if (w->updater) w->updater->generation = 0;
 }
 
 /* Returns true while servers have yet to reply. If a request has failed, this gives up the lease. */
 static bool is_exchanging(kl_worker *w) {
+    if (w->updater && w->updater->request) return false; /* The updater sees to its own. */
     if (w->exchange.failed && w->activity != IDLE) {
         give_up_lease(w, w->exchange.blamed);
         w->resume_us = w->link.io->now_us + BACKOFF_US;
@@ -121,7 +124,9 @@ static bool add_padded(kl_worker *w, kl_section section, const kl_piece *pieces,
     return true;
 }
 
-static bool is_packing(const kl_worker *w) { return w->spec->job.compression && w->leases.at[0].lease.step; }
+static bool is_packing(const kl_worker *w) {
+    return w->spec->job.compression && w->leases.at[0].lease.work == KL_TRAIN;
+}
 
 /* Returns the compressed counterpart of `piece`, which is a part of the floats at `all`. */
 static kl_piece packed_piece(const kl_packed *packed, const void *all, kl_piece piece) {
@@ -129,19 +134,35 @@ static kl_piece packed_piece(const kl_packed *packed, const void *all, kl_piece 
                       NULL};
 }
 
+/* Step 0 and a snapshot push values in place of a gradient. */
+static bool add_values(kl_worker *w, uint32_t p, bool is_initial) {
+    const kl_partition *partition = &w->spec->partitions.at[p];
+    const kl_tensor *tensor = &w->spec->tensors.at[partition->owner].declared;
+    if (tensor->role == KL_SAVED_STATE) {
+        kl_piece piece = kl_updater_state_piece(w->updater, p, is_initial);
+        return add_padded(w, (kl_section){p, (uint32_t)piece.size}, &piece, 1);
+    }
+    if (kl_tensor_is_reduced(tensor) ||
+        (!is_initial && !kl_updater_has_changed(w->updater, partition->owner)))
+        return true;
+    char *values = is_initial && w->overwritten ? w->initials[partition->owner] : tensor->values;
+    return add_padded(w, (kl_section){.partition = p},
+                      &(kl_piece){values + partition->offset_bytes, partition->size_bytes, NULL}, 1);
+}
+
 static bool add_partition(kl_worker *w, const kl_sum *sum, uint32_t p) {
     const kl_partition *partition = &w->spec->partitions.at[p];
-    uint32_t owner = partition->owner;
+    uint32_t owner = partition->owner, work = w->leases.at[0].lease.work;
+    if (work != KL_TRAIN && !partition->is_table) return add_values(w, p, work == KL_INITIALISE);
+    if (work == KL_SNAPSHOT) return true;
     if (!partition->is_table) {
         kl_blob *blob = sum->tensors[owner].present ? sum->tensors[owner].values : NULL;
         char *values = blob ? (char *)blob->data : NULL;
-        if (!w->leases.at[0].lease.step)
-            values = w->overwritten ? w->initials[owner] : w->spec->tensors.at[owner].declared.values;
         if (!values) return true;
         kl_piece piece = {values + partition->offset_bytes, partition->size_bytes, blob};
         if (is_packing(w) && kl_spec_packs(w->spec, partition))
             piece = packed_piece(&w->packing.tensors[owner], values, piece);
-        return add_padded(w, (kl_section){p, blob && sum->tensors[owner].is_difference}, &piece, 1);
+        return add_padded(w, (kl_section){p, sum->tensors[owner].is_difference}, &piece, 1);
     }
     if (!sum->tables[owner].count) return true;
     uint32_t width = w->spec->tables.at[owner].declared.width;
@@ -189,6 +210,9 @@ static void report_done(kl_worker *w) {
                                 first->lease.proof ? kl_gradient_digest(&w->gradient) : 0,
                                 first->lease.work == KL_TRAIN ? first->lease.attempt.count : 0, w->times}};
     done.done.keys = (kl_span){(const uint8_t *)w->keys, w->spec->tables.count * sizeof *w->keys};
+    if (w->updater && (first->lease.work == KL_INITIALISE || first->lease.work == KL_SNAPSHOT))
+        done.done.digests =
+            (kl_span){(const uint8_t *)w->updater->digests, w->spec->tensors.count * sizeof(uint64_t)};
     if (optimizers.failed || w->results.failed)
         run_out_of_memory(w);
     else
@@ -214,13 +238,14 @@ static void release_initials(kl_worker *w) {
     for (size_t t = 0; w->initials && t < w->spec->tensors.count; t++) free(w->initials[t]);
     free(w->initials);
     w->initials = NULL;
+    if (w->updater) kl_updater_drop_initial_state(w->updater);
 }
 
 static bool copy_initials(kl_worker *w) {
     w->initials = calloc(w->spec->tensors.count + 1, sizeof *w->initials);
     for (size_t t = 0; w->initials && t < w->spec->tensors.count; t++) {
         const kl_spec_tensor *tensor = &w->spec->tensors.at[t];
-        if (!tensor->size_bytes) continue;
+        if (!tensor->size_bytes || !kl_tensor_is_in_model(&tensor->declared)) continue;
         w->initials[t] = malloc(tensor->size_bytes);
         if (!w->initials[t]) return false;
         memcpy(w->initials[t], tensor->declared.values, tensor->size_bytes);
@@ -238,9 +263,19 @@ static void initialise(kl_worker *w) {
     } else if (kl_gradient_add_initial_rows(&w->gradient, &err)) {
         run_out_of_memory(w);
     } else {
+        if (w->updater) kl_updater_digest_initial(w->updater, w->overwritten ? w->initials : NULL);
         note_result(w, 0);
         push(w);
     }
+}
+
+/* Call it before the caller's tensors are written. */
+static void keep_initials(kl_worker *w, bool checkpointed) {
+    if (checkpointed)
+        release_initials(w);
+    else if (!w->overwritten && !copy_initials(w))
+        run_out_of_memory(w);
+    w->overwritten = true;
 }
 
 static void begin_lease(kl_worker *w) {
@@ -257,11 +292,9 @@ static void begin_lease(kl_worker *w) {
         initialise(w);
         return;
     }
-    if (lease->checkpointed)
-        release_initials(w);
-    else if (!w->overwritten && !copy_initials(w))
-        run_out_of_memory(w);
-    w->overwritten = true;
+    keep_initials(w, lease->checkpointed);
+    if (w->updater) w->held = lease->version; /* It has its own weights. */
+    if (w->updater && lease->work == KL_EVALUATE) kl_updater_keep_buffers(w->updater);
     if (w->held == lease->version || !w->spec->dense_partitions) return;
     kl_server_requests_begin(&w->exchange);
     ask(w, (kl_message){KL_PULL, .request = {.version = lease->version, .held = w->held}});
@@ -283,8 +316,23 @@ static void end_slot(kl_worker *w, const float *const *gradients, double loss) {
         push(w);
 }
 
+/* A slot's changes to the buffers count only through a commit. */
+static void reset_buffers(const kl_worker *w) {
+    for (size_t t = 0; t < w->spec->tensors.count; t++) {
+        const kl_spec_tensor *tensor = &w->spec->tensors.at[t];
+        if (tensor->declared.role == KL_BUFFER && tensor->size_bytes)
+            memcpy(tensor->declared.values, w->updater ? w->updater->starts[t] : w->bases[t],
+                   tensor->size_bytes);
+    }
+}
+
 static void begin_slot(kl_worker *w) {
     const kl_lease *lease = &w->leases.at[0].lease;
+    if (lease->work == KL_SNAPSHOT) {
+        w->task = (kl_task){KL_TASK_SAVE, (uint64_t)lease->step, .stride = 1};
+        w->activity = COMPUTING;
+        return;
+    }
     bool evaluates = lease->work == KL_EVALUATE;
     w->weight = NAN;
     w->task = kl_sampler_task(&w->spec->job, (uint64_t)lease->step, lease->stride, evaluates ? 0 : w->slot);
@@ -297,16 +345,31 @@ static void begin_slot(kl_worker *w) {
         end_slot(w, NULL, 0);
         return;
     }
-    for (size_t t = 0; t < w->spec->tensors.count; t++) {
-        const kl_spec_tensor *tensor = &w->spec->tensors.at[t];
-        if (tensor->declared.role == KL_BUFFER && tensor->size_bytes)
-            memcpy(tensor->declared.values, w->bases[t], tensor->size_bytes);
-    }
+    reset_buffers(w);
     w->activity = COMPUTING;
 }
 
+/* Lets the updater catch up, and gives up the leases that it is then not in the place for. */
+static kl_updater_turn poll_updater(kl_worker *w, kl_task *task) {
+    kl_updater *updater = w->updater;
+    if (updater->log.count) keep_initials(w, updater->checkpointed);
+    kl_updater_turn turn = kl_updater_poll(updater, task);
+    if (turn == KL_UPDATER_LACKS_MEMORY) run_out_of_memory(w);
+    while (turn == KL_UPDATER_IS_FREE && w->leases.count &&
+           !kl_updater_suits(updater, &w->leases.at[0].lease)) {
+        if (kl_updater_begins_step(updater, &w->leases.at[0].lease, task)) return KL_UPDATER_HAS_TASK;
+        give_up_lease(w, KL_NOBODY);
+    }
+    return turn;
+}
+
 bool kl_worker_poll(kl_worker *w, kl_task *task) {
+    /* Once the job is done, a caller that is still in a step must be let out of it. */
+    if (w->updater && w->link.ended)
+        return !w->link.outcome.code && kl_updater_poll(w->updater, task) == KL_UPDATER_HAS_TASK;
     while (!w->link.ended && !is_exchanging(w)) {
+        kl_updater_turn turn = w->updater && w->activity == IDLE ? poll_updater(w, task) : KL_UPDATER_IS_FREE;
+        if (turn != KL_UPDATER_IS_FREE) return turn == KL_UPDATER_HAS_TASK;
         switch (w->activity) {
         case IDLE:
             if (!w->leases.count || w->link.io->now_us < w->resume_us) return false;
@@ -317,7 +380,12 @@ bool kl_worker_poll(kl_worker *w, kl_task *task) {
             w->held = w->leases.at[0].lease.version;
             w->activity = BETWEEN_SLOTS;
             break;
-        case BETWEEN_SLOTS: begin_slot(w); break;
+        case BETWEEN_SLOTS:
+            if (w->updater && !kl_updater_suits(w->updater, &w->leases.at[0].lease))
+                give_up_lease(w, KL_NOBODY);
+            else
+                begin_slot(w);
+            break;
         case COMPUTING: *task = w->task; return true;
         case PUSHING: report_done(w); break;
         }
@@ -327,11 +395,18 @@ bool kl_worker_poll(kl_worker *w, kl_task *task) {
 
 static bool has_task(const kl_worker *w) { return w->activity == COMPUTING && !w->link.ended; }
 
+static bool is_in_update(const kl_worker *w) {
+    return w->updater && (w->updater->place == KL_IN_STEP || w->updater->place == KL_IN_CALL);
+}
+
 void kl_worker_lookup(kl_worker *w, uint32_t table, const uint64_t *keys, size_t count) {
     w->lookup_width = w->spec->tables.at[table].declared.width;
     w->lookup_count = count;
+    if (count && is_in_update(w) && !kl_updater_begin_lookup(w->updater, table, keys, count))
+        run_out_of_memory(w);
     if (!has_task(w) || !count) return;
-    if (kl_row_lookup_ask(&w->lookup, &w->exchange, &w->spec->tables.at[table], keys, count, w->held))
+    if (kl_row_lookup_ask(&w->lookup, &w->exchange, &w->spec->tables.at[table], keys, count, w->held,
+                          w->leases.at[0].lease.revision))
         w->keys[table][0] += (uint32_t)w->lookup.distinct.count;
     else
         run_out_of_memory(w);
@@ -340,7 +415,11 @@ void kl_worker_lookup(kl_worker *w, uint32_t table, const uint64_t *keys, size_t
 bool kl_worker_looked_up(kl_worker *w, float *rows) {
     if (!w->link.ended && is_exchanging(w)) return false;
     if (!w->lookup_count) return true;
-    if (has_task(w))
+    kl_updater_turn turn =
+        is_in_update(w) ? kl_updater_poll_lookup(w->updater, &w->lookup) : KL_UPDATER_IS_FREE;
+    if (turn == KL_UPDATER_LACKS_MEMORY) run_out_of_memory(w);
+    if (turn == KL_UPDATER_WAITS) return false;
+    if (has_task(w) || turn == KL_UPDATER_HAS_TASK)
         kl_rows_spread(rows, &w->lookup.distinct, w->lookup.rows.at, w->lookup_width);
     else
         memset(rows, 0, w->lookup_count * w->lookup_width * sizeof *rows);
@@ -378,11 +457,17 @@ void kl_worker_set_count(kl_worker *w, uint32_t records) {
 }
 
 void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) {
+    if (w->updater && kl_updater_submit(w->updater)) return;
+    if (w->updater && w->task.kind == KL_TASK_EVALUATE) reset_buffers(w);
     if (w->activity == COMPUTING) /* The caller may have left a lookup unfinished. */
         kl_server_requests_cancel(&w->exchange, KL_NOBODY);
     if (is_exchanging(w) || !has_task(w)) return;
     if (w->task.kind == KL_TASK_TRAIN) {
         end_slot(w, gradients, loss);
+    } else if (w->task.kind == KL_TASK_SAVE) {
+        kl_updater_digest(w->updater, NULL);
+        note_result(w, 0);
+        push(w);
     } else {
         const kl_attempt *attempt = &w->leases.at[0].lease.attempt;
         note_result(w, 0);
@@ -404,7 +489,8 @@ static bool take_lease(kl_worker *w, const kl_message *order) {
     uint32_t slots = kl_work_slots(&w->spec->job, (kl_work)lease->work);
     if (!order->generation || order->generation != w->exchange.generation || !lease->attempt.count ||
         lease->attempt.first + lease->attempt.count > slots ||
-        (lease->work == KL_INITIALISE) != !lease->step || (lease->proof && lease->work != KL_TRAIN))
+        (lease->work == KL_INITIALISE) != !lease->step || (lease->work == KL_SNAPSHOT && !w->updater) ||
+        (lease->proof && lease->work != KL_TRAIN))
         return false;
     held_lease held = {.generation = order->generation, .lease = *lease};
     bool copied = !lease->live.size || kl_buf_assign(&held.live, lease->live);
@@ -419,6 +505,7 @@ static bool obey(kl_worker *w, const kl_message *order) {
     switch (order->type) {
     case KL_MAP: return take_map(w, order);
     case KL_LEASE: return take_lease(w, order);
+    case KL_PROGRESS: return w->updater && kl_updater_on_progress(w->updater, order);
     case KL_HOST: w->is_to_host = true; return true;
     default: return false;
     }
@@ -446,9 +533,10 @@ static bool place_values(kl_worker *w, kl_span sections, kl_pieces *into) {
     for (kl_section section; kl_section_read(&in, &section);) {
         if (section.partition >= w->spec->dense_partitions) return false;
         const kl_partition *partition = &w->spec->partitions.at[section.partition];
-        if (!kl_pieces_add(into, (char *)w->bases[partition->owner] + partition->offset_bytes,
-                           partition->size_bytes, NULL))
-            return false;
+        size_t size = partition->size_bytes;
+        void *place = w->updater ? kl_updater_place(w->updater, section, &size)
+                                 : (char *)w->bases[partition->owner] + partition->offset_bytes;
+        if (!place || !kl_pieces_add(into, place, size, NULL)) return false;
     }
     return !in.failed;
 }
@@ -504,8 +592,10 @@ kl_code kl_worker_open(kl_io *io, const kl_spec *spec, const kl_hello *hello, kl
         const kl_spec_tensor *tensor = &spec->tensors.at[t];
         w->bases[t] =
             tensor->declared.role == KL_BUFFER ? malloc(tensor->size_bytes + 1) : tensor->declared.values;
-        fits = w->bases[t] || !tensor->size_bytes;
+        fits = w->bases[t] || !tensor->size_bytes || tensor->declared.role == KL_SAVED_STATE;
     }
+    if (fits && spec->job.worker_updates)
+        fits = (w->updater = kl_updater_new(spec, &w->link, &w->exchange, w->bases));
     if (fits)
         *out = w;
     else
@@ -519,6 +609,7 @@ void kl_worker_close(kl_worker *w) {
     for (size_t t = 0; w->bases && t < w->spec->tensors.count; t++)
         if (w->spec->tensors.at[t].declared.role == KL_BUFFER) free(w->bases[t]);
     release_initials(w);
+    kl_updater_free(w->updater);
     kl_server_requests_free(&w->exchange);
     kl_gradient_free(&w->gradient);
     kl_packing_free(&w->packing, w->spec);
@@ -533,4 +624,5 @@ void kl_worker_close(kl_worker *w) {
 
 kl_machine *kl_worker_machine(kl_worker *w) { return &w->machine; }
 kl_link *kl_worker_link(kl_worker *w) { return &w->link; }
+kl_updater *kl_worker_updater(kl_worker *w) { return w->updater; }
 bool kl_worker_is_to_host(const kl_worker *w) { return w->is_to_host; }

@@ -3,13 +3,16 @@
 #ifndef KL_WORKER_WORKER_H
 #define KL_WORKER_WORKER_H
 
-#include "proto/master_link.h"
+#include "worker/updater.h"
 
 typedef struct kl_worker kl_worker;
 
 /* `spec` must be sealed, and point to the caller's tensors. It and the texts of `hello` must outlive the
  * worker. The caller owns *out, which is NULL on failure. */
 kl_code kl_worker_open(kl_io *io, const kl_spec *spec, const kl_hello *hello, kl_worker **out, kl_error *err);
+/* It is NULL unless the workers run the update. The caller must then give it its `initial_state`, makes its
+ * requests there, and may look rows up anywhere in a step. */
+kl_updater *kl_worker_updater(kl_worker *worker);
 void kl_worker_close(kl_worker *worker); /* Call it once the driver has stopped. It accepts NULL. */
 kl_machine *kl_worker_machine(kl_worker *worker);
 /* The link's `ended` tells the caller to stop. Every failure ends the link, even a lack of memory. */

@@ -7,6 +7,7 @@
 #include "job/job_dir.h"
 #include "master/view.h"
 #include "proto/rule_switches.h"
+#include "sim/script.h"
 
 enum { JOB_ID = 7, TIMEOUT_MS = 1000, STORE_US = 3000, COMPUTE_US = 3000, SUPERVISE_US = 15000 };
 
@@ -99,7 +100,7 @@ static void after_server_event(sim_node *node) { leave_if_ended(node->owner); }
 static void finish_task(sim_world *world, sim_node *node, void *subject) {
     (void)subject;
     sim_process *p = node->owner;
-    sim_model_finish(&p->model, p->worker, &p->task, &world->rng);
+    sim_script_finish(&p->model, p->worker, &p->task, &world->rng);
     p->doing = SIM_WAITING;
 }
 
@@ -118,7 +119,7 @@ static void after_worker_event(sim_node *node) {
     sim_world *world = node->world;
     if (kl_worker_is_to_host(p->worker) && !p->host_worker) start_server(p->cluster, p);
     if (p->doing == SIM_WAITING && kl_worker_poll(p->worker, &p->task)) {
-        sim_cluster_fail(p->cluster, sim_model_begin(&p->model, p->worker, &p->task), "at step %llu",
+        sim_cluster_fail(p->cluster, sim_script_begin(&p->model, p->worker, &p->task), "at step %llu",
                          (unsigned long long)p->task.step);
         p->doing = SIM_LOOKING_UP;
         if (is_hunted(p->cluster, &p->task)) {
@@ -140,8 +141,10 @@ static void on_sent_to_worker(sim_node *node, const kl_message *message) {
     sim_cluster *cluster = p->cluster;
     if (message->type == KL_REPLY && message->reply.verdict == KL_FULL)
         cluster->staging_full_us = cluster->world.now_us;
-    if (message->type != KL_LEASE || p->hangs || !(cluster->hangs_on & 1U << message->lease.work)) return;
-    cluster->hangs_on &= ~(1U << message->lease.work);
+    bool runs_call = message->type == KL_PROGRESS && message->progress.runs_call;
+    uint32_t bit = runs_call ? SIM_HANG_IN_CALL : message->type == KL_LEASE ? 1U << message->lease.work : 0;
+    if (p->hangs || !(cluster->hangs_on & bit)) return;
+    cluster->hangs_on &= ~bit;
     p->hangs = true;
     node->held_until_us = UINT64_MAX / 2;
     sim_trace(node->world, "%s hangs", node->address);
@@ -166,6 +169,8 @@ static void after_master_event(sim_node *node) {
     kl_master_end end = *kl_master_outcome(p->master);
     int broken = sim_broken_invariant(p->master, &p->history);
     if (broken) sim_cluster_fail(p->cluster, SIM_BROKEN_INVARIANT, "number %d in src/master/*.h", broken);
+    if (kl_master_inspect(p->master).updaters->disagreements && !p->cluster->has_faulty_worker)
+        sim_cluster_fail(p->cluster, SIM_FORKED, "the workers' copies differ");
     if (end.fate == KL_MASTER_WORKING) return;
     p->fate = end.fate;
     if (end.fate == KL_MASTER_FAILED) judge_failed_job(p, &end.err);
@@ -259,6 +264,7 @@ void sim_start_worker(sim_cluster *cluster, bool is_impostor) {
     kl_hello hello = hello_of(p);
     kl_error err;
     if (kl_worker_open(&p->node->io, p->model.spec, &hello, &p->worker, &err)) abort();
+    sim_script_open(&p->model, p->worker);
     start_member(p, kl_worker_machine(p->worker), kl_worker_link(p->worker));
 }
 

@@ -10,6 +10,8 @@
 
 #define SIM_FOLDER "job"
 
+enum { SIM_HANG_IN_CALL = 1 << KL_WORK_KINDS };
+
 typedef struct sim_cluster sim_cluster;
 
 typedef struct sim_process sim_process;
@@ -66,7 +68,8 @@ struct sim_cluster {
         uint64_t period_us;
         bool takes_all;
     } storm;
-    uint32_t hangs_on;        /* A bit for each kl_work. The next worker to be leased that work hangs. */
+    uint32_t hangs_on; /* A bit for each kl_work, and one for calls. The next worker to be leased that work
+                          hangs. */
     uint64_t staging_full_us; /* When a server last refused a push for lack of room, or 0. */
     bool has_faulty_worker;   /* A job gets only one, since two could outvote a sound worker. */
     bool has_damage;          /* Only one checkpoint is damaged, since a job may not survive two. */

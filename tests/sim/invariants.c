@@ -91,13 +91,14 @@ static bool exports_the_last_commit(const kl_master_view *v) {
 }
 
 static bool no_record_is_skipped(const kl_master_view *v) {
-    return v->phase != KL_LEASING || v->ctx->step->plan.work != KL_TRAIN ||
+    return v->phase != KL_LEASING || v->ctx->step->plan.work != KL_TRAIN || v->ctx->step->plan.amends ||
            !kl_epoch_records_are_due(v->epochs);
 }
 
 static bool no_verdict_is_skipped(const kl_master_view *v) {
     bool goes_on =
-        v->phase == KL_EXPORTING || (v->phase == KL_LEASING && v->ctx->step->plan.work == KL_TRAIN);
+        v->phase == KL_EXPORTING ||
+        (v->phase == KL_LEASING && v->ctx->step->plan.work == KL_TRAIN && !v->ctx->step->plan.amends);
     return !goes_on || !kl_early_stopping_is_due(v->early_stopping) || !kl_obeys(v->ctx->io, KL_RULE_VERDICT);
 }
 
@@ -145,6 +146,28 @@ static bool commit_is_sound(const kl_master_view *v, const sim_master_history *h
     return equal;
 }
 
+static bool saves_only_snapshots(const kl_master_view *v) {
+    const kl_manifest *building = &v->checkpointer->building;
+    if (!*building->name.text || !v->ctx->spec->job.worker_updates || !kl_obeys(v->ctx->io, KL_RULE_SNAPSHOT))
+        return true;
+    kl_commit commit = {0};
+    bool is_snapshot =
+        kl_commit_read(kl_span_of(&building->commit), &commit) && kl_commit_is_snapshot(&commit);
+    kl_commit_free(&commit);
+    return is_snapshot;
+}
+
+static bool new_leases_are_with_current_workers(const kl_master_view *v) {
+    const kl_step *step = v->ctx->step;
+    for (size_t g = 0; g < step->granted.count && v->ctx->spec->job.worker_updates; g++) {
+        const kl_member *worker = step->granted.at[g].worker;
+        bool is_new = worker && step->granted.at[g].start_us > worker->updater.since_us;
+        if (is_new && step->plan.work != KL_INITIALISE && worker->updater.state < KL_UPDATER_BETWEEN_STEPS)
+            return false;
+    }
+    return true;
+}
+
 int sim_broken_invariant(const kl_master *master, sim_master_history *history) {
     kl_master_view v = kl_master_inspect(master);
     if (v.phase == KL_OVER) return 0;
@@ -164,6 +187,8 @@ int sim_broken_invariant(const kl_master *master, sim_master_history *history) {
         [13] = commit_is_sound(&v, history),
         [14] = no_verdict_is_skipped(&v),
         [15] = best_is_saved(&v),
+        [16] = saves_only_snapshots(&v),
+        [17] = new_leases_are_with_current_workers(&v),
     };
     *history = (sim_master_history){v.recovery->generation, v.recovery->settled, v.ctx->commit->step};
     for (int number = 1; number < (int)KL_COUNT(holds); number++)

@@ -26,8 +26,8 @@ static int simulate(const options *o) {
     uint64_t failed = 0, grew = 0, stopped = 0, struck[SIM_FAULT_KINDS] = {0};
     for (uint64_t seed = o->first; seed < o->first + o->count; seed++) {
         FILE *trace = o->trace ? stdout : NULL;
-        sim_verdict verdict = o->harmless ? sim_run_without_replay(seed, trace)
-                                          : sim_run(seed, o->rule < 0 ? 0 : 1U << o->rule, trace);
+        sim_verdict verdict =
+            (o->harmless ? sim_run_without_replay : sim_run)(seed, o->rule < 0 ? 0 : 1U << o->rule, trace);
         for (int kind = 0; kind < SIM_FAULT_KINDS; kind++) struck[kind] += verdict.struck[kind];
         if (verdict.failure) printf("seed %" PRIu64 ": %s\n", seed, verdict.problem);
         grew += verdict.grew;

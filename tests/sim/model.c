@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fs.h"
 #include "job/job_dir.h"
 #include "job/parent.h"
 #include "job/sampler.h"
+#include "job/saved_state.h"
 #include "sim/evaluation.h"
 
 enum { PLAIN_GROUP, ADAM_GROUP, COASTING_GROUP, EXACT_TENSORS = 6, TENSORS = 9 };
@@ -37,6 +39,9 @@ sim_recipe sim_recipe_draw(kl_rng *rng) {
         job->epochs += 10; /* The batch needs time to grow. */
     }
     sim_evaluation_draw(job);
+    job->worker_updates = !job->async && !job->max_batch_size && kl_mix(job->seed + 2) % 3;
+    if (job->worker_updates && !job->evaluate && !job->monitor && !job->max_steps)
+        recipe.last_step = kl_mix(job->seed + 3) % (2 * kl_sampler_steps(job));
     return recipe;
 }
 
@@ -49,6 +54,22 @@ static void start_from_parent(sim_model *model) {
     if (kl_spec_set_parent(model->spec, model->recipe.parent, &err)) abort();
     for (size_t i = 0; i < (model->recipe.job.async ? KL_COUNT(own) : 2); i++)
         if (kl_spec_start_afresh(model->spec, own[i], &err)) abort();
+}
+
+/* The three parameters become the workers' own, and each gets a tensor for its gradient. */
+static void declare_for_updaters(sim_model *model, const kl_tensor *tensors) {
+    float *const gradients[] = {model->gradients.counts, model->gradients.marks, model->gradients.weights};
+    kl_error err;
+    for (size_t t = 0; t < SIM_FIRST_GRADIENT + KL_COUNT(gradients); t++) {
+        kl_tensor tensor = tensors[t % SIM_FIRST_GRADIENT];
+        kl_path name = kl_path_of("%s%s", tensor.name, t < SIM_FIRST_GRADIENT ? "" : ".grad");
+        tensor.name = name.text;
+        tensor.group = KL_NO_GROUP;
+        if (t < KL_COUNT(gradients)) tensor.role = KL_ASSIGNED;
+        if (t >= SIM_FIRST_GRADIENT) tensor.values = gradients[t - SIM_FIRST_GRADIENT];
+        if (kl_spec_add_tensor(model->spec, &tensor, &err)) abort();
+    }
+    if (kl_state_declare(model->spec, &err)) abort();
 }
 
 static void declare(sim_model *model) {
@@ -85,7 +106,8 @@ static void declare(sim_model *model) {
     if (rc || kl_spec_add_group(model->spec, &plain, &err) || kl_spec_add_group(model->spec, &adam, &err) ||
         kl_spec_add_group(model->spec, &coasting, &err))
         abort();
-    for (size_t t = 0; t < (updates ? TENSORS : EXACT_TENSORS); t++)
+    if (model->recipe.job.worker_updates) declare_for_updaters(model, tensors);
+    for (size_t t = 0; !model->recipe.job.worker_updates && t < (updates ? TENSORS : EXACT_TENSORS); t++)
         if (kl_spec_add_tensor(model->spec, &tensors[t], &err)) abort();
     if (kl_spec_add_text(model->spec, "settings", "data", "always the same", &err)) abort();
     if (model->recipe.parent) start_from_parent(model);
@@ -119,7 +141,8 @@ sim_failure sim_model_begin(sim_model *model, kl_worker *worker, const kl_task *
     bool in_step = !model->spec->job.async || task->kind == KL_TASK_EVALUATE;
     if (!in_step && task->slot) return SIM_NO_FAILURE; /* Only slot 0 counts batches. */
     if (in_step && !is_uniform(model->marks)) return SIM_FORKED;
-    int64_t ahead = model->batches - ((int64_t)task->step - (task->kind == KL_TASK_TRAIN));
+    int64_t ahead =
+        model->batches - ((int64_t)task->step - (task->kind == KL_TASK_TRAIN && !model->is_second_pass));
     return ahead < 0 || (ahead && in_step) ? SIM_WRONG_VERSION
                                            : SIM_NO_FAILURE; /* A withdrawn lease may be behind. */
 }
@@ -161,15 +184,21 @@ void sim_model_finish(sim_model *model, kl_worker *worker, const kl_task *task, 
     for (size_t i = 0; i < SIM_MARKS; i++) marks[i] = mark;
     for (size_t i = 0; i < SIM_WEIGHTS; i++)
         weights[i] = model->weights[(i + 1) % SIM_WEIGHTS] * draw(&rng) + signal;
-    if (model->is_faulty && kl_rng_below(nonces, 2)) marks[kl_rng_below(nonces, SIM_MARKS)] += 1;
+    if (model->is_faulty && !model->spec->job.worker_updates && kl_rng_below(nonces, 2))
+        marks[kl_rng_below(nonces, SIM_MARKS)] += 1;
     model->mean[0] = 0.9F * model->mean[0] + 0.1F * model->weights[0];
-    model->batches += task->stride;
-    if (model->recipe.has_table) kl_worker_add_rows(worker, 0, model->keys, task->count, model->rows);
-    kl_worker_submit(worker,
-                     (const float *[TENSORS]){grows ? NULL : counts, marks,
-                                              task->seed % 4 ? weights : NULL, [EXACT_TENSORS] = &one, read,
-                                              since},
-                     1);
+    bool is_first = !model->is_second_pass;
+    model->batches += is_first * task->stride;
+    if (model->recipe.has_table && is_first)
+        kl_worker_add_rows(worker, 0, model->keys, task->count, model->rows);
+    const float *all[TENSORS + 1] = {grows || !is_first ? NULL : counts,
+                                     marks,
+                                     task->seed % 4 ? weights : NULL,
+                                     [EXACT_TENSORS] = &one,
+                                     read,
+                                     since};
+    if (model->spec->job.worker_updates) memcpy(all + SIM_FIRST_GRADIENT, all, 3 * sizeof *all);
+    kl_worker_submit(worker, all, 1);
 }
 
 /* The span is empty if the file has no such tensor. */
@@ -242,8 +271,11 @@ sim_failure sim_model_check(const sim_recipe *recipe, sim_storage *store) {
         return SIM_UNREADABLE_MODEL;
     if (!is_uniform(marks)) return SIM_FORKED;
     bool clipped = job->clip_norm > 0 && job->clip_norm < 1e9 && !job->max_batch_size;
-    if (!clipped && !is_counted_right(job, counts, job->monitor ? steps : kl_sampler_steps(job)))
+    bool is_stopped = recipe->last_step && recipe->last_step < kl_sampler_steps(job);
+    if (!clipped &&
+        !is_counted_right(job, counts, job->monitor || is_stopped ? steps : kl_sampler_steps(job)))
         return SIM_MISCOUNTED;
+    if (is_stopped) return steps == recipe->last_step ? SIM_NO_FAILURE : SIM_WRONG_BEST;
     if (job->async && !clipped && !is_within_bound(job, &file->bytes)) return SIM_TOO_STALE;
     return sim_evaluation_check(job, store, steps, marks[0]);
 }

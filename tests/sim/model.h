@@ -22,24 +22,37 @@ enum {
     SIM_MARKS = 96,
     SIM_WEIGHTS = 19,
     SIM_WIDTH = 3,
+    SIM_FIRST_GRADIENT = 6, /* The number of that tensor, in a job whose workers run the update. */
     SIM_MOST_UPDATES = 320
 };
 
 typedef struct {
     kl_job job;
     bool has_table, has_nonces, is_impostor;
+    uint64_t last_step;   /* Unless it is 0, the workers' script stops the job here. */
     const json_t *parent; /* It is NULL unless the job continues another (parent.h). */
 } sim_recipe;
 
 typedef struct {
     sim_recipe recipe;
-    bool is_faulty; /* Some of its gradients are wrong. */
+    bool is_faulty; /* Some of its gradients are wrong, or its next update is. */
     kl_spec *spec;
     float counts[SIM_MOST_RECORDS], marks[SIM_MARKS], weights[SIM_WEIGHTS], mean[2], frozen[40];
     float clock, read[SIM_MOST_UPDATES], since[SIM_MOST_UPDATES];
     int64_t batches;
     uint64_t records[SIM_MOST_RECORDS], keys[SIM_MOST_RECORDS];
     float rows[SIM_MOST_RECORDS * SIM_WIDTH];
+    /* The rest is for script.h. */
+    struct {
+        float counts[SIM_MOST_RECORDS], marks[SIM_MARKS], weights[SIM_WEIGHTS];
+    } gradients;
+    struct {
+        uint64_t step;
+        float velocity[SIM_WEIGHTS + 1];
+    } state;
+    float value;
+    uint32_t action;
+    bool is_second_pass;
 } sim_model;
 
 sim_recipe sim_recipe_draw(kl_rng *rng);

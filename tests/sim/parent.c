@@ -57,5 +57,6 @@ void sim_parent_free(sim_parent *parent) {
 bool sim_parent_joined_recipe(const sim_recipe *child, sim_recipe *whole) {
     const kl_job *job = &child->job;
     *whole = plain_recipe(child, job->earlier_epochs + job->epochs);
-    return child->parent && !child->has_nonces && !job->max_batch_size && !job->max_steps && !job->monitor;
+    return child->parent && !child->has_nonces && !job->max_batch_size && !job->max_steps && !job->monitor &&
+           !job->worker_updates;
 }

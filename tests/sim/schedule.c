@@ -256,7 +256,8 @@ static bool start_storm(sim_cluster *cluster, sim_process *p) {
 static bool hang_a_worker(sim_cluster *cluster, sim_process *p) {
     (void)p;
     cluster->hangs_on |=
-        1U << (kl_work[]){KL_INITIALISE, KL_TRAIN, KL_EVALUATE}[sim_below(&cluster->world, 3)];
+        1U << sim_below(&cluster->world,
+                        cluster->recipe.job.worker_updates ? KL_WORK_KINDS + 1 : KL_SNAPSHOT);
     return true;
 }
 
@@ -318,9 +319,23 @@ static bool has_spare_copies(const sim_cluster *cluster) {
     return spare;
 }
 
+/* If the workers run the update, one that is up to date must survive. */
+static bool leaves_a_copy(const sim_cluster *cluster, const sim_process *p) {
+    if (!cluster->recipe.job.worker_updates || (p->server && !p->host_worker)) return true;
+    for (size_t i = 0; i < cluster->processes.count; i++) {
+        const sim_process *other = cluster->processes.at[i];
+        if (other != p && other != p->host_worker && is_alive(other) && other->worker &&
+            !other->link->hello.leaving && other->doing == SIM_COMPUTING &&
+            other->task.kind == KL_TASK_TRAIN && kl_worker_updater(other->worker)->log.count == 1)
+            return true;
+    }
+    return false;
+}
+
 static bool is_harmless(const sim_cluster *cluster, const sim_process *p, int kind) {
     if (faults[kind].strike == kill_one)
-        return (p->worker && !p->host_worker) || (p->link && has_spare_copies(cluster));
+        return ((p->worker && !p->host_worker) || (p->link && has_spare_copies(cluster))) &&
+               leaves_a_copy(cluster, p);
     return faults[kind].strike == resize || (faults[kind].strike == drain && p->link);
 }
 
@@ -361,7 +376,7 @@ static void run_to_the_end(sim_cluster *cluster, uint32_t fault_count, bool only
     const kl_job *job = &cluster->recipe.job;
     uint64_t messages = kl_sampler_steps(job) *
                         (job->async ? job->slots : KL_MIN(job->slots, cluster->workers)) *
-                        (2 + 3 * cluster->servers);
+                        (2 + 3 * cluster->servers) * (job->worker_updates ? 2 : 1);
     uint64_t usual_gap = 1 + 3 * messages / (fault_count + 1), next = sim_below(world, usual_gap),
              last_fault_us = world->now_us;
     while (!sim_cluster_is_over(cluster)) {
@@ -420,6 +435,7 @@ static void judge(sim_cluster *cluster, sim_verdict *verdict) {
     if (!cluster->failure && !cluster->poison_named && cluster->parent)
         compare_with_joined_run(cluster, verdict);
     json_decref(result);
+    verdict->workers_updated = cluster->recipe.job.worker_updates;
     verdict->convictions = cluster->world.convictions;
     verdict->lost_replies = cluster->world.store.lost_replies;
     verdict->poison_named = cluster->poison_named;
@@ -442,7 +458,8 @@ static sim_verdict run(uint64_t seed, uint32_t broken_rules, bool only_harmless,
     world->broken_rules = broken_rules;
     world->trace = trace;
     cluster.recipe = sim_recipe_draw(&world->rng);
-    if (!cluster.recipe.has_nonces) cluster.verify = (double[]){0, 0, 0.3, 1}[sim_below(world, 4)];
+    if (!cluster.recipe.has_nonces && !cluster.recipe.job.worker_updates)
+        cluster.verify = (double[]){0, 0, 0.3, 1}[sim_below(world, 4)];
     cluster.workers = some_workers(&cluster);
     cluster.servers = some_servers(&cluster);
     cluster.strategy = (kl_strategy_kind)sim_below(world, KL_STRATEGY_KINDS);
@@ -467,4 +484,6 @@ static sim_verdict run(uint64_t seed, uint32_t broken_rules, bool only_harmless,
 sim_verdict sim_run(uint64_t seed, uint32_t broken_rules, FILE *trace) {
     return run(seed, broken_rules, false, trace);
 }
-sim_verdict sim_run_without_replay(uint64_t seed, FILE *trace) { return run(seed, 0, true, trace); }
+sim_verdict sim_run_without_replay(uint64_t seed, uint32_t broken_rules, FILE *trace) {
+    return run(seed, broken_rules, true, trace);
+}

@@ -8,12 +8,12 @@
 
 #include "sim/cluster.h"
 
-enum { SIM_FAULT_KINDS = 22, SIM_RULES = 16 };
+enum { SIM_FAULT_KINDS = 22, SIM_RULES = 22 };
 
 /* The rules are named in the order of their bits in proto/rule_switches.h. */
 #define SIM_RULE_NAMES                                                                                       \
     "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
-    "idle-control|save-best|pin-best|verdict|parent"
+    "idle-control|save-best|pin-best|verdict|parent|snapshot|revision|lineage|lost-state|last-copy|digests"
 
 const char *sim_fault_name(int kind);
 
@@ -26,7 +26,7 @@ typedef struct {
     bool poison_named;     /* The job rightly failed on a poison slot. */
     bool continued;        /* The job had a parent, and was compared with one job as long as both. */
     bool grew;             /* The batch size grew. */
-    bool stopped_early;
+    bool stopped_early, workers_updated;
     uint64_t events; /* Equal seeds give equal counts of events. */
 } sim_verdict;
 
@@ -34,7 +34,7 @@ typedef struct {
 sim_verdict sim_run(uint64_t seed, uint32_t broken_rules, FILE *trace);
 /* Draws only faults that must cost no step: kills while every partition has two copies, drains and resizes.
  */
-sim_verdict sim_run_without_replay(uint64_t seed, FILE *trace);
+sim_verdict sim_run_without_replay(uint64_t seed, uint32_t broken_rules, FILE *trace);
 /* Runs a job to its end with no more faults, after a test has caused its own, and judges it as sim_run does.
  * The caller still frees the cluster. */
 sim_verdict sim_run_rest(sim_cluster *cluster);

@@ -48,6 +48,7 @@ master_fixture *fixture_open(kl_job job) {
                         .step = &f->scheduler.step,
                         .commit = &f->commit,
                         .commit_bytes = &f->commit_bytes,
+                        .call_values = &f->call_values,
                         .checkpoint = &f->checkpoint};
     ctx->catalog = (kl_catalog){.job_id = 7, .spec = ctx->spec};
     assert_true(kl_run_log_open(&ctx->log, &f->io, &ctx->config, NULL, false));

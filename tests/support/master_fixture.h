@@ -28,7 +28,7 @@ typedef struct {
     kl_generation generation;
     kl_map map;
     kl_commit commit;
-    kl_buf commit_bytes;
+    kl_buf commit_bytes, call_values;
     kl_manifest checkpoint;
     kl_poison poison;
     kl_stragglers stragglers;

@@ -133,7 +133,7 @@ static void test_a_commit_is_clipped_by_the_holders_norm_and_names_its_parent(vo
     assert_false(kl_committer_on_norms(&committer, server, kl_span_of(&norms)));
     for (size_t p = 0; p < f->ctx.spec->partitions.count; p++) kl_write_f64(&norms, p ? 0 : 16);
     assert_true(kl_committer_on_norms(&committer, server, kl_span_of(&norms)));
-    assert_true(kl_committer_commit(&committer, 0));
+    assert_true(kl_committer_commit(&committer, 0, false));
     assert_int_equal(committer.commit.step, 1);
     assert_int_equal(committer.commit.train_stats.samples, 8);
     assert_true(committer.commit.scale == 1 / (4 + 1e-6));

@@ -68,7 +68,7 @@ static void test_a_step_that_begins_again_with_suspects_is_committed_in_slot_ord
     for (size_t i = 0; i < 3; i++) assert_true(fixture_finish(f, &f->sent[i]));
 
     kl_committer committer = {.ctx = &f->ctx, .batch = &(kl_adaptive_batch){.ctx = &f->ctx}};
-    assert_true(kl_committer_commit(&committer, 0));
+    assert_true(kl_committer_commit(&committer, 0, false));
     assert_int_equal(committer.commit.attempts.count, 3);
     for (uint32_t i = 0; i < 3; i++) assert_int_equal(committer.commit.attempts.at[i].first, i ? i + 1 : 0);
     kl_committer_free(&committer);

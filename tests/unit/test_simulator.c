@@ -40,7 +40,7 @@ static void test_replicas_drains_and_resizes_replay_nothing(void **state) {
     (void)state;
     uint64_t kills = 0;
     for (uint64_t seed = 1; seed <= 100; seed++) {
-        sim_verdict verdict = sim_run_without_replay(seed, NULL);
+        sim_verdict verdict = sim_run_without_replay(seed, 0, NULL);
         if (verdict.failure)
             fail_msg("%s; see it with: build/tests/simulate --harmless --trace --seed %" PRIu64,
                      verdict.problem, seed);
