@@ -5,7 +5,7 @@ import os
 import signal
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from ctypes import c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Task(NamedTuple):
     stride: int = 1  # with max_batch_size, how many steps from `step` on make one update
 
 
-def _task(task: c.kl_task) -> Task:
+def as_task(task: c.kl_task) -> Task:
     evaluate = task.kind == c.TaskKind.TASK_EVALUATE
     return Task(evaluate, task.step, task.epoch, task.slot, task.count, task.seed, task.stride)
 
@@ -94,6 +94,7 @@ class Client:
     declared values, and a job also gives its optimizer state.
     """
 
+    _runs_update = False
     _ran_supervised_job = False
     _has_started_any_job = False  # From then on, a restart of the script would repeat training.
 
@@ -138,6 +139,7 @@ class Client:
             seed=whole("seed", seed, 64),
             clip_norm=clip_norm or 0,
             evaluate=evaluate,
+            worker_updates=self._runs_update,
             compression=_COMPRESSIONS.index(compress),
         )
         set_length(job, epochs, max_steps)
@@ -311,20 +313,22 @@ class Client:
 
         A worker may see a step twice or never. Leaving the loop early closes the client.
         """
+        with self._joined():
+            while (task := self._next()).kind != c.TaskKind.TASK_END:
+                self._in_task = True
+                yield as_task(task)
+                if self._in_task:
+                    raise UsageError("every task needs a call of submit()")
+
+    @contextmanager
+    def _joined(self) -> Iterator[None]:
+        """The body takes tasks with _next, and ends with the job."""
         self._start()
-        task = c.kl_task()
         handlers = ExitStack()
         try:
             if not self._member.supervisor:
                 handlers.enter_context(on_sigterm(self._drain))
-            self._call(lib.kl_client_next, task)
-            self.folder = Path(os.fsdecode(lib.kl_client_folder(self._handle)))
-            while task.kind != c.TaskKind.TASK_END:
-                self._in_task = True
-                yield _task(task)
-                if self._in_task:
-                    raise UsageError("every task needs a call of submit()")
-                self._call(lib.kl_client_next, task)
+            yield
             self._member.done = True
             Client._ran_supervised_job |= self._own_folder is None
         finally:
@@ -333,6 +337,12 @@ class Client:
                 self.close()
         if self._member.supervisor:
             self._member.supervisor.stop(done=True)
+
+    def _next(self) -> c.kl_task:
+        task = c.kl_task()
+        self._call(lib.kl_client_next, task)
+        self.folder = self.folder or Path(os.fsdecode(lib.kl_client_folder(self._handle)))
+        return task
 
     def _drain(self) -> None:
         if not self._leave.alive:
@@ -352,7 +362,7 @@ class Client:
         """The task for a slot of any step, such as one to prefetch."""
         if not (1 <= step <= self.steps and 0 <= slot < self.slots):
             raise UsageError(f"the job has the steps 1 to {self.steps}, and the slots 0 to {self.slots - 1}")
-        return _task(lib.kl_client_peek(self._handle, step, whole("stride", stride, 32, least=1), slot))
+        return as_task(lib.kl_client_peek(self._handle, step, whole("stride", stride, 32, least=1), slot))
 
     def records(self, task: Task) -> Any:
         """What a training task is to compute on: the records' indices as int64, or a Batch of Files."""

@@ -32,14 +32,20 @@ Array = NDArray[Any]
 StrPath = str | os.PathLike[str]
 
 MAX_RANK = 8
+NO_GROUP = 0xFFFFFFFF
 Code = IntEnum(
     "Code",
     "OK EINVAL EIO ENOTFOUND ECORRUPT EDATA ENOMEM ECONFLICT EUNAVAILABLE EAGAIN EFAILED EDRAINED",
     start=0,
 )
 OptimizerKind = IntEnum("OptimizerKind", "SGD ADAGRAD ADADELTA ADAM ADAMW RMSPROP FTRL", start=0)
-Role = IntEnum("Role", "PARAMETER BUFFER FROZEN", start=0)
-TaskKind = IntEnum("TaskKind", "TASK_TRAIN TASK_EVALUATE TASK_END", start=0)
+Role = IntEnum("Role", "PARAMETER BUFFER FROZEN ASSIGNED SAVED_STATE", start=0)
+TaskKind = IntEnum(
+    "TaskKind",
+    "TASK_TRAIN TASK_EVALUATE TASK_END TASK_LOAD TASK_FLUSH TASK_SAVE TASK_CALL TASK_STEP TASK_UPDATE TASK_RESULT",
+    start=0,
+)
+Request = IntEnum("Request", "REQUEST_PASS REQUEST_CALL REQUEST_STOP", start=0)
 # In the order of kl_dtype, as NumPy and PyTorch name them.
 DTYPES = (
     *("float32", "float64", "float16", "bfloat16"),
@@ -95,6 +101,7 @@ class kl_job(ctypes.Structure):
         ("start_from", c_char_p),
         ("earlier_steps", c_uint64),
         ("earlier_epochs", c_uint32),
+        ("worker_updates", c_bool),
     )
 
 
@@ -131,6 +138,20 @@ class kl_task(ctypes.Structure):
         ("epoch slot count", c_uint32),
         ("seed", c_uint64),
         ("stride", c_uint32),
+    )
+
+
+class kl_figure(ctypes.Structure):
+    _fields_ = _fields(("name", c_char_p), ("value", c_double))
+
+
+class kl_update(ctypes.Structure):
+    _fields_ = _fields(
+        ("is_void is_skipped", c_bool),
+        ("loss", c_double),
+        ("has_gradient", c_void_p),
+        ("figures", POINTER(kl_figure)),
+        ("figure_count", c_uint32),
     )
 
 
@@ -206,6 +227,11 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_weigh": (c_int, _HANDLE, c_double, _ERROR),
     "kl_client_set_count": (c_int, _HANDLE, c_uint32, _ERROR),
     "kl_client_submit": (c_int, _HANDLE, c_void_p, c_double, _ERROR),
+    "kl_client_request": (c_int, _HANDLE, c_int, _ERROR),
+    "kl_client_update": (POINTER(kl_update), _HANDLE),
+    "kl_client_bytes": (c_void_p, _HANDLE, POINTER(c_size_t)),
+    "kl_client_read_parent_state": (c_int, _HANDLE, _ERROR),
+    "kl_client_reserve": (c_int, _HANDLE, c_size_t, _OUT, _ERROR),
     "kl_client_drain": (None, _HANDLE),
     "kl_path_check": (c_int, c_char_p, _ERROR),
     "kl_model_open": (c_int, c_char_p, _OUT, _ERROR),

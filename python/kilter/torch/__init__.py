@@ -1,8 +1,10 @@
 """Trains a PyTorch model on any number of workers, any of which may die.
 
     job = kilter.torch.Job(model, optimizer, dataset, batch_size=256, epochs=5)
-    for x, y in job.batches():
-        job.backward(loss_fn(model(x), y))
+    for step in job.steps():
+        for x, y in step:
+            job.backward(loss_fn(model(x), y))
+        optimizer.step()
 
 The number of threads decides the bits of PyTorch's sums, those made before the job too. So importing this
 module sets it to $KILTER_THREADS, which `kilter run --threads` gives each worker, and without that or
@@ -18,8 +20,9 @@ from ._embedding import Embedding, EmbeddingBag, load
 from ._job import Job
 from ._queue import QueueDataset
 from ._shards import Shards
+from ._steps import Step
 
-__all__ = ["Embedding", "EmbeddingBag", "Job", "QueueDataset", "Shards", "load"]
+__all__ = ["Embedding", "EmbeddingBag", "Job", "QueueDataset", "Shards", "Step", "load"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__

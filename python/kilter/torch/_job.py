@@ -1,52 +1,42 @@
-"""The training loop."""
+"""A job, and the two loops over it."""
 
 import contextlib
-import os
-import traceback
-from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from .._client import Client, Task
 from .._errors import UsageError
-from .._library import StrPath, logger, whole
-from .._local import Folder, is_supervised, supervised_folder
+from .._library import StrPath, whole
+from .._local import Folder
+from ._batches import BatchLoop
 from ._data import Loader
-from ._fingerprints import add_gradient_fingerprint, add_record_fingerprints
-from ._generators import find_generators, seed_generators, temporarily_seeded
-from ._losses import SlotLoss
-from ._names import has_wrapped_names
-from ._optimizers import Optimizers
-from ._parent import keep_changes, loaded_parent
-from ._prefetch import Prefetcher
+from ._loop import Loop, Plan
+from ._optimizers import as_list
+from ._parent import loaded_parent
 from ._sized import SizedGenerator
-from ._stateless import OptimizerWatch, StateWatch
-from ._stored_job import steps_taken, stored_spec
-from ._weights import Weights
+from ._steps import Step, StepLoop
 
-_MOST_SKIPPED_AT_FIRST = 64  # A loop that gives no loss for so many slots has forgotten job.backward.
-_NEEDS_BACKWARD = "every batch needs job.backward(loss), in place of loss.backward()"
-
-
-def _describe_build(model: nn.Module) -> str:
-    devices = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    hardware = [torch.backends.cpu.get_cpu_capability(), *sorted(map(torch.cuda.get_device_name, devices))]
-    return f"torch {torch.__version__}, {', '.join(hardware)}, threads: {torch.get_num_threads()}"
+Item = TypeVar("Item")
+AnyLoop = TypeVar("AnyLoop", bound=Loop)
 
 
 class Job:
     """Trains `model` on `dataset`. Every worker runs the same script, and makes the same Job.
 
-    optimizer: SGD, Adagrad, Adadelta, Adam, AdamW, RMSprop or SparseAdam of torch.optim, or a list of them.
-        The servers run it.
+    optimizer: one or a list. In job.batches() the servers run it, so there it must be SGD, Adagrad, Adadelta,
+        Adam, AdamW, RMSprop or SparseAdam of torch.optim.
+    state: what else the loop over job.steps() changes, such as a scheduler, an average or a dict of numbers.
+        It is saved with the job, and restored in place.
     dataset: anything with __len__ and __getitem__, kilter.Files, or Shards.
     batch_size: of a whole step, which is cut into `slots`; by default a slot has at least 64 records.
     sampler, drop_last: as for a DataLoader. With a batch sampler, `batch_size` may be left out.
     epochs, max_steps: the job ends at whichever comes first. One of them is enough.
     seed: decides the order of the records, and the random numbers of the model and the data set.
-    scheduler: of torch.optim.lr_scheduler, or a list. The job steps it after each "step" or "epoch", as
+    scheduler: of torch.optim.lr_scheduler, or a list. job.batches() steps it after each "step" or "epoch", as
         `scheduler_interval` says.
     clip_norm: the largest global norm of a step's gradient.
     collate_fn: as for a DataLoader.
@@ -72,6 +62,7 @@ class Job:
         batch_size: int | None = None,
         epochs: int | None = None,
         max_steps: int | None = None,
+        state: Any = None,
         seed: int = 0,
         slots: int | None = None,
         sampler: Any = None,
@@ -107,14 +98,12 @@ class Job:
         for name, value in evaluation.items():
             if value is not None and evaluate is None:
                 raise UsageError(f"{name} needs evaluate, a function of the model that returns its figures")
-        self._model, self._evaluate = model, evaluate
-        self._optimizers = Optimizers(optimizer, scheduler, scheduler_interval)
-        self._loader = Loader(
+        loader = Loader(
             dataset, collate_fn, sampler=sampler, batch_size=batch_size, drop_last=drop_last, seed=seed
         )
-        self._prefetch = whole("prefetch", prefetch, 8)
-        self._settings: dict[str, Any] = {
-            "batch_size": self._loader.batch_size,
+        loaded = None if start_from is not None else loaded_parent(model)
+        settings: dict[str, Any] = {
+            "batch_size": loader.batch_size,
             "epochs": epochs,
             "max_steps": max_steps,
             "seed": seed,
@@ -127,60 +116,30 @@ class Job:
             "compress": compress,
             "max_batch_size": max_batch_size,
             "batch_schedule": batch_schedule,
-            "start_from": start_from,
+            "start_from": start_from if loaded is None else loaded.path,
             "out": Folder(out),
         }
-        self._loaded = None if start_from is not None else loaded_parent(model)
-        if self._loaded is not None:
-            self._settings["start_from"] = self._loaded.path
-        self._task: Task | None = None
-        self._loss = SlotLoss()
-        self._has_loss, self._skipped_slots = False, 0
-        self._folder = supervised_folder() if is_supervised() else out
-        self._was_admitted = False
-        self._is_trial = False  # The current slot only shows its gradient, and is not part of the job.
-        self._state = "new"
-        self._declare()
+        prefetch = whole("prefetch", prefetch, 8)
+        self._plan = Plan(model, as_list(optimizer), loader, prefetch, evaluate, settings, loaded)
+        self._scheduler, self._scheduler_interval, self._out = scheduler, scheduler_interval, out
+        self._registered = as_list(state)
+        self._loop: Loop | None = None
+        self._phase = "new"  # or "running", "left" or "done"
+        with self._plan.open(Client) as client:  # This checks the settings, whichever loop follows.
+            self._step_count, self._slot_count = client.steps, client.slots
 
-    def _declare(self) -> None:
-        self._client = Client(self._loader.size, build=_describe_build(self._model), **self._settings)
-        self._loader.declare(self._client)
-        spec = stored_spec(self._folder)
-        self._optimizers.follow_stored_accumulators(spec)
-        self._optimizers.declare(self._client, self._settings["mode"] == "async")
-        if not spec:  # A job that has begun resumes as it was.
-            self._optimizers.check_schedule(
-                self._client.steps, self._client.peek(self._client.steps, 0).epoch + 1
+    def steps(self) -> Generator[Step, None, None]:
+        """Yields every step, in every worker. After the loop over a step's slots, .grad is the whole batch's.
+
+        A loop that was left early, as by Ctrl-C in a notebook, resumes when it is run again.
+        """
+        if self._scheduler is not None or self._scheduler_interval is not None:
+            raise UsageError(
+                "in job.steps() the script calls scheduler.step() itself: give Job the scheduler in state=, "
+                "in place of scheduler="
             )
-        groups, plain_names = self._optimizers.groups, not has_wrapped_names(spec)
-        self._weights = Weights(self._model, groups, self._client, self._settings["seed"], plain_names)
-        if self._loaded is not None:
-            keep_changes(self._client, self._model, self._loaded, plain_names)
-
-    def _current(self, caller: str) -> Task:
-        if self._task is None:
-            raise UsageError(f"{caller} belongs inside the loop over job.batches()")
-        return self._task
-
-    @property
-    def step(self) -> int:
-        """The current slot's step, from 1. A worker may see a step twice or never."""
-        return self._current("job.step").step
-
-    @property
-    def epoch(self) -> int:
-        """The current slot's epoch, from 0."""
-        return self._current("job.epoch").epoch
-
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        """The record of each finished epoch or evaluation, if the job evaluates or logs."""
-        return self._client.history
-
-    @property
-    def result(self) -> dict[str, Any]:
-        """The finished job's result, which has `steps` and `stopped_early`, and `best_step` with a monitor."""
-        return self._client.result
+        loop = self._choose(StepLoop, self._registered)
+        return SizedGenerator(self._run(loop, loop.run), self._step_count)
 
     def batches(self) -> Generator[Any, None, None]:
         """Yields one slot's batch at a time, through all the epochs. Then the model holds the final weights.
@@ -188,175 +147,109 @@ class Job:
         A loop that was left early, as by Ctrl-C in a notebook, resumes when it is run again. Its
         len() is the number of slots in the whole job, which the workers share.
         """
-        return SizedGenerator(self._batches(is_users_loop=True), self._client.steps * self._client.slots)
+        return SizedGenerator(self._batches(is_users_loop=True), self._step_count * self._slot_count)
+
+    def fit(self, loss_fn: Callable[[nn.Module, Any], torch.Tensor]) -> None:
+        """The whole loop over job.batches() in one call: `loss_fn(model, batch)` gives a slot's mean loss."""
+        with contextlib.closing(self._batches(is_users_loop=False)) as batches:
+            for batch in batches:
+                self.backward(loss_fn(self._plan.model, batch))
 
     def _batches(self, is_users_loop: bool) -> Generator[Any, None, None]:
-        if self._state == "running":
-            raise UsageError("job.batches() is running already")
-        if self._state == "done":
+        if self._registered:
+            raise UsageError("state= needs job.steps(): in job.batches() a worker keeps no state")
+        loop = self._choose(BatchLoop, self._scheduler, self._scheduler_interval, self._out)
+        return self._run(loop, lambda: loop.run(is_users_loop))
+
+    def _choose(self, kind: type[AnyLoop], *arguments: Any) -> AnyLoop:
+        if self._loop is None:
+            loop = kind(self._plan, *arguments)
+            loop.declare()
+            self._loop = loop
+        if not isinstance(self._loop, kind):
+            raise UsageError("a job runs either job.steps() or job.batches(), and not both")
+        return self._loop
+
+    def _run(self, loop: Loop, run: Callable[[], Generator[Item, None, None]]) -> Generator[Item, None, None]:
+        if self._phase == "running":
+            raise UsageError("the job's loop is running already")
+        if self._phase == "done":
             raise UsageError(
-                "the job is done: one loop over job.batches() goes through all the epochs, so remove the loop "
-                "around it. For code that runs after each epoch, use job.steps() and step.ends_epoch"
+                "the job is done: one loop over job.steps() or job.batches() goes through all the epochs, so "
+                "remove the loop around it. For code that runs after each epoch, use job.steps() and "
+                "step.ends_epoch"
             )
-        if self._state == "left":
-            self._declare()
-        self._state = "running"
+        if self._phase == "left":
+            loop.declare()
+        self._phase = "running"
         try:
-            yield from self._run(is_users_loop)
-            self._state = "done"
+            yield from run()
+            self._phase = "done"
         finally:
-            self._task = None
-            if self._state != "done":
-                self._state = "left"
+            loop.task = None
+            if self._phase != "done":
+                self._phase = "left"
 
-    def _run(self, is_users_loop: bool) -> Iterator[Any]:
-        with self._client as client, contextlib.ExitStack() as stack:
-            prefetcher = Prefetcher(client, self._loader, self._prefetch)
-            stack.callback(prefetcher.close)
-            for hook in self._optimizers.guard():
-                stack.enter_context(hook)
-            self._watch = StateWatch(self._model, self._evaluate)
-            self._weights.attach()
-            stack.callback(self._weights.detach)
-            self._optimizer_watch = OptimizerWatch(self._optimizers.all)
-            if not self._was_admitted:  # Since then, the loop may have changed the data set on purpose.
-                # The prefetchers have been forked, so they share no file that the data set opens for this.
-                add_record_fingerprints(client, self._loader)
-                if self._should_compare_gradients():
-                    yield from self._try_first_slot(is_users_loop)
-            for task in client.tasks():
-                self._task, self._was_admitted = task, True
-                self._weights.begin()
-                self._optimizers.begin(task)
-                if task.evaluate:
-                    seed_generators(task.seed & 0xFFFFFFFF)
-                    self._measure()
-                    continue
-                records = self._loader.count(client, task)
-                batch = prefetcher.get(task) if records else None
-                self._begin_slot(task, batch, records)
-                if records:
-                    yield batch
-                    self._check_backward()
-                self._submit(task)
-            self._weights.finish()
+    def _current(self, caller: str) -> tuple[Loop, Task]:
+        if self._loop is None or self._loop.task is None:
+            raise UsageError(f"{caller} belongs inside the loop over job.steps() or job.batches()")
+        return self._loop, self._loop.task
 
-    def _begin_slot(self, task: Task, batch: Any, records: int) -> None:
-        self._loss.begin(batch, records, self._client.slots == 1 or self._settings["mode"] == "async")
-        self._watch.begin(must_compare=task.step + task.stride > self._client.steps)
-        self._weights.note_gradients()
-        seed_generators(task.seed & 0xFFFFFFFF)
+    @property
+    def step(self) -> int:
+        """The current step, from 1. In job.batches() a worker may see a step twice or never."""
+        return self._current("job.step")[1].step
 
-    def _should_compare_gradients(self) -> bool:
-        """A job that runs alone has nobody to differ from, and a table has no gradient outside a task."""
-        is_done = self._folder is not None and os.path.exists(os.path.join(self._folder, "result.json"))
-        return is_supervised() and not is_done and not self._weights.has_tables
+    @property
+    def epoch(self) -> int:
+        """The current step's epoch, from 0."""
+        return self._current("job.epoch")[1].epoch
 
-    def _may_revisit_first_step(self) -> bool:
-        """A loop may write a file for each epoch, and must not put untrained weights in a finished one's.
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The record of each finished epoch or evaluation, if the job evaluates or logs."""
+        return self._loop.client.history if self._loop else []
 
-        The folder lags behind the job, which also goes on during the trial, so half an epoch is left spare.
-        """
-        steps_per_epoch: int = self._client.steps // (self._client.peek(self._client.steps, 0).epoch + 1)
-        return self._folder is not None and 2 * steps_taken(self._folder) < steps_per_epoch
-
-    def _try_first_slot(self, is_users_loop: bool) -> Iterator[Any]:
-        """Runs the loop on the job's first slot before joining: twice, to see if its gradient repeats."""
-        if is_users_loop and not self._may_revisit_first_step():
-            return
-        task, samples = self._client.peek(1, 0), []
-        checksum = self._weights.checksum()
-        callers = [dict(frame.f_locals) for frame, _ in traceback.walk_stack(None)]
-        generators = find_generators([*callers, *self._loader.parts, self._model])
-        self._task, self._is_trial = task, True
-        try:
-            for _ in range(2):
-                with temporarily_seeded(generators), self._weights.keeping_buffers():
-                    self._weights.begin()
-                    self._optimizers.begin(task)
-                    batch = self._loader.load(self._loader.records(self._client, task), task.seed)
-                    self._begin_slot(task, batch, self._loader.count(self._client, task))
-                    if is_users_loop and not self._may_revisit_first_step():  # The job has gone on meanwhile.
-                        return
-                    yield batch
-                    samples.append(self._weights.sample_gradients())
-        finally:
-            self._task, self._is_trial = None, False
-        add_gradient_fingerprint(self._client, samples, f"{_describe_build(self._model)}, {checksum}")
+    @property
+    def result(self) -> dict[str, Any]:
+        """The finished job's result: `steps`, `stopped_early`, and with a monitor `best_step`."""
+        if self._loop is None:
+            raise UsageError("there is no result until the job is done")
+        return self._loop.client.result
 
     def backward(self, loss: torch.Tensor, *, weight: Any = None, optimizer: Any = None) -> None:
-        """Takes the gradient of the slot's loss, in place of zero_grad, backward and step.
+        """Takes the gradient of the slot's loss, in place of zero_grad and backward.
 
         Losses given in several calls for one batch add up, and a batch that is given none is skipped.
 
         weight: what the loss was divided by, or "sum", where Kilter cannot see that.
         optimizer: the one whose parameters alone get the gradient.
         """
-        if self._current("job.backward").evaluate:
-            raise UsageError("job.backward cannot be called while evaluating")
-        with (
-            self._watch.watching_backward(),
-            self._optimizer_watch.watching_backward(self._loss.calls > 0 and optimizer is None),
-        ):
-            self._loss.backward(loss, weight, optimizer)
-        self._has_loss = True
-        self._weights.note_gradients()
+        self._current("job.backward")[0].backward(loss, weight, optimizer)
 
     def log(self, /, **figures: Any) -> None:
         """Adds figures, each a mean over the current batch, to the epoch's record. A slot counts once."""
-        self._current("job.log")
-        for name, value in figures.items():
-            try:
-                figures[name] = float(value.detach() if isinstance(value, torch.Tensor) else value)
-            except (TypeError, ValueError, RuntimeError):
-                raise UsageError(f"the figure '{name}' must be one number, not {value!r}") from None
-        if not self._is_trial:
-            self._client.log(**figures)
+        self._current("job.log")[0].log(figures)
 
-    def fit(self, loss_fn: Callable[[nn.Module, Any], torch.Tensor]) -> None:
-        """The whole loop in one call: `loss_fn(model, batch)` gives a slot's mean loss."""
-        with contextlib.closing(self._batches(is_users_loop=False)) as batches:
-            for batch in batches:
-                self.backward(loss_fn(self._model, batch))
+    def once(self, function: Callable[[], Any]) -> Any:
+        """One worker calls `function`, and all get its value: numbers, texts, tensors, and containers of them.
 
-    def _check_backward(self) -> None:
-        """Tells a slot that the loop skips from a loop that lacks job.backward."""
-        if self._loss.calls:
-            return
-        self._skipped_slots += 1
-        most = min(_MOST_SKIPPED_AT_FIRST, self._client.steps * self._client.slots)
-        has_gradients = any(each.grad is not None for each in self._model.parameters())
-        if has_gradients or (not self._has_loss and self._skipped_slots >= most):
-            raise UsageError(_NEEDS_BACKWARD)
-        if self._skipped_slots == 1:
-            logger.warning("kilter: a slot of step %d got no job.backward, and is skipped", self.step)
+        It is for evaluating, saving and logging, in the loop over job.steps() or after it, and must change
+        nothing that training depends on. If that worker dies, or the job goes back, it is called again.
+        """
+        if not isinstance(self._loop, StepLoop) or self._phase not in ("running", "done"):
+            raise UsageError("job.once belongs inside the loop over job.steps(), or after it")
+        if not callable(function):
+            raise UsageError("job.once takes a function, such as lambda: validate(model), and not its result")
+        if self._phase == "done":
+            return self._loop.once_after_loop(function)
+        caller = sys._getframe(1)
+        return self._loop.once(function, (caller.f_code, caller.f_lasti, getattr(function, "__code__", None)))
 
-    def _submit(self, task: Task) -> None:
-        self._optimizers.tune(self._client, task)
-        self._weights.check_slot()
-        self._watch.end()
-        self._client.weigh(self._loss.weight, self._loss.records)
-        self._weights.submit(self._loss.value)
-
-    def _measure(self) -> None:
-        assert self._evaluate is not None
-        self._weights.fetch_sparse()
-        modes = [(module, module.training) for module in self._model.modules()]
-        self._watch.begin(must_compare=True)
-        self._model.eval()
-        try:
-            with torch.no_grad():
-                figures = self._evaluate(self._model)
-        finally:
-            for module, training in modes:
-                module.training = training
-        self._watch.end()
-        if figures is not None:
-            self.log(
-                **(
-                    figures
-                    if isinstance(figures, Mapping)
-                    else {self._settings["monitor"] or "score": figures}
-                )
+    def stop(self) -> None:
+        """Makes the current step of job.steps() the last. The job then ends as done."""
+        if not isinstance(self._loop, StepLoop):
+            raise UsageError(
+                "job.stop() belongs inside the loop over job.steps(); job.batches() has patience="
             )
-        self._weights.end_evaluation()
+        self._loop.stop()

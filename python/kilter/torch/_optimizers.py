@@ -39,19 +39,21 @@ _ROUNDING_ERROR = 1e-12  # A schedule that ends at 0 may miss it by this much.
 _COMPARED_TICKS = 256  # workers compare this much of their schedules
 
 
-def _as_list(one_or_many: Any) -> list[Any]:
+def as_list(one_or_many: Any) -> list[Any]:
     if one_or_many is None:
         return []
     return list(one_or_many) if isinstance(one_or_many, list | tuple) else [one_or_many]
 
 
-def _check_optimizer(optimizer: Any) -> None:
-    name = type(optimizer).__name__
+def check_kind(optimizer: Any, remedy: str) -> None:
     if type(optimizer) not in _KINDS:
         known = ", ".join(kind.__name__ for kind in _KINDS)
-        raise UnsupportedError(
-            f"the optimizer {name} is not supported; these of torch.optim are: {known}. " + _USE_STEPS
-        )
+        raise UnsupportedError(f"the servers cannot run {type(optimizer).__name__}, only {known}. {remedy}")
+
+
+def _check_optimizer(optimizer: Any) -> None:
+    name = type(optimizer).__name__
+    check_kind(optimizer, _USE_STEPS)
     if any("momentum_buffer" in state or state.get("step", 0) for state in optimizer.state.values()):
         raise UnsupportedError(f"this {name} has taken steps, and a job cannot start from its state")
     if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
@@ -146,12 +148,18 @@ class Group:
             settings["dampening"] = settings["nesterov"] = 0.0  # torch ignores them
         return settings
 
+    def tune(self, client: Client, step: int, settings: Settings) -> None:
+        if self.is_sparse_adam:  # Adam, but for adding eps before the bias correction
+            settings = {**settings, "eps": settings["eps"] / math.sqrt(1 - settings["beta2"] ** step)}
+        if self.used and settings != self.declared_settings:
+            client.tune(self.declared, **settings)
+
 
 class Optimizers:
     """The job's optimizers with their schedulers, which it winds to whatever step it is given."""
 
     def __init__(self, optimizer: Any, scheduler: Any, interval: str | None):
-        self._optimizers, self._schedulers = _as_list(optimizer), _as_list(scheduler)
+        self._optimizers, self._schedulers = as_list(optimizer), as_list(scheduler)
         if interval not in (None, "step", "epoch"):
             raise UsageError(f"scheduler_interval must be 'step' or 'epoch', not {interval!r}")
         for each in self._optimizers:
@@ -240,7 +248,7 @@ class Optimizers:
                     checksum = zlib.crc32(f"{factor:.5g} ".encode(), checksum)
         self._restore(0, self._snapshots[0])
         self._recent = collections.deque(maxlen=2 * client.slots if is_async else 0)
-        parts = ", ".join(map(_describe, self._parts))
+        parts = ", ".join(map(describe_scheduler, self._parts))
         interval = "epoch" if self._per_epoch else "step"
         client.add_setting("scheduler", f"{parts} by {interval}, values {checksum:08x}")
 
@@ -261,7 +269,7 @@ class Optimizers:
             min(steps // 2, _COMPARED_TICKS), epochs
         ):
             raise UnsupportedError(
-                f"the schedule of {', '.join(map(_describe, self._parts))} looks meant for epochs, but a job "
+                f"the schedule of {', '.join(map(describe_scheduler, self._parts))} looks meant for epochs, but a job "
                 f"steps it after each of its {steps} steps: give scheduler_interval='epoch', or 'step' if "
                 f"that is meant. {_USE_STEPS}"
             )
@@ -295,16 +303,10 @@ class Optimizers:
                 "give Job a scheduler, such as LambdaLR, and it steps that itself. " + _USE_STEPS
             )
         for group, settings in zip(self.groups, self._settings, strict=True):
-            if group.is_sparse_adam:  # Adam, but for adding eps before the bias correction
-                settings = {
-                    **settings,
-                    "eps": settings["eps"] / math.sqrt(1 - settings["beta2"] ** task.step),
-                }
-            if group.used and settings != group.declared_settings:
-                client.tune(group.declared, **settings)
+            group.tune(client, task.step, settings)
 
 
-def _describe(scheduler: Any) -> str:
+def describe_scheduler(scheduler: Any) -> str:
     numbers = [
         f"{key}={value if isinstance(value, int | float) else sorted(value)}"
         for key, value in vars(scheduler).items()

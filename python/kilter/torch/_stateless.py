@@ -34,7 +34,7 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
-def _checksums(tensors: list[torch.Tensor]) -> list[int]:
+def checksums(tensors: list[torch.Tensor]) -> list[int]:
     """A change through .data does not count in a tensor's version, so only its values can show it."""
     flat = (each.detach().reshape(-1) for each in tensors)
     return [
@@ -47,7 +47,7 @@ def _is_ordinary(value: Any) -> bool:
     return type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided and not value.is_meta
 
 
-def _tensors_in(holder: Any) -> list[torch.Tensor]:
+def tensors_in(holder: Any) -> list[torch.Tensor]:
     if isinstance(holder, nn.Module):
         return list(filter(_is_ordinary, holder.parameters()))
     return list(filter(_is_ordinary, holder.values() if isinstance(holder, dict) else holder))
@@ -58,7 +58,7 @@ def _gradient_marks(tensors: list[torch.Tensor]) -> list[tuple[int, int] | None]
     return [None if each is None else (id(each), each._version) for each in gradients]
 
 
-def _script_frames() -> Iterator[types.FrameType]:
+def script_frames() -> Iterator[types.FrameType]:
     frame: types.FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
         if not frame.f_globals.get("__name__", "").startswith("kilter."):
@@ -99,13 +99,13 @@ class StateWatch:
         self._bests: list[
             tuple[Callable[[], Any], Any]
         ] = []  # Each is a namespace's getter, and a name in it.
-        frames = list(_script_frames())
+        frames = list(script_frames())
         for frame in frames:
             self._find_bests(functools.partial(getattr, frame, "f_locals"))
         self._search(
             [evaluate, *(dict(frame.f_locals) for frame in frames), *(each.f_globals for each in frames[:1])]
         )
-        watched = [*self._named.values(), *(each for other in self._others for each in _tensors_in(other))]
+        watched = [*self._named.values(), *(each for other in self._others for each in tensors_in(other))]
         self._is_small = sum(each.numel() for each in watched) <= _ALWAYS_COMPARED_ELEMENTS
         self._before: tuple[list[int], list[list[int]]] | None = None
         self._best_values: list[Any] = []
@@ -122,7 +122,7 @@ class StateWatch:
         shapes = (
             trained,
             [each.shape for each in self._model.parameters()],
-            [each.shape for each in _tensors_in(self._model.state_dict())],
+            [each.shape for each in tensors_in(self._model.state_dict())],
         )
         for value in reachable(roots, lambda each: issubclass(type(each), nn.Module)):
             kind = type(value)
@@ -132,9 +132,9 @@ class StateWatch:
             elif kind is dict and len(value) < 1000:
                 self._find_bests(functools.partial(lambda namespace: namespace, value))
             if issubclass(kind, nn.Module) and not issubclass(kind, Table):
-                tensors = _tensors_in(value)
+                tensors = tensors_in(value)
             elif issubclass(kind, dict | list) and len(value) in map(len, shapes):
-                tensors = _tensors_in(value)
+                tensors = tensors_in(value)
                 tensors = tensors if [each.shape for each in tensors] in shapes else []
             else:
                 continue
@@ -145,9 +145,7 @@ class StateWatch:
         return [repr(_number(namespace().get(name))) for namespace, name in self._bests]
 
     def _read_weights(self) -> tuple[list[int], list[list[int]]]:
-        return _checksums(list(self._named.values())), [
-            _checksums(_tensors_in(each)) for each in self._others
-        ]
+        return checksums(list(self._named.values())), [checksums(tensors_in(each)) for each in self._others]
 
     def begin(self, must_compare: bool) -> None:
         self._slots += 1
@@ -161,10 +159,10 @@ class StateWatch:
     def watching_backward(self) -> Iterator[None]:
         """Notes the modules outside the model that the job's loss reaches."""
         others = self._others if self._before else []
-        marks = [_gradient_marks(_tensors_in(each)) for each in others]
+        marks = [_gradient_marks(tensors_in(each)) for each in others]
         yield
         for other, earlier in zip(others, marks, strict=True):
-            if _gradient_marks(_tensors_in(other)) != earlier:
+            if _gradient_marks(tensors_in(other)) != earlier:
                 self._reached.add(id(other))
 
     def end(self) -> None:
@@ -185,7 +183,7 @@ class StateWatch:
                 _refuse(
                     f"the script trains a {name} that the loss depends on, and that is not in the job's model"
                 )
-            if not any(_gradient_marks(_tensors_in(other))):  # One with its own gradients is another model.
+            if not any(_gradient_marks(tensors_in(other))):  # One with its own gradients is another model.
                 _refuse(
                     f"the script updates a {name} of weights outside the model, such as a running average"
                 )
