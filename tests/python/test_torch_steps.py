@@ -66,12 +66,12 @@ def test_a_lost_server_changes_no_bit(kind, dtype, tmp_path):
     seen, victims = [], {9: "pserver", 12: "pserver", 15: "master"}
 
     def strike(step):
-        seen.append((step.number, step.is_void))
+        seen.append(step)
         if step.number in victims:
             kill(tmp_path, victims.pop(step.number))
 
     script = Script(kind, dtype).train(4, strike, out=tmp_path, **IN_ORDER)
-    assert any(is_void for _, is_void in seen)
+    assert any(step.is_void for step in seen)
     assert len(seen) > 24
     assert script.outcome() == Script(kind, dtype).train_plainly(4).outcome()
 
