@@ -202,7 +202,7 @@ def test_a_folder_whose_names_have_the_wrappers_still_opens(tmp_path, monkeypatc
         return model.state_dict()
 
     with monkeypatch.context() as patch:
-        patch.setattr(kilter.torch._job, "has_wrapped_names", lambda _: True, raising=False)
+        patch.setattr(kilter.torch._batches, "has_wrapped_names", lambda _: True, raising=False)
         first = fit()
     torch.testing.assert_close(safetensors.load_file(tmp_path / "model.safetensors"), dict(first))
     torch.testing.assert_close(fit(), first)

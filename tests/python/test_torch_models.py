@@ -132,7 +132,7 @@ def test_in_async_mode_each_slot_is_an_update_at_its_own_steps_rate():
     torch.testing.assert_close(moves, torch.tensor(rates) / 4)
 
     for step in 7, 2, 3, 8, 1, 5:  # as when one of several workers changes between slots
-        job._optimizers.begin(kilter.Task(False, step, 0, 0, 4, 0))
+        job._loop._optimizers.begin(kilter.Task(False, step, 0, 0, 4, 0))
         assert optimizer.param_groups[0]["lr"] == 0.5 ** (step - 1)
 
 
@@ -203,10 +203,11 @@ def test_a_sparse_embedding_with_its_own_forward_trains_as_in_torch():
 def test_a_change_to_a_sparse_embedding_is_not_lost_in_silence(in_the_loop):
     model = nn.Embedding(20, 2, sparse=True)
     job = make(model, KEYS)
+    batches = job.batches()
     if not in_the_loop:
         model.load_state_dict({"weight": torch.ones(20, 2)})
     with pytest.raises(kilter.UnsupportedError, match="'weight' was changed"):
-        for batch in job.batches():
+        for batch in batches:
             job.backward(loss(model, batch))
             if in_the_loop:
                 model.weight.detach().clamp_(0, 1)
@@ -389,7 +390,7 @@ class Lookahead(optim.Adam):
 )
 def test_what_cannot_be_reproduced_is_refused_by_name(attempt, said):
     with pytest.raises(kilter.UsageError, match=said):
-        attempt()
+        attempt().batches()
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from ._optimizers import as_list
 from ._parent import loaded_parent
 from ._sized import SizedGenerator
 from ._steps import Step, StepLoop
+from ._tensors import check_model
 
 Item = TypeVar("Item")
 AnyLoop = TypeVar("AnyLoop", bound=Loop)
@@ -98,6 +99,7 @@ class Job:
         for name, value in evaluation.items():
             if value is not None and evaluate is None:
                 raise UsageError(f"{name} needs evaluate, a function of the model that returns its figures")
+        check_model(model, as_list(optimizer))
         loader = Loader(
             dataset, collate_fn, sampler=sampler, batch_size=batch_size, drop_last=drop_last, seed=seed
         )

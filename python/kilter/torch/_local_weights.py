@@ -11,7 +11,15 @@ from .._library import Array
 from ._embedding import Table
 from ._optimizers import Group, check_kind
 from ._stateless import checksums
-from ._tensors import Dense, ModelTensors, check_apart, dtype_name, is_sparse_lookup, mark_gradients
+from ._tensors import (
+    Dense,
+    ModelTensors,
+    check_apart,
+    dtype_name,
+    is_sparse_lookup,
+    mark_gradients,
+    optimized_by,
+)
 from ._updating_client import UpdatingClient
 
 _ROW_MARK = 1e-20  # It is too small to count in a norm, and large enough to survive a slot's weight.
@@ -109,8 +117,7 @@ class LocalWeights(ModelTensors):
         self._updating_client, self._trained = client, trained
         self._weights: list[_Weight] = []
         self._gradients: dict[int, _Gradient] = {}  # by the number of their tensor
-        optimized = [each for one in optimizers for group in one.param_groups for each in group["params"]]
-        super().__init__(model, client, optimized, plain_names=True)
+        super().__init__(model, client, optimized_by(optimizers), plain_names=True)
         groups = _table_groups(model, optimizers)
         self._declare_tables(groups, seed)
         self._groups = list(dict.fromkeys(groups.values()))

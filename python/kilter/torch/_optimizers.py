@@ -48,7 +48,9 @@ def as_list(one_or_many: Any) -> list[Any]:
 def check_kind(optimizer: Any, remedy: str) -> None:
     if type(optimizer) not in _KINDS:
         known = ", ".join(kind.__name__ for kind in _KINDS)
-        raise UnsupportedError(f"the servers cannot run {type(optimizer).__name__}, only {known}. {remedy}")
+        raise UnsupportedError(
+            f"the optimizer {type(optimizer).__name__} is not supported by the servers, which run {known}. {remedy}"
+        )
 
 
 def _check_optimizer(optimizer: Any) -> None:

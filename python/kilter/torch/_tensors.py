@@ -104,6 +104,27 @@ def _check_module(path: str, module: nn.Module) -> None:
         raise UnsupportedError(f"{where} has max_norm, which changes weights outside the optimizer")
 
 
+def optimized_by(optimizers: list[Any]) -> list[torch.Tensor]:
+    return [each for optimizer in optimizers for group in optimizer.param_groups for each in group["params"]]
+
+
+def check_model(model: nn.Module, optimizers: list[Any]) -> None:
+    """Refuses what neither loop can train."""
+    for each in optimizers:
+        if not hasattr(each, "param_groups"):
+            raise UsageError(f"the optimizer must be one with param_groups, not a {type(each).__name__}")
+    if set(map(id, optimized_by(optimizers))) - set(map(id, model.parameters())):
+        raise UnsupportedError(
+            "the optimizer has parameters that the model lacks: give Job one module that holds them all, "
+            "such as an nn.ModuleDict"
+        )
+    for path, module in model.named_modules():
+        _check_module(plain_name(path), module)
+    owned = set(map(id, (*model.parameters(), *model.buffers())))
+    for name, tensor in find_tables(model)[1].items():
+        _check_tensor(plain_name(name), tensor, id(tensor) in owned)
+
+
 def check_apart(tensors: list[Dense]) -> None:
     spans = sorted((*each.original_span, each.name) for each in tensors if each.original_span)
     for (start, size, name), (following, _, other) in itertools.pairwise(spans):
@@ -127,11 +148,6 @@ class ModelTensors:
         self._all = list(model.parameters())
         self._optimized = set(map(id, optimized))
         self._buffers: list[Buffer] = []
-        if self._optimized - set(map(id, self._all)):
-            raise UnsupportedError(
-                "the optimizer has parameters that the model lacks: give Job one module that holds them all, "
-                "such as an nn.ModuleDict"
-            )
         self._tables, state = find_tables(model)
         if plain_names:
             state = {plain_name(name): tensor for name, tensor in state.items()}
@@ -147,7 +163,6 @@ class ModelTensors:
             if self._plain_names and is_compiled_wrapper(module):
                 continue
             name = plain_name(path) if self._plain_names else path
-            _check_module(name, module)
             self._client.add_setting(f"module {name}".strip(), _describe(module))
             for key, tensor in (*module._parameters.items(), *module._buffers.items()):
                 if tensor is not None:
@@ -157,7 +172,6 @@ class ModelTensors:
     def _declare_state(self, state: dict[str, Any], owners: dict[int, list[tuple[nn.Module, str]]]) -> None:
         names: dict[int, str] = {}
         for name, tensor in state.items():
-            _check_tensor(name, tensor, id(tensor) in owners)
             if names.setdefault(id(tensor), name) != name:
                 self._client.add_alias(name, names[id(tensor)])
             elif isinstance(tensor, nn.Parameter):

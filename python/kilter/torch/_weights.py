@@ -187,7 +187,7 @@ class Weights(ModelTensors):
         for each, known in zip(self._watched, self._versions, strict=True):
             if (each.tensor.data_ptr(), each.tensor._version) != known:
                 raise UnsupportedError(
-                    f"'{each.name}' was changed or moved after the job was made; only the optimizer may "
+                    f"'{each.name}' was changed or moved after the loop began; only the optimizer may "
                     "change a parameter, and what the model changes itself must be a buffer. In "
                     "job.steps() the script may change its weights"
                 )
@@ -206,7 +206,7 @@ class Weights(ModelTensors):
         for waiting in self._waiting:
             if waiting.tensor.grad is not None:
                 raise UnsupportedError(
-                    f"'{waiting.name}' was frozen when the job was made: to unfreeze it later, leave it "
+                    f"'{waiting.name}' was frozen when the loop began: to unfreeze it later, leave it "
                     "trainable until then, and set requires_grad in the loop from job.epoch"
                 )
 
