@@ -229,7 +229,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_submit": (c_int, _HANDLE, c_void_p, c_double, _ERROR),
     "kl_client_request": (c_int, _HANDLE, c_int, _ERROR),
     "kl_client_update": (POINTER(kl_update), _HANDLE),
-    "kl_client_bytes": (c_void_p, _HANDLE, POINTER(c_size_t)),
+    "kl_client_bytes": (c_void_p, _HANDLE, c_void_p),
     "kl_client_read_parent_state": (c_int, _HANDLE, _ERROR),
     "kl_client_reserve": (c_int, _HANDLE, c_size_t, _OUT, _ERROR),
     "kl_client_drain": (None, _HANDLE),
