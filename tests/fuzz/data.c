@@ -10,6 +10,9 @@
 #include "data/formats/pickle.h"
 #include "data/formats/recordio.h"
 #include "data/formats/tf_example.h"
+#include "data/schema/features.h"
+#include "data/schema/parse_value.h"
+#include "data/schema/split_cell.h"
 #include "fuzz.h"
 
 static kl_code restart(void *hash, kl_error *err) {
@@ -24,7 +27,18 @@ static kl_code hash_record(void *hash, kl_text record, kl_error *err) {
     return KL_OK;
 }
 
-static void scan(const kl_data_options *options, const kl_columns *columns) {
+static void check_inputs(kl_features *features, kl_batch batch) {
+    float *numbers = calloc(batch.count * features->numbers.count + 1, sizeof *numbers);
+    for (uint32_t i = 0; i < batch.starts[batch.count]; i++) assert(batch.fields[i] < features->columns->fields);
+    kl_code rc = kl_features_entries(features, &batch, &(kl_error){0});
+    assert(numbers && !rc);
+    kl_features_numbers(features, &batch, numbers);
+    for (uint32_t i = 0; i < batch.starts[batch.count]; i++) assert(batch.fields[i] < features->fields.count);
+    free(numbers);
+}
+
+static void scan(const kl_data_options *options, kl_features *features) {
+    const kl_columns *columns = features->columns;
     json_t *json = kl_columns_to_json(columns, true);
     char *text = json_dumps(json, 0);
     assert(text);
@@ -34,10 +48,25 @@ static void scan(const kl_data_options *options, const kl_columns *columns) {
     kl_code rc = kl_scan_open(options, text, &scan, &err);
     assert(!rc);
     while (!kl_scan_next(scan, 7, &batch, &err) && batch.count)
-        for (uint32_t i = 0; i < batch.starts[batch.count]; i++) assert(batch.fields[i] < columns->fields);
+        check_inputs(features, batch);
     kl_scan_close(scan);
     free(text);
     json_decref(json);
+}
+
+/* The features that are planned must also read back. */
+static void plan_and_scan(const kl_data_options *options, const kl_columns *columns) {
+    kl_features planned = {0}, stored;
+    kl_error err;
+    kl_code rc = kl_features_extend(&planned, columns, &(kl_feature_options){.classify = true}, &err);
+    json_t *json = kl_features_to_json(&planned);
+    assert(!rc && json);
+    rc = kl_features_from_json(json, columns, &stored, &err);
+    assert(!rc);
+    scan(options, &stored);
+    json_decref(json);
+    kl_features_free(&planned);
+    kl_features_free(&stored);
 }
 
 static void rewrite(const kl_input *input, const kl_columns *columns) {
@@ -67,6 +96,7 @@ static void read_file(kl_text bytes, kl_data_options options, size_t block_bytes
     options.paths = (const char *[]){path.text};
     options.path_count = options.threads = 1;
     options.skip_bad = UINT64_MAX;
+    options.find_kinds = bytes.size % 4; /* The rest are read as kl_data_open reads them by default. */
     kl_input input;
     kl_index_build index_build = {0}, again = {0};
     kl_error err;
@@ -76,7 +106,7 @@ static void read_file(kl_text bytes, kl_data_options options, size_t block_bytes
         !kl_index_build_run(&input, &options, KL_PURPOSE_INSPECT,
                             &(kl_record_sink){restart, hash_record, &hash}, &index_build, &err)) {
         kl_columns_describe(&index_build.columns, &text);
-        scan(&options, &index_build.columns);
+        plan_and_scan(&options, &index_build.columns);
         rewrite(&input, &index_build.columns);
         input.settings.block_bytes = block_bytes;
         if (block_bytes) {
@@ -208,17 +238,29 @@ static void fuzz_stream(kl_text bytes, uint8_t choice) {
     kl_source_close(source);
 }
 
-/* The columns that a model file remembers. */
+static void fuzz_cell(kl_text bytes, uint8_t choice) {
+    kl_time time;
+    if (kl_time_read(bytes, choice % 3, &time) == KL_NUMBER) assert(*kl_time_spell(time.seconds).text);
+    kl_amount_read(bytes, choice % 4, &(double){0}, &(const char *){NULL});
+    kl_item_reader items = kl_items_of(bytes, "|;, "[choice % 4]);
+    for (kl_text item; kl_next_item(&items, &item);) assert(item.at + item.size <= bytes.at + bytes.size);
+    for (kl_text rest = bytes; kl_next_word(&rest, &(uint64_t){0});) assert(rest.size < bytes.size);
+}
+
+/* The columns and features that a model file remembers. */
 static void fuzz_columns(kl_text bytes, uint8_t choice) {
     (void)choice;
     json_t *json = json_loadb(bytes.at, bytes.size, 0, NULL);
     kl_columns columns;
     kl_error err;
-    if (!kl_columns_from_json(json, &columns, &err)) {
+    kl_features features = {0};
+    if (!kl_columns_from_json(json, &columns, &err) &&
+        !kl_features_from_json(json_object_get(json, "features"), &columns, &features, &err)) {
         kl_path path = fuzz_write_file(0, kl_text_of("a,b,c\n1,x,2\n"));
         scan(&(kl_data_options){.paths = (const char *[]){path.text}, .path_count = 1, .threads = 1},
-             &columns);
+             &features);
     }
+    kl_features_free(&features);
     kl_columns_free(&columns);
     json_decref(json);
 }
@@ -230,5 +272,5 @@ const fuzz_target fuzz_data_targets[] = {
     {"pickle", fuzz_pickle},     {"stream", fuzz_stream},
     {"libffm", fuzz_libffm},     {"vw", fuzz_vw},
     {"jsonl", fuzz_jsonl},       {"parquet", fuzz_parquet},
-    {"columns", fuzz_columns},   {0},
+    {"cell", fuzz_cell}, {"columns", fuzz_columns},   {0},
 };

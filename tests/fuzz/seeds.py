@@ -26,7 +26,9 @@ TABLES = [
     b'a\tb\n"x\t1\ny"\t2\na\tb\n"5\\"\t"\t3\n',
     b"1\1x\n2\1\\N\n",
     CRITEO,
+    b"t,p,l,b,y\n31/01/2026 1:05 PM,$1.50,a|b,yes,t\n2026-02-01,($2),\"['c', 'a']\",no,f\n,inf,,NULL,t\n",
 ]
+CELLS = ["Sat, 31 Jan 2026 12:00:00.5 -0700", "01/02/26 1:05 PM", "(1.200,50 €)", "['a, b', c]", "Café 很好"]
 JSON_LINES = b"""{"a": 1, "b": {"c": [0.5, null], "d": "\\u0000\\""}, "e": true}
 {"a": 18446744073709551615, "b": {"c": [NaN, 1]}, "e": null}
 {"f": [[1]]}
@@ -46,6 +48,13 @@ COLUMNS = [
     {"name": "c", "kind": "label", "classes": [{"text": "2", "count": 1, "value": 2.0}, {"text": "x"}]},
     {"name": "d", "kind": "ignored", **{name: [value, value] for name, value in NUMBERS.items()}},
 ]
+TIMED = {
+    "columns": [{"name": "a", "kind": "time", "named": True, "seed": 1, **NUMBERS}, {"name": "b", "kind": "text"}],
+    "features": [
+        {"field": 1, "hour": True, "since": 0, "knots": [0, 2], "mark": 1, "scalings": [[True, 1, 1, 0, 2]]},
+        {"field": 0},
+    ],
+}
 
 
 def seeds() -> dict[str, list[bytes]]:
@@ -81,7 +90,8 @@ def seeds() -> dict[str, list[bytes]]:
         "pickle": [b"\0" + pickle.dumps(r, protocol) for r in RECORDS for protocol in range(6)]
         + [b"\0(S'a\\x00\\n'\nL5L\nt."],
         "stream": [b"\0" + stream for stream in streams] + [b"\1" + "a,b\n1,\U0001f600\n".encode("utf-16")],
-        "columns": [b"\0" + json.dumps({"records": 1, "columns": COLUMNS}).encode()],
+        "columns": [b"\0" + json.dumps({"records": 1, "columns": COLUMNS}).encode(), b"\0" + json.dumps(TIMED).encode()],
+        "cell": [b"\1" + cell.encode() for cell in CELLS],
     }
 
 
