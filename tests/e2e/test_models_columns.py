@@ -27,8 +27,17 @@ def rng():
 
 def ids(rng):
     user, area, app = rng.integers(0, 30, (3, ROWS))
-    users, areas, effects = rng.integers(10**18, 2**63, 30), rng.integers(0, 99999, 30), rng.normal(size=(3, 30))
-    columns = {"row_id": range(ROWS), "user": users[user], "zip": [f"{a:05}" for a in areas[area]], "app": app}
+    users, areas, effects = (
+        rng.integers(10**18, 2**63, 30),
+        rng.integers(0, 99999, 30),
+        rng.normal(size=(3, 30)),
+    )
+    columns = {
+        "row_id": range(ROWS),
+        "user": users[user],
+        "zip": [f"{a:05}" for a in areas[area]],
+        "app": app,
+    }
     return columns, effects[0, user] + effects[1, area] + effects[2, app]
 
 
@@ -66,8 +75,13 @@ def seconds_apart(rng):
 
 
 def tags(rng):
-    effects, chosen = 1.5 * rng.normal(size=30), [rng.permutation(30)[: rng.integers(1, 6)] for _ in range(ROWS)]
-    return {"tags": ["|".join(f"t{t}" for t in c) for c in chosen]}, np.array([effects[c].sum() for c in chosen])
+    effects, chosen = (
+        1.5 * rng.normal(size=30),
+        [rng.permutation(30)[: rng.integers(1, 6)] for _ in range(ROWS)],
+    )
+    return {"tags": ["|".join(f"t{t}" for t in c) for c in chosen]}, np.array(
+        [effects[c].sum() for c in chosen]
+    )
 
 
 def reviews(rng):
@@ -93,7 +107,9 @@ def test_dates_across_new_year_and_wild_values_do_no_harm(tmp_path, rng):
     x = rng.normal(size=ROWS).round(3)
     days = [f"{NEW_YEAR - dt.timedelta(days=int(d)):%Y%m%d}" for d in rng.integers(1, 15, ROWS)]
     train(tmp_path / "job", write_table(tmp_path / "a.csv", day=days, x=x, y=draw_labels(rng, x)), *LOGISTIC)
-    new = write_table(tmp_path / "b.csv", day=[20260102, 20991231, 20260102, 20260102], x=[0, 0, x.max(), 1e30])
+    new = write_table(
+        tmp_path / "b.csv", day=[20260102, 20991231, 20260102, 20260102], x=[0, 0, x.max(), 1e30]
+    )
     soon, far, largest, wild = predict_numbers(tmp_path / "job", new)
     assert [soon, far] == pytest.approx([0.5, 0.5], abs=0.12)
     assert wild == largest < 0.999
@@ -104,7 +120,9 @@ def test_linear_is_least_squares_on_whole_and_skewed_numbers(tmp_path, rng):
     y = np.sin(x[:, 0]) + 0.1 * x[:, 1]
     data = write_table(tmp_path / "a.csv", rooms=x[:, 0].astype(int), area=x[:, 1], y=y)
     train(tmp_path / "job", data, "--model", "linear")
-    assert predict_numbers(tmp_path / "job", data) == pytest.approx(x @ np.linalg.lstsq(x, y, None)[0], abs=0.05)
+    assert predict_numbers(tmp_path / "job", data) == pytest.approx(
+        x @ np.linalg.lstsq(x, y, None)[0], abs=0.05
+    )
 
 
 def test_true_false_and_null_have_one_meaning(tmp_path, rng):
@@ -116,20 +134,32 @@ def test_true_false_and_null_have_one_meaning(tmp_path, rng):
     result = train(tmp_path / "job", data, "--test", other, *LOGISTIC)
     assert result["test"]["auc"] == result["train"]["auc"] > 0.85
 
-    renamed = write_table(tmp_path / "c.csv", new=np.where(new, "t", "f"), city=np.where(city == "Oslo", "OSL", "ROM"))
+    renamed = write_table(
+        tmp_path / "c.csv", new=np.where(new, "t", "f"), city=np.where(city == "Oslo", "OSL", "ROM")
+    )
     remarks = kilter("predict", tmp_path / "job", renamed).stderr
     assert "column 'city' mostly has values that the training data did not" in remarks
     assert "'new'" not in remarks
     gap = write_table(tmp_path / "d.csv", x=range(5), y=["cat", "dog", "\\N", "cat", "dog"])
-    assert "line 4: the label, column 'y', is missing" in refusal("train", gap, *LOGISTIC, "--out", tmp_path / "no", status=1)
+    assert "line 4: the label, column 'y', is missing" in refusal(
+        "train", gap, *LOGISTIC, "--out", tmp_path / "no", status=1
+    )
 
 
 def test_a_doubtful_label_or_weight_is_refused(tmp_path):
     x, y = np.arange(200) / 7, np.arange(200) % 2
     cases = [
-        ({"x": x, "clicked": [*y[:77], 2, *y[78:]]}, "line 79: the label 'clicked' is '2'", ["--positive", 1]),
+        (
+            {"x": x, "clicked": [*y[:77], 2, *y[78:]]},
+            "line 79: the label 'clicked' is '2'",
+            ["--positive", 1],
+        ),
         ({"clicked": y, "x": x, "is_mobile": y[::-1]}, "'clicked' looks like one", ["--label", "clicked"]),
-        ({"x": x, "sample_weight": 1 + x, "y": y}, "'sample_weight' looks like", ["--numeric", "sample_weight"]),
+        (
+            {"x": x, "sample_weight": 1 + x, "y": y},
+            "'sample_weight' looks like",
+            ["--numeric", "sample_weight"],
+        ),
         ({"x": x, "weight": 20 - 19 * y, "y": y}, "'weight' looks like", ["--weight", "weight"]),
     ]
     for number, (columns, message, remedy) in enumerate(cases):
@@ -141,14 +171,18 @@ def test_a_doubtful_label_or_weight_is_refused(tmp_path):
 
 def test_predict_says_whose_probability_it_is(tmp_path, rng):
     x = rng.normal(size=300)
-    data = write_table(tmp_path / "a.csv", x=x, status=np.where(draw_labels(rng, 3 * x - 3), "fraud", "legit"))
+    data = write_table(
+        tmp_path / "a.csv", x=x, status=np.where(draw_labels(rng, 3 * x - 3), "fraud", "legit")
+    )
     train(tmp_path / "usual", data, *LOGISTIC)
     train(tmp_path / "chosen", data, *LOGISTIC, "--positive", "fraud")
     assert "the probability of 'legit'" in kilter("predict", tmp_path / "usual", data).stderr
     assert "the probability of 'fraud'" in kilter("predict", tmp_path / "chosen", data).stderr
     legit = predict_numbers(tmp_path / "usual", data)
     assert legit.mean() > 0.7
-    assert predict_numbers(tmp_path / "usual", data, "--positive", "fraud") == pytest.approx(1 - legit, abs=1e-6)
+    assert predict_numbers(tmp_path / "usual", data, "--positive", "fraud") == pytest.approx(
+        1 - legit, abs=1e-6
+    )
     assert predict_numbers(tmp_path / "chosen", data) == pytest.approx(1 - legit, abs=0.02)
     assert "no class 'spam'" in refusal("predict", tmp_path / "usual", data, "--positive", "spam")
 
@@ -156,7 +190,9 @@ def test_predict_says_whose_probability_it_is(tmp_path, rng):
 def test_one_of_several_classes_has_a_probability(tmp_path):
     data = write_table(tmp_path / "a.csv", x=np.arange(90) % 3, y=["cat", "dog", "eel"] * 30)
     train(tmp_path / "job", data, *LOGISTIC)
-    chances = [predict_numbers(tmp_path / "job", data, "--positive", name)[:3] for name in ("cat", "dog", "eel")]
+    chances = [
+        predict_numbers(tmp_path / "job", data, "--positive", name)[:3] for name in ("cat", "dog", "eel")
+    ]
     assert np.sum(chances, axis=0) == pytest.approx([1, 1, 1])
     assert list(np.argmax(chances, axis=0)) == [0, 1, 2]
 
@@ -169,10 +205,20 @@ def test_each_choice_is_shown_and_shards_keep_it(tmp_path, rng):
     job = ["--model", "deepfm", "--epochs", 1]
     stats = kilter("data", "stats", data).stdout
     summary = kilter("train", data, *job, "--workers", 1, "--out", tmp_path / "table").stderr
-    for line in ["--numeric chooses): app", "heavy tails or outliers: amount", "weekday: seen", "keeps it): row_id"]:
+    for line in [
+        "--numeric chooses): app",
+        "heavy tails or outliers: amount",
+        "weekday: seen",
+        "keeps it): row_id",
+    ]:
         assert line in stats
         assert line in summary
-    for line in ["time: seen (day first)", "list: tags (30 items)", "text: review (60 words)", "boolean: new"]:
+    for line in [
+        "time: seen (day first)",
+        "list: tags (30 items)",
+        "text: review (60 words)",
+        "boolean: new",
+    ]:
         assert line in summary
     assert "chooses): app" not in kilter("data", "stats", data, "--numeric", "app").stdout
 

@@ -29,7 +29,8 @@ static kl_code hash_record(void *hash, kl_text record, kl_error *err) {
 
 static void check_inputs(kl_features *features, kl_batch batch) {
     float *numbers = calloc(batch.count * features->numbers.count + 1, sizeof *numbers);
-    for (uint32_t i = 0; i < batch.starts[batch.count]; i++) assert(batch.fields[i] < features->columns->fields);
+    for (uint32_t i = 0; i < batch.starts[batch.count]; i++)
+        assert(batch.fields[i] < features->columns->fields);
     kl_code rc = kl_features_entries(features, &batch, &(kl_error){0});
     assert(numbers && !rc);
     kl_features_numbers(features, &batch, numbers);
@@ -47,8 +48,7 @@ static void scan(const kl_data_options *options, kl_features *features) {
     kl_error err;
     kl_code rc = kl_scan_open(options, text, &scan, &err);
     assert(!rc);
-    while (!kl_scan_next(scan, 7, &batch, &err) && batch.count)
-        check_inputs(features, batch);
+    while (!kl_scan_next(scan, 7, &batch, &err) && batch.count) check_inputs(features, batch);
     kl_scan_close(scan);
     free(text);
     json_decref(json);
@@ -266,11 +266,19 @@ static void fuzz_columns(kl_text bytes, uint8_t choice) {
 }
 
 const fuzz_target fuzz_data_targets[] = {
-    {"table", fuzz_table},       {"libsvm", fuzz_libsvm},
-    {"idx", fuzz_idx},           {"tfrecord", fuzz_tfrecord},
-    {"recordio", fuzz_recordio}, {"example", fuzz_example},
-    {"pickle", fuzz_pickle},     {"stream", fuzz_stream},
-    {"libffm", fuzz_libffm},     {"vw", fuzz_vw},
-    {"jsonl", fuzz_jsonl},       {"parquet", fuzz_parquet},
-    {"cell", fuzz_cell}, {"columns", fuzz_columns},   {0},
+    {"table", fuzz_table},
+    {"libsvm", fuzz_libsvm},
+    {"idx", fuzz_idx},
+    {"tfrecord", fuzz_tfrecord},
+    {"recordio", fuzz_recordio},
+    {"example", fuzz_example},
+    {"pickle", fuzz_pickle},
+    {"stream", fuzz_stream},
+    {"libffm", fuzz_libffm},
+    {"vw", fuzz_vw},
+    {"jsonl", fuzz_jsonl},
+    {"parquet", fuzz_parquet},
+    {"cell", fuzz_cell},
+    {"columns", fuzz_columns},
+    {0},
 };

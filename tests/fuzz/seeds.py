@@ -49,7 +49,10 @@ COLUMNS = [
     {"name": "d", "kind": "ignored", **{name: [value, value] for name, value in NUMBERS.items()}},
 ]
 TIMED = {
-    "columns": [{"name": "a", "kind": "time", "named": True, "seed": 1, **NUMBERS}, {"name": "b", "kind": "text"}],
+    "columns": [
+        {"name": "a", "kind": "time", "named": True, "seed": 1, **NUMBERS},
+        {"name": "b", "kind": "text"},
+    ],
     "features": [
         {"field": 1, "hour": True, "since": 0, "knots": [0, 2], "mark": 1, "scalings": [[True, 1, 1, 0, 2]]},
         {"field": 0},
@@ -90,7 +93,10 @@ def seeds() -> dict[str, list[bytes]]:
         "pickle": [b"\0" + pickle.dumps(r, protocol) for r in RECORDS for protocol in range(6)]
         + [b"\0(S'a\\x00\\n'\nL5L\nt."],
         "stream": [b"\0" + stream for stream in streams] + [b"\1" + "a,b\n1,\U0001f600\n".encode("utf-16")],
-        "columns": [b"\0" + json.dumps({"records": 1, "columns": COLUMNS}).encode(), b"\0" + json.dumps(TIMED).encode()],
+        "columns": [
+            b"\0" + json.dumps({"records": 1, "columns": COLUMNS}).encode(),
+            b"\0" + json.dumps(TIMED).encode(),
+        ],
         "cell": [b"\1" + cell.encode() for cell in CELLS],
     }
 

@@ -75,7 +75,8 @@ static void test_times_agree_with_the_c_library(void **state) {
         if (kl_time_read(kl_text_of(text), KL_DAY_FIRST, &got) != KL_NUMBER || got.seconds != (double)want)
             fail_msg("%s", text);
         strftime(text, sizeof text, "%Y%m%d%H%M%S", &parts);
-        if (want < 4000000000 && !(kl_time_from_digits(strtod(text, NULL), &got.seconds) && got.seconds == (double)want))
+        if (want < 4000000000 &&
+            !(kl_time_from_digits(strtod(text, NULL), &got.seconds) && got.seconds == (double)want))
             fail_msg("%s", text);
     }
 }
@@ -97,9 +98,11 @@ static void test_spellings_of_an_amount(void **state) {
     };
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         double got;
-        kl_reading reading = kl_amount_read(kl_text_of(cases[i].text), cases[i].mark, &got, &(const char *){0});
+        kl_reading reading =
+            kl_amount_read(kl_text_of(cases[i].text), cases[i].mark, &got, &(const char *){0});
         if (reading != KL_NUMBER) got = reading == KL_NUMBER_MISSING ? NAN : INFINITY;
-        if (got != cases[i].want && !(isnan(got) && isnan(cases[i].want))) fail_msg("%s: got %g", cases[i].text, got);
+        if (got != cases[i].want && !(isnan(got) && isnan(cases[i].want)))
+            fail_msg("%s: got %g", cases[i].text, got);
     }
 }
 
@@ -173,6 +176,8 @@ static void test_kinds_are_found(void **state) {
         {"serial", "202601#", 10, 50, "numeric"},
         {"created_at", "17672256#", 10, 50, "time"},
         {"bytes", "17672256#", 10, 50, "numeric"},
+        {"order_date", "460#.5", 10, 50, "time"},
+        {"time_ms", "460#.5", 10, 50, "numeric"},
         {"when", "#/01/2026", 1, 28, "time"},
         {"version", "1.#.10", 1, 9, "categorical"},
         {"price", "$#.50", 0, 50, "numeric"},
@@ -190,15 +195,19 @@ static void test_kinds_are_found(void **state) {
         kl_path path = save_column(state, cases[i].name, cases[i].format, cases[i].start, cases[i].period);
         kl_data *data = open_data(path, (kl_data_options){0});
         const char *got = kl_column_kind_shown(kl_data_understood(data)->list.at);
-        if (strcmp(got, cases[i].want) != 0) fail_msg("%s as %s: got %s", cases[i].name, cases[i].format, got);
+        if (strcmp(got, cases[i].want) != 0)
+            fail_msg("%s as %s: got %s", cases[i].name, cases[i].format, got);
         kl_data_close(data);
     }
 }
 
 static void test_a_flag_overrules_the_kind(void **state) {
     kl_path path = save_column(state, "user_id", "#", 20, 50);
-    const kl_data_options flags[] = {
-        {.numeric = "user_id"}, {.categorical = "user_id"}, {.time = "user_id"}, {.list = "0"}, {.text = "User ID"}};
+    const kl_data_options flags[] = {{.numeric = "user_id"},
+                                     {.categorical = "user_id"},
+                                     {.time = "user_id"},
+                                     {.list = "0"},
+                                     {.text = "User ID"}};
     const char *const kinds[] = {"numeric", "categorical", "time", "list", "text"};
     for (size_t i = 0; i < KL_COUNT(flags); i++) {
         kl_data *data = open_data(path, flags[i]);
@@ -228,9 +237,9 @@ static void test_spellings_give_the_same_records(void **state) {
         "01/02/2026,#DIV/0!,no,['c'],NULL,\\N,false\n"
         "02/02/2026,($3),NA,\"{b}\",\\N,bad bad,TRUE\n",
         "day,price,new,tags,city,note,y\n"
-        "20260131,1200.50,t,b | a,Oslo,good café,t\n"
-        "20260201,inf,f,c|,NaN,null,f\n"
-        "20260202,-3.0,?,b,None,bad.,t\n",
+        "46053,1200.50,t,b | a,Oslo,good café,t\n"
+        "46054,inf,f,c|,NaN,null,f\n"
+        "46055,-3.0,?,b,None,bad.,t\n",
     };
     for (size_t i = 0; i < KL_COUNT(others); i++)
         if (fingerprint_of(state, others[i]) != fingerprint_of(state, clean)) fail_msg("spelling %zu", i);
@@ -246,8 +255,9 @@ static void test_the_order_of_a_date_may_show_late(void **state) {
 }
 
 static void test_large_numbers_keep_their_differences(void **state) {
-    kl_path path = save_text(state, "n,x,y\n2147483647,1.000000001,0\n1767225600,1.000000002,1\n"
-                                    "1767225601,1.000000003,0\n1767225602,1.000000004,1\n1767225603,1.000000005,1\n");
+    kl_path path =
+        save_text(state, "n,x,y\n2147483647,1.000000001,0\n1767225600,1.000000002,1\n"
+                         "1767225601,1.000000003,0\n1767225602,1.000000004,1\n1767225603,1.000000005,1\n");
     kl_data *data = open_data(path, (kl_data_options){0});
     kl_batch batch = read_all(data);
     assert_true(batch.dense[6] - batch.dense[4] == 1 && fabs(batch.dense[7] - batch.dense[5] - 1e-9) < 1e-14);
@@ -264,8 +274,10 @@ static void test_a_cell_of_a_million_items_is_refused(void **state) {
         kl_write_bytes(&text, "w,1\n", 4);
         kl_data *data;
         assert_int_equal(try_open(save(state, &text), (kl_data_options){0}, &data), KL_EDATA);
-        assert_contains(err.text, kl_path_of("line 3: the cell of column 'cell' has more than the limit of 100000 %s",
-                                             units[list]).text);
+        assert_contains(
+            err.text,
+            kl_path_of("line 3: the cell of column 'cell' has more than the limit of 100000 %s", units[list])
+                .text);
     }
 }
 
@@ -282,7 +294,8 @@ static void test_weights_and_the_positive_class(void **state) {
     kl_data_close(data);
     assert_int_equal(try_open(path, (kl_data_options){.label = "y", .positive = "cow"}, &data), KL_EINVAL);
     assert_contains(err.text, "no class 'cow'; it has 'cat', 'dog', 'eel'");
-    assert_int_equal(try_open(save_text(state, "x,w,y\n1,-1,0\n"), (kl_data_options){.weight = "w"}, &data), KL_EDATA);
+    assert_int_equal(try_open(save_text(state, "x,w,y\n1,-1,0\n"), (kl_data_options){.weight = "w"}, &data),
+                     KL_EDATA);
     assert_contains(err.text, "line 2: the weight '-1'");
 }
 
@@ -290,8 +303,8 @@ static void test_weights_and_the_positive_class(void **state) {
 
 static void write_mixed_row(kl_buf *text, int i) {
     kl_rng rng = {(uint64_t)i};
-    kl_buf_printf(text, "%.3f,%d,c%d,2026-01-%02d %02d:00,t%d|t%d,%d\n", exp(8 * kl_rng_unit(&rng)), i % 40, i % 7,
-                  1 + i % 28, i % 24, i % 5, i % 11, i % 2);
+    kl_buf_printf(text, "%.3f,%d,c%d,2026-01-%02d %02d:00,t%d|t%d,%d\n", exp(8 * kl_rng_unit(&rng)), i % 40,
+                  i % 7, 1 + i % 28, i % 24, i % 5, i % 11, i % 2);
 }
 
 #define MIXED_HEADER "amount,app,city,seen,tags,y\n"
@@ -329,7 +342,8 @@ static void test_threads_and_files_change_no_statistic(void **state) {
     assert_int_equal(kl_data_fingerprint(parts), kl_data_fingerprint(whole));
     assert_string_equal(kl_data_columns(parts), kl_data_columns(whole));
     const float *quantiles = kl_data_understood(whole)->list.at->quantiles.at;
-    for (size_t q = 0; q < KL_QUANTILES; q++) assert_true(fabs(log(quantiles[q]) / 8 - kl_quantile_share(q)) < 0.015);
+    for (size_t q = 0; q < KL_QUANTILES; q++)
+        assert_true(fabs(log(quantiles[q]) / 8 - kl_quantile_share(q)) < 0.015);
     kl_data_close(parts);
     kl_data_close(whole);
 }
@@ -356,7 +370,8 @@ static void test_no_value_makes_a_large_input(void **state) {
     assert_ok(kl_features_entries(&features, &batch, &err));
     assert_true(batch.count == 2 && features.numbers.count == 3);
     kl_features_numbers(&features, &batch, numbers);
-    for (size_t i = 0; i < KL_COUNT(numbers); i++) assert_true(fabsf(numbers[i]) > 1 && fabsf(numbers[i]) < 4);
+    for (size_t i = 0; i < KL_COUNT(numbers); i++)
+        assert_true(fabsf(numbers[i]) > 1 && fabsf(numbers[i]) < 4);
     for (size_t e = 0; e < batch.starts[2]; e++) assert_true(batch.values[e] > 0 && batch.values[e] <= 1);
     kl_scan_close(scan);
     kl_features_free(&features);
@@ -373,7 +388,8 @@ static void check_child(void **state, kl_data *parent) {
                                options);
     json_t *json = kl_features_to_json(&before);
     assert_ok(kl_features_from_json(json, before.columns, &after, &err));
-    assert_ok(kl_features_extend(&after, kl_data_understood(child), &(kl_feature_options){.classify = true}, &err));
+    assert_ok(
+        kl_features_extend(&after, kl_data_understood(child), &(kl_feature_options){.classify = true}, &err));
     size_t numbers = before.numbers.count, fields = before.fields.count;
     assert_true(after.numbers.count == numbers + 2 && after.fields.count == fields + 1);
     assert_int_equal(hash_inputs(&after, read_all(child), numbers, fields),
@@ -400,7 +416,8 @@ static void test_a_child_continues_its_parents_columns(void **state) {
     for (int i = 1; i < 500; i++) write_mixed_row(&text, i);
     kl_path path = save(state, &text);
     for (int find_kinds = 0; find_kinds < 2; find_kinds++) {
-        kl_data_options options = {.paths = (const char *[]){path.text}, .path_count = 1, .find_kinds = find_kinds};
+        kl_data_options options = {
+            .paths = (const char *[]){path.text}, .path_count = 1, .find_kinds = find_kinds};
         kl_data *parent;
         assert_ok(kl_data_open(&options, NULL, &parent, &err));
         check_child(state, parent);

@@ -13,8 +13,8 @@ static kl_reading read_time(const kl_column *column, const kl_cell *cell, kl_mar
     }
     if (reading != KL_NUMBER || kl_time_from_digits(number, seconds)) return reading;
     if (number == 0 || number == -1) return KL_NUMBER_MISSING;
-    /* Among dates, a smaller number is more likely a wrong date or a spreadsheet's count of days than a
-     * moment of the early 1970s. */
+    if (column->origin != 0 && kl_time_from_serial(number, seconds)) return KL_NUMBER;
+    /* Among dates, a small number is more likely a wrong date than a moment of the early 1970s. */
     bool unix_time = fabs(number) < 1e20 && (column->named || fabs(number) >= 1e8);
     *seconds = kl_time_from_unix(number);
     return unix_time ? KL_NUMBER : KL_NUMBER_TEXT;

@@ -36,10 +36,16 @@ bool kl_name_suggests_id(const char *name) {
     return ends_in(name, words);
 }
 
+bool kl_name_suggests_date(const char *name) {
+    static const char *const words[] = {"date", "datetime", "timestamp", "created", "updated", NULL};
+    static const char *const endings[] = {"at", "on", NULL}, *const names[] = {"day", NULL};
+    return (has_word(name, words) || ends_in(name, endings) || kl_text_is_one_of(kl_text_of(name), names)) &&
+           !kl_name_suggests_id(name);
+}
+
 bool kl_name_suggests_time(const char *name) {
-    static const char *const words[] = {"time", "timestamp", "datetime", "date",    "ts", "at",
-                                        "unix", "epoch",     "created",  "updated", NULL};
-    return has_word(name, words) && !kl_name_suggests_id(name);
+    static const char *const words[] = {"time", "ts", "unix", "epoch", NULL};
+    return kl_name_suggests_date(name) || (has_word(name, words) && !kl_name_suggests_id(name));
 }
 
 bool kl_name_suggests_label(const char *name) {

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 
 bool kl_name_suggests_id(const char *name);
+/* A time may be a duration, but a date may not. */
+bool kl_name_suggests_date(const char *name);
 bool kl_name_suggests_time(const char *name);
 bool kl_name_suggests_label(const char *name);
 /* A name such as "weight" may also be that of a parcel's or a person's, but "sample_weight" may not. */

@@ -169,7 +169,8 @@ static bool add_label(kl_column_stats *stats, const kl_parsed_record *record) {
 
 static bool add_scalars(kl_column_stats *stats) {
     bool ok = true;
-    for (scalar *s = stats->scalars.at; s < stats->scalars.at + stats->scalars.count; s++) {
+    for (size_t n = 0; n < stats->scalars.count; n++) {
+        scalar *s = &stats->scalars.at[n];
         if (!s->whole || isnan(stats->values[s->column->first])) continue;
         double value = stats->values[s->column->first] + s->column->origin;
         bool time = s->column->kind == KL_COLUMN_TIME;
@@ -284,7 +285,8 @@ static bool finish_field(const kl_column_stats *stats, kl_column *column) {
 }
 
 static bool finish_scalars(kl_column_stats *stats) {
-    for (const scalar *s = stats->scalars.at; s < stats->scalars.at + stats->scalars.count; s++) {
+    for (size_t n = 0; n < stats->scalars.count; n++) {
+        const scalar *s = &stats->scalars.at[n];
         kl_moments *moments = &stats->columns->dense[s->column->first];
         if (moments->missing == stats->records) continue;
         s->column->whole = s->whole;

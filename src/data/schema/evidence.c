@@ -41,6 +41,7 @@ static void note_number(kl_evidence *e, const kl_cell *cell, double value) {
                 (digits && cell->text.size > 3 && *cell->text.at == '0');
     e->digit_dates += date;
     e->unix_times += unix_time;
+    e->serials += kl_time_from_serial(value, &(double){0});
     e->zeros += value == 0 || value == -1;
     vote(&e->typical_number, value);
     if (date || unix_time) vote(&e->typical_time, seconds);
@@ -177,7 +178,10 @@ kl_column_kind kl_evidence_basic_kind(const kl_evidence *e, bool plain) {
     return numeric && !lists_of_ids && !e->named_categorical ? KL_COLUMN_NUMERIC : KL_COLUMN_CATEGORICAL;
 }
 
+static bool holds_serials(const kl_evidence *e) { return e->serials && e->serials == e->present; }
+
 static bool holds_times(const kl_evidence *e, const char *name) {
+    if (holds_serials(e)) return kl_name_suggests_date(name);
     uint64_t unix_times = kl_name_suggests_time(name) ? e->unix_times : 0;
     uint64_t times = e->times + e->digit_dates + unix_times;
     if (e->present < times + e->zeros || (e->digit_dates && kl_name_suggests_id(name))) return false;
@@ -256,8 +260,10 @@ void kl_evidence_apply(kl_evidence *e, kl_column *column) {
     column->boolean = holds_truths(e) && column->width == 1 && !null_is_class &&
                       (kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LABEL);
     if (kind == KL_COLUMN_NUMERIC && column->width == 1) column->origin = origin_of(e);
-    if (kind == KL_COLUMN_TIME)
-        column->origin = floor(e->typical_time.value / KL_DAY_SECONDS) * KL_DAY_SECONDS;
+    if (kind != KL_COLUMN_TIME) return;
+    double typical = e->typical_time.value;
+    if (holds_serials(e)) kl_time_from_serial(e->typical_number.value, &typical);
+    column->origin = floor(typical / KL_DAY_SECONDS) * KL_DAY_SECONDS;
 }
 
 /* ---- Remarks ---- */

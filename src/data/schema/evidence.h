@@ -30,8 +30,8 @@ typedef struct {
      * numbers with a unit, spellings of true or false, and dates or times that are not numbers. */
     uint64_t figures, quoted, amounts, truths, times;
     /* These count numbers: with a fraction, with leading zeros or too many digits for a double, like
-     * 20260131, like a Unix time, and 0 or -1. */
-    uint64_t fractions, codes, digit_dates, unix_times, zeros;
+     * 20260131, like a Unix time, like a spreadsheet's date, and 0 or -1. */
+    uint64_t fractions, codes, digit_dates, unix_times, serials, zeros;
     uint64_t ambiguous_dates, orders[KL_MONTH_FIRST + 1];
     unsigned letters; /* It has a bit for each of t, f, y and n that was a whole value. */
     const char *unit, *other_unit;

@@ -145,10 +145,12 @@ kl_code kl_features_entries(kl_features *f, kl_batch *batch, kl_error *err) {
     f->batch.keys.count = f->batch.starts.at[0] = 0;
     for (size_t r = 0; r < batch->count; r++) {
         add_fields(f, batch, batch->starts[r], batch->starts[r + 1]);
-        for (const uint32_t *index = f->fields.at; index < f->fields.at + f->fields.count; index++)
-            if (kl_column_is_dense(&f->columns->list.at[*index]))
-                add_number(f, &f->columns->list.at[*index], &f->transforms.at[*index],
+        for (size_t field = 0; field < f->fields.count; field++) {
+            const kl_column *column = &f->columns->list.at[f->fields.at[field]];
+            if (kl_column_is_dense(column))
+                add_number(f, column, &f->transforms.at[f->fields.at[field]],
                            batch->dense + r * batch->dense_width);
+        }
         f->batch.starts.at[r + 1] = (uint32_t)f->batch.keys.count;
     }
     batch->starts = f->batch.starts.at;
@@ -159,7 +161,8 @@ kl_code kl_features_entries(kl_features *f, kl_batch *batch, kl_error *err) {
 }
 
 void kl_features_free(kl_features *f) {
-    for (kl_transform *t = f->transforms.at; t < f->transforms.at + f->transforms.count; t++) {
+    for (size_t n = 0; n < f->transforms.count; n++) {
+        kl_transform *t = &f->transforms.at[n];
         free(t->ranks.at);
         free(t->scores.at);
         free(t->knots.at);

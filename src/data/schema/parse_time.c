@@ -203,6 +203,12 @@ bool kl_time_from_digits(double number, double *seconds) {
     return date >= 19000101 && !isnan(*seconds) && hour < 24 && minute < 60 && second < 60;
 }
 
+bool kl_time_from_serial(double number, double *seconds) {
+    enum { SERIAL_1950 = 18264, SERIAL_1970 = 25569, SERIAL_2050 = 54789 };
+    *seconds = floor((number - SERIAL_1970) * KL_DAY_SECONDS + 0.5);
+    return number >= SERIAL_1950 && number < SERIAL_2050;
+}
+
 double kl_time_from_unix(double number) {
     double size = fabs(number);
     return number / (size < 1e11 ? 1 : size < 1e14 ? 1e3 : size < 1e17 ? 1e6 : 1e9);

@@ -18,6 +18,8 @@ typedef struct {
 kl_reading kl_time_read(kl_text text, kl_date_order order, kl_time *out);
 /* Says whether a number is a date as 20260131 is, or a time as 20260131235959 is. */
 bool kl_time_from_digits(double number, double *seconds);
+/* Says whether a number is a spreadsheet's count of days, for a date from 1950 to 2049. */
+bool kl_time_from_serial(double number, double *seconds);
 /* Tells by its size whether a Unix time counts seconds, milliseconds, microseconds or nanoseconds. */
 double kl_time_from_unix(double number);
 

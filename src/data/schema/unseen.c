@@ -11,7 +11,8 @@ bool kl_unseen_open(kl_unseen *unseen, const kl_columns *columns) {
 }
 
 void kl_unseen_add(kl_unseen *unseen, kl_text record) {
-    for (kl_unseen_count *u = unseen->at; u < unseen->at + unseen->count; u++) {
+    for (size_t n = 0; n < unseen->count; n++) {
+        kl_unseen_count *u = &unseen->at[n];
         const uint32_t *known = u->column->smallest_keys.at;
         size_t count = u->column->smallest_keys.count, i = 0;
         uint64_t key;
@@ -27,10 +28,12 @@ void kl_unseen_add(kl_unseen *unseen, kl_text record) {
 
 void kl_unseen_describe(const kl_unseen *unseen, kl_buf *out) {
     size_t listed = 0;
-    for (const kl_unseen_count *u = unseen->at; u < unseen->at + unseen->count; u++)
+    for (size_t n = 0; n < unseen->count; n++) {
+        const kl_unseen_count *u = &unseen->at[n];
         if (u->judged >= FEWEST_JUDGED && 2 * u->unseen > u->judged && listed++ < COLUMNS_LISTED)
             kl_buf_printf(out,
                           "column '%s' mostly has values that the training data did not, so the model gets "
                           "little from it; check that both spell them alike\n",
                           kl_excerpt_of(kl_text_of(u->column->name)).text);
+    }
 }
