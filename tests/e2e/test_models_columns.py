@@ -1,4 +1,4 @@
-"""Ordinary tables, with no flag about their columns. Each model is held against the odds that drew its labels."""
+"""Ordinary tables with no flag about their columns. Models are held against the odds that drew the labels."""
 
 import datetime as dt
 

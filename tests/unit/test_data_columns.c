@@ -245,6 +245,12 @@ static void test_spellings_give_the_same_records(void **state) {
         if (fingerprint_of(state, others[i]) != fingerprint_of(state, clean)) fail_msg("spelling %zu", i);
 }
 
+static void test_the_order_of_dates_changes_no_record(void **state) {
+    uint64_t iso = fingerprint_of(state, "day,note,y\n2026-01-06,a,1\n2026-01-24,b,0\n");
+    assert_int_equal(fingerprint_of(state, "day,note,y\n1/6/2026,a,1\n1/24/2026,b,0\n"), iso);
+    assert_int_equal(fingerprint_of(state, "day,note,y\n6/1/2026,a,1\n24/1/2026,b,0\n"), iso);
+}
+
 static void test_the_order_of_a_date_may_show_late(void **state) {
     kl_buf text = {0};
     kl_buf_printf(&text, "day,y\n");
@@ -343,7 +349,7 @@ static void test_threads_and_files_change_no_statistic(void **state) {
     assert_string_equal(kl_data_columns(parts), kl_data_columns(whole));
     const float *quantiles = kl_data_understood(whole)->list.at->quantiles.at;
     for (size_t q = 0; q < KL_QUANTILES; q++)
-        assert_true(fabs(log(quantiles[q]) / 8 - kl_quantile_share(q)) < 0.015);
+        assert_true(fabs(log((double)quantiles[q]) / 8 - kl_quantile_share(q)) < 0.015);
     kl_data_close(parts);
     kl_data_close(whole);
 }
@@ -433,6 +439,7 @@ int main(void) {
         scratch_test(test_kinds_are_found),
         scratch_test(test_a_flag_overrules_the_kind),
         scratch_test(test_spellings_give_the_same_records),
+        scratch_test(test_the_order_of_dates_changes_no_record),
         scratch_test(test_the_order_of_a_date_may_show_late),
         scratch_test(test_large_numbers_keep_their_differences),
         scratch_test(test_a_cell_of_a_million_items_is_refused),

@@ -50,7 +50,7 @@ typedef struct {
     /* A field's distinct keys, or a column's distinct whole numbers if they were counted. It is exact up to
      * 4,096, and within a few percent above. */
     uint64_t distinct;
-    bool whole;  /* It holds only whole numbers, only dates if it is a time, or only truth values if it is boolean. */
+    bool whole;  /* Its numbers are whole, its times are dates, or its categories are true and false. */
     bool unique; /* It is categorical, differs in nearly every record, and no flag asked for it. */
     KL_LIST(float) quantiles; /* There are none or KL_QUANTILES, in order, and less the origin. */
     /* The upper halves of its smallest keys, in order. They are a sample by which to recognise other data. */

@@ -41,10 +41,15 @@ static void note_number(kl_evidence *e, const kl_cell *cell, double value) {
                 (digits && cell->text.size > 3 && *cell->text.at == '0');
     e->digit_dates += date;
     e->unix_times += unix_time;
-    e->serials += kl_time_from_serial(value, &(double){0});
     e->zeros += value == 0 || value == -1;
     vote(&e->typical_number, value);
-    if (date || unix_time) vote(&e->typical_time, seconds);
+    if (date || unix_time) {
+        vote(&e->typical_day_first, seconds);
+        vote(&e->typical_month_first, seconds);
+    } else if (kl_time_from_serial(value, &seconds)) {
+        e->serials++;
+        vote(&e->typical_serial, seconds);
+    }
 }
 
 static kl_reading note_amount(kl_evidence *e, const kl_cell *cell, kl_mark mark) {
@@ -66,7 +71,9 @@ static kl_reading note_time(kl_evidence *e, kl_text text) {
     e->times++;
     e->ambiguous_dates += reading == KL_NUMBER_AMBIGUOUS;
     e->orders[time.order]++;
-    vote(&e->typical_time, time.seconds);
+    vote(&e->typical_day_first, time.seconds);
+    if (reading == KL_NUMBER_AMBIGUOUS) kl_time_read(text, KL_MONTH_FIRST, &time);
+    vote(&e->typical_month_first, time.seconds);
     return KL_NUMBER;
 }
 
@@ -261,9 +268,10 @@ void kl_evidence_apply(kl_evidence *e, kl_column *column) {
                       (kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LABEL);
     if (kind == KL_COLUMN_NUMERIC && column->width == 1) column->origin = origin_of(e);
     if (kind != KL_COLUMN_TIME) return;
-    double typical = e->typical_time.value;
-    if (holds_serials(e)) kl_time_from_serial(e->typical_number.value, &typical);
-    column->origin = floor(typical / KL_DAY_SECONDS) * KL_DAY_SECONDS;
+    const kl_typical_value *typical = holds_serials(e)                ? &e->typical_serial
+                                      : column->order == KL_DAY_FIRST ? &e->typical_day_first
+                                                                      : &e->typical_month_first;
+    column->origin = floor(typical->value / KL_DAY_SECONDS) * KL_DAY_SECONDS;
 }
 
 /* ---- Remarks ---- */

@@ -35,7 +35,8 @@ typedef struct {
     uint64_t ambiguous_dates, orders[KL_MONTH_FIRST + 1];
     unsigned letters; /* It has a bit for each of t, f, y and n that was a whole value. */
     const char *unit, *other_unit;
-    kl_typical_value typical_number, typical_time;
+    /* Times are voted on under each reading, so that their spelling has no say in their origin. */
+    kl_typical_value typical_number, typical_day_first, typical_month_first, typical_serial;
 
     uint64_t bracketed, phrases;
     uint64_t words; /* It leaves out each cell's first word. */

@@ -10,7 +10,7 @@ enum {
     MOST_CURVES = 128,
     MOST_CATEGORIES = 32, /* This is the limit for a model that has no curves. */
     FEW_VALUES = 12,      /* So few categories need no curve to tie them together. */
-    TREND_REACH = 10,    /* Least squares follows a trend in time for this many times the training range. */
+    TREND_REACH = 10,     /* Least squares follows a trend in time for this many times the training range. */
     SPARSE_LIMIT = 30,    /* It applies after the values are divided by their root mean square. */
     LINE_BYTES = 600,
 };
@@ -52,7 +52,9 @@ static void share_scale(const kl_moments *moments, kl_scaling *scalings, uint32_
 static bool has_heavy_tail(const planner *p, const float *q, double deviation) {
     double above = (double)q[MIDDLE + 10] - q[MIDDLE], below = (double)q[MIDDLE] - q[MIDDLE - 10];
     double normal_deviation = (above + below) / 4;
-    if (!p->options.classify) return deviation > 4 * normal_deviation || (above > 0 && below > 0 && fmin(above, below) * 50 < deviation);
+    if (!p->options.classify)
+        return deviation > 4 * normal_deviation ||
+               (above > 0 && below > 0 && fmin(above, below) * 50 < deviation);
     return deviation > 1.5 * normal_deviation || fmax(above, below) > 4 * fmin(above, below);
 }
 

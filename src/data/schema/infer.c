@@ -259,8 +259,8 @@ static kl_column *default_label(inferrer *in) {
                                     (kl_text){(const char *)in->label_name.data, in->label_name.size});
     else if (!in->encoding.columns)
         place = kl_names_find(&in->names, kl_text_of("label"));
-    kl_column *usual = place < 0 ? NULL : &columns->list.at[place];
-    if (usual && usual->kind != KL_COLUMN_IGNORED && usual->kind != KL_COLUMN_WEIGHT) return usual;
+    kl_column_kind usual = place < 0 ? KL_COLUMN_IGNORED : columns->list.at[place].kind;
+    if (usual != KL_COLUMN_IGNORED && usual != KL_COLUMN_WEIGHT) return &columns->list.at[place];
     for (size_t i = columns->list.count - in->added; i--;)
         if (columns->list.at[i].kind == KL_COLUMN_NUMERIC ||
             columns->list.at[i].kind == KL_COLUMN_CATEGORICAL)

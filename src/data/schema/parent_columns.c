@@ -87,11 +87,11 @@ static kl_code join(kl_columns *columns, kl_columns *parent, kl_column **matches
 }
 
 kl_code kl_columns_inherit(kl_columns *columns, kl_columns *parent, kl_error *err) {
-    kl_column **matches = (kl_column **)calloc(parent->list.count, sizeof *matches);
+    kl_column **matches = calloc(parent->list.count, sizeof(kl_column *));
     if (!matches) return kl_fail_memory(err);
     kl_code rc = has_no_names(columns) != has_no_names(parent) ? match_by_place(columns, parent, matches, err)
                                                                : match_by_name(columns, parent, matches, err);
     if (!rc) rc = join(columns, parent, matches, err);
-    free((void *)matches);
+    free(matches);
     return rc;
 }
