@@ -13,8 +13,8 @@
 
 enum {
     ENOUGH_HELD = 3000,  /* Folds beyond this many held records would hardly change the choice. */
-    BUDGET_STEPS = 2500, /* A long search drops folds, so that they have about this many steps together. */
-    PLATEAU_STEPS = 800, /* Embeddings and layers may show no progress for this long, and then learn. */
+    BUDGET_STEPS = 1500, /* A long search drops folds, so that they have about this many steps together. */
+    PLATEAU_STEPS = 400, /* Embeddings and layers may show no progress for this long, and then learn. */
     PATIENCE_ROUNDS = 2,
 };
 #define LEAST_GAIN 0.001 /* A round that lowers the loss by a smaller fraction shows no progress. */

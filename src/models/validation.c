@@ -13,7 +13,7 @@ enum {
     SMALL_RECORDS = 20000, /* With more, a model hardly misses a tenth of them. */
     MOST_HELD = 100000,
 };
-enum { PLAIN_STEPS = 2000, PLAIN_EPOCHS = 2, LIMIT_STEPS = 4000, LIMIT_EPOCHS = 4 };
+enum { USUAL_STEPS = 2000, LEAST_EPOCHS = 2, LEAST_VALIDATED_EPOCHS = 4 };
 enum { PERIOD_STEPS = 25, PATIENCE_STEPS = 300, LEAST_PATIENCE = 2 };
 
 static bool is_none(const char *word) { return !strcmp(word, "none"); }
@@ -97,8 +97,8 @@ static uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 void kl_validation_plan(const kl_validation_scheme *validation, const kl_train_options *options,
                         const char *monitor, kl_job *job) {
     uint64_t epoch_steps = kl_sampler_epoch_steps(job);
-    uint64_t epochs = validation->kind ? KL_MAX(divide_up(LIMIT_STEPS, epoch_steps), LIMIT_EPOCHS)
-                                       : KL_MAX(divide_up(PLAIN_STEPS, epoch_steps), PLAIN_EPOCHS);
+    uint64_t epochs =
+        KL_MAX(divide_up(USUAL_STEPS, epoch_steps), validation->kind ? LEAST_VALIDATED_EPOCHS : LEAST_EPOCHS);
     job->epochs = has_length(options) ? options->epochs : (uint32_t)KL_MIN(epochs, 1000);
     job->max_steps = options->max_steps;
     job->evaluate = options->test_each_epoch;
