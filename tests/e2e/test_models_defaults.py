@@ -61,7 +61,7 @@ def test_a_small_noisy_table_of_rare_categories_is_not_learnt_by_heart(tmp_path,
     x = rng.normal(size=5000)
     codes = {f"code{n}": names("c", rng.integers(0, 600, 5000)) for n in range(3)}
     data = split_table(tmp_path, x=x, **codes, y=draw_labels(rng, x))
-    assert train(tmp_path / "job", *data, "--model", model)["test"]["logloss"] < 0.68  # a constant has 0.693
+    assert train(tmp_path / "job", *data, "--model", model)["test"]["logloss"] < 0.63  # a constant has 0.693
 
 
 @pytest.mark.slow

@@ -104,6 +104,7 @@ def test_adult_as_published(tmp_path):
 @pytest.mark.slow
 def test_async_mode_is_as_good_as_exact_mode_on_adult(tmp_path):
     arguments = [*adult(tmp_path), "--model", "logistic", "--workers", 4, "--servers", 2, "--slots", 4]
+    arguments += ["--epochs", 8]
     exact = train(tmp_path / "exact", *arguments)
     racing = train(tmp_path / "async", *arguments, "--mode", "async", "--staleness", 6)
     assert 0 < racing["max_staleness"] <= 6
