@@ -258,9 +258,9 @@ def test_a_table_gives_the_same_model_in_every_format(tools, tmp_path):
     tools.load("polars").DataFrame(rows).write_parquet(tmp_path / "polars")
     with tools.load("duckdb").connect(config={"autoinstall_known_extensions": False}) as database:
         for version in ("v1", "v2"):
-            database.execute(
-                f"copy (from read_parquet('{tmp_path}/pyarrow')) to '{tmp_path}/duckdb-{version}' (format parquet, parquet_version {version})"
-            )
+            options = f"format parquet, parquet_version {version}"
+            source, target = tmp_path / "pyarrow", tmp_path / f"duckdb-{version}"
+            database.execute(f"copy (from read_parquet('{source}')) to '{target}' ({options})")
     models = {}
     for name in ("csv", "jsonl", "pyarrow", "polars", "duckdb-v1", "duckdb-v2"):
         train(tmp_path / f"job-{name}", tmp_path / name, "--label=clicked")
@@ -281,6 +281,18 @@ def test_ids_stay_exact(tools, save, tmp_path):
         assert records(path, "--categorical=id,hash") == [
             row | {"id": str(row["id"]), "hash": str(row["hash"])} for row in rows
         ]
+
+
+def test_ids_in_lists_of_one_length_stay_exact(save):
+    rows = [{"seen": [2**62 + i, 2**62 + i + 1], "y": i % 2} for i in range(4)]
+    seen = stats(save("".join(json.dumps(row) + "\n" for row in rows)))["by_name"]["seen"]
+    assert (seen["kind"], seen["distinct"]) == ("list", 5)
+
+
+def test_a_table_that_keeps_its_old_rows_is_refused(save, tmp_path):
+    save(GOOD, "part-0.parquet")
+    save("{}", "_delta_log/0.json")
+    assert "is a Delta Lake or Hudi table" in refusal("stats", tmp_path)
 
 
 def test_columns_that_are_not_used_are_not_read(tools, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import parquet_files
 import pytest
 import torch
 from running import CONCRETE, KILTER, TIMEOUT, run, run_job, started, until
@@ -135,3 +136,14 @@ def test_a_refused_worker_that_looked_at_its_records_does_not_shut_out_the_right
         rows.write_text(right)
         run(sys.executable, "-c", PEEKING, 0, **options)
         assert supervisor.wait(TIMEOUT) == 0
+
+
+def test_files_reads_parquet_json_lines_and_encodings(tmp_path):
+    (tmp_path / "parquet").write_bytes(
+        parquet_files.file(2, parquet_files.page(2, b"\7\0\0\0\1\0\0\0"), copies=2)
+    )
+    (tmp_path / "jsonl").write_text('{"c0": 7, "c1": 7}\n{"c0": 1, "c1": 1}\n')
+    (tmp_path / "csv").write_text("c0,c1\n7,7\n1,1\n", "utf-16")
+    for name, options in (("parquet", {}), ("jsonl", {}), ("csv", {"encoding": "UTF-16"})):
+        (batch,) = kilter.Files(tmp_path / name, **options).scan(tmp_path / name)
+        assert (batch.dense.tolist(), batch.labels.tolist()) == ([[7], [1]], [7, 1])

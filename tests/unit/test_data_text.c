@@ -167,6 +167,15 @@ static void test_cells(void **state) {
     }
 }
 
+static void test_a_job_of_format_1_keeps_its_merged_rows(void **state) {
+    (void)state;
+    kl_buf got = {0};
+    spell_rows(kl_text_of("\"a\t1\nb\t2\nc\"\t3\n"),
+               (kl_dialect){.separator = '\t', .width = 2, .format_1 = true}, 0, &got);
+    assert_string_equal(got.data, "0[a\t1\nb\t2\nc][3]");
+    kl_buf_free(&got);
+}
+
 static void test_any_cut_of_any_text_gives_the_same_rows(void **state) {
     (void)state;
     static const char letters[] = "\"\"\",,\t \t\n\n\r\\b1";
@@ -201,6 +210,7 @@ int main(void) {
         cmocka_unit_test(test_one_spelling_for_a_category),
         cmocka_unit_test(test_similar_ids_in_other_columns_have_other_keys),
         cmocka_unit_test(test_cells),
+        cmocka_unit_test(test_a_job_of_format_1_keeps_its_merged_rows),
         cmocka_unit_test(test_any_cut_of_any_text_gives_the_same_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

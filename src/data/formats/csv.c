@@ -215,10 +215,12 @@ static kl_code cut_table(kl_source *source, kl_input_block *block, kl_error *err
 
 /* Says whether a row has nothing but dashes and empty cells. */
 static bool is_void(const kl_row *row) {
-    for (const kl_cell *cell = row->cells.at; cell < row->cells.at + row->cells.count; cell++)
+    for (size_t i = 0; i < row->cells.count; i++) {
+        const kl_cell *cell = &row->cells.at[i];
         if (cell->text.size > 2 ||
             (cell->text.size && (cell->text.at[0] != '-' || cell->text.at[cell->text.size - 1] != '-')))
             return false;
+    }
     return true;
 }
 

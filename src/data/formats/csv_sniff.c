@@ -62,9 +62,11 @@ static bool keep_row(kl_csv_sample *s, const kl_row *row, kl_csv_sample_row kept
     if (!kl_list_reserve(&s->cells, s->cells.count + row->cells.count)) return false;
     for (size_t i = 0; i < row->cells.count; i++) kept.filled += row->cells.at[i].text.size > 0;
     if (!kept.filled) return true;
-    for (const kl_cell *cell = row->cells.at; cell < row->cells.at + row->cells.count; cell++)
+    for (size_t i = 0; i < row->cells.count; i++) {
+        const kl_cell *cell = &row->cells.at[i];
         s->quoted |= kept.next_line == kept.line + 1 && cell->text.at > (const char *)s->text.data &&
                      cell->text.at[-1] == '"';
+    }
     for (size_t i = 0; i < row->cells.count; i++) s->cells.at[s->cells.count++] = row->cells.at[i];
     return kl_list_push(&s->rows, kept);
 }

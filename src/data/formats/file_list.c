@@ -52,6 +52,12 @@ static kl_code add(walk *w, const char *path, int depth, kl_error *err) {
     const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
     kl_code rc = kl_fs_list(path, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++)
+        if (!strcmp(names.at[i], "_delta_log") || !strcmp(names.at[i], ".hoodie"))
+            rc = kl_fail(err, KL_EDATA, 0,
+                         "%s is a Delta Lake or Hudi table, whose folder also keeps rows that were deleted "
+                         "or replaced; export it as plain Parquet",
+                         path);
+    for (size_t i = 0; !rc && i < names.count; i++)
         if (is_data_name(names.at[i]))
             rc = add(w, kl_path_of("%s%s%s", path, slash, names.at[i]).text, depth + 1, err);
     kl_strings_free(&names);

@@ -130,9 +130,11 @@ kl_code kl_source_cut(kl_source *s, kl_input_block *block, kl_error *err) {
 }
 
 static void check_utf8(kl_row *row) {
-    for (const kl_cell *cell = row->cells.at; cell < row->cells.at + row->cells.count; cell++)
+    for (size_t i = 0; i < row->cells.count; i++) {
+        const kl_cell *cell = &row->cells.at[i];
         if (cell->kind == KL_CELL_TEXT && !kl_text_is_utf8(cell->text))
             kl_row_reject(row, KL_NOT_UTF8, kl_excerpt_of(cell->text).text);
+    }
 }
 
 bool kl_block_parse(kl_input_block *block, kl_row *row) {

@@ -42,7 +42,7 @@ typedef struct {
 static bool is_parquet(kl_text head) {
     bool binary = false;
     for (size_t i = MAGIC_BYTES; i < KL_MIN(head.size, KL_MAGIC_BYTES); i++)
-        binary |= (uint8_t)head.at[i] < ' ' && !memchr("\1\t\n\r", head.at[i], 4);
+        binary |= (uint8_t)head.at[i] < ' ' && !(head.at[i] && strchr("\1\t\n\r", head.at[i]));
     return binary && (kl_text_starts(head, "PAR1") || kl_text_starts(head, "PARE"));
 }
 
@@ -168,8 +168,10 @@ static void start_row_group(parquet *p) {
     while (!p->group_rows_left && p->next_group < p->footer.group_rows.count) {
         size_t group = p->next_group++;
         p->group_rows_left = p->footer.group_rows.at[group];
-        for (kl_parquet_reader *r = p->readers.at; r < p->readers.at + p->readers.count; r++)
-            kl_parquet_reader_start(r, &p->file, chunk_of(p, group, r->column), p->group_rows_left);
+        for (size_t i = 0; i < p->readers.count; i++) {
+            kl_parquet_reader *reader = &p->readers.at[i];
+            kl_parquet_reader_start(reader, &p->file, chunk_of(p, group, reader->column), p->group_rows_left);
+        }
     }
 }
 
@@ -182,7 +184,8 @@ static kl_code fill_column(void *context, uint32_t item, uint32_t thread, kl_err
     if (kl_parquet_reader_fill(reader, p->block_rows, bytes, err))
         return kl_wrap(err, "%s, row group %zu, column '%s'", source->path, p->next_group,
                        kl_excerpt_of(kl_text_of(reader->column->name)).text);
-    if ((p->held_bytes += reader->cells.size) <= 2 * (size_t)KL_MAX_RECORD_BYTES) return KL_OK;
+    size_t held_bytes = atomic_fetch_add(&p->held_bytes, reader->cells.size) + reader->cells.size;
+    if (held_bytes <= 2 * (size_t)KL_MAX_RECORD_BYTES) return KL_OK;
     return kl_fail(err, KL_EDATA, 0, "%s, row group %zu: a record is over the limit of %d MiB", source->path,
                    p->next_group, KL_MAX_RECORD_BYTES >> 20);
 }

@@ -12,11 +12,9 @@ void kl_parquet_pack_text(kl_cell_kind kind, kl_text text, kl_buf *out) {
     memcpy(at + 5, text.at, text.size);
 }
 
-static void pack_number(kl_cell_kind kind, const void *number, kl_buf *out) {
+static void pack_number(kl_parquet_physical physical, const void *value, kl_buf *out) {
     uint8_t *at = kl_buf_extend(out, 9);
-    if (!at) return;
-    *at = (uint8_t)kind;
-    memcpy(at + 1, number, 8);
+    if (at) kl_parquet_pack_number(physical, value, at);
 }
 
 static void pack_span(const char *start, const char *end, kl_buf *out) {
@@ -136,7 +134,7 @@ static bool pack_integer(const kl_parquet_type *type, int64_t number, kl_buf *ou
         if (type->logical == KL_PARQUET_UNSIGNED && number < 0)
             pack_span(put_before(end, 0, (uint64_t)number, 1), end, out);
         else
-            pack_number(KL_CELL_INTEGER, &number, out);
+            pack_number(KL_PARQUET_INT64, &number, out);
     }
     return true;
 }
@@ -144,7 +142,6 @@ static bool pack_integer(const kl_parquet_type *type, int64_t number, kl_buf *ou
 bool kl_parquet_pack(const kl_parquet_type *type, kl_text value, kl_buf *out) {
     int32_t narrow;
     int64_t wide;
-    float single;
     switch (type->physical) {
     case KL_PARQUET_BOOLEAN:
         kl_parquet_pack_text(KL_CELL_TEXT, kl_text_of(*value.at ? "true" : "false"), out);
@@ -157,16 +154,13 @@ bool kl_parquet_pack(const kl_parquet_type *type, kl_text value, kl_buf *out) {
         pack_julian_time(narrow, wide, out);
         break;
     case KL_PARQUET_FLOAT:
-        memcpy(&single, value.at, 4);
-        pack_number(KL_CELL_REAL, &(double){single}, out);
-        break;
-    case KL_PARQUET_DOUBLE: pack_number(KL_CELL_REAL, value.at, out); break;
+    case KL_PARQUET_DOUBLE: pack_number(type->physical, value.at, out); break;
     default:
         if (type->logical == KL_PARQUET_DECIMAL) return pack_decimal(value, type->scale, out);
         if (type->logical == KL_PARQUET_UUID)
             pack_uuid(value, out);
         else if (type->logical == KL_PARQUET_FLOAT16)
-            pack_number(KL_CELL_REAL, &(double){half_value(value)}, out);
+            pack_number(KL_PARQUET_DOUBLE, &(double){half_value(value)}, out);
         else
             kl_parquet_pack_text(KL_CELL_STRING, value, out);
     }

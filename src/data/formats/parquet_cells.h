@@ -15,6 +15,29 @@ enum { KL_PACKED_NULL = 0x7f, KL_PACKED_MORE = 0x80 };
 bool kl_parquet_pack(const kl_parquet_type *type, kl_text value, kl_buf *out);
 void kl_parquet_pack_text(kl_cell_kind kind, kl_text text, kl_buf *out);
 
+/* Says whether the type's values are integers or floats that need no conversion. */
+static inline bool kl_parquet_is_number(const kl_parquet_type *type) {
+    return type->logical == KL_PARQUET_AS_STORED && type->physical != KL_PARQUET_FIXED_BYTES &&
+           (type->width == 4 || type->width == 8);
+}
+
+/* Packs such a value into 9 bytes, and returns their end. */
+static inline uint8_t *kl_parquet_pack_number(kl_parquet_physical physical, const void *value, uint8_t *out) {
+    *out++ = physical <= KL_PARQUET_INT64 ? KL_CELL_INTEGER : KL_CELL_REAL;
+    union {
+        int32_t integer;
+        float real;
+    } narrow;
+    memcpy(&narrow, value, 4);
+    if (physical == KL_PARQUET_INT32)
+        memcpy(out, &(int64_t){narrow.integer}, 8);
+    else if (physical == KL_PARQUET_FLOAT)
+        memcpy(out, &(double){narrow.real}, 8);
+    else
+        memcpy(out, value, 8);
+    return out + 8;
+}
+
 /* Reads a packed cell that this process wrote, and returns the next. Text is borrowed. */
 static inline const uint8_t *kl_parquet_unpack(const uint8_t *at, kl_cell *cell) {
     uint8_t kind = *at++ & ~KL_PACKED_MORE;

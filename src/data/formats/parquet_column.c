@@ -90,19 +90,47 @@ static bool copy_entry(kl_parquet_reader *r) {
     return true;
 }
 
-/* The fast path, for up to BATCH_ROWS rows of a page of dictionary indices that are not in lists. Each step
- * is a loop of its own, so that the misses in a large dictionary overlap. */
+/* Reads the levels of a batch, and returns how many of its values are not null, or SIZE_MAX on failure. */
+static size_t take_levels(kl_parquet_reader *r, uint32_t *levels, size_t rows) {
+    uint32_t value_level = r->column->value_level, bad = 0;
+    size_t present = 0;
+    kl_parquet_runs_read(&r->definitions, levels, rows);
+    for (size_t i = 0; i < rows; i++) present += levels[i] == value_level, bad |= levels[i] > value_level;
+    r->page_values -= rows;
+    r->chunk_values -= rows;
+    return bad || r->definitions.reader.failed ? SIZE_MAX : present;
+}
+
+/* The fast path for plain numbers. */
+static bool copy_numbers(kl_parquet_reader *r, size_t rows) {
+    uint32_t levels[BATCH_ROWS], value_level = r->column->value_level;
+    kl_parquet_type type = r->column->type;
+    size_t present = take_levels(r, levels, rows);
+    const uint8_t *in = present > rows ? NULL : kl_read_bytes(&r->values.reader, present * type.width);
+    uint8_t *out = in ? kl_buf_extend(&r->cells, rows + 8 * present) : NULL;
+    for (size_t i = 0; out && i < rows; i++) {
+        if (levels[i] != value_level) {
+            *out++ = KL_PACKED_NULL;
+            continue;
+        }
+        out = kl_parquet_pack_number(type.physical, in, out);
+        in += type.width;
+    }
+    return out;
+}
+
+/* The fast path for indices into a dictionary. Each step is a loop of its own, so that the cache misses in a
+ * large dictionary overlap. */
 static bool copy_entries(kl_parquet_reader *r, size_t rows) {
     uint32_t levels[BATCH_ROWS], indices[BATCH_ROWS + 1], starts[BATCH_ROWS], sizes[BATCH_ROWS];
     uint32_t value_level = r->column->value_level, null = (uint32_t)r->entries.count - 2, bad = 0;
     const uint32_t *entries = r->entries.at;
     const uint8_t *dictionary = r->dictionary.data;
-    size_t present = 0, total = 0;
-    kl_parquet_runs_read(&r->definitions, levels, rows);
-    for (size_t i = 0; i < rows; i++) present += levels[i] == value_level, bad |= levels[i] > value_level;
+    size_t present = take_levels(r, levels, rows), total = 0;
+    if (present > rows) return false;
     kl_parquet_runs_read(&r->values.runs, indices, present);
     for (size_t i = 0; i < present; i++) bad |= indices[i] >= null;
-    if (bad || r->definitions.reader.failed || r->values.runs.reader.failed) return false;
+    if (bad || r->values.runs.reader.failed) return false;
     for (size_t i = 0; i < present; i++) __builtin_prefetch(&entries[indices[i]]);
     indices[present] = null;
     for (size_t i = 0, next = 0; i < rows; next += levels[i++] == value_level) {
@@ -117,8 +145,6 @@ static bool copy_entries(kl_parquet_reader *r, size_t rows) {
     for (size_t i = 0; i < rows; out += sizes[i++])
         for (size_t at = 0; at < sizes[i]; at += SHORT_CELL_BYTES)
             memcpy(out + at, dictionary + starts[i] + at, SHORT_CELL_BYTES);
-    r->page_values -= rows;
-    r->chunk_values -= rows;
     return true;
 }
 
@@ -156,16 +182,26 @@ static kl_code read_list(kl_parquet_reader *r, kl_error *err) {
     }
 }
 
+typedef bool batch_reader(kl_parquet_reader *, size_t rows);
+
+/* Returns what can read up to BATCH_ROWS rows of the current page at once, or NULL. */
+static batch_reader *fast_path(const kl_parquet_reader *r) {
+    if (r->column->is_list) return NULL;
+    if (r->values.encoding == KL_PARQUET_PLAIN)
+        return kl_parquet_is_number(&r->column->type) ? copy_numbers : NULL;
+    bool short_entries = r->entries.count && r->longest_entry <= LONGEST_BATCHED_CELL;
+    return kl_parquet_uses_dictionary(&r->values) && short_entries ? copy_entries : NULL;
+}
+
 kl_code kl_parquet_reader_fill(kl_parquet_reader *r, size_t rows, size_t bytes, kl_error *err) {
     while (r->chunk_rows && r->rows < rows && r->cells.size <= bytes) {
         if (!r->page_values && next_page(r, err)) return kl_error_code(err);
-        bool batch = !r->column->is_list && kl_parquet_uses_dictionary(&r->values) && r->entries.count &&
-                     r->longest_entry <= LONGEST_BATCHED_CELL;
+        batch_reader *batch = fast_path(r);
         size_t count =
             batch ? KL_MIN(KL_MIN(rows - r->rows, BATCH_ROWS), KL_MIN(r->chunk_rows, r->page_values)) : 1;
         if (r->column->is_list) {
             if (read_list(r, err)) return kl_error_code(err);
-        } else if (!(batch ? copy_entries(r, count) : read_value(r))) {
+        } else if (!(batch ? batch(r, count) : read_value(r))) {
             return r->cells.failed || r->values.value.failed ? kl_fail_memory(err) : fail_values(err);
         }
         r->chunk_rows -= count;

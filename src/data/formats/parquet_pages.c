@@ -132,8 +132,9 @@ kl_code kl_parquet_pages_next(kl_parquet_pages *p, kl_parquet_page *page, kl_tex
         return kl_fail(err, KL_EDATA, 0, "a page is damaged, or over the limit of %d MiB",
                        LONGEST_PAGE >> 20);
     kl_reader reader;
-    if (kl_refuse_bomb("the file", p->file->size_bytes, p->file->unpacked_bytes += page->unpacked_bytes,
-                       err) ||
+    uint64_t unpacked_bytes =
+        atomic_fetch_add(&p->file->unpacked_bytes, page->unpacked_bytes) + page->unpacked_bytes;
+    if (kl_refuse_bomb("the file", p->file->size_bytes, unpacked_bytes, err) ||
         peek(p, page->packed_bytes, &reader, err))
         return kl_error_code(err);
     kl_text packed = kl_read_text(&reader, page->packed_bytes);

@@ -83,9 +83,9 @@ static void parse_labels(kl_text text, kl_row *row) {
 static bool read_valued(kl_text word, kl_text *name, double *value, kl_row *row) {
     kl_text number;
     *value = 1;
+    bool valued = kl_text_split(word, ':', name, &number);
     if (!kl_text_is_utf8(word)) return kl_row_reject(row, KL_NOT_UTF8, kl_excerpt_of(word).text);
-    return !kl_text_split(word, ':', name, &number) ||
-           kl_number_read(number, KL_MARK_POINT, value) == KL_NUMBER ||
+    return !valued || kl_number_read(number, KL_MARK_POINT, value) == KL_NUMBER ||
            kl_row_reject(row, "'%s' is not Vowpal Wabbit's name or name:number", kl_excerpt_of(word).text);
 }
 

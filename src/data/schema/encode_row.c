@@ -330,7 +330,7 @@ static inline bool read_short_number(uint64_t word, size_t size, bool points, fl
 
 /* The fast path for a table's common cells: numbers and plain categories of up to eight bytes. The block's
  * padding lets it load a whole word whatever the cell's length. Returns false for any other cell. */
-static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text,
+__attribute__((always_inline)) static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text,
                              bool points) {
     if (text.size > 8) return false;
     uint64_t word, mask = low_bytes(text.size);

@@ -224,12 +224,10 @@ static bool holds_text(const kl_evidence *e) {
 kl_column_kind kl_evidence_kind(const kl_evidence *e, const kl_column *column) {
     bool numeric = column->kind == KL_COLUMN_NUMERIC;
     if ((!numeric && column->kind != KL_COLUMN_CATEGORICAL) || e->named_categorical) return column->kind;
-    if (e->ragged || e->width > 1) return numeric ? column->kind : KL_COLUMN_LIST;
+    bool ids = !e->fractions && (100 * e->codes > e->figures || kl_name_suggests_id(column->name));
+    if (e->ragged || e->width > 1) return numeric && !ids ? column->kind : KL_COLUMN_LIST;
     if (holds_times(e, column->name)) return KL_COLUMN_TIME;
-    if (numeric)
-        return !e->fractions && (100 * e->codes > e->figures || kl_name_suggests_id(column->name))
-                   ? KL_COLUMN_CATEGORICAL
-                   : KL_COLUMN_NUMERIC;
+    if (numeric) return ids ? KL_COLUMN_CATEGORICAL : KL_COLUMN_NUMERIC;
     return list_separator(e) ? KL_COLUMN_LIST : holds_text(e) ? KL_COLUMN_TEXT : KL_COLUMN_CATEGORICAL;
 }
 
