@@ -1,4 +1,4 @@
-"""A job that starts --from a parent of 20 million rows; the peer is that parent, resumed from a checkpoint."""
+"""A job that starts --from a parent of 20 million rows; the peer resumes a job with the same table."""
 
 import time
 from functools import partial

@@ -179,6 +179,9 @@ KL_API kl_code kl_client_add_metadata(kl_client *client, const char *name, const
 KL_API kl_code kl_client_add_fingerprint(kl_client *client, const char *name, const double *values,
                                          size_t count, double tolerance, kl_error *err);
 
+/* Ends the declarations and checks them, also against the job's parent. The first kl_client_next does that
+ * too. */
+KL_API kl_code kl_client_seal(kl_client *client, kl_error *err);
 /* Waits for the next task, through any failure of the job's other processes. KL_ECONFLICT: the job was
  * declared otherwise. KL_EFAILED: it has failed. KL_EDRAINED: see kl_client_drain. */
 KL_API kl_code kl_client_next(kl_client *client, kl_task *task, kl_error *err);

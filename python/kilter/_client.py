@@ -354,6 +354,7 @@ class Client:
             raise UsageError("a client runs its tasks once, before it is closed: make another to resume")
         if self._own_folder is None and Client._ran_supervised_job:
             raise UnsupportedError("a script runs one job under kilter run: give each job a run of its own")
+        self._call(lib.kl_client_seal)  # A model that does not fit its parent leaves no folder.
         self._started = Client._has_started_any_job = True
         if self._own_folder is not None:
             self._member.supervisor = Supervisor(self._own_folder, self._parent)
@@ -383,7 +384,7 @@ class Client:
 
     @property
     def result(self) -> dict[str, Any]:
-        """The finished job's result, which has `steps` and `stopped_early`, and `best_step` with a monitor."""
+        """The finished job's result. It has `steps` and `stopped_early`, and `best_step` with a monitor."""
         if not self._member.done or self.folder is None:
             raise UsageError("there is no result until the job is done")
         return dict(json.loads((self.folder / "result.json").read_bytes()))

@@ -210,6 +210,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_add_table": (c_int, _HANDLE, POINTER(kl_table_config), _ERROR),
     "kl_client_add_alias": (c_int, _HANDLE, c_char_p, c_char_p, _ERROR),
     "kl_client_start_afresh": (c_int, _HANDLE, c_char_p, _ERROR),
+    "kl_client_seal": (c_int, _HANDLE, _ERROR),
     "kl_client_add_setting": (c_int, _HANDLE, c_char_p, c_char_p, _ERROR),
     "kl_client_add_fingerprint": (c_int, _HANDLE, c_char_p, c_void_p, c_size_t, c_double, _ERROR),
     "kl_client_next": (c_int, _HANDLE, POINTER(kl_task), _ERROR),

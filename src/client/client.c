@@ -226,7 +226,7 @@ static kl_code check_no_overlap(const kl_spec *spec, kl_error *err) {
 }
 
 /* `kilter run --threads` decides the last bits of a gradient, so it is a setting of the job. */
-static kl_code seal(kl_client *client, kl_error *err) {
+kl_code kl_client_seal(kl_client *client, kl_error *err) {
     if (!client->spec->text &&
         (check_no_overlap(client->spec, err) || kl_spec_check_parent(client->spec, err)))
         return err->code;
@@ -243,7 +243,7 @@ static kl_code seal(kl_client *client, kl_error *err) {
 
 kl_code kl_client_spec(kl_client *client, const kl_spec **out, kl_error *err) {
     *out = client->spec;
-    return seal(client, err);
+    return kl_client_seal(client, err);
 }
 
 static kl_code open_worker(kl_client *client, const kl_hello *hello, kl_error *err) {
@@ -263,7 +263,8 @@ static kl_code join(kl_client *client, kl_error *err) {
                       .pid = (uint32_t)client->pid,
                       .host = client->host.text,
                       .build = client->build};
-    if (seal(client, err) || kl_loop_open(&client->log, &client->loop, err)) return kl_error_code(err);
+    if (kl_client_seal(client, err) || kl_loop_open(&client->log, &client->loop, err))
+        return kl_error_code(err);
     /* Every other core already has a worker, so helper threads would only get in their way. */
     if (client->pins_to_core) kl_loop_work_alone(client->loop);
     if (!open_worker(client, &hello, err) &&
@@ -539,7 +540,7 @@ kl_code kl_client_reserve(kl_client *client, size_t size_bytes, void **memory, k
     bool is_value = client->has_task && client->task.kind == KL_TASK_CALL;
     if (!is_initial && !is_value && !(client->has_task && client->task.kind == KL_TASK_SAVE))
         return kl_fail(err, KL_EINVAL, 0, "no task asks for a state or a value");
-    if (seal(client, err)) return err->code;
+    if (kl_client_seal(client, err)) return err->code;
     uint64_t limit = is_value ? MAX_VALUE_BYTES : kl_state_limit(client->spec);
     if (size_bytes > limit)
         return kl_fail(

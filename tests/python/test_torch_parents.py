@@ -85,7 +85,7 @@ def test_another_architecture_is_refused(parent, tmp_path):
     said = rf"{parent}, which has another architecture: 'body.0.weight' is F32 \[4, 6\] there"
     with pytest.raises(kilter.UsageError, match=said):
         train(tmp_path / "child", 1, Ranker(width=5), start_from=parent)
-    assert not (tmp_path / "child/spec.json").exists()
+    assert not (tmp_path / "child").exists()
 
 
 @pytest.mark.parametrize("kind", ["ftrl", "adam"])

@@ -36,7 +36,7 @@ def _is_as_saved(tensor: torch.Tensor, file: ModelFile, name: str) -> bool:
         return False
     values, dtype = file.find(name)
     saved = torch.from_numpy(values.copy()).view(getattr(torch, dtype))
-    return saved.dtype == tensor.dtype and torch.equal(saved, tensor.detach().cpu())
+    return bool(saved.dtype == tensor.dtype and torch.equal(saved, tensor.detach().cpu()))
 
 
 def keep_changes(client: Client, model: nn.Module, file: ModelFile, plain_names: bool) -> None:
