@@ -232,7 +232,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_client_update": (POINTER(kl_update), _HANDLE),
     "kl_client_bytes": (c_void_p, _HANDLE, c_void_p),
     "kl_client_read_parent_state": (c_int, _HANDLE, _ERROR),
-    "kl_client_reserve": (c_int, _HANDLE, c_size_t, _OUT, _ERROR),
+    "kl_client_reserve": (c_int, _HANDLE, c_size_t, c_void_p, _ERROR),
     "kl_client_drain": (None, _HANDLE),
     "kl_path_check": (c_int, c_char_p, _ERROR),
     "kl_model_open": (c_int, c_char_p, _OUT, _ERROR),
