@@ -30,6 +30,7 @@ class Cluster:
     def start(self, train):
         def work():
             os.environ["KILTER_OUT"] = str(self.out)
+            torch.set_num_threads(1)  # A fork resets it.
             train()
 
         self.workers = [each for each in self.workers if each.exitcode != -signal.SIGKILL]
@@ -207,7 +208,7 @@ def test_a_call_outlives_its_worker_and_the_last_worker_leaves_a_snapshot(tmp_pa
         script.job.once(lambda: die_the_first_time("after"))
         assert (tmp_path / f"within-{script.notes['runner']}").exists()
 
-    with cluster_in(tmp_path, "--checkpoint-every=1h") as cluster:
+    with cluster_in(tmp_path, "--checkpoint-interval=1h") as cluster:
         cluster.start(train)
         cluster.start(train)
         while len(list(tmp_path.glob("steps-*"))) < 2 and not cluster.reached.value:

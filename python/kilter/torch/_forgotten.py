@@ -69,13 +69,11 @@ def _carried_numbers(frame: types.FrameType) -> Iterator[str]:
 
 
 def _schedulers_of(optimizers: list[Any]) -> list[Any]:
-    """Nothing need refer to one but a callback, so all objects are searched."""
-    return [
-        each
-        for each in gc.get_objects()
-        if issubclass(type(each), lr_scheduler.LRScheduler)
-        and any(vars(each).get("optimizer") is optimizer for optimizer in optimizers)
-    ]
+    """Nothing need refer to one but a callback, so it is found as an object that refers to its optimizer."""
+    holders = gc.get_referrers(*optimizers)
+    attributes = [each for each in holders if type(each) is dict and "optimizer" in each]
+    found = [*holders, *(gc.get_referrers(*attributes) if attributes else ())]
+    return [each for each in found if issubclass(type(each), lr_scheduler.LRScheduler)]
 
 
 def _variables(frame: types.FrameType) -> dict[str, Any]:
