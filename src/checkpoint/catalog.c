@@ -49,11 +49,11 @@ kl_checkpoint_name kl_commit_best_checkpoint(const kl_commit *commit) {
     return name;
 }
 
-/* The name is empty if the manifest's commit pins no earlier checkpoint. */
+/* A best of the manifest's own step is pinned too, since the commits of later steps will name that one. */
 static kl_code pinned_by(const kl_manifest *manifest, kl_checkpoint_name *name, kl_error *err) {
     kl_commit commit = {0};
     bool fits = kl_commit_read(kl_span_of(&manifest->commit), &commit);
-    *name = kl_commit_best_checkpoint(&commit);
+    snprintf(name->text, sizeof name->text, "%s", commit.validation.best_checkpoint);
     kl_commit_free(&commit);
     return fits ? KL_OK : kl_fail_memory(err);
 }
@@ -63,7 +63,8 @@ kl_code kl_catalog_best(kl_storage *storage, const kl_catalog *catalog, const kl
     kl_checkpoint_name best;
     *out = (kl_manifest){0};
     if (pinned_by(last, &best, err)) return err->code;
-    return kl_manifest_read(storage, catalog, *best.text ? best.text : last->name.text, out, err);
+    bool is_earlier = *best.text && kl_checkpoint_step(best.text) < last->step;
+    return kl_manifest_read(storage, catalog, is_earlier ? best.text : last->name.text, out, err);
 }
 
 static bool share_a_file(const kl_manifest *a, const kl_manifest *b) {
