@@ -55,7 +55,8 @@ static kl_code check_resumable(const json_t *present, const json_t *resource, kl
 /* The pods would find that the folder holds a different job, and a job that succeeded would turn into one
  * that failed. */
 static kl_code check_not_finished(const json_t *present, const json_t *resource, kl_error *err) {
-    static const char *const deciding[] = {"train", "command", "threads", "from"};
+    /* A script's length and data may come from its image or its environment too. */
+    static const char *const deciding[] = {"train", "command", "threads", "from", "image", "env", "envFrom"};
     kl_training_job before, after;
     if (!kl_is_at(present, "status.phase", "Succeeded") || kl_training_job_read(present, &before, err) ||
         before.paddle || kl_training_job_read(resource, &after, err))

@@ -13,7 +13,7 @@ import urllib.parse
 from dataclasses import dataclass
 
 import pytest
-from jobs import free_port, is_alive, wait_for
+from jobs import KILTER, free_port, is_alive, wait_for
 from kube_support import MAPS, credential, names_of, plugin, rotate, shells, write_kubeconfig
 
 HANG_UP, HOLD = object(), object()
@@ -414,3 +414,22 @@ def test_a_pod_with_a_malformed_address_or_no_token_is_told_so(in_pod, tmp_path)
     assert "$KUBERNETES_SERVICE_PORT is '65536'" in in_pod("::1", 65536).fails("invalid", "open")
     (tmp_path / "account/token").unlink()
     assert "automountServiceAccountToken" in in_pod("::1", 1).fails("invalid", "open")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"command": ["train", "--epochs=9"]}, {"image": "i:2"}, {"env": [{"name": "EPOCHS", "value": "9"}]}],
+    ids=lambda change: next(iter(change)),
+)
+def test_submit_leaves_a_finished_job_as_it_is_and_names_from(mock, keys, tmp_path, change):
+    spec = {"image": "i:1", "command": ["train"], "volume": {"nfs": {"server": "s", "path": "/"}}}
+    job = {"apiVersion": "kilter.dev/v1alpha1", "kind": "TrainingJob", "metadata": {"name": "a"}}
+    mock.otherwise = 200, {**job, "spec": spec, "status": {"phase": "Succeeded"}}
+    cluster = {"server": f"https://127.0.0.1:{mock.port}", "certificate-authority": keys / "ca.crt"}
+    command = [KILTER, "submit", "-", "--kubeconfig", write_kubeconfig(tmp_path / "config", cluster, {})]
+    text = json.dumps({**job, "spec": spec | change})
+    done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == 2, done.stderr
+    for said in f"spec.{next(iter(change))} cannot change", "`from: /data/a`", "--from":
+        assert said in done.stderr
+    assert [request.method for request in mock.requests] == ["GET"]
