@@ -528,8 +528,11 @@ kl_code kl_client_read_parent_state(kl_client *client, kl_error *err) {
     if (client->state || !json_object_get(parent, "checkpoint")) return KL_OK;
     kl_storage storage;
     kl_spec *spec = NULL;
+    uint64_t id = 0;
     kl_code rc = kl_storage_open(&storage, kl_json_get_text(parent, "path"), err);
-    if (!rc) rc = kl_job_dir_read_spec(&storage, &spec, err);
+    if (!rc) rc = kl_job_dir_id(&storage, &id, err);
+    /* Another job may have taken the folder of a parent that was deleted. */
+    if (!rc && id == kl_json_get_id(parent, "job")) rc = kl_job_dir_read_spec(&storage, &spec, err);
     if (spec && spec->job.worker_updates) rc = kl_final_state_read(&storage, spec, &client->state, err);
     kl_spec_free(spec);
     return rc == KL_ENOTFOUND ? KL_OK : rc; /* A job that has a checkpoint outlives its parent. */
