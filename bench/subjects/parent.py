@@ -11,6 +11,7 @@ ROW_BYTES = 8 + 16 * 4 + 16 * 4  # key, values and Adagrad's sums
 FILL_STEPS = 100  # as in table_worker.c, where they are one epoch
 SERVER_COUNTS = (1, 4)
 MOST_RUNS = 3
+MOST_SHARE = 1.5  # A hash table has spare room, so a server needs more than its rows' bytes.
 
 
 def start(folder: Path, servers: int, rows: int, last_step: int, *flags: object) -> Job:
@@ -63,7 +64,12 @@ def tabulate(series: Series) -> list[Row]:
         rows += [
             Row(f"servers: {servers}; seconds to the first step", ours, theirs),
             Row("  times the resumed job's", ratios(ours, theirs), target=Target(1.5)),
-            Row("  largest server, times its share of the rows", *shares, is_check=True),
+            Row(
+                "  largest server, times its share of the rows",
+                *shares,
+                target=Target(MOST_SHARE),
+                is_check=True,
+            ),
             Row("  largest other process, MB", *others, is_check=True),
         ]
     return rows

@@ -32,13 +32,17 @@ kl_code kl_evaluate(const kl_evaluated_model *model, kl_record_range records, kl
 
 /* Detects divergence by comparing the model with the best constant prediction, from which it started. A model
  * that is merely undertrained stays near that. The margin is for a label that hardly varies, where a harmless
- * error can be many times the constant's. */
-static kl_code check_convergence(const kl_model_metrics *train, const kl_log *log, kl_error *err) {
+ * error can be many times the constant's. A model with a parent did not start from that constant, and its
+ * data may have one class only, so it is held to no more than an even guess. */
+static kl_code check_convergence(const kl_model_metrics *train, bool has_parent, const kl_log *log,
+                                 kl_error *err) {
     const kl_loss *objective = &train->objective;
     const char *name = objective->classes ? "log loss" : "mean squared error";
     double error = train->loss / train->records, constant = train->constant_loss / train->records;
     double margin = objective->classes ? 0.1 : objective->scale * objective->scale;
-    if (!(error <= 2 * constant + margin))
+    double start =
+        has_parent && objective->classes ? fmax(constant, logf((float)objective->classes)) : constant;
+    if (!(error <= 2 * start + margin))
         return kl_fail(err, KL_EFAILED, 0,
                        "training has diverged: its %s is %.4g, and a constant prediction's is %.4g; train "
                        "again in a new folder with a lower --lr",
@@ -62,7 +66,8 @@ static kl_code measure(kl_predictor *predictor, kl_record_range records, const c
     kl_code rc = kl_evaluate(&model, records, &metrics, err);
     if (!rc && json_object_set_new(result, name, kl_model_metrics_to_json(&metrics)))
         rc = kl_fail_memory(err);
-    if (!rc && records.read == kl_data_sample) rc = check_convergence(&metrics, log, err);
+    if (!rc && records.read == kl_data_sample)
+        rc = check_convergence(&metrics, predictor->columns.label.inherited, log, err);
     kl_model_metrics_free(&metrics);
     return rc;
 }

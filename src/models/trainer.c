@@ -148,6 +148,24 @@ static bool leave_out_others(kl_trainer *trainer, kl_data_options *files) {
     return fits;
 }
 
+static kl_path describe_data(const kl_data *data, uint64_t records) {
+    return kl_path_of("%" PRIu64 " records with the checksum %016" PRIx64, records,
+                      kl_data_fingerprint(data));
+}
+
+static kl_path describe_training_data(const kl_trainer *trainer) {
+    return describe_data(trainer->data, kl_data_understood(trainer->data)->records);
+}
+
+static void report_seen_records(const kl_trainer *trainer) {
+    if (kl_warm_start_trained_on_held(&trainer->options, &trainer->params,
+                                      describe_training_data(trainer).text))
+        kl_logf(
+            &trainer->log,
+            "warning: the parent has trained on the records that are held out, so the valid figures are too "
+            "good; give --valid other files, or the parent's own share and seed");
+}
+
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
     const kl_train_options *options = &trainer->options;
     kl_hyperparams *params = &trainer->params;
@@ -177,6 +195,7 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
     report_features(trainer);
     kl_hyperparams_report(params, options, columns, &trainer->log);
     kl_warm_start_report(options, params, &trainer->log);
+    report_seen_records(trainer);
     return KL_OK;
 }
 
@@ -239,8 +258,8 @@ static kl_code declare_validation(const kl_trainer *trainer, kl_client *client, 
     if (validation->restarts && add_setting(client, err, "--schedule", "restarts")) return err->code;
     if (!trainer->valid)
         return add_setting(client, err, "--valid", "%" PRIu64 " of the records", validation->held);
-    return add_setting(client, err, "--valid", "%" PRIu64 " records with the checksum %016" PRIx64,
-                       kl_data_records(trainer->valid), kl_data_fingerprint(trainer->valid));
+    return add_setting(client, err, "--valid", "%s",
+                       describe_data(trainer->valid, kl_data_records(trainer->valid)).text);
 }
 
 /* Declares what decides the result besides the job, the groups and the table. The commonest flags behind
@@ -251,8 +270,7 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
     const kl_optimizer *optimizer = &params->groups[KL_GROUP_WEIGHTS];
     const kl_architecture *arch = &params->arch;
     const kl_job *job = &params->job;
-    if (add_setting(client, err, "data", "%" PRIu64 " records with the checksum %016" PRIx64,
-                    kl_data_understood(trainer->data)->records, kl_data_fingerprint(trainer->data)) ||
+    if (add_setting(client, err, "data", "%s", describe_training_data(trainer).text) ||
         add_setting(client, err, "--model", "%s", kl_model_name(arch->kind)) ||
         add_setting(client, err, "--task", "%s",
                     params->objective.classes ? "classification" : "regression") ||

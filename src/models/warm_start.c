@@ -8,6 +8,7 @@
 #include "client/spec_check.h"
 #include "job/optimizer_settings.h"
 #include "job/parent.h"
+#include "job/run.h"
 #include "models/predictor.h"
 
 kl_code kl_warm_start_features(const kl_train_options *options, kl_features *features,
@@ -64,6 +65,15 @@ void kl_warm_start_report(const kl_train_options *options, const kl_hyperparams 
             kl_logf(log, "the %s optimizer differs from the parent's, so its state starts afresh",
                     g == KL_GROUP_TABLE ? "table's" : "weights'");
     }
+}
+
+/* The held records follow from the data, their number and the seed. */
+bool kl_warm_start_trained_on_held(const kl_train_options *options, const kl_hyperparams *params,
+                                   const char *data_setting) {
+    kl_job theirs = kl_run_from_json(kl_parent_section(options, "job"));
+    return params->validation.held &&
+           !strcmp(kl_json_get_text(kl_parent_section(options, "settings"), "data"), data_setting) &&
+           (theirs.records != params->job.records || theirs.seed != params->job.seed);
 }
 
 /* Along `axis` a tensor has the network's inputs, which begin with the parent's numbers. If the parent has

@@ -22,6 +22,9 @@ kl_code kl_warm_start_features(const kl_train_options *options, kl_features *fea
  * what was chosen for all the days before it. */
 void kl_warm_start_hyperparams(const kl_train_options *options, kl_hyperparams *params);
 void kl_warm_start_report(const kl_train_options *options, const kl_hyperparams *params, const kl_log *log);
+/* Whether the parent had the same data, as the setting "data" describes it, and held other records out. */
+bool kl_warm_start_trained_on_held(const kl_train_options *options, const kl_hyperparams *params,
+                                   const char *data_setting);
 
 /* Declares the parent on a client that has the network's tensors. The weights of new inputs start at 0, so
  * that they do not disturb the others. */

@@ -116,6 +116,44 @@ def test_a_missing_column_reads_as_missing(monday, tmp_path):
         assert np.array_equal(tensor(tmp_path / "absent", name), tensor(tmp_path / "empty", name))
 
 
+def test_data_of_something_else_is_refused(monday, tmp_path):
+    columns = clicks(2)
+    columns |= {"mobile": clicks(3)["click"], "visitor": columns["user"]}
+    unlabelled = write(tmp_path / "unlabelled.csv", columns, ["user", "item", "price", "mobile"])
+    renamed = write(tmp_path / "renamed.csv", columns, ["visitor", "age", "click"])
+    flags = ["--from", monday, "--epochs", 1]
+    said = refusal("train", unlabelled, *flags, "--out", tmp_path / "a")
+    assert "lacks the parent model's label, 'click'" in said
+    said = refusal("train", renamed, *flags, "--out", tmp_path / "b")
+    assert "none of the parent model's inputs, such as 'user'" in said
+    assert train(tmp_path / "c", unlabelled, *flags, "--label", "mobile")["state"] == "done"
+
+
+def test_a_day_without_a_click_is_no_divergence(monday, tmp_path):
+    quiet = write(tmp_path / "quiet.csv", {**clicks(2), "click": [0] * 1000})
+    figures = train(tmp_path / "child", quiet, "--from", monday, "--max-steps", 1)["train"]
+    assert figures["logloss"] > 2 * figures["constant_logloss"] + 0.1
+    wild = ["--epochs", 1, "--lr", 1000, "--out", tmp_path / "wild"]
+    assert "has diverged" in refusal(
+        "train", monday.with_name("monday.csv"), "--from", monday, *wild, status=1
+    )
+
+
+def test_a_child_says_if_its_parent_trained_on_the_held_records(monday, tmp_path):
+    same, new = monday.with_name("monday.csv"), write(tmp_path / "new.csv", clicks(2))
+
+    def warns(name, data, parent):
+        done = kilter(
+            "train", data, "--from", parent, "--valid", "10%", "--epochs", 1, "--out", tmp_path / name
+        )
+        assert done.returncode == 0, done.stderr
+        return "the valid figures are too good" in done.stderr
+
+    assert warns("again", same, monday)
+    assert not warns("next", new, monday)
+    assert not warns("more", new, tmp_path / "next")
+
+
 def test_a_parent_that_stopped_early_gives_its_best_model(tmp_path):
     data = write(tmp_path / "clicks.csv", clicks(1))
     parent = train(tmp_path / "parent", data, *DEEPFM, "--valid", "20%", "--patience", 2, "--lr", 0.1)

@@ -332,7 +332,8 @@ static kl_code decide(inferrer *in, const kl_data_options *options, const char *
         label = inherited->name;
     if (choose_label(in, label, err)) return kl_error_code(err);
     settle_columns(in, &out->remarks);
-    if (in->parent.list.count && kl_columns_inherit(in->columns, &in->parent, err)) return kl_error_code(err);
+    if (in->parent.list.count && kl_columns_inherit(in->columns, &in->parent, label, err))
+        return kl_error_code(err);
     if (place_columns(in, err)) return kl_error_code(err);
     return in->scratch.failed || in->label_name.failed ? kl_fail_memory(err) : KL_OK;
 }

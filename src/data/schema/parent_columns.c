@@ -49,6 +49,31 @@ static kl_code check_match(const kl_column *old, const kl_column *match, kl_erro
                    kl_column_kind_name(match->kind), match->name, kl_column_kind_name(old->kind));
 }
 
+static bool is_input(const kl_column *column) {
+    return kl_column_is_dense(column) || kl_column_is_field(column);
+}
+
+/* Without these checks, a file of something else would quietly turn the model into one of that. */
+static kl_code check_related(const kl_columns *parent, kl_column **matches, bool label_named, kl_error *err) {
+    const kl_column *lacked = NULL, *label = kl_columns_label(parent);
+    bool shares_input = false;
+    for (size_t i = parent->list.count; i--;) {
+        if (!is_input(&parent->list.at[i])) continue;
+        shares_input |= matches[i] != NULL;
+        lacked = &parent->list.at[i];
+    }
+    if (lacked && !shares_input)
+        return kl_fail(err, KL_EINVAL, 0,
+                       "the data has none of the parent model's inputs, such as '%s'; give its columns the "
+                       "same names, or train without --from",
+                       lacked->name);
+    if (!label || label_named || matches[label - parent->list.at]) return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0,
+                   "the data lacks the parent model's label, '%s'; name the column that takes its place with "
+                   "--label",
+                   label->name);
+}
+
 /* The parent's column says how it is read, and will get the statistics of this data. */
 static void continue_column(kl_column *old, const kl_column *match, bool weighted) {
     old->absent = old->kind != KL_COLUMN_IGNORED && (!match || match->kind == KL_COLUMN_IGNORED);
@@ -86,11 +111,12 @@ static kl_code join(kl_columns *columns, kl_columns *parent, kl_column **matches
                    KL_MAX_COLUMNS);
 }
 
-kl_code kl_columns_inherit(kl_columns *columns, kl_columns *parent, kl_error *err) {
+kl_code kl_columns_inherit(kl_columns *columns, kl_columns *parent, bool label_named, kl_error *err) {
     kl_column **matches = calloc(parent->list.count, sizeof(kl_column *));
     if (!matches) return kl_fail_memory(err);
     kl_code rc = has_no_names(columns) != has_no_names(parent) ? match_by_place(columns, parent, matches, err)
                                                                : match_by_name(columns, parent, matches, err);
+    if (!rc) rc = check_related(parent, matches, label_named, err);
     if (!rc) rc = join(columns, parent, matches, err);
     free(matches);
     return rc;
