@@ -7,6 +7,17 @@ import pytest
 # A shell starts background jobs with SIGINT ignored, and children inherit that. The tests of Ctrl-C need it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# No test may use the user's credentials, or reach AWS or a cloud's metadata address. This endpoint is no URL,
+# so a test that has not set up a bucket is refused before anything is contacted.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="none",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
 # In CI this names the program that decides whether a test may be skipped (see .ci/may-skip). It and the
 # environment are read here, because a test may be skipped while its fixtures have the environment changed.
 ENVIRONMENT = dict(os.environ)

@@ -16,6 +16,13 @@ typedef struct {
 
 kl_path kl_path_of(const char *fmt, ...) KL_PRINTF(1, 2);
 
+#define KL_S3_SCHEME "s3://"
+
+/* Whether the path is of the form s3://BUCKET/PATH. Accepts NULL. */
+bool kl_is_bucket_url(const char *path);
+/* This is kl_path_check for a path that may also be in a bucket. */
+kl_code kl_path_or_bucket_check(const char *path, kl_error *err);
+
 /* Appends the file to `out`. KL_ECORRUPT if it has more than limit_bytes. */
 kl_code kl_fs_read(const char *path, size_t limit_bytes, kl_buf *out, kl_error *err);
 /* The caller owns *out, which is NULL on failure. KL_ECORRUPT unless it is an object of at most 256 MiB. */

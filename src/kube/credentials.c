@@ -104,11 +104,8 @@ const char *kl_kube_credentials_namespace(const kl_kube_credentials *self) {
 /* A time that cannot be parsed counts as in the future. The credential is then refreshed when the server
  * refuses it. */
 static bool has_passed(const char *rfc3339) {
-    struct tm parts = {0};
-    const char *rest = strptime(rfc3339, "%Y-%m-%dT%H:%M:%S", &parts);
-    if (!rest || !strptime(rest + strspn(rest, ".0123456789"), "%z", &parts)) return false;
-    long offset_s = parts.tm_gmtoff;
-    return timegm(&parts) - offset_s <= (time_t)(kl_wall_us() / 1000000);
+    uint64_t wall_us;
+    return kl_wall_us_parse(rfc3339, &wall_us) && wall_us <= kl_wall_us();
 }
 
 static kl_code refresh(kl_kube_credentials *self, int cancel_fd, kl_error *err) {

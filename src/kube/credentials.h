@@ -3,9 +3,9 @@
 #ifndef KL_KUBE_CREDENTIALS_H
 #define KL_KUBE_CREDENTIALS_H
 
+#include "base/http.h"
 #include "base/util.h"
 #include "kube/kubeconfig.h"
-#include "net/http.h"
 
 typedef struct kl_kube_credentials kl_kube_credentials;
 

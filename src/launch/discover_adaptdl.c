@@ -5,10 +5,10 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/http.h"
 #include "base/system_info.h"
 #include "launch/env_settings.h"
 #include "launch/membership.h"
-#include "net/http.h"
 #include "placement/hosts.h"
 
 enum { LISTEN_MS = 20, RETRY_MS = 500, LONGEST_REQUEST_MS = 60000 };

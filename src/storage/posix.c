@@ -1,11 +1,10 @@
-/* posix.c: storage in a folder. A key is a path below it, and a put is a temporary file that is renamed. */
+/* A key is a path below the folder, and a put is a temporary file that is renamed. */
+#include "storage/posix.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "kilter/path.h"
-#include "storage/storage.h"
 
 typedef struct {
     kl_upload upload;
@@ -93,7 +92,7 @@ static void posix_end_put(kl_upload *upload) {
     free(upload);
 }
 
-kl_code kl_storage_open(kl_storage *storage, const char *url, kl_error *err) {
+void kl_posix_open(kl_storage *storage, const char *folder) {
     static const kl_storage_backend posix = {.get = posix_get,
                                              .list = posix_list,
                                              .remove = posix_remove,
@@ -101,6 +100,5 @@ kl_code kl_storage_open(kl_storage *storage, const char *url, kl_error *err) {
                                              .write = posix_write,
                                              .commit = posix_commit,
                                              .end_put = posix_end_put};
-    *storage = (kl_storage){.backend = &posix, .url = kl_path_of("%s", url)};
-    return kl_path_check(url, err);
+    *storage = (kl_storage){.backend = &posix, .url = kl_path_of("%s", folder)};
 }

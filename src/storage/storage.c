@@ -1,11 +1,14 @@
 #include "storage/storage.h"
 
+#include <assert.h>
+#include <stdlib.h>
+
 #include "base/json.h"
 
 enum { MOST_TRIES = 8, MOST_JSON_BYTES = 256 << 20 };
 
-static bool should_retry(kl_code code, int *tries) {
-    return code == KL_EUNAVAILABLE && ++*tries < MOST_TRIES;
+static bool should_retry(const kl_storage *storage, kl_code code, int *tries) {
+    return !kl_storage_is_remote(storage) && code == KL_EUNAVAILABLE && ++*tries < MOST_TRIES;
 }
 
 static kl_code check_owner(kl_storage *storage, kl_error *err) {
@@ -20,8 +23,16 @@ kl_code kl_storage_get_range(kl_storage *storage, const char *key, uint64_t offs
                              kl_buf *out, uint64_t *size_bytes, kl_error *err) {
     for (int tries = 0;;) {
         kl_code rc = storage->backend->get(storage, key, offset, most_bytes, out, size_bytes, err);
-        if (!should_retry(rc, &tries)) return rc;
+        if (!should_retry(storage, rc, &tries)) return rc;
     }
+}
+
+kl_code kl_storage_get_versioned(kl_storage *storage, const char *key, uint64_t offset, size_t most_bytes,
+                                 kl_buf *out, uint64_t *size_bytes, uint64_t *version, kl_error *err) {
+    *version = 0;
+    if (!kl_storage_is_remote(storage))
+        return kl_storage_get_range(storage, key, offset, most_bytes, out, size_bytes, err);
+    return storage->backend->get_versioned(storage, key, offset, most_bytes, out, size_bytes, version, err);
 }
 
 kl_code kl_storage_stat(kl_storage *storage, const char *key, uint64_t *size_bytes, kl_error *err) {
@@ -48,22 +59,34 @@ kl_code kl_storage_get_json(kl_storage *storage, const char *key, json_t **out, 
 kl_code kl_storage_list(kl_storage *storage, const char *prefix, kl_strings *names, kl_error *err) {
     for (int tries = 0;;) {
         kl_code rc = storage->backend->list(storage, prefix, names, err);
-        if (!should_retry(rc, &tries)) return rc;
+        if (!should_retry(storage, rc, &tries)) return rc;
     }
+}
+
+kl_code kl_storage_walk(kl_storage *storage, const char *start, kl_objects *out, kl_error *err) {
+    assert(kl_storage_is_remote(storage));
+    return storage->backend->walk(storage, start, out, err);
+}
+
+void kl_objects_free(kl_objects *objects) {
+    for (size_t i = 0; i < objects->count; i++) free(objects->at[i].key);
+    free(objects->at);
+    *objects = (kl_objects){0};
 }
 
 kl_code kl_storage_remove(kl_storage *storage, const char *key, kl_error *err) {
     for (int tries = 0; !check_owner(storage, err);) {
         kl_code rc = storage->backend->remove(storage, key, err);
-        if (!should_retry(rc, &tries)) return rc;
+        if (!should_retry(storage, rc, &tries)) return rc;
     }
     return kl_error_code(err);
 }
 
 kl_code kl_storage_begin_put(kl_storage *storage, const char *key, kl_upload **out, kl_error *err) {
     *out = NULL;
-    return check_owner(storage, err) ? kl_error_code(err)
-                                     : storage->backend->begin_put(storage, key, out, err);
+    /* Remote storage is not changed before the commit, so it is spared this request. */
+    if (!kl_storage_is_remote(storage) && check_owner(storage, err)) return kl_error_code(err);
+    return storage->backend->begin_put(storage, key, out, err);
 }
 
 kl_code kl_upload_write(kl_upload *upload, const void *bytes, size_t n, kl_error *err) {
@@ -75,13 +98,18 @@ kl_code kl_upload_write(kl_upload *upload, const void *bytes, size_t n, kl_error
 kl_code kl_upload_commit(kl_upload *upload, kl_put_mode mode, kl_error *err) {
     for (int tries = 0; !check_owner(upload->storage, err);) {
         kl_code rc = upload->storage->backend->commit(upload, mode, err);
-        if (!should_retry(rc, &tries)) return rc;
+        if (!should_retry(upload->storage, rc, &tries)) return rc;
     }
     return kl_error_code(err);
 }
 
 void kl_upload_end(kl_upload *upload) {
     if (upload) upload->storage->backend->end_put(upload);
+}
+
+kl_code kl_storage_abort_uploads(kl_storage *storage, kl_error *err) {
+    if (!storage->backend->abort_uploads) return KL_OK;
+    return check_owner(storage, err) ? kl_error_code(err) : storage->backend->abort_uploads(storage, err);
 }
 
 kl_code kl_storage_put(kl_storage *storage, const char *key, const void *bytes, size_t n, kl_put_mode mode,

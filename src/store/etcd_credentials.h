@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "net/http.h"
+#include "base/http.h"
 
 /* Returns KL_EINVAL if the variables contradict each other or `secure`, or name a file that cannot be
  * read. */

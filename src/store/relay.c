@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/http.h"
 #include "net/address.h"
-#include "net/http.h"
 #include "store/backend.h"
 
 enum { CALL_MS = 3000, POLL_MS = 250 };

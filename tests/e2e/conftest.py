@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from jobs import COUNTING, KILTER, Etcd, Gate, IoFaults, Process, Roles, model_of
 
-from bench import network
+from bench import network, s3
 
 
 @pytest.fixture
@@ -66,6 +66,31 @@ def stopped_etcd(spawn, tmp_path):
 @pytest.fixture
 def etcd(stopped_etcd):
     return stopped_etcd.start()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    if reason := s3.why_not():
+        pytest.skip(reason)
+    with s3.Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch, tmp_path):
+    """An empty bucket, which every process that the test starts can reach. They have a cache of their own."""
+    made = minio.make_bucket()
+    for name, value in {**made.environment, "XDG_CACHE_HOME": str(tmp_path / "user-cache")}.items():
+        monkeypatch.setenv(name, value)
+    return made
+
+
+@pytest.fixture
+def proxy(bucket, minio, monkeypatch):
+    """From now on the test's processes reach the bucket through this."""
+    with s3.Proxy(minio.address) as made:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", made.endpoint)
+        yield made
 
 
 @pytest.fixture

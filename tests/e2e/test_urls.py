@@ -1,4 +1,4 @@
-"""A URL is refused wherever a path is taken, before anything is written."""
+"""A URL of an unknown scheme is refused wherever a path is taken, before anything is written."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import os
 import pytest
 from jobs import CONCRETE, COUNTING, KILTER
 
-URL = "s3://bucket/job"
+URL = "gs://bucket/job"
 LINEAR = ["--model", "linear"]
 
 

@@ -14,7 +14,7 @@ from running import CONCRETE, KILTER, TIMEOUT, run, run_job, started, until
 import kilter
 import kilter.torch
 
-URL = "s3://bucket/job"
+URL = "gs://bucket/job"
 
 # With a second argument, the first worker to reach step 3 puts a file in the data's folder, and is killed.
 SCRIPT = """

@@ -1,6 +1,9 @@
-/* The contract of storage/storage.h, on a folder and on the simulator's object store, which loses replies. */
+/* The contract of storage/storage.h, on a folder and on the simulator's object store, which loses replies.
+ * With the URL of an empty prefix in a bucket as its argument, this tests that instead. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "job/job_dir.h"
 #include "sim/storage.h"
 #include "support/check.h"
@@ -99,7 +102,62 @@ static void test_an_upload_is_not_published_in_another_jobs_folder(void **state)
     assert_int_equal(kl_storage_stat(&successor, KL_MODEL_FILE, &size, &err), KL_ENOTFOUND);
 }
 
-int main(void) {
+static kl_storage bucket;
+
+static void test_a_bucket_keeps_the_contract(void **state) {
+    (void)state;
+    check_contract(&bucket);
+}
+
+static void test_a_bucket_lists_any_name_with_its_version(void **state) {
+    (void)state;
+    static const char *const keys[] = {"d/a b+c&<d>%20.csv", "d/date=1/empty", "d/\xc3\xa9?#"};
+    kl_objects objects = {0};
+    kl_error err;
+    uint64_t size, version;
+    for (size_t i = 0; i < KL_COUNT(keys); i++)
+        assert_ok(kl_storage_put(&bucket, keys[i], "ab", i == 1 ? 0 : 2, KL_PUT_DURABLE, &err));
+    assert_ok(kl_storage_walk(&bucket, "d", &objects, &err));
+    assert_int_equal(objects.count, KL_COUNT(keys));
+    for (size_t i = 0; i < KL_COUNT(keys); i++) {
+        assert_string_equal(objects.at[i].key, keys[i]);
+        assert_ok(kl_storage_get_versioned(&bucket, keys[i], 5, 0, &(kl_buf){0}, &size, &version, &err));
+        assert_int_equal(objects.at[i].size_bytes, size);
+        if (size) assert_int_equal(objects.at[i].version, version);
+    }
+    assert_ok(kl_storage_put(&bucket, keys[0], "ba", 2, KL_PUT_DURABLE, &err));
+    assert_ok(kl_storage_get_versioned(&bucket, keys[0], 0, 0, &(kl_buf){0}, &size, &version, &err));
+    assert_int_not_equal(objects.at[0].version, version);
+    kl_objects_free(&objects);
+}
+
+static void test_a_bucket_takes_a_large_object_in_parts(void **state) {
+    (void)state;
+    enum { WORDS = (9 << 20) / sizeof(uint64_t) };
+    uint64_t *words = malloc(WORDS * sizeof *words);
+    for (size_t i = 0; i < WORDS; i++) words[i] = kl_mix(i);
+    kl_buf back = {0};
+    kl_error err;
+    assert_ok(kl_storage_put(&bucket, "large", words, WORDS * sizeof *words, KL_PUT_IF_ABSENT, &err));
+    assert_ok(kl_storage_get(&bucket, "large", SIZE_MAX, &back, &err));
+    assert_int_equal(back.size, WORDS * sizeof *words);
+    assert_true(!memcmp(back.data, words, back.size));
+    assert_int_equal(kl_storage_put(&bucket, "large", words, back.size, KL_PUT_IF_ABSENT, &err),
+                     KL_ECONFLICT);
+    assert_ok(kl_storage_abort_uploads(&bucket, &err));
+    kl_buf_free(&back);
+    free(words);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest in_bucket[] = {
+        cmocka_unit_test(test_a_bucket_keeps_the_contract),
+        cmocka_unit_test(test_a_bucket_lists_any_name_with_its_version),
+        cmocka_unit_test(test_a_bucket_takes_a_large_object_in_parts),
+    };
+    if (argc > 1)
+        return kl_storage_open(&bucket, argv[1], &(kl_error){0}) ||
+               cmocka_run_group_tests(in_bucket, NULL, NULL);
     const struct CMUnitTest tests[] = {
         scratch_test(test_a_folder_keeps_the_contract),
         cmocka_unit_test(test_a_store_that_loses_replies_keeps_the_contract),

@@ -1,4 +1,4 @@
-#include "net/http.h"
+#include "base/http.h"
 
 #include <curl/curl.h>
 #include <fcntl.h>
@@ -24,6 +24,8 @@ struct kl_http {
     bool cut_off;    /* The request was cut off, and has not been sent again. */
     CURLcode result; /* This is set once the request has stopped running. */
     kl_buf received;
+    kl_buf reply_headers; /* Each line starts with a newline. */
+    size_t limit_bytes;
     size_t lent_bytes; /* The caller was last given this much of the front of `received`. */
     char problem[CURL_ERROR_SIZE];
 };
@@ -48,9 +50,16 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 static size_t receive(char *bytes, size_t item_bytes, size_t count, void *context) {
     kl_http *http = context;
     size_t n = item_bytes * count;
-    http->overflowed = n > KL_HTTP_MAX_REPLY_BYTES - http->received.size;
+    http->overflowed = n > http->limit_bytes - http->received.size;
     if (!http->overflowed) kl_write_bytes(&http->received, bytes, n);
     return http->overflowed || http->received.failed ? 0 : n;
+}
+
+static size_t receive_header(char *line, size_t item_bytes, size_t count, void *context) {
+    kl_http *http = context;
+    size_t n = item_bytes * count;
+    kl_buf_printf(&http->reply_headers, "\n%.*s", (int)n, line);
+    return http->reply_headers.size > KL_HTTP_MAX_REPLY_BYTES ? 0 : n;
 }
 
 /* A multi handle makes two descriptors to wake itself. Older libcurls let children inherit them and do not
@@ -84,6 +93,9 @@ static bool configure(kl_http *http) {
            !curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, http) &&
            !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive) &&
            !curl_easy_setopt(easy, CURLOPT_WRITEDATA, http) &&
+           !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, receive_header) &&
+           !curl_easy_setopt(easy, CURLOPT_HEADERDATA, http) &&
+           !curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, http->problem);
 }
 
@@ -113,6 +125,7 @@ void kl_http_close(kl_http *http) {
     curl_slist_free_all(http->route);
     free(http->server_name);
     kl_buf_free(&http->received);
+    kl_buf_free(&http->reply_headers);
     free(http);
 }
 
@@ -124,6 +137,11 @@ static void finish(kl_http *http, CURLcode result) {
 }
 
 void kl_http_abandon(kl_http *http) { finish(http, CURLE_ABORTED_BY_CALLBACK); }
+
+void kl_http_take_reply(kl_http *http, kl_buf *body) {
+    kl_http_abandon(http);
+    KL_SWAP(*body, http->received);
+}
 
 static bool set_headers(kl_http *http, const char *const *headers) {
     curl_slist_free_all(http->headers);
@@ -163,7 +181,7 @@ void kl_http_never_resend(kl_http *http) { http->never_resends = true; }
 kl_code kl_http_set_proxy(kl_http *http, const char *url, kl_error *err) {
     kl_http_abandon(http);
     bool set = !curl_easy_setopt(http->easy, CURLOPT_PROXY, url) &&
-               !curl_easy_setopt(http->easy, CURLOPT_NOPROXY, "");
+               !curl_easy_setopt(http->easy, CURLOPT_NOPROXY, url ? "" : NULL);
     return set ? KL_OK : kl_fail(err, KL_EINVAL, 0, "this libcurl does not take a proxy");
 }
 
@@ -189,23 +207,38 @@ static bool set_url(kl_http *http, const char *url) {
     return set;
 }
 
-static bool set_method(CURL *easy, const char *method, const char *body) {
-    CURLcode rc = body ? curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, body)
-                       : curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L);
-    return !rc && !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
+static bool set_method(CURL *easy, const char *method, kl_span body, CURLoption body_option) {
+    bool set = body.data ? !curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size) &&
+                               !curl_easy_setopt(easy, body_option, body.data)
+                         : !curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L);
+    return set && !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
 }
 
-kl_code kl_http_begin(kl_http *http, const char *method, const char *url, const char *const *headers,
-                      const char *body, kl_error *err) {
+static kl_code begin(kl_http *http, const char *method, const char *url, const char *const *headers,
+                     kl_span body, CURLoption body_option, kl_error *err) {
     kl_http_abandon(http);
     kl_buf_free(&http->received);
+    kl_buf_free(&http->reply_headers);
     http->lent_bytes = 0;
     http->overflowed = http->cut_off = false;
     http->problem[0] = '\0';
     if (!set_url(http, url)) return kl_fail(err, KL_EINVAL, 0, "the URL or the server name is malformed");
-    http->running = set_headers(http, headers) && set_method(http->easy, method, body) &&
+    http->running = set_headers(http, headers) && set_method(http->easy, method, body, body_option) &&
                     !curl_multi_add_handle(http->multi, http->easy);
     return http->running ? KL_OK : kl_fail_memory(err);
+}
+
+kl_code kl_http_begin(kl_http *http, const char *method, const char *url, const char *const *headers,
+                      const char *body, kl_error *err) {
+    http->limit_bytes = KL_HTTP_MAX_REPLY_BYTES;
+    return begin(http, method, url, headers, body ? kl_span_of_text(body) : (kl_span){0},
+                 CURLOPT_COPYPOSTFIELDS, err);
+}
+
+kl_code kl_http_begin_bytes(kl_http *http, const char *method, const char *url, const char *const *headers,
+                            kl_span body, size_t limit_bytes, kl_error *err) {
+    http->limit_bytes = limit_bytes;
+    return begin(http, method, url, headers, body, CURLOPT_POSTFIELDS, err);
 }
 
 /* Waits until libcurl has work to do, and lets it do that. */
@@ -229,7 +262,7 @@ static kl_code outcome(const kl_http *http, kl_error *err) {
     if (http->result == CURLE_OK) return KL_OK;
     if (http->received.failed) return kl_fail_memory(err);
     if (http->overflowed)
-        return kl_fail(err, KL_EUNAVAILABLE, 0, "the reply is over %d MiB", KL_HTTP_MAX_REPLY_BYTES >> 20);
+        return kl_fail(err, KL_EUNAVAILABLE, 0, "the reply is over %zu MiB", http->limit_bytes >> 20);
     if (http->cut_off) return kl_fail(err, KL_EUNAVAILABLE, 0, "the connection closed with no reply");
     if (http->result == CURLE_COULDNT_CONNECT)
         return kl_fail(err, KL_EUNAVAILABLE, (int)info_of(http, CURLINFO_OS_ERRNO), "connect");
@@ -272,6 +305,21 @@ kl_code kl_http_read_line(kl_http *http, uint64_t deadline_ms, kl_reader *line, 
         searched = received->size;
         if (advance(http, deadline_ms, err)) return err->code;
     }
+}
+
+void kl_http_header(const kl_http *http, const char *name, char *value, size_t capacity) {
+    char start[64];
+    int length = snprintf(start, sizeof start, "\n%s:", name);
+    const char *line = strcasestr(kl_buf_text(&http->reply_headers), start),
+               *text = line ? line + length : "";
+    text += strspn(text, " \t");
+    snprintf(value, capacity, "%.*s", (int)strcspn(text, "\r\n"), text);
+}
+
+uint64_t kl_http_moved_bytes(const kl_http *http) {
+    curl_off_t sent = 0;
+    curl_easy_getinfo(http->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
+    return (uint64_t)sent + http->received.size;
 }
 
 int kl_http_status(const kl_http *http) { return (int)info_of(http, CURLINFO_RESPONSE_CODE); }

@@ -1,14 +1,14 @@
 /* http.h: an HTTP client that has one request under way, and keeps its connections between requests.
  *
- * It never uses a proxy named by the environment, follows no redirect and raises no signal. One thread at a
+ * It uses no proxy unless it is told to, follows no redirect and raises no signal. One thread at a
  * time per client. Deadlines are on the clock of kl_now_ms. A failure of the network is KL_EUNAVAILABLE, with
  * a text that leaves it to the caller to name the server. */
-#ifndef KL_NET_HTTP_H
-#define KL_NET_HTTP_H
+#ifndef KL_BASE_HTTP_H
+#define KL_BASE_HTTP_H
 
 #include "base/codec.h"
 
-/* This limits a whole reply, or the unread lines of a stream. */
+/* By default this limits a whole reply, or the unread lines of a stream. */
 enum { KL_HTTP_MAX_REPLY_BYTES = 16 << 20 };
 
 typedef struct kl_http kl_http;
@@ -36,7 +36,8 @@ typedef struct {
 /* Applies to later requests, and abandons the one under way. It copies its arguments. */
 kl_code kl_http_set_tls(kl_http *http, const kl_http_tls *tls, kl_error *err);
 
-/* This applies as kl_http_set_tls does. An empty URL means no proxy. */
+/* This applies as kl_http_set_tls does. An empty URL means no proxy, and NULL the one that the
+ * environment names, as in $https_proxy and $no_proxy. */
 kl_code kl_http_set_proxy(kl_http *http, const char *url, kl_error *err);
 /* By default, libcurl silently sends a request again if a reused connection closes before any reply. This
  * turns that off. */
@@ -46,7 +47,14 @@ void kl_http_never_resend(kl_http *http);
  * its arguments. */
 kl_code kl_http_begin(kl_http *http, const char *method, const char *url, const char *const *headers,
                       const char *body, kl_error *err);
+/* The same for a body of any bytes, which is borrowed until the request ends or is abandoned. There is no
+ * body if its data is NULL. The reply may have up to limit_bytes. */
+kl_code kl_http_begin_bytes(kl_http *http, const char *method, const char *url, const char *const *headers,
+                            kl_span body, size_t limit_bytes, kl_error *err);
+/* Ends the request under way, if there is one. */
 void kl_http_abandon(kl_http *http);
+/* Abandons the request, and gives its reply's bytes to the caller, whose buffer must be empty. */
+void kl_http_take_reply(kl_http *http, kl_buf *body);
 
 /* These wait for the status, for the whole body, or for the next line of an endless body. The bytes are valid
  * until the next call. At the deadline they return KL_EAGAIN, and the request goes on. */
@@ -54,6 +62,10 @@ kl_code kl_http_read_status(kl_http *http, uint64_t deadline_ms, kl_error *err);
 kl_code kl_http_read_all(kl_http *http, uint64_t deadline_ms, kl_reader *body, kl_error *err);
 kl_code kl_http_read_line(kl_http *http, uint64_t deadline_ms, kl_reader *line, kl_error *err);
 
+/* Copies the value of a header of the reply, cut to fit. It is "" if there is no such header. */
+void kl_http_header(const kl_http *http, const char *name, char *value, size_t capacity);
+/* The bytes of both bodies that have crossed the network so far. */
+uint64_t kl_http_moved_bytes(const kl_http *http);
 int kl_http_status(const kl_http *http);              /* This is 0 until there is a reply. */
 bool kl_http_was_sent(const kl_http *http);           /* Whether the server may have seen the request. */
 uint64_t kl_http_retry_after_ms(const kl_http *http); /* This is 0 if the reply has no Retry-After. */
