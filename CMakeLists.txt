@@ -11,7 +11,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# Assertions stay on in every build. No contraction: a fused multiply-add would change a model's bits.
+# Assertions stay on in every build. No contraction: one that only some CPUs make would change a model's bits.
 add_compile_options(-O2 -g -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
 add_compile_definitions(_GNU_SOURCE KILTER_VERSION="${PROJECT_VERSION}")
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
@@ -33,7 +33,6 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
   libuv jansson sqlite3 libcurl libssl libcrypto zlib libzstd snappy liblz4 libxxhash libisal libutf8proc yaml-0.1)
-pkg_check_modules(BLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(HTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 
 # Sets OUT to the C files of the named folders under src/.
@@ -43,7 +42,7 @@ function(kilter_sources out)
   set(${out} ${files} PARENT_SCOPE)
 endfunction()
 
-# What a worker needs: libkilter, which links no BLAS and no HTTP server.
+# What a worker needs: libkilter, which links no HTTP server.
 # Of Paddle's mode it has only the client of the task queue, which kilter/queue.h declares.
 kilter_sources(core_sources base storage kernels job net proto data/formats data/schema data/dataset params kube store
   checkpoint worker pserver client compat/client)
@@ -76,7 +75,7 @@ kilter_sources(role_sources placement autoscale monitor master supervisor launch
   compat compat/queue compat/pserver compat/pod_scripts compat/edl)
 add_library(kilter_all STATIC ${role_sources} $<TARGET_OBJECTS:kilter_compat>
   src/net/http_server.c src/store/relay_server.c)
-target_link_libraries(kilter_all PUBLIC kilter_core PkgConfig::BLAS PkgConfig::HTTPD)
+target_link_libraries(kilter_all PUBLIC kilter_core PkgConfig::HTTPD)
 set(crd_file ${PROJECT_SOURCE_DIR}/deploy/chart/crds/trainingjobs.yaml)
 set_source_files_properties(src/operator/crd_schema.c PROPERTIES
   COMPILE_DEFINITIONS KILTER_CRD_FILE="${crd_file}" OBJECT_DEPENDS ${crd_file})
@@ -105,8 +104,9 @@ if(KILTER_TESTS)
   add_subdirectory(tests)
   add_executable(table_worker EXCLUDE_FROM_ALL bench/table_worker.c)
   target_link_libraries(table_worker PRIVATE kilter_shared)
-  add_library(sleeper MODULE EXCLUDE_FROM_ALL bench/sleeper.c)
-  target_link_libraries(sleeper PRIVATE PkgConfig::BLAS ${CMAKE_DL_LIBS})
+  add_executable(slow_kilter EXCLUDE_FROM_ALL bench/slow_kilter.c ${cli_sources})
+  target_link_libraries(slow_kilter PRIVATE kilter_all)
+  target_link_options(slow_kilter PRIVATE $<TARGET_PROPERTY:kilter,LINK_OPTIONS> LINKER:--wrap=kl_matmul)
   foreach(name step_worker fake_workers)
     add_executable(${name} bench/${name}.c)
     target_link_libraries(${name} PRIVATE kilter_core)

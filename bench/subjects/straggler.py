@@ -1,13 +1,12 @@
 """The MLP job with 2 replicas and one worker, alone and beside a second that is ten times slower."""
 
-import os
 from functools import partial
 
 from bench import mlp
 from bench.job import KILTER, Command, Failure
 from bench.measure import Bench, Figures, Row, Series, Target, ratios, scratch
 
-SLEEPER = KILTER.parent / "libsleeper.so"
+SLOW_KILTER = KILTER.parent / "slow_kilter"
 
 
 def alone(epochs: int) -> Figures:
@@ -17,12 +16,12 @@ def alone(epochs: int) -> Figures:
 
 def with_straggler(epochs: int) -> Figures:
     """--min-workers makes sure that it is there for every step."""
-    if not SLEEPER.exists():
-        raise Failure(f"{SLEEPER} is missing: `make bench` builds it")
+    if not SLOW_KILTER.exists():
+        raise Failure(f"{SLOW_KILTER} is missing: `make bench` builds it")
     with scratch() as folder, mlp.replicated(folder, epochs, "--min-workers", 2, workers=1) as job:
         job.until_status(lambda status: status.pids("worker"))
-        words = [KILTER, "worker", "--out", folder, *mlp.recipe(epochs)]
-        with Command(words, {**os.environ, "LD_PRELOAD": str(SLEEPER)}) as straggler:
+        words = [SLOW_KILTER, "worker", "--out", folder, *mlp.recipe(epochs)]
+        with Command(words) as straggler:
             result = job.result()
     slots = {worker["pid"]: worker["slots"] for worker in result["workers"]}
     return {

@@ -14,7 +14,7 @@ from typing import Any
 from bench import network
 from bench.job import KILTER, Command, Failure
 from bench.measure import Bench, Row, Series, Target, ratios, scratch
-from bench.subjects.straggler import SLEEPER
+from bench.subjects.straggler import SLOW_KILTER
 
 ROWS = ("dense", "table", "mixed")
 FIXED = ["ps", "ps-balanced", "partitioned-ps", "uneven-partitioned-ps"]
@@ -82,9 +82,9 @@ def train(hosts: list[network.Host], case: Case, data: Path, strategy: str) -> t
     with scratch() as folder, ExitStack() as running:
 
         def start(host: network.Host, *words: object) -> Command:
-            slowed = {"LD_PRELOAD": str(SLEEPER)} if words[0] == "worker" and not case.is_categorical else {}
+            program = SLOW_KILTER if words[0] == "worker" and not case.is_categorical else KILTER
             command = Command(
-                host.command(KILTER, *words, "--out", folder), {**os.environ, "KILTER_TLS": "off", **slowed}
+                host.command(program, *words, "--out", folder), {**os.environ, "KILTER_TLS": "off"}
             )
             running.enter_context(command)
             running.callback(command.process.kill)

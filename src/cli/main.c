@@ -6,6 +6,7 @@
 #include "cli/log.h"
 #include "cli/output_queue.h"
 #include "cli/paddle_flags.h"
+#include "kernels/kernels.h"
 
 typedef struct {
     const char *name;
@@ -62,6 +63,7 @@ static void print_usage(FILE *to) {
 /* A role that a supervisor started needs no queue, since the supervisor always reads its output. */
 static int run_command(const command *c, int argc, char **argv) {
     kl_error err;
+    if (kl_kernels_check(&err)) return kl_cli_fail(&err);
     if (c->runs_a_job && !kl_this_launch() && kl_output_start_queues(&kl_cli_log, &err))
         return kl_cli_fail(&err);
     return c->run(argc, argv);

@@ -27,6 +27,7 @@
 #include "job/saved_state.h"
 #include "job/slot_weight.h"
 #include "job/supervisor_link.h"
+#include "kernels/kernels.h"
 #include "kilter/path.h"
 #include "params/key_sort.h"
 #include "store/leader_watch.h"
@@ -88,6 +89,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
     static const kl_client_options defaults;
     if (!options) options = &defaults;
     *out = NULL;
+    if (kl_kernels_check(err)) return err->code;
     kl_client *client = calloc(1, sizeof *client);
     if (!client) return kl_fail_memory(err);
     client->patience_ms = options->patience_ms;

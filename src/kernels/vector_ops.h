@@ -5,9 +5,6 @@
 
 #include "kernels/kernels.h"
 
-/* Returns "avx2", "neon" or "portable". KILTER_ISA=portable in the environment forces the last. */
-const char *kl_kernels_isa(void);
-
 /* These compute out = x * scale and out += x * scale, rounding the product and the sum separately. Both
  * return whether all of x is within KL_MAX_GRADIENT. `out` may be `x`. */
 bool kl_vector_scale(float *out, const float *x, float scale, size_t n);

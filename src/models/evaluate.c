@@ -1,6 +1,6 @@
 #include "models/evaluate.h"
 
-#include "models/blas.h"
+#include "models/dense_layer.h"
 #include "models/predictor.h"
 
 /* It overwrites the network's outputs. */

@@ -22,6 +22,8 @@ kl_spec *kl_format1_job_find(const char *folder) {
     return NULL;
 }
 
+const char *kl_format1_job_threads(const kl_spec *spec) { return spec ? setting(spec, "--threads") : "1"; }
+
 void kl_format1_job_fill(const kl_spec *spec, kl_train_options *options) {
     if (!options->epochs) options->epochs = spec->job.epochs;
 }

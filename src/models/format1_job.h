@@ -14,5 +14,8 @@ kl_spec *kl_format1_job_find(const char *folder);
 void kl_format1_job_fill(const kl_spec *spec, kl_train_options *options);
 /* Restores afterwards the defaults that no option stands for. */
 void kl_format1_job_restore(const kl_spec *spec, const kl_train_options *options, kl_hyperparams *params);
+/* What to declare as --threads. Threads change no bit of a built-in model, so every job declares 1, whatever
+ * its workers use, but for one of format 1, which goes on with what it stored. `spec` may be NULL. */
+const char *kl_format1_job_threads(const kl_spec *spec);
 
 #endif

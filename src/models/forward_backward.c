@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "models/blas.h"
+#include "models/dense_layer.h"
 
 static inline void add_scaled(float *restrict to, const float *restrict from, float scale, size_t n) {
     for (size_t i = 0; i < n; i++) to[i] += scale * from[i];
@@ -20,8 +20,7 @@ static inline size_t first_entry(const kl_network *net, size_t record) {
 
 static void linear_forward(kl_network *net) {
     size_t count = net->batch.count, outputs = net->arch.outputs, width = kl_row_width(&net->arch);
-    if (net->linear)
-        kl_layer_apply(net->outputs, net->numbers, net->linear->values, count, net->arch.numbers, outputs);
+    if (net->linear) kl_layer_apply(net, net->outputs, net->numbers, net->linear);
     for (size_t r = 0; net->entries && r < count; r++) {
         for (size_t c = 0; c < outputs; c++) {
             float sum = 0;
@@ -34,9 +33,7 @@ static void linear_forward(kl_network *net) {
 
 static void linear_backward(kl_network *net) {
     size_t count = net->batch.count, outputs = net->arch.outputs, width = kl_row_width(&net->arch);
-    if (net->linear)
-        kl_layer_weight_gradient(net->linear->gradient, net->output_gradients, net->numbers, count,
-                                 net->arch.numbers, outputs);
+    if (net->linear) kl_layer_weight_gradient(net, net->linear, net->output_gradients, net->numbers);
     for (size_t r = 0; net->entries && r < count; r++) {
         for (size_t c = 0; c < outputs; c++) {
             float upstream = net->output_gradients[r * outputs + c];
@@ -68,8 +65,7 @@ static void pairs_forward(kl_network *net) {
             pair_up(products, sums, net->rows + embedding_at(net, e), net->batch.values[e], dim);
         for (size_t k = 0; !net->mix && k < dim; k++) net->outputs[r] += products[k];
     }
-    if (net->mix)
-        kl_layer_apply(net->outputs, net->products, net->mix->values, count, dim, net->arch.outputs);
+    if (net->mix) kl_layer_apply(net, net->outputs, net->products, net->mix);
 }
 
 /* A feature's factors are paired with the sum of all the other features' factors. */
@@ -79,13 +75,10 @@ static inline void add_pair_gradient(float *restrict gradient, const float *fact
 }
 
 static void pairs_backward(kl_network *net) {
-    size_t count = net->batch.count, dim = net->arch.dim, numbers = net->arch.numbers,
-           outputs = net->arch.outputs;
+    size_t count = net->batch.count, dim = net->arch.dim, numbers = net->arch.numbers;
     if (net->mix) {
-        kl_layer_weight_gradient(net->mix->gradient, net->output_gradients, net->products, count, dim,
-                                 outputs);
-        kl_layer_input_gradient(net->product_gradients, net->output_gradients, net->mix->values, count, dim,
-                                outputs, 0);
+        kl_layer_weight_gradient(net, net->mix, net->output_gradients, net->products);
+        kl_layer_input_gradient(net, net->product_gradients, net->output_gradients, net->mix, 0);
     }
     for (size_t r = 0; r < count; r++) {
         float *upstream = net->product_gradients + r * dim, *sums = net->sums + r * dim;
@@ -123,12 +116,11 @@ static void deep_forward(kl_network *net) {
         const kl_weights *weight = net->layers[i].weight;
         float *out = net->layers[i].activations;
         kl_repeat_row(out, net->layers[i].bias->values, count, weight->rows);
-        kl_layer_apply(out, layer_input(net, i), weight->values, count, weight->columns, weight->rows);
+        kl_layer_apply(net, out, layer_input(net, i), weight);
         for (size_t j = 0; j < count * weight->rows; j++) out[j] = out[j] < 0 ? 0 : out[j];
     }
     const kl_weights *weight = net->layers[last].weight;
-    kl_layer_apply(net->outputs, layer_input(net, last), weight->values, count, weight->columns,
-                   weight->rows);
+    kl_layer_apply(net, net->outputs, layer_input(net, last), weight);
 }
 
 static void relu_backward(float *restrict gradients, const float *restrict activations, size_t n) {
@@ -138,8 +130,7 @@ static void relu_backward(float *restrict gradients, const float *restrict activ
 static void embeddings_backward(kl_network *net, const float *upstream) {
     const kl_weights *weight = net->layers[0].weight;
     size_t dim = net->arch.dim;
-    kl_layer_input_gradient(net->embedding_gradients, upstream, weight->values, net->batch.count,
-                            weight->columns, weight->rows, net->arch.numbers);
+    kl_layer_input_gradient(net, net->embedding_gradients, upstream, weight, net->arch.numbers);
     for (size_t r = 0; r < net->batch.count; r++)
         for (size_t e = first_entry(net, r); e < first_entry(net, r + 1); e++)
             add_scaled(net->row_gradients + embedding_at(net, e),
@@ -152,12 +143,10 @@ static void deep_backward(kl_network *net) {
     const float *upstream = net->output_gradients;
     for (size_t i = net->arch.hidden.count;; i--) {
         const kl_weights *weight = net->layers[i].weight;
-        kl_layer_weight_gradient(weight->gradient, upstream, layer_input(net, i), count, weight->columns,
-                                 weight->rows);
+        kl_layer_weight_gradient(net, weight, upstream, layer_input(net, i));
         if (!i) break;
         const kl_layer *below = &net->layers[i - 1];
-        kl_layer_input_gradient(below->gradients, upstream, weight->values, count, weight->columns,
-                                weight->rows, 0);
+        kl_layer_input_gradient(net, below->gradients, upstream, weight, 0);
         relu_backward(below->gradients, below->activations, count * weight->columns);
         kl_sum_rows(below->bias->gradient, below->gradients, count, weight->columns);
         upstream = below->gradients;

@@ -6,6 +6,8 @@
 kl_code kl_learner_open(kl_learner *learner, const kl_columns *columns, kl_error *err) {
     const kl_hyperparams *params = learner->params;
     if (kl_network_open(&learner->network, &params->arch, err)) return err->code;
+    learner->network.thread_pool = kl_thread_pool_new(params->threads);
+    if (!learner->network.thread_pool) return kl_fail_memory(err);
     kl_network_randomise(&learner->network, params->job.seed, params->factor_scale);
     kl_loss_baseline_outputs(&params->objective, columns, learner->network.bias->values);
     return KL_OK;

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "models/blas.h"
 
 enum { MAX_PARAMETERS = 1 << 30, LINE_FLOATS = 16 };
 
@@ -65,9 +64,7 @@ kl_code kl_network_open(kl_network *net, const kl_architecture *arch, kl_error *
     if (kl_has_pairs(arch->kind) && arch->outputs > 1)
         net->mix = add_weights(net, "pairs.mix", arch->outputs, arch->dim);
     if (kl_has_deep(arch->kind)) add_layers(net);
-    if (allocate_weights(net, err)) return err->code;
-    bool multiplies = net->linear || net->mix || kl_has_deep(arch->kind);
-    return multiplies ? kl_blas_reserve(err) : KL_OK;
+    return allocate_weights(net, err);
 }
 
 void kl_network_close(kl_network *net) {
@@ -76,6 +73,7 @@ void kl_network_close(kl_network *net) {
         free(net->weights[i].gradient);
     }
     free(net->scratch.at);
+    kl_thread_pool_free(net->thread_pool);
 }
 
 static void draw_uniform(kl_weights *weights, uint64_t seed, double bound) {

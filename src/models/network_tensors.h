@@ -3,6 +3,7 @@
 #ifndef KL_MODELS_NETWORK_TENSORS_H
 #define KL_MODELS_NETWORK_TENSORS_H
 
+#include "base/thread_pool.h"
 #include "base/util.h"
 #include "kilter/data.h"
 #include "models/architecture.h"
@@ -34,6 +35,7 @@ typedef struct {
     kl_weights *factors; /* [numbers, dim] */
     kl_weights *mix;     /* [outputs, dim]: with several outputs, how each weighs the factors' products */
     kl_layer layers[KL_MAX_LAYERS + 1];
+    kl_thread_pool *thread_pool; /* If set, it shares out the products, and is freed with the network. */
 
     /* These belong to the current batch. The arrays lie in `scratch`. */
     kl_batch batch;

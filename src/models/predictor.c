@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/system_info.h"
-#include "models/blas.h"
 #include "models/forward_backward.h"
 #include "models/network_inputs.h"
 
@@ -111,7 +110,7 @@ static kl_code read_weights(kl_predictor *predictor, kl_error *err) {
 kl_code kl_predictor_open(kl_predictor *predictor, const char *path, kl_error *err) {
     kl_architecture arch = {0};
     *predictor = (kl_predictor){.thread_pool = kl_thread_pool_new(kl_usable_cores())};
-    if (kl_blas_use_threads(1, err) || kl_model_open(path, &predictor->file, err)) return err->code;
+    if (kl_model_open(path, &predictor->file, err)) return err->code;
     if (read_description(predictor, &arch, err) || kl_network_open(&predictor->network, &arch, err) ||
         read_weights(predictor, err))
         return kl_wrap(err, "%s", path);

@@ -12,7 +12,6 @@
 #include "job/optimizer_settings.h"
 #include "job/sampler.h"
 #include "kilter/path.h"
-#include "models/blas.h"
 #include "models/cross_validation.h"
 #include "models/evaluate.h"
 #include "models/format1_job.h"
@@ -34,7 +33,6 @@ struct kl_trainer {
     kl_sparse_scaler sparse_scaler;
     kl_learner learner;
     json_t *folds; /* What cross-validation found, or NULL. */
-    char build[128];
 };
 
 static kl_code check_other_files(const kl_data_options *files, const char *flag, kl_error *err) {
@@ -62,7 +60,9 @@ kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err) {
         if (kl_path_check(options->paths.at[i], err)) return err->code;
     if (kl_input_configure(&options->data, &(kl_input){0}, err) || kl_hyperparams_check(options, err))
         return err->code;
-    return kl_blas_use_threads(KL_MAX(options->threads, 1), err);
+    if (options->threads <= KL_MAX_THREADS) return KL_OK;
+    return kl_fail(err, KL_EINVAL, 0, "--threads %u: the most is %d; use more --workers instead",
+                   options->threads, KL_MAX_THREADS);
 }
 
 kl_code kl_train_options_check(const kl_train_options *options, kl_error *err) {
@@ -187,8 +187,8 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
     if (trainer->format1) kl_format1_job_restore(trainer->format1, options, params);
     kl_warm_start_hyperparams(options, params);
     if (kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
-        kl_learner_open(&trainer->learner, columns, err) || kl_blas_use_threads(params->threads, err) ||
-        open_others(trainer, folder, verify, err) || set_up_validation(trainer, folder, err))
+        kl_learner_open(&trainer->learner, columns, err) || open_others(trainer, folder, verify, err) ||
+        set_up_validation(trainer, folder, err))
         return err->code;
     trainer->sparse_scaler.used |= kl_parent_has_tensor(options, KL_SPARSE_SCALER_TENSOR);
     if (!verify) return KL_OK;
@@ -285,7 +285,7 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
         add_setting(client, err, "--optimizer", "%s", kl_optimizer_name(optimizer->kind)) ||
         add_setting(client, err, "--lr", "%.15g", optimizer->lr) ||
         add_setting(client, err, "--embedding-l2", "%.15g", params->embedding_l2) ||
-        add_setting(client, err, "--threads", "%u", params->threads))
+        add_setting(client, err, "--threads", "%s", kl_format1_job_threads(trainer->format1)))
         return err->code;
     return kl_predictor_declare(client, arch, &params->objective, &trainer->features, err);
 }
@@ -318,10 +318,7 @@ static kl_code declare_weights(kl_trainer *trainer, kl_client *client, kl_error 
 kl_code kl_trainer_declare(kl_trainer *trainer, const kl_client_options *options, kl_client **out,
                            kl_error *err) {
     kl_client_options named = options ? *options : (kl_client_options){0};
-    uint32_t threads = trainer->params.threads;
-    snprintf(trainer->build, sizeof trainer->build, "kilter %s, OpenBLAS for %s, %u thread%s", kl_version(),
-             kl_blas_name(), threads, threads == 1 ? "" : "s");
-    named.build = trainer->build;
+    named.build = "kilter " KILTER_VERSION;
     if (kl_client_open(&trainer->params.job, &named, out, err)) return err->code;
     if (!declare_settings(trainer, *out, err) && !declare_weights(trainer, *out, err) &&
         !kl_warm_start_declare(&trainer->options, &trainer->parent_inputs, &trainer->learner.network, *out,

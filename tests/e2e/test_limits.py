@@ -25,7 +25,7 @@ def least_mib(spawn):
     loader_failed = 127
     return next(
         mib
-        for mib in range(32, 512, 4)
+        for mib in range(16, 512, 4)
         if spawn("prlimit", f"--as={mib * MIB}", KILTER, "--version").wait() not in (loader_failed, -11)
     )
 
@@ -47,7 +47,7 @@ def test_train_and_predict_give_the_same_or_run_out_of_memory(spawn, tmp_path, o
     predictions = spawn(*predict)
     assert predictions.wait() == 0
     worked = []
-    for more_mib in 8, 100, 128, 136, 144, 180:
+    for more_mib in 2, 8, 16, 32, 64:
         mib = more_mib + (least_mib if option == "as" else 0)
         limited, folder = ["prlimit", f"--{option}={mib * MIB}"], tmp_path / str(mib)
         remedy = f"out of memory: raise `ulimit {flag}`, which is {mib << 10} KiB"

@@ -48,11 +48,6 @@ def test_any_number_of_workers_and_servers_on_either_store(spawn, tmp_path, etcd
     assert train(spawn, tmp_path / "other", "--seed", 1)["model_sha256"] not in models
 
 
-def test_portable_kernels_give_the_same_model(spawn, tmp_path):
-    portable = spawn(KILTER, "train", *MLP, "--out", tmp_path / "portable", "--json", KILTER_ISA="portable")
-    assert portable.result()["model_sha256"] == train(spawn, tmp_path / "fast")["model_sha256"]
-
-
 def kill_at_random(job, out, rng, struck):
     """Kills 25 processes if the job lasts that long: some as it starts, the rest at random points of it."""
     for point in [0] * 5 + sorted(rng.random() for _ in range(20)):

@@ -1,6 +1,6 @@
-/* Prints the kernels that were chosen, then a digest of what the servers' arithmetic makes of awkward
- * numbers: a line for each optimizer, and one for the sums. It needs only libc, so that it builds for any
- * CPU. */
+/* Prints the kernels that were chosen, then a digest of what their arithmetic makes of awkward
+ * numbers: a line for each optimizer, one for the sums and one for the products. It needs only libc, so that
+ * it builds for any CPU. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
+#include "kernels/matmul.h"
 #include "kernels/vector_ops.h"
 #include "params/optimizer_step.h"
 #include "support/optimizers.h"
@@ -58,8 +59,29 @@ static void sum(size_t n, uint64_t *digest) {
     *digest = kl_derive(*digest + is_finite, bits);
 }
 
+/* The sizes cross the edges of vectors, tiles and panels, and the layouts are the three that a layer uses. */
+static uint64_t multiply(void) {
+    enum { SIDE = 140 };
+    static const size_t sizes[] = {1, 2, 3, 4, 13, 37, 131};
+    static float a[SIDE * ROOM], b[SIDE * ROOM], c[SIDE * ROOM];
+    const size_t count = KL_COUNT(sizes);
+    kl_rng rng = {1};
+    uint64_t digest = 0;
+    for (size_t i = 0; i < SIDE; i++) draw(&rng, a + i * ROOM), draw(&rng, b + i * ROOM);
+    for (size_t shape = 0; shape < 3 * count * count * count; shape++) {
+        size_t m = sizes[shape % count], n = sizes[shape / count % count],
+               k = sizes[shape / count / count % count];
+        size_t layout = shape / count / count / count;
+        kl_matrix left = layout == 1 ? (kl_matrix){a, 1, m} : (kl_matrix){a, k, 1};
+        kl_matrix right = layout == 0 ? (kl_matrix){b, 1, k} : (kl_matrix){b, n, 1};
+        kl_matmul(&(kl_product){m, n, k, left, right, c, n, layout == 0}, NULL);
+        for (size_t i = 0; i < m * n; i += ROOM) absorb(&digest, c + i);
+    }
+    return digest;
+}
+
 int main(void) {
-    puts(kl_kernels_isa());
+    puts(kl_kernels_chosen()->isa);
     for (size_t c = 0; c < KL_COUNT(cases); c++) {
         uint64_t digest = 0;
         for (size_t n = 0; n <= LONGEST; n++)
@@ -70,5 +92,6 @@ int main(void) {
     uint64_t digest = 0;
     for (size_t n = 0; n < ROOM; n++) sum(n, &digest);
     printf("%016" PRIx64 " sums\n", digest);
+    printf("%016" PRIx64 " products\n", multiply());
     return 0;
 }

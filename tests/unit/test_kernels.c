@@ -81,7 +81,7 @@ static void test_a_wild_value_is_seen_anywhere(void **state) {
 static void test_the_environment_chooses_the_portable_set(void **state) {
     (void)state;
     assert_int_equal(setenv("KILTER_ISA", "portable", 1), 0);
-    assert_string_equal(kl_kernels_isa(), "portable");
+    assert_string_equal(kl_kernels_chosen()->isa, "portable");
     float x[] = {3, 4}, out[2];
     assert_true(kl_vector_scale(out, x, 2, 2));
     assert_true(kl_vector_scale_add(out, x, 3, 2));
