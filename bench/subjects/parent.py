@@ -30,7 +30,8 @@ def make_parent(folder: Path, rows: int) -> None:
 def time_to_a_step(name: str, job: Job, step: int, servers: int, rows: int) -> Figures:
     """Until the job has committed `step`. It is then killed, so that it writes no checkpoint."""
     with job:
-        status = job.until_status(lambda now: now.step >= step)
+        # The status that the last run left has that step too, but no servers.
+        status = job.until_status(lambda now: now.step >= step and bool(now.pids("pserver")))
         seconds = time.monotonic() - job.started
         processes = {pid: peak_memory_bytes(pid) for pid in family(job.process.pid)}
         holders = [processes.pop(pid) for pid in status.pids("pserver")]
