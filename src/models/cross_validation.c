@@ -17,8 +17,8 @@ enum {
     PLATEAU_STEPS = 400, /* Embeddings and layers may show no progress for this long, and then learn. */
     PATIENCE_ROUNDS = 2,
 };
-#define LEAST_GAIN 0.001 /* A round that lowers the loss by a smaller fraction shows no progress. */
-#define OVERFITTING 1.01 /* A loss of this many times the best is no plateau. */
+#define LEAST_GAIN 0.001  /* A round that lowers the loss by a smaller fraction shows no progress. */
+#define OVERFITTING 1.005 /* A loss of this many times the best is no plateau. */
 
 typedef struct {
     kl_data *data;

@@ -153,7 +153,11 @@ static kl_code choose_architecture(const kl_train_options *options, const kl_fea
 
 static kl_traits traits_of(const kl_features *features, const kl_hyperparams *params) {
     double records = (double)features->columns->records, keys = params->arch.numbers + features->keys;
+    bool sparse = false;
+    for (size_t c = 0; c < features->columns->list.count; c++)
+        sparse |= features->columns->list.at[c].kind == KL_COLUMN_SPARSE;
     return (kl_traits){
+        .fields = sparse ? features->entries : params->arch.fields,
         .classify = params->objective.classes > 0,
         .features = fmax(params->arch.numbers + features->entries, 1),
         .keys_per_record = keys / records,

@@ -171,7 +171,7 @@ static double linear_rate(const problem *p, const kl_optimizer *dense) {
 static double table_damping(const problem *p) {
     double usual = p->arch->dim ? 0.7 * p->passes : 3 * fmin(p->passes, 5);
     double affordable = fmin(2 * p->passes * p->passes, 4000 / (double)kl_sampler_epoch_steps(p->job));
-    return fmax(usual, fmin(5.0 * p->arch->fields, affordable));
+    return fmax(usual, fmin(5 * p->traits.fields, affordable));
 }
 
 /* A row moves in proportion to its gradients until their squares add up to the square of `patience`. That

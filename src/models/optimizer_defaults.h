@@ -13,7 +13,8 @@ enum { KL_GROUP_WEIGHTS, KL_GROUP_BIASES, KL_GROUP_TABLE, KL_GROUP_LINEAR, KL_GR
 /* The properties of the training data on which defaults depend. */
 typedef struct {
     bool classify;
-    double features;        /* The mean number of features in a record, and at least 1. */
+    double features; /* The mean number of features in a record, and at least 1. */
+    double fields;   /* How many keys of full weight a record has, which in libsvm is all its entries. */
     double keys_per_record; /* Distinct features divided by records. The higher, the easier to overfit. */
     double noise;           /* The typical size of an output's gradient, relative to that of the log loss. */
 } kl_traits;

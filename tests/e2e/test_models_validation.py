@@ -43,6 +43,18 @@ def test_small_data_trains_on_every_record_and_not_for_too_long(tmp_path, rng, m
     assert result["valid"]["logloss"] <= 1.02 * result["valid"]["constant_logloss"]
 
 
+@pytest.mark.parametrize("model", ["logistic", "fm"])
+def test_a_few_wide_libsvm_records_do_no_worse_than_a_constant(tmp_path, rng, model):
+    """Most of a record's entries are common ones, which all push its output the same way."""
+    for name, records in ("train", 200), ("test", 2000):
+        keys = np.arange(40) * 1000 + rng.zipf(2, (records, 40)) % 1000
+        lines = (f"{int(rng.random() < 0.25)} " + " ".join(f"{key}:1" for key in row) for row in keys)
+        (tmp_path / f"{name}.libsvm").write_text("\n".join(lines) + "\n")
+    data = [tmp_path / "train.libsvm", "--test", tmp_path / "test.libsvm"]
+    figures = train(tmp_path / "job", *data, "--model", model)["test"]
+    assert figures["logloss"] <= 1.02 * figures["constant_logloss"]
+
+
 def test_the_figures_are_kept_and_the_choice_of_epochs_is_repeatable(tmp_path, rng):
     job, arguments = tmp_path / "job", [*write_noisy(tmp_path, rng, 500, 10), *LOGISTIC]
     result = train(job, *arguments)
