@@ -124,6 +124,8 @@ static kl_code set_up_validation(kl_trainer *trainer, const char *folder, kl_err
     if (kl_cross_validate(&trainer->learner, trainer->data, folder, &trainer->log, &trainer->folds, err))
         return err->code;
     params->job.epochs = (uint32_t)kl_json_get_integer(trainer->folds, "epochs");
+    for (uint32_t g = 0; g < KL_GROUPS; g++)
+        params->groups[g] = kl_hyperparams_scaled(params, g, kl_json_get_real(trainer->folds, "rate"));
     return KL_OK;
 }
 

@@ -89,6 +89,7 @@ kl_code kl_validation_choose(const kl_train_options *options, uint64_t records, 
         return hold_out(fmin((double)records / 10, MOST_HELD), records, out, err);
     else
         out->kind = KL_VALID_FOLDS;
+    out->chooses_rate = isnan(options->lr) && isnan(options->table_lr);
     return KL_OK;
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     /* The length is not known in advance, so no schedule can span it. Instead the rate falls to 0 before each
      * evaluation and then starts again, so that every model that is judged has settled. */
     bool restarts;
+    bool chooses_rate; /* No flag gives a rate, so cross-validation may lower the default ones. */
 } kl_validation_scheme;
 
 static inline bool kl_validation_is_in_job(const kl_validation_scheme *validation) {

@@ -146,6 +146,13 @@ def test_true_false_and_null_have_one_meaning(tmp_path, rng):
     )
 
 
+def test_a_late_second_currency_is_not_taken_for_the_first(tmp_path):
+    prices = [f"${n % 90}.50" for n in range(12000)]
+    data = write_table(tmp_path / "a.csv", price=[*prices, "¥900"], y=np.arange(12001) % 2)
+    assert "it has more than one currency" in kilter("data", "stats", data).stderr
+    assert "currency" not in kilter("data", "stats", data, "--numeric", "price").stderr
+
+
 def test_a_doubtful_label_or_weight_is_refused(tmp_path):
     x, y = np.arange(200) / 7, np.arange(200) % 2
     cases = [

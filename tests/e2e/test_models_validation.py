@@ -55,6 +55,16 @@ def test_a_few_wide_libsvm_records_do_no_worse_than_a_constant(tmp_path, rng, mo
     assert figures["logloss"] <= 1.02 * figures["constant_logloss"]
 
 
+def test_rates_are_lowered_where_one_epoch_already_learns_noise(tmp_path, rng):
+    texts = [" ".join(names("w", words)) for words in rng.integers(0, 99, (3300, 9))]
+    y = np.arange(3300) % 2
+    data = [write_table(tmp_path / "a.csv", text=texts[:300], y=y[:300]), *LOGISTIC]
+    data += ["--test", write_table(tmp_path / "b.csv", text=texts[300:], y=y[300:])]
+    chosen = train(tmp_path / "chosen", *data)["test"]
+    given = train(tmp_path / "given", *data, "--table-lr", 0.3)["test"]
+    assert chosen["logloss"] < 1.01 * chosen["constant_logloss"] < given["logloss"]
+
+
 def test_the_figures_are_kept_and_the_choice_of_epochs_is_repeatable(tmp_path, rng):
     job, arguments = tmp_path / "job", [*write_noisy(tmp_path, rng, 500, 10), *LOGISTIC]
     result = train(job, *arguments)

@@ -153,7 +153,7 @@ static void test_each_epoch_has_each_record_once(void **state) {
         }
         kl_shuffle order;
         uint64_t dealt[2][2000];
-        assert_true(kl_shuffle_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), &order));
+        assert_true(kl_shuffle_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), true, &order));
         for (uint32_t epoch = 0; epoch < 2; epoch++) {
             bool seen[2000] = {0};
             deal_epoch(&order, &job, epoch, dealt[epoch]);
@@ -184,7 +184,7 @@ static void test_each_record_is_dealt_or_held_out_once(void **state) {
         holdout.blocks = 1 + kl_rng_below(&rng, holdout.held);
         kl_job job = {.records = holdout.kept, .batch_size = 32, .epochs = 1, .slots = 1 + seed % 8};
         kl_shuffle order;
-        assert_true(kl_shuffle_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), &order));
+        assert_true(kl_shuffle_make(chunks, KL_COUNT(chunks), 1 + kl_rng_below(&rng, 150000), true, &order));
         kl_shuffle_hold_out(&order, holdout);
         deal_epoch(&order, &job, 0, dealt);
         for (uint64_t n = 0; n < holdout.held; n++) dealt[holdout.kept + n] = kl_holdout_held(&holdout, n);
@@ -218,7 +218,7 @@ static void test_a_rare_class_in_sorted_files_comes_evenly(void **state) {
         chunks[i] = (kl_cache_chunk){.size = EACH * 10, .records = EACH, .label = i < RARE};
     kl_job job = {.records = KL_COUNT(dealt), .batch_size = 128, .epochs = 1, .slots = 1};
     kl_shuffle order;
-    assert_true(kl_shuffle_make(chunks, CHUNKS, (uint64_t)WINDOW * 10, &order));
+    assert_true(kl_shuffle_make(chunks, CHUNKS, (uint64_t)WINDOW * 10, true, &order));
     deal_epoch(&order, &job, 0, dealt);
     for (size_t start = 0; start < KL_COUNT(dealt); start += WINDOW) {
         size_t rare = 0;
@@ -226,6 +226,23 @@ static void test_a_rare_class_in_sorted_files_comes_evenly(void **state) {
         assert_in_range(rare, WINDOW * RARE / CHUNKS, WINDOW * RARE / CHUNKS + 1);
     }
     kl_shuffle_free(&order);
+}
+
+static void test_a_job_of_format_1_has_an_order_that_ignores_labels(void **state) {
+    (void)state;
+    enum { CHUNKS = 100, EACH = 64 };
+    static kl_cache_chunk chunks[CHUNKS];
+    static uint64_t dealt[2][CHUNKS * EACH];
+    kl_job job = {.records = KL_COUNT(dealt[0]), .batch_size = 128, .epochs = 1, .slots = 2};
+    for (size_t sorted = 0; sorted < 2; sorted++) {
+        for (size_t i = 0; i < CHUNKS; i++)
+            chunks[i] = (kl_cache_chunk){.size = EACH * 10, .records = EACH, .label = sorted && i < 4};
+        kl_shuffle order;
+        assert_true(kl_shuffle_make(chunks, CHUNKS, 10240, !sorted, &order));
+        deal_epoch(&order, &job, 0, dealt[sorted]);
+        kl_shuffle_free(&order);
+    }
+    assert_memory_equal(dealt[0], dealt[1], sizeof dealt[0]);
 }
 
 static void test_a_lane_is_shuffled_within_few_chunks(void **state) {
@@ -236,7 +253,7 @@ static void test_a_lane_is_shuffled_within_few_chunks(void **state) {
     for (size_t i = 0; i < CHUNKS; i++) chunks[i] = (kl_cache_chunk){.size = EACH * 10, .records = EACH};
     kl_job job = {.records = KL_COUNT(dealt), .batch_size = 128, .epochs = 1, .slots = 2};
     kl_shuffle order;
-    assert_true(kl_shuffle_make(chunks, CHUNKS, (uint64_t)2 * WINDOW * 10, &order));
+    assert_true(kl_shuffle_make(chunks, CHUNKS, (uint64_t)2 * WINDOW * 10, true, &order));
     deal_epoch(&order, &job, 0, dealt);
     size_t distinct = 0, neighbours = 0, late = 0;
     bool seen[CHUNKS] = {0};
@@ -573,6 +590,7 @@ int main(void) {
         cmocka_unit_test(test_each_record_is_dealt_or_held_out_once),
         cmocka_unit_test(test_folds_hold_out_different_records),
         cmocka_unit_test(test_a_rare_class_in_sorted_files_comes_evenly),
+        cmocka_unit_test(test_a_job_of_format_1_has_an_order_that_ignores_labels),
         cmocka_unit_test(test_a_lane_is_shuffled_within_few_chunks),
         scratch_test(test_batches_and_figures),
         scratch_test(test_the_sample_is_spread_and_has_no_repeats),

@@ -83,6 +83,9 @@ static void test_one_spelling_for_a_category(void **state) {
     } cases[] = {
         {"12.0", KL_MARK_POINT, "12"},
         {"1.2e+01", KL_MARK_POINT, "12"},
+        {"1234567890123456789.00", KL_MARK_POINT, "1234567890123456789"},
+        {"1234567890123456789,0", KL_MARK_COMMA, "1234567890123456789"},
+        {"1.2345678901234568e+20", KL_MARK_POINT, "1.2345678901234568e+20"},
         {"007", KL_MARK_POINT, "007"},
         {"1.10", KL_MARK_POINT, "1.10"},
         {"+49", KL_MARK_POINT, "+49"},
@@ -94,10 +97,14 @@ static void test_one_spelling_for_a_category(void **state) {
     };
     kl_buf scratch = {0};
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
-        kl_text got = kl_category_of(&(kl_cell){.text = kl_text_of(cases[i].text)}, cases[i].mark, &scratch);
+        kl_text got = kl_category_of(&(kl_column){0}, &(kl_cell){.text = kl_text_of(cases[i].text)},
+                                     cases[i].mark, &scratch);
         if (!kl_text_is(got, cases[i].want))
             fail_msg("'%s' gave '%.*s'", cases[i].text, (int)got.size, got.at);
     }
+    kl_cell id = {.text = kl_text_of("1234567890123456789.0")};
+    assert_true(
+        kl_text_is(kl_category_of(&(kl_column){.plain = true}, &id, KL_MARK_POINT, &scratch), id.text.at));
     kl_buf_free(&scratch);
 }
 

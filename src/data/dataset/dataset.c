@@ -115,7 +115,8 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
         rc = kl_encoding_make(&d->cache.index_build.columns,
                               request.training ? KL_PURPOSE_SCAN : KL_PURPOSE_TRAIN, request.labels,
                               &d->encoding, err);
-    if (!rc && !(kl_shuffle_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES, &d->order) &&
+    if (!rc && !(kl_shuffle_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES,
+                                 !d->options.first_file_columns, &d->order) &&
                  kl_chunk_cache_make(&d->cache, d->encoding.blank.size, &d->chunk_cache)))
         rc = kl_fail_memory(err);
     d->options.paths = d->options.exclude = NULL;

@@ -65,7 +65,7 @@ static kl_cell interpret(kl_row_reader *r, const kl_column *column, const kl_cel
         (label && r->encoding.columns->label.categorical)) {
         if (cell->kind == KL_CELL_STRING) return *cell;
         return (kl_cell){.text = spelt && mark == KL_MARK_POINT ? r->encoder.spelling
-                                                                : kl_category_of(cell, mark, scratch),
+                                                                : kl_category_of(column, cell, mark, scratch),
                          .kind = KL_CELL_STRING};
     }
     if (!kl_cell_has_text(cell)) return *cell;

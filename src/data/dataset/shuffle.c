@@ -27,7 +27,8 @@ static void stratify(kl_shuffle *order) {
     }
 }
 
-bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, kl_shuffle *out) {
+bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, bool stratified,
+                     kl_shuffle *out) {
     *out = (kl_shuffle){.chunks = chunks, .count = count, .window_bytes = window_bytes};
     out->starts = calloc(count + 1, sizeof *out->starts);
     out->kept_starts = calloc(count + 1, sizeof *out->kept_starts);
@@ -40,7 +41,10 @@ bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window
         out->starts[i + 1] = out->starts[i] + chunks[i].records;
         out->bytes += chunks[i].size;
     }
-    stratify(out);
+    if (stratified)
+        stratify(out);
+    else
+        out->stratum_count = 1;
     kl_shuffle_hold_out(out, (kl_holdout){0});
     return true;
 }

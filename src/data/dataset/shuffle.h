@@ -38,8 +38,10 @@ typedef struct {
     bool ordered;
 } kl_shuffle;
 
-/* Borrows the chunks. False if out of memory. The caller frees *out either way. */
-bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, kl_shuffle *out);
+/* Borrows the chunks. Without `stratified` they form one stratum, as in the jobs of format 1. False if out of
+ * memory. The caller frees *out either way. */
+bool kl_shuffle_make(const kl_cache_chunk *chunks, size_t count, uint64_t window_bytes, bool stratified,
+                     kl_shuffle *out);
 void kl_shuffle_free(kl_shuffle *order);
 /* From now on slots have only the records that `holdout` keeps. */
 void kl_shuffle_hold_out(kl_shuffle *order, kl_holdout holdout);

@@ -27,7 +27,9 @@ kl_reading kl_cell_number(const kl_column *column, const kl_cell *cell, kl_mark 
     if (cell->kind == KL_CELL_REAL && isinf(*value)) return KL_NUMBER_MISSING;
     if (reading != KL_NUMBER_TEXT) return reading;
     if (column->boolean && (*value = kl_truth_read(cell->text)) >= 0) return KL_NUMBER;
-    return kl_amount_read(cell->text, mark, value, &(const char *){NULL});
+    const char *unit;
+    reading = kl_amount_read(cell->text, mark, value, &unit);
+    return unit && column->unit && unit != column->unit ? KL_NUMBER_TEXT : reading;
 }
 
 /* Text is simple if it is ASCII with no point, comma, plus or NUL. It then needs no normalising. */
@@ -76,14 +78,23 @@ kl_text kl_cell_spelling(const kl_cell *cell, kl_mark mark, bool number, kl_buf 
     return text;
 }
 
+/* This is for a whole number that is too long for a double. */
+static kl_text without_zero_decimals(kl_text number) {
+    kl_text whole, decimals;
+    if (!kl_text_split(number, '.', &whole, &decimals)) return number;
+    while (decimals.size && decimals.at[decimals.size - 1] == '0') decimals.size--;
+    return decimals.size ? number : whole;
+}
+
 /* "12.0" becomes "12", because pandas writes an integer column that way once a value is missing. "007" and
  * "1.10" stay as they are. */
-kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
+kl_text kl_category_of(const kl_column *column, const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
     double value;
     if (kl_cell_has_text(cell) && is_simple(cell->text)) return cell->text;
     bool number = cell->kind == KL_CELL_TEXT && cell->text.at[0] != '+' &&
                   kl_number_read(cell->text, mark, &value) == KL_NUMBER;
     if (number && fabs(value) <= 0x1p53 && value == floor(value) && (cell->text.at[0] != '0' || value == 0))
         return spell(value, scratch);
-    return kl_cell_spelling(cell, mark, number, scratch);
+    kl_text text = kl_cell_spelling(cell, mark, number, scratch);
+    return number && !column->plain && fabs(value) > 0x1p53 ? without_zero_decimals(text) : text;
 }

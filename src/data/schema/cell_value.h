@@ -32,6 +32,6 @@ static inline uint64_t kl_special_bytes(uint64_t word) {
 /* These two return text that may lie in `scratch`. The first spells a cell as it was written, but with a
  * decimal point if it is a `number`. The second gives the canonical spelling of a category. */
 kl_text kl_cell_spelling(const kl_cell *cell, kl_mark mark, bool number, kl_buf *scratch);
-kl_text kl_category_of(const kl_cell *cell, kl_mark mark, kl_buf *scratch);
+kl_text kl_category_of(const kl_column *column, const kl_cell *cell, kl_mark mark, kl_buf *scratch);
 
 #endif

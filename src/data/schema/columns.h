@@ -43,6 +43,10 @@ typedef struct {
     kl_date_order order; /* Only a time has one. */
     uint64_t seed;       /* Its keys are hashed with this, which comes from its name. */
     double origin;       /* Records hold its numbers less this, so that floats do not round them away. */
+    /* The one currency or sign of its first rows, as kl_amount_read gives it, or NULL. A later row with
+     * another does not fit. A model does not keep it, as it must equal the model of shards that hold bare
+     * numbers. */
+    const char *unit;
     /* The words in its first rows, if there are few. They let "MALE" in another file be read as "Male". */
     kl_strings categories;
 

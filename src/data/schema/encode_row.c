@@ -106,7 +106,7 @@ static inline bool has_spellings(const record_builder *b, const kl_column *colum
 }
 
 static uint64_t category_key(record_builder *b, const kl_column *column, const kl_cell *cell) {
-    kl_text text = kl_category_of(cell, b->mark, &b->encoder->scratch);
+    kl_text text = kl_category_of(column, cell, b->mark, &b->encoder->scratch);
     int truth = column->boolean ? kl_truth_read(text) : -1;
     if (truth >= 0) return kl_key_of(kl_text_of(truth ? "true" : "false"), column->seed);
     if (!column->plain && kl_text_is_null(text)) return kl_key_of(kl_text_of(""), column->seed);
@@ -141,7 +141,8 @@ static bool collect(record_builder *b, const kl_column *column, uint64_t key) {
 }
 
 static bool collect_words(record_builder *b, const kl_column *column, const kl_cell *cell) {
-    kl_text rest = kl_cell_has_text(cell) ? cell->text : kl_category_of(cell, b->mark, &b->encoder->scratch);
+    kl_text rest =
+        kl_cell_has_text(cell) ? cell->text : kl_category_of(column, cell, b->mark, &b->encoder->scratch);
     if (kl_text_is_null(rest)) return true;
     for (uint64_t word; kl_next_word(&rest, &word);)
         if (!collect(b, column, kl_derive(column->seed, word))) return false;
@@ -149,7 +150,7 @@ static bool collect_words(record_builder *b, const kl_column *column, const kl_c
 }
 
 static bool collect_item(record_builder *b, const kl_column *column, const kl_cell *item) {
-    kl_text text = kl_category_of(item, KL_MARK_POINT, &b->encoder->scratch);
+    kl_text text = kl_category_of(column, item, KL_MARK_POINT, &b->encoder->scratch);
     return kl_text_is_null(text) || collect(b, column, kl_key_of(text, column->seed));
 }
 
@@ -330,8 +331,8 @@ static inline bool read_short_number(uint64_t word, size_t size, bool points, fl
 
 /* The fast path for a table's common cells: numbers and plain categories of up to eight bytes. The block's
  * padding lets it load a whole word whatever the cell's length. Returns false for any other cell. */
-__attribute__((always_inline)) static inline bool put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text,
-                             bool points) {
+__attribute__((always_inline)) static inline bool
+put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text, bool points) {
     if (text.size > 8) return false;
     uint64_t word, mask = low_bytes(text.size);
     memcpy(&word, text.at, 8);

@@ -265,6 +265,7 @@ void kl_evidence_apply(kl_evidence *e, kl_column *column) {
     column->boolean = holds_truths(e) && column->width == 1 && !null_is_class &&
                       (kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LABEL);
     if (kind == KL_COLUMN_NUMERIC && column->width == 1) column->origin = origin_of(e);
+    if (kind == KL_COLUMN_NUMERIC && !column->named) column->unit = e->unit;
     if (kind != KL_COLUMN_TIME) return;
     const kl_typical_value *typical = holds_serials(e)                ? &e->typical_serial
                                       : column->order == KL_DAY_FIRST ? &e->typical_day_first
