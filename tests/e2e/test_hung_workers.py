@@ -40,7 +40,7 @@ def test_a_worker_that_hangs_in_an_evaluation_is_passed_by(roles, spawn, out, ga
     hung = roles.worker("--evaluate", "--gate-evaluations")
     wait_for(gate.held)
     assert [spawn(COUNTING, "--evaluate", **roles.environment).wait(), master.wait()] == [0, 0]
-    assert f"worker {hung.pid} has not finished an evaluation" in master.stderr
+    assert f"worker {hung.pid} has not finished the evaluation of step" in master.stderr
     sums = [json.loads(path.read_text())["test"]["sum"] for path in sorted((out / "epochs").iterdir())]
     assert sums == [1003, 2006, 3009]
 

@@ -188,6 +188,7 @@ def test_a_plan_for_a_resource_file_needs_no_job(tmp_path):
     nodes = [f"  - address: 192.0.2.{n}\n    cpus: [0]\n    network_bandwidth: 10\n" for n in (1, 2, 3, 4)]
     (tmp_path / "spec.yml").write_text("nodes:\n" + nodes[0] + "    chief: true\n" + "".join(nodes[1:]))
     job = ["--hosts", tmp_path / "spec.yml", CONCRETE, "--model", "mlp", "--hidden", "512,512", "--slots", 4]
+    job += ["--numeric", "age"]  # As a category too, it would bring a table.
     plan = plan_of(*job, "--strategy", "ps")
     size = sum(entry["bytes"] for entry in plan["placement"])
     assert size == 4 * (9 * 512 + 513 * 512 + 513)
