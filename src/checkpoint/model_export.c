@@ -1,24 +1,18 @@
 #include "checkpoint/model_export.h"
 
 #include <openssl/evp.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
+#include "base/thread_pool.h"
 #include "checkpoint/server_file.h"
+#include "checkpoint/sorted_runs.h"
 #include "job/dtype.h"
 #include "job/job_dir.h"
-#include "params/key_sort.h"
 
-enum { BUFFER_BYTES = 1 << 20, LOOK_AHEAD = 16 };
-
-typedef struct {
-    KL_LIST(uint64_t) keys;
-    KL_LIST(float) weights;
-    kl_sorter order;
-} sorted_table;
+enum { BUFFER_BYTES = 1 << 20, LOADED_BYTES = 32 << 20, MOST_TRIES = 3 };
 
 typedef struct {
     const char *name, *suffix;
@@ -35,53 +29,44 @@ typedef struct {
     const kl_manifest *manifest;
     kl_thread_pool *thread_pool;
     kl_budget budget;
-    sorted_table *tables;
+    kl_run_store runs;
+    kl_sorted_table *tables;
     KL_LIST(entry) entries;
     kl_upload *upload;
     kl_buf buffer;
     EVP_MD_CTX *digest;
 } exporter;
 
-static kl_code take_rows(const kl_table *shard, uint32_t width, sorted_table *table, kl_error *err) {
-    size_t had = table->keys.count, count = kl_table_rows(shard);
-    if (!count) return KL_OK;
-    if (!kl_list_reserve(&table->keys, had + count) ||
-        !kl_list_reserve(&table->weights, (had + count) * width))
-        return kl_fail_memory(err);
-    kl_table_list(shard, table->keys.at + had, table->weights.at + had * width);
-    table->keys.count += count;
-    return KL_OK;
-}
-
 typedef struct {
     exporter *exporter;
-    uint32_t table;
-    pthread_mutex_t mutex; /* It guards the table's lists. */
-} loading;
+    kl_sorted_table *table;
+} sorting;
 
-static kl_code load_shard(void *context, uint32_t shard, uint32_t thread_index, kl_error *err) {
+static kl_code sort_shard(void *context, uint32_t shard, uint32_t thread_index, kl_error *err) {
     (void)thread_index;
-    loading *job = context;
-    exporter *x = job->exporter;
-    const kl_spec_table *declared = &x->catalog->spec->tables.at[job->table];
+    exporter *x = ((sorting *)context)->exporter;
+    kl_sorted_table *table = ((sorting *)context)->table;
+    uint32_t partition = x->catalog->spec->tables.at[table->table].first_partition + shard;
     kl_part part;
-    kl_code rc = kl_blocks_restore(x->storage, x->catalog, x->manifest, declared->first_partition + shard,
-                                   &x->budget, &part, err);
-    pthread_mutex_lock(&job->mutex);
-    if (!rc) rc = take_rows(part.table, declared->declared.width, &x->tables[job->table], err);
-    pthread_mutex_unlock(&job->mutex);
+    kl_code rc = kl_blocks_restore(x->storage, x->catalog, x->manifest, partition, &x->budget, &part, err);
+    size_t count = rc ? 0 : kl_table_rows(part.table);
+    uint64_t *keys = malloc((count + 1) * sizeof *keys);
+    float *rows = malloc((count * table->width + 1) * sizeof *rows);
+    if (!rc && (!keys || !rows)) rc = kl_fail_memory(err);
+    if (!rc) kl_table_list(part.table, keys, rows);
     kl_part_close(&part);
+    if (!rc) rc = kl_sorted_table_add(table, shard, keys, rows, count, err);
+    free(keys);
+    free(rows);
     return rc;
 }
 
-static kl_code load_table(exporter *x, uint32_t t, kl_error *err) {
-    loading job = {x, t, PTHREAD_MUTEX_INITIALIZER};
-    uint64_t size_bytes = 0;
-    for (size_t f = 0; f < x->manifest->files.count; f++) size_bytes += x->manifest->files.at[f].size_bytes;
-    kl_code rc = kl_thread_pool_try(x->thread_pool, KL_SHARDS, size_bytes, load_shard, &job, err);
-    pthread_mutex_destroy(&job.mutex);
-    if (rc) return rc;
-    return kl_sort(&x->tables[t].order, x->tables[t].keys.at, x->tables[t].keys.count, err);
+static kl_code sort_table(exporter *x, uint32_t t, kl_error *err) {
+    x->tables[t] = (kl_sorted_table){
+        .store = &x->runs, .table = t, .width = x->catalog->spec->tables.at[t].declared.width};
+    /* Even a small table is worth every thread, since reading it may mostly be waiting. */
+    return kl_thread_pool_try(x->thread_pool, KL_SHARDS, UINT32_MAX, sort_shard, &(sorting){x, &x->tables[t]},
+                              err);
 }
 
 static bool list_aliases(exporter *x) {
@@ -118,8 +103,8 @@ static kl_code list_entries(exporter *x, kl_error *err) {
     }
     for (uint32_t t = 0; t < spec->tables.count; t++) {
         const kl_table_config *table = &spec->tables.at[t].declared;
-        if (load_table(x, t, err)) return err->code;
-        uint64_t count = x->tables[t].keys.count;
+        if (sort_table(x, t, err)) return err->code;
+        uint64_t count = kl_sorted_table_count(&x->tables[t]);
         if (!table->rows)
             fits &= kl_list_push(&x->entries, (entry){table->name, ".keys", KEYS, t, KL_U64, 1, {count}});
         fits &= kl_list_push(
@@ -160,7 +145,8 @@ static kl_code flush(exporter *x, kl_error *err) {
     return rc;
 }
 
-static inline kl_code put(exporter *x, const void *bytes, size_t n, kl_error *err) {
+static kl_code put(void *context, const void *bytes, size_t n, kl_error *err) {
+    exporter *x = context;
     kl_write_bytes(&x->buffer, bytes, n);
     return x->buffer.size < BUFFER_BYTES ? KL_OK : flush(x, err);
 }
@@ -202,16 +188,7 @@ static kl_code put_dense(exporter *x, const kl_spec_tensor *tensor, kl_error *er
 
 static kl_code put_entry(exporter *x, const entry *item, kl_error *err) {
     if (item->source == DENSE) return put_dense(x, &x->catalog->spec->tensors.at[item->owner], err);
-    const sorted_table *table = &x->tables[item->owner];
-    const uint8_t *from =
-        item->source == KEYS ? (const void *)table->keys.at : (const void *)table->weights.at;
-    size_t size = item->source == KEYS ? sizeof(uint64_t) : item->shape[1] * sizeof(float);
-    const uint64_t *places = table->order.places.at;
-    for (size_t i = 0; i < table->keys.count; i++) {
-        if (i + LOOK_AHEAD < table->keys.count) __builtin_prefetch(from + places[i + LOOK_AHEAD] * size);
-        if (put(x, from + places[i] * size, size, err)) return err->code;
-    }
-    return KL_OK;
+    return kl_sorted_table_merge(&x->tables[item->owner], item->source == ROWS, put, x, err);
 }
 
 kl_code kl_sha256_finish(EVP_MD_CTX *digest, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
@@ -233,22 +210,38 @@ static kl_code write_file(exporter *x, char sha256[KL_SHA256_HEX_BYTES], kl_erro
     return kl_upload_commit(x->upload, KL_PUT_DURABLE, err);
 }
 
+/* As many shards are sorted at once as fit in LOADED_BYTES, going by the size of the checkpoint. */
+static uint32_t threads_for(const kl_manifest *manifest) {
+    uint64_t size_bytes = 0;
+    for (size_t e = 0; e < manifest->extents.count; e++) size_bytes += manifest->extents.at[e].size_bytes;
+    return (uint32_t)KL_MAX(KL_MIN(LOADED_BYTES / (size_bytes / KL_SHARDS + 1), KL_MAX_THREADS), 1);
+}
+
+static void release(exporter *x) {
+    for (size_t t = 0; x->tables && t < x->catalog->spec->tables.count; t++)
+        kl_sorted_table_free(&x->tables[t]);
+    free(x->tables);
+    free(x->entries.at);
+    kl_upload_end(x->upload);
+    kl_run_store_clear(&x->runs);
+    kl_buf_free(&x->buffer);
+    kl_thread_pool_free(x->thread_pool);
+    EVP_MD_CTX_free(x->digest);
+}
+
 kl_code kl_export_model(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *manifest,
-                        kl_thread_pool *thread_pool, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
-    size_t table_count = catalog->spec->tables.count;
-    exporter x = {.storage = storage, .catalog = catalog, .manifest = manifest, .thread_pool = thread_pool};
-    x.tables = calloc(table_count + 1, sizeof *x.tables);
-    x.digest = EVP_MD_CTX_new();
-    kl_code rc = write_file(&x, sha256, err);
-    for (size_t t = 0; x.tables && t < table_count; t++) {
-        free(x.tables[t].keys.at);
-        free(x.tables[t].weights.at);
-        kl_sorter_free(&x.tables[t].order);
+                        bool parallel, char sha256[KL_SHA256_HEX_BYTES], kl_error *err) {
+    /* A master that has been replaced may finish the same export first, and remove the runs. */
+    for (int tries = 1;; tries++) {
+        exporter x = {.storage = storage,
+                      .catalog = catalog,
+                      .manifest = manifest,
+                      .thread_pool = parallel ? kl_thread_pool_new(threads_for(manifest)) : NULL,
+                      .runs = {.storage = storage, .name = manifest->name.text},
+                      .tables = calloc(catalog->spec->tables.count + 1, sizeof *x.tables),
+                      .digest = EVP_MD_CTX_new()};
+        kl_code rc = write_file(&x, sha256, err);
+        release(&x);
+        if (!x.runs.lost || tries == MOST_TRIES) return rc;
     }
-    free(x.tables);
-    free(x.entries.at);
-    kl_upload_end(x.upload);
-    kl_buf_free(&x.buffer);
-    EVP_MD_CTX_free(x.digest);
-    return rc;
 }

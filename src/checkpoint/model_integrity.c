@@ -65,7 +65,7 @@ static kl_code write_again(kl_storage *storage, const kl_catalog *catalog, const
         rc =
             kl_fail(err, KL_ECORRUPT, 0, "%s", damaged.count ? damaged.at[0] : "the last checkpoint is gone");
     if (!rc) rc = kl_catalog_best(storage, catalog, &manifest, &best, err);
-    if (!rc) rc = kl_export_model(storage, catalog, &best, NULL, sha256, err);
+    if (!rc) rc = kl_export_model(storage, catalog, &best, false, sha256, err);
     if (!rc && strcmp(sha256, kl_json_get_text(result, "model_sha256")) != 0)
         rc = kl_fail(err, KL_ECORRUPT, 0,
                      "the last checkpoint gives another model than " KL_RESULT_FILE " names");

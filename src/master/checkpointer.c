@@ -168,7 +168,7 @@ static void run_export(kl_io_task *task, kl_storage *storage) {
         *best.text ? kl_manifest_read(storage, &ctx->catalog, best.text, &earlier, &task->err) : KL_OK;
     if (!task->code)
         task->code = kl_export_model(storage, &ctx->catalog, *best.text ? &earlier : &c->newest,
-                                     ctx->io->thread_pool, sha256, &task->err);
+                                     ctx->io->thread_pool != NULL, sha256, &task->err);
     kl_manifest_free(&earlier);
     if (!task->code && json_object_set_new(c->result, "model_sha256", json_string(sha256)))
         task->code = kl_fail_memory(&task->err);
