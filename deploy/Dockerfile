@@ -14,7 +14,7 @@ FROM ${BASE}
 RUN --mount=type=bind,from=build,source=/src/dist,target=/dist \
     apt-get update -qq && \
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
-        /dist/*.deb libopenblas0-serial ca-certificates etcd-server python3-numpy python-is-python3 && \
+        /dist/*.deb ca-certificates etcd-server python3-numpy python-is-python3 && \
     rm -rf /var/lib/apt/lists/*
 COPY python/kilter /usr/lib/python3/dist-packages/kilter
 # The old scripts' paths come last. A pod that is not root must be able to reach /root/k8s_tools.py.

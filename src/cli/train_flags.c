@@ -54,7 +54,7 @@ static const kl_flag training_flags[] = {
      1, KL_MAX_SLOTS},
     {"seed", KL_FLAG_U64, AT(seed), "N", "of the initial weights and the order of the records (default 0)", 0,
      0},
-    {"threads", KL_FLAG_U32, AT(threads), "N", "of each worker's matrix products (default 1)", 1, 0},
+    {"threads", KL_FLAG_U32, AT(threads), "N", "of each worker's matrix products, up to 8 (default 1)", 1, 0},
     {"mode", KL_FLAG_CHOICE, AT(mode), KL_MODE_NAMES,
      "exact (default), or async: each slot updates the model by itself, and the model varies from run to run",
      0, 0},

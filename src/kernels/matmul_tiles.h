@@ -13,7 +13,8 @@
 
 enum {
     TILE_COLUMNS = TILE_VECTORS * LANES,
-    PANEL_DEPTH = 128, /* So many rows of b are copied at a time, and then stay in the nearest caches. */
+    /* So many rows of b are copied at a time, and then stay in the nearest caches. */
+    PANEL_DEPTH = LANES == 8 ? 384 : 128,
     FEW_ROWS = 4,
     FEW_VECTORS = 2, /* Even a single row then has two chains under way. */
     FEW_COLUMNS = FEW_VECTORS * LANES,

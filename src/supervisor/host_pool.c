@@ -111,7 +111,11 @@ static bool is_passed_on(const char *variable, const kl_host *host) {
     static const char *const paths[] = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"};
     for (size_t i = 0; i < KL_COUNT(paths); i++)
         if (is_named(variable, paths[i])) return !host->ssh.prelude;
-    if (is_named(variable, "PYTHONHASHSEED") || is_named(variable, "OPENBLAS_CORETYPE")) return true;
+    /* Python, NumPy and PyTorch read these. */
+    static const char *const switches[] = {"PYTHONHASHSEED", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA",
+                                           "MKL_CBWR", "OPENBLAS_CORETYPE"};
+    for (size_t i = 0; i < KL_COUNT(switches); i++)
+        if (is_named(variable, switches[i])) return true;
     return !strncmp(variable, "KILTER_", 7) && strncmp(variable, "KILTER_ETCD_", 12) != 0 &&
            !is_named(variable, "KILTER_TOKEN") && !is_named(variable, "KILTER_LISTEN");
 }

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -38,11 +37,6 @@ def install_operator(cluster, image):
     cluster.once("operator-" + image.rpartition(":")[2], install)
 
 
-def blas_settings():
-    """This machine's, as a pod's `env`. They choose the kernels, and so the last bits of a built-in model."""
-    return [{"name": key, "value": os.environ[key]} for key in os.environ if key.startswith("OPENBLAS_")]
-
-
 def is_live(pod):
     return pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
 
@@ -75,9 +69,7 @@ class Job:
         self.folder = volume / name
         self.gate = Gate(volume / f"{name}-gate")
         self.spec = {"image": image, "volume": {"hostPath": {"path": str(volume)}}, **spec}
-        if "train" in spec:
-            self.spec.setdefault("env", blas_settings())
-        else:
+        if "train" not in spec:
             self.spec.setdefault("command", ["counting", *KNOT, "--gate", f"/data/{name}-gate"])
 
     def resource(self):

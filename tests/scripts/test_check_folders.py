@@ -29,7 +29,6 @@ def check(root, source, line):
         ("src/job/b.c", '#include "base/a.h"'),
         ("src/job/b.c", "#include <net/if.h>"),
         ("src/base/b.c", '#include "kilter/a.h"'),
-        ("src/models/b.c", "#include <cblas.h>"),
         ("include/kilter/b.h", '#include "kilter/a.h"'),
     ],
 )
@@ -48,8 +47,6 @@ def test_allowed(tmp_path, source, line):
         ("src/master/b.c", '#include "pserver/a.h"', ":2: src/master may not include from src/pserver"),
         ("src/cli/b.c", '#include "support/a.h"', ":2: src/cli may not include from tests/support"),
         ("include/kilter/b.h", '#include "base/a.h"', ":2: include/kilter may not include from src/base"),
-        ("src/kernels/b.c", "#include <cblas.h>", ":2: only src/models may use BLAS"),
-        ("src/cli/b.c", "openblas_set_num_threads(1);", ":2: only src/models may use BLAS"),
         ("src/new/b.c", "", ": src/new has no row in scripts/check-folders"),
     ],
 )

@@ -77,7 +77,7 @@ static void test_every_edge_of_a_tile_and_a_panel(void **state) {
 static void test_threads_change_no_bit(void **state) {
     (void)state;
     kl_thread_pool *thread_pool = kl_thread_pool_new(3);
-    for (unsigned variant = 4; variant < 8; variant++) check_shape(401, 135, 70, variant, thread_pool);
+    for (unsigned variant = 4; variant < 8; variant++) check_shape(391, 67, 387, variant, thread_pool);
     kl_thread_pool_free(thread_pool);
 }
 

@@ -12,6 +12,7 @@ from .._client import Client, Task
 from .._errors import UsageError
 from .._library import logger
 from .._model import ModelFile
+from ._arithmetic import arithmetic_digest
 from ._data import Loader
 from ._generators import seed_generators
 from ._losses import SlotLoss
@@ -37,7 +38,7 @@ class Plan:
     def describe_build(self) -> str:
         devices = {parameter.device for parameter in self.model.parameters() if parameter.is_cuda}
         hardware = [
-            torch.backends.cpu.get_cpu_capability(),
+            f"{torch.backends.cpu.get_cpu_capability()} (arithmetic {arithmetic_digest()})",
             *sorted(map(torch.cuda.get_device_name, devices)),
         ]
         return f"torch {torch.__version__}, {', '.join(hardware)}, threads: {torch.get_num_threads()}"

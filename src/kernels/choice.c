@@ -1,3 +1,4 @@
+/* Chooses the set of kernels for this CPU, or the one that $KILTER_ISA names. */
 #include "kernels/kernels.h"
 
 #include <stdatomic.h>
