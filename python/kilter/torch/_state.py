@@ -23,7 +23,7 @@ _OPTIMIZER_FIELDS = ("defaults", "state", "param_groups")
 _CODE = "kilter: code"  # It stands for a function or a class, of which each worker has its own.
 
 
-def _has_state_dict(value: Any) -> bool:
+def has_state_dict(value: Any) -> bool:
     return not isinstance(value, type) and hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
@@ -46,7 +46,7 @@ def _without_code(value: Any) -> Any:
         return type(value)(map(_without_code, value))
     if type(value) is dict:
         return {key: _without_code(item) for key, item in value.items()}
-    return _CODE if callable(value) and not _has_state_dict(value) else value
+    return _CODE if callable(value) and not has_state_dict(value) else value
 
 
 def _with_code(saved: Any, own: Any) -> Any:
@@ -57,11 +57,11 @@ def _with_code(saved: Any, own: Any) -> Any:
     return own if type(saved) is str and saved == _CODE else saved
 
 
-def _holds_parameter(value: Any) -> bool:
+def holds_parameter(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_holds_parameter, [*value, *value.values()]))
+        return any(map(holds_parameter, [*value, *value.values()]))
     return isinstance(value, nn.Parameter) or (
-        isinstance(value, list | tuple | set) and any(map(_holds_parameter, value))
+        isinstance(value, list | tuple | set) and any(map(holds_parameter, value))
     )
 
 
@@ -69,7 +69,7 @@ class State:
     def __init__(self, model: nn.Module, optimizers: list[Any], registered: list[Any]):
         for each in registered:
             if not (
-                _has_state_dict(each) or isinstance(each, (MutableMapping, list, torch.Tensor, *_GENERATORS))
+                has_state_dict(each) or isinstance(each, (MutableMapping, list, torch.Tensor, *_GENERATORS))
             ):
                 raise UsageError(
                     f"state= takes what can be restored in place, such as a dict or an object with "
@@ -105,7 +105,7 @@ class State:
         return {name: value for name, value in vars(module).items() if type(value) in _SCALARS}
 
     def _changed_scalars(self) -> dict[int, dict[str, Any]]:
-        """A loop may switch a module's mode, or set its dropout. What it leaves alone may be a worker's own."""
+        """A loop may switch a module's mode, or set its dropout. What it leaves may be a worker's own."""
         changes = {}
         for number, (module, first) in enumerate(zip(self._modules, self._first_scalars, strict=True)):
             if changed := {k: v for k, v in self._scalars(module).items() if k not in first or first[k] != v}:
@@ -125,18 +125,13 @@ class State:
         groups = [
             {**each, "params": [numbers[id(p)] for p in each["params"]]} for each in optimizer.param_groups
         ]
-        state = {
-            (numbers[id(key)] if id(key) in numbers else (key,)): value
-            for key, value in optimizer.state.items()
-        }
+        state = {numbers.get(id(key), (key,)): value for key, value in optimizer.state.items()}
         attributes = {
             name: self._capture(value)
             for name, value in vars(optimizer).items()
             if name not in _OPTIMIZER_FIELDS
             and not name.startswith(("_optimizer_", "_warned_"))
-            and (
-                isinstance(value, torch.optim.Optimizer) or (can_pack(value) and not _holds_parameter(value))
-            )
+            and (isinstance(value, torch.optim.Optimizer) or (can_pack(value) and not holds_parameter(value)))
         }
         return {"groups": _without_code(groups), "state": state, "attributes": attributes}
 
@@ -160,7 +155,7 @@ class State:
     def _capture(self, value: Any) -> Any:
         if self._is_plain_optimizer(value):
             return ("optimizer", self._capture_optimizer(value))
-        if _has_state_dict(value):
+        if has_state_dict(value):
             return ("object", _without_code(value.state_dict()))
         if isinstance(value, _GENERATORS):
             return ("generator", _generator_state(value))
@@ -204,7 +199,7 @@ class State:
                 return self._fill(own, list(map(self._restore, old, items)))
             case ("optimizer", state) if isinstance(own, torch.optim.Optimizer):
                 self._restore_optimizer(own, state)
-            case ("object", state) if _has_state_dict(own):
+            case ("object", state) if has_state_dict(own):
                 own.load_state_dict(_with_code(state, own.state_dict()))
             case ("generator", state) if isinstance(own, _GENERATORS):
                 _set_generator_state(own, state)
@@ -229,7 +224,7 @@ class State:
         packed.write(reserve)
 
     def inherit(self, memory: Array) -> None:
-        """Takes a parent's moments, and its modules such as averages. Settings and schedules are this job's."""
+        """Takes a parent's moments, and modules such as averages. Settings and schedules are this job's."""
         objects, _, _, names, layout = unpack(memory, self.accelerator)
         ours = {
             name: (shape, each) for (name, shape), each in zip(self._layout, self._parameters, strict=True)
