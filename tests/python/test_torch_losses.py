@@ -137,6 +137,19 @@ def test_the_servers_apply_the_whole_batchs_gradient(name, clip_norm):
     assert job.history[0]["loss"] == pytest.approx(loss.item(), rel=1e-6)
 
 
+@pytest.mark.parametrize("name", ["padded", "class weights", "summed", "masked"])
+def test_the_scripts_update_finds_the_whole_batchs_gradient(name):
+    model = linear()
+    optimizer = optim.SGD(model.parameters(), lr=1)
+    job, found = one_step(model, optimizer), None
+    for step in job.steps():
+        for x, y in step:
+            job.backward(LOSSES[name](model, model(x), y))
+        found = step.loss, model.weight.grad.clone()
+        optimizer.step()
+    torch.testing.assert_close(found, whole_batch(LOSSES[name]), rtol=1e-5, atol=1e-5)
+
+
 def test_a_given_weight_reaches_tables_and_one_slot_needs_none():
     def train(slots):
         torch.manual_seed(0)
