@@ -15,6 +15,7 @@ from bench.tables import HALVES, Table
 
 ROWS = tuple(HALVES)
 MODELS = ("logistic", "deepfm")
+OTHER_MODELS = ("fm", "mlp")  # They are held only against a constant.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def compare(half: str, tables: list[Table], folder: Path, runs: dict[tuple[str, 
             ours = runs[table.name, model]
             rows.append(Row(f"{table.name}: {model}, {peer}", [1000 * ours.auc], [1000 * peers[peer]]))
             leads.append(1000 * (ours.auc - peers["sklearn"]))
-            losses.append(100 * ours.logloss / peers["constant"])
+        losses += [
+            100 * runs[table.name, model].logloss / peers["constant"] for model in MODELS + OTHER_MODELS
+        ]
         wins += runs[table.name, "deepfm"].auc >= peers["lightgbm"]
     return [
         Row(f"the {half} half, AUC in thousandths", []),
@@ -75,7 +78,7 @@ def compare_times(runs: list[Run], older: list[Run]) -> list[Row]:
     rows = []
     for name, field in (("seconds", "seconds"), ("CPU seconds", "cpu_seconds")):
         ours, theirs = (sum(getattr(one, field) for one in some) for some in (runs, older))
-        rows.append(Row(f"{name} of all the jobs, and the older build's", [ours], [theirs] if older else []))
+        rows.append(Row(f"{name} of logistic and deepfm, and before", [ours], [theirs] if older else []))
         if older:
             rows.append(Row("  times the older build's", [ours / theirs], target=Target(2)))
     return rows
@@ -94,9 +97,9 @@ def run(bench: Bench) -> list[Row]:
         tables = tables[:1] if bench.quick else tables
         folder = prepare(tables)
         for table in tables:
-            for model in MODELS:
+            for model in MODELS + OTHER_MODELS:
                 runs[table.name, model] = train(KILTER, folder / table.name, table, model)
-                if older_kilter:
+                if older_kilter and model in MODELS:
                     older.append(train(older_kilter, folder / table.name, table, model))
         rows += compare(half, tables, folder, runs)
-    return rows + compare_times(list(runs.values()), older)
+    return rows + compare_times([one for (_, model), one in runs.items() if model in MODELS], older)

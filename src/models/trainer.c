@@ -14,14 +14,14 @@
 #include "kilter/path.h"
 #include "models/cross_validation.h"
 #include "models/evaluate.h"
-#include "models/format1_job.h"
 #include "models/predictor.h"
 #include "models/role_checks.h"
+#include "models/stored_job.h"
 #include "models/warm_start.h"
 
 struct kl_trainer {
     kl_train_options options; /* They are a copy of the given ones, and borrow from those. */
-    kl_spec *format1;         /* NULL unless this resumes a job of format 1. */
+    kl_spec *stored;          /* NULL unless the job has begun. */
     kl_log log;
     kl_strings held_out; /* The paths of the test and validation files. */
     kl_data *data;
@@ -173,7 +173,8 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
     kl_hyperparams *params = &trainer->params;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
-    if (!trainer->format1 && !leave_out_others(trainer, &files)) return kl_fail_memory(err);
+    if (!kl_stored_job_is_format1(trainer->stored) && !leave_out_others(trainer, &files))
+        return kl_fail_memory(err);
     if (kl_hyperparams_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
     const kl_columns *columns = kl_data_understood(trainer->data);
@@ -183,17 +184,22 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
                                     .sparse_scaler = &trainer->sparse_scaler,
                                     .look_up = look_up};
     if (kl_roles_check(options, &files, columns, err) ||
-        kl_warm_start_features(options, &trainer->features, &trainer->parent_inputs, err) ||
-        kl_hyperparams_make(options, columns, &trainer->features, params, err))
+        kl_warm_start_features(options, &trainer->features, &trainer->parent_inputs, err))
         return err->code;
-    if (trainer->format1) kl_format1_job_restore(trainer->format1, options, params);
+    kl_stored_job_features(trainer->stored, columns, &trainer->features);
+    if (kl_hyperparams_make(options, columns, &trainer->features, params, err)) return err->code;
     kl_warm_start_hyperparams(options, params);
     if (kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
         kl_learner_open(&trainer->learner, columns, err) || open_others(trainer, folder, verify, err) ||
         set_up_validation(trainer, folder, err))
         return err->code;
+    if (kl_stored_job_restore(trainer->stored, options, params)) {
+        json_decref(trainer->folds); /* Their figures are not those of the job's settings. */
+        trainer->folds = NULL;
+    }
     trainer->sparse_scaler.used |= kl_parent_has_tensor(options, KL_SPARSE_SCALER_TENSOR);
     if (!verify) return KL_OK;
+    if (trainer->stored) kl_logf(&trainer->log, "what no flag gives stays as it was when the job began");
     report_features(trainer);
     kl_hyperparams_report(params, options, columns, &trainer->log);
     kl_warm_start_report(options, params, &trainer->log);
@@ -207,10 +213,10 @@ kl_code kl_trainer_open(const kl_train_options *options, const char *folder, boo
     kl_trainer *trainer = calloc(1, sizeof *trainer);
     if (!trainer) return kl_fail_memory(err);
     trainer->options = *options;
-    trainer->format1 = kl_format1_job_find(folder);
-    if (trainer->format1) kl_format1_job_fill(trainer->format1, &trainer->options);
-    trainer->options.data.find_kinds = !trainer->format1;
-    trainer->options.data.first_file_columns = trainer->format1;
+    trainer->stored = kl_stored_job_find(folder);
+    kl_stored_job_fill(trainer->stored, &trainer->options);
+    trainer->options.data.first_file_columns = kl_stored_job_is_format1(trainer->stored);
+    trainer->options.data.find_kinds = !trainer->options.data.first_file_columns;
     if (log) trainer->log = *log;
     if (prepare(trainer, folder, verify, err)) {
         kl_trainer_close(trainer);
@@ -224,7 +230,7 @@ void kl_trainer_close(kl_trainer *trainer) {
     if (!trainer) return;
     json_decref(trainer->folds);
     kl_strings_free(&trainer->held_out);
-    kl_spec_free(trainer->format1);
+    kl_spec_free(trainer->stored);
     kl_network_close(&trainer->learner.network);
     kl_sparse_scaler_free(&trainer->sparse_scaler);
     kl_features_free(&trainer->features);
@@ -254,7 +260,7 @@ static kl_code add_setting(kl_client *client, kl_error *err, const char *name, c
 static kl_code declare_validation(const kl_trainer *trainer, kl_client *client, kl_error *err) {
     const kl_validation_scheme *validation = &trainer->params.validation;
     if (!kl_validation_is_in_job(validation))
-        return trainer->format1
+        return kl_stored_job_is_format1(trainer->stored)
                    ? KL_OK
                    : add_setting(client, err, "--valid", validation->kind ? "cross-validation" : "none");
     if (validation->restarts && add_setting(client, err, "--schedule", "restarts")) return err->code;
@@ -287,7 +293,7 @@ static kl_code declare_settings(const kl_trainer *trainer, kl_client *client, kl
         add_setting(client, err, "--optimizer", "%s", kl_optimizer_name(optimizer->kind)) ||
         add_setting(client, err, "--lr", "%.15g", optimizer->lr) ||
         add_setting(client, err, "--embedding-l2", "%.15g", params->embedding_l2) ||
-        add_setting(client, err, "--threads", "%s", kl_format1_job_threads(trainer->format1)))
+        add_setting(client, err, "--threads", "%s", kl_stored_job_threads(trainer->stored)))
         return err->code;
     return kl_predictor_declare(client, arch, &params->objective, &trainer->features, err);
 }

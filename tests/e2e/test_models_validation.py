@@ -170,6 +170,16 @@ def test_files_sorted_by_label_give_calibrated_probabilities(tmp_path, rng):
     assert chances[site].mean() == pytest.approx(y.mean(), rel=0.05)
 
 
+@pytest.mark.parametrize("valid", [[], ["--valid", "20%"]])
+def test_a_job_keeps_the_settings_that_no_flag_gives(tmp_path, rng, valid):
+    """The flags that the second command leaves out stand for the defaults of an earlier version."""
+    job, arguments = tmp_path / "job", [*write_noisy(tmp_path, rng, 300, 10), "--model", "deepfm", *valid]
+    earlier = "--batch-size 50 --hidden 3 --dim 2 --lr 0.02 --table-lr 0.2 --embedding-l2 0.5 --beta1 0.8"
+    first = train(job, *arguments, *earlier.split(), *(["--patience", 1, "--eval-every", 9] if valid else []))
+    assert train(job, *arguments)["model_sha256"] == first["model_sha256"]
+    assert "--dim is" in refusal("train", *arguments, "--dim", 3, "--out", job)
+
+
 def test_a_stopped_job_of_format_1_keeps_the_defaults_that_it_began_with(tmp_path):
     """Without --epochs a new job would be validated."""
     released = Path(__file__).resolve().parents[1] / "released/1"

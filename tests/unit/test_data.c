@@ -504,7 +504,7 @@ static void test_scans_read_by_the_training_columns(void **state) {
         {"a lacking column", "kind,y\nb,yes\n", KL_LABELS_UNUSED, 0, "lacks the column 'Net Size'"},
         {"too few columns", "2.5,b\n", KL_LABELS_UNUSED, 0, "has 2 columns and no header"},
         {"text for a number", "kind,Net Size\nb,big\n", KL_LABELS_UNUSED, 0, "line 2: 'big' is not a number"},
-        {"no records", "kind,Net Size\n", KL_LABELS_UNUSED, 0, "is empty"},
+        {"not even a header", "\n", KL_LABELS_UNUSED, 0, "is empty"},
     };
     fixture f;
     write_file(&f, state, "train", kl_text_of("id,Net Size,kind,y\n1,1.5,a,no\n2,3,b,yes\n"));
