@@ -67,6 +67,21 @@ kl_code kl_catalog_best(kl_storage *storage, const kl_catalog *catalog, const kl
     return kl_manifest_read(storage, catalog, is_earlier ? best.text : last->name.text, out, err);
 }
 
+kl_code kl_catalog_model(kl_storage *storage, const kl_catalog *catalog, int64_t last_step, kl_manifest *out,
+                         kl_error *err) {
+    kl_manifest last;
+    kl_strings damaged = {0};
+    *out = (kl_manifest){0};
+    kl_code rc = kl_catalog_newest(storage, catalog, "", &last, &damaged, err);
+    if (!rc && (!*last.name.text || last.step != last_step))
+        rc = kl_fail(err, KL_ENOTFOUND, 0, "%s",
+                     damaged.count ? damaged.at[0] : "the last checkpoint is gone");
+    if (!rc) rc = kl_catalog_best(storage, catalog, &last, out, err);
+    kl_strings_free(&damaged);
+    kl_manifest_free(&last);
+    return rc;
+}
+
 static bool share_a_file(const kl_manifest *a, const kl_manifest *b) {
     for (size_t f = 0; f < a->files.count; f++)
         if (kl_manifest_uses(b, a->files.at[f].name.text)) return true;

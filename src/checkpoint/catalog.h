@@ -22,6 +22,9 @@ kl_checkpoint_name kl_commit_best_checkpoint(const kl_commit *commit);
  * or else `last` again. The caller frees *out, also after a failure. */
 kl_code kl_catalog_best(kl_storage *storage, const kl_catalog *catalog, const kl_manifest *last,
                         kl_manifest *out, kl_error *err);
+/* The same for a job that ended at `last_step`. KL_ENOTFOUND if that step has no sound manifest. */
+kl_code kl_catalog_model(kl_storage *storage, const kl_catalog *catalog, int64_t last_step, kl_manifest *out,
+                         kl_error *err);
 
 /* Deletes old checkpoints, given the master's two newest. It keeps those two, and the newest checkpoint that
  * shares no file with `newer`, so that one damaged file cannot cost them all. With `pins` it also keeps the

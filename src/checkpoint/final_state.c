@@ -29,24 +29,18 @@ static kl_code read_pieces(kl_storage *storage, const kl_catalog *catalog, const
 
 kl_code kl_final_state_read(kl_storage *storage, const kl_spec *spec, kl_blob **out, kl_error *err) {
     kl_catalog catalog = {.spec = spec};
-    kl_manifest last = {0}, best = {0};
-    kl_strings damaged = {0};
+    kl_manifest best = {0};
     json_t *result = NULL;
     *out = NULL;
     kl_code rc = kl_job_dir_id(storage, &catalog.job_id, err);
     if (!rc) rc = kl_storage_get_json(storage, KL_RESULT_FILE, &result, err);
-    if (!rc) rc = kl_catalog_newest(storage, &catalog, "", &last, &damaged, err);
-    if (!rc && (!*last.name.text || last.step != kl_json_get_integer(result, "steps")))
-        rc = kl_fail(err, KL_ENOTFOUND, 0, "the job's last checkpoint is missing or damaged");
-    if (!rc) rc = kl_catalog_best(storage, &catalog, &last, &best, err);
+    if (!rc) rc = kl_catalog_model(storage, &catalog, kl_json_get_integer(result, "steps"), &best, err);
     if (!rc) rc = read_pieces(storage, &catalog, &best, out, err);
     if (rc) {
         kl_blob_release(*out);
         *out = NULL;
     }
     json_decref(result);
-    kl_strings_free(&damaged);
-    kl_manifest_free(&last);
     kl_manifest_free(&best);
     return rc;
 }

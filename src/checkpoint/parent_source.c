@@ -20,20 +20,8 @@ static kl_code refuse_unfinished(kl_storage *storage, kl_error *err) {
                    "command again");
 }
 
-/* Of several checkpoints of the last step, the newest counts. It names the best one, if the job kept that. */
 static kl_code find_checkpoint(kl_parent_source *source, int64_t step, kl_error *err) {
-    kl_strings names = {0};
-    kl_manifest last = {0};
-    kl_code listed = kl_catalog_list(source->storage, &names, err), rc = listed ? listed : KL_ENOTFOUND;
-    for (size_t i = names.count; rc == KL_ENOTFOUND && i--;) {
-        if (kl_checkpoint_step(names.at[i]) != step) continue;
-        kl_manifest_free(&last);
-        rc = kl_manifest_read(source->storage, &source->catalog, names.at[i], &last, err);
-    }
-    kl_strings_free(&names);
-    if (rc == KL_ENOTFOUND) rc = kl_fail(err, rc, 0, "its checkpoint of step %lld is gone", (long long)step);
-    if (!rc) rc = kl_catalog_best(source->storage, &source->catalog, &last, &source->manifest, err);
-    kl_manifest_free(&last);
+    kl_code rc = kl_catalog_model(source->storage, &source->catalog, step, &source->manifest, err);
     for (uint32_t f = 0; !rc && f < source->manifest.files.count; f++)
         rc = kl_blocks_check(source->storage, &source->manifest, f, false, err);
     return rc;
