@@ -30,8 +30,7 @@ def make_parent(folder: Path, rows: int) -> None:
 def time_to_a_step(name: str, job: Job, step: int, servers: int, rows: int) -> Figures:
     """Until the job has committed `step`. It is then killed, so that it writes no checkpoint."""
     with job:
-        # The status that the last run left has that step too, but no servers.
-        status = job.until_status(lambda now: now.step >= step and bool(now.pids("pserver")))
+        status = job.until_status(lambda now: now.step >= step)
         seconds = time.monotonic() - job.started
         processes = {pid: peak_memory_bytes(pid) for pid in family(job.process.pid)}
         holders = [processes.pop(pid) for pid in status.pids("pserver")]
@@ -46,6 +45,7 @@ def time_to_a_step(name: str, job: Job, step: int, servers: int, rows: int) -> F
 
 
 def resume(folder: Path, rows: int, servers: int) -> Figures:
+    (folder / "stopped/status.json").unlink(missing_ok=True)  # The last run's has the awaited step already.
     job = start(folder / "stopped", servers, rows, FILL_STEPS + 1)
     return time_to_a_step("resumed", job, FILL_STEPS + 1, servers, rows)
 

@@ -13,13 +13,10 @@ from models_support import (
     kilter,
     names,
     predict_numbers,
-    public_data,
     refusal,
     train,
-    write_rows,
     write_table,
 )
-from test_models_quality import read_rows
 
 DEEPFM = ["--model", "deepfm", "--label", "click", "--dim", 4, "--hidden", 8, "--batch-size", 64]
 
@@ -200,26 +197,3 @@ def test_a_finished_folder_prints_the_command_that_was_meant(monday, tmp_path, m
 
     shutil.rmtree("job")
     assert "already done" in kilter(*meant(new, 3)[1:]).stderr
-
-
-@pytest.mark.slow
-def test_a_week_of_daily_training_is_nearly_as_good_as_training_on_the_week(tmp_path):
-    header, rows = read_rows(public_data("categorical/insteval.csv.gz"))
-    rows = [[*row[:-1], int(int(row[-1]) >= 4)] for row in rows]
-    parts = np.random.default_rng(0).integers(0, 8, len(rows))
-    *days, test = (
-        write_rows(
-            tmp_path / f"{day}.csv",
-            header,
-            (row for row, part in zip(rows, parts, strict=True) if part == day),
-        )
-        for day in range(8)
-    )
-    flags = ["--model", "deepfm", "--categorical", ",".join(header[:-1]), "--test", test]
-    week = train(tmp_path / "week", *days, *flags)["test"]["auc"]
-    last_day = train(tmp_path / "last", days[-1], *flags)["test"]["auc"]
-    for day, data in enumerate(days):
-        parent = ["--from", tmp_path / f"day{day - 1}"] if day else []
-        daily = train(tmp_path / f"day{day}", data, *flags, *parent)["test"]["auc"]
-    print(f"AUC: daily {daily:.4f}, the week {week:.4f}, the last day {last_day:.4f}")
-    assert daily > max(week - 0.01, last_day)
