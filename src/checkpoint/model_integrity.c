@@ -57,23 +57,16 @@ kl_code kl_model_verify(kl_storage *storage, kl_error *err) {
 
 static kl_code write_again(kl_storage *storage, const kl_catalog *catalog, const json_t *result,
                            kl_error *err) {
-    kl_manifest manifest, best = {0};
-    kl_strings damaged = {0};
+    kl_manifest best;
     char sha256[KL_SHA256_HEX_BYTES];
-    kl_code rc = kl_catalog_newest(storage, catalog, "", &manifest, &damaged, err);
-    if (!rc && (!*manifest.name.text || manifest.step != kl_json_get_integer(result, "steps")))
-        rc =
-            kl_fail(err, KL_ECORRUPT, 0, "%s", damaged.count ? damaged.at[0] : "the last checkpoint is gone");
-    if (!rc) rc = kl_catalog_best(storage, catalog, &manifest, &best, err);
+    kl_code rc = kl_catalog_model(storage, catalog, kl_json_get_integer(result, "steps"), &best, err);
     if (!rc) rc = kl_export_model(storage, catalog, &best, false, sha256, err);
     if (!rc && strcmp(sha256, kl_json_get_text(result, "model_sha256")) != 0)
         rc = kl_fail(err, KL_ECORRUPT, 0,
                      "the last checkpoint gives another model than " KL_RESULT_FILE " names");
-    kl_manifest_free(&manifest);
     kl_manifest_free(&best);
-    kl_strings_free(&damaged);
     if (rc != KL_ECORRUPT && rc != KL_ENOTFOUND) return rc;
-    return kl_fail(err, rc, 0,
+    return kl_fail(err, KL_ECORRUPT, 0,
                    "%s/" KL_MODEL_FILE
                    " is damaged, and cannot be written again (%s): put a copy back, or delete " KL_RESULT_FILE
                    " to train again from what is left",
