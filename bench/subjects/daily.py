@@ -1,4 +1,4 @@
-"""Seven days of InstEval, each trained --from the day before; the peers are the whole week and the last day."""
+"""Seven days of InstEval, each --from the day before; the peers are the whole week and the last day."""
 
 import csv
 import gzip
