@@ -5,7 +5,6 @@
 #include "cli/k8s_job.h"
 #include "cli/train_flags.h"
 #include "compat/edl/job_file.h"
-#include "kilter/path.h"
 #include "operator/manifests.h"
 #include "operator/status.h"
 
@@ -84,7 +83,7 @@ static kl_code check_train_flags(const json_t *words, kl_error *err) {
     if (!rc && kl_flags_parse(groups, KL_COUNT(groups), (int)argv.count, argv.at, &arguments, err))
         rc = kl_wrap(err, "spec.train takes the data and training flags of kilter train");
     for (size_t at = 0; !rc && at < arguments.operands.count; at++)
-        if (kl_path_check(arguments.operands.at[at], err)) rc = kl_wrap(err, "spec.train");
+        if (kl_path_or_bucket_check(arguments.operands.at[at], err)) rc = kl_wrap(err, "spec.train");
     if (!rc && options.test_paths.count)
         kl_logf(&kl_cli_log,
                 "warning: --test is measured only by kilter train: run that on the finished job's folder");

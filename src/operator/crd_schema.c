@@ -99,7 +99,7 @@ static kl_code check_text(const json_t *schema, const json_t *value, const char 
     if (kl_at(schema, "minLength") && !json_string_length(value))
         return kl_fail(err, KL_EINVAL, 0, "%s is empty", path);
     if (*pattern && !matches(pattern, json_string_value(value)))
-        return kl_fail(err, KL_EINVAL, 0, "%s must be an absolute path", path);
+        return kl_fail(err, KL_EINVAL, 0, "%s must be an absolute path, or s3://BUCKET/PATH", path);
     return kl_at(schema, "enum") ? check_choice(kl_at(schema, "enum"), value, path, err) : KL_OK;
 }
 

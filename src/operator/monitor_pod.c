@@ -1,7 +1,6 @@
 #include "operator/monitor_pod.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "job/job_dir.h"
@@ -14,6 +13,7 @@ enum { RECORD, PODS, WORKERS, SOURCES };
 enum {
     LOOK_MS = 400,
     REST_MS = 100,
+    BUCKET_LOOK_MS = 3000,
     /* Reports slow down as the job ages: somebody is likely to watch a new job, and an old one should cost
      * the API server little. */
     FASTEST_REPORT_MS = 1000,
@@ -30,7 +30,8 @@ typedef struct {
     char revision[17];
     json_t *report; /* This is the newest report, which may not be in the record yet. */
     json_t *logged; /* This is the status that was last logged. */
-    uint64_t began_ms, reported_ms, logged_ms;
+    json_t *looked_pods;
+    uint64_t looked_ms, began_ms, reported_ms, logged_ms;
     bool over;
 } monitor;
 
@@ -47,26 +48,47 @@ void kl_monitor_stamp(json_t *status, const json_t *last, int64_t now_s) {
     json_object_del(status, "processes");
 }
 
-static kl_path finish_mark(const kl_training_job *job, const json_t *pod) {
-    return kl_path_of("%s" KL_FINISH_MARK "%s", kl_training_job_out(job).text, kl_name_of(pod));
+static kl_path finish_mark(const json_t *pod) {
+    return kl_path_of("%s%s", &KL_FINISH_MARK[1], kl_name_of(pod));
 }
 
 /* Returns an object whose keys name the pods whose workers have left a finish mark. */
-static json_t *finished_pods(const kl_training_job *job, const kl_observed *observed) {
+static json_t *finished_pods(kl_storage *storage, const kl_observed *observed) {
     json_t *finished = json_object(), *pod;
     size_t i;
     json_array_foreach(observed->pods, i, pod) {
-        if (kl_role_of(pod) == KL_POD_WORKER && !access(finish_mark(job, pod).text, F_OK))
+        if (kl_role_of(pod) == KL_POD_WORKER &&
+            !kl_storage_stat(storage, finish_mark(pod).text, &(uint64_t){0}, &(kl_error){0}))
             json_object_set_new(finished, kl_name_of(pod), json_true());
     }
     return finished;
 }
 
+/* The monitor goes on reporting through an outage of the bucket. */
+static kl_code open_folder(const kl_training_job *job, kl_storage *storage, kl_error *err) {
+    kl_code rc = kl_storage_open(storage, kl_training_job_out(job).text, err);
+    storage->is_impatient = true;
+    return rc;
+}
+
 /* This is called once the job has ended. A mark that stays does no harm, since no later pod has that name. */
 static void remove_finish_marks(const kl_training_job *job, const kl_observed *observed) {
-    size_t i;
-    const json_t *pod;
-    json_array_foreach(observed->pods, i, pod) unlink(finish_mark(job, pod).text);
+    kl_storage storage;
+    kl_error ignored;
+    kl_code rc = open_folder(job, &storage, &ignored);
+    for (size_t i = 0; !rc && i < json_array_size(observed->pods); i++)
+        rc = kl_storage_remove(&storage, finish_mark(json_array_get(observed->pods, i)).text, &ignored);
+}
+
+/* A look at a bucket takes several requests, so it is rare while no pod changes. */
+static bool is_look_due(monitor *m, const kl_training_job *job, const kl_observed *observed) {
+    if (kl_is_bucket_url(kl_training_job_out(job).text) && kl_now_ms() - m->looked_ms < BUCKET_LOOK_MS &&
+        json_equal(m->looked_pods, observed->pods))
+        return false;
+    json_decref(m->looked_pods);
+    m->looked_pods = json_incref(observed->pods);
+    m->looked_ms = kl_now_ms();
+    return true;
 }
 
 static void look_at_folder(monitor *m, const kl_training_job *job, const kl_observed *observed,
@@ -75,7 +97,7 @@ static void look_at_folder(monitor *m, const kl_training_job *job, const kl_obse
     json_t *status;
     kl_error err;
     kl_storage storage;
-    if (kl_storage_open(&storage, folder.text, &err) || m->options->read_status(&storage, &status, &err))
+    if (open_folder(job, &storage, &err) || m->options->read_status(&storage, &status, &err))
         status = json_pack("{ss so}", "state", "stopped", "waiting_for",
                            err.code == KL_ENOTFOUND ? json_sprintf("a master to make %s", folder.text)
                                                     : kl_json_text(err.text));
@@ -84,7 +106,7 @@ static void look_at_folder(monitor *m, const kl_training_job *job, const kl_obse
         m->options->ask_for_servers(&storage, job->servers, &err))
         kl_logf(m->options->log, "%s", err.text);
     if (kl_is_at(status, "state", "done"))
-        json_object_set_new(status, "finished_pods", finished_pods(job, observed));
+        json_object_set_new(status, "finished_pods", finished_pods(&storage, observed));
     if (!m->report) m->report = kl_observed_recorded(job, observed, "report");
     kl_monitor_stamp(status, m->report, now_s);
     json_decref(m->report);
@@ -129,7 +151,7 @@ static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed
 static kl_code do_round(monitor *m, const kl_training_job *job, kl_observed *observed, kl_error *err) {
     int64_t now_s = kl_wall_s();
     json_t *status;
-    look_at_folder(m, job, observed, now_s);
+    if (is_look_due(m, job, observed)) look_at_folder(m, job, observed, now_s);
     kl_code rc = act(m, job, observed, now_s, &status, err);
     if (rc && rc != KL_EAGAIN) kl_logf(m->options->log, "%s; still trying", err->text);
     m->over = !rc && kl_has_ended(status);
@@ -196,5 +218,6 @@ kl_code kl_monitor_run(kl_kube *kube, const kl_monitor_options *options, kl_erro
     kl_informer_set_close(&m.view);
     json_decref(m.report);
     json_decref(m.logged);
+    json_decref(m.looked_pods);
     return rc;
 }

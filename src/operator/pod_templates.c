@@ -135,6 +135,28 @@ static void restrict_pod(json_t *pod, json_t *container) {
         json_pack("{sb s{s[s]}}", "allowPrivilegeEscalation", false, "capabilities", "drop", "ALL"));
 }
 
+/* Takes `source`. */
+static void mount(json_t *pod, json_t *container, const char *name, json_t *source, const char *path) {
+    json_t *volume = json_pack("{ss}", "name", name);
+    json_object_update_new(volume, source);
+    json_array_insert_new(kl_at(pod, "volumes"), 0, volume);
+    json_array_insert_new(kl_at(container, "volumeMounts"), 0,
+                          json_pack("{ss ss}", "name", name, "mountPath", path));
+}
+
+static bool is_in_bucket(const kl_training_job *job) {
+    return kl_is_bucket_url(kl_training_job_out(job).text);
+}
+
+/* Kilter's own image has nowhere to keep what is fetched from a bucket. A user's command keeps its image's
+ * folders, in which its libraries may expect to find their files. */
+static void add_scratch(const kl_training_job *job, json_t *pod, json_t *container) {
+    static const char path[] = "/kilter-scratch";
+    mount(pod, container, "kilter-scratch", json_pack("{s{}}", "emptyDir"), path);
+    add_variable(job, container, "XDG_CACHE_HOME", json_string(path));
+    add_variable(job, container, "TMPDIR", json_string(path));
+}
+
 static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t workers, json_t *pod,
                      json_t *container) {
     add_variable(job, container, "KILTER_OUT", json_string(kl_training_job_out(job).text));
@@ -146,11 +168,10 @@ static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t work
     if (role == KL_POD_MASTER || role == KL_POD_SERVER) serve(job, role, container, command);
     json_object_set_new(container, "command", command);
 
-    json_t *volume = json_pack("{ss}", "name", "kilter-data");
-    json_object_update(volume, kl_at(job->spec, "volume"));
-    json_array_insert_new(kl_at(pod, "volumes"), 0, volume);
-    json_array_insert_new(kl_at(container, "volumeMounts"), 0,
-                          json_pack("{ss ss}", "name", "kilter-data", "mountPath", KL_DATA_MOUNT));
+    if (kl_at(job->spec, "volume"))
+        mount(pod, container, "kilter-data", json_incref(kl_at(job->spec, "volume")), KL_DATA_MOUNT);
+    if (is_in_bucket(job) && (role != KL_POD_WORKER || kl_at(job->spec, "train")))
+        add_scratch(job, pod, container);
     if (!kl_at(job->spec, "securityContext")) restrict_pod(pod, container);
     /* As process 1, a worker would ignore SIGTERM until it had a handler, and would have to reap orphans. */
     if (role == KL_POD_WORKER) json_object_set_new(pod, "shareProcessNamespace", json_true());
@@ -296,7 +317,8 @@ json_t *kl_job_labels(const kl_training_job *job, const char *role) {
 }
 
 const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_path *room) {
-    if (role != KL_POD_MONITOR && kl_at(job->spec, "serviceAccountName"))
+    /* A cloud gives access to a bucket by the account, so the monitor then needs the user's too. */
+    if ((role != KL_POD_MONITOR || is_in_bucket(job)) && kl_at(job->spec, "serviceAccountName"))
         return kl_text_at(job->spec, "serviceAccountName");
     snprintf(room->text, sizeof room->text, "%s-%s", job->name, role == KL_POD_MONITOR ? "monitor" : "job");
     return room->text;

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "operator/crd_schema.h"
+#include "storage/storage.h"
 
 /* A pod's host name, NAME-worker-1023, must fit in 63 bytes. */
 enum { LONGEST_NAME = 48, DEFAULT_RETRIES = 2 };
@@ -56,7 +57,8 @@ static bool is_within(const char *path, const char *folder) {
 }
 
 static bool is_mounted(const kl_training_job *job, const char *path) {
-    bool mounted = is_within(path, KL_DATA_MOUNT);
+    if (kl_is_bucket_url(path)) return true;
+    bool mounted = kl_at(job->spec, "volume") && is_within(path, KL_DATA_MOUNT);
     const json_t *mount;
     size_t i;
     json_array_foreach(kl_at(job->spec, "volumeMounts"), i, mount) {
@@ -67,12 +69,16 @@ static bool is_mounted(const kl_training_job *job, const char *path) {
 
 static kl_code check_folder(const kl_training_job *job, kl_error *err) {
     const json_t *volume = kl_at(job->spec, "volume");
-    if (json_object_size(volume) != 1 || kl_at(volume, "emptyDir") || kl_at(volume, "ephemeral"))
+    kl_path out = kl_training_job_out(job);
+    bool is_in_bucket = kl_is_bucket_url(out.text);
+    if (is_in_bucket && kl_storage_open(&(kl_storage){0}, out.text, err)) return kl_wrap(err, "spec.out");
+    bool is_shared =
+        json_object_size(volume) == 1 && !kl_at(volume, "emptyDir") && !kl_at(volume, "ephemeral");
+    if (!is_shared && (volume || !is_in_bucket))
         return kl_fail(
             err, KL_EINVAL, 0,
             "spec.volume must name one volume that all pods share, such as {persistentVolumeClaim: "
-            "{claimName: NAME}}");
-    kl_path out = kl_training_job_out(job);
+            "{claimName: NAME}}; or leave it out, and give spec.out as s3://BUCKET/PATH");
     if (kl_is_at(job->spec, "from", out.text))
         return kl_fail(err, KL_EINVAL, 0,
                        "spec.from is the job's own folder: give the new job another name or spec.out");

@@ -44,8 +44,8 @@ spec:
               x-kubernetes-validations:
                 - rule: "(has(self.train) ? 1 : 0) + (has(self.command) ? 1 : 0) + (has(self.paddle) ? 1 : 0) == 1"
                   message: give one of train, command and paddle
-                - rule: has(self.volume) || has(self.paddle)
-                  message: volume is missing
+                - rule: has(self.volume) || has(self.paddle) || (has(self.out) && self.out.startsWith('s3://'))
+                  message: volume is missing, and out is not in a bucket
                 - rule: >-
                     !has(self.replicas) || !has(self.servers) || !has(self.servers.count) ||
                     self.servers.count >= self.replicas
@@ -79,11 +79,11 @@ spec:
                     at /data. It outlives the job.
                 out:
                   type: string
-                  pattern: ^/
-                  description: The job's folder. Default /data/NAME.
+                  pattern: ^(/|s3://)
+                  description: The job's folder. With s3://BUCKET/PATH it needs no volume. Default /data/NAME.
                 from:
                   type: string
-                  pattern: ^/
+                  pattern: ^(/|s3://)
                   description: A finished job's folder, or a model file, to start from. All pods must see it.
                 strategy:
                   type: string
