@@ -42,11 +42,16 @@ function(kilter_sources out)
   set(${out} ${files} PARENT_SCOPE)
 endfunction()
 
-# What a worker needs: libkilter, which links no HTTP server.
+# What a worker or a predictor needs: libkilter, which links no HTTP server.
 # Of Paddle's mode it has only the client of the task queue, which kilter/queue.h declares.
 kilter_sources(core_sources base storage kernels job net proto data/formats data/schema data/dataset params kube store
   checkpoint worker pserver client compat/client)
 list(APPEND core_sources src/compat/protocol/queue_messages.c src/compat/etcd/endpoints.c src/compat/etcd/secret.c)
+# Of the built-in models it has what kilter/predictor.h needs.
+set(predictor_sources architecture dense_layer exp_log forward_backward loss network_tensors predictor predictor_rows
+  sparse_scaler)
+list(TRANSFORM predictor_sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/models/\\1.c")
+list(APPEND core_sources ${predictor_sources})
 list(FILTER core_sources EXCLUDE REGEX "/(http|relay)_server\\.c$")
 add_library(kilter_core OBJECT ${core_sources})
 target_include_directories(kilter_core PUBLIC include src)
@@ -71,8 +76,9 @@ target_link_options(kilter_paddle PRIVATE -Wl,--version-script=${PROJECT_SOURCE_
 set_target_properties(kilter_paddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # Everything but the command line, for the binary and the tests.
-kilter_sources(role_sources placement autoscale monitor master supervisor launch operator models
+kilter_sources(role_sources placement autoscale monitor master supervisor launch operator models serve
   compat compat/queue compat/pserver compat/pod_scripts compat/edl)
+list(REMOVE_ITEM role_sources ${predictor_sources})
 add_library(kilter_all STATIC ${role_sources} $<TARGET_OBJECTS:kilter_compat>
   src/net/http_server.c src/store/relay_server.c)
 target_link_libraries(kilter_all PUBLIC kilter_core PkgConfig::HTTPD)

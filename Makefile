@@ -45,6 +45,7 @@ test-core: needs-test all
 	@scripts/watch-tools || $(call skip,scripts/watch-tools could not install its tools)
 	@scripts/parquet-tools || $(call skip,scripts/parquet-tools could not install its tools)
 	@scripts/s3-tools || $(call skip,scripts/s3-tools could not install MinIO)
+	@scripts/predictor-tools || $(call skip,scripts/predictor-tools could not install its tools)
 	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS)
 	@sed -n 's/^\[  SKIPPED \] test_/Skipped unit test: test_/p' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
 	$(PYTHON) -m pytest --numprocesses 4 --timeout 600 $(PYTEST_FLAGS) tests/scripts tests/e2e

@@ -1,6 +1,7 @@
 """Fault-tolerant distributed training: kill any process, and get the same model.
 
-`kilter.torch` trains PyTorch models. `kilter.Client` is the same on NumPy arrays.
+`kilter.torch` trains PyTorch models. `kilter.Client` is the same on NumPy arrays. `kilter.load` opens
+a model from `kilter train`, to predict with.
 """
 
 from ._client import Client, Task
@@ -9,6 +10,7 @@ from ._files import Batch, Files
 from ._hash_seed import restart_if_training as _restart_if_training
 from ._library import lib as _lib
 from ._optimizer import Optimizer
+from ._predictor import Predictor, load
 from ._records import cloud_reader, recordio
 
 __version__: str = _lib.kl_version().decode()
@@ -21,10 +23,12 @@ __all__ = [
     "Files",
     "JobFailedError",
     "Optimizer",
+    "Predictor",
     "Task",
     "UnsupportedError",
     "UsageError",
     "cloud_reader",
+    "load",
     "recordio",
 ]
 

@@ -188,6 +188,15 @@ class kl_batch(ctypes.Structure):
     )
 
 
+class kl_values(ctypes.Structure):
+    _fields_ = _fields(
+        ("name", c_char_p),
+        ("reals integers", c_void_p),
+        ("text", c_char_p),
+        ("text_ends missing row_ends indices", c_void_p),
+    )
+
+
 class kl_queue_options(ctypes.Structure):
     _fields_ = _fields(
         ("endpoints address", c_char_p),
@@ -238,6 +247,12 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kl_model_open": (c_int, c_char_p, _OUT, _ERROR),
     "kl_model_close": (None, _HANDLE),
     "kl_model_find": (c_int, _HANDLE, c_char_p, POINTER(kl_model_tensor), _ERROR),
+    "kl_predictor_open": (c_int, c_char_p, _OUT, _ERROR),
+    "kl_predictor_close": (None, _HANDLE),
+    "kl_predictor_describe": (c_char_p, _HANDLE),
+    "kl_predictor_reads": (c_bool, _HANDLE, c_char_p),
+    "kl_predictor_predict": (c_int, _HANDLE, POINTER(kl_values), c_size_t, c_size_t, c_void_p, _ERROR),
+    "kl_predictor_embed": (c_int, _HANDLE, POINTER(kl_values), c_size_t, c_void_p, _ERROR),
     "kl_data_open": (c_int, POINTER(kl_data_options), c_char_p, _OUT, _ERROR),
     "kl_data_close": (None, _HANDLE),
     "kl_data_records": (c_uint64, _HANDLE),

@@ -22,6 +22,7 @@ struct kl_model {
     kl_path path;
     void *mapping;
     size_t mapped_bytes;
+    bool detached;  /* The mapping is a copy, with no file behind it. */
     kl_reader data; /* This is all that follows the header. */
     json_t *header, *own;
 };
@@ -103,6 +104,22 @@ void kl_model_close(kl_model *model) {
     json_decref(model->header);
     json_decref(model->own);
     free(model);
+}
+
+void kl_model_release_pages(const kl_model *model) {
+    if (!model->detached) madvise(model->mapping, model->mapped_bytes, MADV_DONTNEED);
+}
+
+kl_code kl_model_detach(kl_model *model, kl_error *err) {
+    size_t size = model->mapped_bytes;
+    void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (copy == MAP_FAILED) return kl_fail(err, KL_EIO, errno, "copy %s into memory", model->path.text);
+    memcpy(copy, model->mapping, size);
+    model->detached = mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, model->mapping) != MAP_FAILED;
+    if (model->detached) return KL_OK;
+    kl_error_set(err, KL_EIO, errno, "copy %s into memory", model->path.text);
+    munmap(copy, size);
+    return kl_error_code(err);
 }
 
 const char *kl_model_metadata(const kl_model *model, const char *name) {

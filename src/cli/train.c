@@ -109,6 +109,11 @@ static kl_code open_job(kl_supervised_job *job, const kl_train_options *options,
 
 /* The master wrote the result before the model could be measured. */
 static kl_code store_figures(kl_supervised_job *job, json_t *result, kl_error *err) {
+    const json_t *curves = json_object_get(result, "curves");
+    if (curves ? kl_storage_put_json(&job->storage, KL_CURVES_FILE, curves, KL_PUT_REPORT, err)
+               : kl_storage_remove(&job->storage, KL_CURVES_FILE, err))
+        return err->code;
+    json_object_del(result, "curves");
     json_t *lasting = json_copy(result);
     if (!lasting) return kl_fail_memory(err);
     json_object_del(lasting, "restarts"); /* They are of this run alone. */

@@ -8,6 +8,7 @@
 #define KL_SPEC_FILE "spec.json"
 #define KL_MODEL_FILE "model.safetensors"
 #define KL_RESULT_FILE "result.json"
+#define KL_CURVES_FILE "curves.json"
 #define KL_PLAN_FILE "plan.json"
 #define KL_STRATEGY_FILE "strategy.copy.json"
 #define KL_CONTROL_FILE "control.json"

@@ -70,6 +70,14 @@ double kl_auc_value(kl_auc *auc) {
     return negatives > 0 && positives > 0 ? ordered_pairs / (negatives * positives) : NAN;
 }
 
+float kl_auc_score(const kl_auc *auc, size_t bin) {
+    uint32_t rank = auc->bins.at[bin].rank << auc->lost_bits | (1U << auc->lost_bits) / 2;
+    uint32_t bits = rank >> 31 ? rank & ~(1U << 31) : ~rank;
+    float score;
+    memcpy(&score, &bits, sizeof score);
+    return score;
+}
+
 void kl_auc_free(kl_auc *auc) {
     free(auc->bins.at);
     for (size_t i = 0; i < KL_COUNT(auc->pending); i++) {

@@ -26,6 +26,7 @@ typedef struct {
 bool kl_auc_add(kl_auc *auc, float score, bool positive, double weight); /* false if out of memory */
 /* Returns NaN unless both classes have been added, and -1 if out of memory. */
 double kl_auc_value(kl_auc *auc);
+float kl_auc_score(const kl_auc *auc, size_t bin); /* Returns the score in the middle of a bin. */
 void kl_auc_free(kl_auc *auc);
 
 #endif

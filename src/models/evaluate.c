@@ -1,16 +1,8 @@
 #include "models/evaluate.h"
 
-#include "models/dense_layer.h"
-#include "models/predictor.h"
-
-/* It overwrites the network's outputs. */
-static void add_constant(const kl_evaluated_model *model, const kl_batch *batch, kl_model_metrics *metrics) {
-    const kl_network *net = model->network;
-    kl_loss_baseline_outputs(&metrics->objective, model->columns, net->output_gradients);
-    kl_repeat_row(net->outputs, net->output_gradients, batch->count, net->arch.outputs);
-    metrics->constant_loss +=
-        kl_loss_compute(&metrics->objective, batch, net->outputs, net->output_gradients) * batch->count;
-}
+#include "base/json.h"
+#include "models/batch_predictor.h"
+#include "models/curves.h"
 
 kl_code kl_evaluate(const kl_evaluated_model *model, kl_record_range records, kl_model_metrics *metrics,
                     kl_error *err) {
@@ -25,7 +17,7 @@ kl_code kl_evaluate(const kl_evaluated_model *model, kl_record_range records, kl
         if (model->run(model->context, &batch, err) ||
             kl_model_metrics_add(metrics, &batch, net->outputs, net->output_gradients, err))
             return err->code;
-        add_constant(model, &batch, metrics);
+        kl_model_metrics_add_constant(metrics, model->columns, &batch, net->outputs, net->output_gradients);
     }
     return KL_OK;
 }
@@ -54,35 +46,52 @@ static kl_code check_convergence(const kl_model_metrics *train, bool has_parent,
     return KL_OK;
 }
 
-static kl_code predict(void *predictor, const kl_batch *batch, kl_error *err) {
-    return kl_predictor_run(predictor, batch, err);
+static kl_code add_records(kl_batch_predictor *p, kl_record_range records, kl_model_metrics *metrics,
+                           kl_error *err) {
+    kl_batch batch;
+    for (uint64_t offset = records.first; offset < records.end; offset += batch.count) {
+        if (records.read(records.data, offset, (uint32_t)KL_MIN(p->batch_size, records.end - offset), &batch,
+                         err))
+            return err->code;
+        if (!batch.count) break;
+        if (kl_batch_predictor_measure(p, &batch, metrics, err)) return err->code;
+    }
+    return KL_OK;
 }
 
-static kl_code measure(kl_predictor *predictor, kl_record_range records, const char *name, const kl_log *log,
-                       json_t *result, kl_error *err) {
+static json_t *curves_of(kl_auc *auc) {
+    json_t *area = kl_json_real(kl_auc_value(auc));
+    return json_pack("{so so so}", "auc", area, "roc", kl_roc_curve(auc), "calibration",
+                     kl_calibration_curve(auc));
+}
+
+static kl_code measure(kl_batch_predictor *predictor, kl_record_range records, const char *name,
+                       const kl_log *log, json_t *result, kl_error *err) {
     if (!records.end) return KL_OK;
-    kl_evaluated_model model = {&predictor->columns, &predictor->network, predict, predictor};
-    kl_model_metrics metrics = {.objective = predictor->objective};
-    kl_code rc = kl_evaluate(&model, records, &metrics, err);
+    kl_model_metrics metrics = {.objective = predictor->model->objective};
+    kl_code rc = add_records(predictor, records, &metrics, err);
     if (!rc && json_object_set_new(result, name, kl_model_metrics_to_json(&metrics)))
         rc = kl_fail_memory(err);
+    if (!rc && !strcmp(name, "test") && metrics.objective.classes == 2 &&
+        json_object_set_new(result, "curves", curves_of(&metrics.auc)))
+        rc = kl_fail_memory(err);
     if (!rc && records.read == kl_data_sample)
-        rc = check_convergence(&metrics, predictor->columns.label.inherited, log, err);
+        rc = check_convergence(&metrics, predictor->model->columns.label.inherited, log, err);
     kl_model_metrics_free(&metrics);
     return rc;
 }
 
 kl_code kl_evaluate_model(kl_data *data, kl_record_range valid, kl_record_range test, const char *model_path,
                           const kl_log *log, json_t *result, kl_error *err) {
-    kl_predictor predictor;
+    kl_batch_predictor predictor;
     kl_record_range train = {data, kl_data_sample, 0, KL_SAMPLE_RECORDS};
-    kl_code rc = kl_predictor_open(&predictor, model_path, err);
+    kl_code rc = kl_batch_predictor_open(&predictor, model_path, err);
     if (!rc) rc = measure(&predictor, train, "train", log, result, err);
     if (!rc && measure(&predictor, valid, "valid", log, result, err)) rc = kl_wrap(err, "--valid");
     if (!rc && measure(&predictor, test, "test", log, result, err)) rc = kl_wrap(err, "--test");
     if (!rc &&
         json_object_set_new(result, "skipped_records", json_integer((json_int_t)kl_data_skipped(data))))
         rc = kl_fail_memory(err);
-    kl_predictor_close(&predictor);
+    kl_batch_predictor_close(&predictor);
     return rc;
 }

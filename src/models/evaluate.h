@@ -25,8 +25,9 @@ typedef struct {
 /* Adds the records to `metrics`. */
 kl_code kl_evaluate(const kl_evaluated_model *model, kl_record_range records, kl_model_metrics *metrics,
                     kl_error *err);
-/* Sets "train" in `result` from a finished model, and "valid" and "test" unless they are empty. KL_EFAILED if
- * training has diverged. */
+/* Sets "train" in `result` from a finished model, and "valid" and "test" unless they are empty. With two
+ * classes, it also sets "curves" of the test data, which has "roc" and "calibration". KL_EFAILED if training
+ * has diverged. */
 kl_code kl_evaluate_model(kl_data *data, kl_record_range valid, kl_record_range test, const char *model_path,
                           const kl_log *log, json_t *result, kl_error *err);
 

@@ -94,6 +94,16 @@ uint32_t kl_loss_class(const kl_loss *loss, const float *outputs) {
     return best;
 }
 
+void kl_loss_predictions(const kl_loss *loss, const float *outputs, double *predictions) {
+    if (loss->classes <= 2) {
+        *predictions = kl_loss_value(loss, outputs);
+        return;
+    }
+    double largest = outputs[kl_loss_class(loss, outputs)], sum = 0;
+    for (uint32_t c = 0; c < loss->classes; c++) sum += predictions[c] = kl_exp(outputs[c] - largest);
+    for (uint32_t c = 0; c < loss->classes; c++) predictions[c] /= sum;
+}
+
 int kl_loss_digits(const kl_loss *loss) {
     int digits = FLT_DECIMAL_DIG;
     double size = fabs(loss->mean);

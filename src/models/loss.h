@@ -31,6 +31,8 @@ double kl_loss_compute(const kl_loss *loss, const kl_batch *batch, const float *
  * probability of the second class. The other returns the most likely class. */
 double kl_loss_value(const kl_loss *loss, const float *outputs);
 uint32_t kl_loss_class(const kl_loss *loss, const float *outputs);
+/* Sets kl_loss_outputs values: that of kl_loss_value or, with more classes, the probability of each. */
+void kl_loss_predictions(const kl_loss *loss, const float *outputs, double *predictions);
 /* Returns the significant digits needed to print a prediction in full. A label that varies little around a
  * large mean needs more. */
 int kl_loss_digits(const kl_loss *loss);

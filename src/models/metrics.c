@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "models/dense_layer.h"
+
 kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, const float *outputs,
                              float *scratch, kl_error *err) {
     const kl_loss *objective = &metrics->objective;
@@ -16,6 +18,13 @@ kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, c
             return kl_fail_memory(err);
     }
     return KL_OK;
+}
+
+void kl_model_metrics_add_constant(kl_model_metrics *metrics, const kl_columns *training,
+                                   const kl_batch *batch, float *outputs, float *scratch) {
+    kl_loss_baseline_outputs(&metrics->objective, training, scratch);
+    kl_repeat_row(outputs, scratch, batch->count, kl_loss_outputs(&metrics->objective));
+    metrics->constant_loss += kl_loss_compute(&metrics->objective, batch, outputs, scratch) * batch->count;
 }
 
 static json_t *metric(double value) { return isfinite(value) ? json_real(value) : json_null(); }

@@ -17,6 +17,9 @@ typedef struct {
 /* Adds a batch and its outputs. `scratch` must be as large as `outputs`. */
 kl_code kl_model_metrics_add(kl_model_metrics *metrics, const kl_batch *batch, const float *outputs,
                              float *scratch, kl_error *err);
+/* Adds the batch to the constant's loss. It overwrites `outputs` too. */
+void kl_model_metrics_add_constant(kl_model_metrics *metrics, const kl_columns *training,
+                                   const kl_batch *batch, float *outputs, float *scratch);
 /* A regression has "mse". A classifier has "accuracy", "logloss" and, with two classes that have both
  * occurred, "auc". The constant's loss is "constant_mse" or "constant_logloss". A value that is not finite is
  * null. The caller owns the result, which is NULL if out of memory. */

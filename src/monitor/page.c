@@ -67,9 +67,11 @@ json_t *kl_page_describe_job(kl_storage *storage) {
     kl_spec *spec;
     kl_error ignored; /* The master reports a spec that cannot be read. */
     kl_job_dir_read_spec(storage, &spec, &ignored);
-    json_t *job = json_pack("{so so*}", "name",
+    json_t *curves;
+    kl_storage_get_json(storage, KL_CURVES_FILE, &curves, &ignored);
+    json_t *job = json_pack("{so so* so*}", "name",
                             kl_json_text(basename(realpath(folder, path.text) ? path.text : folder)),
-                            "settings", spec ? describe_settings(spec) : NULL);
+                            "settings", spec ? describe_settings(spec) : NULL, "curves", curves);
     kl_spec_free(spec);
     return job;
 }

@@ -1,6 +1,5 @@
 #include "monitor/routes.h"
 
-#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +16,7 @@
 #include "net/http_server.h"
 #include "net/job_secret.h"
 
-enum { FRESH_MS = 200, LINGER_MS = 3000, REPLY_MS = 100, SHORTEST_TOKEN = 16, LONGEST_TOKEN = 4096 };
+enum { FRESH_MS = 200, LINGER_MS = 3000, REPLY_MS = 100 };
 enum { OK = 200, UNAUTHORIZED = 401, FORBIDDEN = 403, UNAVAILABLE = 503 };
 
 struct kl_routes {
@@ -74,27 +73,6 @@ static void serve_data(kl_routes *routes, const kl_http_request *request, kl_htt
     json_decref(data);
 }
 
-static bool has_token(const kl_routes *routes, const kl_http_request *request) {
-    static const char scheme[] = "Bearer ";
-    const char *given = kl_http_request_header(request, "Authorization");
-    if (strncasecmp(given, scheme, strlen(scheme)) != 0) return false;
-    given += strlen(scheme);
-    return routes->token.size && strlen(given) == routes->token.size &&
-           !CRYPTO_memcmp(given, routes->token.data, routes->token.size);
-}
-
-/* Without a token, a page from elsewhere could read this one by making its own name resolve to loopback. It
- * cannot do that with a number, with localhost, or with the name that the user chose. */
-static bool is_called_by_own_name(const kl_routes *routes, const kl_http_request *request) {
-    const char *host = kl_http_request_header(request, "Host");
-    kl_address called;
-    kl_error ignored;
-    if (!*host) return true;
-    return !kl_address_parse(host, &called, &ignored) &&
-           (!strcasecmp(called.host, "localhost") || kl_address_is_numeric(&called) ||
-            !strcasecmp(called.host, kl_http_server_address(routes->server)->host));
-}
-
 /* Prometheus runs as a user of its own, and needs no token for metrics that it could read from the folder. */
 static bool is_from_allowed_user(const kl_routes *routes, const kl_http_request *request, bool for_metrics) {
     return kl_http_request_is_from_owner(request) ||
@@ -107,12 +85,11 @@ static void answer(kl_routes *routes, const kl_http_request *request, kl_http_re
     kl_error err;
     if (!page && !metrics && strcmp(request->path, "/page.json") != 0) return;
     reply->status = OK;
-    if (routes->guarded && !has_token(routes, request)) {
+    if (routes->guarded && !kl_http_request_has_token(request, kl_span_of(&routes->token))) {
         reply->status = UNAUTHORIZED;
-        reply->header.name = "WWW-Authenticate";
-        reply->header.value = "Bearer realm=\"kilter\"";
+        reply->header = KL_ASK_FOR_TOKEN;
         if (!page) return;
-    } else if (!routes->guarded && !is_called_by_own_name(routes, request)) {
+    } else if (!routes->guarded && !kl_http_request_names_server(request)) {
         reply->status = FORBIDDEN;
         kl_buf_printf(&reply->body, "Open this page at %s, or set KILTER_TOKEN to serve it by other names\n",
                       routes->url);
@@ -151,19 +128,18 @@ static kl_code find_token(kl_routes *routes, kl_error *err) {
     kl_buf *token = &routes->token;
     if (routes->config.token)
         kl_write_bytes(token, routes->config.token, strlen(routes->config.token));
-    else if (kl_secret_make(path.text, err) || kl_fs_read(path.text, LONGEST_TOKEN, token, err))
+    else if (kl_secret_make(path.text, err) || kl_fs_read(path.text, KL_LONGEST_TOKEN, token, err))
         return err->code;
     if (token->failed) return kl_fail_memory(err);
-    while (token->size && token->data[token->size - 1] <= ' ') token->size--;
-    bool plain = token->size >= SHORTEST_TOKEN && token->size <= LONGEST_TOKEN;
-    for (size_t i = 0; i < token->size; i++) plain &= token->data[i] > ' ' && token->data[i] < 0x7f;
-    if (plain) return KL_OK;
-    return kl_fail(err, KL_EINVAL, 0, "%s must hold %d to %d printable ASCII characters, with no blanks",
-                   routes->config.token ? "KILTER_TOKEN" : path.text, SHORTEST_TOKEN, LONGEST_TOKEN);
+    kl_span checked = kl_span_of(token);
+    kl_code rc = kl_http_token_check(&checked, routes->config.token ? "KILTER_TOKEN" : path.text, err);
+    token->size = checked.size;
+    return rc;
 }
 
 static kl_code start(kl_routes *routes, kl_error *err) {
-    kl_http_server_config http = {routes->config.listen, routes->config.ready, handle, routes};
+    kl_http_server_config http = {
+        .listen = routes->config.listen, .ready = routes->config.ready, .handle = handle, .context = routes};
     if (kl_http_server_open(&http, &routes->server, err)) return kl_wrap(err, "--http");
     snprintf(routes->url, sizeof routes->url, "http://%s/",
              kl_address_format(kl_http_server_address(routes->server)).text);

@@ -1,12 +1,16 @@
 """`kilter predict`: from the model file alone, a line for each record."""
 
-import selectors
+import csv
+import io
+import json
+import select
 import shutil
 import subprocess
+import zlib
 
 import numpy as np
 import pytest
-from jobs import KILTER
+from jobs import KILTER, PATIENCE_S
 from models_support import (
     auc,
     draw_labels,
@@ -19,6 +23,7 @@ from models_support import (
     train,
     write_table,
 )
+from serving import library
 
 
 @pytest.fixture(scope="module")
@@ -69,20 +74,75 @@ def test_a_skipped_record_keeps_its_line(tmp_path, shop):
     assert "new.csv" in refusal("predict", shop, data, status=1)
     lines = predict(shop, data, "--skip-bad", 3)
     assert [round(float(line)) if line else None for line in lines] == [None, 15, None, 25, None]
+    assert predict(shop, data, "--skip-bad", 3, "--keep", "size")[1::2] == [","] * 3
 
 
-def test_predictions_come_before_the_input_ends(shop):
-    command = [KILTER, "predict", shop, "-"]
+@pytest.mark.parametrize("form", ["csv", "gzip", "utf-16", "jsonl"])
+def test_each_record_of_an_open_pipe_is_answered_when_it_pauses(shop, form):
+    flags = ["--skip-bad", "9", *(["--encoding", "UTF-16LE"] if form == "utf-16" else [])]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(command, **pipes) as process, selectors.DefaultSelector() as waiting:
-        waiting.register(process.stdout, selectors.EVENT_READ)
-        waiting.register(process.stdin, selectors.EVENT_WRITE)
-        sent = process.stdin.write(b"size,colour\n")
-        while all(key.fileobj is process.stdin for key, _ in waiting.select()):
-            sent += process.stdin.write(b"1,red\n" * 500)
-            assert sent < 200e6
-        assert float(process.stdout.readline()) == pytest.approx(15, abs=0.1)
-        process.kill()
+    gzip = zlib.compressobj(wbits=31)
+    with subprocess.Popen([KILTER, "predict", shop, "-", *flags], **pipes) as process:
+
+        def send(text):
+            data = text.encode("utf-16le" if form == "utf-16" else "utf-8")
+            process.stdin.write(
+                gzip.compress(data) + gzip.flush(zlib.Z_SYNC_FLUSH) if form == "gzip" else data
+            )
+
+        def receive():
+            assert select.select([process.stdout], [], [], PATIENCE_S)[0]
+            return round(float(line)) if (line := process.stdout.readline().strip()) else None
+
+        try:
+            row = '{{"size": "{}", "colour": "red"}}\n' if form == "jsonl" else '{},"red"\n'
+            send(("" if form == "jsonl" else "size,colour\n") + row.format(1))
+            assert receive() == 15
+            send(row.format(2) + row.format("big") + row.format(3)[:-3])
+            assert receive() == 25
+            send(row.format(3)[-3:] + row.format(4) * 2000)
+            assert [receive() for _ in range(2002)] == [None, 35] + [45] * 2000
+        finally:
+            process.kill()
+
+
+def test_kept_columns_come_first_as_written(tmp_path, shop):
+    ids = [
+        "007",
+        "1.50",
+        'a,"b"',
+        "two\nlines",
+        "",
+        "-5",
+        "-Xk_9",
+        "@ann",
+        "=1+1",
+        "+cmd|x!A0",
+        "@SUM(1)",
+    ] * 300
+    data = write_table(tmp_path / "new.csv", size=["2.0"] * len(ids), colour=["red"] * len(ids), id=ids)
+    run = kilter("predict", shop, data, "--keep", "ID,size")
+    header, *rows = csv.reader(io.StringIO(run.stdout))
+    assert header == ["ID", "size", "prediction"]
+    assert [row[0] for row in rows] == ["'" + cell if i % 11 > 7 else cell for i, cell in enumerate(ids)]
+    assert {tuple(row[1:]) for row in rows} == {("2.0", predict(shop, data)[0])}
+    assert "before 900 cells" in run.stderr
+    verbatim = kilter("predict", shop, data, "--keep", "id", "--verbatim").stdout
+    assert [row["id"] for row in csv.DictReader(io.StringIO(verbatim))] == ids
+    assert "no column 'user'" in refusal("predict", shop, data, "--keep", "user", status=1)
+    assert "twice" in refusal("predict", shop, data, "--keep", "id,id")
+
+
+def test_columns_are_kept_from_formats_that_pass_over_unused_ones(tmp_path, shop):
+    records = [{"size": size, "colour": "red", "id": 2**60 + size, "tags": ["a", "b"]} for size in (1, 2)]
+    (tmp_path / "new.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    library("pyarrow.parquet").write_table(
+        library("pyarrow").Table.from_pylist(records), tmp_path / "new.parquet"
+    )
+    for name in "new.jsonl", "new.parquet":
+        lines = predict(shop, tmp_path / name, "--keep", "id,tags")
+        assert [line.split(",")[:2] for line in lines[1:]] == [[str(2**60 + size), "a|b"] for size in (1, 2)]
+        assert "column 'user'" in kilter("predict", shop, tmp_path / name, "--keep", "user").stderr
 
 
 @pytest.mark.parametrize("model", ["logistic", "mlp", "fm", "deepfm"])
@@ -103,7 +163,7 @@ def test_probabilities_give_the_jobs_own_figures(tmp_path, model):
     assert figures["auc"] > 0.7
 
 
-@pytest.mark.parametrize(("smaller", "larger"), [("9", "10"), ("-1", "+1"), ("Yes", "no")])
+@pytest.mark.parametrize(("smaller", "larger"), [("9", "10"), ("-1", "+1"), ("Zed", "abe"), ("no", "Yes")])
 def test_two_classes_give_the_probability_of_the_larger(tmp_path, smaller, larger):
     data = write_table(tmp_path / "data.csv", x=[1, 0] * 20, y=[larger, smaller] * 20)
     train(tmp_path / "job", data, "--model", "logistic", "--epochs", 200)
@@ -136,7 +196,7 @@ def test_what_cannot_be_predicted_gets_one_line(tmp_path, shop):
     ("old", "new", "words"),
     [
         (b"kilter.model", b"theirs.model", "not a model from"),
-        (b'\\"version\\":1', b'\\"version\\":9', "newer"),
+        (b'\\"version\\":2', b'\\"version\\":9', "newer"),
         (b'\\"dim\\":0', b'\\"dim\\":5', "does not fit"),
         (b"linear.weight", b"linear.height", "linear.weight"),
     ],

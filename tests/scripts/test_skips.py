@@ -100,6 +100,7 @@ def test_a_skip_of_the_makefile_fails_in_ci_alone(checkout, target, sanitizers, 
         "packages": "",
         "ctest": "",
         "parquet-tools": "",
+        "predictor-tools": "",
         "watch-tools": "exit 1",
         "torch-env": "exit 3",
     }

@@ -514,7 +514,8 @@ static void test_scans_read_by_the_training_columns(void **state) {
         kl_scan *scan;
         kl_batch b;
         write_file(&f, state, "test", kl_text_of(cases[i].text));
-        assert_ok(kl_scan_start(&f.options, kl_data_understood(data), cases[i].labels, &scan, &err));
+        assert_ok(kl_scan_start(&f.options, kl_data_understood(data),
+                                (kl_scan_options){.labels = cases[i].labels}, &scan, &err));
         kl_code rc = kl_scan_next(scan, 10, &b, &err);
         if (cases[i].problem
                 ? !rc || !strstr(err.text, cases[i].problem)

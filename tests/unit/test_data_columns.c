@@ -371,7 +371,7 @@ static void test_no_value_makes_a_large_input(void **state) {
     kl_batch batch;
     float numbers[2 * 3];
     assert_ok(kl_scan_start(&(kl_data_options){.paths = (const char *[]){wild.text}, .path_count = 1},
-                            features.columns, KL_LABELS_UNUSED, &scan, &err));
+                            features.columns, (kl_scan_options){.labels = KL_LABELS_UNUSED}, &scan, &err));
     assert_ok(kl_scan_next(scan, 2, &batch, &err));
     assert_ok(kl_features_entries(&features, &batch, &err));
     assert_true(batch.count == 2 && features.numbers.count == 3);

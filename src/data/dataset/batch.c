@@ -6,6 +6,25 @@ void kl_batcher_clear(kl_batcher *b) {
     kl_write_u32(&b->starts, 0);
 }
 
+static kl_sparse_feature entry_at(const char *entries, size_t index) {
+    kl_sparse_feature entry;
+    memcpy(&entry, entries + index * sizeof entry, sizeof entry);
+    return entry;
+}
+
+/* Copies entries field by field, and in their own order within each. */
+static void copy_by_field(const char *entries, size_t count, uint64_t *keys, float *values,
+                          uint32_t *fields) {
+    for (uint32_t field = 0, next; field != UINT32_MAX; field = next) {
+        next = UINT32_MAX;
+        for (size_t i = 0; i < count; i++) {
+            kl_sparse_feature entry = entry_at(entries, i);
+            if (entry.field == field) *keys++ = entry.key, *values++ = entry.value, *fields++ = field;
+            if (entry.field > field) next = KL_MIN(next, entry.field);
+        }
+    }
+}
+
 static void add_entries(kl_batcher *b, const kl_encoding *encoding, kl_text record) {
     size_t fixed = encoding->keys,
            count = fixed + (record.size - encoding->blank.size) / sizeof(kl_sparse_feature);
@@ -15,11 +34,17 @@ static void add_entries(kl_batcher *b, const kl_encoding *encoding, kl_text reco
     if (!keys || !values || !fields) return;
     memcpy(keys, record.at + 8, fixed * sizeof *keys);
     for (uint32_t i = 0; i < fixed; i++) values[i] = 1, fields[i] = i;
+    const char *entries = record.at + encoding->blank.size;
+    bool ordered = true;
     for (size_t i = fixed; i < count; i++) {
-        kl_sparse_feature entry;
-        memcpy(&entry, record.at + encoding->blank.size + (i - fixed) * sizeof entry, sizeof entry);
+        kl_sparse_feature entry = entry_at(entries, i - fixed);
         keys[i] = entry.key, values[i] = entry.value, fields[i] = entry.field;
+        ordered &= i == fixed || fields[i - 1] <= entry.field;
     }
+    /* A network adds entries up in their order, and that of a table's columns must not change a prediction.
+     */
+    if (!ordered && encoding->purpose == KL_PURPOSE_SCAN)
+        copy_by_field(entries, count - fixed, keys + fixed, values + fixed, fields + fixed);
 }
 
 void kl_batcher_add(kl_batcher *b, const kl_encoding *encoding, kl_text record) {

@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     kl_row row;
     kl_encoder encoder;
+    kl_cell_keeper keeper;
 } parser_state;
 
 /* The blocks numbered from `taken` up to `cut` are in flight, in a ring. One thread at a time cuts a block,
@@ -69,6 +70,11 @@ static void add_row(const kl_pipeline *p, parser_state *parser, ring_entry *entr
     if (!row->lost && kl_encode(p->encoding, encoder, entry->block.source, row, items)) {
         item.size = (uint32_t)(items->size - start - sizeof item);
         text = encoder->spelling;
+        if (p->encoding->kept.count) {
+            kl_keep_cells(&p->encoding->kept, entry->block.source, row, &parser->keeper);
+            text = (kl_text){(const char *)parser->keeper.text.data, parser->keeper.text.size};
+            items->failed |= parser->keeper.text.failed;
+        }
     } else {
         kl_write_bytes(items,
                        &(bad_row){row->line, row->offset, row->lost, encoder->misfit, encoder->unknown},
@@ -113,6 +119,7 @@ static bool parse_next_block(kl_pipeline *p, parser_state *parser) {
 static void free_parser(parser_state *parser) {
     kl_row_free(&parser->row);
     kl_encoder_free(&parser->encoder);
+    kl_cell_keeper_free(&parser->keeper);
 }
 
 static void *run_thread(void *argument) {
@@ -236,6 +243,16 @@ kl_code kl_pipeline_next(kl_pipeline *p, kl_parsed_record *out, kl_error *err) {
         kl_unseen_add(&p->unseen, out->bytes);
         return KL_OK;
     }
+}
+
+bool kl_pipeline_has_ready(const kl_pipeline *p) {
+    for (kl_reader rest = p->rest; rest.left;) {
+        item_head item;
+        memcpy(&item, kl_read_bytes(&rest, sizeof item), sizeof item);
+        if (item.size) return true;
+        kl_read_bytes(&rest, sizeof(bad_row) + item.spelling_size);
+    }
+    return false;
 }
 
 void kl_pipeline_close(kl_pipeline *p) {

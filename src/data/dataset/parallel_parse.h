@@ -23,6 +23,8 @@ kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_
                          kl_pipeline **out, kl_error *err);
 /* Borrows the next good record until the next call. After a failure, only close it. */
 kl_code kl_pipeline_next(kl_pipeline *pipeline, kl_parsed_record *out, kl_error *err);
+/* Says whether the next good record is parsed already, so that taking it cannot wait for the input. */
+bool kl_pipeline_has_ready(const kl_pipeline *pipeline);
 void kl_pipeline_close(kl_pipeline *pipeline); /* accepts NULL */
 void kl_findings_free(kl_findings *findings);
 

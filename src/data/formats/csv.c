@@ -203,6 +203,7 @@ static kl_code open_table(kl_source *source, kl_error *err) {
 static kl_code cut_table(kl_source *source, kl_input_block *block, kl_error *err) {
     kl_dialect dialect = ((const table *)source->state)->dialect;
     if (kl_lines_cut(source, dialect, block, err)) return err->code;
+    if (source->settings->prompt) return KL_OK; /* Looking ahead would wait for the next record. */
     /* The file's last row is always in its last block, where a row of totals is looked for. */
     kl_text rest;
     if (block->last || kl_stream_peek(source->stream, BLANK_TAIL_BYTES, &rest, err))

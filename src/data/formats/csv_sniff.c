@@ -35,6 +35,13 @@ static size_t count_lines(kl_text text) {
 static kl_code peek_lines(kl_source *source, kl_text *text, kl_error *err) {
     for (size_t wanted = FIRST_BYTES;; wanted *= 2) {
         if (kl_stream_peek(source->stream, wanted, text, err)) return err->code;
+        if (kl_stream_paused(source->stream)) {
+            text->size = kl_lines_whole(*text, (kl_dialect){0});
+            if (count_lines(*text)) return KL_OK;
+            if (kl_stream_wait(source->stream, err)) return err->code;
+            wanted /= 2;
+            continue;
+        }
         if (text->size < wanted) return KL_OK;
         size_t lines = count_lines(*text);
         if (lines < (wanted < ENOUGH_BYTES ? SAMPLE_ROWS : 4) && wanted < KL_MAX_LINE_BYTES) continue;
@@ -212,6 +219,7 @@ kl_code kl_csv_sample_take(kl_source *source, kl_csv_sample *sample, kl_error *e
                                               : KL_MARK_POINT;
     if (sample->rows.count || declared) return KL_OK;
     size_t blank = text.size;
+    kl_stream_allow_pauses(source->stream, 0);
     if (kl_stream_peek(source->stream, blank + 2, &text, err)) return err->code;
     if (text.size == blank) return KL_OK;
     return kl_fail(err, KL_EDATA, 0, "%s starts with over %zu bytes of empty rows: remove them", source->path,

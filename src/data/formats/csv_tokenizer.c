@@ -107,15 +107,20 @@ size_t kl_lines_whole(kl_text text, kl_dialect dialect) {
 }
 
 kl_code kl_lines_cut(kl_source *source, kl_dialect dialect, kl_input_block *block, kl_error *err) {
-    for (size_t wanted = source->settings->block_bytes;; wanted = KL_MIN(wanted * 2, KL_MAX_LINE_BYTES)) {
+    for (size_t wanted = source->settings->block_bytes;;) {
         kl_text text;
         if (kl_stream_peek(source->stream, wanted, &text, err)) return err->code;
-        block->last = text.size < wanted;
+        bool paused = kl_stream_paused(source->stream);
+        block->last = text.size < wanted && !paused;
         size_t size = block->last ? text.size : kl_lines_whole(text, dialect);
         if (size || block->last) {
             kl_write_bytes(&block->bytes, text.at, size);
             kl_stream_skip(source->stream, size);
             return KL_OK;
+        }
+        if (paused) {
+            if (kl_stream_wait(source->stream, err)) return err->code;
+            continue;
         }
         if (wanted >= KL_MAX_LINE_BYTES)
             return kl_fail(err, KL_EDATA, 0, "%s, offset %llu: %s longer than the limit of %d MiB",
@@ -123,6 +128,7 @@ kl_code kl_lines_cut(kl_source *source, kl_dialect dialect, kl_input_block *bloc
                            kl_lines_whole(text, (kl_dialect){0}) ? "a quote is never closed, or its cell is"
                                                                  : "a line is",
                            KL_MAX_LINE_BYTES >> 20);
+        wanted = KL_MIN(wanted * 2, KL_MAX_LINE_BYTES);
     }
 }
 

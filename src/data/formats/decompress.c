@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 
 enum {
@@ -33,6 +35,9 @@ struct kl_stream {
     const char *encoding; /* `converter` is open only if this is set. */
     iconv_t converter;
     uint64_t converted_lines;
+    bool mid_character; /* `encoded` ends with the start of a character, and holds nothing else. */
+    uint32_t patience_ms;
+    bool paused;
     byte_queue packed, encoded, ready;
     uint64_t packed_bytes, unpacked_bytes, offset;
 };
@@ -122,9 +127,10 @@ kl_code kl_refuse_bomb(const char *path, uint64_t packed_bytes, uint64_t unpacke
     return KL_OK;
 }
 
+static bool can_decode(const kl_stream *s) { return waiting(&s->encoded) && !s->mid_character; }
+
 static kl_code decode_more(kl_stream *s, kl_error *err) {
-    if (waiting(&s->encoded) < STEP_BYTES && !s->encoded.ended && unpack_more(s, &s->encoded, err))
-        return kl_error_code(err);
+    if (!can_decode(s) && !s->encoded.ended && unpack_more(s, &s->encoded, err)) return kl_error_code(err);
     char *in = (char *)front(&s->encoded), *start = (char *)make_room(&s->ready), *out = start;
     if (!out) return kl_fail_memory(err);
     size_t in_left = waiting(&s->encoded), out_left = STEP_BYTES;
@@ -134,6 +140,7 @@ static kl_code decode_more(kl_stream *s, kl_error *err) {
         iconv(s->converter, s->ready.ended ? NULL : &in, &in_left, &out, &out_left) == SIZE_MAX ? errno : 0;
     s->encoded.start = s->encoded.buf.size - in_left;
     s->ready.buf.size += (size_t)(out - start);
+    s->mid_character = cause == EINVAL;
     for (const char *c = start; c < out; c++) s->converted_lines += *c == '\n';
     if (cause != EILSEQ && (cause != EINVAL || !s->encoded.ended)) return KL_OK;
     return kl_fail(err, KL_EDATA, 0, "%s, line %llu: the text is not %s%s; correct --encoding", s->path,
@@ -141,9 +148,31 @@ static kl_code decode_more(kl_stream *s, kl_error *err) {
                    cause == EINVAL ? ", or is cut short" : "");
 }
 
+kl_code kl_stream_wait(kl_stream *s, kl_error *err) {
+    if (s->ready.ended) return KL_OK;
+    return s->encoding ? decode_more(s, err) : unpack_more(s, &s->ready, err);
+}
+
+static bool pauses(const kl_stream *s, uint64_t deadline_ms) {
+    if (!waiting(&s->ready) || waiting(&s->packed) || can_decode(s) ||
+        !memchr(front(&s->ready), '\n', waiting(&s->ready)))
+        return false;
+    uint64_t now_ms = kl_now_ms();
+    return !poll(&(struct pollfd){.fd = s->fd, .events = POLLIN}, 1,
+                 (int)(deadline_ms - KL_MIN(now_ms, deadline_ms)));
+}
+
+void kl_stream_allow_pauses(kl_stream *s, uint32_t patience_ms) { s->patience_ms = patience_ms; }
+bool kl_stream_paused(const kl_stream *s) { return s->paused; }
+
 kl_code kl_stream_peek(kl_stream *s, size_t n, kl_text *out, kl_error *err) {
-    while (waiting(&s->ready) < n && !s->ready.ended)
-        if (s->encoding ? decode_more(s, err) : unpack_more(s, &s->ready, err)) return kl_error_code(err);
+    uint64_t deadline_ms = 0;
+    s->paused = false;
+    while (waiting(&s->ready) < n && !s->ready.ended) {
+        if (s->patience_ms && !deadline_ms && waiting(&s->ready)) deadline_ms = kl_now_ms() + s->patience_ms;
+        if ((s->paused = s->patience_ms && pauses(s, deadline_ms))) break;
+        if (kl_stream_wait(s, err)) return kl_error_code(err);
+    }
     *out = (kl_text){waiting(&s->ready) ? (const char *)front(&s->ready) : "", KL_MIN(n, waiting(&s->ready))};
     return KL_OK;
 }

@@ -17,6 +17,12 @@ kl_code kl_stream_peek(kl_stream *stream, size_t n, kl_text *out, kl_error *err)
 void kl_stream_skip(kl_stream *stream, size_t n);   /* The n bytes must have been peeked. */
 uint64_t kl_stream_offset(const kl_stream *stream); /* Returns the bytes skipped so far. */
 
+/* Lets a peek give fewer bytes than it asked for, if they hold a line's end and a pipe has sent no more
+ * within `patience_ms` of the call. 0 turns that off. */
+void kl_stream_allow_pauses(kl_stream *stream, uint32_t patience_ms);
+bool kl_stream_paused(const kl_stream *stream);           /* Says whether that cut the last peek short. */
+kl_code kl_stream_wait(kl_stream *stream, kl_error *err); /* Waits for more bytes, or for the end. */
+
 /* Fails if so few bytes have unpacked to so many that they cannot be real data. */
 kl_code kl_refuse_bomb(const char *path, uint64_t packed_bytes, uint64_t unpacked_bytes, kl_error *err);
 

@@ -9,6 +9,9 @@
 #include "data/formats/unsupported.h"
 
 enum { HEAD_BYTES = 64 << 10 };
+/* How long a prompt reader waits on a pipe: for more lines to find the layout by, and then for more records.
+ */
+enum { OPENING_PATIENCE_MS = 100, PATIENCE_MS = 2 };
 
 #define DECLARE(joint, name, reader, ...) extern const kl_format reader;
 #define ENTRY(joint, name, reader, ...) {name, {.format = &(reader), __VA_ARGS__}},
@@ -63,6 +66,7 @@ static kl_code decode_text(kl_source *s, kl_text *head, kl_error *err) {
 
 static kl_code find_format(kl_source *s, kl_error *err) {
     kl_text head;
+    kl_stream_allow_pauses(s->stream, s->settings->prompt ? OPENING_PATIENCE_MS : 0);
     if (kl_stream_peek(s->stream, HEAD_BYTES, &head, err)) return err->code;
     if (!kl_stream_compression(s->stream) && is_zlib(head) &&
         (kl_stream_inflate(s->stream, err) || kl_stream_peek(s->stream, HEAD_BYTES, &head, err)))
@@ -71,6 +75,7 @@ static kl_code find_format(kl_source *s, kl_error *err) {
     s->format = s->settings->format ? s->settings->format : kl_format_detect(head, true);
     s->empty = !head.size;
     if (s->format && s->format->binary) {
+        kl_stream_allow_pauses(s->stream, 0);
         if (s->settings->encoding)
             kl_source_remark(s, "--encoding does not apply to it, as it is not a text file");
         return KL_OK;
@@ -91,6 +96,7 @@ kl_code kl_source_open(const char *path, const char *label_path, const kl_read_s
     if (!rc) rc = find_format(s, err);
     if (!rc && !(s->state = calloc(1, KL_MAX(s->format->state_bytes, 1)))) rc = kl_fail_memory(err);
     if (!rc && !s->empty) rc = s->format->open(s, err);
+    if (!rc && settings->prompt && !s->format->binary) kl_stream_allow_pauses(s->stream, PATIENCE_MS);
     if (!rc && (s->how.failed || s->remark.failed)) rc = kl_fail_memory(err);
     if (rc)
         kl_source_close(s);
@@ -114,6 +120,7 @@ void kl_source_close(kl_source *s) {
     kl_added_columns_free(s);
     free(s->state);
     free(s->binding);
+    free(s->kept);
     free(s);
 }
 

@@ -61,6 +61,7 @@ typedef struct {
     bool (*is_category)(const void *columns, size_t column, kl_text cell);
     bool (*is_ignored)(const void *columns, size_t column);
     const void *columns;
+    const kl_names *kept; /* These are read whether or not the model uses them. It may be NULL. */
 } kl_known_columns;
 
 typedef struct {
@@ -75,6 +76,7 @@ typedef struct {
     const char *ignore; /* As --ignore has it. A format need not read those columns. */
     bool format_1;      /* It stands for first_file_columns in kl_data_options. */
     bool every_row;     /* A table's row of the right width is a record even if all its cells are empty. */
+    bool prompt;        /* When a pipe of text pauses, the lines so far make a block. */
     uint32_t threads;   /* The most that a `cut` may use. 0 means 1. */
     size_t block_bytes;
     size_t block_records; /* The most binary records in a block. */
@@ -120,6 +122,7 @@ struct kl_source {
 
     /* kl_encoding_bind sets, for each name, its index among the data set's columns, or -1. */
     int32_t *binding;
+    int32_t *kept; /* Likewise its index among the kept columns (schema/kept_cells.h), if there are any. */
 };
 
 /* Adds a clause to the source's remark. */

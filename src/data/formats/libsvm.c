@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "data/formats/csv_tokenizer.h"
+#include "data/formats/sparse_text.h"
 
 enum { LABEL, WEIGHT }; /* The features are the last column. */
 enum { HEAD_BYTES = 64 << 10, LINES_EXAMINED = 2000, FIELD_NAME_BYTES = 16 };
@@ -132,20 +133,32 @@ static void add_label(kl_text word, kl_row *row) {
     kl_row_add(row, (kl_cell){.text = word, .column = LABEL, .kind = KL_CELL_TEXT});
 }
 
-static void parse_libsvm_word(const kl_source *source, kl_text word, bool first, kl_row *row) {
+static inline void add_feature(kl_text word, uint32_t column, kl_row *row) {
     kl_cell cell;
+    if (read_pair(word, &cell)) {
+        cell.column = column;
+        kl_row_add(row, cell);
+    } else if (!is_query(word)) {
+        kl_row_reject(row, "'%s' is not libsvm's index:value, with an index from 0 to 2^64-1",
+                      kl_excerpt_of(word).text);
+    }
+}
+
+bool kl_libsvm_add_features(kl_text text, uint32_t column, kl_row *row) {
+    const char *at = text.at, *end = at + text.size;
+    for (kl_text word; !row->lost && (word = next_word(&at, end)).size;) add_feature(word, column, row);
+    return !row->lost;
+}
+
+static void parse_libsvm_word(const kl_source *source, kl_text word, bool first, kl_row *row) {
     kl_text label, weight;
     if (first && !kl_text_split(word, ':', &label, &weight)) {
         add_label(word, row);
     } else if (first && source->weighted && !is_query(word)) {
         add_label(label, row);
         kl_row_add(row, (kl_cell){.text = weight, .column = WEIGHT, .kind = KL_CELL_TEXT});
-    } else if (read_pair(word, &cell)) {
-        cell.column = source->sparse_from;
-        kl_row_add(row, cell);
-    } else if (!is_query(word)) {
-        kl_row_reject(row, "'%s' is not libsvm's index:value, with an index from 0 to 2^64-1",
-                      kl_excerpt_of(word).text);
+    } else {
+        add_feature(word, source->sparse_from, row);
     }
 }
 

@@ -12,7 +12,12 @@ static bool is_listed(const char *list, kl_text name) {
     return false;
 }
 
+static bool is_kept(const kl_known_columns *known, kl_text name) {
+    return known->kept && kl_names_find(known->kept, name) >= 0;
+}
+
 bool kl_is_ignored_column(const kl_known_columns *known, const char *ignore, kl_text name) {
+    if (is_kept(known, name)) return false;
     int32_t place = known->names && known->is_ignored ? kl_names_find(known->names, name) : -1;
     return (place >= 0 && known->is_ignored(known->columns, (size_t)place)) ||
            (ignore && is_listed(ignore, name));
@@ -20,5 +25,5 @@ bool kl_is_ignored_column(const kl_known_columns *known, const char *ignore, kl_
 
 bool kl_is_unused_column(const kl_known_columns *known, const char *ignore, kl_text name) {
     return kl_is_ignored_column(known, ignore, name) ||
-           (known->settled && known->names && kl_names_find(known->names, name) < 0);
+           (known->settled && known->names && kl_names_find(known->names, name) < 0 && !is_kept(known, name));
 }

@@ -1,6 +1,7 @@
 /* vowpal_wabbit.c: lines of `[label [weight]] [tag]|namespace[:scale] feature[:value] ... |namespace ...`.
  * Each namespace is a column of sparse pairs, named with its bar, whose indices are hashes. */
 #include "data/formats/csv_tokenizer.h"
+#include "data/formats/sparse_text.h"
 
 enum { LABEL, WEIGHT, MOST_NAMESPACES = 1000, LINES_EXAMINED = 200 };
 
@@ -89,10 +90,23 @@ static bool read_valued(kl_text word, kl_text *name, double *value, kl_row *row)
            kl_row_reject(row, "'%s' is not Vowpal Wabbit's name or name:number", kl_excerpt_of(word).text);
 }
 
+bool kl_vowpal_wabbit_add_features(kl_text name, double scale, kl_text text, uint32_t column, kl_row *row) {
+    uint64_t seed = kl_mix(kl_hash(name.at, name.size, 0)), unnamed = 0;
+    for (kl_text word, feature; (word = take_word(&text)).size;) {
+        double value;
+        if (!read_valued(word, &feature, &value, row)) return false;
+        /* Values with no name are told apart by their order. */
+        uint64_t key = feature.size ? kl_hash(feature.at, feature.size, seed) : kl_derive(seed, unnamed++);
+        if (!kl_row_add(row, (kl_cell){.pair = {key, scale * value}, .column = column, .kind = KL_CELL_PAIR}))
+            return false;
+    }
+    return true;
+}
+
 /* The text starts with its bar. */
 static bool parse_namespace(kl_text text, kl_row *row) {
-    kl_text name, feature;
-    double scale, value;
+    kl_text name;
+    double scale;
     if (!read_valued(take_word(&text), &name, &scale, row)) return false;
     uint32_t column = 0;
     while (column < row->names.count && (row->names.at[column].size != name.size ||
@@ -101,15 +115,7 @@ static bool parse_namespace(kl_text text, kl_row *row) {
     if (column > WEIGHT + MOST_NAMESPACES)
         return kl_row_reject(row, "the record has more than the limit of %d namespaces", MOST_NAMESPACES);
     if (column == row->names.count && !kl_row_add_name(row, name)) return false;
-    uint64_t seed = kl_mix(kl_hash(name.at, name.size, 0)), unnamed = 0;
-    for (kl_text word; (word = take_word(&text)).size;) {
-        if (!read_valued(word, &feature, &value, row)) return false;
-        /* Values with no name are told apart by their order. */
-        uint64_t key = feature.size ? kl_hash(feature.at, feature.size, seed) : kl_derive(seed, unnamed++);
-        if (!kl_row_add(row, (kl_cell){.pair = {key, scale * value}, .column = column, .kind = KL_CELL_PAIR}))
-            return false;
-    }
-    return true;
+    return kl_vowpal_wabbit_add_features(name, scale, text, column, row);
 }
 
 static void parse_line(kl_text line, kl_row *row) {

@@ -60,6 +60,7 @@ kl_code kl_encoding_make(const kl_columns *columns, kl_purpose purpose, kl_label
 void kl_encoding_free(kl_encoding *encoding) {
     kl_buf_free(&encoding->blank);
     kl_names_free(&encoding->names);
+    kl_names_free(&encoding->kept.names);
     free(encoding->classes.slots);
     free(encoding->spellings.slots);
     free(encoding->loose_classes.slots);
@@ -88,7 +89,8 @@ void kl_encoding_inform(const kl_encoding *encoding, kl_read_settings *settings)
                                          .has_numbers = encoding->columns->dense_width,
                                          .is_category = is_category,
                                          .is_ignored = is_ignored,
-                                         .columns = encoding->columns};
+                                         .columns = encoding->columns,
+                                         .kept = encoding->kept.count ? &encoding->kept.names : NULL};
     settings->block_records = KL_MIN(settings->block_records, BLOCK_RECORD_BYTES / encoding->blank.size + 1);
 }
 
@@ -182,7 +184,9 @@ kl_code kl_encoding_bind(const kl_encoding *encoding, kl_source *source, kl_erro
     source->binding = calloc(source->names.count, sizeof *source->binding);
     if (!source->binding) return kl_fail_memory(err);
     bool by_place = source->positional || (encoding->positional && source->format->tabular);
-    return by_place ? bind_by_place(encoding, source, err) : bind_by_name(encoding, source, err);
+    if (by_place ? bind_by_place(encoding, source, err) : bind_by_name(encoding, source, err))
+        return err->code;
+    return kl_kept_columns_bind(&encoding->kept, encoding->columns, source, err);
 }
 
 enum { LANES = 16 }; /* The compiler vectorises an inner loop of fixed length. */

@@ -7,8 +7,7 @@
 #ifndef KL_DATA_SCHEMA_RECORD_ENCODING_H
 #define KL_DATA_SCHEMA_RECORD_ENCODING_H
 
-#include "data/formats/format.h"
-#include "data/schema/columns.h"
+#include "data/schema/kept_cells.h"
 
 typedef struct {
     uint64_t key;
@@ -18,7 +17,7 @@ typedef struct {
 
 typedef struct {
     kl_text bytes;    /* `bytes.at` is NULL at the end of the input. */
-    kl_text spelling; /* The label as written. It is empty in a scan. */
+    kl_text spelling; /* The label as written. In a scan it is the kept cells instead. */
     size_t file;
 } kl_parsed_record;
 
@@ -41,7 +40,8 @@ typedef struct {
     kl_names names;
     bool positional; /* The columns are named only by their indices. */
     kl_id_map classes, loose_classes;
-    kl_id_map spellings; /* In a scan, it finds a column's known categories by exact or loose key. */
+    kl_id_map spellings;  /* In a scan, it finds a column's known categories by exact or loose key. */
+    kl_kept_columns kept; /* A scan may set this once the encoding is made. */
 } kl_encoding;
 
 /* Borrows the columns. The caller frees *out, also after a failure. */

@@ -351,13 +351,47 @@ function showSettings({job: {settings}, status}) {
     [...all].map(([name, text]) => text && html("div", {}, html("dt", {}, name), html("dd", {}, text))));
 }
 
+// Draws points of two rates beside the diagonal.
+function drawRates(id, {title, points, label, diagonal, dots, tip}) {
+  const to = Math.max(...points.flat()) || 1;
+  drawChart(byId(id), {
+    title,
+    height: 232,
+    series: [{tone: "teal", points, label, dots}, {tone: "grey", points: [[0, 0], [to, to]], label: diagonal}],
+    x: {from: 0, to, format: figure},
+    y: {format: figure, zero: true},
+    tip,
+  });
+}
+
+function showCurves({job: {curves}}) {
+  const shown = curves?.roc?.length > 0;
+  byId("roc-card").hidden = byId("calibration-card").hidden = !shown;
+  if (!shown) return;
+  drawRates("roc", {
+    title: "ROC curve",
+    points: curves.roc,
+    label: `AUC ${figure(curves.auc)}`,
+    diagonal: "chance",
+    tip: ([x, y]) => [`${figure(100 * y, 3)}% of the positives`, `${figure(100 * x, 3)}% of the negatives`],
+  });
+  drawRates("calibration", {
+    title: "Calibration curve",
+    points: curves.calibration.bins.map(bin => [bin.predicted, bin.observed]),
+    label: `off by ${figure(curves.calibration.error, 2)} on average`,
+    diagonal: "perfect",
+    dots: true,
+    tip: ([x, y]) => [`predicted ${figure(x, 3)}`, `observed ${figure(y, 3)}`],
+  });
+}
+
 function render() {
   showNotices(data ?? {});
   byId("job").hidden = !data;
   if (!data) return;
   // The epochs come first of the charts, since the loss takes their room if there are none.
-  for (const part of [showHeader, showTiles, showEpochs, showLoss, showSpeed, showTimes, showProcesses,
-         showEvents, showSettings])
+  for (const part of [showHeader, showTiles, showEpochs, showLoss, showCurves, showSpeed, showTimes,
+         showProcesses, showEvents, showSettings])
     part(data);
   show("footer", `${embedded ? "Written by Kilter at" : "Last heard at"} ${clock(data.time)}`);
 }

@@ -1,0 +1,274 @@
+#include "serve/inference_request.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "data/formats/lenient_json.h"
+
+enum { LONGEST_INTEGER = 20 };
+
+typedef enum { BOOLEAN, SIGNED, UNSIGNED, REAL, BYTES } family;
+
+typedef struct {
+    const char *name;
+    family family;
+    size_t size_bytes; /* That of a binary value, or of the length before a string. */
+} datatype;
+
+static const datatype datatypes[] = {
+    {"BYTES", BYTES, 4},     {"FP64", REAL, 8},       {"FP32", REAL, 4},      {"INT64", SIGNED, 8},
+    {"INT32", SIGNED, 4},    {"INT16", SIGNED, 2},    {"INT8", SIGNED, 1},    {"UINT64", UNSIGNED, 8},
+    {"UINT32", UNSIGNED, 4}, {"UINT16", UNSIGNED, 2}, {"UINT8", UNSIGNED, 1}, {"BOOL", BOOLEAN, 1},
+};
+
+/* An input tensor while it is read. Booleans become text, as in files, and so do numbers that may not fit an
+ * int64_t. */
+typedef struct {
+    const datatype *type;
+    size_t count, filled;
+    union {
+        double *reals;
+        int64_t *integers;
+        uint64_t *text_ends;
+    };
+    bool *missing;
+    kl_buf text;
+} tensor;
+
+static bool is_text(const datatype *type) {
+    return type->family == BYTES || type->family == BOOLEAN ||
+           (type->family == UNSIGNED && type->size_bytes == 8);
+}
+
+/* Jansson needs some hundred bytes for an object or an array, so they are counted before it sees them. */
+static kl_code check_structure(kl_text json, kl_error *err) {
+    size_t depth = 0, containers = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < json.size; i++) {
+        char c = json.at[i];
+        quoted ^= c == '"';
+        if (quoted) {
+            i += c == '\\';
+        } else if (c == '[' || c == '{') {
+            containers++;
+            if (++depth > KL_MAX_REQUEST_DEPTH)
+                return kl_fail(err, KL_EDATA, 0, "the JSON is nested more than %d deep",
+                               KL_MAX_REQUEST_DEPTH);
+        } else if (c == ']' || c == '}') {
+            depth -= depth > 0;
+        }
+    }
+    if (containers <= KL_MAX_REQUEST_VALUES / 4) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0, "the JSON has more than %d objects and arrays; send flat data",
+                   KL_MAX_REQUEST_VALUES / 4);
+}
+
+static void add_text(tensor *t, const char *text, size_t size) {
+    kl_write_bytes(&t->text, text, size);
+    t->text_ends[t->filled] = t->text.size;
+}
+
+static void add_truth(tensor *t, bool truth) { add_text(t, truth ? "true" : "false", truth ? 4 : 5); }
+
+static void add_integer(tensor *t, uint64_t bits) {
+    char digits[LONGEST_INTEGER + 1];
+    if (is_text(t->type))
+        add_text(t, digits, (size_t)snprintf(digits, sizeof digits, "%llu", (unsigned long long)bits));
+    else
+        t->integers[t->filled] = (int64_t)bits;
+}
+
+static bool is_digits(const json_t *value) {
+    return json_is_string(value) &&
+           strspn(json_string_value(value), "0123456789") == json_string_length(value);
+}
+
+/* Returns false if the value is not of the tensor's type. */
+static bool add_json_value(tensor *t, const json_t *value) {
+    family kind = t->type->family;
+    if (json_is_null(value)) {
+        t->missing[t->filled] = true;
+        if (is_text(t->type)) add_text(t, "", 0);
+    } else if (kind == REAL && json_is_number(value)) {
+        t->reals[t->filled] = json_number_value(value);
+    } else if (json_is_integer(value) &&
+               (kind == SIGNED || (kind == UNSIGNED && json_integer_value(value) >= 0))) {
+        add_integer(t, (uint64_t)json_integer_value(value));
+    } else if (kind == BOOLEAN && json_is_boolean(value)) {
+        add_truth(t, json_is_true(value));
+    } else if (kind == BYTES ? json_is_string(value)
+                             : kind == UNSIGNED && is_text(t->type) && is_digits(value)) {
+        add_text(t, json_string_value(value), json_string_length(value));
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* The protocol allows both flat and nested data. check_structure has bounded the recursion. */
+static kl_code read_json_data(tensor *t, const json_t *data, kl_error *err) {
+    for (size_t i = 0; i < json_array_size(data); i++) {
+        const json_t *value = json_array_get(data, i);
+        if (json_is_array(value)) {
+            if (read_json_data(t, value, err)) return err->code;
+            continue;
+        }
+        if (t->filled == t->count) return kl_fail(err, KL_EDATA, 0, "it has more values than its shape");
+        if (!add_json_value(t, value))
+            return kl_fail(err, KL_EDATA, 0, "value %zu is not %s", t->filled, t->type->name);
+        t->filled++;
+    }
+    return KL_OK;
+}
+
+static kl_code read_binary_data(tensor *t, kl_reader data, kl_error *err) {
+    size_t size = t->type->size_bytes, unused_bits = 64 - 8 * size;
+    for (const uint8_t *bytes; t->filled < t->count && (bytes = kl_read_bytes(&data, size)); t->filled++) {
+        uint64_t bits = 0;
+        float narrow;
+        memcpy(&bits, bytes, size);
+        switch (t->type->family) {
+        case BOOLEAN: add_truth(t, bits); break;
+        case SIGNED: add_integer(t, (uint64_t)((int64_t)(bits << unused_bits) >> unused_bits)); break;
+        case UNSIGNED: add_integer(t, bits); break;
+        case REAL:
+            memcpy(size == sizeof narrow ? (void *)&narrow : &t->reals[t->filled], bytes, size);
+            if (size == sizeof narrow) t->reals[t->filled] = narrow;
+            break;
+        case BYTES:
+            if ((bytes = kl_read_bytes(&data, bits))) add_text(t, (const char *)bytes, bits);
+        }
+    }
+    if (data.failed || data.left)
+        return kl_fail(err, KL_EDATA, 0, "its binary_data_size does not fit its shape");
+    return KL_OK;
+}
+
+/* The first dimension counts the rows. */
+static kl_code read_shape(const json_t *shape, size_t *rows, size_t *width, kl_error *err) {
+    *width = 1;
+    if (!json_array_size(shape)) return kl_fail(err, KL_EDATA, 0, "it needs a shape, such as [1]");
+    for (size_t i = 0; i < json_array_size(shape); i++) {
+        const json_t *length = json_array_get(shape, i);
+        json_int_t value = json_integer_value(length);
+        if (!json_is_integer(length) || value < 0)
+            return kl_fail(err, KL_EDATA, 0, "its shape must be whole numbers of 0 or more");
+        if (!i && value > KL_MAX_REQUEST_ROWS)
+            return kl_fail(err, KL_EDATA, 0, "it has more than the limit of %d rows", KL_MAX_REQUEST_ROWS);
+        if (i)
+            *width =
+                KL_MIN(*width * (size_t)KL_MIN(value, KL_MAX_REQUEST_VALUES + 1), KL_MAX_REQUEST_VALUES + 1);
+        else
+            *rows = (size_t)value;
+    }
+    return KL_OK;
+}
+
+static const datatype *find_datatype(const char *name) {
+    for (size_t i = 0; i < KL_COUNT(datatypes); i++)
+        if (!strcmp(name, datatypes[i].name)) return &datatypes[i];
+    return NULL;
+}
+
+/* Hands the memory to the request, and returns it. Returns NULL if memory has run out. */
+static void *own(kl_inference_request *request, void *memory) {
+    if (memory && kl_list_push(&request->memory, memory)) return memory;
+    free(memory);
+    return NULL;
+}
+
+static kl_code read_data(tensor *t, const json_t *input, kl_reader *binary, kl_error *err) {
+    const json_t *data = json_object_get(input, "data"),
+                 *size = json_object_get(json_object_get(input, "parameters"), "binary_data_size");
+    if (size ? data || !json_is_integer(size) : !json_is_array(data))
+        return kl_fail(err, KL_EDATA, 0, "it needs either an array \"data\", or a binary_data_size");
+    size_t bytes = (size_t)json_integer_value(size);
+    const uint8_t *start = kl_read_bytes(binary, bytes);
+    if (binary->failed) return kl_fail(err, KL_EDATA, 0, "its binary data runs past the end of the body");
+    if (size ? read_binary_data(t, (kl_reader){.at = start, .left = bytes}, err)
+             : read_json_data(t, data, err))
+        return err->code;
+    return t->filled == t->count ? KL_OK : kl_fail(err, KL_EDATA, 0, "it has fewer values than its shape");
+}
+
+/* `room` is the number of values that the request may still have. Each row of a column takes at least one. */
+static kl_code read_input(kl_inference_request *request, const json_t *input, kl_reader *binary, size_t *room,
+                          kl_values *out, kl_error *err) {
+    size_t rows = 0, width;
+    const json_t *shape = json_object_get(input, "shape");
+    tensor t = {.type = find_datatype(kl_json_get_text(input, "datatype"))};
+    if (!t.type)
+        return kl_fail(err, KL_EDATA, 0,
+                       "its datatype must be BYTES, FP64, FP32, BOOL, or one of the integers");
+    if (read_shape(shape, &rows, &width, err)) return err->code;
+    if (request->columns.count && rows != request->rows)
+        return kl_fail(err, KL_EDATA, 0, "it has %zu rows, and the first input has %zu", rows, request->rows);
+    if (rows * KL_MAX(width, 1) > *room)
+        return kl_fail(err, KL_EDATA, 0, "the request has more than the limit of %d values",
+                       KL_MAX_REQUEST_VALUES);
+    *room -= rows * KL_MAX(width, 1);
+    request->rows = rows;
+    t.count = rows * width;
+    size_t ends = width == 1 ? 0 : rows;
+    uint64_t *memory = own(request, calloc(t.count + ends + t.count / 8 + 1, sizeof *memory));
+    if (!memory) return kl_fail_memory(err);
+    t.text_ends = memory;
+    t.missing = (bool *)(memory + t.count + ends);
+    for (size_t r = 0; r < ends; r++) memory[t.count + r] = (r + 1) * width;
+    kl_code rc = read_data(&t, input, binary, err);
+    if ((t.text.data && !own(request, t.text.data)) || t.text.failed) return kl_fail_memory(err);
+    out->missing = t.missing;
+    out->row_ends = ends ? memory + t.count : NULL;
+    if (is_text(t.type))
+        out->text = t.text.data ? (const char *)t.text.data : "", out->text_ends = t.text_ends;
+    else if (t.type->family == REAL)
+        out->reals = t.reals;
+    else
+        out->integers = t.integers;
+    return rc;
+}
+
+static kl_code load_json(kl_text text, json_t **out, kl_error *err) {
+    if (check_structure(text, err)) return err->code;
+    kl_buf scratch = {0};
+    json_error_t error;
+    *out = kl_json_load_leniently(text, &scratch, &error);
+    kl_buf_free(&scratch);
+    return *out ? KL_OK : kl_fail(err, KL_EDATA, 0, "the body is not JSON: %s", error.text);
+}
+
+kl_code kl_inference_request_parse(kl_text body, size_t json_bytes, kl_inference_request *out,
+                                   kl_error *err) {
+    *out = (kl_inference_request){0};
+    if (!body.size) return kl_fail(err, KL_EDATA, 0, "the request has no body");
+    if (json_bytes > body.size)
+        return kl_fail(err, KL_EDATA, 0,
+                       "Inference-Header-Content-Length must be a number within the body's length");
+    if (load_json((kl_text){body.at, json_bytes}, &out->json, err)) return err->code;
+    const json_t *inputs = json_object_get(out->json, "inputs");
+    if (!json_array_size(inputs))
+        return kl_fail(err, KL_EDATA, 0, "the request needs \"inputs\", a tensor for each column");
+    kl_reader binary = {.at = (const uint8_t *)body.at + json_bytes, .left = body.size - json_bytes};
+    size_t room = KL_MAX_REQUEST_VALUES;
+    for (size_t i = 0; i < json_array_size(inputs); i++) {
+        const json_t *input = json_array_get(inputs, i), *name = json_object_get(input, "name");
+        kl_values column = {.name = json_string_value(name)};
+        if (!column.name || strlen(column.name) != json_string_length(name))
+            return kl_fail(err, KL_EDATA, 0, "input %zu needs a name", i);
+        if (read_input(out, input, &binary, &room, &column, err))
+            return kl_wrap(err, "input '%s'", kl_excerpt_of(kl_text_of(column.name)).text);
+        if (!kl_list_push(&out->columns, column)) return kl_fail_memory(err);
+    }
+    return binary.left
+               ? kl_fail(err, KL_EDATA, 0, "the body has %zu bytes that belong to no input", binary.left)
+               : KL_OK;
+}
+
+void kl_inference_request_free(kl_inference_request *request) {
+    for (size_t i = 0; i < request->memory.count; i++) free(request->memory.at[i]);
+    free(request->memory.at);
+    free(request->columns.at);
+    json_decref(request->json);
+}
