@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -118,6 +119,10 @@ class Job(Command):
     def until_status(self, wanted: Callable[[Status], object], pause_seconds: float = 0.02) -> Status:
         return self.until(lambda: status if wanted(status := self.status()) else None, pause_seconds)
 
+    def scale(self, workers: int) -> None:
+        with Command([KILTER, "scale", self.folder, f"--workers={workers}"]) as command:
+            command.wait()
+
     def strike(self, role: str, status: Status, number: int = signal.SIGKILL) -> float:
         """Kills or freezes the first process of `role` in `status`, and gives the seconds until the job has
         passed the step that it had reached. That step is read after the signal, and those that may have been
@@ -160,6 +165,12 @@ def peak_memory_bytes(pid: int) -> int:
 def proportional_bytes(pid: int) -> int:
     """What it has resident, with each page divided among the processes that share it."""
     return read_bytes_field(f"/proc/{pid}/smaps_rollup", "Pss:")
+
+
+def written_bytes(pids: Sequence[int]) -> int:
+    """As the kernel counts them. Between checkpoints, members write to nothing but their sockets."""
+    texts = [Path(f"/proc/{pid}/io").read_text() for pid in pids]
+    return sum(int(count) for text in texts for count in re.findall(r"wchar: (\d+)", text))
 
 
 def cpu_seconds(pid: int) -> float:

@@ -12,10 +12,12 @@ from bench.measure import Figures
 from bench.mlp import FASHION_MNIST
 
 # torchrun listens on every interface, whatever it is told, so it gets a network that has only loopback.
+# torchft must also be able to resolve the host's name there, which takes a second address.
+SET_UP = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && hostname localhost"
 LOOPBACK_ONLY = [
-    *("unshare", "--net"),
+    *("unshare", "--net", "--uts"),
     *(["--map-root-user"] if os.geteuid() else []),
-    *("sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"),
+    *("sh", "-c", f'(PATH="$PATH:/usr/sbin:/sbin" && {SET_UP}) && exec "$@"', "sh"),
 ]
 MALLOC = ("mmap_max=0", "trim_threshold=4000000000", "arena_max=1")
 
@@ -32,6 +34,13 @@ def python() -> str:
     return found.stdout.strip()
 
 
+@functools.cache
+def torchft_python() -> str:
+    with Command([ROOT / "scripts/torchft-env"]) as command:
+        command.wait()
+        return command.printed().strip()
+
+
 def if_available(run: Callable[[], Figures]) -> list[Callable[[], Figures]]:
     return [run] if python() else []
 
@@ -39,7 +48,7 @@ def if_available(run: Callable[[], Figures]) -> list[Callable[[], Figures]]:
 class Script(Command):
     """A module on the Python that has PyTorch, in a network of its own."""
 
-    def __init__(self, module: str, *arguments: object, threads: int = 1, hoard: bool = True) -> None:
+    def __init__(self, module: str, *arguments: object, threads: int = 1, hoard: bool = True, interpreter: str = "") -> None:
         """With `hoard`, malloc keeps what is freed, which is faster and takes more memory."""
         environment = {
             **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)),
@@ -47,7 +56,7 @@ class Script(Command):
             "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in MALLOC if hoard),
             "PYTHONPATH": str(ROOT),
         }
-        super().__init__([*LOOPBACK_ONLY, python(), "-m", module, *arguments], {**os.environ, **environment})
+        super().__init__([*LOOPBACK_ONLY, interpreter or python(), "-m", module, *arguments], {**os.environ, **environment})
 
 
 class Step(NamedTuple):

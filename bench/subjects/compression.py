@@ -1,21 +1,13 @@
 """The MLP with 16-bit gradients, 3 epochs, 5 seeds; the peer is the same job without."""
 
-import re
-from pathlib import Path
 from statistics import mean
 
 from bench import mlp
-from bench.job import Status
+from bench.job import written_bytes
 from bench.measure import Bench, Row, Target, ratios, scratch
 
 LAYOUT = "--workers=1", "--strategy=ps", "--transport=tcp"  # one push a step, however slots are dealt
 HALF = 0.505  # heads and heartbeats do not shrink
-
-
-def written_bytes(status: Status) -> int:
-    """By the workers, as the kernel counts them. They write to nothing but their sockets."""
-    texts = [Path(f"/proc/{pid}/io").read_text() for pid in status.pids("worker")]
-    return sum(int(count) for text in texts for count in re.findall(r"wchar: (\d+)", text))
 
 
 def train(form: str, epochs: int, seed: int) -> tuple[float, float]:
@@ -23,7 +15,7 @@ def train(form: str, epochs: int, seed: int) -> tuple[float, float]:
     flags = *mlp.TEST, "--compress", form, "--seed", seed, *LAYOUT
     with scratch() as folder, mlp.train(folder, epochs, *flags) as job:
         late = job.until_status(lambda status: status.step > 0.7 * status.total_steps, pause_seconds=0.1)
-        return written_bytes(late) / late.step / 1e6, 100 * job.result()["test"]["accuracy"]
+        return written_bytes(late.pids("worker")) / late.step / 1e6, 100 * job.result()["test"]["accuracy"]
 
 
 def run(bench: Bench) -> list[Row]:
