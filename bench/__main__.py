@@ -6,6 +6,7 @@ import os
 import pkgutil
 import platform
 import re
+import signal
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -67,6 +68,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Either way, the running job is ended.
     try:
         main()
     except KeyboardInterrupt:

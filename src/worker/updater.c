@@ -315,7 +315,8 @@ static bool take_commit(kl_updater *u) {
     u->must_report = true;
     if (kl_commit_is_snapshot(commit)) note_stored(u, commit);
     if (!kl_commit_has_gradient(commit)) return false;
-    copy_buffers(u, NULL, u->bases);
+    /* A skipped step brings the servers no buffers, so theirs lack what the last update made of them. */
+    copy_buffers(u, NULL, commit->skipped ? u->starts : u->bases);
     u->update.loss = commit->loss;
     u->figures = commit->figures;
     u->update.figure_count = u->figures.count;

@@ -28,12 +28,12 @@ class Heavy(torch.optim.Optimizer):
 
 
 class Script:
-    def __init__(self, make_optimizer, dtype=torch.float32, dropout=0.0):
+    def __init__(self, make_optimizer, dtype=torch.float32, dropout=0.0, device="cpu"):
         torch.manual_seed(0)
-        inputs = torch.randn(RECORDS, 5, dtype=dtype)
+        inputs = torch.randn(RECORDS, 5, dtype=dtype).to(device)
         self.dataset = data.TensorDataset(inputs, (inputs[:, :2].sum(1) > 0).long())
         layers = nn.Linear(5, 8, bias=False), nn.BatchNorm1d(8, affine=False), nn.Dropout(dropout), nn.Tanh()
-        self.model = nn.Sequential(*layers, nn.Linear(8, 2, bias=False)).to(dtype)
+        self.model = nn.Sequential(*layers, nn.Linear(8, 2, bias=False)).to(device, dtype)
         self.optimizer = make_optimizer(self.model.parameters())
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(
             self.optimizer, factor=0.7, patience=0, threshold=0.3

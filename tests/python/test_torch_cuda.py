@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 import real_model  # noqa: E402
+from stepping import RECORDS, Script  # noqa: E402
 from torch import nn  # noqa: E402
 
 import kilter.torch  # noqa: E402
@@ -67,3 +68,20 @@ def test_a_convolution_under_autocast_on_data_that_is_on_the_gpu(prefetch, tmp_p
     nn.init.zeros_(model[-1].weight)
     kilter.torch.load(model, tmp_path)
     assert torch.equal(model(images), scores)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_steps_end_as_in_plain_pytorch_though_the_server_is_killed(dtype, tmp_path):
+    """The weights, Adam's moments and the average go to a snapshot, and come back from it to the GPU."""
+    seen, victims = [], {9: "pserver"}
+
+    def strike(step):
+        seen.append(step)
+        if step.number in victims:
+            kill(tmp_path, victims.pop(step.number))
+
+    script, plain = (Script(torch.optim.Adam, dtype, device="cuda") for _ in range(2))
+    script.train(4, strike, out=tmp_path, slots=1, sampler=torch.utils.data.SequentialSampler(range(RECORDS)))
+    assert any(step.is_void for step in seen)
+    assert all(state["exp_avg"].is_cuda for state in script.optimizer.state.values())
+    assert script.outcome() == plain.train_plainly(4).outcome()

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import random
 
 import pytest
 from running import kill, result
@@ -326,6 +327,19 @@ def accumulate(model, optimizer, job):
             optimizer.step()
 
 
+def accumulate_after_the_first(model, optimizer, job):
+    for index, step in enumerate(job.steps()):
+        backward(job, model, step)
+        if index % 2 == 0:
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+
+
+def change_weights_once(model, optimizer, job):
+    for _ in job.steps():
+        job.once(lambda: model.weight.data.mul_(0.5))
+
+
 def leave_the_slots(model, optimizer, job):
     for step in job.steps():
         next(iter(step))
@@ -346,6 +360,8 @@ def share_a_module(model, optimizer, job):
         (update_in_a_slot, r"optimizer.step\(\) must come after"),
         (clip_in_a_slot, "gradients were changed inside"),
         (accumulate, "raise batch_size"),
+        (accumulate_after_the_first, "neither optimizer.step.*raise batch_size"),
+        (change_weights_once, "the model was changed in job.once"),
         (leave_the_slots, "must run to its end"),
         (share_a_module, r"job.once\[0\] is a Linear"),
     ],
@@ -354,6 +370,90 @@ def test_a_loop_that_would_train_wrongly_is_refused(loop, words):
     model, optimizer, make_job = line()
     with pytest.raises(kilter.UsageError, match=words):
         loop(model, optimizer, make_job())
+
+
+@pytest.mark.parametrize("place", ["slots", "job.once", "evaluate"])
+def test_state_that_only_some_workers_would_change_is_refused(place):
+    model, optimizer, make_job = line()
+    notes, ema, rng = {"best": 1.0}, optim.swa_utils.AveragedModel(model), random.Random(0)
+    plateau = optim.lr_scheduler.ReduceLROnPlateau(optimizer)
+
+    def train(change):
+        job = make_job(state=[notes, ema, rng, plateau], evaluate=lambda _: change() and 0)
+        for step in job.steps():
+            for x, _ in step:
+                job.backward(model(x).mean())
+                if place == "slots":
+                    change()
+            optimizer.step()
+            if place == "job.once":
+                job.once(change)
+
+    for name, change in {
+        "dict": lambda: notes.update(best=0.5),
+        "AveragedModel": lambda: ema.update_parameters(model),
+        "Random": rng.random,
+        "ReduceLROnPlateau": lambda: plateau.step(1.0),
+    }.items():
+        with pytest.raises(kilter.UsageError, match=f"{name} was changed in[^,]* {place},"):
+            train(change)
+
+
+def test_a_loop_may_leave_out_a_steps_update():
+    for clears in False, True:
+        model, optimizer, make_job = line()
+        job = make_job()
+        for step in job.steps():
+            backward(job, model, step)
+            if step.number % 3:
+                optimizer.step()
+            if clears:
+                optimizer.zero_grad()
+        assert job.result["steps"] == 12
+
+
+def test_buffers_keep_the_updates_changes_and_none_of_one_worker():
+    model, optimizer, make_job = line()
+    model.register_buffer("count", torch.zeros(2))
+    job = make_job()
+    for step in job.steps():
+        for x, _ in step:
+            job.backward(model(x).mean() * (torch.inf if step.number in (5, 6) else 1))
+        optimizer.step()
+        model.count += 1
+        job.once(lambda: model.count.add_(100))
+    assert model.count.tolist() == [12, 12]
+
+
+@pytest.mark.parametrize("loop", ["steps", "batches"])
+def test_the_generators_of_a_loop_and_a_model_are_seeded_for_each_slot(loop):
+    def draws(first_state):
+        """A worker that has had other slots has its generators in another state."""
+        model, optimizer, make_job = line(slots=2, epochs=1)
+        model.noise, rng, drawn = torch.Generator().manual_seed(first_state), random.Random(first_state), []
+        job = make_job()
+        for step in job.steps() if loop == "steps" else [job.batches()]:
+            for x, _ in step:
+                drawn += [rng.random(), torch.rand((), generator=model.noise).item()]
+                job.backward(model(x).mean())
+            if loop == "steps":
+                drawn.append(rng.random())
+                optimizer.step()
+        return drawn
+
+    first = draws(1)
+    assert draws(2) == first
+    assert len(set(first)) == len(first) >= 24
+
+
+def test_a_cell_that_is_run_again_saves_again(tmp_path):
+    for name in "first", "second":
+        model, optimizer, make_job = line(epochs=1, out=tmp_path)
+        job = make_job()
+        for step in job.steps():
+            backward(job, model, step)
+            optimizer.step()
+        assert job.once(name.upper) == name.upper()
 
 
 def test_settings_of_the_other_loop_are_refused():

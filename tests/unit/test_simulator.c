@@ -13,7 +13,7 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
     (void)state;
     uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, lost_replies = 0, grew = 0, stopped = 0,
              poisoned = 0;
-    uint64_t continued = 0;
+    uint64_t continued = 0, updated = 0;
     for (uint64_t seed = 1; seed <= 400; seed++) {
         sim_verdict verdict = sim_run(seed, 0, NULL);
         if (verdict.failure)
@@ -23,6 +23,7 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
         convictions += verdict.convictions;
         grew += verdict.grew;
         continued += verdict.continued;
+        updated += verdict.workers_updated;
         stopped += verdict.stopped_early;
         poisoned += verdict.poison_named;
     }
@@ -31,6 +32,7 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
     assert_true(grew >= 20);
     assert_true(continued >= 5);
     assert_true(stopped >= 20);
+    assert_true(updated >= 50);
     for (int kind = 0; kind < SIM_FAULT_KINDS; kind++)
         if (!struck[kind]) fail_msg("no schedule had a fault of the kind '%s'", sim_fault_name(kind));
     assert_true(lost_replies > 0);
@@ -122,6 +124,63 @@ static void test_a_worker_that_hangs_in_work_with_no_usual_time_is_passed_by(voi
     }
 }
 
+static void advance_to_step(sim_cluster *cluster, int64_t step) {
+    for (;; advance(cluster)) {
+        const sim_process *master = cluster->leading;
+        if (!master || !master->node->machine) continue;
+        kl_master_view view = kl_master_inspect(master->master);
+        if (!kl_phase_is_recovering(view.phase) && view.ctx->commit->step == step) return;
+    }
+}
+
+/* The job has eight steps, and its two workers run the update. Its only checkpoint is that of step 0. */
+static void start_updaters(sim_cluster *cluster, uint64_t seed, uint32_t broken_rules) {
+    sim_cluster_init(cluster, seed);
+    cluster->world.broken_rules = broken_rules;
+    cluster->recipe.job =
+        (kl_job){.records = 40, .batch_size = 10, .epochs = 2, .slots = 2, .worker_updates = true};
+    cluster->workers = 2;
+    cluster->checkpoint_ms = SCRIPT_LIMIT_US / 1000;
+}
+
+/* One worker's update goes wrong, once. */
+static sim_verdict run_with_a_wrong_update(uint64_t seed, uint32_t broken_rules, FILE *trace) {
+    sim_cluster cluster;
+    start_updaters(&cluster, seed, broken_rules);
+    cluster.world.trace = trace;
+    advance_to_step(&cluster, 6);
+    cluster.has_faulty_worker = first_of(&cluster, KL_WORKER)->model.is_faulty = true;
+    sim_verdict verdict = sim_run_rest(&cluster);
+    sim_cluster_free(&cluster);
+    return verdict;
+}
+
+/* A worker misses a rollback, and comes back when the replay has just passed the step that it is at. */
+static sim_verdict run_with_a_missed_rollback(uint64_t seed, uint32_t broken_rules, FILE *trace) {
+    sim_cluster cluster;
+    start_updaters(&cluster, seed, broken_rules);
+    cluster.world.trace = trace;
+    cluster.recipe.has_nonces = true;
+    advance_to_step(&cluster, 4);
+    sim_process *absent = first_of(&cluster, KL_WORKER);
+    while (kl_worker_updater(absent->worker)->log.at[0].commit.step < 4) advance(&cluster);
+    absent->cut_off_from_store = true;
+    sim_kill(cluster.leading);
+    sim_kill(first_of(&cluster, KL_PSERVER));
+    advance_to_step(&cluster, 5);
+
+    absent->cut_off_from_store = false;
+    sim_mislead(absent);
+    sim_process *other = NULL;
+    for (size_t i = 0; i < cluster.processes.count; i++)
+        if (cluster.processes.at[i]->worker && cluster.processes.at[i] != absent)
+            other = cluster.processes.at[i];
+    while (other && !absent->link->welcomed) advance_without(other);
+    sim_verdict verdict = sim_run_rest(&cluster);
+    sim_cluster_free(&cluster);
+    return verdict;
+}
+
 static void test_a_seed_decides_everything(void **state) {
     (void)state;
     for (uint64_t seed = 1; seed <= 10; seed++) {
@@ -142,33 +201,40 @@ static void test_each_rule_prevents_its_failure(void **state) {
         const char *name;
         kl_rule rule;
         sim_failure failure;
+        sim_verdict (*run)(uint64_t seed, uint32_t broken_rules, FILE *trace);
     } cases[] = {
-        {"schema", KL_RULE_SCHEMA, SIM_MISCOUNTED},
-        {"wait", KL_RULE_WAIT, SIM_WRONG_VERSION},
-        {"term", KL_RULE_TERM, SIM_FORKED},
-        {"staleness", KL_RULE_STALENESS, SIM_TOO_STALE},
-        {"roll-forward", KL_RULE_ROLL_FORWARD, SIM_FORKED},
-        {"silence", KL_RULE_SILENCE, SIM_WAITS_FOR_THE_DEAD},
-        {"live-list", KL_RULE_LIVE_LIST, SIM_STAGING_FULL},
-        {"durable-end", KL_RULE_DURABLE_END, SIM_RELEASED_EARLY},
-        {"preemption", KL_RULE_PREEMPTION, SIM_SLOT_BLAMED},
-        {"pass-by", KL_RULE_PASS_BY, SIM_WAITS_FOR_THE_HUNG},
-        {"killer-slot", KL_RULE_KILLER_SLOT, SIM_ENDLESS_KILLS},
-        {"idle-control", KL_RULE_IDLE_CONTROL, SIM_SLOT_BLAMED},
-        {"save-best", KL_RULE_SAVE_BEST, SIM_WRONG_BEST},
-        {"pin-best", KL_RULE_PIN_BEST, SIM_JOB_FAILED},
-        {"verdict", KL_RULE_VERDICT, SIM_WRONG_BEST},
-        {"parent", KL_RULE_PARENT, SIM_DIFFERENT_MODEL},
+        {"schema", KL_RULE_SCHEMA, SIM_MISCOUNTED, sim_run},
+        {"wait", KL_RULE_WAIT, SIM_WRONG_VERSION, sim_run},
+        {"term", KL_RULE_TERM, SIM_FORKED, sim_run},
+        {"staleness", KL_RULE_STALENESS, SIM_TOO_STALE, sim_run},
+        {"roll-forward", KL_RULE_ROLL_FORWARD, SIM_FORKED, sim_run},
+        {"silence", KL_RULE_SILENCE, SIM_WAITS_FOR_THE_DEAD, sim_run},
+        {"live-list", KL_RULE_LIVE_LIST, SIM_STAGING_FULL, sim_run},
+        {"durable-end", KL_RULE_DURABLE_END, SIM_RELEASED_EARLY, sim_run},
+        {"preemption", KL_RULE_PREEMPTION, SIM_SLOT_BLAMED, sim_run},
+        {"pass-by", KL_RULE_PASS_BY, SIM_WAITS_FOR_THE_HUNG, sim_run},
+        {"killer-slot", KL_RULE_KILLER_SLOT, SIM_ENDLESS_KILLS, sim_run},
+        {"idle-control", KL_RULE_IDLE_CONTROL, SIM_SLOT_BLAMED, sim_run},
+        {"save-best", KL_RULE_SAVE_BEST, SIM_WRONG_BEST, sim_run},
+        {"pin-best", KL_RULE_PIN_BEST, SIM_JOB_FAILED, sim_run},
+        {"verdict", KL_RULE_VERDICT, SIM_WRONG_BEST, sim_run},
+        {"parent", KL_RULE_PARENT, SIM_DIFFERENT_MODEL, sim_run},
+        {"snapshot", KL_RULE_SNAPSHOT, SIM_MISCOUNTED, sim_run},
+        {"revision", KL_RULE_REVISION, SIM_FORKED, sim_run},
+        {"lineage", KL_RULE_LINEAGE, SIM_FORKED, run_with_a_missed_rollback},
+        {"lost-state", KL_RULE_LOST_STATE, SIM_WEDGED, sim_run},
+        {"last-copy", KL_RULE_LAST_COPY, SIM_REPLAYED, sim_run_without_replay},
+        {"digests", KL_RULE_DIGESTS, SIM_DIFFERENT_MODEL, run_with_a_wrong_update},
     };
     assert_int_equal(KL_COUNT(cases), SIM_RULES);
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         assert_int_equal(cases[i].rule, 1U << i);
         uint64_t seed = 1;
-        while (seed <= MOST_SEEDS && sim_run(seed, cases[i].rule, NULL).failure != cases[i].failure) seed++;
+        while (seed <= MOST_SEEDS && cases[i].run(seed, cases[i].rule, NULL).failure != cases[i].failure) seed++;
         if (seed > MOST_SEEDS)
             fail_msg("without the rule '%s', no schedule shows that %s", cases[i].name,
                      sim_failure_text(cases[i].failure));
-        assert_string_equal(sim_run(seed, 0, NULL).problem, "");
+        assert_string_equal(cases[i].run(seed, 0, NULL).problem, "");
     }
 }
 

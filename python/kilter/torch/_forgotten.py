@@ -20,12 +20,11 @@ from torch.optim import lr_scheduler, swa_utils
 from .._errors import UsageError
 from ._embedding import Table
 from ._generators import reachable
-from ._stateless import checksums, script_frames, tensors_in
+from ._stateless import checksums, loop_frames, tensors_in, variables_of
 
 _FIRST_STEPS = (
     3  # Weights outside the model are compared in these of a worker's steps, and at an epoch's end.
 )
-_NEAREST_FRAMES = 3
 _DECISIONS = re.compile(r"once|stop|save\w*|state_dict|deepcopy")
 
 
@@ -76,10 +75,6 @@ def _schedulers_of(optimizers: list[Any]) -> list[Any]:
     return [each for each in found if issubclass(type(each), lr_scheduler.LRScheduler)]
 
 
-def _variables(frame: types.FrameType) -> dict[str, Any]:
-    return {**{name: frame.f_globals.get(name) for name in frame.f_code.co_names}, **frame.f_locals}
-
-
 def _is_leaf(value: Any) -> bool:
     return issubclass(type(value), nn.Module | torch.optim.Optimizer | type | types.ModuleType)
 
@@ -109,8 +104,7 @@ class ForgottenState:
 
     def search(self) -> None:
         """Call it from within the script's loop, as that begins."""
-        # The loop may be wrapped, as by a progress bar.
-        frames = list(itertools.islice(script_frames(), _NEAREST_FRAMES))
+        frames = loop_frames()
         for name in itertools.chain.from_iterable(map(_carried_numbers, frames)):
             _refuse(
                 f"carries '{name}' from step to step", "keep it in a dict, and list that in Job(state=[...])"
@@ -121,7 +115,7 @@ class ForgottenState:
                 if id(each) not in self._kept:
                     _refuse(f"has a {type(each).__name__}")
         self._others = []
-        for value in reachable(list(map(_variables, frames)), _is_leaf):
+        for value in reachable(list(map(variables_of, frames)), _is_leaf):
             if id(value) not in self._kept:
                 self._inspect(value)
 

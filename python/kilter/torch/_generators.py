@@ -6,6 +6,9 @@ import functools
 import hashlib
 import itertools
 import random
+import site
+import sys
+import sysconfig
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -19,6 +22,7 @@ _MAX_OBJECTS = 20_000  # that one search looks at
 _MAX_ITEMS = 32  # of a list, which may hold every record
 _MAX_NAMES = 512  # of a dict, which may be a script's globals
 _GLOBAL_GENERATORS: tuple[Any, ...] = (torch.default_generator, np.random.mtrand._rand, vars(random)["_inst"])
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 def derive_seed(*parts: int) -> int:
@@ -77,10 +81,27 @@ def _is_generator(value: Any) -> bool:
     return issubclass(type(value), Generator)
 
 
-def find_generators(roots: list[Any]) -> list[Generator]:
+def find_generators(roots: list[Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> list[Generator]:
     """The script's own generators of random numbers near `roots`."""
-    found = filter(_is_generator, reachable(roots, _is_generator))
+    found = filter(_is_generator, reachable(roots, lambda each: _is_generator(each) or is_leaf(each)))
     return [each for each in found if not any(each is shared for shared in _GLOBAL_GENERATORS)]
+
+
+def is_internal(value: Any) -> bool:
+    """Kilter's objects and a library's code may have generators that must be left alone, as for files' names."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        return str(value.__code__.co_filename).startswith((*_LIBRARY_FOLDERS, "<frozen"))
+    if issubclass(kind, type):
+        module = sys.modules.get(str(vars(value).get("__module__")))
+        return str(getattr(module, "__file__", "")).startswith(_LIBRARY_FOLDERS)
+    return str(kind.__module__).startswith("kilter.")
+
+
+def generator_state(generator: Generator) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def _seed(generator: Generator, seed: int) -> None:

@@ -1,5 +1,7 @@
 """The model of job.steps(): the script updates the weights, and only gradients cross the network."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -154,6 +156,22 @@ class LocalWeights(ModelTensors):
 
     def checksums(self) -> list[int]:
         return checksums(self._with_gradient)
+
+    def has_gradients(self) -> bool:
+        """Whether any is neither None nor zero."""
+        gradients = (each.grad for each in self._with_gradient if each.grad is not None)
+        return any((each._values() if each.is_sparse else each).any() for each in gradients)
+
+    @contextlib.contextmanager
+    def keeping_buffers(self) -> Iterator[None]:
+        """For code that only one worker runs, and that may call the model in training mode."""
+        self.upload_buffers()
+        saved = [each.host.clone() for each in self._buffers]
+        yield
+        self.upload_buffers()
+        for each, values in zip(self._buffers, saved, strict=True):
+            each.host.copy_(values)
+        self.download_buffers()
 
     def upload(self) -> None:
         for each in self._weights:

@@ -14,9 +14,10 @@ from .._library import logger
 from .._model import ModelFile
 from ._arithmetic import arithmetic_digest
 from ._data import Loader
-from ._generators import seed_generators
+from ._generators import Generator, find_generators, is_internal, seed_generators, seed_own_generators
 from ._losses import SlotLoss
 from ._parent import keep_changes
+from ._stateless import loop_frames, variables_of
 
 _MOST_SKIPPED_AT_FIRST = 64  # A loop that gives no loss for so many slots has forgotten job.backward.
 
@@ -72,6 +73,19 @@ class Loop:
         self.task: Task | None = None  # The slot, the evaluation or the step that is under way.
         self._loss = SlotLoss()
         self._has_loss, self._skipped_slots = False, 0
+        self._generators: list[Generator] = []
+
+    def _find_generators(self, registered: list[Any]) -> None:
+        """Call it as the script's loop begins. Generators in the job's state keep their own streams."""
+        # A generator's place in the list decides its seed, so the nearest come first.
+        roots = [list(map(vars, self._plan.model.modules())), *([variables_of(each)] for each in loop_frames())]
+        found = dict.fromkeys(each for root in roots for each in find_generators(root, is_internal))
+        kept = find_generators(registered, is_internal)
+        self._generators = [each for each in found if each not in kept]
+
+    def _seed(self, seed: int) -> None:
+        seed_generators(seed & 0xFFFFFFFF)
+        seed_own_generators(self._generators, ~seed)  # The data set's get the seed itself.
 
     def declare(self) -> None:
         """Makes a new client, for a loop that begins or resumes."""
@@ -95,7 +109,7 @@ class Loop:
 
     def _begin_slot(self, task: Task, batch: Any, records: int) -> None:
         self._loss.begin(batch, records, self.client.slots == 1 or self._plan.settings["mode"] == "async")
-        seed_generators(task.seed & 0xFFFFFFFF)
+        self._seed(task.seed)
 
     def _check_backward(self, task: Task) -> None:
         """Tells a slot that the loop skips from a loop that lacks job.backward."""
@@ -112,7 +126,7 @@ class Loop:
     def _evaluate(self, task: Task) -> None:
         model, evaluate = self._plan.model, self._plan.evaluate
         assert evaluate is not None
-        seed_generators(task.seed & 0xFFFFFFFF)
+        self._seed(task.seed)
         with keeping_modes(model), torch.no_grad():
             model.eval()
             figures = evaluate(model)

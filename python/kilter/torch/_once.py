@@ -11,6 +11,7 @@ import numpy as np
 from .._library import Array
 
 _START_FIELD = 19  # of /proc/self/stat, after the command's name
+_taken: dict[Path, float] = {}  # For each file, when the value that this process last took from it was written.
 
 
 def _process_start() -> float:
@@ -23,15 +24,15 @@ def call_once_in(folder: Path, number: int, run: Callable[[], Array]) -> Array:
     """Whoever locks the call's file first runs it, and leaves the value there for the others.
 
     The lock ends with its process, so the next worker runs a call that has left no value. A value that is
-    older than this process is an earlier run's: a script that is run again must save again.
+    older than this process is an earlier run's: a script that is run again must save again. So must a notebook's
+    cell, whose process has taken the value before.
     """
     path = folder / "once" / f"{number}.value"
     path.parent.mkdir(exist_ok=True)
     with path.with_suffix(".lock").open("a") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
-        if path.exists() and path.stat().st_mtime > _process_start():
-            return np.fromfile(path, np.uint8)
-        value = run()
-        path.with_suffix(".new").write_bytes(value.tobytes())
-        os.replace(path.with_suffix(".new"), path)
-        return value
+        if not path.exists() or path.stat().st_mtime <= _taken.get(path, _process_start()):
+            path.with_suffix(".new").write_bytes(run().tobytes())
+            os.replace(path.with_suffix(".new"), path)
+        _taken[path] = path.stat().st_mtime
+        return np.fromfile(path, np.uint8)

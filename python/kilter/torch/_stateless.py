@@ -5,6 +5,7 @@ It looks at what the script's variables reach, so it finds the usual cases and n
 
 import contextlib
 import functools
+import itertools
 import math
 import numbers
 import sys
@@ -24,6 +25,7 @@ _FIRST_SLOTS, _SLOTS_APART = (
     4,
     32,
 )  # A larger model is compared in these of a worker's slots, and in the last step.
+_NEAREST_FRAMES = 3  # The loop may be wrapped, as by a progress bar.
 _INTEGERS = {1: torch.int8, 2: torch.int16}
 
 
@@ -63,6 +65,15 @@ def script_frames() -> Iterator[types.FrameType]:
     while frame := frame and frame.f_back:
         if not frame.f_globals.get("__name__", "").startswith("kilter."):
             yield frame
+
+
+def loop_frames() -> list[types.FrameType]:
+    """Call it as the script's loop begins. One of these has that loop."""
+    return list(itertools.islice(script_frames(), _NEAREST_FRAMES))
+
+
+def variables_of(frame: types.FrameType) -> dict[str, Any]:
+    return {**{name: frame.f_globals.get(name) for name in frame.f_code.co_names}, **frame.f_locals}
 
 
 def _number(value: Any) -> Any:

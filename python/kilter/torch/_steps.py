@@ -18,14 +18,16 @@ from .._library import Array, Request, TaskKind, logger
 from .._local import is_supervised
 from ._fingerprints import add_record_fingerprints
 from ._forgotten import ForgottenState
-from ._generators import seed_generators
 from ._local_weights import LocalWeights
 from ._loop import Loop, Plan, keeping_modes
 from ._once import call_once_in
 from ._packing import to_bytes, unpack
 from ._prefetch import Prefetcher
 from ._state import State
+from ._unshared import UnsharedChanges
 from ._updating_client import UpdatingClient
+
+_NO_ACCUMULATION = "Gradients do not add up from step to step: to accumulate them, raise batch_size and slots"
 
 
 class Step:
@@ -67,7 +69,8 @@ class StepLoop(Loop):
         super().__init__(plan)
         self._state = State(plan.model, plan.optimizers, registered)
         self._forgotten = ForgottenState(plan.model, plan.optimizers, registered)
-        self._has_registered = bool(registered)
+        self._unshared = UnsharedChanges(plan.model, plan.optimizers, registered)
+        self._registered = registered
         self._scaler = self._forgotten.scaler
         # A loop that resumes must declare what the first one did.
         self._trained = {id(each) for each in plan.model.parameters() if each.requires_grad}
@@ -76,6 +79,8 @@ class StepLoop(Loop):
         self._step: Step | None = None
         self._place = "outside"  # or "update", "slots", "slot", "once" or "evaluation"
         self._updates = 0  # Calls of optimizer.step() in this step.
+        self._last_step = "none"  # or "updated", or "passed over" if it had a gradient and made no update
+        self._clears_gradients: bool | None = None
         self._last_loss = 0.0
         self._last_values: dict[object, Array] = {}  # of each line that calls job.once
         self._final_calls = 0
@@ -104,6 +109,7 @@ class StepLoop(Loop):
             stack.callback(self._prefetcher.close)
             stack.enter_context(register_optimizer_step_pre_hook(self._before_update))
             self._forgotten.search()
+            self._find_generators(self._registered)
             if not self._was_admitted:
                 add_record_fingerprints(client, self._plan.loader)
                 if (inherited := client.parent_state()).size:
@@ -126,7 +132,7 @@ class StepLoop(Loop):
             if kind == TaskKind.TASK_END:
                 return None
             if kind == TaskKind.TASK_STEP:
-                seed_generators(task.seed & 0xFFFFFFFF)
+                self._seed(task.seed)
                 self._step = Step(task, self.client.epoch_steps, self._slots)
                 self._place, self._updates = "update", 0
                 self._forgotten.begin_step(self._step.ends_epoch)
@@ -139,10 +145,12 @@ class StepLoop(Loop):
         if kind == TaskKind.TASK_LOAD:
             self._weights.download()
             self._state.load(self.client.bytes())
+            self._last_step = "none"
         elif kind == TaskKind.TASK_EVALUATE:
             self._place = "evaluation"
             self._weights.download_buffers()
-            self._evaluate(task)
+            with self._unshared.in_one_worker("evaluate", "evaluate"):
+                self._evaluate(task)
             self._weights.upload_buffers()
             self._place = "outside"
         else:
@@ -156,22 +164,31 @@ class StepLoop(Loop):
             raise UsageError("every step needs its loop over the slots: for batch in step")
         self._weights.upload_buffers()
         self._forgotten.end_step(self._plan.model)
-        if step.number == 1 and not step.is_void and not self._updates and not self._was_skipped:
+        had_gradient = not step.is_void and not self._was_skipped
+        self._last_step = "none" if not had_gradient else "updated" if self._updates else "passed over"
+        if step.number == 1 and self._last_step == "passed over":
             self._check_first_update()
         self._step, self._place = None, "outside"
 
     def _check_first_update(self) -> None:
-        has_gradients = any(each.grad is not None for each in self._plan.model.parameters())
+        has_gradients = self._weights.has_gradients()
         if has_gradients and self._plan.optimizers and self._weights.checksums() == self._first_weights:
+            raise UsageError(f"the first step did not call optimizer.step(). {_NO_ACCUMULATION}")
+
+    def _check_accumulation(self) -> None:
+        """A loop that clears the gradients after an update, and only then, means to add the others up."""
+        if self._last_step == "updated" and self._clears_gradients is None:
+            self._clears_gradients = not self._weights.has_gradients()
+        elif self._last_step == "passed over" and self._clears_gradients and self._weights.has_gradients():
             raise UsageError(
-                "the first step did not call optimizer.step(). Gradients do not add up from step to step: to "
-                "accumulate them, raise batch_size and slots"
+                f"a step called neither optimizer.step() nor zero_grad(). {_NO_ACCUMULATION}. To leave out a "
+                "step, call zero_grad()"
             )
 
     def _load_final_state(self) -> None:
         if (state := self.client.bytes()).size:
             self._state.load(state)
-        elif self._has_registered:
+        elif self._registered:
             raise Error(
                 f"the job in {self.client.folder} is done, but its last checkpoint, which has the objects of "
                 "state=, is gone: read the model alone with kilter.torch.load"
@@ -209,9 +226,21 @@ class StepLoop(Loop):
         return [float(group.get("lr") or 0) for each in self._plan.optimizers for group in each.param_groups]
 
     def _slots(self) -> Iterator[Any]:
-        step, client = self._expect_update("another loop over the step"), self.client
+        step = self._expect_update("another loop over the step")
+        if step._loss is None:
+            self._check_accumulation()
         self._weights.begin_pass(is_first=step._loss is None)
         rates, self._place = self._rates(), "slots"
+        with self._unshared.in_slots():
+            task = yield from self._run_pass()
+            if self._rates() != rates:
+                raise UsageError(
+                    "the learning rate was changed inside the loop over the step's slots: do that after it"
+                )
+        self._end_pass(step, task)
+
+    def _run_pass(self) -> Generator[Any, None, Task]:
+        client = self.client
         client.request(Request.REQUEST_PASS)
         kind, task = client.next()
         while kind == TaskKind.TASK_TRAIN:
@@ -230,11 +259,7 @@ class StepLoop(Loop):
                 task.step, self._loss.value / (self._scaler.get_scale() if self._scaler else 1)
             )
             kind, task = client.next()
-        if self._rates() != rates:
-            raise UsageError(
-                "the learning rate was changed inside the loop over the step's slots: do that after it"
-            )
-        self._end_pass(step, task)
+        return task
 
     def _end_pass(self, step: Step, task: Task) -> None:
         update = self.client.update()
@@ -245,7 +270,7 @@ class StepLoop(Loop):
         self._weights.end_pass(None if update.is_void else update.has_gradient)
         if update.is_skipped and self._scaler:
             self._weights.show_overflow()
-        seed_generators(task.seed & 0xFFFFFFFF)
+        self._seed(task.seed)
 
     def backward(self, loss: torch.Tensor, weight: Any, optimizer: Any) -> None:
         if self._place != "slot":
@@ -278,11 +303,12 @@ class StepLoop(Loop):
         seed = int(torch.randint(1 << 32, (), device="cpu"))
         client.request(Request.REQUEST_CALL)
         while client.next()[0] == TaskKind.TASK_CALL:
-            seed_generators(seed ^ 1)
-            value = self._last_values[line] = self._call(function)
+            self._seed(seed ^ 1)
+            with self._weights.keeping_buffers(), self._unshared.in_one_worker(line, "job.once"):
+                value = self._last_values[line] = self._call(function)
             client.reserve(value.size)[:] = value
             client.submit()
-        seed_generators(seed)
+        self._seed(seed)
         step.is_void = client.update().is_void
         if not step.is_void:
             self._last_values[line] = client.bytes().copy()
