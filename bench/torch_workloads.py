@@ -36,7 +36,10 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY))
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        hidden, mask = self.words(tokens) + self.places, nn.Transformer.generate_square_subsequent_mask(TOKENS)
+        hidden, mask = (
+            self.words(tokens) + self.places,
+            nn.Transformer.generate_square_subsequent_mask(TOKENS),
+        )
         for layer in self.layers:
             hidden = layer(hidden, mask, is_causal=True)
         scores: torch.Tensor = self.head(hidden)

@@ -20,6 +20,7 @@ LOOPBACK_ONLY = [
     *("sh", "-c", f'(PATH="$PATH:/usr/sbin:/sbin" && {SET_UP}) && exec "$@"', "sh"),
 ]
 MALLOC = ("mmap_max=0", "trim_threshold=4000000000", "arena_max=1")
+HOARDING = ":".join(f"glibc.malloc.{setting}" for setting in MALLOC)
 
 
 @functools.cache
@@ -48,15 +49,19 @@ def if_available(run: Callable[[], Figures]) -> list[Callable[[], Figures]]:
 class Script(Command):
     """A module on the Python that has PyTorch, in a network of its own."""
 
-    def __init__(self, module: str, *arguments: object, threads: int = 1, hoard: bool = True, interpreter: str = "") -> None:
+    def __init__(
+        self, module: str, *arguments: object, threads: int = 1, hoard: bool = True, interpreter: str = ""
+    ) -> None:
         """With `hoard`, malloc keeps what is freed, which is faster and takes more memory."""
         environment = {
             **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)),
             **dict.fromkeys(("GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"), "lo"),
-            "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in MALLOC if hoard),
+            "GLIBC_TUNABLES": HOARDING if hoard else "",
             "PYTHONPATH": str(ROOT),
         }
-        super().__init__([*LOOPBACK_ONLY, interpreter or python(), "-m", module, *arguments], {**os.environ, **environment})
+        super().__init__(
+            [*LOOPBACK_ONLY, interpreter or python(), "-m", module, *arguments], {**os.environ, **environment}
+        )
 
 
 class Step(NamedTuple):

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from bench.job import ROOT, Command, Failure, Job, family, written_bytes
 from bench.measure import Bench, Figures, Row, Series, Target, ratios, scratch
-from bench.peers.torchrun import Script, python, torchft_python
+from bench.peers.torchrun import HOARDING, Script, python, torchft_python
 
 ROWS = ("mlp", "transformer", "bytes", "kill", "join")
 SPEED_TARGETS = {"mlp": 1.5, "transformer": 1}
 UNTIMED_STEPS = {"mlp": 50, "transformer": 4}  # Workers compare their weights in the first three.
-TIMED_STEPS = {"mlp": 600, "transformer": 8}
+TIMED_STEPS = {"mlp": 600, "transformer": 6}
 ENDLESS = 1_000_000
 STEPS_AROUND_A_KILL = 100
 STEPS_AFTER_A_JOIN = 4
@@ -39,7 +39,9 @@ class Traced(NamedTuple):
 
     def read(self) -> list[Step]:
         lines = self.path.read_text().split("\n")[:-1] if self.path.exists() else []
-        return [Step(int(pid), int(number), *map(float, rest)) for pid, number, *rest in map(str.split, lines)]
+        return [
+            Step(int(pid), int(number), *map(float, rest)) for pid, number, *rest in map(str.split, lines)
+        ]
 
     def until(self, wanted: Callable[[list[Step]], object]) -> list[Step]:
         return self.command.until(lambda: steps if wanted(steps := self.read()) else None, pause_seconds=0.2)
@@ -59,7 +61,9 @@ def run_by(pid: int, steps: list[Step]) -> list[Step]:
 
 
 def start(folder: Path, loop: str, workload: str, *flags: str) -> Job:
-    worker = ["env", f"PYTHONPATH={ROOT / 'python'}:{ROOT}", python(), "-m", "bench.torch_loops"]
+    """The workers get the peers' setting of malloc, since both run the same PyTorch code."""
+    environment = f"PYTHONPATH={ROOT / 'python'}:{ROOT}", f"GLIBC_TUNABLES={HOARDING}"
+    worker = ["env", *environment, python(), "-m", "bench.torch_loops"]
     arguments = loop, workload, ENDLESS, folder / "trace"
     return Job("run", folder / "job", "--servers=1", *flags, "--", *worker, *arguments)
 
@@ -69,14 +73,18 @@ def running(who: str, workload: str) -> Iterator[Traced]:
     with scratch() as folder:
         interpreter = torchft_python() if who == "torchft" else python()
         peer = partial(Script, "bench.peers.replicas", who, workload, ENDLESS, interpreter=interpreter)
-        with start(folder, who, workload, "--workers=2") if who == "steps" else peer(folder / "trace") as command:
+        with (
+            start(folder, who, workload, "--workers=2")
+            if who == "steps"
+            else peer(folder / "trace") as command
+        ):
             yield Traced(command, folder / "trace")
 
 
 def speed(who: str, workload: str, quick: bool) -> Figures:
     first, count = UNTIMED_STEPS[workload], TIMED_STEPS[workload] // (4 if quick else 1)
     with running(who, workload) as run:
-        steps = run.until_both_have_run(first + count + 1)
+        steps = run.until_both_have_run(first + count)
         if isinstance(job := run.command, Job):
             slots = [each["slots"] for each in job.status().processes if each["role"] == "worker"]
             if len(slots) != 2 or min(slots) < count / 2:
@@ -92,7 +100,11 @@ def tabulate_speed(workload: str, series: Series) -> list[Row]:
     ours, theirs = series["steps"], series["ddp"]
     return [
         Row(f"{workload}, beside DDP: ms a step", ours, theirs),
-        Row("  times as fast, pair by pair", ratios(theirs, ours), target=Target(SPEED_TARGETS[workload], True)),
+        Row(
+            "  times as fast, pair by pair",
+            ratios(theirs, ours),
+            target=Target(SPEED_TARGETS[workload], True),
+        ),
         Row("  mean loss", series["steps loss"], series["ddp loss"], is_check=True),
     ]
 

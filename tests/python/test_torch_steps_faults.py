@@ -51,9 +51,10 @@ def test_fifty_kills_change_no_byte(tmp_path):
         return [each for each in cluster.workers if each.is_alive()]
 
     def refill():
+        """A worker that is held in its script does not follow a new master, so only new ones are awaited."""
         for _ in range(3 - len(living())):
             cluster.start(train)
-        until(lambda: {each.pid for each in living()} <= set(pids(cluster.out, "worker")))
+            until(lambda: cluster.workers[-1].pid in pids(cluster.out, "worker"))
 
     def kill_workers(victims):
         for each in victims:

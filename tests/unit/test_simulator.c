@@ -14,7 +14,8 @@ static void test_fault_schedules_end_with_the_right_model(void **state) {
     uint64_t struck[SIM_FAULT_KINDS] = {0}, convictions = 0, lost_replies = 0, grew = 0, stopped = 0,
              poisoned = 0;
     uint64_t continued = 0, updated = 0;
-    for (uint64_t seed = 1; seed <= 400; seed++) {
+    /* Few jobs with a parent are plain enough to be compared with one job as long as both. */
+    for (uint64_t seed = 1; seed <= 400 || (continued < 5 && seed <= MOST_SEEDS); seed++) {
         sim_verdict verdict = sim_run(seed, 0, NULL);
         if (verdict.failure)
             fail_msg("%s; see it with: build/tests/simulate --trace --seed %" PRIu64, verdict.problem, seed);
@@ -124,6 +125,13 @@ static void test_a_worker_that_hangs_in_work_with_no_usual_time_is_passed_by(voi
     }
 }
 
+/* Returns NULL if none has been started. */
+static sim_process *last_of(const sim_cluster *cluster, kl_role role) {
+    size_t i = cluster->processes.count;
+    while (i && cluster->processes.at[i - 1]->role != role) i--;
+    return i ? cluster->processes.at[i - 1] : NULL;
+}
+
 static void advance_to_step(sim_cluster *cluster, int64_t step) {
     for (;; advance(cluster)) {
         const sim_process *master = cluster->leading;
@@ -134,23 +142,40 @@ static void advance_to_step(sim_cluster *cluster, int64_t step) {
 }
 
 /* The job has eight steps, and its two workers run the update. Its only checkpoint is that of step 0. */
-static void start_updaters(sim_cluster *cluster, uint64_t seed, uint32_t broken_rules) {
+static void start_updaters(sim_cluster *cluster, uint64_t seed, uint32_t broken_rules, bool has_nonces) {
     sim_cluster_init(cluster, seed);
     cluster->world.broken_rules = broken_rules;
     cluster->recipe.job =
         (kl_job){.records = 40, .batch_size = 10, .epochs = 2, .slots = 2, .worker_updates = true};
+    cluster->recipe.has_nonces = has_nonces;
     cluster->workers = 2;
     cluster->checkpoint_ms = SCRIPT_LIMIT_US / 1000;
+    /* The server is held up, so that the job does not begin before both workers have joined. */
+    while (!cluster->leading || kl_master_inspect(cluster->leading->master).ctx->members.workers.count < 2) {
+        sim_process *server = last_of(cluster, KL_PSERVER);
+        if (server)
+            advance_without(server);
+        else
+            advance(cluster);
+    }
 }
 
-/* One worker's update goes wrong, once. */
+/* One worker's update goes wrong, once. A schedule in which a worker falls behind is not judged, since a
+ * single copy can be compared with nothing. */
 static sim_verdict run_with_a_wrong_update(uint64_t seed, uint32_t broken_rules, FILE *trace) {
     sim_cluster cluster;
-    start_updaters(&cluster, seed, broken_rules);
+    start_updaters(&cluster, seed, broken_rules, false);
     cluster.world.trace = trace;
     advance_to_step(&cluster, 6);
     cluster.has_faulty_worker = first_of(&cluster, KL_WORKER)->model.is_faulty = true;
-    sim_verdict verdict = sim_run_rest(&cluster);
+    bool both_keep_up = true;
+    for (; cluster.leading->node->machine; advance(&cluster)) {
+        kl_master_view view = kl_master_inspect(cluster.leading->master);
+        if (view.updaters->disagreements) break;
+        for (size_t i = 0; i < view.ctx->members.workers.count; i++)
+            both_keep_up &= !view.ctx->members.workers.at[i]->updater.falls;
+    }
+    sim_verdict verdict = both_keep_up ? sim_run_rest(&cluster) : (sim_verdict){0};
     sim_cluster_free(&cluster);
     return verdict;
 }
@@ -158,12 +183,12 @@ static sim_verdict run_with_a_wrong_update(uint64_t seed, uint32_t broken_rules,
 /* A worker misses a rollback, and comes back when the replay has just passed the step that it is at. */
 static sim_verdict run_with_a_missed_rollback(uint64_t seed, uint32_t broken_rules, FILE *trace) {
     sim_cluster cluster;
-    start_updaters(&cluster, seed, broken_rules);
+    start_updaters(&cluster, seed, broken_rules, true);
     cluster.world.trace = trace;
-    cluster.recipe.has_nonces = true;
     advance_to_step(&cluster, 4);
     sim_process *absent = first_of(&cluster, KL_WORKER);
-    while (kl_worker_updater(absent->worker)->log.at[0].commit.step < 4) advance(&cluster);
+    const kl_updater *updater = kl_worker_updater(absent->worker);
+    while (!updater->has_state || updater->log.at[0].commit.step < 4) advance(&cluster);
     absent->cut_off_from_store = true;
     sim_kill(cluster.leading);
     sim_kill(first_of(&cluster, KL_PSERVER));
@@ -171,11 +196,7 @@ static sim_verdict run_with_a_missed_rollback(uint64_t seed, uint32_t broken_rul
 
     absent->cut_off_from_store = false;
     sim_mislead(absent);
-    sim_process *other = NULL;
-    for (size_t i = 0; i < cluster.processes.count; i++)
-        if (cluster.processes.at[i]->worker && cluster.processes.at[i] != absent)
-            other = cluster.processes.at[i];
-    while (other && !absent->link->welcomed) advance_without(other);
+    while (!absent->link->welcomed) advance_without(last_of(&cluster, KL_WORKER));
     sim_verdict verdict = sim_run_rest(&cluster);
     sim_cluster_free(&cluster);
     return verdict;
@@ -230,7 +251,8 @@ static void test_each_rule_prevents_its_failure(void **state) {
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
         assert_int_equal(cases[i].rule, 1U << i);
         uint64_t seed = 1;
-        while (seed <= MOST_SEEDS && cases[i].run(seed, cases[i].rule, NULL).failure != cases[i].failure) seed++;
+        while (seed <= MOST_SEEDS && cases[i].run(seed, cases[i].rule, NULL).failure != cases[i].failure)
+            seed++;
         if (seed > MOST_SEEDS)
             fail_msg("without the rule '%s', no schedule shows that %s", cases[i].name,
                      sim_failure_text(cases[i].failure));

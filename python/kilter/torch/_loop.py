@@ -78,7 +78,10 @@ class Loop:
     def _find_generators(self, registered: list[Any]) -> None:
         """Call it as the script's loop begins. Generators in the job's state keep their own streams."""
         # A generator's place in the list decides its seed, so the nearest come first.
-        roots = [list(map(vars, self._plan.model.modules())), *([variables_of(each)] for each in loop_frames())]
+        roots = [
+            list(map(vars, self._plan.model.modules())),
+            *([variables_of(each)] for each in loop_frames()),
+        ]
         found = dict.fromkeys(each for root in roots for each in find_generators(root, is_internal))
         kept = find_generators(registered, is_internal)
         self._generators = [each for each in found if each not in kept]

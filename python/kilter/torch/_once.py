@@ -11,7 +11,9 @@ import numpy as np
 from .._library import Array
 
 _START_FIELD = 19  # of /proc/self/stat, after the command's name
-_taken: dict[Path, float] = {}  # For each file, when the value that this process last took from it was written.
+_taken: dict[
+    Path, float
+] = {}  # For each file, when the value that this process last took from it was written.
 
 
 def _process_start() -> float:

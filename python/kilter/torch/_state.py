@@ -13,6 +13,7 @@ from torch import nn
 
 from .._errors import UnsupportedError, UsageError
 from .._library import Array
+from ._generators import generator_state
 from ._names import plain_name
 from ._optimizers import describe_scheduler
 from ._packing import Packed, can_pack, unpack
@@ -25,12 +26,6 @@ _CODE = "kilter: code"  # It stands for a function or a class, of which each wor
 
 def has_state_dict(value: Any) -> bool:
     return not isinstance(value, type) and hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-
-
-def _generator_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def _set_generator_state(generator: Any, state: Any) -> None:
@@ -158,7 +153,7 @@ class State:
         if has_state_dict(value):
             return ("object", _without_code(value.state_dict()))
         if isinstance(value, _GENERATORS):
-            return ("generator", _generator_state(value))
+            return ("generator", generator_state(value))
         if isinstance(value, MutableMapping) and not (
             value and all(type(v) in _SCALARS for v in value.values())
         ):
