@@ -49,6 +49,7 @@ struct kl_client {
     kl_worker *worker;
     kl_embedded_server server;
     bool pins_to_core;
+    kl_task last_slot; /* The last task that had records. Its slot decides the core. */
     kl_cpu_affinity cpu_affinity;
     kl_leader_state leader_state;
     kl_model *model; /* This is opened once the job is done. */
@@ -374,8 +375,9 @@ kl_code kl_client_next(kl_client *client, kl_task *task, kl_error *err) {
     if (check_process(client, err)) return err->code;
     if (client->has_task) return kl_fail(err, KL_EINVAL, 0, "the last task has not been submitted");
     if (!client->worker && !client->model && join(client, err)) return err->code;
-    if (client->pins_to_core && client->task.count && !client->spec->job.async)
-        kl_cpu_affinity_pin(&client->cpu_affinity, client->task.slot, client->spec->job.slots);
+    if (client->task.count) client->last_slot = client->task;
+    if (client->pins_to_core && client->last_slot.count && !client->spec->job.async)
+        kl_cpu_affinity_pin(&client->cpu_affinity, client->last_slot.slot, client->spec->job.slots);
     kl_code rc = await_task(client, task, err);
     if (!rc) kl_pins_note_joined();
     kl_cpu_affinity_unpin(&client->cpu_affinity);
