@@ -188,7 +188,9 @@ static sim_verdict run_with_a_missed_rollback(uint64_t seed, uint32_t broken_rul
     advance_to_step(&cluster, 4);
     sim_process *absent = first_of(&cluster, KL_WORKER);
     const kl_updater *updater = kl_worker_updater(absent->worker);
-    while (!updater->has_state || updater->log.at[0].commit.step < 4) advance(&cluster);
+    while (kl_master_inspect(cluster.leading->master).ctx->commit->step == 4 &&
+           (!updater->has_state || updater->log.at[0].commit.step < 4))
+        advance(&cluster);
     absent->cut_off_from_store = true;
     sim_kill(cluster.leading);
     sim_kill(first_of(&cluster, KL_PSERVER));

@@ -48,7 +48,7 @@ class BatchLoop(Loop):
             stack.callback(prefetcher.close)
             for hook in self._optimizers.guard():
                 stack.enter_context(hook)
-            self._find_generators([])
+            stack.enter_context(self._taking_generators([]))
             self._watch = StateWatch(self._plan.model, self._plan.evaluate)
             self._weights.attach()
             stack.callback(self._weights.detach)

@@ -14,7 +14,14 @@ from .._library import logger
 from .._model import ModelFile
 from ._arithmetic import arithmetic_digest
 from ._data import Loader
-from ._generators import Generator, find_generators, is_internal, seed_generators, seed_own_generators
+from ._generators import (
+    Generator,
+    find_generators,
+    is_internal,
+    keeping_states,
+    seed_generators,
+    seed_own_generators,
+)
 from ._losses import SlotLoss
 from ._parent import keep_changes
 from ._stateless import loop_frames, variables_of
@@ -75,8 +82,11 @@ class Loop:
         self._has_loss, self._skipped_slots = False, 0
         self._generators: list[Generator] = []
 
-    def _find_generators(self, registered: list[Any]) -> None:
-        """Call it as the script's loop begins. Generators in the job's state keep their own streams."""
+    def _taking_generators(self, registered: list[Any]) -> contextlib.AbstractContextManager[None]:
+        """Enter it as the script's loop begins. Its generators are seeded from then on, and put back at the end.
+
+        Those in the job's state keep their own streams.
+        """
         # A generator's place in the list decides its seed, so the nearest come first.
         roots = [
             list(map(vars, self._plan.model.modules())),
@@ -85,6 +95,7 @@ class Loop:
         found = dict.fromkeys(each for root in roots for each in find_generators(root, is_internal))
         kept = find_generators(registered, is_internal)
         self._generators = [each for each in found if each not in kept]
+        return keeping_states(self._generators)
 
     def _seed(self, seed: int) -> None:
         seed_generators(seed & 0xFFFFFFFF)

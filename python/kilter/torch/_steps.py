@@ -109,7 +109,7 @@ class StepLoop(Loop):
             stack.callback(self._prefetcher.close)
             stack.enter_context(register_optimizer_step_pre_hook(self._before_update))
             self._forgotten.search()
-            self._find_generators(self._registered)
+            stack.enter_context(self._taking_generators(self._registered))
             if not self._was_admitted:
                 add_record_fingerprints(client, self._plan.loader)
                 if (inherited := client.parent_state()).size:
