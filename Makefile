@@ -51,12 +51,14 @@ test-core: needs-test all
 	$(PYTHON) -m pytest --numprocesses 4 --timeout 600 $(PYTEST_FLAGS) tests/scripts tests/e2e
 
 # scripts/torch-env exits with 3 if it has no way to get PyTorch. The tests that do without it then still run.
+# A Python of the user's own may lack the plugins, and then runs the tests one at a time.
 test-python: needs-test needs-wheel $(if $(wildcard /etc/debian_version),needs-deb) all
 	@if $(has_sanitizers); then \
 		$(call skip,Python cannot load a library built with sanitizers); \
 	else \
 		python=$$(scripts/torch-env) || { [ $$? = 3 ] && $(call skip,there is no PyTorch) && python=$(PYTHON); } && \
-		"$$python" -m pytest $(PYTEST_FLAGS) tests/python; \
+		{ ! "$$python" -c 'import xdist, pytest_timeout' 2>/dev/null || flags="--numprocesses 3 --dist loadgroup --timeout 900"; } && \
+		"$$python" -m pytest $$flags $(PYTEST_FLAGS) tests/python; \
 	fi
 
 # These tests mostly wait, so more of them run at once than there are cores.

@@ -53,6 +53,7 @@ def trains(kilter, out, **options):
     return json.loads(done.stdout.splitlines()[-1])["train"]["mse"] < 1.01 * LEAST_SQUARES_MSE
 
 
+@pytest.mark.xdist_group("pip")
 def test_the_git_url(from_git, outside, tmp_path):
     kilter, python = from_git / "bin/kilter", from_git / "bin/python"
     assert trains(kilter, tmp_path / "linear", **outside)
@@ -61,6 +62,7 @@ def test_the_git_url(from_git, outside, tmp_path):
     assert model_bytes(tmp_path / "alone") == model_bytes(tmp_path / "run")
 
 
+@pytest.mark.xdist_group("pip")
 def test_the_wheel_carries_its_libraries_and_trains_beside_pytorch(from_git, outside, tmp_path):
     (wheel,) = (outside["cwd"] / "cache").rglob("kilter-*-py3-none-manylinux*.whl")
     venv = tmp_path / "venv"
