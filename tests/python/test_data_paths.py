@@ -50,7 +50,7 @@ def torch_job(out):
 )
 def test_a_url_is_refused(tmp_path, monkeypatch, use, path):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(kilter.UsageError, match="unknown scheme 's3'"):
+    with pytest.raises(kilter.UsageError, match="unknown scheme 'gs'"):
         use(path)
     assert os.listdir() == []
 

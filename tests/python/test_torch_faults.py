@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from running import KILTER, TIMEOUT, children, is_alive, kill, model_bytes, result, run, started, until
+from running import KILTER, TIMEOUT, children, is_alive, kill, model_bytes, result, started, until
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -17,6 +17,7 @@ import real_model  # noqa: E402
 import kilter.torch  # noqa: E402
 
 FORK = multiprocessing.get_context("fork")  # a new interpreter would take seconds to import PyTorch
+pytestmark = pytest.mark.xdist_group("undisturbed")
 
 
 def outcome(out):
@@ -26,7 +27,7 @@ def outcome(out):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
-    run(sys.executable, real_model.__file__, cwd=folder)
+    real_model.train(*real_model.make(out=folder / "job"))
     return folder / "job"
 
 
@@ -125,7 +126,8 @@ def test_ctrl_c_in_a_notebook_then_the_same_cell_again(undisturbed):
     real_model.train(model, job, lambda: steps.append(job.step))
     assert steps[0] == 60
     assert job.history == outcome(undisturbed)[1]
-    assert list(job.batches()) == []
+    with pytest.raises(kilter.UsageError, match="the job is done"):
+        next(job.batches())
 
 
 def join(out, action):
