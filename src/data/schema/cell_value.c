@@ -93,8 +93,9 @@ kl_text kl_category_of(const kl_column *column, const kl_cell *cell, kl_mark mar
     if (kl_cell_has_text(cell) && is_simple(cell->text)) return cell->text;
     bool number = cell->kind == KL_CELL_TEXT && cell->text.at[0] != '+' &&
                   kl_number_read(cell->text, mark, &value) == KL_NUMBER;
+    if (number && !column->plain && fabs(value) >= 0x1p53)
+        return without_zero_decimals(kl_cell_spelling(cell, mark, true, scratch));
     if (number && fabs(value) <= 0x1p53 && value == floor(value) && (cell->text.at[0] != '0' || value == 0))
         return spell(value, scratch);
-    kl_text text = kl_cell_spelling(cell, mark, number, scratch);
-    return number && !column->plain && fabs(value) > 0x1p53 ? without_zero_decimals(text) : text;
+    return kl_cell_spelling(cell, mark, number, scratch);
 }
