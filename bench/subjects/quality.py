@@ -85,7 +85,7 @@ def compare_times(runs: list[Run], older: list[Run]) -> list[Row]:
 
 
 def run(bench: Bench) -> list[Row]:
-    """Each job runs once, since its scores never vary. $KILTER_OLDER_BIN names a build to compare times with."""
+    """Each job runs once, as its scores never vary. $KILTER_OLDER_BIN names a build to time beside it."""
     older_kilter, has_files = os.environ.get("KILTER_OLDER_BIN"), "KILTER_TEST_DATA" in os.environ
     if not has_files:
         print("  The tables of KILTER_TEST_DATA are left out: it is not set")
