@@ -55,6 +55,7 @@ class Minio:
 
     def __init__(self, folder: Path, host: str = "127.0.0.1", prefix: tuple[str, ...] = ()) -> None:
         self._folder, self._prefix, self._numbers = folder, prefix, itertools.count()
+        self._program = program()
         with socket.create_server((host, 0)) as probe:
             self.address = f"{host}:{probe.getsockname()[1]}"
 
@@ -73,7 +74,7 @@ class Minio:
         self._folder.mkdir(exist_ok=True)
         command = [
             *self._prefix,
-            program(),
+            self._program,
             "server",
             "--quiet",
             "--address",

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _library as c
+from ._bucket import BucketPath, path_of
 from ._drain import on_sigterm
 from ._errors import UnsupportedError, UsageError
 from ._files import Files
@@ -177,7 +178,7 @@ class Client:
         self._parent = os.fsdecode(declared.start_from) if declared.start_from else None
         self.earlier_steps: int = declared.earlier_steps  # of the job's ancestors
         self.earlier_epochs: int = declared.earlier_epochs
-        self.folder: Path | None = None  # known once `tasks` has joined the job
+        self.folder: Path | BucketPath | None = None  # known once `tasks` has joined the job
         if self._files is not None:
             self.add_setting("data", self._files._fingerprint)
         if is_lasting and (hash_seed := seed_fingerprint()) is not None:
@@ -341,7 +342,7 @@ class Client:
     def _next(self) -> c.kl_task:
         task = c.kl_task()
         self._call(lib.kl_client_next, task)
-        self.folder = self.folder or Path(os.fsdecode(lib.kl_client_folder(self._handle)))
+        self.folder = self.folder or path_of(os.fsdecode(lib.kl_client_folder(self._handle)))
         return task
 
     def _drain(self) -> None:
@@ -379,7 +380,7 @@ class Client:
     @property
     def history(self) -> list[dict[str, Any]]:
         """The record of each finished epoch or evaluation, if the job evaluates or logs."""
-        paths = sorted(self.folder.glob("epochs/*.json")) if self.folder else []
+        paths = sorted(self.folder.glob("epochs/*.json"), key=str) if self.folder else []
         return [json.loads(path.read_bytes()) for path in paths]
 
     @property

@@ -11,6 +11,7 @@ import threading
 import weakref
 from typing import IO
 
+from ._bucket import is_in_bucket
 from ._errors import JobFailedError
 from ._library import NATIVE, StrPath, call, in_this_process, lib, text
 
@@ -31,11 +32,13 @@ class Folder(os.PathLike[str]):
     """A job folder. With no path it is temporary, and goes with the last reference to this object."""
 
     def __init__(self, path: StrPath | None):
-        if path is not None:
+        if path is not None and not is_in_bucket(path):
             call(lib.kl_path_check, text(os.fspath(path)))  # An absolute path would no longer show a scheme.
         self.is_temporary: bool = path is None or (isinstance(path, Folder) and path.is_temporary)
         self._given = path  # may itself be a temporary Folder
-        self._path = None if path is None else os.path.abspath(path)
+        self._path = (
+            None if path is None else os.fspath(path) if is_in_bucket(path) else os.path.abspath(path)
+        )
 
     def __fspath__(self) -> str:
         if self._path is None:

@@ -15,9 +15,9 @@ typedef struct {
     pid_t pid;
     int pipes[2][2]; /* They carry its standard output and error. */
     kl_buf written[2];
-} helper;
+} helper_process;
 
-static kl_code start(helper *self, kl_process_options options, kl_error *err) {
+static kl_code start(helper_process *self, kl_process_options options, kl_error *err) {
     if (pipe2(self->pipes[0], O_CLOEXEC) || pipe2(self->pipes[1], O_CLOEXEC))
         return kl_fail(err, KL_EIO, errno, "make a pipe");
     options.streams[STDOUT_FILENO] = self->pipes[0][1];
@@ -32,7 +32,7 @@ static kl_code start(helper *self, kl_process_options options, kl_error *err) {
 }
 
 /* Takes what has been written, for as long as more comes within wait_ms. */
-static kl_code collect(helper *self, int cancel_fd, int wait_ms, kl_error *err) {
+static kl_code collect(helper_process *self, int cancel_fd, int wait_ms, kl_error *err) {
     for (;; wait_ms = 0) {
         struct pollfd fds[] = {
             {self->pipes[0][0], POLLIN, 0}, {self->pipes[1][0], POLLIN, 0}, {cancel_fd, POLLIN, 0}};
@@ -51,7 +51,7 @@ static kl_code collect(helper *self, int cancel_fd, int wait_ms, kl_error *err) 
     }
 }
 
-static kl_code explain_exit(const helper *self, int status, kl_error *err) {
+static kl_code explain_exit(const helper_process *self, int status, kl_error *err) {
     const kl_buf *said = &self->written[1];
     size_t end = said->size;
     while (end && said->data[end - 1] == '\n') end--;
@@ -63,7 +63,7 @@ static kl_code explain_exit(const helper *self, int status, kl_error *err) {
 
 /* This waits for the program's exit, not for the end of its output, which a browser that it started may hold
  * open. */
-static kl_code await(helper *self, int cancel_fd, kl_error *err) {
+static kl_code await(helper_process *self, int cancel_fd, kl_error *err) {
     int limit_s = self->interactive ? INTERACTIVE_S : UNATTENDED_S, status = 0;
     uint64_t deadline_ms = kl_now_ms() + (uint64_t)limit_s * 1000;
     /* The loop also ends if the program that we are linked into has reaped it. */
@@ -82,7 +82,7 @@ static kl_code await(helper *self, int cancel_fd, kl_error *err) {
 
 kl_code kl_credential_helper_run(const kl_process_options *options, bool interactive, int cancel_fd,
                                  kl_buf *output, kl_error *err) {
-    helper self = {.interactive = interactive, .pipes = {{-1, -1}, {-1, -1}}};
+    helper_process self = {.interactive = interactive, .pipes = {{-1, -1}, {-1, -1}}};
     kl_code rc = start(&self, *options, err);
     if (!rc) rc = await(&self, cancel_fd, err);
     if (!rc) KL_SWAP(*output, self.written[0]);

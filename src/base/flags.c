@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #include "base/argv.h"
+#include "base/fs.h"
 #include "kilter/path.h"
 
 enum { LONGEST_WORD = 64, HELP_COLUMN = 30, HELP_WIDTH = 100 };
@@ -164,6 +165,13 @@ static bool takes_path(const kl_flag *flag) {
     return false;
 }
 
+/* Data and a job's folder may be in a bucket. */
+static kl_code check_path(const kl_flag *flag, const char *text, kl_error *err) {
+    bool is_job = !strcmp(flag->name, "out") && !strcmp(flag->value, "DIR");
+    bool is_data = strstr(flag->value, "DATA") || strstr(flag->name, "-label");
+    return (is_job || is_data ? kl_path_or_bucket_check : kl_path_check)(text, err);
+}
+
 kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char *text, kl_error *err) {
     void *field = flag->kind == KL_FLAG_VARIABLE ? NULL : (char *)group->target + flag->offset;
     if (flag->kind == KL_FLAG_SWITCH) {
@@ -176,7 +184,7 @@ kl_code kl_flag_set(const kl_flag_group *group, const kl_flag *flag, const char 
     if (flag->kind == KL_FLAG_NAMES && *(const char **)field)
         return kl_fail(err, KL_EINVAL, 0, "--%s is given twice; write one list: --%s %s,%s", flag->name,
                        flag->name, *(const char **)field, text);
-    if (takes_path(flag) && kl_path_check(text, err)) return kl_wrap(err, "--%s", flag->name);
+    if (takes_path(flag) && check_path(flag, text, err)) return kl_wrap(err, "--%s", flag->name);
     switch (flag->kind) {
     case KL_FLAG_NAMES:
     case KL_FLAG_TEXT: *(const char **)field = text; return KL_OK;

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "checkpoint/model_download.h"
 #include "checkpoint/model_integrity.h"
 #include "job/dtype.h"
 #include "job/job_dir.h"
-#include "kilter/path.h"
 #include "params/key_search.h"
 #include "params/row_ops.h"
 #include "params/sparse_rows.h"
@@ -27,15 +27,9 @@ struct kl_model {
     json_t *header, *own;
 };
 
-static kl_code map_file(kl_model *model, const char *path, kl_error *err) {
+/* Closes `fd`. */
+static kl_code map_descriptor(kl_model *model, int fd, kl_error *err) {
     struct stat info;
-    bool is_folder = !stat(path, &info) && S_ISDIR(info.st_mode);
-    model->path = is_folder ? kl_path_of("%s/" KL_MODEL_FILE, path) : kl_path_of("%s", path);
-    int fd = open(model->path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 && is_folder && errno == ENOENT)
-        return kl_fail(err, KL_ENOTFOUND, 0, "%s has no " KL_MODEL_FILE ": its job has not finished", path);
-    if (fd < 0)
-        return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", model->path.text);
     kl_code rc = KL_OK;
     if (!fstat(fd, &info) && info.st_size) {
         void *mapping = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -46,6 +40,21 @@ static kl_code map_file(kl_model *model, const char *path, kl_error *err) {
     }
     close(fd);
     return rc;
+}
+
+static kl_code map_file(kl_model *model, const char *path, kl_error *err) {
+    struct stat info;
+    int fd;
+    if (kl_is_bucket_url(path))
+        return kl_model_download(path, &model->path, &fd, err) ? err->code : map_descriptor(model, fd, err);
+    bool is_folder = !stat(path, &info) && S_ISDIR(info.st_mode);
+    model->path = is_folder ? kl_path_of("%s/" KL_MODEL_FILE, path) : kl_path_of("%s", path);
+    fd = open(model->path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 && is_folder && errno == ENOENT)
+        return kl_fail(err, KL_ENOTFOUND, 0, "%s has no " KL_MODEL_FILE ": its job has not finished", path);
+    if (fd < 0)
+        return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", model->path.text);
+    return map_descriptor(model, fd, err);
 }
 
 static kl_code read_header(kl_model *model, kl_error *err) {
@@ -65,7 +74,7 @@ static kl_code read_header(kl_model *model, kl_error *err) {
 
 kl_code kl_model_open_unverified(const char *path, kl_model **out, kl_error *err) {
     *out = NULL;
-    if (kl_path_check(path, err)) return err->code;
+    if (kl_path_or_bucket_check(path, err)) return err->code;
     kl_model *model = calloc(1, sizeof *model);
     if (!model) return kl_fail_memory(err);
     if (map_file(model, path, err) || read_header(model, err)) {
@@ -80,6 +89,7 @@ kl_code kl_model_open_unverified(const char *path, kl_model **out, kl_error *err
 static kl_code verify(const char *path, kl_error *err) {
     struct stat info;
     kl_path real;
+    if (kl_is_bucket_url(path)) return KL_OK; /* It is verified as it is downloaded. */
     if (!realpath(path, real.text) || stat(real.text, &info)) return KL_OK; /* Opening it tells why. */
     if (!S_ISDIR(info.st_mode)) {
         char *name = strrchr(real.text, '/');

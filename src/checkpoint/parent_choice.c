@@ -8,10 +8,14 @@
 #include "checkpoint/parent_source.h"
 #include "job/job_dir.h"
 #include "job/parent.h"
-#include "kilter/path.h"
 
 /* The job's processes may run in other working folders, and a link may later lead elsewhere. */
 static bool resolve(const char *path, kl_path *out) {
+    kl_storage bucket;
+    if (kl_is_bucket_url(path) && !kl_storage_open(&bucket, path, &(kl_error){0})) {
+        *out = bucket.url;
+        return true;
+    }
     if (realpath(path, out->text)) return true;
     *out = kl_path_of("%s", path);
     return false;
@@ -56,7 +60,7 @@ static bool is_same_parent(const json_t *a, const json_t *b) {
 kl_code kl_parent_choose(const char *given, const char *folder, bool thorough, json_t **out, kl_error *err) {
     kl_path path, child;
     *out = NULL;
-    if (kl_path_check(given, err)) return kl_wrap(err, "cannot start from %s", given);
+    if (kl_path_or_bucket_check(given, err)) return kl_wrap(err, "cannot start from %s", given);
     bool exists = resolve(given, &path);
     if (folder && resolve(folder, &child) && !strcmp(path.text, child.text))
         return kl_fail(err, KL_EINVAL, 0,

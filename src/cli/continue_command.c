@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
+#include "job/job_dir.h"
 
 static void add_word(kl_buf *text, const char *word) {
     bool is_plain = *word;
@@ -17,12 +17,19 @@ static void add_word(kl_buf *text, const char *word) {
     if (!is_plain) kl_buf_printf(text, "'");
 }
 
+static bool exists(const char *folder) {
+    kl_storage bucket;
+    kl_error ignored;
+    if (!kl_is_bucket_url(folder)) return !access(folder, F_OK);
+    return !kl_storage_open(&bucket, folder, &ignored) && !kl_job_dir_id(&bucket, &(uint64_t){0}, &ignored);
+}
+
 static kl_path unused_folder(const char *out) {
     int length = (int)strlen(out);
     while (length > 1 && out[length - 1] == '/') length--;
     for (int number = 2;; number++) {
         kl_path folder = kl_path_of("%.*s-%d", length, out, number);
-        if (access(folder.text, F_OK)) return folder;
+        if (!exists(folder.text)) return folder;
     }
 }
 

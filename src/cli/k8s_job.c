@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "kilter/path.h"
 #include "kube/object_fields.h"
 
 #define SCHEME "k8s://"
@@ -10,7 +9,7 @@
 static bool is_on_cluster(const char *job) { return !strncmp(job, SCHEME, strlen(SCHEME)); }
 
 kl_code kl_cli_need_folder(const char *job, kl_error *err) {
-    if (!is_on_cluster(job)) return kl_path_check(job, err);
+    if (!is_on_cluster(job)) return kl_path_or_bucket_check(job, err);
     return kl_fail(
         err, KL_EINVAL, 0,
         "this command needs the job's folder, not %s: run it in a pod that mounts the job's volume, "
@@ -25,7 +24,7 @@ kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *r
         return options->kubeconfig || options->context
                    ? kl_fail(err, KL_EINVAL, 0,
                              "--kubeconfig and --context are for a job named as k8s://NAME")
-                   : kl_path_check(job, err);
+                   : kl_path_or_bucket_check(job, err);
     *room = kl_path_of("%s", job + strlen(SCHEME));
     char *slash = strchr(room->text, '/');
     *remote = (kl_job_client){.name = slash ? slash + 1 : room->text};

@@ -4,6 +4,7 @@
 
 #include "cli/common.h"
 #include "job/job_dir.h"
+#include "job/local_folder.h"
 #include "supervisor/job_status.h"
 
 kl_code kl_serve_page(kl_storage *storage, const char *http, const atomic_bool *ready, kl_routes **out,
@@ -23,5 +24,5 @@ void kl_announce_page(const kl_routes *routes, const char *folder) {
         kl_logf(&kl_cli_log, "live page: %s (it asks for $KILTER_TOKEN)", kl_routes_url(routes));
     else
         kl_logf(&kl_cli_log, "live page: %s (it asks for the token in %s/" KL_TOKEN_FILE ")",
-                kl_routes_url(routes), folder);
+                kl_routes_url(routes), kl_job_local_folder(folder).text);
 }

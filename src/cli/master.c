@@ -1,6 +1,5 @@
 /* master.c: `kilter master`. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "cli/common.h"
 #include "cli/live_page.h"
@@ -9,6 +8,7 @@
 #include "job/job_dir.h"
 #include "job/job_lock.h"
 #include "master/process.h"
+#include "storage/outage.h"
 
 static const kl_help help = {
     "kilter master --out DIR [flags]",
@@ -53,10 +53,10 @@ static kl_code open_page(const master_settings *given, kl_storage *storage, cons
                          kl_routes **routes, kl_error *err) {
     const char *folder = given->role.folder;
     uint64_t id;
-    int lock = -1;
+    kl_folder_lock lock = {0};
     if (kl_job_dir_create(storage, &id, err) || (!kl_this_launch() && kl_job_lock(folder, true, &lock, err)))
         return err->code;
-    if (lock >= 0) close(lock);
+    kl_job_unlock(&lock);
     return kl_serve_page(storage, given->http, ready, routes, err);
 }
 
@@ -65,9 +65,12 @@ static kl_code serve(master_settings *given, kl_error *err) {
     kl_routes *routes = NULL;
     kl_storage storage;
     if (kl_storage_open(&storage, given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
+    kl_outage_set_log(&kl_cli_log);
     if (given->role.policy.max_workers && !kl_this_launch())
         return kl_fail(err, KL_EINVAL, 0,
                        "--workers MIN:MAX needs kilter train or kilter run, which start the workers");
+    if (!kl_this_launch() && !given->role.store && kl_job_check_conditional_writes(&storage, err))
+        return err->code;
     if (!kl_this_launch() && kl_pins_clear_if_ended(given->role.folder, err)) return err->code;
     /* A supervisor serves one page for all its masters. */
     bool has_page = given->http || !kl_this_launch();

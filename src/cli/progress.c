@@ -111,10 +111,19 @@ void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out)
     }
 }
 
-static void show_new_epochs(kl_progress *progress) {
+/* A bucket is read only now and then, and when the run ends. */
+static void show_new_epochs(kl_progress *progress, const json_t *status) {
+    enum { BUCKET_READ_MS = 3000 };
+    kl_storage storage = kl_storage_impatient(progress->storage, NULL);
+    bool has_ended = progress->had_status && !status;
+    progress->had_status = status;
+    if (kl_storage_is_remote(&storage) && !has_ended &&
+        kl_now_ms() - progress->epochs_read_ms < BUCKET_READ_MS)
+        return;
+    progress->epochs_read_ms = kl_now_ms();
     json_t *record;
     kl_error absent;
-    while (!kl_job_dir_read_epoch(progress->storage, progress->epochs_shown + 1, &record, &absent)) {
+    while (!kl_job_dir_read_epoch(&storage, progress->epochs_shown + 1, &record, &absent)) {
         kl_buf line = {0};
         const json_t *loss = json_object_get(record, "loss");
         const char *unit = json_object_get(record, "period") ? "step" : "epoch";
@@ -158,7 +167,7 @@ static json_t *metrics_of(const json_t *status) {
 void kl_progress_update(void *context, const json_t *status) {
     kl_progress *progress = context;
     if (progress->quiet) return;
-    show_new_epochs(progress);
+    show_new_epochs(progress, status);
     if (!kl_status_is_live(status) || (!progress->terminal && kl_now_ms() - progress->line_ms < LINE_MS))
         return;
     progress->line_ms = kl_now_ms();

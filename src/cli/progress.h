@@ -14,6 +14,8 @@ typedef struct {
     bool bar_shown;
     uint64_t line_ms;
     uint32_t epochs_shown;
+    uint64_t epochs_read_ms;
+    bool had_status;
     /* A hash of the last line, which is not repeated: all of a job's processes give the same reason when it
      * fails. */
     uint64_t last_said;

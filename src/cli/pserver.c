@@ -1,7 +1,6 @@
 /* pserver.c: `kilter pserver`. */
 #include "cli/paddle_flags.h"
 #include "cli/role_flags.h"
-#include "kilter/path.h"
 #include "net/http_server.h"
 #include "pserver/process.h"
 
@@ -42,7 +41,7 @@ static const char *const paddle_flags[] = {
 static kl_code serve(pserver_settings *given, kl_error *err) {
     static atomic_bool ready;
     kl_http_server *server = NULL;
-    if (kl_path_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
+    if (kl_path_or_bucket_check(given->role.folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (given->http &&
         kl_http_server_open(&(kl_http_server_config){.listen = given->http, .ready = &ready}, &server, err))
         return kl_wrap(err, "--http");

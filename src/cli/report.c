@@ -38,6 +38,15 @@ static kl_code compose(const char *folder, kl_buf *page, kl_error *err) {
     return rc;
 }
 
+static kl_code put_in_bucket(const char *folder, const kl_buf *page, kl_error *err) {
+    kl_storage bucket;
+    if (kl_storage_open(&bucket, folder, err) ||
+        kl_storage_put(&bucket, "report.html", page->data, page->size, KL_PUT_REPORT, err))
+        return kl_fail(err, err->code, 0, "%s; or name a local file with --out", err->text);
+    kl_cli_print("%s", kl_storage_name(&bucket, "report.html").text);
+    return KL_OK;
+}
+
 static kl_code report(const kl_strings *operands, const char *out, kl_error *err) {
     if (operands->count != 1) return kl_fail(err, KL_EINVAL, 0, "name one job folder: kilter report DIR");
     if (kl_cli_need_folder(operands->at[0], err)) return err->code;
@@ -46,6 +55,8 @@ static kl_code report(const kl_strings *operands, const char *out, kl_error *err
     kl_code rc = compose(operands->at[0], &page, err);
     if (!rc && !strcmp(path.text, "-"))
         fwrite(page.data, 1, page.size, stdout);
+    else if (!rc && kl_is_bucket_url(path.text))
+        rc = put_in_bucket(operands->at[0], &page, err);
     else if (!rc && kl_fs_write(path.text, page.data, page.size, false, err))
         rc = kl_fail(err, KL_EIO, 0, "cannot write %s (%s): name another file with --out", path.text,
                      strerror(err->os_errno));

@@ -87,6 +87,7 @@ static void print_figures(const json_t *status) {
 static void print_status(const json_t *status, size_t most_processes) {
     static const char *const notes[][2] = {{"advice", "what to do: "},
                                            {"error", "error: "},
+                                           {"storage_error", "the bucket is failing: "},
                                            {"checkpoint_error", "checkpoints are failing: "},
                                            {"url", "live page: "}};
     const char *waiting = kl_json_get_text(status, "waiting_for");
@@ -139,8 +140,8 @@ static kl_code follow(const char *job, const kl_job_client *remote, const status
     for (bool seen = false;; seen = true, kl_sleep_ms(WATCH_MS)) {
         json_t *status;
         kl_code rc = look(job, remote, &status, err);
-        if (rc == KL_EUNAVAILABLE && seen &&
-            remote->kube) { /* The job outlives an outage of its API server, and so does the watch. */
+        if (rc == KL_EUNAVAILABLE &&
+            seen) { /* The job outlives an outage of its API server or bucket, and so does the watch. */
             kl_logf(&kl_cli_log, "%s; still trying", err->text);
             continue;
         }

@@ -17,9 +17,11 @@
 #include "data/dataset/pinned_data.h"
 #include "job/job_dir.h"
 #include "job/job_lock.h"
+#include "job/local_folder.h"
 #include "net/job_secret.h"
 #include "net/loop.h"
 #include "pserver/process.h"
+#include "storage/outage.h"
 #include "store/leader_record.h"
 #include "supervisor/job_status.h"
 
@@ -68,8 +70,7 @@ static const kl_flag supervisor_flags[] = {
 };
 
 void kl_supervised_job_init(kl_supervised_job *job, kl_flag_group groups[KL_LOCAL_FLAG_GROUPS]) {
-    *job = (kl_supervised_job){
-        .policy.workers = KL_WORKERS_NOT_GIVEN, .permissions = KL_UNRESTRICTED, .lock = -1};
+    *job = (kl_supervised_job){.policy.workers = KL_WORKERS_NOT_GIVEN, .permissions = KL_UNRESTRICTED};
     groups[0] = (kl_flag_group){"Where it runs", place_flags, job, NULL};
     groups[1] = (kl_flag_group){NULL, server_count_flags, job, &job->master_flags};
     groups[2] = (kl_flag_group){NULL, environment_flags, job, NULL};
@@ -111,9 +112,21 @@ static kl_code read_hosts(kl_supervised_job *job, kl_error *err) {
     return rc;
 }
 
+static kl_code prepare_bucket(kl_supervised_job *job, kl_error *err) {
+    if (job->host_list)
+        return kl_fail(
+            err, KL_EINVAL, 0,
+            "--hosts needs an --out that the hosts have mounted: for a bucket, start kilter master, "
+            "pserver and worker on them instead");
+    kl_outage_set_log(&kl_cli_log);
+    if (!job->store && kl_job_check_conditional_writes(&job->storage, err)) return err->code;
+    return kl_job_local_folder_make(job->out, err);
+}
+
 /* The spec, the model and the logs hold names and metrics from the data, so a new folder is closed to those
  * who cannot read that or the parent, before anything is put in it. */
 static kl_code make_folder(kl_supervised_job *job, kl_error *err) {
+    if (kl_storage_is_remote(&job->storage)) return prepare_bucket(job, err);
     if (!access(job->out, F_OK)) return KL_OK;
     kl_path model = kl_path_of("%s%s", kl_json_get_text(job->parent, "path"),
                                json_object_get(job->parent, "checkpoint") ? "/" KL_SPEC_FILE : "");
@@ -145,8 +158,11 @@ kl_code kl_supervised_job_open(kl_supervised_job *job, kl_error *err) {
         make_folder(job, err) || kl_job_dir_create(&job->storage, &job->id, err))
         return err->code;
     if (kl_job_lock(job->out, false, &job->lock, err) || kl_pins_clear(job->out, err)) return err->code;
+    /* A bucket that cannot keep the secret is refused now, and not once the data has been read. */
+    if (kl_storage_is_remote(&job->storage) && kl_access_of_job(job->out, job->id, true, &access, err))
+        return err->code;
     /* The file is copied, since a later master must read the same strategy. */
-    kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, job->out);
+    kl_path copy = kl_path_of("%s/" KL_STRATEGY_FILE, kl_job_local_folder(job->out).text);
     if (job->policy.strategy.file && kl_strategy_copy(&job->policy.strategy, copy.text, err))
         return err->code;
     return kl_serve_page(&job->storage, job->http, NULL, &job->routes, err);
@@ -191,7 +207,8 @@ static bool plan_master(const kl_supervised_job *job, const char *folder, kl_str
     bool fits = kl_argv_extend(argv, &job->master_flags) &&
                 kl_argv_add(argv, policy->max_workers ? "--workers=%u:%u" : "--workers=%u", policy->workers,
                             policy->max_workers);
-    if (policy->strategy.file) fits &= kl_argv_add(argv, "--strategy=%s/" KL_STRATEGY_FILE, folder);
+    if (policy->strategy.file)
+        fits &= kl_argv_add(argv, "--strategy=%s/" KL_STRATEGY_FILE, kl_job_local_folder(folder).text);
     if (job->chaos_ms && !policy->checkpoint_ms)
         fits &= kl_argv_add(argv, "--checkpoint-interval=%" PRIu64 "ms", checkpoint_ms);
     return fits;
@@ -209,8 +226,9 @@ static bool plan_commands(const kl_supervised_job *job, const char *program, con
 
 kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, bool own, uint32_t threads,
                               kl_error *err) {
-    kl_path program, folder;
-    if (!realpath("/proc/self/exe", program.text) || !realpath(job->out, folder.text))
+    kl_path program, folder = job->storage.url;
+    if (!realpath("/proc/self/exe", program.text) ||
+        (!kl_storage_is_remote(&job->storage) && !realpath(job->out, folder.text)))
         return kl_fail(err, KL_EIO, errno, "find this program and %s", job->out);
     kl_storage absolute; /* The processes may run in other working folders. */
     if (kl_storage_open(&absolute, folder.text, err) || kl_model_repair(&job->storage, &kl_cli_log, err))
@@ -223,8 +241,11 @@ kl_code kl_supervised_job_run(kl_supervised_job *job, const kl_strings *worker, 
                 "the job in %s is already done, so nothing is trained: to train again, choose another --out",
                 job->out);
     if (!done && !job->quiet) kl_announce_page(job->routes, job->out);
+    if (!done && !job->quiet && kl_storage_is_remote(&absolute))
+        kl_logf(&kl_cli_log, "logs: %s/logs", kl_job_local_folder(job->out).text);
     kl_path store = job->store ? store_url(job) : (kl_path){""};
     kl_supervision plan = {.storage = &absolute,
+                           .lock = &job->lock,
                            .job_id = job->id,
                            .counts = {[KL_WORKER] = job->policy.workers,
                                       [KL_PSERVER] = job->policy.servers,
@@ -321,7 +342,7 @@ int kl_supervised_job_close(kl_supervised_job *job, kl_code code, const kl_error
     } else if (job->policy.workers || !job->quiet) {
         print_result(job, result);
     }
-    if (job->lock >= 0) close(job->lock);
+    kl_job_unlock(&job->lock);
     kl_buf_free(&job->advice);
     kl_hosts_free(&job->hosts);
     kl_strategy_free(&job->policy.strategy);

@@ -25,7 +25,7 @@ typedef struct {
 
     kl_storage storage; /* This is `out`, once the job has been opened. */
     kl_hosts hosts;
-    int lock;
+    kl_folder_lock lock;
     uint64_t id;
     bool was_done; /* The job was done before this run began. */
     kl_supervised supervised;

@@ -4,9 +4,9 @@
 #include "cli/role_flags.h"
 #include "cli/train_flags.h"
 #include "data/dataset/pinned_data.h"
-#include "kilter/path.h"
 #include "models/parent_options.h"
 #include "models/trainer.h"
+#include "storage/outage.h"
 #include "store/leader_watch.h"
 
 static const kl_help help = {
@@ -67,7 +67,8 @@ static kl_code find_parent(kl_train_options *options, const kl_client_options *j
 static kl_code work(kl_train_options *options, const kl_client_options *joining, kl_error *err) {
     kl_path folder;
     kl_trainer *trainer;
-    if (kl_path_check(joining->folder, err)) return kl_wrap(err, "KILTER_OUT");
+    kl_outage_set_log(&kl_cli_log);
+    if (kl_path_or_bucket_check(joining->folder, err)) return kl_wrap(err, "KILTER_OUT");
     if (find_parent(options, joining, err) || kl_train_flags_check(options, err) ||
         find_folder(options, joining, &folder, err) ||
         kl_trainer_open(options, folder.text, false, &kl_cli_log, &trainer, err))

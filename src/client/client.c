@@ -28,7 +28,6 @@
 #include "job/slot_weight.h"
 #include "job/supervisor_link.h"
 #include "kernels/kernels.h"
-#include "kilter/path.h"
 #include "params/key_sort.h"
 #include "store/leader_watch.h"
 #include "worker/worker.h"
@@ -101,7 +100,7 @@ kl_code kl_client_open(const kl_job *job, const kl_client_options *options, kl_c
                   copy_option(&client->folder, options->folder, "KILTER_OUT") &&
                   copy_option(&client->build, options->build, NULL);
     kl_code rc = copied ? kl_spec_new(job, &client->spec, err) : kl_fail_memory(err);
-    if (!rc && kl_path_check(client->folder, err)) rc = kl_wrap(err, "the job's folder");
+    if (!rc && kl_path_or_bucket_check(client->folder, err)) rc = kl_wrap(err, "the job's folder");
     if (!rc) rc = choose_parent(client, job->start_from, err);
     if (rc)
         kl_client_close(client);

@@ -65,14 +65,19 @@ void kl_job_dir_guard(kl_storage *storage, uint64_t job_id) {
 
 /* Of several processes that start at once, the first decides the id, and all read it back. */
 kl_code kl_job_dir_create(kl_storage *storage, uint64_t *job_id, kl_error *err) {
+    /* A job's id in a bucket is never written again, since some servers would replace it. */
+    bool is_remote = kl_storage_is_remote(storage);
+    kl_code rc = is_remote ? kl_job_dir_id(storage, job_id, err) : KL_ENOTFOUND;
+    if (rc != KL_ENOTFOUND) return rc;
     const char *folder = storage->url.text, *used = find_own_name(storage, KL_COUNT(own_names));
     if (used && kl_job_dir_id(storage, job_id, err))
         return kl_fail(err, KL_EINVAL, 0, "%s already holds %s, but no Kilter job: choose another --out",
                        folder, used);
     kl_path text = kl_path_of("{\"kilter_format\": %d, \"id\": \"%016llx\"}\n", FORMAT,
                               (unsigned long long)kl_random_id());
-    kl_code rc = kl_fs_make_folders(folder, err);
+    rc = is_remote ? KL_OK : kl_fs_make_folders(folder, err);
     if (!rc) rc = kl_storage_put(storage, ID_FILE, text.text, strlen(text.text), KL_PUT_IF_ABSENT, err);
+    if (rc && rc != KL_ECONFLICT && is_remote) return rc;
     if (rc && rc != KL_ECONFLICT)
         return kl_fail(err, KL_EIO, 0, "cannot write to %s (%s): choose another --out", folder,
                        strerror(err->os_errno));
@@ -162,6 +167,9 @@ bool kl_job_dir_is_copy(kl_storage *storage, const char *original) {
     kl_storage other;
     uint64_t job_id;
     kl_error ignored;
+    /* A prefix of a bucket has only one name. */
+    if (kl_storage_is_remote(storage) || kl_is_bucket_url(original))
+        return *original && strcmp(storage->url.text, original) != 0;
     return !stat(storage->url.text, &here) && !stat(original, &there) && here.st_ino != there.st_ino &&
            !kl_job_dir_id(storage, &job_id, &ignored) && !kl_storage_open(&other, original, &ignored) &&
            !kl_job_dir_check_id(&other, job_id, &ignored);
@@ -179,11 +187,18 @@ static void remove_temporaries(const char *folder, const char *of) {
 }
 
 void kl_job_dir_sweep(const char *folder) {
+    kl_storage bucket;
+    if (kl_is_bucket_url(folder) && !kl_storage_open(&bucket, folder, &(kl_error){0})) {
+        bucket.is_impatient = true;
+        kl_storage_abort_uploads(&bucket, &(kl_error){0}); /* The next sweep tries again. */
+        return;
+    }
     for (size_t i = 0; i < KL_COUNT(own_names); i++) remove_temporaries(folder, own_names[i]);
     remove_temporaries(kl_path_of("%s/" EPOCHS_FOLDER, folder).text, "*.json");
 }
 
 void kl_job_dir_sweep_reports(const char *folder) {
     static const char *const reports[] = {KL_CONTROL_FILE, KL_STATUS_FILE, KL_HISTORY_FILE, KL_PLAN_FILE};
+    if (kl_is_bucket_url(folder)) return;
     for (size_t i = 0; i < KL_COUNT(reports); i++) remove_temporaries(folder, reports[i]);
 }

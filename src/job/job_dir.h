@@ -50,12 +50,11 @@ kl_code kl_job_dir_write_epoch(kl_storage *storage, uint32_t epoch, const json_t
 /* Gives the last epoch that has a record, or 0. */
 kl_code kl_job_dir_last_epoch(kl_storage *storage, uint32_t *epoch, kl_error *err);
 
-/* What follows is true only of a folder in a file system. */
-
 /* Whether this machine has both folders, and they are two with the same job in them. A copy has the job's id
  * and secret, and the address of its master, so nothing else tells it from the original. */
 bool kl_job_dir_is_copy(kl_storage *storage, const char *original);
-/* For the holder of the lock, with no process running: removes the temporary files that killed ones left. */
+/* For the holder of the lock, with no process running: removes the temporary files or the
+ * unfinished uploads that killed ones left. */
 void kl_job_dir_sweep(const char *folder);
 /* For a new master: only those of the reports that are rewritten all the time. An earlier master may still be
  * alive, and can lose one of these without harm. */

@@ -13,6 +13,8 @@
 #include "base/system_info.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "job/local_folder.h"
+#include "storage/storage.h"
 
 #define LIFELINE_VARIABLE "KILTER_LIFELINE"
 
@@ -87,7 +89,15 @@ void kl_lifeline_join(void) {
 }
 
 kl_path kl_finish_mark_path(const char *folder, uint64_t launch) {
-    return kl_path_of("%s/logs/finished-%016" PRIx64, folder, launch);
+    return kl_path_of("%s/logs/finished-%016" PRIx64, kl_job_local_folder(folder).text, launch);
+}
+
+static void put_mark(const char *url) {
+    kl_path key;
+    kl_storage bucket;
+    kl_error ignored;
+    if (!kl_storage_open_object(&bucket, url, &key, &ignored))
+        kl_storage_put(&bucket, key.text, "", 0, KL_PUT_DURABLE, &ignored);
 }
 
 /* A failure is safe to ignore: a supervisor ends no worker unless another has left its mark. */
@@ -95,6 +105,10 @@ void kl_finish_mark_leave(const char *folder) {
     kl_path supervised = kl_finish_mark_path(folder, kl_this_launch());
     const char *path = kl_this_launch() ? supervised.text : kl_environment("KILTER_FINISH_MARK");
     if (!path) return;
+    if (kl_is_bucket_url(path)) {
+        put_mark(path);
+        return;
+    }
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (fd >= 0) close(fd);
 }

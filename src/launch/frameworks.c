@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/fs.h"
 #include "base/system_info.h"
 #include "kilter/path.h"
 #include "launch/env_settings.h"
@@ -114,7 +115,8 @@ kl_code kl_framework_recipe(const kl_framework_options *framework, const kl_laun
     if (o.framework == KL_KILTER && !o.folder)
         o.folder = kl_variable_or(
             "KILTER_OUT", kl_variable_or("ADAPTDL_CHECKPOINT_PATH", kl_environment("ADAPTDL_SHARE_PATH")));
-    if (kl_path_check(o.folder, err)) return kl_wrap(err, "the job's folder");
+    if ((o.framework == KL_KILTER ? kl_path_or_bucket_check : kl_path_check)(o.folder, err))
+        return kl_wrap(err, "the job's folder");
     const char *mistake = mistake_in(&o, options);
     if (mistake) return kl_fail(err, KL_EINVAL, 0, "%s", mistake);
     if (!options->prepare && !kl_is_runnable(o.command->at[0]))

@@ -5,6 +5,7 @@
 
 enum {
     CHECK_US = 1000000,
+    BUCKET_CHECK_US = 10000000,
     REFRESH_US = 10000000, /* An unchanged record is stored this often, to show that its master is alive. */
     TAKEOVER_US = 60000000 + REFRESH_US, /* After a longer gap, the job counts as having been stopped. */
 };
@@ -67,7 +68,8 @@ void kl_controller_store(kl_controller *controller) {
     if (controller->task.busy) return;
     if (io->now_us < controller->due_us && !has_new_decision(&controller->record, &controller->storing))
         return;
-    controller->due_us = io->now_us + CHECK_US;
+    controller->due_us =
+        io->now_us + (kl_is_bucket_url(controller->record.master.folder.text) ? BUCKET_CHECK_US : CHECK_US);
     controller->record.master.alive_wall_us = io->wall_us;
     controller->storing = controller->record;
     controller->task = (kl_io_task){.run = run_store, .done = end_store, .context = &controller->storing};

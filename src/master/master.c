@@ -531,6 +531,9 @@ static bool from_stranger(kl_master *m, kl_conn *conn, const kl_message *message
         on_hello(m, conn, &message->hello);
         return true;
     case KL_HEARTBEAT: /* A member sends these from another thread, on a connection of their own. */
+        /* The answer spares the member from polling the bucket for a new master. */
+        if (kl_is_bucket_url(m->ctx.config.folder))
+            kl_send(m->ctx.io, conn, &(kl_message){.type = KL_HEARTBEAT}, NULL);
         if (!(member = kl_members_find(&m->ctx.members, message->id))) return true;
         member->heard_us = m->ctx.io->now_us;
         member->usage = message->usage;

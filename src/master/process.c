@@ -48,6 +48,9 @@ static kl_code win(master_process *t, kl_error *err) {
             said_ms = kl_now_ms();
         }
         if (rc == KL_EUNAVAILABLE) kl_sleep_ms(RETRY_MS);
+        while (rc == KL_EAGAIN && kl_storage_is_remote(&t->storage) && !*t->options->stop &&
+               kl_election_leader_answers(t->election))
+            continue;
     }
 }
 
@@ -133,14 +136,18 @@ kl_code kl_master_serve(const kl_master_options *options, kl_error *err) {
     if (kl_storage_open(&t.storage, options->folder, err) ||
         kl_job_dir_create(&t.storage, &t.config.self.job_id, err))
         return err->code;
-    if (!realpath(options->folder, folder.text))
+    folder = t.storage.url;
+    if (!kl_storage_is_remote(&t.storage) && !realpath(options->folder, folder.text))
         return kl_fail(err, KL_EIO, errno, "resolve %s", options->folder);
     if (kl_storage_open(&t.storage, folder.text, err)) return err->code;
-    int lock = -1; /* A supervisor holds the lock for its own master. */
+    kl_folder_lock lock = {0}; /* A supervisor holds the lock for its own master. */
     kl_code rc = kl_this_launch() ? KL_OK : kl_job_lock(options->folder, true, &lock, err);
     if (!rc && !t.config.supervised) rc = kl_model_repair(&t.storage, &options->log, err);
     kl_job_dir_guard(&t.storage, t.config.self.job_id);
     while (!rc && !t.over) rc = try_once(&t, err);
-    if (lock >= 0) close(lock);
+    /* With no supervisor, nobody else would drop the uploads that killed processes left. */
+    if (!rc && !t.config.supervised && kl_storage_is_remote(&t.storage) && kl_job_dir_is_done(&t.storage))
+        kl_job_dir_sweep(folder.text);
+    kl_job_unlock(&lock);
     return rc;
 }

@@ -7,9 +7,12 @@
 #include "job/parent.h"
 #include "master/task_kinds.h"
 #include "monitor/stall_diagnosis.h"
+#include "storage/outage.h"
 
 /* The status lists every worker, so a large job writes it less often. */
 enum { WRITE_US = 100000, WRITE_US_PER_WORKER = 1000, IDLE_WRITE_US = 1000000 };
+/* A bucket gets it this often, or sooner if something has happened. */
+enum { BUCKET_WRITE_US = 5000000, BUCKET_NEWS_US = 2000000 };
 enum { STALL_US = 10000000 };
 
 static double seconds(uint64_t us) { return (double)us / 1e6; }
@@ -236,6 +239,8 @@ static void add_optional_fields(const kl_master_view *v, json_t *status) {
         json_object_set_new(status, "checkpoint_step", json_integer(v->ctx->checkpoint->step));
     else if (log->saved_step >= 0 && !v->recovery->saw_damage)
         json_object_set_new(status, "checkpoint_step", json_integer(log->saved_step));
+    kl_error outage;
+    if (kl_outage_describe(&outage)) json_object_set_new(status, "storage_error", kl_json_text(outage.text));
     if (*v->checkpointer->fault)
         json_object_set_new(status, "checkpoint_error", kl_json_text(v->checkpointer->fault));
     if (v->end->fate == KL_MASTER_FAILED)
@@ -305,10 +310,17 @@ void kl_status_writer_poll(kl_status_writer *w, const kl_master_view *v) {
     bool is_due = ctx->log.changed || ctx->io->now_us >= w->due_us + (has_stepped ? 0 : IDLE_WRITE_US);
     if (w->task.io.busy || !is_due) return;
     size_t workers = ctx->members.workers.count;
+    w->has_news |= ctx->log.changed;
     ctx->log.changed = false;
     w->has_no_workers = !workers;
     w->due_us = ctx->io->now_us + KL_MIN(KL_MAX(WRITE_US, workers * WRITE_US_PER_WORKER), IDLE_WRITE_US);
     json_decref(w->status);
     w->status = kl_describe_status(v);
-    if (w->status) kl_context_start(ctx, &w->task, run_write, w);
+    uint64_t gap_us = !kl_is_bucket_url(ctx->config.folder) ? 0
+                      : w->has_news                         ? BUCKET_NEWS_US
+                                                            : BUCKET_WRITE_US;
+    if (!w->status || ctx->io->now_us - w->written_us < gap_us) return;
+    w->written_us = ctx->io->now_us;
+    w->has_news = false;
+    kl_context_start(ctx, &w->task, run_write, w);
 }

@@ -13,7 +13,9 @@ typedef struct {
     kl_context *ctx;
     uint64_t due_us, warned_us;
     kl_master_task task; /* Its code is KL_EFAILED if the folder is no longer this job's. */
-    json_t *status;      /* The last one that was written. It never changes, so it may be shared. */
+    json_t *status;      /* The last one that was made. It never changes, so it may be shared. */
+    uint64_t written_us;
+    bool has_news; /* Something has happened since the last write. */
     bool has_no_workers;
     bool found_done; /* Set by the task: there are no workers, and the folder has the job's result. */
 } kl_status_writer;

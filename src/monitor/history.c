@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "job/job_dir.h"
 
-enum { FORMAT = 1, MOST_APPEND_BYTES = 128 << 10, MOST_FILE_BYTES = 16 << 20 };
+enum { FORMAT = 1, START_BYTES = 48, MOST_APPEND_BYTES = 128 << 10, MOST_FILE_BYTES = 16 << 20 };
 enum { LOSS, SPEED, EPOCHS, EVENTS };
 enum { MOST_BUCKETS = 800, MOST_SPEEDS = 400, MOST_EPOCHS = 200, MOST_CHECKPOINTS = 150, MOST_EVENTS = 650 };
 /* These are the fields of a row of the loss. */
@@ -81,7 +81,9 @@ kl_code kl_history_read(const char *folder, json_t **out, kl_error *err) {
     kl_path path = path_in(folder);
     kl_buf text = {0};
     *out = new_history();
-    kl_code rc = *out ? kl_fs_read(path.text, MOST_FILE_BYTES, &text, err) : kl_fail_memory(err);
+    kl_storage storage;
+    kl_code rc = *out ? kl_storage_open(&storage, folder, err) : kl_fail_memory(err);
+    if (!rc) rc = kl_storage_get(&storage, KL_HISTORY_FILE, MOST_FILE_BYTES, &text, err);
     if (!rc) rc = parse(kl_span_of(&text), path.text, *out, err);
     kl_buf_free(&text);
     if (!rc || rc == KL_ENOTFOUND) return KL_OK;
@@ -106,16 +108,17 @@ void kl_history_close(kl_history *h) {
 /* The file begins with its format and its writer's term, so that this need not parse it. */
 bool kl_history_is_superseded(kl_history *h) {
     static const char key[] = "\"term\":";
-    char start[48] = "";
-    kl_file *file;
+    kl_buf start = {0};
+    kl_storage storage;
     uint64_t size = 0;
     kl_error ignored; /* The next save meets the same error, and reports it. */
-    if (!kl_file_open(path_in(h->folder).text, KL_FILE_READ, &file, &size, &ignored))
-        kl_file_read(file, 0, start, KL_MIN(size, sizeof start - 1), &ignored);
-    kl_file_close(file);
-    const char *found = strstr(start, key);
+    if (!kl_storage_open(&storage, h->folder, &ignored))
+        kl_storage_get_range(&storage, KL_HISTORY_FILE, 0, START_BYTES, &start, &size, &ignored);
+    kl_buf_printf(&start, "%s", "");
+    const char *found = strstr(kl_buf_text(&start), key);
     int64_t term = found ? strtoll(found + strlen(key), NULL, 10) : 0,
             own = kl_json_get_integer(h->json, "term");
+    kl_buf_free(&start);
     if (size != h->file_bytes || term != own) h->file_bytes = 0;
     return h->taken && term > own;
 }
@@ -297,15 +300,21 @@ static kl_code append_line(const kl_history *h, const kl_buf *line, kl_error *er
     return rc;
 }
 
+/* The file is synced only when it replaces an older one, which a loss of power must not take with it. */
+static kl_code replace_file(const kl_history *h, const kl_buf *line, kl_error *err) {
+    kl_storage storage;
+    kl_put_mode mode = kl_json_get_integer(h->json, "step") > 0 ? KL_PUT_DURABLE : KL_PUT_REPORT;
+    if (kl_storage_open(&storage, h->folder, err)) return err->code;
+    return kl_storage_put(&storage, KL_HISTORY_FILE, line->data, line->size, mode, err);
+}
+
 kl_code kl_history_save(kl_history *h, kl_error *err) {
     if (!h->changed && h->file_bytes) return KL_OK;
-    bool whole = !h->file_bytes || h->append_bytes > MOST_APPEND_BYTES;
+    bool whole = !h->file_bytes || kl_is_bucket_url(h->folder) || h->append_bytes > MOST_APPEND_BYTES;
     kl_buf line = {0};
     write_line(h, whole, &line);
-    /* The file is synced only when it replaces an older one, which a loss of power must not take with it. */
     kl_code rc = line.failed ? kl_fail_memory(err)
-                 : whole     ? kl_fs_write(path_in(h->folder).text, line.data, line.size,
-                                           kl_json_get_integer(h->json, "step") > 0, err)
+                 : whole     ? replace_file(h, &line, err)
                              : append_line(h, &line, err);
     h->file_bytes = rc ? 0 : (whole ? 0 : h->file_bytes) + line.size;
     h->append_bytes = whole ? 0 : h->append_bytes + line.size;

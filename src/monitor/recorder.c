@@ -9,7 +9,7 @@
 #include "monitor/history.h"
 #include "monitor/tensorboard.h"
 
-enum { OFFER_US = 200000, MANY_LOSSES = 512, REST_MS = 60000 };
+enum { OFFER_US = 200000, MANY_LOSSES = 512, REST_MS = 60000, BUCKET_SAVE_MS = 10000 };
 
 struct kl_recorder {
     kl_storage *storage;
@@ -27,6 +27,7 @@ struct kl_recorder {
     kl_history history;
     kl_tensorboard board;
     int64_t first_open_epoch;
+    uint64_t saved_ms;
     bool complained;
 };
 
@@ -58,16 +59,21 @@ static void add_epochs(kl_recorder *r, double time_s) {
     r->first_open_epoch = KL_MAX(r->first_open_epoch, current);
 }
 
-static void record(kl_recorder *r) {
-    if (r->history.json && kl_history_is_superseded(&r->history)) kl_history_close(&r->history);
+/* A bucket's requests cost money, so most updates of a job there are only kept in memory. */
+static void record(kl_recorder *r, bool is_last) {
+    bool saves = is_last || !kl_storage_is_remote(r->storage) || kl_now_ms() - r->saved_ms >= BUCKET_SAVE_MS;
+    if (saves && r->history.json && kl_history_is_superseded(&r->history)) kl_history_close(&r->history);
     kl_error err;
     /* These logs are appended to beside the storage, so its guard does not cover them. */
-    if (!r->history.json || kl_job_dir_check_id(r->storage, r->storage->owner, &err) == KL_EFAILED) return;
+    if (!r->history.json || (saves && kl_job_dir_check_id(r->storage, r->storage->owner, &err) == KL_EFAILED))
+        return;
     double time_s = (double)kl_wall_us() / 1e6;
     kl_tensorboard_add_losses(&r->board, time_s, r->step, kl_span_of(&r->losses),
                               kl_json_get_integer(r->status, "total_steps"));
     kl_history_add_losses(&r->history, r->step, kl_span_of(&r->losses));
     kl_history_add_status(&r->history, r->status);
+    if (!saves) return;
+    r->saved_ms = kl_now_ms();
     add_epochs(r, time_s);
     /* TensorBoard's file is saved first, since a successor looks only for the epochs after the history's
      * last. */
@@ -80,7 +86,7 @@ static void *run(void *context) {
     take_over(r);
     while (kl_thread_rest(&r->thread, REST_MS)) {
         if (!r->busy) continue;
-        record(r);
+        record(r, false);
         r->kept_step = KL_MAX(r->kept_step, r->step);
         r->busy = false;
     }
@@ -124,7 +130,7 @@ void kl_recorder_finish(kl_recorder *r, kl_history_update update, json_t *status
     kl_thread_join(&r->thread);
     update.status = status;
     take(r, update);
-    record(r);
+    record(r, true);
 }
 
 void kl_recorder_close(kl_recorder *r) {

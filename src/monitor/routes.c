@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "job/job_dir.h"
+#include "job/local_folder.h"
 #include "monitor/folder_permissions.h"
 #include "monitor/history.h"
 #include "monitor/page.h"
@@ -17,6 +18,7 @@
 #include "net/job_secret.h"
 
 enum { FRESH_MS = 200, LINGER_MS = 3000, REPLY_MS = 100 };
+enum { BUCKET_FRESH_MS = 3000 };
 enum { OK = 200, UNAUTHORIZED = 401, FORBIDDEN = 403, UNAVAILABLE = 503 };
 
 struct kl_routes {
@@ -39,9 +41,15 @@ struct kl_routes {
 static void refresh_history(kl_routes *routes) {
     struct stat info = {0};
     char version[sizeof routes->version];
-    stat(kl_path_of("%s/" KL_HISTORY_FILE, routes->config.storage->url.text).text, &info);
+    kl_storage storage = kl_storage_impatient(routes->config.storage, NULL);
+    uint64_t tag = 0;
+    if (!kl_storage_is_remote(&storage))
+        stat(kl_storage_name(&storage, KL_HISTORY_FILE).text, &info);
+    else if (kl_storage_get_versioned(&storage, KL_HISTORY_FILE, 0, 0, &(kl_buf){0}, &(uint64_t){0}, &tag,
+                                      &routes->history_err) == KL_EUNAVAILABLE)
+        return;
     snprintf(version, sizeof version, "%llx-%llx-%lx", (long long)info.st_size,
-             (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
+             (long long)(tag ^ (uint64_t)info.st_mtim.tv_sec), info.st_mtim.tv_nsec);
     if (!strcmp(version, routes->version)) return;
     memcpy(routes->version, version, sizeof version);
     json_decref(routes->history);
@@ -49,7 +57,8 @@ static void refresh_history(kl_routes *routes) {
 }
 
 static kl_code refresh(kl_routes *routes, kl_error *err) {
-    if (routes->status && kl_now_ms() - routes->asked_ms < FRESH_MS) return KL_OK;
+    uint64_t fresh_ms = kl_storage_is_remote(routes->config.storage) ? BUCKET_FRESH_MS : FRESH_MS;
+    if (routes->status && kl_now_ms() - routes->asked_ms < fresh_ms) return KL_OK;
     json_decref(routes->status);
     if (routes->config.status(routes->config.storage, &routes->status, err)) return err->code;
     routes->asked_ms = kl_now_ms();
@@ -124,11 +133,13 @@ static void handle(void *context, const kl_http_request *request, kl_http_reply 
 }
 
 static kl_code find_token(kl_routes *routes, kl_error *err) {
-    kl_path path = kl_path_of("%s/" KL_TOKEN_FILE, routes->config.storage->url.text);
+    const char *folder = routes->config.storage->url.text;
+    kl_path path = kl_path_of("%s/" KL_TOKEN_FILE, kl_job_local_folder(folder).text);
     kl_buf *token = &routes->token;
     if (routes->config.token)
         kl_write_bytes(token, routes->config.token, strlen(routes->config.token));
-    else if (kl_secret_make(path.text, err) || kl_fs_read(path.text, KL_LONGEST_TOKEN, token, err))
+    else if (kl_job_local_folder_make(folder, err) || kl_secret_make(path.text, err) ||
+             kl_fs_read(path.text, KL_LONGEST_TOKEN, token, err))
         return err->code;
     if (token->failed) return kl_fail_memory(err);
     kl_span checked = kl_span_of(token);

@@ -14,7 +14,7 @@
 #define FILE_SUFFIX ".kilter"
 #define LOSS_TAG "loss"
 
-enum { MOST_LOSSES = 1000000, MOST_FILE_BYTES = 1 << 30 };
+enum { MOST_LOSSES = 1000000, MOST_FILE_BYTES = 1 << 30, FULL_OBJECT_BYTES = 1 << 20, RECALLED_OBJECTS = 2 };
 enum { EVENT_TIME = 1, EVENT_STEP = 2, EVENT_FILE_VERSION = 3, EVENT_SUMMARY = 5 };
 enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_NUMBER = 2 };
 
@@ -37,7 +37,8 @@ static void recall_event(kl_tensorboard *board, kl_span event) {
 /* Reads an earlier file, as far as TensorBoard would read it. */
 static kl_code recall_file(kl_tensorboard *board, const char *name, kl_error *err) {
     kl_buf bytes = {0};
-    kl_code rc = kl_fs_read(kl_path_of("%s/%s", board->folder.text, name).text, MOST_FILE_BYTES, &bytes, err);
+    kl_code rc = kl_storage_get(&board->storage, kl_path_of(KL_TENSORBOARD_FOLDER "/%s", name).text,
+                                MOST_FILE_BYTES, &bytes, err);
     for (kl_reader in = kl_reader_of(kl_span_of(&bytes)); !rc && in.left;) {
         uint64_t size = kl_read_u64(&in);
         kl_read_u32(&in);
@@ -51,16 +52,19 @@ static kl_code recall_file(kl_tensorboard *board, const char *name, kl_error *er
 }
 
 kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_error *err) {
-    *board = (kl_tensorboard){.folder = kl_path_of("%s/" KL_TENSORBOARD_FOLDER, job_folder)};
+    *board = (kl_tensorboard){0};
     kl_strings names = {0};
-    kl_code rc = kl_fs_list(board->folder.text, &names, err);
-    if (rc == KL_ENOTFOUND) rc = KL_OK;
-    for (size_t i = 0; i < names.count; i++) {
+    kl_code rc = kl_storage_open(&board->storage, job_folder, err);
+    if (!rc) rc = kl_storage_list(&board->storage, KL_TENSORBOARD_FOLDER, &names, err);
+    /* A bucket has many files, and only the last ones can be ahead of the history. */
+    size_t unread = kl_storage_is_remote(&board->storage) ? RECALLED_OBJECTS : SIZE_MAX;
+    for (size_t i = names.count; unread && i--;) {
         if (strncmp(names.at[i], FILE_PREFIX, strlen(FILE_PREFIX)) != 0) continue;
         char *end;
         uint32_t number = (uint32_t)strtoul(names.at[i] + strlen(FILE_PREFIX), &end, 10);
         if (strcmp(end, FILE_SUFFIX) != 0) continue;
         board->files = KL_MAX(board->files, number);
+        unread--;
         if (recall_file(board, names.at[i], err)) rc = err->code;
     }
     kl_strings_free(&names);
@@ -70,6 +74,7 @@ kl_code kl_tensorboard_open(kl_tensorboard *board, const char *job_folder, kl_er
 void kl_tensorboard_close(kl_tensorboard *board) {
     kl_file_close(board->file);
     kl_buf_free(&board->pending);
+    kl_buf_free(&board->object);
     *board = (kl_tensorboard){0};
 }
 
@@ -152,19 +157,43 @@ void kl_tensorboard_add_epoch(kl_tensorboard *board, double time_s, json_t *reco
 
 /* Files are numbered and not dated, since TensorBoard reads them in the order of their names, and clocks
  * differ. */
+static kl_path key_of(uint32_t number) {
+    return kl_path_of(KL_TENSORBOARD_FOLDER "/" FILE_PREFIX "%010u" FILE_SUFFIX, number);
+}
+
+static void write_first_event(kl_buf *out, double time_s) {
+    kl_buf version = {0};
+    kl_buf_printf(&version, "brain.Event:2");
+    write_event(out, time_s, 0, EVENT_FILE_VERSION, &version);
+    kl_buf_free(&version);
+}
+
+static kl_code save_to_bucket(kl_tensorboard *board, double time_s, kl_error *err) {
+    kl_buf *object = &board->object;
+    if (!object->size) {
+        board->files++;
+        write_first_event(object, time_s);
+    }
+    kl_write_bytes(object, board->pending.data, board->pending.size);
+    kl_buf_free(&board->pending);
+    kl_code rc = object->failed ? kl_fail_memory(err)
+                                : kl_storage_put(&board->storage, key_of(board->files).text, object->data,
+                                                 object->size, KL_PUT_REPORT, err);
+    if (object->failed || object->size >= FULL_OBJECT_BYTES) kl_buf_free(object);
+    return rc;
+}
+
 static kl_code begin_file(kl_tensorboard *board, double time_s, kl_error *err) {
-    kl_path path = kl_path_of("%s/" FILE_PREFIX "%010u" FILE_SUFFIX, board->folder.text, ++board->files);
-    if (kl_fs_make_folder(board->folder.text, err) ||
+    kl_path path = kl_storage_name(&board->storage, key_of(++board->files).text);
+    if (kl_fs_make_folder(kl_storage_name(&board->storage, KL_TENSORBOARD_FOLDER).text, err) ||
         kl_file_open(path.text, KL_FILE_CREATE, &board->file, NULL, err))
         return err->code;
-    kl_buf version = {0}, event = {0};
-    kl_buf_printf(&version, "brain.Event:2");
-    write_event(&event, time_s, 0, EVENT_FILE_VERSION, &version);
+    kl_buf event = {0};
+    write_first_event(&event, time_s);
     kl_code rc =
         event.failed ? kl_fail_memory(err) : kl_file_append(board->file, event.data, event.size, err);
     kl_error ignored;
     if (rc) kl_fs_remove(path.text, &ignored);
-    kl_buf_free(&version);
     kl_buf_free(&event);
     return rc;
 }
@@ -172,6 +201,7 @@ static kl_code begin_file(kl_tensorboard *board, double time_s, kl_error *err) {
 kl_code kl_tensorboard_save(kl_tensorboard *board, double time_s, kl_error *err) {
     kl_code rc = board->pending.failed ? kl_fail_memory(err) : KL_OK;
     if (!rc && !board->pending.size) return KL_OK;
+    if (!rc && kl_storage_is_remote(&board->storage)) return save_to_bucket(board, time_s, err);
     if (!rc && !board->file) rc = begin_file(board, time_s, err);
     if (!rc) rc = kl_file_append(board->file, board->pending.data, board->pending.size, err);
     if (rc) { /* The file may now end in half a record, past which nothing is read, so it is given up. */

@@ -6,15 +6,16 @@
 #define KL_MONITOR_TENSORBOARD_H
 
 #include "base/codec.h"
-#include "base/fs.h"
+#include "storage/storage.h"
 
 /* A zeroed one owns nothing. */
 typedef struct {
-    kl_path folder;
+    kl_storage storage;
     uint32_t files;                /* The highest file number in use. */
     kl_file *file;                 /* It is NULL until there is something to write. */
     int64_t loss_step, epoch_step; /* The last steps that have been added. */
     kl_buf pending;
+    kl_buf object; /* A bucket cannot append, so this is all of the present file, which is put again. */
 } kl_tensorboard;
 
 /* Reads what earlier masters wrote in that job's folder. It is open even after a failure. */

@@ -12,6 +12,7 @@
 
 #include "base/fs.h"
 #include "base/system_info.h"
+#include "storage/storage.h"
 
 enum { LEAST_SECRET_BYTES = 16, MOST_SECRET_BYTES = 4096 };
 
@@ -87,13 +88,50 @@ kl_code kl_secret_make(const char *path, kl_error *err) {
     return rc;
 }
 
+/* Whoever has the secret can join the job and read its model, so it is never put where anyone can read. */
+static kl_code put_secret(kl_storage *bucket, kl_error *err) {
+    kl_storage stranger = *bucket;
+    stranger.is_anonymous = true;
+    char text[KL_SECRET_TEXT_BYTES];
+    kl_code rc = kl_storage_stat(&stranger, "job.json", &(uint64_t){0}, err);
+    if (rc == KL_EUNAVAILABLE) return rc;
+    if (!rc)
+        return kl_fail(
+            err, KL_EINVAL, 0,
+            "anyone may read %s, so the job's secret cannot be kept there: name a file with one in "
+            "KILTER_SECRET_FILE, or choose another --out",
+            bucket->url.text);
+    if (kl_secret_draw(text, err)) return err->code;
+    text[sizeof text - 1] = '\n';
+    rc = kl_storage_put(bucket, KL_SECRET_FILE, text, sizeof text, KL_PUT_IF_ABSENT, err);
+    return rc == KL_ECONFLICT ? KL_OK : rc;
+}
+
+static kl_code read_from_bucket(const char *folder, bool make, kl_access *access, kl_error *err) {
+    kl_storage bucket;
+    kl_buf text = {0};
+    if (kl_storage_open(&bucket, folder, err)) return err->code;
+    bucket.is_impatient = !make; /* Those who only read it are polling. */
+    kl_code rc = kl_storage_get(&bucket, KL_SECRET_FILE, MOST_SECRET_BYTES, &text, err);
+    if (rc == KL_ENOTFOUND && make && !(rc = put_secret(&bucket, err)))
+        rc = kl_storage_get(&bucket, KL_SECRET_FILE, MOST_SECRET_BYTES, &text, err);
+    if (!rc) rc = kl_access_set_secret(access, kl_span_of(&text), err);
+    kl_buf_free(&text);
+    return rc;
+}
+
 kl_code kl_access_of_job(const char *folder, uint64_t job_id, bool make, kl_access *out, kl_error *err) {
     kl_code rc = kl_access_from_environment(out, err);
     out->job_id = job_id;
     if (rc || out->has_secret) return rc;
     kl_path path = kl_path_of("%s/" KL_SECRET_FILE, folder);
-    if (make && kl_secret_make(path.text, err)) return err->code;
-    if (!read_secret(path.text, out, err)) return KL_OK;
+    if (kl_is_bucket_url(folder)) {
+        rc = read_from_bucket(folder, make, out, err);
+        if (!rc || make || rc == KL_EUNAVAILABLE) return rc;
+    } else {
+        if (make && kl_secret_make(path.text, err)) return err->code;
+        if (!read_secret(path.text, out, err)) return KL_OK;
+    }
     return kl_fail(
         err, KL_ECONFLICT, 0,
         "this process lacks the job's secret (%s): run it as the job's owner, or name a copy of the "

@@ -13,8 +13,11 @@ bool kl_outage_describe(kl_error *cause);
 /* No call waits out an outage from now on. A signal handler may call this. */
 void kl_outage_stop_waiting(void);
 
-/* A back end notes the outcome of each try, where `cause` is NULL if the server answered. */
-void kl_outage_note(const kl_error *cause);
+/* A back end notes each answer of the server's. A call that has failed for some seconds enters the outage,
+ * and leaves it when it ends. */
+void kl_outage_note_answer(void);
+void kl_outage_enter(const kl_error *cause);
+void kl_outage_leave(bool was_answered);
 /* How long a call on this storage may go on trying. */
 uint64_t kl_outage_patience_ms(const kl_storage *storage);
 

@@ -285,9 +285,8 @@ static kl_code abort_upload(const kl_storage *storage, const char *key, const ch
 /* Whatever cannot be removed now keeps its marker, and waits for s3_abort_uploads. */
 static void s3_end_put(kl_upload *upload) {
     s3_upload *put = (s3_upload *)upload;
-    kl_storage storage = *upload->storage;
+    kl_storage storage = kl_storage_impatient(upload->storage, NULL);
     kl_error ignored;
-    storage.is_impatient = true;
     bool is_closed = !*put->id || !abort_upload(&storage, put->key.text, put->id, &ignored);
     if (*put->writer && is_closed && !put->may_have_twin)
         s3_remove(&storage, marker_key(put->writer).text, &ignored);

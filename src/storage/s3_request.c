@@ -8,12 +8,12 @@
 #include "storage/aws_credentials.h"
 #include "storage/outage.h"
 
-enum { FIRST_PAUSE_MS = 25, LONGEST_PAUSE_MS = 3000, SLICE_MS = 100 };
+enum { FIRST_PAUSE_MS = 25, LONGEST_PAUSE_MS = 3000, SLICE_MS = 100, OUTAGE_MS = 2000 };
 enum {
     STALL_MS = 30000,
     IMPATIENT_STALL_MS = 4000
 }; /* A try in which no byte moves for so long is given up. */
-enum { MOST_IDLE_CLIENTS = 32, MOST_BUCKETS = 16, MOST_CORRECTIONS = 3 };
+enum { MOST_IDLE_CLIENTS = 64, MOST_BUCKETS = 16, MOST_CORRECTIONS = 3 };
 
 typedef struct {
     char text[256];
@@ -95,10 +95,10 @@ typedef struct {
     uint32_t
         corrections; /* So many tries were refused for a region or for credentials that have since changed. */
     bool has_answer; /* The last try got a reply that shows the service to be working. */
-} call;
+} s3_call;
 
 /* AWS prefers the bucket in the host's name, but its certificates do not cover a bucket that has a dot. */
-static kl_code write_url(call *c, kl_buf *url, kl_error *err) {
+static kl_code write_url(s3_call *c, kl_buf *url, kl_error *err) {
     bool is_custom;
     if (kl_aws_endpoint("s3", c->region.text, &c->endpoint, &is_custom, err)) return err->code;
     const char *endpoint = c->endpoint.text, *host = strchr(endpoint, '/') + 2, *bucket = c->bucket.text;
@@ -117,7 +117,7 @@ static kl_code write_url(call *c, kl_buf *url, kl_error *err) {
     return url->failed ? kl_fail_memory(err) : KL_OK;
 }
 
-static kl_code begin(call *c, kl_error *err) {
+static kl_code begin(s3_call *c, kl_error *err) {
     const kl_s3_request *request = c->request;
     bool has_body = !strcmp(request->method, "PUT") || !strcmp(request->method, "POST");
     kl_span body = has_body && !request->body.data ? kl_span_of_text("") : request->body;
@@ -142,7 +142,7 @@ static kl_code begin(call *c, kl_error *err) {
     return rc;
 }
 
-static kl_code await_reply(call *c, kl_error *err) {
+static kl_code await_reply(s3_call *c, kl_error *err) {
     uint64_t moved_bytes = 0, moved_ms = kl_now_ms();
     for (;;) {
         kl_code rc = kl_http_read_all(c->http, kl_now_ms() + SLICE_MS, &(kl_reader){0}, err);
@@ -164,7 +164,7 @@ static bool is_one_of(const char *code, const char *const *codes) {
 
 /* Returns whether the refusal names another region than the one that was tried, which is then used instead.
  */
-static bool corrects_region(call *c) {
+static bool corrects_region(s3_call *c) {
     name region;
     kl_http_header(c->http, "x-amz-bucket-region", region.text, sizeof region.text);
     if (!*region.text) kl_xml_text(kl_span_of(&c->reply->body), "Region", region.text, sizeof region.text);
@@ -174,7 +174,7 @@ static bool corrects_region(call *c) {
 }
 
 /* A refusal may quote the request, token and all, so only its code and its message are shown. */
-static kl_code explain_refusal(call *c, const char *code, const char *message, kl_error *err) {
+static kl_code explain_refusal(s3_call *c, const char *code, const char *message, kl_error *err) {
     static const char *const bad_keys[] = {"InvalidAccessKeyId",
                                            "SignatureDoesNotMatch",
                                            "ExpiredToken",
@@ -213,7 +213,7 @@ static kl_code explain_refusal(call *c, const char *code, const char *message, k
 
 /* A completion of an upload can fail after its status of 200 has been sent. A 409 means that two conditional
  * writes met, and that neither may have happened. */
-static kl_code judge_reply(call *c, kl_error *err) {
+static kl_code judge_reply(s3_call *c, kl_error *err) {
     static const char *const passing[] = {"RequestTimeout", "IncompleteBody", "InternalError", "SlowDown",
                                           NULL};
     int status = c->reply->status;
@@ -231,7 +231,7 @@ static kl_code judge_reply(call *c, kl_error *err) {
 }
 
 /* KL_EAGAIN means that something has been corrected, and the next try need not wait. */
-static kl_code try_once(call *c, kl_error *err) {
+static kl_code try_once(s3_call *c, kl_error *err) {
     kl_s3_reply *reply = c->reply;
     kl_buf_free(&reply->body);
     *reply = (kl_s3_reply){.tries = reply->tries + 1};
@@ -255,7 +255,7 @@ static kl_code try_once(call *c, kl_error *err) {
 
 /* The pause is random, so that the processes of a job do not all come back at once. Returns false if there is
  * no time for another try. */
-static bool pause_before_retry(const call *c, uint64_t began_ms) {
+static bool pause_before_retry(const s3_call *c, uint64_t began_ms) {
     uint64_t most_ms = KL_MIN((uint64_t)FIRST_PAUSE_MS << KL_MIN(c->reply->tries - 1, 10), LONGEST_PAUSE_MS);
     uint64_t until_ms = kl_now_ms() + most_ms / 2 + kl_random_id() % (most_ms / 2);
     for (uint64_t now_ms; until_ms - began_ms < kl_outage_patience_ms(c->storage);) {
@@ -268,20 +268,26 @@ static bool pause_before_retry(const call *c, uint64_t began_ms) {
 kl_code kl_s3_send(const kl_storage *storage, const kl_s3_request *request, kl_s3_reply *reply,
                    kl_error *err) {
     const char *bucket = storage->url.text + strlen(KL_S3_SCHEME);
-    call c = {.storage = storage,
-              .request = request,
-              .reply = reply,
-              .bucket = name_of(bucket, strcspn(bucket, "/"))};
+    s3_call c = {.storage = storage,
+                 .request = request,
+                 .reply = reply,
+                 .bucket = name_of(bucket, strcspn(bucket, "/"))};
     *reply = (kl_s3_reply){0};
     if (take_client(&c.http, err)) return err->code;
     kl_code rc;
+    bool is_stuck = false;
     uint64_t began_ms = kl_now_ms();
     do {
         rc = try_once(&c, err);
-        bool was_cancelled = storage->cancel && *storage->cancel;
-        if (c.has_answer || (rc == KL_EUNAVAILABLE && !was_cancelled))
-            kl_outage_note(c.has_answer ? NULL : err);
+        if (c.has_answer) kl_outage_note_answer();
+        if (is_stuck || rc != KL_EUNAVAILABLE || storage->is_impatient || kl_now_ms() - began_ms < OUTAGE_MS)
+            continue;
+        is_stuck = true;
+        kl_error cause = *err;
+        kl_error_prefix(&cause, "%s %s/%s", request->action, storage->url.text, request->key);
+        kl_outage_enter(&cause);
     } while (rc == KL_EAGAIN || (rc == KL_EUNAVAILABLE && pause_before_retry(&c, began_ms)));
+    if (is_stuck) kl_outage_leave(c.has_answer);
     return_client(c.http);
     return rc ? kl_wrap(err, "%s %s/%s", request->action, storage->url.text, request->key) : KL_OK;
 }

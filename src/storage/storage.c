@@ -15,6 +15,13 @@ static kl_code check_owner(kl_storage *storage, kl_error *err) {
     return storage->check_owner ? storage->check_owner(storage, err) : KL_OK;
 }
 
+kl_storage kl_storage_impatient(const kl_storage *storage, const atomic_bool *cancel) {
+    kl_storage copy = *storage;
+    copy.is_impatient = true;
+    copy.cancel = cancel;
+    return copy;
+}
+
 kl_path kl_storage_name(const kl_storage *storage, const char *key) {
     return kl_path_of("%s/%s", storage->url.text, key);
 }

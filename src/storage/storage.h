@@ -73,9 +73,13 @@ struct kl_storage {
 /* `url` is the path of a folder, or s3://BUCKET/PREFIX; any other scheme is KL_EINVAL. Nothing is read or
  * made yet. */
 kl_code kl_storage_open(kl_storage *storage, const char *url, kl_error *err);
+/* Opens the folder of the object at s3://BUCKET/PATH, and gives its key there. */
+kl_code kl_storage_open_object(kl_storage *storage, const char *url, kl_path *key, kl_error *err);
 static inline bool kl_storage_is_remote(const kl_storage *storage) {
     return storage->backend && storage->backend->is_remote;
 }
+/* Gives a copy whose calls give up within seconds, and at once when `cancel`, which may be NULL, is set. */
+kl_storage kl_storage_impatient(const kl_storage *storage, const atomic_bool *cancel);
 /* The name of an object in messages. */
 kl_path kl_storage_name(const kl_storage *storage, const char *key);
 

@@ -7,23 +7,31 @@
 #include "base/json.h"
 #include "job/job_dir.h"
 
-kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err) {
-    json_t *json;
-    kl_code rc = kl_store_get_json(store, key, &json, &out->revision, err);
+void kl_leader_record_from_json(const json_t *json, kl_leader_record *out) {
     out->leader = (kl_leader){kl_json_get_id(json, "id"), kl_json_get_id(json, "job"),
                               (uint32_t)kl_json_get_integer(json, "term"), ""};
     snprintf(out->leader.address, sizeof out->leader.address, "%s", kl_json_get_text(json, "address"));
     out->folder = kl_path_of("%s", kl_json_get_text(json, "folder"));
+}
+
+json_t *kl_leader_record_to_json(const kl_leader_record *record) {
+    const kl_leader *leader = &record->leader;
+    return json_pack("{so so sI so so}", "id", kl_json_id(leader->id), "job", kl_json_id(leader->job_id),
+                     "term", (json_int_t)leader->term, "address", kl_json_text(leader->address), "folder",
+                     kl_json_text(record->folder.text));
+}
+
+kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err) {
+    json_t *json;
+    kl_code rc = kl_store_get_json(store, key, &json, &out->revision, err);
+    kl_leader_record_from_json(json, out);
     json_decref(json);
     return rc;
 }
 
 kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record *record, uint64_t lease,
                               kl_error *err) {
-    const kl_leader *leader = &record->leader;
-    json_t *json = json_pack("{so so sI so so}", "id", kl_json_id(leader->id), "job",
-                             kl_json_id(leader->job_id), "term", (json_int_t)leader->term, "address",
-                             kl_json_text(leader->address), "folder", kl_json_text(record->folder.text));
+    json_t *json = kl_leader_record_to_json(record);
     char *text = json_dumps(json, JSON_COMPACT);
     json_decref(json);
     kl_code rc =

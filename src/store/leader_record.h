@@ -19,6 +19,10 @@ typedef struct {
     kl_path folder;
 } kl_leader_record;
 
+/* These leave out the revision. The caller owns the JSON, which is NULL if memory runs out. */
+void kl_leader_record_from_json(const json_t *json, kl_leader_record *out);
+json_t *kl_leader_record_to_json(const kl_leader_record *record);
+
 kl_code kl_leader_record_get(kl_store *store, const char *key, kl_leader_record *out, kl_error *err);
 /* Works like kl_store_swap, with record->revision as the revision. */
 kl_code kl_leader_record_swap(kl_store *store, const char *key, kl_leader_record *record, uint64_t lease,

@@ -7,10 +7,14 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "job/job_dir.h"
+#include "job/job_lock.h"
 #include "proto/master_query.h"
 #include "store/leader_record.h"
 
 enum { WATCH_MS = 2500, RETRY_MS = 200, FIRST_COMPLAINT_MS = 5000 };
+/* A bucket is read only while the master has not answered a heartbeat for this long. The reads slow down once
+ * that has lasted. */
+enum { ANSWER_MS = 700, FAST_POLL_MS = 100, SLOW_POLL_MS = 1000, FAST_POLLING_MS = 10000 };
 enum { ABSENCE_CACHE_MS = 65000 }; /* NFS remembers that a file is absent for up to a minute by default. */
 /* These count failed connections to one master. One is tried at each heartbeat. */
 enum { FIRST_COMPLAINT_CALLS = 25, CALLS_PER_COMPLAINT = 300 };
@@ -21,7 +25,12 @@ struct kl_leader_watch {
     kl_conn *conn;
     uint64_t member_id, heartbeat_master, heartbeat_us, failed_calls;
     kl_usage_meter meter;
-    kl_store *store;
+    kl_store *store; /* It is NULL if the job's bucket is its store. */
+    kl_storage bucket;
+    kl_claim_view masters;
+    _Atomic uint64_t
+        answered_ms; /* When a master in a bucket last answered a heartbeat, or 0 if it hung up. */
+    uint64_t end_check_us;
     kl_log log;
     /* These say whether the user named the job's folder, or gave it a name in the store. With neither, a
      * finished job in the store may be somebody else's. */
@@ -65,6 +74,7 @@ static kl_code check_folder(kl_storage *storage, const kl_leader_record *master,
     const char *folder = storage->url.text;
     uint64_t id;
     kl_code rc = kl_job_dir_id(storage, &id, err);
+    if (rc && kl_storage_is_remote(storage)) return rc;
     if (rc)
         return kl_fail(err, rc == KL_ENOTFOUND ? rc : KL_EINVAL, 0,
                        "the master's job folder, %s, must be shared with this machine (%s): mount it, and "
@@ -125,7 +135,9 @@ static void announce(kl_leader_watch *self, const kl_leader_record *master) {
     if (!self->own_folder && kl_storage_open(&storage, master->folder.text, &err)) return;
     bool record_was_copied = self->is_embedded && kl_job_dir_is_copy(&storage, master->folder.text);
     if (record_was_copied || is_unrelated_finished_job(self, master)) return;
-    kl_code rc = check_folder(&storage, master, &access, &err);
+    kl_storage polled = kl_storage_impatient(&storage, &self->finder.stopping);
+    kl_code rc = check_folder(&polled, master, &access, &err);
+    if (rc == KL_EUNAVAILABLE) return;
     if (rc) {
         if (!is_alive(&master->leader) || (rc == KL_ENOTFOUND && may_yet_appear(self, &err))) return;
         if (err.code == KL_ENOTFOUND) err.code = KL_EINVAL;
@@ -169,13 +181,38 @@ static kl_code find_once(kl_leader_watch *self, bool *has_master, kl_error *err)
     return rc == KL_EAGAIN ? KL_OK : rc;
 }
 
+static kl_code find_in_bucket(kl_leader_watch *self, uint64_t *needed_since_ms, bool *has_master,
+                              kl_error *err) {
+    *has_master = kl_now_ms() - self->answered_ms < ANSWER_MS;
+    if (*has_master || current_state(self).done) {
+        kl_thread_rest(&self->finder, KL_HEARTBEAT_US / 1000);
+        *needed_since_ms = kl_now_ms();
+        return KL_OK;
+    }
+    uint64_t job_id;
+    kl_code rc = self->masters.number ? KL_OK : kl_job_dir_id(&self->bucket, &job_id, err);
+    if (!rc && !self->masters.number) self->masters = kl_job_masters_view(&self->bucket, job_id);
+    if (!rc) rc = kl_claim_view_advance(&self->masters, err);
+    /* A process that has never read the bucket has the wrong key or the like, which waiting will not cure. */
+    if (rc == KL_EIO && !self->masters.storage) return err->code = KL_EINVAL;
+    if (rc && rc != KL_ENOTFOUND) return rc;
+    kl_leader_record master;
+    kl_leader_record_from_json(kl_claim_view_value(&self->masters), &master);
+    if (master.leader.id && master.leader.id != self->state.leader.id) announce(self, &master);
+    *has_master = self->state.leader.id; /* The heartbeats' thread reports one that cannot be reached. */
+    kl_thread_rest(&self->finder,
+                   kl_now_ms() - *needed_since_ms < FAST_POLLING_MS ? FAST_POLL_MS : SLOW_POLL_MS);
+    return KL_OK;
+}
+
 static void *find(void *context) {
     kl_leader_watch *self = context;
-    uint64_t healthy_ms = kl_now_ms(), patience_ms = FIRST_COMPLAINT_MS;
+    uint64_t healthy_ms = kl_now_ms(), patience_ms = FIRST_COMPLAINT_MS, needed_since_ms = healthy_ms;
     while (!self->finder.stopping) {
         kl_error err;
         bool has_master = false;
-        kl_code rc = find_once(self, &has_master, &err);
+        kl_code rc = self->store ? find_once(self, &has_master, &err)
+                                 : find_in_bucket(self, &needed_since_ms, &has_master, &err);
         /* Waiting will not cure a wrong password or the like. */
         if (rc == KL_EINVAL && !self->state.leader.id) report_failure(self, &err);
         if (rc == KL_ENOMEM || (rc && err.os_errno == EMFILE)) report_failure(self, &err);
@@ -193,7 +230,8 @@ static void *find(void *context) {
 }
 
 static void on_receive(kl_machine *machine, kl_conn *conn, const kl_frame *frame) {
-    (void)machine, (void)conn, (void)frame;
+    (void)conn, (void)frame;
+    ((kl_leader_watch *)machine)->answered_ms = kl_now_ms();
 }
 
 static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
@@ -202,6 +240,7 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
     kl_leader_state state = current_state(self);
     kl_error err;
     self->conn = NULL;
+    if (atomic_exchange(&self->answered_ms, 0) && !self->store) sem_post(&self->finder.wake);
     if (state.done || state.leader.id != self->heartbeat_master) return;
     if (kl_access_is_refusal(cause, &err)) {
         kl_error_prefix(&err, "the master at %s", state.leader.address);
@@ -214,9 +253,14 @@ static void on_closed(kl_machine *machine, kl_conn *conn, int cause) {
 }
 
 /* Once a master is known, another job that has since finished in its folder does not count. */
-static bool has_ended(kl_leader_state *state) {
-    if (state->leader.id) return kl_job_is_done_in(state->storage.url.text, state->leader.job_id);
-    return *state->storage.url.text && kl_job_dir_is_done(&state->storage);
+static bool has_ended(kl_leader_watch *self, const kl_leader_state *state, uint64_t now_us) {
+    if (!*state->storage.url.text || now_us < self->end_check_us) return false;
+    kl_storage storage = kl_storage_impatient(&state->storage, &self->heartbeat_thread.stopping);
+    bool is_done =
+        kl_job_dir_is_done(&storage) &&
+        (!state->leader.id || !kl_job_dir_check_id(&storage, state->leader.job_id, &(kl_error){0}));
+    if (kl_storage_is_remote(&storage)) self->end_check_us = kl_now_us() + (uint64_t)SLOW_POLL_MS * 1000;
+    return is_done;
 }
 
 static void on_tick(kl_machine *machine) {
@@ -225,18 +269,19 @@ static void on_tick(kl_machine *machine) {
     if (io->now_us < self->heartbeat_us) return;
     self->heartbeat_us = io->now_us + KL_HEARTBEAT_US;
     kl_leader_state state = current_state(self);
-    /* The master never answers heartbeats, so a dead connection cannot be told from a live one. One on which
-     * nothing has moved for long is simply made again. */
+    /* Only a master in a bucket answers heartbeats, so a dead connection may pass for a live one. One on
+     * which nothing has moved for long is simply made again. */
     if (self->conn && (self->heartbeat_master != state.leader.id ||
                        io->now_us - self->conn->moved_us > (uint64_t)300 * KL_HEARTBEAT_US)) {
         io->close(io, self->conn);
         self->conn = NULL;
     }
-    if (!self->conn && !state.done && has_ended(&state)) {
+    if (!self->conn && !state.done && has_ended(self, &state, io->now_us)) {
         begin_update(self);
         self->state.done = true;
         end_update(self);
     }
+    if (self->answered_ms) self->end_check_us = 0; /* A master that hangs up may have finished the job. */
     if (self->heartbeat_master != state.leader.id) {
         kl_loop_set_access(self->heartbeat_loop, &state.access);
         self->failed_calls = 0;
@@ -271,9 +316,11 @@ kl_code kl_leader_watch_open(const char *url, const char *folder, uint64_t membe
     self->own_name = kl_url_identifies_job(url);
     self->is_embedded = !url;
     pthread_mutex_init(&self->mutex, NULL);
-    if ((folder && kl_storage_open(&self->state.storage, folder, err)) ||
-        kl_access_from_environment(&self->state.access, err) ||
-        kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &self->store, err) ||
+    kl_code rc = folder ? kl_storage_open(&self->state.storage, folder, err) : KL_OK;
+    self->bucket = kl_storage_impatient(&self->state.storage, &self->finder.stopping);
+    if (rc || kl_access_from_environment(&self->state.access, err) ||
+        ((url || !kl_is_bucket_url(folder)) &&
+         kl_store_open(url, folder, KL_DEFAULT_JOB_NAME, &self->store, err)) ||
         kl_loop_open(NULL, &self->heartbeat_loop, err) || kl_thread_start(&self->finder, find, self, err) ||
         kl_thread_start(&self->heartbeat_thread, heartbeat, self, err)) {
         kl_leader_watch_close(self);
@@ -289,10 +336,11 @@ void kl_leader_watch_close(kl_leader_watch *self) {
     kl_thread_tell_to_stop(&self->heartbeat_thread);
     if (self->store) kl_store_interrupt(self->store);
     if (self->heartbeat_loop) kl_loop_wake(self->heartbeat_loop);
+    kl_thread_join(&self->heartbeat_thread); /* It may wake the finder, so it ends first. */
     kl_thread_join(&self->finder);
-    kl_thread_join(&self->heartbeat_thread);
     kl_loop_close(self->heartbeat_loop);
     kl_store_close(self->store);
+    kl_claim_view_free(&self->masters);
     pthread_mutex_destroy(&self->mutex);
     free(self);
 }

@@ -4,12 +4,14 @@
 
 #include <jansson.h>
 
+#include "job/job_lock.h"
 #include "placement/hosts.h"
 #include "proto/message.h"
 #include "storage/storage.h"
 #include "supervisor/child.h"
 
 typedef struct {
+    const kl_folder_lock *lock;
     kl_storage *storage;    /* The job's folder, by its absolute path. The caller has made and locked it. */
     uint64_t job_id;        /* If the folder stops holding this job, every process is killed. */
     kl_strings argv[3];     /* The command of each kl_role. */

@@ -11,7 +11,7 @@
 #include "monitor/stall_diagnosis.h"
 #include "proto/master_query.h"
 
-enum { PROMPT_MS = 60 };
+enum { PROMPT_MS = 60, DISTANT_MS = 1000 };
 
 static json_t *read_or_null(kl_storage *storage, const char *name) {
     json_t *json;
@@ -55,6 +55,7 @@ static json_t *last_report(kl_storage *storage, const kl_control *control) {
     if (control->state != KL_RUN_RUNNING) json_object_set_new(status, "processes", json_array());
     json_object_set_new(status, "state", json_string(states[control->state]));
     json_object_del(status, "error");
+    json_object_del(status, "storage_error");
     if (control->state == KL_RUN_FAILED) json_object_set_new(status, "error", kl_json_text(control->error));
     return status;
 }
@@ -97,7 +98,10 @@ kl_code kl_status_within(kl_storage *storage, uint32_t timeout_ms, json_t **out,
                        storage->url.text);
     if (rc) return rc;
     kl_control control;
-    bool has_record = !kl_control_read(storage, &control, &(kl_error){0});
+    rc = kl_control_read(storage, &control, err);
+    if (rc == KL_EUNAVAILABLE) return rc;
+    bool has_record = !rc;
+    rc = KL_OK;
     if (control.state == KL_RUN_RUNNING && kl_job_dir_is_copy(storage, control.master.folder.text))
         control = (kl_control){.state = KL_RUN_STOPPED};
     bool running = control.state == KL_RUN_RUNNING;
@@ -127,5 +131,6 @@ kl_code kl_status_within(kl_storage *storage, uint32_t timeout_ms, json_t **out,
 }
 
 kl_code kl_status_now(kl_storage *storage, json_t **out, kl_error *err) {
-    return kl_status_within(storage, PROMPT_MS, out, err);
+    kl_storage polled = kl_storage_impatient(storage, NULL);
+    return kl_status_within(&polled, kl_storage_is_remote(storage) ? DISTANT_MS : PROMPT_MS, out, err);
 }

@@ -14,7 +14,7 @@ kl_code kl_status_ask(kl_storage *storage, const kl_control *control, const kl_m
 /* Gives the master's answer, or else the job's state from the control record with the figures of the last
  * report. The caller owns *out. */
 kl_code kl_status_within(kl_storage *storage, uint32_t timeout_ms, json_t **out, kl_error *err);
-/* The same within a tenth of a second, whatever is dead or frozen. */
+/* The same within a tenth of a second, whatever is dead or frozen, or within seconds for a bucket. */
 kl_code kl_status_now(kl_storage *storage, json_t **out, kl_error *err);
 /* For a supervisor that has no master running: stores the state and the error, which may be NULL, in the
  * control record and in the report. A failure is ignored, since the master reports an unwritable folder. */

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/system_info.h"
+#include "job/local_folder.h"
 
 enum {
     INSPECT_MS = 500, /* A process that is found frozen at two inspections in a row gets a stand-in. */
@@ -184,7 +185,8 @@ static kl_code find_vacancy(kl_process_set *set, kl_role role, kl_job_process **
     }
     (*out)->role = role;
     kl_path label = kl_path_of("worker %u", number),
-            log = kl_path_of("%s/logs/%s-%u.log", plan->storage->url.text, kl_role_name(role), number);
+            log = kl_path_of("%s/logs/%s-%u.log", kl_job_local_folder(plan->storage->url.text).text,
+                             kl_role_name(role), number);
     bool labelled = role == KL_WORKER && !plan->own_workers;
     return kl_child_init(&(*out)->child, labelled ? label.text : "",
                          labelled || role == KL_MASTER ? log.text : NULL, plan->line, plan->context, err);

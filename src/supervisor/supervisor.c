@@ -13,6 +13,8 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "job/job_dir.h"
+#include "job/local_folder.h"
+#include "storage/outage.h"
 #include "supervisor/hung_workers.h"
 #include "supervisor/job_status.h"
 #include "supervisor/process_set.h"
@@ -33,6 +35,9 @@ enum {
     KILLS_BEFORE_FAILURE = 200,    /* The job fails after this many. */
     REPEAT_MS = 250, /* A signal this soon after the first is taken for the same one, passed on twice. */
     MASTER_START_MS = 3000,
+    /* A bucket is checked this often while a master answers, and while none does. */
+    BUCKET_CHECK_MS = 10000,
+    MASTERLESS_CHECK_MS = 500,
 };
 
 typedef struct {
@@ -48,6 +53,9 @@ typedef struct {
     kl_error failure;
     kl_child *culprit;
 
+    kl_storage
+        polled_storage; /* The periodic checks use this, so that an outage does not hold up the loop. */
+    uint64_t checked_ms;
     kl_status_poller poller;
     int64_t best_step;
     uint32_t crashes, kills, chaos_kills; /* These count since the job last passed `best_step`. */
@@ -67,6 +75,7 @@ static void on_signal(int number) {
     static uint64_t first_ms;
     int saved = errno;
     if (number == SIGINT && stop_signal && kl_now_ms() - first_ms > REPEAT_MS) stop_at_once = true;
+    if (stop_at_once) kl_outage_stop_waiting();
     if (number != SIGCHLD && number != SIGPIPE && !stop_signal) {
         first_ms = kl_now_ms();
         stop_signal = number;
@@ -132,11 +141,13 @@ static void fail(supervisor *s, kl_child *culprit, const kl_error *cause) {
     stop(s);
 }
 
-static void check_folder(supervisor *s) {
+static void check_folder(supervisor *s, kl_storage *storage) {
     kl_error err;
     if (s->lost_folder || s->done) return;
-    bool done = kl_job_dir_is_done(s->plan->storage);
-    s->lost_folder = kl_job_dir_check_id(s->plan->storage, s->plan->job_id, &err) == KL_EFAILED;
+    bool done = kl_job_dir_is_done(storage);
+    s->lost_folder = kl_job_lock_check(s->plan->lock, storage->url.text, &err) ||
+                     kl_job_dir_check_id(storage, s->plan->job_id, &err) == KL_EFAILED;
+    s->checked_ms = kl_now_ms();
     s->done = done && !s->lost_folder;
     if (!s->lost_folder) return;
     stop(s);
@@ -190,8 +201,9 @@ static void describe_exit(const kl_job_process *p, int status, const char *more,
 static json_t *ask_master(const supervisor *s, const kl_message *question, kl_control *control) {
     json_t *answer;
     kl_error ignored;
-    kl_control_read(s->plan->storage, control, &ignored);
-    kl_status_ask(s->plan->storage, control, question, ANSWER_MS, &answer, &ignored);
+    kl_storage storage = s->polled_storage;
+    kl_control_read(&storage, control, &ignored);
+    kl_status_ask(&storage, control, question, ANSWER_MS, &answer, &ignored);
     return answer;
 }
 
@@ -284,7 +296,8 @@ static void on_exit_of(supervisor *s, kl_job_process *p, int status) {
         kl_child_release_held(&p->child);
         return;
     }
-    check_folder(s);
+    /* What an exit of the process's own means depends on whether the job is done, so that must be known. */
+    check_folder(s, number ? &s->polled_storage : s->plan->storage);
     if (s->lost_folder) return;
     if (!number && WEXITSTATUS(status) && p->role != KL_PSERVER && !was_found_faulty(s, p)) {
         describe_exit(p, status, s->done ? " after the job was done" : "", &cause);
@@ -391,9 +404,12 @@ static void follow_status(supervisor *s, uint64_t now_ms) {
 
 /* Makes the periodic checks, and sends the master a question whose answer the main loop collects. */
 static void look(supervisor *s, uint64_t now_ms) {
-    check_folder(s);
-    if (s->lost_folder) return;
     kl_error cause;
+    uint64_t gap_ms = s->poller.conn ? BUCKET_CHECK_MS : MASTERLESS_CHECK_MS;
+    if (!kl_storage_is_remote(&s->polled_storage) || now_ms - s->checked_ms >= gap_ms ||
+        kl_job_lock_check(s->plan->lock, "", &cause))
+        check_folder(s, &s->polled_storage);
+    if (s->lost_folder) return;
     if (!s->stopping && kl_hangs_check_terminal(&s->hangs, &s->set, &cause)) fail(s, NULL, &cause);
     if (s->done) kl_hangs_end_leftovers(&s->hangs, &s->set, now_ms);
     bool is_unanswered = !s->poller.conn || s->poller.asked_ms;
@@ -469,7 +485,7 @@ static void kill_and_reap_all(supervisor *s) {
     kl_process_reap_all();
     for (size_t i = 0; i < s->set.processes.count; i++)
         kl_child_collect_mark(&s->set.processes.at[i]->child, s->plan->storage->url.text);
-    check_folder(s);
+    check_folder(s, s->plan->storage);
     if (!s->lost_folder) kl_job_dir_sweep(s->plan->storage->url.text);
 }
 
@@ -492,14 +508,19 @@ static kl_code conclude(supervisor *s, kl_error *err) {
 
 kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *err) {
     *out = (kl_supervised){0};
-    supervisor s = {
-        .plan = plan, .out = out, .rng = {kl_random_id()}, .done = kl_job_dir_is_done(plan->storage)};
+    supervisor s = {.plan = plan,
+                    .out = out,
+                    .polled_storage = kl_storage_impatient(plan->storage, NULL),
+                    .rng = {kl_random_id()},
+                    .done = kl_job_dir_is_done(plan->storage)};
     kl_child_allow_descriptors();
     kl_code rc = kl_process_set_open(&s.set, plan, err);
     if (!rc && !kl_list_reserve(&s.polled, 1)) rc = kl_fail_memory(err);
-    if (!rc) rc = kl_fs_make_folders(kl_path_of("%s/logs", plan->storage->url.text).text, err);
+    if (!rc)
+        rc = kl_fs_make_folders(kl_path_of("%s/logs", kl_job_local_folder(plan->storage->url.text).text).text,
+                                err);
     if (!rc) rc = catch_signals(err);
-    if (!rc) rc = kl_status_poller_open(&s.poller, plan->storage, plan->job_id, err);
+    if (!rc) rc = kl_status_poller_open(&s.poller, &s.polled_storage, plan->job_id, err);
     if (!rc) rc = kl_watchdog_start(&s.set.watchdog, err);
     if (!rc) {
         kl_job_dir_sweep(plan->storage->url.text);

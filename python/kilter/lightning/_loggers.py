@@ -10,6 +10,7 @@ from typing import Any
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 
+from .._bucket import BucketPath, path_of
 from .._local import is_supervised, supervised_folder
 from ..torch._frameworks import SharedCalls
 
@@ -27,8 +28,14 @@ class _SharedCsv(ExperimentWriter):
         super().save()
 
 
-def _agreed_version(path: Path, own: int) -> int:
+def _agreed_version(path: Path | BucketPath, own: int) -> int:
     """Each worker would take the next free version_N. The first one's number stands for the whole job."""
+    if isinstance(path, BucketPath):
+        with BucketPath(f"{path}.lock").locked():
+            with contextlib.suppress(FileNotFoundError):
+                return int(path.read_bytes())
+            path.write_bytes(str(own).encode())
+            return own
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
         print(own, file=draft, flush=True)
         os.link(draft.name, path)
@@ -52,7 +59,9 @@ def share_loggers(trainer: Any, shared: SharedCalls) -> None:
         return
     for number, logger in enumerate(trainer.loggers):
         if isinstance(logger, CSVLogger | TensorBoardLogger) and logger._version is None:
-            logger._version = _agreed_version(Path(folder, f"lightning-logger-{number}"), int(logger.version))
+            logger._version = _agreed_version(
+                path_of(folder) / f"lightning-logger-{number}", int(logger.version)
+            )
         if isinstance(logger, CSVLogger):
             logger._experiment = _SharedCsv(logger.log_dir)
         _share_writes(logger, shared)

@@ -19,7 +19,7 @@ from ._names import has_wrapped_names
 from ._optimizers import Optimizers
 from ._prefetch import Prefetcher
 from ._stateless import OptimizerWatch, StateWatch
-from ._stored_job import steps_taken, stored_spec
+from ._stored_job import has_result, steps_taken, stored_spec
 from ._weights import Weights
 
 
@@ -81,7 +81,7 @@ class BatchLoop(Loop):
 
     def _should_compare_gradients(self) -> bool:
         """A job that runs alone has nobody to differ from, and a table has no gradient outside a task."""
-        is_done = self._folder is not None and os.path.exists(os.path.join(self._folder, "result.json"))
+        is_done = self._folder is not None and has_result(self._folder)
         return is_supervised() and not is_done and not self._weights.has_tables
 
     def _may_revisit_first_step(self) -> bool:
