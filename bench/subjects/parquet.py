@@ -68,11 +68,16 @@ def compare(bench: Bench, table: str, tsv: Path, rows: int, tools: str) -> list[
     return bench.repeat(runs, partial(tabulate, table))
 
 
-def run(bench: Bench) -> list[Row]:
-    rows, script = 100_000 if bench.quick else 1_000_000, ROOT / "scripts/parquet-tools"
+def install_tools() -> str:
+    """Gives the folder that holds pyarrow."""
+    script = ROOT / "scripts/parquet-tools"
     if subprocess.run([script], check=False).returncode:
         raise Failure("pyarrow could not be installed")
-    tools = subprocess.run([script, "--where"], capture_output=True, text=True, check=True).stdout.strip()
+    return subprocess.run([script, "--where"], capture_output=True, text=True, check=True).stdout.strip()
+
+
+def run(bench: Bench) -> list[Row]:
+    rows, tools = 100_000 if bench.quick else 1_000_000, install_tools()
     with scratch() as data:
         clicks.generate(data, rows)
         write_measurements(data / "reals.tsv", rows // 2)

@@ -74,13 +74,13 @@ typedef struct {
     uint64_t taken; /* The entries of the current and earlier pieces. */
     kl_buf current, next;
     kl_future fetch;
-} cursor;
+} run_cursor;
 
-static size_t next_count(const cursor *c) {
+static size_t next_count(const run_cursor *c) {
     return KL_MIN(c->table->runs[c->shard].count - c->taken, piece_rows(c->table));
 }
 
-static uint64_t next_offset(const cursor *c) {
+static uint64_t next_offset(const run_cursor *c) {
     return c->taken * entry_bytes(c->table) + c->taken / piece_rows(c->table) * 2 * HASH_BYTES;
 }
 
@@ -90,7 +90,7 @@ static bool is_sound(const uint8_t *column, size_t size) {
 }
 
 static kl_code fetch_next(void *context, kl_error *err) {
-    cursor *c = context;
+    run_cursor *c = context;
     kl_storage *storage = c->table->store->storage;
     kl_path key = key_of(c->table, c->shard);
     size_t keys = next_count(c) * sizeof(uint64_t), rows = next_count(c) * row_bytes(c->table);
@@ -104,12 +104,12 @@ static kl_code fetch_next(void *context, kl_error *err) {
     return kl_fail(err, KL_ECORRUPT, 0, "%s fails its checksum", kl_storage_name(storage, key.text).text);
 }
 
-static void start_fetch(cursor *c) {
+static void start_fetch(run_cursor *c) {
     if (next_count(c) && !c->table->runs[c->shard].held.size) kl_future_start(&c->fetch, fetch_next, c);
 }
 
 /* Moves to the next piece. At the end of the run, nothing is left. */
-static kl_code refill(cursor *c, kl_error *err) {
+static kl_code refill(run_cursor *c, kl_error *err) {
     const kl_buf *held = &c->table->runs[c->shard].held;
     if (!(c->left = next_count(c))) return KL_OK;
     if (kl_future_wait(&c->fetch, err)) {
@@ -128,10 +128,10 @@ static kl_code refill(cursor *c, kl_error *err) {
 
 typedef struct {
     uint64_t key;
-    cursor *from;
+    run_cursor *from;
 } heap_entry;
 
-static heap_entry entry_of(cursor *c) {
+static heap_entry entry_of(run_cursor *c) {
     heap_entry entry = {.from = c};
     memcpy(&entry.key, c->key, sizeof entry.key);
     return entry;
@@ -147,16 +147,16 @@ static void sift_down(heap_entry *heap, size_t count, size_t at) {
     heap[at] = moving;
 }
 
-static kl_code merge(cursor *cursors, kl_merge_output *output, void *context, kl_error *err) {
+static kl_code merge(run_cursor *cursors, kl_merge_output *output, void *context, kl_error *err) {
     heap_entry heap[KL_SHARDS];
     size_t count = 0, size = row_bytes(cursors->table);
-    for (cursor *c = cursors; c < cursors + KL_SHARDS; c++) {
+    for (run_cursor *c = cursors; c < cursors + KL_SHARDS; c++) {
         if (refill(c, err)) return err->code;
         if (c->left) heap[count++] = entry_of(c);
     }
     for (size_t at = count / 2; at--;) sift_down(heap, count, at);
     while (count) {
-        cursor *c = heap->from;
+        run_cursor *c = heap->from;
         if (c->wants_rows ? output(context, c->row, size, err)
                           : output(context, c->key, sizeof heap->key, err))
             return err->code;
@@ -171,14 +171,14 @@ static kl_code merge(cursor *cursors, kl_merge_output *output, void *context, kl
 
 kl_code kl_sorted_table_merge(const kl_sorted_table *table, bool rows, kl_merge_output *output, void *context,
                               kl_error *err) {
-    cursor *cursors = calloc(KL_SHARDS, sizeof *cursors);
+    run_cursor *cursors = calloc(KL_SHARDS, sizeof *cursors);
     if (!cursors) return kl_fail_memory(err);
     for (uint32_t s = 0; s < KL_SHARDS; s++) {
-        cursors[s] = (cursor){.table = table, .shard = s, .wants_rows = rows};
+        cursors[s] = (run_cursor){.table = table, .shard = s, .wants_rows = rows};
         start_fetch(&cursors[s]);
     }
     kl_code rc = merge(cursors, output, context, err);
-    for (cursor *c = cursors; c < cursors + KL_SHARDS; c++) {
+    for (run_cursor *c = cursors; c < cursors + KL_SHARDS; c++) {
         kl_future_wait(&c->fetch, NULL);
         kl_buf_free(&c->current);
         kl_buf_free(&c->next);

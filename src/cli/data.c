@@ -97,9 +97,8 @@ static kl_code perform(const data_action *a, data_request *r, const kl_strings *
     r->data.paths = (const char *const *)paths->at;
     r->data.path_count = paths->count;
     kl_input input;
-    uint64_t unused = 0;
     kl_code rc = kl_input_resolve(&r->data, NULL, &input, err);
-    if (!rc) rc = kl_files_stamp(&input.files, &unused, &unused, err);
+    if (!rc) rc = kl_files_check_regular(&input.files, err);
     if (!rc) rc = a->run(r, &input, err);
     kl_input_free(&input);
     return rc;

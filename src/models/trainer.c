@@ -11,7 +11,6 @@
 #include "data/formats/input.h"
 #include "job/optimizer_settings.h"
 #include "job/sampler.h"
-#include "kilter/path.h"
 #include "models/cross_validation.h"
 #include "models/evaluate.h"
 #include "models/predictor.h"
@@ -57,7 +56,7 @@ kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err) {
     if (options->test_each_epoch && !options->test_paths.count)
         return kl_fail(err, KL_EINVAL, 0, "--test-each-epoch needs --test, which names the data");
     for (size_t i = 0; i < options->paths.count; i++)
-        if (kl_path_check(options->paths.at[i], err)) return err->code;
+        if (kl_path_or_bucket_check(options->paths.at[i], err)) return err->code;
     if (kl_input_configure(&options->data, &(kl_input){0}, err) || kl_hyperparams_check(options, err))
         return err->code;
     if (options->threads <= KL_MAX_THREADS) return KL_OK;

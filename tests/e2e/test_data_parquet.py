@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import gzip
 import importlib
 import json
 import math
@@ -338,6 +339,7 @@ ONE = made.page(1, bytes(4))
 MOST = 2**31 - 1
 GOOD = made.file(1, ONE)
 MEGABYTE = made.dictionary(1, made.sized(bytes(2**20)))
+ZEROS = gzip.compress(bytes(2**24))
 HOSTILE = {
     "cut": (GOOD[:-3], "cut short"),
     "cut in the middle": (GOOD[:8] + GOOD[14:], "copy or write the file again"),
@@ -361,6 +363,16 @@ HOSTILE = {
         "bomb",
     ),
     "dictionary's size": (made.file(1, made.dictionary(MOST, bytes(4)) + ONE), "values are damaged"),
+    "a dictionary of long decimals": (
+        made.file(
+            1,
+            made.thrift({1: 2, 2: 2**24, 3: len(ZEROS), 7: {1: 2**24, 2: made.PLAIN}})[1] + ZEROS,
+            made.FIXED,
+            codec=made.GZIP,
+            schema={2: 1, 10: {5: {1: 76, 2: 76}}},
+        ),
+        "bomb",
+    ),
     "dictionary's index": (
         made.file(1, made.dictionary(1, bytes(4)) + made.page(1, b"\x08\2\7", made.DICTIONARY)),
         "values are damaged",

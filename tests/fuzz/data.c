@@ -104,7 +104,7 @@ static void read_file(kl_text bytes, kl_data_options options, size_t block_bytes
     uint64_t hash = 0, hash_again = 0;
     if (!kl_input_resolve(&options, NULL, &input, &err) &&
         !kl_index_build_run(&input, &options, KL_PURPOSE_INSPECT,
-                            &(kl_record_sink){restart, hash_record, &hash}, &index_build, &err)) {
+                            &(kl_record_sink){restart, hash_record, &hash, NULL}, &index_build, &err)) {
         kl_columns_describe(&index_build.columns, &text);
         plan_and_scan(&options, &index_build.columns);
         rewrite(&input, &index_build.columns);
@@ -112,7 +112,7 @@ static void read_file(kl_text bytes, kl_data_options options, size_t block_bytes
         if (block_bytes) {
             kl_code rc =
                 kl_index_build_run(&input, &options, KL_PURPOSE_INSPECT,
-                                   &(kl_record_sink){restart, hash_record, &hash_again}, &again, &err);
+                                   &(kl_record_sink){restart, hash_record, &hash_again, NULL}, &again, &err);
             assert(!rc && hash == hash_again && index_build.skipped == again.skipped);
         }
     }

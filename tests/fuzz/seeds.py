@@ -137,7 +137,14 @@ def job_seeds(job: Path) -> dict[str, list[bytes]]:
         "model": [b"\0" + (job / "model.safetensors").read_bytes()],
         "control": [b"\0" + (job / name).read_bytes() for name in ("control.json", "status.json")],
         "cache_note": [b"\0" + note.read_bytes()[:-24] for note in job.glob("data/.kilter-source-*")],
+        "cache_index": [b"\0" + as_segment(path.read_bytes()) for path in job.glob("data/.kilter-records-*")],
     }
+
+
+def as_segment(records: bytes) -> bytes:
+    """Gives the index of a file of records, after a list of one segment as long as its chunks."""
+    start = len(records) - 24 - struct.unpack("<Q", records[-24:-16])[0]
+    return struct.pack("<QIQ", 1, start, 0) + records[start:-24]
 
 
 def train(kilter: str, folder: Path) -> Path:

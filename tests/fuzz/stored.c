@@ -182,11 +182,29 @@ static void fuzz_cache_note(kl_text bytes, uint8_t choice) {
     kl_buf_free(&file);
 }
 
+/* The input is a list of segments, and then the index of a cache in a bucket without its footer. */
+static void fuzz_cache_index(kl_text bytes, uint8_t choice) {
+    (void)choice;
+    kl_reader reader = kl_text_reader(bytes);
+    kl_segments segments = {0};
+    kl_buf index = {0}, object = {0};
+    kl_segments_decode(&reader, &segments);
+    kl_write_bytes(&index, reader.at, reader.left);
+    kl_cache cache = {.fd = -1, .content = kl_seal(&index)};
+    kl_cache_encode_segmented(&segments, &index, &object);
+    kl_cache_decode_segmented(&object, &cache);
+    kl_cache_close(&cache);
+    kl_buf_free(&index);
+    kl_buf_free(&object);
+    free(segments.at);
+}
+
 const fuzz_target fuzz_stored_targets[] = {{"manifest", fuzz_manifest},
                                            {"blocks", fuzz_blocks},
                                            {"rows", fuzz_rows},
                                            {"shard", fuzz_shard},
                                            {"model", fuzz_model},
                                            {"control", fuzz_control},
+                                           {"cache_index", fuzz_cache_index},
                                            {"cache_note", fuzz_cache_note},
                                            {0}};

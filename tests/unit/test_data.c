@@ -64,7 +64,7 @@ static uint64_t digest(const fixture *f, size_t block_bytes, uint32_t threads, b
     input.settings.block_bytes = block_bytes;
     input.threads = threads;
     assert_ok(kl_index_build_run(&input, &f->options, KL_PURPOSE_TRAIN,
-                                 &(kl_record_sink){restart, hash_record, &hash}, &index_build, &err));
+                                 &(kl_record_sink){restart, hash_record, &hash, NULL}, &index_build, &err));
     assert_int_equal(index_build.columns.records, 297);
     json_t *json = kl_columns_to_json(&index_build.columns, true);
     char *text = json_dumps(json, 0);
@@ -353,8 +353,9 @@ static void test_loaded_chunks_keep_to_their_budget(void **state) {
     kl_cache cache;
     kl_chunk_cache chunk_cache;
     assert_ok(kl_input_resolve(&f.options, NULL, &input, &err));
-    assert_ok(kl_cache_open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
-    assert_true(kl_chunk_cache_make(&cache, 20, &chunk_cache) && cache.chunks.count > 6);
+    assert_ok(kl_folder_cache.open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
+    assert_ok(kl_chunk_cache_make(&cache, 20, &chunk_cache, &err));
+    assert_true(cache.chunks.count > 6);
     chunk_cache.budget_bytes = (uint64_t)cache.chunks.at[0].size * 2;
     for (size_t chunk = 1; chunk < cache.chunks.count; chunk++) {
         kl_text record;
@@ -425,7 +426,7 @@ static void test_mutated_source_notes_are_read_safely(void **state) {
     kl_buf note = {0};
     kl_path path = kl_path_of("%s.note", f.path.text);
     assert_ok(kl_input_resolve(&f.options, NULL, &input, &err));
-    assert_ok(kl_cache_open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
+    assert_ok(kl_folder_cache.open(&(kl_cache_request){.options = &f.options}, &input, &cache, &err));
     kl_rng rng = {1};
     int refused = 0;
     for (int round = 0; round < 400; round++) {

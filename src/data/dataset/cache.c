@@ -15,17 +15,16 @@
 #include "data/dataset/pinned_data.h"
 #include "data/formats/copy_permissions.h"
 
-/* The names are hidden, in case the folder also holds data. */
-#define RECORDS_PREFIX ".kilter-records-"
-#define NOTE_PREFIX ".kilter-source-"
 #define STAGING_PREFIX ".kilter-staging-"
 
 enum { TICK_US = 12000 }; /* File times are this coarse. */
 
 /* ---- Names ---- */
 
+kl_path kl_cache_name(const char *prefix, uint64_t id) { return kl_path_of("%s%016" PRIx64, prefix, id); }
+
 static kl_path path_in(const char *folder, const char *prefix, uint64_t id) {
-    return kl_path_of("%s/%s%016" PRIx64, folder, prefix, id);
+    return kl_path_of("%s/%s", folder, kl_cache_name(prefix, id).text);
 }
 
 static uint64_t hash_text(const char *text, uint64_t seed) {
@@ -50,12 +49,14 @@ uint64_t kl_cache_key(const kl_cache_request *request) {
     if (!getcwd(here.text, sizeof here.text)) *here.text = '\0';
     uint64_t key = hash_settings(request, o->label);
     for (size_t i = 0; i < o->path_count; i++)
-        key = hash_text(o->paths[i], *o->paths[i] == '/' ? key : hash_text(here.text, key));
+        key =
+            hash_text(o->paths[i],
+                      *o->paths[i] == '/' || kl_is_bucket_url(o->paths[i]) ? key : hash_text(here.text, key));
     return key;
 }
 
-static kl_code stamp_of(const kl_cache_request *request, const kl_input *input, uint64_t *stamp,
-                        uint64_t *changed_us, kl_error *err) {
+kl_code kl_cache_stamp(const kl_cache_request *request, const kl_input *input, uint64_t *stamp,
+                       uint64_t *changed_us, kl_error *err) {
     *stamp = hash_settings(request, input->settings.label);
     return kl_input_stamp(input, stamp, changed_us, err);
 }
@@ -63,7 +64,28 @@ static kl_code stamp_of(const kl_cache_request *request, const kl_input *input, 
 bool kl_cache_is_current(const kl_cache_request *request, const kl_input *input, const kl_cache *cache) {
     uint64_t stamp;
     kl_error ignored;
-    return !stamp_of(request, input, &stamp, &(uint64_t){0}, &ignored) && stamp == cache->stamp;
+    return !kl_cache_stamp(request, input, &stamp, &(uint64_t){0}, &ignored) && stamp == cache->stamp;
+}
+
+const kl_columns *kl_cache_given_columns(const kl_cache_request *request) {
+    return request->training ? &request->training->index_build.columns : NULL;
+}
+
+kl_code kl_cache_check_built(const kl_cache_request *request, const kl_input *input, const kl_cache *built,
+                             const kl_cache *damaged, kl_error *err) {
+    if (kl_input_check_unchanged(input, hash_settings(request, input->settings.label), built->stamp, err))
+        return err->code;
+    if (!damaged || built->content == damaged->content) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0, "%s%s has changed since it was first read", input->files.at[0],
+                   input->files.count > 1 ? " or another file" : "");
+}
+
+kl_code kl_cache_fail_lost(const kl_cache *cache, kl_error *err) {
+    return kl_fail(
+        err, KL_EDATA, 0,
+        "the cache %s is damaged or gone, and cannot be made again (%s): put back the data that the "
+        "job began with, and run it again",
+        cache->path.text, err->text);
 }
 
 /* ---- The folder ---- */
@@ -104,7 +126,7 @@ static void remove_unused_records(const char *folder, const kl_strings *names) {
     time_t kept_time = 0;
     for (size_t i = 0; i < names->count; i++) {
         kl_path path = kl_path_of("%s/%s", folder, names->at[i]);
-        int fd = starts(names->at[i], RECORDS_PREFIX) ? open(path.text, O_RDWR | O_CLOEXEC) : -1;
+        int fd = starts(names->at[i], KL_RECORDS_PREFIX) ? open(path.text, O_RDWR | O_CLOEXEC) : -1;
         if (fd < 0) continue;
         struct stat status;
         if (!flock(fd, LOCK_EX | LOCK_NB) && !fstat(fd, &status)) {
@@ -130,7 +152,7 @@ static kl_code read_content(const char *note, uint64_t *content, kl_error *err) 
 static bool is_dangling(const char *folder, const char *note) {
     uint64_t content;
     kl_code rc = read_content(note, &content, &(kl_error){0});
-    return rc ? rc == KL_ENOTFOUND : access(path_in(folder, RECORDS_PREFIX, content).text, F_OK);
+    return rc ? rc == KL_ENOTFOUND : access(path_in(folder, KL_RECORDS_PREFIX, content).text, F_OK);
 }
 
 /* Removes what nobody needs; the caller holds the lock. A running job's folder keeps all its records, since
@@ -145,7 +167,7 @@ static void collect_garbage(const char *folder) {
     for (size_t i = 0; i < names.count; i++) {
         kl_path path = kl_path_of("%s/%s", folder, names.at[i]);
         if (starts(names.at[i], STAGING_PREFIX) ||
-            (starts(names.at[i], NOTE_PREFIX) && is_dangling(folder, path.text)))
+            (starts(names.at[i], KL_NOTE_PREFIX) && is_dangling(folder, path.text)))
             kl_fs_remove_tree(path.text, &ignored);
     }
     kl_strings_free(&names);
@@ -201,33 +223,28 @@ static kl_code publish_records(const staging *s, bool replace, kl_cache *cache, 
 static kl_code build(const kl_cache_request *request, const kl_input *input, const kl_cache *damaged,
                      kl_cache *cache, kl_error *err) {
     uint64_t changed_us = 0;
-    if (stamp_of(request, input, &cache->stamp, &changed_us, err)) return err->code;
+    if (kl_cache_stamp(request, input, &cache->stamp, &changed_us, err)) return err->code;
     /* Wait until the clock that stamps files has ticked since the last change. Otherwise a further change
      * during parsing could leave the stamp as it is. */
     uint64_t age_us = kl_wall_us() - changed_us;
     if (request->folder && age_us < TICK_US) kl_sleep_ms((TICK_US - age_us) / 1000 + 1);
 
     const char *folder = request->folder, *temporary = kl_environment("TMPDIR");
-    const kl_columns *columns = request->training ? &request->training->index_build.columns : NULL;
+    const kl_columns *columns = kl_cache_given_columns(request);
     staging s;
     if (open_staging(folder ? folder : temporary ? temporary : "/tmp", input, &s, err)) return err->code;
     kl_code rc =
         kl_cache_write_records(s.file.text, input, request->options, columns, request->labels, cache, err);
-    if (!rc)
-        rc =
-            kl_input_check_unchanged(input, hash_settings(request, input->settings.label), cache->stamp, err);
-    if (!rc && damaged && cache->content != damaged->content)
-        rc = kl_fail(err, KL_EDATA, 0, "%s%s has changed since it was first read", input->files.at[0],
-                     input->files.count > 1 ? " or another file" : "");
-    cache->path = path_in(folder ? folder : s.folder.text, RECORDS_PREFIX, cache->content);
+    if (!rc) rc = kl_cache_check_built(request, input, cache, damaged, err);
+    cache->path = path_in(folder ? folder : s.folder.text, KL_RECORDS_PREFIX, cache->content);
     if (!rc) rc = publish_records(&s, damaged, cache, err);
     if (!rc && folder)
-        rc = publish_note(&s, cache, input, path_in(folder, NOTE_PREFIX, cache->stamp).text, err);
+        rc = publish_note(&s, cache, input, path_in(folder, KL_NOTE_PREFIX, cache->stamp).text, err);
     close_staging(&s);
     return rc;
 }
 
-kl_code kl_cache_pin(const kl_cache *cache, const kl_input *input, const char *pin, kl_error *err) {
+static kl_code write_pin(const kl_cache *cache, const kl_input *input, const char *pin, kl_error *err) {
     uint64_t content;
     if (!read_content(pin, &content, err) && content == cache->content) return KL_OK;
 
@@ -251,18 +268,19 @@ static bool find(const char *folder, uint64_t stamp, kl_cache *cache) {
     kl_input files = {0};
     kl_error absent;
     bool found =
-        folder && !kl_cache_load_note(path_in(folder, NOTE_PREFIX, stamp).text, cache, &files, &absent);
-    if (found) cache->path = path_in(folder, RECORDS_PREFIX, cache->content);
+        folder && !kl_cache_load_note(path_in(folder, KL_NOTE_PREFIX, stamp).text, cache, &files, &absent);
+    if (found) cache->path = path_in(folder, KL_RECORDS_PREFIX, cache->content);
     found = found && kl_cache_load_records(cache);
     kl_input_free(&files);
     if (!found) kl_cache_close(cache);
     return found;
 }
 
-kl_code kl_cache_open(const kl_cache_request *request, const kl_input *input, kl_cache *out, kl_error *err) {
+static kl_code open_cache(const kl_cache_request *request, const kl_input *input, kl_cache *out,
+                          kl_error *err) {
     *out = (kl_cache){.fd = -1};
     uint64_t stamp;
-    if (stamp_of(request, input, &stamp, &(uint64_t){0}, err)) return err->code;
+    if (kl_cache_stamp(request, input, &stamp, &(uint64_t){0}, err)) return err->code;
     if (find(request->folder, stamp, out)) return KL_OK;
     folder_lock lock;
     kl_code rc = lock_folder(request->folder, &request->options->log, &lock, err);
@@ -285,8 +303,8 @@ static bool find_replacement(const kl_cache *damaged, kl_cache *out) {
     return false;
 }
 
-kl_code kl_cache_repair(const kl_cache_request *request, const kl_input *input, kl_cache *cache,
-                        kl_error *err) {
+static kl_code repair(const kl_cache_request *request, const kl_input *input, kl_cache *cache,
+                      kl_error *err) {
     kl_cache fresh = {.fd = -1};
     folder_lock lock;
     kl_code rc = lock_folder(request->folder, &request->options->log, &lock, err);
@@ -294,26 +312,19 @@ kl_code kl_cache_repair(const kl_cache_request *request, const kl_input *input, 
     unlock_folder(lock);
     if (!rc) KL_SWAP(cache->fd, fresh.fd);
     kl_cache_close(&fresh);
-    if (!rc) return KL_OK;
-    return kl_fail(
-        err, KL_EDATA, 0,
-        "the cache %s is damaged or gone, and cannot be made again (%s): put back the data that the "
-        "job began with, and run it again",
-        cache->path.text, err->text);
+    return rc ? kl_cache_fail_lost(cache, err) : KL_OK;
 }
 
-kl_code kl_cache_open_pinned(const kl_cache_request *request, const char *pin, kl_input *input, kl_cache *out,
-                             kl_error *err) {
-    *out = (kl_cache){.fd = -1};
-    *input = (kl_input){0};
-    if (kl_cache_load_note(pin, out, input, err) || kl_input_configure(request->options, input, err))
-        return err->code;
-    out->path = path_in(request->folder, RECORDS_PREFIX, out->content);
+static kl_code open_noted(const kl_cache_request *request, const kl_input *input, kl_cache *out,
+                          kl_error *err) {
+    out->path = path_in(request->folder, KL_RECORDS_PREFIX, out->content);
     if (kl_cache_load_records(out)) return KL_OK;
     kl_cache lost = {.fd = -1, .path = out->path, .content = out->content};
-    kl_code rc = kl_cache_repair(request, input, &lost, err);
+    kl_code rc = repair(request, input, &lost, err);
     if (!rc && !kl_cache_load_records(out))
         rc = kl_fail(err, KL_EIO, 0, "%s cannot be read back after writing", out->path.text);
     kl_cache_close(&lost);
     return rc;
 }
+
+const kl_cache_backend kl_folder_cache = {open_cache, open_noted, repair, write_pin, kl_cache_load_note};

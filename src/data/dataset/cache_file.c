@@ -14,50 +14,32 @@ enum { CHUNK_BYTES = 256 << 10 };
 
 /* ---- What both kinds of file end in ---- */
 
-enum { FOOTER_SIZE, FOOTER_HASH, FOOTER_MAGIC, FOOTER_FIELDS };
-
-static void write_part(kl_buf *out, const void *bytes, size_t n) {
-    kl_write_u64(out, n);
-    kl_write_bytes(out, bytes, n);
-}
-
-static kl_text read_part(kl_reader *reader) { return kl_read_text(reader, kl_read_u64(reader)); }
-
-/* Appends the footer, and returns the hash of the index. */
-static uint64_t write_footer(kl_buf *index) {
-    uint64_t footer[FOOTER_FIELDS] = {index->size, kl_hash(index->data, index->size, 0), KL_CACHE_MAGIC};
-    kl_write_bytes(index, footer, sizeof footer);
-    return footer[FOOTER_HASH];
-}
-
 /* Gives the offset of the index, or -1. */
-static off_t read_footer(int fd, uint64_t footer[FOOTER_FIELDS]) {
-    const ssize_t size = FOOTER_FIELDS * sizeof *footer;
+static off_t read_footer(int fd, uint64_t footer[KL_FOOTER_FIELDS]) {
+    const ssize_t size = KL_FOOTER_FIELDS * sizeof *footer;
     struct stat status;
     if (fstat(fd, &status) || status.st_size < size) return -1;
     off_t end = status.st_size - size;
-    bool ok = pread(fd, footer, (size_t)size, end) == size && footer[FOOTER_MAGIC] == KL_CACHE_MAGIC &&
-              footer[FOOTER_SIZE] <= (uint64_t)KL_MIN(end, INT32_MAX);
-    return ok ? end - (off_t)footer[FOOTER_SIZE] : -1;
+    bool ok = pread(fd, footer, (size_t)size, end) == size && footer[KL_FOOTER_MAGIC] == KL_CACHE_MAGIC &&
+              footer[KL_FOOTER_SIZE] <= (uint64_t)KL_MIN(end, INT32_MAX);
+    return ok ? end - (off_t)footer[KL_FOOTER_SIZE] : -1;
 }
 
-/* Reads and verifies the index. Returns its offset, or -1 if it is damaged. */
-static off_t read_index(int fd, kl_buf *index, uint64_t *hash) {
-    uint64_t footer[FOOTER_FIELDS];
+/* Reads the index with its footer. Returns its offset, or -1. */
+static off_t read_index(int fd, kl_buf *index) {
+    uint64_t footer[KL_FOOTER_FIELDS];
     off_t at = read_footer(fd, footer);
-    if (at < 0 || !kl_buf_extend(index, footer[FOOTER_SIZE]) ||
-        pread(fd, index->data, index->size, at) != (ssize_t)index->size)
-        return -1;
-    *hash = kl_hash(index->data, index->size, 0);
-    return *hash == footer[FOOTER_HASH] ? at : -1;
+    bool ok = at >= 0 && kl_buf_extend(index, footer[KL_FOOTER_SIZE] + sizeof footer) &&
+              pread(fd, index->data, index->size, at) == (ssize_t)index->size;
+    return ok ? at : -1;
 }
 
-bool kl_cache_has_magic(int fd) { return read_footer(fd, (uint64_t[FOOTER_FIELDS]){0}) >= 0; }
+bool kl_cache_has_magic(int fd) { return read_footer(fd, (uint64_t[KL_FOOTER_FIELDS]){0}) >= 0; }
 
 /* ---- Records ---- */
 
 typedef struct {
-    const char *path;
+    const char *path; /* With NULL, the chunks are only measured. */
     kl_atomic_file output;
     kl_buf chunk, ends, table, labels;
     uint64_t label; /* As in kl_cache_chunk, for the records of `chunk`. */
@@ -67,12 +49,12 @@ static kl_code start(void *context, kl_error *err) {
     writer *w = context;
     kl_atomic_file_close(&w->output);
     w->chunk.size = w->ends.size = w->table.size = w->labels.size = 0;
-    return kl_atomic_file_open(&w->output, w->path, err);
+    return w->path ? kl_atomic_file_open(&w->output, w->path, err) : KL_OK;
 }
 
 static kl_code append(writer *w, const kl_buf *bytes, kl_error *err) {
     if (bytes->failed) return kl_fail_memory(err);
-    return kl_file_append(w->output.file, bytes->data, bytes->size, err);
+    return w->path ? kl_file_append(w->output.file, bytes->data, bytes->size, err) : KL_OK;
 }
 
 static kl_code flush(writer *w, kl_error *err) {
@@ -98,32 +80,32 @@ static kl_code add(void *context, kl_text record, kl_error *err) {
     return w->chunk.size + w->ends.size < CHUNK_BYTES ? KL_OK : flush(w, err);
 }
 
-static kl_code write_index(writer *w, const kl_columns *columns, uint64_t *hash, kl_error *err) {
+static kl_code write_index(writer *w, const kl_columns *columns, kl_buf *index, uint64_t *hash,
+                           kl_error *err) {
     json_t *json = kl_columns_to_json(columns, true);
     char *text = json ? json_dumps(json, JSON_COMPACT) : NULL;
-    kl_buf index = {.failed = !text || w->table.failed || w->labels.failed};
-    write_part(&index, w->table.data, w->table.size);
-    write_part(&index, w->labels.data, w->labels.size);
-    write_part(&index, text, text ? strlen(text) : 0);
-    *hash = write_footer(&index);
-    kl_code rc = append(w, &index, err);
-    kl_buf_free(&index);
+    index->failed = !text || w->table.failed || w->labels.failed;
+    kl_write_sized(index, w->table.data, w->table.size);
+    kl_write_sized(index, w->labels.data, w->labels.size);
+    kl_write_sized(index, text, text ? strlen(text) : 0);
+    *hash = kl_seal(index);
+    kl_code rc = append(w, index, err);
     free(text);
     json_decref(json);
     return rc;
 }
 
-kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl_data_options *options,
-                               const kl_columns *columns, kl_label_use labels, kl_cache *cache,
-                               kl_error *err) {
+static kl_code write_records(const char *path, const kl_record_source *source, const kl_input *input,
+                             const kl_data_options *options, const kl_columns *columns, kl_label_use labels,
+                             kl_cache *cache, kl_buf *index, kl_error *err) {
     writer w = {.path = path};
-    kl_record_sink sink = {start, add, &w};
+    kl_record_sink sink = {start, add, &w, source};
     kl_index_build *built = &cache->index_build;
     kl_code rc = columns ? kl_index_build_scan(input, options, columns, labels, &sink, built, err)
                          : kl_index_build_run(input, options, KL_PURPOSE_TRAIN, &sink, built, err);
     if (!rc) rc = flush(&w, err);
-    if (!rc) rc = write_index(&w, columns ? columns : &built->columns, &cache->content, err);
-    if (!rc) rc = kl_atomic_file_publish(&w.output, false, err);
+    if (!rc) rc = write_index(&w, columns ? columns : &built->columns, index, &cache->content, err);
+    if (!rc && path) rc = kl_atomic_file_publish(&w.output, false, err);
     kl_columns_free(&built->columns);
     kl_atomic_file_close(&w.output);
     kl_buf_free(&w.chunk);
@@ -131,6 +113,21 @@ kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl
     kl_buf_free(&w.table);
     kl_buf_free(&w.labels);
     return rc;
+}
+
+kl_code kl_cache_write_records(const char *path, const kl_input *input, const kl_data_options *options,
+                               const kl_columns *columns, kl_label_use labels, kl_cache *cache,
+                               kl_error *err) {
+    kl_buf index = {0};
+    kl_code rc = write_records(path, NULL, input, options, columns, labels, cache, &index, err);
+    kl_buf_free(&index);
+    return rc;
+}
+
+kl_code kl_cache_index_records(const kl_record_source *source, const kl_input *input,
+                               const kl_data_options *options, const kl_columns *columns, kl_label_use labels,
+                               kl_cache *cache, kl_buf *index, kl_error *err) {
+    return write_records(NULL, source, input, options, columns, labels, cache, index, err);
 }
 
 static bool read_chunks(kl_cache *cache, kl_text table, kl_reader labels, uint64_t size) {
@@ -162,8 +159,36 @@ static void close_records(kl_cache *cache) {
     cache->fd = -1;
     free(cache->chunks.at);
     memset(&cache->chunks, 0, sizeof cache->chunks);
+    free(cache->segments.at);
+    cache->segments = (kl_segments){0};
     kl_columns_free(&cache->index_build.columns);
     kl_buf_free(&cache->columns_json);
+}
+
+/* `size` is that of the chunks. */
+static bool decode_index(kl_cache *cache, const kl_buf *index, uint64_t size) {
+    kl_reader reader = kl_unseal(index);
+    if (reader.failed || kl_hash(reader.at, reader.left, 0) != cache->content) return false;
+    kl_text table = kl_read_sized(&reader), labels = kl_read_sized(&reader), columns = kl_read_sized(&reader);
+    return !reader.failed && read_chunks(cache, table, kl_text_reader(labels), size) &&
+           read_columns(cache, columns);
+}
+
+void kl_cache_encode_segmented(const kl_segments *segments, const kl_buf *index, kl_buf *out) {
+    kl_segments_encode(segments, 0, out);
+    kl_write_bytes(out, index->data, index->size);
+}
+
+/* A segment's name is checked only by the chunks that are read from it. */
+bool kl_cache_decode_segmented(const kl_buf *bytes, kl_cache *cache) {
+    close_records(cache);
+    kl_reader reader = {.at = bytes->data, .left = bytes->size};
+    bool ok =
+        kl_segments_decode(&reader, &cache->segments) &&
+        decode_index(cache, &(kl_buf){.data = bytes->data + bytes->size - reader.left, .size = reader.left},
+                     kl_segments_bytes(&cache->segments));
+    if (!ok) close_records(cache);
+    return ok;
 }
 
 bool kl_cache_load_records(kl_cache *cache) {
@@ -171,12 +196,8 @@ bool kl_cache_load_records(kl_cache *cache) {
     if (cache->fd < 0) return false;
     flock(cache->fd, LOCK_SH | LOCK_NB); /* Where there are no locks, nobody can take one to delete it. */
     kl_buf index = {0};
-    uint64_t hash = 0;
-    off_t at = read_index(cache->fd, &index, &hash);
-    kl_reader reader = {.at = index.data, .left = index.size, .failed = at < 0 || hash != cache->content};
-    kl_text table = read_part(&reader), labels = read_part(&reader), columns = read_part(&reader);
-    bool ok = !reader.failed && read_chunks(cache, table, kl_text_reader(labels), (uint64_t)at) &&
-              read_columns(cache, columns);
+    off_t at = read_index(cache->fd, &index);
+    bool ok = at >= 0 && decode_index(cache, &index, (uint64_t)at);
     kl_buf_free(&index);
     if (!ok) close_records(cache);
     return ok;
@@ -192,41 +213,46 @@ void kl_cache_close(kl_cache *cache) {
 
 static void write_names(kl_buf *out, const kl_strings *names) {
     kl_write_u64(out, names->count);
-    for (size_t i = 0; i < names->count; i++) write_part(out, names->at[i], strlen(names->at[i]));
+    for (size_t i = 0; i < names->count; i++) kl_write_sized(out, names->at[i], strlen(names->at[i]));
 }
 
 static bool read_names(kl_reader *reader, kl_strings *names) {
     for (uint64_t count = kl_read_u64(reader); count; count--) {
-        kl_text name = read_part(reader);
+        kl_text name = kl_read_sized(reader);
         if (reader->failed || !kl_strings_add(names, kl_path_of("%.*s", (int)name.size, name.at).text))
             return false;
     }
     return true;
 }
 
-kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err) {
+void kl_cache_encode_note(const kl_cache *cache, const kl_input *input, kl_buf *note) {
     const kl_index_build *built = &cache->index_build;
+    kl_write_u64(note, cache->content);
+    kl_write_u64(note, cache->stamp);
+    kl_write_u64(note, built->skipped);
+    kl_write_sized(note, built->how.data, built->how.size);
+    kl_write_sized(note, built->remarks.data, built->remarks.size);
+    write_names(note, &input->files);
+    write_names(note, &input->label_files);
+    kl_write_bytes(note, built->file_records.at, built->file_records.count * sizeof(uint64_t));
+    kl_seal(note);
+}
+
+kl_code kl_cache_write_note(const char *path, const kl_cache *cache, const kl_input *input, kl_error *err) {
     kl_buf note = {0};
-    kl_write_u64(&note, cache->content);
-    kl_write_u64(&note, cache->stamp);
-    kl_write_u64(&note, built->skipped);
-    write_part(&note, built->how.data, built->how.size);
-    write_part(&note, built->remarks.data, built->remarks.size);
-    write_names(&note, &input->files);
-    write_names(&note, &input->label_files);
-    kl_write_bytes(&note, built->file_records.at, built->file_records.count * sizeof(uint64_t));
-    write_footer(&note);
+    kl_cache_encode_note(cache, input, &note);
     kl_code rc = note.failed ? kl_fail_memory(err) : kl_fs_write(path, note.data, note.size, false, err);
     kl_buf_free(&note);
     return rc;
 }
 
-static bool read_note(kl_reader reader, kl_cache *cache, kl_input *input) {
+bool kl_cache_decode_note(const kl_buf *note, kl_cache *cache, kl_input *input) {
+    kl_reader reader = kl_unseal(note);
     kl_index_build *built = &cache->index_build;
     cache->content = kl_read_u64(&reader);
     cache->stamp = kl_read_u64(&reader);
     built->skipped = kl_read_u64(&reader);
-    kl_text how = read_part(&reader), remarks = read_part(&reader);
+    kl_text how = kl_read_sized(&reader), remarks = kl_read_sized(&reader);
     if (reader.failed || !read_names(&reader, &input->files) || !read_names(&reader, &input->label_files))
         return false;
     kl_write_bytes(&built->how, how.at, how.size);
@@ -240,8 +266,7 @@ kl_code kl_cache_load_note(const char *path, kl_cache *cache, kl_input *input, k
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return kl_fail(err, errno == ENOENT ? KL_ENOTFOUND : KL_EIO, errno, "open %s", path);
     kl_buf note = {0};
-    bool ok = read_index(fd, &note, &(uint64_t){0}) == 0 &&
-              read_note((kl_reader){.at = note.data, .left = note.size}, cache, input);
+    bool ok = read_index(fd, &note) == 0 && kl_cache_decode_note(&note, cache, input);
     close(fd);
     kl_buf_free(&note);
     return ok ? KL_OK : kl_fail(err, KL_ENOTFOUND, 0, "%s is damaged", path);

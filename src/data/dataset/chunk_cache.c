@@ -38,11 +38,14 @@ static kl_code read_chunk(const kl_cache *cache, const kl_cache_chunk *chunk, ui
 static kl_code load(kl_chunk_cache *c, size_t index, kl_error *err) {
     const kl_cache_chunk *chunk = &c->cache->chunks.at[index];
     make_room(c, chunk->size);
-    uint8_t *bytes = kl_list_reserve(&c->loaded, c->loaded.count + 1) ? malloc(chunk->size) : NULL;
-    if (!bytes) return kl_fail_memory(err);
-    if (read_chunk(c->cache, chunk, bytes, err)) {
+    if (!kl_list_reserve(&c->loaded, c->loaded.count + 1)) return kl_fail_memory(err);
+    uint8_t *bytes = NULL;
+    kl_code rc = c->fetcher                      ? kl_chunk_fetcher_take(c->fetcher, index, &bytes, err)
+                 : (bytes = malloc(chunk->size)) ? read_chunk(c->cache, chunk, bytes, err)
+                                                 : kl_fail_memory(err);
+    if (rc) {
         free(bytes);
-        return err->code;
+        return rc;
     }
     c->entries[index].bytes = bytes;
     c->bytes += chunk->size;
@@ -77,15 +80,21 @@ kl_code kl_chunk_cache_get(kl_chunk_cache *c, kl_record_position position, kl_te
     return KL_OK;
 }
 
-bool kl_chunk_cache_make(const kl_cache *cache, size_t fixed_bytes, kl_chunk_cache *out) {
+kl_code kl_chunk_cache_make(const kl_cache *cache, size_t fixed_bytes, kl_chunk_cache *out, kl_error *err) {
     *out = (kl_chunk_cache){.cache = cache,
                             .fixed_bytes = fixed_bytes,
                             .entries = calloc(cache->chunks.count + 1, sizeof *out->entries)};
-    return out->entries;
+    if (!out->entries) return kl_fail_memory(err);
+    return kl_storage_is_remote(&cache->bucket) ? kl_chunk_fetcher_open(cache, &out->fetcher, err) : KL_OK;
+}
+
+void kl_chunk_cache_pause(kl_chunk_cache *c) {
+    if (c->fetcher) kl_chunk_fetcher_pause(c->fetcher);
 }
 
 void kl_chunk_cache_free(kl_chunk_cache *c) {
     while (c->loaded.count) drop(c, 0);
+    kl_chunk_fetcher_close(c->fetcher);
     free(c->loaded.at);
     free(c->entries);
     *c = (kl_chunk_cache){0};

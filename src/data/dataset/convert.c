@@ -111,6 +111,9 @@ static kl_code write_set(converter *c, const kl_input *input, uint64_t stamp, co
 kl_code kl_convert(const kl_input *input, const kl_data_options *options, const kl_convert_options *to,
                    kl_converted *out, kl_error *err) {
     *out = (kl_converted){.prefix = prefix_of(to->out)};
+    if (kl_is_bucket_url(to->out))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "--out: shards are written to a folder, not to a bucket; copy them there afterwards");
     uint64_t stamp = 0;
     if (kl_shard_set_check(out->prefix.text, err) || kl_input_stamp(input, &stamp, &(uint64_t){0}, err) ||
         kl_index_build_run(input, options, KL_PURPOSE_INSPECT, NULL, &out->index_build, err))

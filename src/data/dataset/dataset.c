@@ -6,10 +6,10 @@
 
 #include "base/system_info.h"
 #include "data/dataset/batch.h"
-#include "data/dataset/chunk_cache.h"
+#include "data/dataset/bucket_cache.h"
 #include "data/dataset/pinned_data.h"
+#include "data/dataset/read_ahead.h"
 #include "job/sampler.h"
-#include "kilter/path.h"
 
 enum { SAMPLE_RUN = 500, RECORDS_LISTED = 12, LOOK_AHEAD = 8, MOST_REPAIRS = 2 };
 enum { HOLDOUT_STREAM = 4, MOST_HELD_RUNS = 1024 };
@@ -17,6 +17,7 @@ enum { HOLDOUT_STREAM = 4, MOST_HELD_RUNS = 1024 };
 struct kl_data {
     kl_data_options options; /* They are kept, with their strings in `texts`, to rebuild a damaged cache. */
     kl_cache_request request;
+    const kl_cache_backend *backend;
     kl_strings texts;
     kl_path pin;      /* Empty unless the data is a job's. */
     bool pin_settled; /* The pin is known to lead to these records. */
@@ -25,6 +26,7 @@ struct kl_data {
     kl_encoding encoding;
     kl_shuffle order;
     kl_chunk_cache chunk_cache;
+    kl_read_ahead ahead;
     kl_batcher batcher;
     KL_LIST(uint64_t) indices;
 };
@@ -58,16 +60,28 @@ static bool keep_options(kl_data *d, const kl_data_options *options) {
     return true;
 }
 
+static const kl_cache_backend *backend_of(const char *path) {
+    return kl_is_bucket_url(path) ? &kl_bucket_cache : &kl_folder_cache;
+}
+
+/* A pin is with the job, and the cache that it leads to may be elsewhere. */
+static kl_code write_pin(const kl_data *d, kl_error *err) {
+    return backend_of(d->pin.text)->write_pin(&d->cache, &d->input, d->pin.text, err);
+}
+
 kl_code kl_data_pin(kl_data *d, kl_error *err) {
     if (!*d->pin.text || d->pin_settled) return KL_OK;
-    if (kl_cache_pin(&d->cache, &d->input, d->pin.text, err)) return err->code;
+    if (write_pin(d, err)) return err->code;
     d->pin_settled = true;
     return KL_OK;
 }
 
 /* KL_ENOTFOUND if the run has not pinned this data. */
 static kl_code open_pinned(kl_data *d, kl_error *err) {
-    if (kl_cache_open_pinned(&d->request, d->pin.text, &d->input, &d->cache, err)) return err->code;
+    if (backend_of(d->pin.text)->read_pin(d->pin.text, &d->cache, &d->input, err) ||
+        kl_input_configure(&d->options, &d->input, err) ||
+        d->backend->open_noted(&d->request, &d->input, &d->cache, err))
+        return err->code;
     d->pin_settled = true;
     if (kl_this_launch()) return KL_OK;
     /* Whoever starts a process by hand may expect it to read the files, so say if they have changed. */
@@ -89,17 +103,16 @@ static kl_code open_cache(kl_data *d, const char *job_folder, kl_error *err) {
         kl_cache_close(&d->cache);
     }
     if (kl_input_resolve(&d->options, d->request.folder, &d->input, err) ||
-        kl_cache_open(&d->request, &d->input, &d->cache, err))
+        d->backend->open(&d->request, &d->input, &d->cache, err))
         return err->code;
     /* This pin is not settled: a worker with other data may replace it before the job accepts either. */
-    return job_folder && kl_pins_are_free(job_folder) ? kl_cache_pin(&d->cache, &d->input, d->pin.text, err)
-                                                      : KL_OK;
+    return job_folder && kl_pins_are_free(job_folder) ? write_pin(d, err) : KL_OK;
 }
 
 static kl_code open_data(kl_cache_request request, const char *job_folder, kl_data **out, kl_error *err) {
     *out = NULL;
-    if (kl_path_check(job_folder, err)) return kl_wrap(err, "the job's folder");
-    if (kl_path_check(request.folder, err)) return kl_wrap(err, "the cache folder");
+    if (kl_path_or_bucket_check(job_folder, err)) return kl_wrap(err, "the job's folder");
+    if (kl_path_or_bucket_check(request.folder, err)) return kl_wrap(err, "the cache folder");
     kl_path own_folder = kl_job_data_folder(job_folder ? job_folder : "");
     if (job_folder && !request.folder) request.folder = own_folder.text;
     if (kl_pins_has_joined()) job_folder = NULL; /* The data shares the job's cache, but has no pin. */
@@ -107,6 +120,8 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
     if (!d) return kl_fail_memory(err);
     d->cache.fd = -1;
     d->request = request;
+    d->backend = backend_of(request.folder);
+    d->ahead = (kl_read_ahead){.chunks = &d->chunk_cache, .order = &d->order};
     uint64_t key = kl_pin_next_key(kl_cache_key(&request));
     if (job_folder) d->pin = kl_pin_path(job_folder, key);
     kl_code rc = keep_options(d, request.options) ? open_cache(d, job_folder, err) : kl_fail_memory(err);
@@ -115,10 +130,10 @@ static kl_code open_data(kl_cache_request request, const char *job_folder, kl_da
         rc = kl_encoding_make(&d->cache.index_build.columns,
                               request.training ? KL_PURPOSE_SCAN : KL_PURPOSE_TRAIN, request.labels,
                               &d->encoding, err);
-    if (!rc && !(kl_shuffle_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES,
-                                 !d->options.first_file_columns, &d->order) &&
-                 kl_chunk_cache_make(&d->cache, d->encoding.blank.size, &d->chunk_cache)))
+    if (!rc && !kl_shuffle_make(d->cache.chunks.at, d->cache.chunks.count, KL_WINDOW_BYTES,
+                                !d->options.first_file_columns, &d->order))
         rc = kl_fail_memory(err);
+    if (!rc) rc = kl_chunk_cache_make(&d->cache, d->encoding.blank.size, &d->chunk_cache, err);
     d->options.paths = d->options.exclude = NULL;
     d->options.log = (kl_log){0};
     if (rc)
@@ -148,6 +163,7 @@ kl_code kl_data_open_test(const kl_data_options *options, const char *job_folder
 void kl_data_close(kl_data *d) {
     if (!d) return;
     kl_chunk_cache_free(&d->chunk_cache);
+    kl_read_ahead_free(&d->ahead);
     kl_shuffle_free(&d->order);
     kl_encoding_free(&d->encoding);
     kl_cache_close(&d->cache);
@@ -182,12 +198,18 @@ void kl_data_report(const kl_data *d, const kl_log *log) {
     kl_buf_free(&lines);
 }
 
+/* The list of segments may change, so no request may be under way. */
+static kl_code repair(kl_data *d, kl_error *err) {
+    kl_chunk_cache_pause(&d->chunk_cache);
+    return d->backend->repair(&d->request, &d->input, &d->cache, err);
+}
+
 /* It may take two repairs: the first may only adopt another process's file, which can be damaged in another
  * place. */
 static kl_code get_record(kl_data *d, kl_record_position position, kl_text *record, kl_error *err) {
     kl_code rc = kl_chunk_cache_get(&d->chunk_cache, position, record, err);
     for (int repairs = 0; rc == KL_ECORRUPT && repairs < MOST_REPAIRS; repairs++) {
-        if (kl_cache_repair(&d->request, &d->input, &d->cache, err)) return err->code;
+        if (repair(d, err)) return err->code;
         rc = kl_chunk_cache_get(&d->chunk_cache, position, record, err);
     }
     return rc;
@@ -233,6 +255,7 @@ kl_code kl_data_batch(kl_data *d, const kl_job *job, const kl_task *task, kl_bat
     if (select_slot(d, job, task->step, task->stride, task->slot, err)) return err->code;
     /* A worker may read a slot before it joins, and the job may yet refuse its data. */
     if (kl_pins_has_joined() && kl_data_pin(d, err)) return err->code;
+    kl_read_ahead_slot(&d->ahead, job, task->step, task->slot);
     return gather(d, out, err);
 }
 
@@ -243,16 +266,25 @@ static uint64_t sample_index(uint64_t records, uint64_t place) {
     return start + kl_mix(run + KL_GOLDEN) % (records / runs - SAMPLE_RUN + 1) + place % SAMPLE_RUN;
 }
 
-/* Reads from a sequence of `size` records, which is all of them or else the sample. */
-static kl_code read_range(kl_data *d, uint64_t size, uint64_t offset, uint32_t limit, kl_batch *out,
-                          kl_error *err) {
-    uint64_t records = kl_data_records(d);
+static uint64_t kept_record(const kl_shuffle *order, uint64_t n) {
+    return kl_holdout_kept(&order->holdout, n);
+}
+static uint64_t held_record(const kl_shuffle *order, uint64_t n) {
+    return kl_holdout_held(&order->holdout, n);
+}
+
+static uint64_t sampled_record(const kl_shuffle *order, uint64_t n) {
+    return kept_record(order, sample_index(order->kept_starts[order->count], n));
+}
+
+/* Reads from a sequence of `size` records. */
+static kl_code read_range(kl_data *d, kl_sequence *sequence, uint64_t size, uint64_t offset, uint32_t limit,
+                          kl_batch *out, kl_error *err) {
     size_t count = offset < size ? KL_MIN(size - offset, limit) : 0;
     if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
     d->indices.count = count;
-    for (size_t i = 0; i < count; i++)
-        d->indices.at[i] = kl_holdout_kept(&d->order.holdout,
-                                           size == records ? offset + i : sample_index(records, offset + i));
+    for (size_t i = 0; i < count; i++) d->indices.at[i] = sequence(&d->order, offset + i);
+    kl_read_ahead_sequence(&d->ahead, sequence, size, offset, count);
     return gather(d, out, err);
 }
 
@@ -267,20 +299,16 @@ void kl_data_hold_out(kl_data *d, uint64_t count, uint64_t seed, uint32_t fold) 
 }
 
 kl_code kl_data_read_held(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
-    const kl_holdout *holdout = &d->order.holdout;
-    size_t count = offset < holdout->held ? KL_MIN(holdout->held - offset, limit) : 0;
-    if (!kl_list_reserve(&d->indices, count)) return kl_fail_memory(err);
-    d->indices.count = count;
-    for (size_t i = 0; i < count; i++) d->indices.at[i] = kl_holdout_held(holdout, offset + i);
-    return gather(d, out, err);
+    return read_range(d, held_record, d->order.holdout.held, offset, limit, out, err);
 }
 
 kl_code kl_data_read(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
-    return read_range(d, kl_data_records(d), offset, limit, out, err);
+    return read_range(d, kept_record, kl_data_records(d), offset, limit, out, err);
 }
 
 kl_code kl_data_sample(kl_data *d, uint64_t offset, uint32_t limit, kl_batch *out, kl_error *err) {
-    return read_range(d, KL_MIN(kl_data_records(d), KL_SAMPLE_RECORDS), offset, limit, out, err);
+    if (kl_data_records(d) <= KL_SAMPLE_RECORDS) return kl_data_read(d, offset, limit, out, err);
+    return read_range(d, sampled_record, KL_SAMPLE_RECORDS, offset, limit, out, err);
 }
 
 static int by_index(const void *a, const void *b) {

@@ -8,12 +8,22 @@
 
 enum { RETRY_ROWS = 500000, FEWEST_FOR_IDS = 100, IDS_LISTED = 5 };
 
+static kl_code open_pipeline(void *context, const kl_pass_setup *setup, kl_error *err) {
+    return kl_pipeline_open(setup->input, setup->encoding, setup->findings, context, err);
+}
+
+static kl_code next_from_pipeline(void *context, kl_parsed_record *out, kl_error *err) {
+    return kl_pipeline_next(*(kl_pipeline **)context, out, err);
+}
+
+static void close_pipeline(void *context) { kl_pipeline_close(*(kl_pipeline **)context); }
+
 /* `stats` may be NULL. */
-static kl_code read_all(kl_pipeline *pipeline, kl_column_stats *stats, const kl_record_sink *sink,
+static kl_code read_all(const kl_record_source *source, kl_column_stats *stats, const kl_record_sink *sink,
                         kl_read_progress *progress, kl_index_build *out, kl_error *err) {
     if (sink && sink->start(sink->context, err)) return err->code;
     for (kl_parsed_record record;;) {
-        if (kl_pipeline_next(pipeline, &record, err)) return err->code;
+        if (source->next(source->context, &record, err)) return err->code;
         if (!record.bytes.at) return !stats || kl_column_stats_finish(stats) ? KL_OK : kl_fail_memory(err);
         out->file_records.at[record.file]++;
         kl_progress_add(progress, "read");
@@ -32,17 +42,21 @@ static void take_findings(kl_findings *findings, kl_index_build *out) {
 }
 
 /* Reads all the input once. Unless `measured` is NULL, those columns get the statistics of the records. */
-static kl_code run_pass(const kl_input *input, const kl_log *log, const kl_encoding *encoding,
-                        kl_columns *measured, const kl_record_sink *sink, kl_findings *findings,
-                        kl_index_build *out, kl_error *err) {
+static kl_code run_pass(kl_pass_setup setup, const kl_log *log, kl_columns *measured,
+                        const kl_record_sink *sink, kl_index_build *out, kl_error *err) {
+    const kl_input *input = setup.input;
+    const kl_findings *findings = setup.findings;
     kl_pipeline *pipeline = NULL;
+    kl_record_source source = sink && sink->source ? *sink->source
+                                                   : (kl_record_source){open_pipeline, next_from_pipeline,
+                                                                        close_pipeline, &pipeline, 0};
     out->file_records.at = calloc(input->files.count, sizeof *out->file_records.at);
     out->file_records.count = out->file_records.capacity = input->files.count;
-    kl_column_stats *stats = measured ? kl_column_stats_open(encoding, measured) : NULL;
+    kl_column_stats *stats = measured ? kl_column_stats_open(setup.encoding, measured) : NULL;
     kl_code rc = !out->file_records.at || (measured && !stats) ? kl_fail_memory(err) : KL_OK;
-    if (!rc) rc = kl_pipeline_open(input, encoding, findings, &pipeline, err);
-    if (!rc) rc = read_all(pipeline, stats, sink, &(kl_read_progress){.log = log}, out, err);
-    kl_pipeline_close(pipeline);
+    if (!rc) rc = source.open(source.context, &setup, err);
+    if (!rc) rc = read_all(&source, stats, sink, &(kl_read_progress){.log = log}, out, err);
+    source.close(source.context);
     kl_column_stats_close(stats);
     if (rc || !measured || measured->records) return rc;
     const char *first = findings->skips.report.size ? (const char *)findings->skips.report.data + 2 : "";
@@ -71,14 +85,16 @@ kl_code kl_index_build_run(const kl_input *input, const kl_data_options *options
     /* The columns' kinds are inferred from the first rows, and a row that does not fit them may show that the
      * guess was wrong. So the pass starts again with a larger sample: RETRY_ROWS if the row was within the
      * sample, and all the rows if it came later. */
-    for (uint64_t least_rows = 0;;) {
+    for (uint64_t least_rows = sink && sink->source ? sink->source->least_rows : 0;;) {
         kl_inference inference;
         kl_encoding encoding = {0};
         kl_findings findings = {.skips.limit = options->skip_bad};
         kl_code rc = kl_infer(input, options, least_rows, &inference, err);
         *out = (kl_index_build){.columns = inference.columns, .remarks = inference.remarks};
         if (!rc) rc = kl_encoding_make(&out->columns, purpose, KL_LABELS_OPTIONAL, &encoding, err);
-        if (!rc) rc = run_pass(input, &options->log, &encoding, &out->columns, sink, &findings, out, err);
+        if (!rc)
+            rc = run_pass((kl_pass_setup){input, &encoding, &findings, least_rows}, &options->log,
+                          &out->columns, sink, out, err);
         kl_encoding_free(&encoding);
         take_findings(&findings, out);
         if (!rc && options->positive) rc = kl_columns_choose_positive(&out->columns, options->positive, err);
@@ -106,7 +122,9 @@ kl_code kl_index_build_scan(const kl_input *input, const kl_data_options *option
     kl_findings findings = {.skips.limit = options->skip_bad};
     *out = (kl_index_build){0};
     kl_code rc = kl_encoding_make(columns, KL_PURPOSE_SCAN, labels, &encoding, err);
-    if (!rc) rc = run_pass(&unlabelled, &options->log, &encoding, NULL, sink, &findings, out, err);
+    if (!rc)
+        rc = run_pass((kl_pass_setup){&unlabelled, &encoding, &findings, 0}, &options->log, NULL, sink, out,
+                      err);
     kl_encoding_free(&encoding);
     if (!rc && !findings.rows) rc = kl_input_fail_empty(input, err);
     take_findings(&findings, out);

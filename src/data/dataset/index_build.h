@@ -13,11 +13,28 @@ typedef struct {
     kl_buf remarks; /* Lines for the user about skipped titles, bad records and the like. */
 } kl_index_build;
 
+typedef struct {
+    const kl_input *input;
+    const kl_encoding *encoding;
+    kl_findings *findings;
+    uint64_t least_rows; /* The columns were inferred from at least so many rows. */
+} kl_pass_setup;
+
+/* Stands in for a pipeline over the whole input. `close` follows every `open`, also one that fails. */
+typedef struct {
+    kl_code (*open)(void *context, const kl_pass_setup *setup, kl_error *err);
+    kl_code (*next)(void *context, kl_parsed_record *out, kl_error *err);
+    void (*close)(void *context);
+    void *context;
+    uint64_t least_rows; /* That of the first pass. */
+} kl_record_source;
+
 /* Gets each good record, in order. A pass may start over, and `start` is called before each. */
 typedef struct {
     kl_code (*start)(void *context, kl_error *err);
     kl_code (*add)(void *context, kl_text record, kl_error *err);
     void *context;
+    const kl_record_source *source; /* With NULL, the records come straight from the files. */
 } kl_record_sink;
 
 /* `sink` may be NULL. The caller frees *out, also after a failure. */

@@ -4,13 +4,18 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "base/system_info.h"
 #include "data/formats/text.h"
 #include "job/control.h"
+#include "job/job_dir.h"
 
-kl_path kl_job_data_folder(const char *job_folder) { return kl_path_of("%s/data", job_folder); }
+kl_path kl_job_data_folder(const char *job_folder) {
+    size_t size = strlen(job_folder);
+    while (size && job_folder[size - 1] == '/')
+        size--; /* To a bucket, two slashes are not the same as one. */
+    return kl_path_of("%.*s/data", (int)size, job_folder);
+}
 
 kl_path kl_pin_path(const char *job_folder, uint64_t key) {
     return kl_path_of("%s/" KL_PIN_PREFIX "%016" PRIx64, kl_job_data_folder(job_folder).text, key);
@@ -40,7 +45,10 @@ void kl_pins_note_joined(void) { joined = true; }
 bool kl_pins_has_joined(void) { return joined; }
 
 static bool is_declared(const char *job_folder) {
-    return !access(kl_path_of("%s/spec.json", job_folder).text, F_OK);
+    kl_storage storage;
+    kl_error absent;
+    return !kl_storage_open(&storage, job_folder, &absent) &&
+           !kl_storage_stat(&storage, KL_SPEC_FILE, &(uint64_t){0}, &absent);
 }
 
 /* A master that is killed, or that hands over, leaves the record running: the run goes on under the next. */
@@ -60,13 +68,14 @@ bool kl_pins_are_binding(const char *job_folder) {
 bool kl_pins_are_free(const char *job_folder) { return kl_this_launch() || !is_declared(job_folder); }
 
 kl_code kl_pins_clear(const char *job_folder, kl_error *err) {
-    kl_path folder = kl_job_data_folder(job_folder);
+    kl_storage folder;
     kl_strings names = {0};
-    kl_code rc = kl_fs_list(folder.text, &names, err);
-    if (rc == KL_ENOTFOUND || (rc && err->os_errno == ENOTDIR)) rc = KL_OK;
+    if (kl_storage_open(&folder, kl_job_data_folder(job_folder).text, err)) return err->code;
+    kl_code rc = kl_storage_list(&folder, "", &names, err);
+    if (rc && err->os_errno == ENOTDIR) rc = KL_OK;
     for (size_t i = 0; !rc && i < names.count; i++)
         if (kl_text_starts(kl_text_of(names.at[i]), KL_PIN_PREFIX))
-            rc = kl_fs_remove_tree(kl_path_of("%s/%s", folder.text, names.at[i]).text, err);
+            rc = kl_storage_remove(&folder, names.at[i], err);
     kl_strings_free(&names);
     return rc;
 }

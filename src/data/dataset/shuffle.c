@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "job/sampler.h"
-
 enum {
     CHUNK_ORDER_STREAM = 3, /* It follows the random streams of job/sampler.c. */
     NEAR = 4,
@@ -125,12 +123,34 @@ static void share_among_strata(const kl_shuffle *order, uint64_t position, uint6
     }
 }
 
-static void deal_by_windows(kl_shuffle *order, const kl_job *job, kl_place place, uint64_t *indices) {
-    uint64_t seed = kl_derive(kl_derive(job->seed, CHUNK_ORDER_STREAM), job->earlier_epochs + place.epoch);
-    order_chunks(order, seed);
+static uint64_t seed_of_epoch(const kl_job *job, kl_place place) {
+    return kl_derive(kl_derive(job->seed, CHUNK_ORDER_STREAM), job->earlier_epochs + place.epoch);
+}
+
+uint64_t kl_shuffle_window_records(const kl_shuffle *order, const kl_job *job) {
     uint64_t most = KL_MAX(lane_bytes(order, job->slots) / (order->bytes / job->records), 1);
     /* A power of four is the quickest to permute. */
-    uint64_t size = (uint64_t)1 << ((63 - __builtin_clzll(most)) & ~1);
+    return (uint64_t)1 << ((63 - __builtin_clzll(most)) & ~1);
+}
+
+void kl_shuffle_visit_window(kl_shuffle *order, const kl_job *job, kl_place place,
+                             void (*visit)(void *context, size_t chunk), void *context) {
+    order_chunks(order, seed_of_epoch(job, place));
+    uint64_t size = kl_shuffle_window_records(order, job), window = place.offset & ~(size - 1);
+    uint64_t firsts[KL_MAX_STRATA], ends[KL_MAX_STRATA];
+    share_among_strata(order, place.lane_start + window, firsts);
+    share_among_strata(order, place.lane_start + KL_MIN(window + size, place.lane_records), ends);
+    for (uint32_t s = 0; s < order->stratum_count; s++) {
+        if (firsts[s] == ends[s]) continue;
+        for (size_t rank = search(order->epoch_starts, order->count, firsts[s]);
+             order->epoch_starts[rank] < ends[s]; rank++)
+            visit(context, order->epoch_chunks[rank]);
+    }
+}
+
+static void deal_by_windows(kl_shuffle *order, const kl_job *job, kl_place place, uint64_t *indices) {
+    uint64_t seed = seed_of_epoch(job, place), size = kl_shuffle_window_records(order, job);
+    order_chunks(order, seed);
     uint64_t firsts[KL_MAX_STRATA] = {0}, ends[KL_MAX_STRATA] = {0};
     for (uint32_t i = 0; i < place.count; i++) {
         uint64_t within = (place.offset + i) & (size - 1), window = place.offset + i - within;

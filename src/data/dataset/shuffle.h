@@ -12,6 +12,7 @@
 
 #include "data/dataset/cache.h"
 #include "data/dataset/holdout.h"
+#include "job/sampler.h"
 
 enum { KL_WINDOW_BYTES = 64 << 20 }; /* All the lanes share this. Changing it changes trained models. */
 enum { KL_MAX_STRATA = 8 };
@@ -50,6 +51,11 @@ uint64_t kl_shuffle_bytes_needed(const kl_shuffle *order, uint32_t slots);
 /* Writes the indices, in the input, of a slot's records. There are as many as kl_sampler_place counts. */
 void kl_shuffle_records(kl_shuffle *order, const kl_job *job, uint64_t step, uint32_t stride, uint32_t slot,
                         uint64_t *indices);
+/* These two are for data that is not shuffled whole. The first gives the records of a full window. The second
+ * visits each chunk of the window in which place.offset lies. */
+uint64_t kl_shuffle_window_records(const kl_shuffle *order, const kl_job *job);
+void kl_shuffle_visit_window(kl_shuffle *order, const kl_job *job, kl_place place,
+                             void (*visit)(void *context, size_t chunk), void *context);
 kl_record_position kl_shuffle_find(const kl_shuffle *order, uint64_t index);
 
 #endif

@@ -10,6 +10,7 @@
 #include <zstd.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/util.h"
 
 enum {
@@ -27,7 +28,8 @@ typedef struct {
 /* Bytes pass from the file through `packed` (if compressed) and `encoded` (if not UTF-8) into `ready`. */
 struct kl_stream {
     const char *path;
-    int fd;
+    int fd; /* It is -1 if the file is in a bucket. */
+    kl_bucket_reader *bucket;
     enum { PLAIN, GZIP, ZLIB, ZSTD } codec;
     z_stream gzip;
     ZSTD_DStream *zstd;
@@ -60,6 +62,12 @@ static uint8_t *make_room(byte_queue *q) {
 static kl_code read_more(kl_stream *s, byte_queue *to, kl_error *err) {
     uint8_t *room = make_room(to);
     if (!room) return kl_fail_memory(err);
+    if (s->bucket) {
+        size_t before = to->buf.size;
+        kl_code rc = kl_bucket_reader_next(s->bucket, STEP_BYTES, &to->buf, err);
+        to->ended = !rc && to->buf.size == before;
+        return rc;
+    }
     ssize_t got;
     do got = read(s->fd, room, STEP_BYTES);
     while (got < 0 && errno == EINTR);
@@ -154,7 +162,7 @@ kl_code kl_stream_wait(kl_stream *s, kl_error *err) {
 }
 
 static bool pauses(const kl_stream *s, uint64_t deadline_ms) {
-    if (!waiting(&s->ready) || waiting(&s->packed) || can_decode(s) ||
+    if (s->bucket || !waiting(&s->ready) || waiting(&s->packed) || can_decode(s) ||
         !memchr(front(&s->ready), '\n', waiting(&s->ready)))
         return false;
     uint64_t now_ms = kl_now_ms();
@@ -238,13 +246,31 @@ static kl_code find_codec(kl_stream *s, kl_error *err) {
     return KL_OK;
 }
 
+static kl_code open_file(kl_stream *s, kl_error *err) {
+    if (kl_is_bucket_url(s->path)) {
+        if (!s->bucket && !(s->bucket = kl_bucket_reader_open(s->path, false))) return kl_fail_memory(err);
+        return kl_bucket_reader_size(s->bucket, &(uint64_t){0}, err);
+    }
+    s->fd =
+        strcmp(s->path, "-") ? open(s->path, O_RDONLY | O_CLOEXEC) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    return s->fd < 0 ? kl_fail(err, KL_EIO, errno, "open %s", s->path) : KL_OK;
+}
+
+kl_bucket_reader *kl_stream_bucket_reader(const kl_stream *s) { return s->bucket; }
+
 kl_code kl_stream_open(const char *path, kl_stream **out, kl_error *err) {
+    return kl_stream_adopt(path, NULL, out, err);
+}
+
+kl_code kl_stream_adopt(const char *path, kl_bucket_reader *reader, kl_stream **out, kl_error *err) {
     *out = NULL;
-    kl_stream *s = calloc(1, sizeof *s);
-    if (!s) return kl_fail_memory(err);
-    s->path = path;
-    s->fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
-    kl_code rc = s->fd < 0 ? kl_fail(err, KL_EIO, errno, "open %s", path) : find_codec(s, err);
+    kl_stream *s = malloc(sizeof *s);
+    if (!s) {
+        kl_bucket_reader_close(reader);
+        return kl_fail_memory(err);
+    }
+    *s = (kl_stream){.path = path, .fd = -1, .bucket = reader};
+    kl_code rc = open_file(s, err) ? err->code : find_codec(s, err);
     if (rc)
         kl_stream_close(s);
     else
@@ -255,6 +281,7 @@ kl_code kl_stream_open(const char *path, kl_stream **out, kl_error *err) {
 void kl_stream_close(kl_stream *s) {
     if (!s) return;
     if (s->fd >= 0) close(s->fd);
+    kl_bucket_reader_close(s->bucket);
     if (s->codec == GZIP || s->codec == ZLIB) inflateEnd(&s->gzip);
     if (s->encoding) iconv_close(s->converter);
     ZSTD_freeDStream(s->zstd);

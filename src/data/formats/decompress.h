@@ -3,12 +3,17 @@
 #ifndef KL_DATA_FORMATS_DECOMPRESS_H
 #define KL_DATA_FORMATS_DECOMPRESS_H
 
+#include "data/formats/bucket_reader.h"
 #include "data/formats/text.h"
 
 typedef struct kl_stream kl_stream;
 
 /* The path "-" is standard input. `path` must outlive the stream. The caller owns *out, NULL on failure. */
 kl_code kl_stream_open(const char *path, kl_stream **out, kl_error *err);
+/* The same, but it takes over `reader`, also if it fails. That is NULL, or was opened earlier on the path. */
+kl_code kl_stream_adopt(const char *path, kl_bucket_reader *reader, kl_stream **out, kl_error *err);
+/* Borrows the reader of a file in a bucket. It is NULL for any other file. */
+kl_bucket_reader *kl_stream_bucket_reader(const kl_stream *stream);
 void kl_stream_close(kl_stream *stream); /* accepts NULL */
 
 /* Borrows the next n bytes until the next peek. There are fewer only at the end of the file. Memory grows

@@ -4,14 +4,13 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/hash.h"
+#include "data/formats/bucket_files.h"
 #include "data/formats/id_map.h"
 #include "data/formats/shard_writer.h"
-#include "kilter/path.h"
 
 enum { DEEPEST_FOLDER = 16 };
 
@@ -19,10 +18,6 @@ typedef struct {
     kl_strings *files;
     struct stat avoided[2];
 } walk;
-
-static bool is_data_name(const char *name) {
-    return name[0] != '.' && name[0] != '_' && strncasecmp(name, "readme", 6) != 0;
-}
 
 static bool is_avoided(const walk *w, const struct stat *folder) {
     for (size_t i = 0; i < KL_COUNT(w->avoided); i++)
@@ -52,13 +47,10 @@ static kl_code add(walk *w, const char *path, int depth, kl_error *err) {
     const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
     kl_code rc = kl_fs_list(path, &names, err);
     for (size_t i = 0; !rc && i < names.count; i++)
-        if (!strcmp(names.at[i], "_delta_log") || !strcmp(names.at[i], ".hoodie"))
-            rc = kl_fail(err, KL_EDATA, 0,
-                         "%s is a Delta Lake or Hudi table, whose folder also keeps rows that were deleted "
-                         "or replaced; export it as plain Parquet",
-                         path);
+        if (kl_is_table_history(kl_text_of(names.at[i])))
+            rc = kl_fail(err, KL_EDATA, 0, KL_TABLE_WITH_HISTORY, path);
     for (size_t i = 0; !rc && i < names.count; i++)
-        if (is_data_name(names.at[i]))
+        if (kl_is_data_name(names.at[i]))
             rc = add(w, kl_path_of("%s%s%s", path, slash, names.at[i]).text, depth + 1, err);
     kl_strings_free(&names);
     return rc;
@@ -79,9 +71,7 @@ static kl_code add_matches(walk *w, const char *pattern, kl_error *err) {
     return rc;
 }
 
-kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
-    if (!strcmp(path, "-")) return kl_strings_add(files, path) ? KL_OK : kl_fail_memory(err);
-    if (kl_path_check(path, err)) return err->code;
+static kl_code add_local(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
     walk w = {.files = files};
     struct stat status;
     if (avoid) {
@@ -90,13 +80,23 @@ kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, 
         if (slash && !stat(kl_path_of("%.*s", (int)(slash - avoid), avoid).text, &status))
             w.avoided[1] = status;
     }
+    bool pattern = stat(path, &status) && strpbrk(path, KL_PATTERN_MARKS);
+    return pattern ? add_matches(&w, path, err) : add(&w, path, 0, err);
+}
+
+kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
+    if (!strcmp(path, "-")) return kl_strings_add(files, path) ? KL_OK : kl_fail_memory(err);
     size_t before = files->count;
-    bool pattern = stat(path, &status) && strpbrk(path, "*?[{");
-    if (pattern ? add_matches(&w, path, err) : add(&w, path, 0, err)) return err->code;
+    if (kl_path_or_bucket_check(path, err) ||
+        (kl_is_bucket_url(path) ? kl_bucket_files_expand : add_local)(path, avoid, files, err))
+        return err->code;
+    if (files->count == before && kl_is_bucket_url(path))
+        return kl_fail(err, KL_ENOTFOUND, 0, "no data file is at or under %s", path);
     return files->count > before ? KL_OK : kl_fail(err, KL_ENOTFOUND, 0, "%s holds no data files", path);
 }
 
 static uint64_t identity(const char *path) {
+    if (kl_is_bucket_url(path)) return kl_hash(path, strlen(path), 0);
     struct stat status;
     return stat(path, &status) ? 0 : kl_derive(kl_mix(status.st_dev), status.st_ino);
 }
@@ -106,8 +106,13 @@ kl_code kl_files_exclude(kl_strings *files, const char *const *paths, size_t pat
     kl_strings others = {0}, kept = {0};
     kl_id_map excluded = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < path_count; i++)
-        ok = kl_files_expand(paths[i], NULL, &others, err) != KL_ENOMEM;
+    for (size_t i = 0; i < path_count; i++) {
+        /* If a bucket could not be asked, training must not go on with files that are held out. */
+        kl_code rc = kl_files_expand(paths[i], NULL, &others, err);
+        if (rc != KL_ENOMEM && (!rc || rc == KL_ENOTFOUND || !kl_is_bucket_url(paths[i]))) continue;
+        kl_strings_free(&others);
+        return rc;
+    }
     for (size_t i = 0; ok && i < others.count; i++) ok = kl_id_map_add(&excluded, identity(others.at[i]), 0);
     for (size_t i = 0; ok && others.count && i < files->count; i++)
         ok = kl_strings_add(kl_id_map_find(&excluded, identity(files->at[i])) >= 0 ? removed : &kept,
@@ -126,20 +131,41 @@ static uint64_t nanoseconds(struct timespec time) {
     return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
 }
 
-kl_code kl_files_stamp(const kl_strings *files, uint64_t *stamp, uint64_t *changed_us, kl_error *err) {
-    for (size_t i = 0; i < files->count; i++) {
-        const char *path = files->at[i];
-        struct stat status = {0};
-        if (strcmp(path, "-") != 0 && stat(path, &status))
-            return kl_fail(err, KL_EIO, errno, "open %s", path);
-        if (!S_ISREG(status.st_mode))
-            return kl_fail(
-                err, KL_EINVAL, 0,
-                "%s is a pipe or a device, and this data is read more than once: save it to a file", path);
-        uint64_t facts[] = {status.st_ino, (uint64_t)status.st_size, nanoseconds(status.st_mtim),
-                            nanoseconds(status.st_ctim)};
-        *stamp = kl_hash(facts, sizeof facts, *stamp);
-        *changed_us = KL_MAX(*changed_us, nanoseconds(status.st_ctim) / 1000);
-    }
+static kl_code examine_local(const char *path, kl_file_facts *facts, kl_error *err) {
+    struct stat status = {0};
+    if (strcmp(path, "-") != 0 && stat(path, &status)) return kl_fail(err, KL_EIO, errno, "open %s", path);
+    if (!S_ISREG(status.st_mode))
+        return kl_fail(err, KL_EINVAL, 0,
+                       "%s is a pipe or a device, and this data is read more than once: save it to a file",
+                       path);
+    uint64_t marks[] = {status.st_ino, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+    *facts = (kl_file_facts){(uint64_t)status.st_size, kl_hash(marks, sizeof marks, 0),
+                             nanoseconds(status.st_ctim) / 1000};
     return KL_OK;
+}
+
+kl_code kl_files_check_regular(const kl_strings *files, kl_error *err) {
+    for (size_t i = 0; i < files->count; i++)
+        if (!kl_is_bucket_url(files->at[i]) && examine_local(files->at[i], &(kl_file_facts){0}, err))
+            return err->code;
+    return KL_OK;
+}
+
+kl_code kl_files_examine(const kl_strings *files, kl_file_facts **facts, kl_error *err) {
+    if (!(*facts = calloc(files->count + 1, sizeof **facts))) return kl_fail_memory(err);
+    for (size_t i = 0; i < files->count; i++)
+        if (!kl_is_bucket_url(files->at[i]) && examine_local(files->at[i], &(*facts)[i], err))
+            return err->code;
+    return kl_bucket_files_examine(files, *facts, err);
+}
+
+kl_code kl_files_stamp(const kl_strings *files, uint64_t *stamp, uint64_t *changed_us, kl_error *err) {
+    kl_file_facts *facts;
+    kl_code rc = kl_files_examine(files, &facts, err);
+    for (size_t i = 0; !rc && i < files->count; i++) {
+        *stamp = kl_derive(kl_derive(*stamp, facts[i].version), facts[i].size_bytes);
+        *changed_us = KL_MAX(*changed_us, facts[i].changed_us);
+    }
+    free(facts);
+    return rc;
 }

@@ -88,11 +88,19 @@ static kl_code find_format(kl_source *s, kl_error *err) {
 
 kl_code kl_source_open(const char *path, const char *label_path, const kl_read_settings *settings,
                        kl_source **out, kl_error *err) {
+    return kl_source_adopt(path, NULL, label_path, settings, out, err);
+}
+
+kl_code kl_source_adopt(const char *path, kl_bucket_reader *reader, const char *label_path,
+                        const kl_read_settings *settings, kl_source **out, kl_error *err) {
     *out = NULL;
     kl_source *s = calloc(1, sizeof *s);
-    if (!s) return kl_fail_memory(err);
+    if (!s) {
+        kl_bucket_reader_close(reader);
+        return kl_fail_memory(err);
+    }
     *s = (kl_source){.path = path, .label_path = label_path, .settings = settings, .label = -1};
-    kl_code rc = kl_stream_open(path, &s->stream, err);
+    kl_code rc = kl_stream_adopt(path, reader, &s->stream, err);
     if (!rc) rc = find_format(s, err);
     if (!rc && !(s->state = calloc(1, KL_MAX(s->format->state_bytes, 1)))) rc = kl_fail_memory(err);
     if (!rc && !s->empty) rc = s->format->open(s, err);

@@ -14,6 +14,9 @@ const kl_format *kl_format_detect(kl_text head, bool binary);
  * which is NULL on failure. */
 kl_code kl_source_open(const char *path, const char *label_path, const kl_read_settings *settings,
                        kl_source **out, kl_error *err);
+/* The same, but it takes over `reader` as kl_stream_adopt does. */
+kl_code kl_source_adopt(const char *path, kl_bucket_reader *reader, const char *label_path,
+                        const kl_read_settings *settings, kl_source **out, kl_error *err);
 void kl_source_close(kl_source *source); /* accepts NULL */
 /* Overwrites `block` with the source's next block, which may hold no record. */
 kl_code kl_source_cut(kl_source *source, kl_input_block *block, kl_error *err);

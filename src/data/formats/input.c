@@ -39,10 +39,8 @@ static kl_code read_settings(const kl_data_options *o, kl_read_settings *out, kl
 
 static kl_code has_separate_labels(const kl_input *input, bool *out, kl_error *err) {
     *out = input->settings.format && input->settings.format->separate_labels;
-    uint64_t unused = 0;
     kl_error pipe; /* A pipe cannot be examined here and then read again. */
-    if (input->settings.format ||
-        kl_files_stamp(&(kl_strings){input->files.at, 1, 1}, &unused, &unused, &pipe))
+    if (input->settings.format || kl_files_check_regular(&(kl_strings){input->files.at, 1, 1}, &pipe))
         return KL_OK;
     kl_stream *stream;
     kl_text head;
@@ -118,24 +116,47 @@ kl_code kl_input_fail_empty(const kl_input *input, kl_error *err) {
                    input->files.at[0]);
 }
 
-/* Lists the columns of all the files, in the order in which they first appear. A file that cannot be opened
- * is left for the pass itself to report. */
-static kl_code list_all_names(kl_pass *pass, kl_error *err) {
-    const kl_input *input = pass->input;
-    kl_error ignored;
-    if (input->files.count < 2 || pass->settings.format_1 || input->label_files.count ||
-        kl_files_stamp(&input->files, &(uint64_t){0}, &(uint64_t){0}, &ignored))
+/* The files must be opened in order. */
+static kl_code open_file(const kl_input *input, size_t file, bool for_records,
+                         const kl_read_settings *settings, kl_files_ahead *ahead, kl_source **out,
+                         kl_error *err) {
+    for (ahead->end = KL_MAX(ahead->end, file);
+         ahead->end < KL_MIN(file + KL_FILES_AHEAD, kl_input_end(input)); ahead->end++)
+        if (kl_is_bucket_url(input->files.at[ahead->end]))
+            ahead->readers[ahead->end % KL_FILES_AHEAD] =
+                kl_bucket_reader_open(input->files.at[ahead->end], for_records);
+    kl_bucket_reader *reader = ahead->readers[file % KL_FILES_AHEAD];
+    ahead->readers[file % KL_FILES_AHEAD] = NULL;
+    const char *label_path = input->label_files.count ? input->label_files.at[file] : NULL;
+    return kl_source_adopt(input->files.at[file], reader, label_path, settings, out, err);
+}
+
+static void close_ahead(kl_files_ahead *ahead) {
+    for (size_t i = 0; i < KL_FILES_AHEAD; i++) kl_bucket_reader_close(ahead->readers[i]);
+    *ahead = (kl_files_ahead){0};
+}
+
+/* A file that is damaged is left for the pass itself to report. A bucket that fails now may not fail then,
+ * which would lose the columns of the later files. */
+kl_code kl_input_list_names(const kl_input *input, kl_read_settings settings, kl_strings *all,
+                            kl_error *err) {
+    if (input->files.count < 2 || settings.format_1 || input->label_files.count ||
+        kl_files_check_regular(&input->files, &(kl_error){0}))
         return KL_OK;
-    kl_read_settings settings = pass->settings;
+    size_t shared_folder_bytes = kl_shared_folder_bytes(&input->files);
+    kl_files_ahead ahead = {0};
+    kl_code rc = KL_OK;
     kl_names seen = {0};
-    kl_strings *all = &pass->all_names;
     bool ok = true, named = true;
     for (size_t file = 0; ok && named && file < input->files.count && all->count <= KL_MAX_COLUMNS; file++) {
         kl_source *source;
-        if (kl_source_open(input->files.at[file], NULL, &settings, &source, &ignored)) break;
+        if (open_file(input, file, false, &settings, &ahead, &source, err)) {
+            if (kl_is_bucket_url(input->files.at[file]) && err->code != KL_EDATA) rc = err->code;
+            break;
+        }
         /* The first file decides whether columns are matched by name. */
         named = all->count || source->empty || (source->names.count && !source->positional);
-        ok = kl_add_folder_columns(source, pass->shared_folder_bytes);
+        ok = kl_add_folder_columns(source, shared_folder_bytes);
         size_t before = all->count;
         for (size_t i = 0; ok && named && !source->positional && i < source->names.count; i++)
             if (kl_names_find(&seen, kl_text_of(source->names.at[i])) < 0)
@@ -147,6 +168,8 @@ static kl_code list_all_names(kl_pass *pass, kl_error *err) {
         kl_source_close(source);
     }
     kl_names_free(&seen);
+    close_ahead(&ahead);
+    if (rc) return rc;
     if (!ok) return kl_fail_memory(err);
     if (all->count <= KL_MAX_COLUMNS) return KL_OK;
     return kl_fail(err, KL_EDATA, 0,
@@ -157,12 +180,14 @@ static kl_code list_all_names(kl_pass *pass, kl_error *err) {
 static kl_code open_next(kl_pass *pass, kl_error *err) {
     const kl_input *input = pass->input;
     const kl_read_settings *settings = &pass->settings;
-    size_t file = pass->next_file++;
-    if (!file) pass->shared_folder_bytes = kl_shared_folder_bytes(&input->files);
-    if (!file && list_all_names(pass, err)) return kl_error_code(err);
-    const char *label_path = input->label_files.count ? input->label_files.at[file] : NULL;
+    size_t file = input->first_file + pass->files_opened;
+    if (!pass->files_opened++) {
+        pass->shared_folder_bytes = kl_shared_folder_bytes(&input->files);
+        if (!input->all_names && kl_input_list_names(input, *settings, &pass->all_names, err))
+            return kl_error_code(err);
+    }
     kl_source *source;
-    if (kl_source_open(input->files.at[file], label_path, settings, &source, err)) return kl_error_code(err);
+    if (open_file(input, file, true, settings, &pass->ahead, &source, err)) return kl_error_code(err);
     pass->source = source;
     source->file = file;
     if (source->empty) return KL_OK;
@@ -170,7 +195,8 @@ static kl_code open_next(kl_pass *pass, kl_error *err) {
         return kl_fail(err, KL_EINVAL, 0, "--separator, --decimal and --header are for tables, and %s is %s",
                        source->path, source->format->name);
     if (!kl_add_folder_columns(source, pass->shared_folder_bytes)) return kl_fail_memory(err);
-    if (kl_add_missing_columns(source, &pass->all_names, err)) return kl_error_code(err);
+    if (kl_add_missing_columns(source, input->all_names ? input->all_names : &pass->all_names, err))
+        return kl_error_code(err);
     return pass->opened(pass->context, source, err);
 }
 
@@ -186,6 +212,7 @@ kl_code kl_pass_cut(kl_pass *pass, kl_input_block *block, kl_error *err) {
 void kl_pass_close(kl_pass *pass) {
     kl_source_close(pass->source);
     pass->source = NULL;
+    close_ahead(&pass->ahead);
     kl_strings_free(&pass->all_names);
 }
 

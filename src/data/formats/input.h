@@ -3,6 +3,7 @@
 #define KL_DATA_FORMATS_INPUT_H
 
 #include "data/formats/added_columns.h"
+#include "data/formats/bucket_reader.h"
 #include "data/formats/copy_permissions.h"
 #include "data/formats/file_reader.h"
 #include "kilter/data.h"
@@ -15,6 +16,10 @@ typedef struct {
     kl_strings excluded;    /* The files that options->exclude took out. */
     kl_read_settings settings;
     uint32_t threads;
+    /* Unless `end_file` is 0, a pass reads only those files, and borrows `all_names` (kl_input_list_names).
+     */
+    size_t first_file, end_file;
+    const kl_strings *all_names;
 } kl_input;
 
 /* Checks the options and lists the files; `avoid` is as for kl_files_expand. *out borrows the strings of the
@@ -32,6 +37,18 @@ void kl_input_free(kl_input *input);
 /* Fails with the error that the files hold no records. */
 kl_code kl_input_fail_empty(const kl_input *input, kl_error *err);
 
+/* Lists the columns of all the files that name theirs, in the order in which they first appear, if there are
+ * several files. The caller frees them, also after a failure. */
+kl_code kl_input_list_names(const kl_input *input, kl_read_settings settings, kl_strings *all, kl_error *err);
+
+enum { KL_FILES_AHEAD = 16 };
+
+/* The next files are opened early if they are in a bucket. Zeroed is empty. */
+typedef struct {
+    kl_bucket_reader *readers[KL_FILES_AHEAD];
+    size_t end; /* The files before this one have been opened. */
+} kl_files_ahead;
+
 /* One pass over the input. Set the first four fields, and zero the rest. */
 typedef struct {
     const kl_input *input;
@@ -39,14 +56,19 @@ typedef struct {
     /* It is called for each source that is not empty, and may change `settings` for later files. */
     kl_code (*opened)(void *context, kl_source *source, kl_error *err);
     void *context;
-    kl_strings all_names; /* The columns of all the files that name theirs, if there are several files. */
+    kl_strings all_names;       /* It is empty if the input lends them. */
     size_t shared_folder_bytes; /* The length of the folder that holds all the files. */
-    size_t next_file;
+    size_t files_opened;
+    kl_files_ahead ahead;
     kl_source *source;
 } kl_pass;
 
+static inline size_t kl_input_end(const kl_input *input) {
+    return input->end_file ? input->end_file : input->files.count;
+}
+
 static inline bool kl_pass_over(const kl_pass *pass) {
-    return !pass->source && pass->next_file == pass->input->files.count;
+    return !pass->source && pass->input->first_file + pass->files_opened == kl_input_end(pass->input);
 }
 /* Cuts the next block; the pass must not be over. Whoever receives a source's `last` block must close that
  * source. After a failure the block has no source. */

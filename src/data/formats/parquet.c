@@ -146,6 +146,22 @@ static kl_code choose_columns(kl_source *source, parquet *p, kl_error *err) {
     return check_sizes(p, err);
 }
 
+/* Tells a bucket's reader which ranges hold the columns in use. */
+static kl_code plan_ranges(const parquet *p, kl_error *err) {
+    kl_planned_range *ranges = calloc(p->footer.group_rows.count * p->readers.count + 1, sizeof *ranges),
+                     *end = ranges;
+    if (!ranges) return kl_fail_memory(err);
+    for (size_t group = 0; group < p->footer.group_rows.count; group++) {
+        for (size_t i = 0; p->footer.group_rows.at[group] && i < p->readers.count; i++) {
+            const kl_parquet_chunk *chunk = chunk_of(p, group, p->readers.at[i].column);
+            *end++ = (kl_planned_range){chunk->offset, chunk->size_bytes, group};
+        }
+    }
+    kl_code rc = kl_bucket_reader_plan(p->file.bucket, ranges, (size_t)(end - ranges), err);
+    free(ranges);
+    return rc;
+}
+
 static kl_code open_parquet(kl_source *source, kl_error *err) {
     parquet *p = source->state;
     struct stat status;
@@ -156,8 +172,10 @@ static kl_code open_parquet(kl_source *source, kl_error *err) {
     if (!strcmp(source->path, "-") || (!stat(source->path, &status) && !S_ISREG(status.st_mode)))
         return kl_fail(err, KL_EDATA, 0, "%s is a pipe, and Parquet is read from its end: name the file",
                        source->path);
-    if (kl_parquet_file_open(source->path, &p->file, err)) return err->code;
+    if (kl_parquet_file_open(source->path, kl_stream_bucket_reader(source->stream), &p->file, err))
+        return err->code;
     if (read_footer(p, err) || choose_columns(source, p, err)) return kl_wrap(err, "%s", source->path);
+    if (p->file.bucket && plan_ranges(p, err)) return err->code;
     source->empty = !source->names.count;
     p->block_rows = SIZE_MAX;
     kl_buf_printf(&source->how, "Parquet");
@@ -258,6 +276,7 @@ static void release_parquet(kl_source *source) {
     for (size_t i = 0; i < p->readers.count; i++) kl_parquet_reader_free(&p->readers.at[i]);
     free(p->readers.at);
     kl_parquet_footer_free(&p->footer);
+    kl_parquet_file_close(&p->file);
 }
 
 const kl_format kl_format_parquet = {.name = "parquet",

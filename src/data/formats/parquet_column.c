@@ -5,7 +5,7 @@
 #include "data/formats/binary_records.h"
 #include "data/formats/parquet_cells.h"
 
-enum { BATCH_ROWS = 256, SHORT_CELL_BYTES = 16, LONGEST_BATCHED_CELL = 256 };
+enum { BATCH_ROWS = 256, SHORT_CELL_BYTES = 16, LONGEST_BATCHED_CELL = 256, COUNTED_BYTES = 1 << 16 };
 
 static kl_code fail_values(kl_error *err) {
     return kl_parquet_fail_damaged(err, "a page's values are damaged");
@@ -30,7 +30,12 @@ static kl_code read_dictionary(kl_parquet_reader *r, const kl_parquet_page *page
     if (!plain || r->entries.count || page->values > bytes.size + 1) return fail_values(err);
     kl_parquet_values_start(&r->values, r->column->type, KL_PARQUET_PLAIN, bytes);
     r->dictionary.size = r->longest_entry = 0;
-    for (uint64_t i = 0; i <= page->values; i++) {
+    /* An entry of one byte can be spelt with eighty, so what outgrows the page counts as unpacked too. */
+    for (uint64_t i = 0, counted = bytes.size; i <= page->values; i++) {
+        if (r->dictionary.size + i * sizeof(uint32_t) > counted + COUNTED_BYTES) {
+            counted += COUNTED_BYTES;
+            if (kl_parquet_count_unpacked(r->pages.file, COUNTED_BYTES, err)) return kl_error_code(err);
+        }
         size_t start = r->dictionary.size;
         if (!kl_list_push(&r->entries, (uint32_t)start)) return kl_fail_memory(err);
         if (i < page->values && (!pack_next(r, &r->dictionary) || r->dictionary.size > INT32_MAX))

@@ -16,21 +16,25 @@ enum {
     LONGEST_PAGE = 512 << 20
 };
 
-kl_code kl_parquet_file_open(const char *path, kl_parquet_file *file, kl_error *err) {
-    const char *slash = strrchr(path, '/');
-    file->key = slash ? slash + 1 : path;
-    kl_path folder =
-        slash ? kl_path_of("%.*s", (int)(slash - path) + (slash == path), path) : kl_path_of(".");
-    if (kl_storage_open(&file->storage, folder.text, err)) return err->code;
-    return kl_storage_stat(&file->storage, file->key, &file->size_bytes, err);
+kl_code kl_parquet_file_open(const char *path, kl_bucket_reader *bucket, kl_parquet_file *file,
+                             kl_error *err) {
+    file->bucket = bucket;
+    return bucket ? kl_bucket_reader_size(bucket, &file->size_bytes, err)
+                  : kl_file_open(path, KL_FILE_READ, &file->local, &file->size_bytes, err);
 }
 
+void kl_parquet_file_close(kl_parquet_file *file) { kl_file_close(file->local); }
+
 kl_code kl_parquet_fetch(kl_parquet_file *file, uint64_t offset, size_t size, kl_buf *out, kl_error *err) {
-    size_t before = out->size;
-    uint64_t size_now;
-    if (kl_storage_get_range(&file->storage, file->key, offset, size, out, &size_now, err)) return err->code;
-    if (out->size - before == size && size_now == file->size_bytes) return KL_OK;
+    if (file->bucket) return kl_bucket_reader_read(file->bucket, offset, size, out, err);
+    uint8_t *bytes = kl_buf_extend(out, size);
+    kl_code rc = bytes ? kl_file_read(file->local, offset, bytes, size, err) : kl_fail_memory(err);
+    if (rc != KL_ECORRUPT) return rc;
     return kl_fail(err, KL_EDATA, 0, "the file changed while it was read; wait until it is written");
+}
+
+kl_code kl_parquet_count_unpacked(kl_parquet_file *file, uint64_t bytes, kl_error *err) {
+    return kl_refuse_bomb("the file", file->size_bytes, file->unpacked_bytes += bytes, err);
 }
 
 const char *kl_parquet_unknown_codec(uint64_t codec) {
@@ -132,9 +136,7 @@ kl_code kl_parquet_pages_next(kl_parquet_pages *p, kl_parquet_page *page, kl_tex
         return kl_fail(err, KL_EDATA, 0, "a page is damaged, or over the limit of %d MiB",
                        LONGEST_PAGE >> 20);
     kl_reader reader;
-    uint64_t unpacked_bytes =
-        atomic_fetch_add(&p->file->unpacked_bytes, page->unpacked_bytes) + page->unpacked_bytes;
-    if (kl_refuse_bomb("the file", p->file->size_bytes, unpacked_bytes, err) ||
+    if (kl_parquet_count_unpacked(p->file, page->unpacked_bytes, err) ||
         peek(p, page->packed_bytes, &reader, err))
         return kl_error_code(err);
     kl_text packed = kl_read_text(&reader, page->packed_bytes);

@@ -5,21 +5,27 @@
 
 #include <stdatomic.h>
 
+#include "base/file.h"
+#include "data/formats/bucket_reader.h"
 #include "data/formats/parquet_metadata.h"
-#include "storage/storage.h"
 
 /* Any thread may use it. */
 typedef struct {
-    kl_storage storage;
-    const char *key;
+    kl_bucket_reader *bucket; /* It is borrowed, and NULL if the file is local. */
+    kl_file *local;
     uint64_t size_bytes;
     _Atomic uint64_t unpacked_bytes; /* Its pages have unpacked to so much, by which a bomb is known. */
 } kl_parquet_file;
 
-/* `path` must outlive the file, which needs no closing. */
-kl_code kl_parquet_file_open(const char *path, kl_parquet_file *file, kl_error *err);
+/* The caller closes the file, also after a failure. */
+kl_code kl_parquet_file_open(const char *path, kl_bucket_reader *bucket, kl_parquet_file *file,
+                             kl_error *err);
+void kl_parquet_file_close(kl_parquet_file *file);
 /* Appends exactly `size` bytes to `out`. */
 kl_code kl_parquet_fetch(kl_parquet_file *file, uint64_t offset, size_t size, kl_buf *out, kl_error *err);
+
+/* Counts bytes that the file unpacks to, and fails once they are those of a bomb. */
+kl_code kl_parquet_count_unpacked(kl_parquet_file *file, uint64_t bytes, kl_error *err);
 
 /* Returns the name of a codec that is not read, or NULL. */
 const char *kl_parquet_unknown_codec(uint64_t codec);

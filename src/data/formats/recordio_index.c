@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/fs.h"
 #include "data/formats/file_list.h"
 #include "data/formats/recordio.h"
 
@@ -43,14 +43,17 @@ kl_code kl_recordio_index_index(const char *const *patterns, size_t count, const
                                 kl_recordio_index *chunks, kl_error *err) {
     if (!count) return kl_fail(err, KL_EINVAL, 0, "no dataset specified");
     for (size_t i = 0; i < count; i++) {
+        if (kl_is_bucket_url(patterns[i]))
+            return kl_fail(err, KL_EINVAL, 0,
+                           "%s is in a bucket, which Paddle's task queue does not read: copy the files",
+                           patterns[i]);
         kl_code rc = kl_files_expand(patterns[i], NULL, &chunks->files, err);
         if (rc && rc != KL_ENOTFOUND && err->os_errno != ENOENT) return rc;
         if (rc && count == 1)
             return kl_fail(err, KL_EDATA, 0, "no valid dataset specified: no file matches %s", *patterns);
         if (rc) kl_logf(log, "no file matches %s", patterns[i]);
     }
-    uint64_t stamp = 0, changed_us = 0;
-    if (kl_files_stamp(&chunks->files, &stamp, &changed_us, err)) return err->code; /* This refuses pipes. */
+    if (kl_files_check_regular(&chunks->files, err)) return err->code;
     for (size_t file = 0; file < chunks->files.count; file++)
         if (index_file(chunks, file, err)) return err->code;
     if (chunks->list.count) return KL_OK;
