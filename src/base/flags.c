@@ -138,6 +138,8 @@ static kl_code set_number(const kl_flag *flag, const char *text, void *field, kl
         *(double *)field = number;
     else if (flag->kind == KL_FLAG_U32)
         *(uint32_t *)field = (uint32_t)whole;
+    else if (flag->kind == KL_FLAG_OPTIONAL)
+        *(kl_optional_u64 *)field = (kl_optional_u64){whole, true};
     else
         *(uint64_t *)field = whole;
     return KL_OK;

@@ -7,6 +7,12 @@
 
 #include "base/fs.h"
 
+/* A number for which every value, 0 included, differs from leaving the flag out. */
+typedef struct {
+    uint64_t value;
+    bool given;
+} kl_optional_u64;
+
 /* Each kind's comment begins with the type of its field. */
 typedef enum {
     KL_FLAG_SWITCH,   /* bool */
@@ -18,6 +24,7 @@ typedef enum {
     KL_FLAG_U32,      /* uint32_t */
     KL_FLAG_RANGE,    /* two uint32_t in a row, from "MIN:MAX"; after a lone number the second is 0 */
     KL_FLAG_U64,      /* uint64_t */
+    KL_FLAG_OPTIONAL, /* kl_optional_u64 */
     KL_FLAG_INTEGER,  /* int64_t, which may be written as in Go: "-1", "0x10", "010" */
     KL_FLAG_REAL,     /* double, finite */
     KL_FLAG_DURATION, /* uint64_t milliseconds, from "250ms", "1.5s" or "2h45m" */

@@ -9,6 +9,7 @@
 #include "cli/supervised_job.h"
 #include "cli/train_flags.h"
 #include "client/spec_check.h"
+#include "data/dataset/pinned_data.h"
 #include "job/job_dir.h"
 #include "job/sampler.h"
 #include "models/parent_options.h"
@@ -122,14 +123,46 @@ static kl_code store_figures(kl_supervised_job *job, json_t *result, kl_error *e
     return rc;
 }
 
+/* kl_fs_list sorts its names. A file that cannot be removed only takes room. */
+static void remove_new_files(const char *folder, const kl_strings *before) {
+    kl_strings now = {0};
+    kl_error ignored;
+    kl_fs_list(folder, &now, &ignored);
+    for (size_t i = 0, known = 0; i < now.count; i++) {
+        while (known < before->count && strcmp(before->at[known], now.at[i]) < 0) known++;
+        if (known == before->count || strcmp(before->at[known], now.at[i]) != 0)
+            kl_fs_remove_tree(kl_path_of("%s/%s", folder, now.at[i]).text, &ignored);
+    }
+    kl_strings_free(&now);
+}
+
+/* The data must be parsed to be compared with the job's. If the folder's job refuses it, the parsed copy is
+ * removed again. A folder with no job yet keeps it, for the corrected command. The caller closes *trainer,
+ * also after a failure. */
+static kl_code open_trainer(kl_supervised_job *job, const kl_train_options *options, kl_continuation *typed,
+                            kl_trainer **trainer, kl_error *err) {
+    kl_path cache = kl_job_data_folder(job->out);
+    kl_strings before = {0};
+    kl_spec *stored = NULL;
+    kl_error ignored;
+    kl_job_dir_read_spec(&job->storage, &stored, &ignored);
+    kl_code listed = kl_fs_list(cache.text, &before, &ignored);
+    kl_code rc = kl_trainer_open(options, job->out, true, &kl_cli_log, trainer, err);
+    if (!rc) rc = check_job(job, *trainer, options, typed, err);
+    if (rc && stored && (!listed || listed == KL_ENOTFOUND)) remove_new_files(cache.text, &before);
+    kl_spec_free(stored);
+    kl_strings_free(&before);
+    return rc;
+}
+
 static kl_code train(kl_supervised_job *job, kl_train_options *options, kl_strings *arguments,
                      kl_continuation *typed, json_t **result, kl_error *err) {
     kl_trainer *trainer;
     if (!job->policy.workers) return kl_fail(err, KL_EINVAL, 0, "--workers must be at least 1");
     if (kl_parent_options_find(options, job->out, true, err) || kl_train_options_check(options, err) ||
-        open_job(job, options, err) || kl_trainer_open(options, job->out, true, &kl_cli_log, &trainer, err))
+        open_job(job, options, err))
         return kl_error_code(err);
-    kl_code rc = check_job(job, trainer, options, typed, err);
+    kl_code rc = open_trainer(job, options, typed, &trainer, err);
     if (!rc) rc = kl_trainer_pin_data(trainer, err);
     if (!rc) rc = run_job(job, trainer, options, arguments, err);
     bool done = !rc && !job->supervised.signal;

@@ -52,8 +52,8 @@ static const kl_flag training_flags[] = {
      "parts of a step, and so the most workers that can help (default: batch size / 64, as a power of two up "
      "to 16)",
      1, KL_MAX_SLOTS},
-    {"seed", KL_FLAG_U64, AT(seed), "N", "of the initial weights and the order of the records (default 0)", 0,
-     0},
+    {"seed", KL_FLAG_OPTIONAL, AT(seed), "N",
+     "of the initial weights and the order of the records (default 0)", 0, 0},
     {"threads", KL_FLAG_U32, AT(threads), "N", "of each worker's matrix products, up to 8 (default 1)", 1, 0},
     {"mode", KL_FLAG_CHOICE, AT(mode), KL_MODE_NAMES,
      "exact (default), or async: each slot updates the model by itself, and the model varies from run to run",

@@ -39,7 +39,9 @@ static kl_code check_convergence(const kl_model_metrics *train, bool has_parent,
                        "training has diverged: its %s is %.4g, and a constant prediction's is %.4g; train "
                        "again in a new folder with a lower --lr",
                        name, error, constant);
-    if (constant > 0 && error > 1.1 * constant)
+    /* On data of one class the constant is all but perfect, and no rate would reach it. */
+    bool nearly_perfect = has_parent && objective->classes && error < 0.01;
+    if (constant > 0 && error > 1.1 * constant && !nearly_perfect)
         kl_logf(log,
                 "warning: the model's %s, %.4g, is worse than a constant prediction's %.4g; try a lower --lr",
                 name, error, constant);

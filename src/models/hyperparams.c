@@ -185,7 +185,7 @@ static kl_code choose_job(const kl_train_options *options, const kl_columns *col
         .batch_size = options->batch_size ? options->batch_size : KL_MAX(usual_size, options->slots),
         .epochs = 1,
         .slots = options->slots,
-        .seed = options->seed,
+        .seed = options->seed.value,
         .async = options->mode == KL_MODE_ASYNC,
         .staleness = options->mode == KL_MODE_ASYNC ? options->staleness : 0,
         .compression = (kl_compression)options->compression,

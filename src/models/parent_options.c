@@ -93,7 +93,7 @@ static void inherit_training(kl_train_options *options) {
         options->batch_size = job.batch_size;
         options->slots = job.slots;
     }
-    if (!options->seed) options->seed = job.seed;
+    if (!options->seed.given) options->seed.value = job.seed;
     if (isnan(options->clip_norm)) options->clip_norm = job.clip_norm;
     bool restarts = json_object_get(kl_parent_section(options, "settings"), "--schedule");
     if (options->schedule == KL_NOT_CHOSEN && job.schedule.kind == KL_CONSTANT && !restarts)

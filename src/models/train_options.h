@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "base/flags.h"
 #include "base/util.h"
 #include "kilter/data.h"
 
@@ -25,6 +26,7 @@ typedef struct {
     int goal; /* --task */
     const char *from;
     json_t *parent, *parent_model; /* owned: what `from` names, and its "kilter.model" (parent_options.h) */
+    uint64_t parent_held;          /* How many records the parent held out, if it had this very data. */
 
     int model; /* kl_model_kind */
     const char *hidden;
@@ -34,7 +36,7 @@ typedef struct {
     uint32_t epochs, batch_size, slots, threads;
     uint64_t max_steps, eval_every;
     uint32_t patience;
-    uint64_t seed;
+    kl_optional_u64 seed;
     int mode;
     int32_t staleness; /* KL_NOT_CHOSEN if not given */
     int compression;   /* kl_compression */

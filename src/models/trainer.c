@@ -8,6 +8,7 @@
 #include "base/argv.h"
 #include "base/json.h"
 #include "data/dataset/dataset.h"
+#include "data/formats/file_list.h"
 #include "data/formats/input.h"
 #include "job/optimizer_settings.h"
 #include "job/sampler.h"
@@ -48,6 +49,38 @@ static kl_code check_other_files(const kl_data_options *files, const char *flag,
     return rc;
 }
 
+/* The test and validation files may lie in a folder of training data. `files` borrows their `paths`, which
+ * the caller frees. Returns false if out of memory. */
+static bool leave_out_others(const kl_train_options *options, kl_strings *paths, kl_data_options *files) {
+    bool fits = kl_argv_extend(paths, &options->test_paths) &&
+                (!kl_validation_has_files(options) || kl_argv_extend(paths, &options->valid));
+    files->exclude = (const char *const *)paths->at;
+    files->exclude_count = paths->count;
+    return fits;
+}
+
+/* Validation files stay in the training data if no other file would be left, and if they hold IDX images. */
+static kl_code check_valid_is_unseen(const kl_train_options *options, kl_error *err) {
+    kl_data_options train = kl_train_data(options), valid = kl_validation_data(options);
+    kl_strings others = {0}, shared = {0};
+    kl_input input = {0};
+    kl_code rc = leave_out_others(options, &others, &train) ? kl_input_resolve(&train, NULL, &input, err)
+                                                            : kl_fail_memory(err);
+    /* The empty name matches no file, so that all the real ones can be taken out. */
+    if (!rc && !kl_strings_add(&input.files, "")) rc = kl_fail_memory(err);
+    if (!rc) rc = kl_files_exclude(&input.files, valid.paths, valid.path_count, &shared, err);
+    if (!rc && shared.count)
+        rc = kl_fail(
+            err, KL_EINVAL, 0,
+            "--valid: %s is also training data, so it cannot tell when to stop; give other files, or a "
+            "share such as 10%%",
+            shared.at[0]);
+    kl_strings_free(&shared);
+    kl_strings_free(&others);
+    kl_input_free(&input);
+    return rc;
+}
+
 kl_code kl_train_flags_check(const kl_train_options *options, kl_error *err) {
     if (!options->paths.count)
         return kl_fail(err, KL_EINVAL, 0, "name the training data: one or more files or folders");
@@ -68,7 +101,9 @@ kl_code kl_train_options_check(const kl_train_options *options, kl_error *err) {
     kl_data_options train = kl_train_data(options), valid = kl_validation_data(options),
                     test = kl_test_data(options);
     if (kl_train_flags_check(options, err) || kl_data_check(&train, err)) return err->code;
-    if (valid.path_count && check_other_files(&valid, "--valid", err)) return err->code;
+    if (valid.path_count &&
+        (check_other_files(&valid, "--valid", err) || check_valid_is_unseen(options, err)))
+        return err->code;
     return test.path_count ? check_other_files(&test, "--test", err) : KL_OK;
 }
 
@@ -139,16 +174,6 @@ static void report_features(const kl_trainer *trainer) {
     kl_buf_free(&lines);
 }
 
-/* The test and validation files may lie in a folder of training data. Returns false if out of memory. */
-static bool leave_out_others(kl_trainer *trainer, kl_data_options *files) {
-    const kl_train_options *options = &trainer->options;
-    bool fits = kl_argv_extend(&trainer->held_out, &options->test_paths) &&
-                (!kl_validation_has_files(options) || kl_argv_extend(&trainer->held_out, &options->valid));
-    files->exclude = (const char *const *)trainer->held_out.at;
-    files->exclude_count = trainer->held_out.count;
-    return fits;
-}
-
 static kl_path describe_data(const kl_data *data, uint64_t records) {
     return kl_path_of("%" PRIu64 " records with the checksum %016" PRIx64, records,
                       kl_data_fingerprint(data));
@@ -158,13 +183,16 @@ static kl_path describe_training_data(const kl_trainer *trainer) {
     return describe_data(trainer->data, kl_data_understood(trainer->data)->records);
 }
 
-static void report_seen_records(const kl_trainer *trainer) {
-    if (kl_warm_start_trained_on_held(&trainer->options, &trainer->params,
-                                      describe_training_data(trainer).text))
-        kl_logf(
-            &trainer->log,
-            "warning: the parent has trained on the records that are held out, so the valid figures are too "
-            "good; give --valid other files, or the parent's own share and seed");
+/* Without a parent such data is refused. With one it may be meant, but more often the labels are late. */
+static void report_single_class(const kl_trainer *trainer, const kl_columns *columns) {
+    if (!trainer->options.parent || !trainer->params.objective.classes) return;
+    for (size_t i = 0; i < columns->label.classes.count; i++)
+        if (columns->label.classes.at[i].count == columns->records)
+            kl_logf(
+                &trainer->log,
+                "warning: every record has the label '%s', so the model will learn to predict nothing else; "
+                "check that the labels are complete",
+                kl_excerpt_of(kl_text_of(columns->label.classes.at[i].text)).text);
 }
 
 static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_error *err) {
@@ -172,7 +200,7 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
     kl_hyperparams *params = &trainer->params;
     kl_data_options files = kl_train_data(options);
     files.log = trainer->log;
-    if (!kl_stored_job_is_format1(trainer->stored) && !leave_out_others(trainer, &files))
+    if (!kl_stored_job_is_format1(trainer->stored) && !leave_out_others(options, &trainer->held_out, &files))
         return kl_fail_memory(err);
     if (kl_hyperparams_check(options, err) || kl_data_open_training(&files, folder, &trainer->data, err))
         return err->code;
@@ -186,7 +214,11 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
         kl_warm_start_features(options, &trainer->features, &trainer->parent_inputs, err))
         return err->code;
     kl_stored_job_features(trainer->stored, columns, &trainer->features);
-    if (kl_hyperparams_make(options, columns, &trainer->features, params, err)) return err->code;
+    kl_path data_setting = describe_training_data(trainer);
+    trainer->options.parent_held = kl_warm_start_parent_held(options, data_setting.text, columns->records);
+    if (kl_hyperparams_make(options, columns, &trainer->features, params, err) ||
+        (!trainer->stored && kl_warm_start_check_held(options, params, data_setting.text, err)))
+        return err->code;
     kl_warm_start_hyperparams(options, params);
     if (kl_sparse_scaler_measure(&trainer->sparse_scaler, trainer->data, err) ||
         kl_learner_open(&trainer->learner, columns, err) || open_others(trainer, folder, verify, err) ||
@@ -202,7 +234,7 @@ static kl_code prepare(kl_trainer *trainer, const char *folder, bool verify, kl_
     report_features(trainer);
     kl_hyperparams_report(params, options, columns, &trainer->log);
     kl_warm_start_report(options, params, &trainer->log);
-    report_seen_records(trainer);
+    report_single_class(trainer, columns);
     return KL_OK;
 }
 

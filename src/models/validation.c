@@ -85,6 +85,8 @@ kl_code kl_validation_choose(const kl_train_options *options, uint64_t records, 
         out->kind = KL_VALID_FILES;
     else if (options->valid.count)
         return hold_out((double)records * share_of(options->valid.at[0]) / 100, records, out, err);
+    else if (options->parent_held)
+        return hold_out((double)options->parent_held, records, out, err);
     else if (asked || options->parent || records >= SMALL_RECORDS)
         return hold_out(fmin((double)records / 10, MOST_HELD), records, out, err);
     else
@@ -100,6 +102,8 @@ void kl_validation_plan(const kl_validation_scheme *validation, const kl_train_o
     uint64_t epoch_steps = kl_sampler_epoch_steps(job);
     uint64_t epochs =
         KL_MAX(divide_up(USUAL_STEPS, epoch_steps), validation->kind ? LEAST_VALIDATED_EPOCHS : LEAST_EPOCHS);
+    /* Many passes over a handful of records, with nothing to stop them, would undo what the parent learnt. */
+    if (options->parent && !validation->kind && job->records < FEWEST_RECORDS) epochs = 1;
     job->epochs = has_length(options) ? options->epochs : (uint32_t)KL_MIN(epochs, 1000);
     job->max_steps = options->max_steps;
     job->evaluate = options->test_each_epoch;

@@ -67,13 +67,30 @@ void kl_warm_start_report(const kl_train_options *options, const kl_hyperparams 
     }
 }
 
+static bool has_parents_data(const kl_train_options *options, const char *data_setting) {
+    return !strcmp(kl_json_get_text(kl_parent_section(options, "settings"), "data"), data_setting);
+}
+
+uint64_t kl_warm_start_parent_held(const kl_train_options *options, const char *data_setting,
+                                   uint64_t records) {
+    if (!has_parents_data(options, data_setting)) return 0;
+    return records - KL_MIN(kl_run_from_json(kl_parent_section(options, "job")).records, records);
+}
+
 /* The held records follow from the data, their number and the seed. */
-bool kl_warm_start_trained_on_held(const kl_train_options *options, const kl_hyperparams *params,
-                                   const char *data_setting) {
-    kl_job theirs = kl_run_from_json(kl_parent_section(options, "job"));
-    return params->validation.held &&
-           !strcmp(kl_json_get_text(kl_parent_section(options, "settings"), "data"), data_setting) &&
-           (theirs.records != params->job.records || theirs.seed != params->job.seed);
+kl_code kl_warm_start_check_held(const kl_train_options *options, const kl_hyperparams *params,
+                                 const char *data_setting, kl_error *err) {
+    if (!params->validation.held || !has_parents_data(options, data_setting)) return KL_OK;
+    if (params->validation.held == options->parent_held &&
+        params->job.seed == kl_run_from_json(kl_parent_section(options, "job")).seed)
+        return KL_OK;
+    return kl_fail(
+        err, KL_EINVAL, 0,
+        "%s has trained on records that this job would hold out, so they cannot tell when to stop; %s",
+        kl_parent_path(options),
+        options->parent_held
+            ? "leave out --valid, --seed and the length to hold out the same records as it did"
+            : "give --valid other files, or give --epochs with no --valid");
 }
 
 /* Along `axis` a tensor has the network's inputs, which begin with the parent's numbers. If the parent has

@@ -22,9 +22,12 @@ kl_code kl_warm_start_features(const kl_train_options *options, kl_features *fea
  * what was chosen for all the days before it. */
 void kl_warm_start_hyperparams(const kl_train_options *options, kl_hyperparams *params);
 void kl_warm_start_report(const kl_train_options *options, const kl_hyperparams *params, const kl_log *log);
-/* Whether the parent had the same data, as the setting "data" describes it, and held other records out. */
-bool kl_warm_start_trained_on_held(const kl_train_options *options, const kl_hyperparams *params,
-                                   const char *data_setting);
+/* Returns how many of the `records` the parent held out, or 0 if its setting "data" is another. */
+uint64_t kl_warm_start_parent_held(const kl_train_options *options, const char *data_setting,
+                                   uint64_t records);
+/* KL_EINVAL if the parent had the same data, and did not hold the same records out. */
+kl_code kl_warm_start_check_held(const kl_train_options *options, const kl_hyperparams *params,
+                                 const char *data_setting, kl_error *err);
 
 /* Declares the parent on a client that has the network's tensors. The weights of new inputs start at 0, so
  * that they do not disturb the others. */

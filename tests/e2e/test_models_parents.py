@@ -136,19 +136,57 @@ def test_a_day_without_a_click_is_no_divergence(monday, tmp_path):
     )
 
 
-def test_a_child_says_if_its_parent_trained_on_the_held_records(monday, tmp_path):
+def test_a_child_is_not_judged_by_records_that_its_parent_trained_on(monday, tmp_path):
     same, new = monday.with_name("monday.csv"), write(tmp_path / "new.csv", clicks(2))
+    parent, out = tmp_path / "parent", ["--out", tmp_path / "refused"]
+    for flags in ([], ["--valid", "10%", "--epochs", 1]):
+        assert "give --epochs with no --valid" in refusal("train", same, "--from", monday, *flags, *out)
+    first = train(parent, new, "--from", monday, "--valid", "20%", "--epochs", 1)
+    for flags in (["--valid", "10%"], ["--seed", 1]):
+        assert "hold out the same records" in refusal("train", new, "--from", parent, *flags, *out)
+    still = train(tmp_path / "still", new, "--from", parent, "--patience", 1, "--lr", 1e-12)
+    assert still["valid"]["logloss"] == pytest.approx(first["valid"]["logloss"], abs=1e-5)
 
-    def warns(name, data, parent):
-        done = kilter(
-            "train", data, "--from", parent, "--valid", "10%", "--epochs", 1, "--out", tmp_path / name
-        )
-        assert done.returncode == 0, done.stderr
-        return "the valid figures are too good" in done.stderr
 
-    assert warns("again", same, monday)
-    assert not warns("next", new, monday)
-    assert not warns("more", new, tmp_path / "next")
+def test_validation_files_are_never_trained_on(monday, tmp_path):
+    one, two = write(tmp_path / "one.csv", clicks(2)), write(tmp_path / "two.csv", clicks(3))
+    link, out = tmp_path / "link.csv", tmp_path / "job"
+    link.symlink_to(one)
+    for flags in ([one, "--valid", link], [one, two, "--valid", one, "--test", two]):
+        assert f"{one} is also training data" in refusal("train", *flags, "--from", monday, "--out", out)
+        assert not out.exists()
+    assert train(out, one, two, "--valid", link, "--from", monday, "--epochs", 1)["samples"] == 1000
+
+
+def test_a_seed_of_0_is_not_the_parents(monday, tmp_path):
+    def seed(name, *flags):
+        train(tmp_path / name, monday.with_name("monday.csv"), "--max-steps", 1, *flags)
+        return json.loads((tmp_path / name / "spec.json").read_text())["settings"]["--seed"]
+
+    assert seed("parent", *DEEPFM, "--seed", 7) == "7"
+    assert seed("left-out", "--from", tmp_path / "parent") == "7"
+    assert seed("zero", "--from", tmp_path / "parent", "--seed", 0) == "0"
+
+
+def test_a_day_without_clicks_is_pointed_out(monday, tmp_path):
+    quiet = write(tmp_path / "quiet.csv", {**clicks(2), "click": [0] * 1000})
+    done = kilter("train", quiet, "--from", monday, "--epochs", 1, "--workers", 1, "--out", tmp_path / "job")
+    assert done.returncode == 0, done.stderr
+    assert "warning: every record has the label '0'" in done.stderr
+
+
+def test_a_handful_of_records_does_not_undo_the_parent(monday, tmp_path):
+    result = train(tmp_path / "child", write(tmp_path / "few.csv", clicks(2, 5)), "--from", monday)
+    assert result["steps"] == 1
+
+
+def test_refused_data_leaves_no_copy_in_a_finished_folder(monday, tmp_path):
+    def cached():
+        return {path.name for path in (monday / "data").iterdir() if "-pin-" not in path.name}
+
+    before, other = cached(), write(tmp_path / "other.csv", clicks(2))
+    assert "holds a different job" in refusal("train", other, *DEEPFM, "--epochs", 3, "--out", monday)
+    assert cached() == before
 
 
 def test_a_parent_that_stopped_early_gives_its_best_model(tmp_path):
