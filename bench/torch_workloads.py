@@ -74,7 +74,7 @@ def loss_of(net: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch
 
 
 class Trace:
-    """Appends a line to a file for each step that this process has run. bench/subjects/updates.py reads it."""
+    """A file with a line for each step that a process has run, which bench/subjects/updates.py reads."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("a", buffering=1)

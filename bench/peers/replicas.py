@@ -4,6 +4,7 @@ A model of bench/torch_workloads.py on two processes with gloo, under Distribute
 With `copy`, one process only sends its weights and Adam's moments to the other, once for each step.
 """
 
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -25,9 +26,17 @@ LIGHTHOUSE = "localhost:29510"  # The processes have a network of their own.
 HEARTBEAT_TIMEOUT_MS = 500  # By default it is 5 s. A heartbeat is sent every 100 ms.
 
 
+def reduce_bucket(manager: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """torchft's own hook does the same, but fails an assertion if a replica was lost earlier in the step."""
+    manager.allreduce(bucket.buffer()).wait()
+    reduced: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+    reduced.set_result(bucket.buffer())
+    return reduced
+
+
 def under_torchft(work: Workload, rank: int) -> tuple[nn.Module, Any]:
-    import torchft
-    from torchft.coordination import LighthouseServer
+    import torchft  # type: ignore[import-not-found]
+    from torchft.coordination import LighthouseServer  # type: ignore[import-not-found]
 
     def load(state: Any) -> None:
         work.net.load_state_dict(state[0])
@@ -49,6 +58,7 @@ def under_torchft(work: Workload, rank: int) -> tuple[nn.Module, Any]:
     )
     optimizer = torchft.Optimizer(manager, work.optimizer)
     optimizer.servers = store, lighthouse  # They would stop with their last reference.
+    torchft.DistributedDataParallel._comm_hook = staticmethod(reduce_bucket)
     return torchft.DistributedDataParallel(manager, work.net), optimizer
 
 
@@ -98,9 +108,10 @@ def main(mode: str, workload: str, steps: int, path: Path) -> None:
     arguments = mode, make(workload)
     other = multiprocessing.get_context("fork").Process(target=replica, args=(*arguments, 1, steps, path))
     other.start()
-    signal.signal(signal.SIGTERM, lambda *_: (other.kill(), os._exit(1)))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        replica(*arguments, 0, steps, path)
+        with contextlib.suppress(SystemExit):
+            replica(*arguments, 0, steps, path)
     finally:
         other.kill()
     os._exit(0)  # gloo's threads can deadlock when the group is destroyed.

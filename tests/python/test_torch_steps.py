@@ -181,7 +181,7 @@ def test_a_step_describes_itself_and_the_script_stops_the_job(tmp_path):
     job, seen, saved = make_job(), [], []
     assert len(job.steps()) == 30
     for step in job.steps():
-        assert job.once(lambda: {"at": (step.number, torch.ones(2))})["at"][0] == step.number
+        assert job.once(lambda at=step.number: {"at": (at, torch.ones(2))})["at"][0] == step.number
         losses = []
         for x, y in step:
             losses.append(nn.functional.mse_loss(model(x), y))
@@ -457,7 +457,7 @@ def test_a_cell_that_is_run_again_saves_again(tmp_path):
 
 
 def test_settings_of_the_other_loop_are_refused():
-    model, optimizer, make_job = line()
+    _, optimizer, make_job = line()
     for settings, words in [
         ({"mode": "async"}, "async mode needs"),
         ({"max_batch_size": 64}, "maximum batch size needs"),
@@ -468,7 +468,7 @@ def test_settings_of_the_other_loop_are_refused():
             next(make_job(**settings).steps())
     with pytest.raises(kilter.UsageError, match=r"state= needs job.steps\(\)"):
         next(make_job(state=[{}]).batches())
-    with pytest.raises(kilter.UsageError, match="job.once belongs"):
+    with pytest.raises(kilter.UsageError, match=r"job\.once belongs"):
         make_job().once(print)
 
 

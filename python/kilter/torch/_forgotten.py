@@ -42,7 +42,7 @@ def _decides(node: ast.If) -> bool:
 
 
 def _carried_numbers(frame: types.FrameType) -> Iterator[str]:
-    """The plain variables that the frame's loop carries from step to step, and that decide a save or a stop."""
+    """The variables that the frame's loop carries from step to step, and that decide a save or a stop."""
     try:
         tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
     except SyntaxError:  # The file has changed since it was run.
@@ -138,7 +138,8 @@ class ForgottenState:
             if is_like_model and tensors and not any(id(each) in self._kept for each in tensors):
                 self._others.append(value)
         elif hasattr(kind, "state_dict") and hasattr(kind, "step") and not issubclass(kind, type):
-            if any(getattr(value, "__dict__", {}).get("optimizer") is each for each in self._optimizers):
+            stepped = getattr(value, "__dict__", {}).get("optimizer")
+            if any(stepped is each for each in self._optimizers):
                 _refuse(f"has a {kind.__name__}")
 
     def check_optimizer(self, optimizer: torch.optim.Optimizer) -> None:

@@ -88,7 +88,7 @@ def find_generators(roots: list[Any], is_leaf: Callable[[Any], bool] = lambda _:
 
 
 def is_internal(value: Any) -> bool:
-    """Kilter's objects and a library's code may have generators that must be left alone, as for files' names."""
+    """Kilter's objects and a library's code may have generators to be left alone, as for files' names."""
     kind = type(value)
     if kind is types.FunctionType:
         return str(value.__code__.co_filename).startswith((*_LIBRARY_FOLDERS, "<frozen"))

@@ -141,7 +141,7 @@ class LocalWeights(ModelTensors):
         gradient: _Gradient
         if all(map(is_sparse_lookup, modules)):
             gradient = _SparseGradient(name, tensor)
-        elif tensor.dtype == torch.float64 and self._client.has_exact_slot:
+        elif tensor.dtype == torch.float64 and self._updating_client.has_exact_slot:
             gradient = _DoubleGradient(name, tensor)
         else:
             gradient = _Gradient(name, tensor, tuple(tensor.shape))
@@ -218,14 +218,14 @@ class LocalWeights(ModelTensors):
         ]
         if changed or mark_gradients(self._with_gradient) != self._marks:
             raise UsageError(
-                f"{f'{changed[0]!r} was' if changed else 'the gradients were'} changed inside the loop over the "
-                "step's slots: do that after it, where .grad is the whole batch's"
+                f"{f'{changed[0]!r} was' if changed else 'the gradients were'} changed inside the loop "
+                "over the step's slots: do that after it, where .grad is the whole batch's"
             )
         for waiting in self._waiting:
             if waiting.tensor.grad is not None:
                 raise UnsupportedError(
-                    f"'{waiting.name}' was frozen when the loop began: to unfreeze it later, leave it trainable "
-                    "until then, and set requires_grad at the top of the loop from step.epoch"
+                    f"'{waiting.name}' was frozen when the loop began: to unfreeze it later, leave it "
+                    "trainable until then, and set requires_grad at the top of the loop from step.epoch"
                 )
 
     def submit(self, step: int, loss: float) -> None:

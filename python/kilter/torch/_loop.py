@@ -83,12 +83,12 @@ class Loop:
         self._generators: list[Generator] = []
 
     def _taking_generators(self, registered: list[Any]) -> contextlib.AbstractContextManager[None]:
-        """Enter it as the script's loop begins. Its generators are seeded from then on, and put back at the end.
+        """Enter it as the script's loop begins. Its generators are seeded, and put back at the end.
 
         Those in the job's state keep their own streams.
         """
         # A generator's place in the list decides its seed, so the nearest come first.
-        roots = [
+        roots: list[list[Any]] = [
             list(map(vars, self._plan.model.modules())),
             *([variables_of(each)] for each in loop_frames()),
         ]

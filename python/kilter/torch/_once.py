@@ -53,8 +53,8 @@ def call_once_in(folder: Path | BucketPath, number: int, run: Callable[[], Array
     """Whoever locks the call's file first runs it, and leaves the value there for the others.
 
     The lock ends with its process, so the next worker runs a call that has left no value. A value that is
-    older than this process is an earlier run's: a script that is run again must save again. So must a notebook's
-    cell, whose process has taken the value before.
+    older than this process is an earlier run's: a script that is run again must save again. So must a
+    notebook's cell, whose process has taken the value before.
     """
     if isinstance(folder, BucketPath):
         return _call_once_in_bucket(folder / "once" / f"{number}.value", run)

@@ -229,7 +229,9 @@ class State:
         }
         theirs = list(zip(names, objects, strict=True))
         for name, own in zip(self._names, self._objects, strict=True):
-            saved = next((theirs.pop(i)[1] for i, (other, _) in enumerate(theirs) if other == name), [None])
+            saved: Any = next(
+                (theirs.pop(i)[1] for i, (other, _) in enumerate(theirs) if other == name), [None]
+            )
             if saved[0] == "optimizer":
                 optimized = {id(each) for group in own.param_groups for each in group["params"]}
                 moments = saved[1]["state"].items()

@@ -104,7 +104,8 @@ class StepLoop(Loop):
     # ---- Between steps ----
 
     def run(self) -> Generator[Step, None, None]:
-        with self.client as client, contextlib.ExitStack() as stack:
+        client = self.client
+        with client, contextlib.ExitStack() as stack:
             self._prefetcher = Prefetcher(client, self._plan.loader, self._plan.prefetch)
             stack.callback(self._prefetcher.close)
             stack.enter_context(register_optimizer_step_pre_hook(self._before_update))

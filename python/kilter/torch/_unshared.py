@@ -93,5 +93,5 @@ class UnsharedChanges:
         return self._refusing(
             place,
             False,
-            f"in {name}, which only one worker runs: have job.once return the figures, and change it after that",
+            f"in {name}, which only one worker runs: have job.once return figures, and change it afterwards",
         )
