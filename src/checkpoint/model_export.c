@@ -174,14 +174,31 @@ static kl_code put_header(exporter *x, kl_error *err) {
     return put(x, "       ", padding, err);
 }
 
+/* A dense tensor's partitions are read a few at a time, since each takes several requests. */
+typedef struct {
+    exporter *exporter;
+    uint32_t first;
+    kl_part parts[KL_MAX_THREADS];
+} dense_batch;
+
+static kl_code load_dense(void *context, uint32_t item, uint32_t thread_index, kl_error *err) {
+    (void)thread_index;
+    dense_batch *batch = context;
+    exporter *x = batch->exporter;
+    return kl_blocks_restore(x->storage, x->catalog, x->manifest, batch->first + item, &x->budget,
+                             &batch->parts[item], err);
+}
+
 static kl_code put_dense(exporter *x, const kl_spec_tensor *tensor, kl_error *err) {
     kl_code rc = KL_OK;
-    for (uint32_t p = 0; !rc && p < tensor->partition_count; p++) {
-        kl_part part;
-        rc = kl_blocks_restore(x->storage, x->catalog, x->manifest, tensor->first_partition + p, &x->budget,
-                               &part, err);
-        if (!rc) rc = put(x, part.values->data, part.partition->size_bytes, err);
-        kl_part_close(&part);
+    for (uint32_t p = 0; !rc && p < tensor->partition_count; p += KL_MAX_THREADS) {
+        dense_batch batch = {.exporter = x, .first = tensor->first_partition + p};
+        uint32_t count = KL_MIN(tensor->partition_count - p, KL_MAX_THREADS);
+        rc = kl_thread_pool_try(x->thread_pool, count, UINT32_MAX, load_dense, &batch, err);
+        for (kl_part *part = batch.parts; part < batch.parts + count; part++) {
+            if (!rc) rc = put(x, part->values->data, part->partition->size_bytes, err);
+            kl_part_close(part);
+        }
     }
     return rc;
 }

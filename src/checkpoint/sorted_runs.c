@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/future.h"
+#include "base/thread_pool.h"
 #include "params/key_sort.h"
 
 #define RUNS_FOLDER "sorting"
@@ -191,13 +192,25 @@ void kl_sorted_table_free(kl_sorted_table *table) {
     for (size_t s = 0; s < KL_SHARDS; s++) kl_buf_free(&table->runs[s].held);
 }
 
+typedef struct {
+    kl_storage *storage;
+    kl_strings names;
+} stored_runs;
+
+static kl_code remove_run(void *context, uint32_t item, uint32_t thread_index, kl_error *err) {
+    (void)thread_index;
+    const stored_runs *runs = context;
+    return kl_storage_remove(runs->storage, kl_path_of(RUNS_FOLDER "/%s", runs->names.at[item]).text, err);
+}
+
 void kl_run_store_clear(kl_run_store *store) {
     if (store->bytes <= HELD_BYTES) return;
-    kl_strings names = {0};
+    stored_runs runs = {.storage = store->storage};
     kl_error ignored; /* What is left only takes up room. */
-    kl_code rc = kl_storage_list(store->storage, RUNS_FOLDER, &names, &ignored);
-    for (size_t i = 0; !rc && i < names.count; i++)
-        rc = kl_storage_remove(store->storage, kl_path_of(RUNS_FOLDER "/%s", names.at[i]).text, &ignored);
-    if (!rc) kl_storage_remove(store->storage, RUNS_FOLDER, &ignored);
-    kl_strings_free(&names);
+    kl_thread_pool *pool = kl_thread_pool_new(KL_MAX_THREADS);
+    if (!kl_storage_list(store->storage, RUNS_FOLDER, &runs.names, &ignored) &&
+        !kl_thread_pool_try(pool, (uint32_t)runs.names.count, UINT32_MAX, remove_run, &runs, &ignored))
+        kl_storage_remove(store->storage, RUNS_FOLDER, &ignored);
+    kl_thread_pool_free(pool);
+    kl_strings_free(&runs.names);
 }

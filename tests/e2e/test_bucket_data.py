@@ -8,7 +8,7 @@ import pytest
 from jobs import KILTER, model_of, wait_for
 from test_data import records, refusal, stats
 from test_data_parquet import clicks, tools  # noqa: F401
-from test_data_reading import kilter, train
+from test_data_reading import kilter
 
 # ruff: noqa: F811
 
@@ -98,13 +98,16 @@ def write_days(tools, mirror, tmp_path):
     return mirror(files)
 
 
-def test_data_in_a_bucket_trains_to_the_same_model(tools, mirror, tmp_path):
+def test_data_and_jobs_in_a_bucket_give_the_model_of_a_folder(tools, bucket, mirror, tmp_path):
+    url, folder = write_days(tools, mirror, tmp_path)
     outputs = []
-    for number, top in enumerate(write_days(tools, mirror, tmp_path)):
-        out, days = tmp_path / f"job-{number}", f"{top}/clicks/date="
-        train(out, f"{days}*/", "--label=clicked")
-        outputs.append((model_of(out), kilter("predict", out, f"{days}*/").stdout))
-    assert outputs[0] == outputs[1]
+    for top, out in (folder, tmp_path / "local"), (url, tmp_path / "mixed"), (url, f"{url}/clicks/job"):
+        days = f"{top}/clicks/date="
+        flags = "--label=clicked", "--model=deepfm", f"--valid={days}2026-01-04", f"--test={days}2026-01-05/"
+        assert "and 1 more are held out" in kilter("train", f"{days}*/", *flags, "--out", out).stderr
+        model = bucket.get("clicks/job/model.safetensors") if isinstance(out, str) else model_of(out)
+        outputs.append((model, kilter("predict", out, f"{top}/clicks").stdout))
+    assert outputs[0] == outputs[1] == outputs[2] and bucket.keys("clicks/job/data/.kilter-segments/")
 
 
 def many_files(late_row=""):
