@@ -26,7 +26,7 @@ typedef struct {
     kl_id_map label_places;
     size_t first_segment;
     kl_segment_stream stream;
-} part;
+} data_part;
 
 struct kl_shared_parse {
     kl_shared_parse_options options;
@@ -38,7 +38,7 @@ struct kl_shared_parse {
     KL_LIST(size_t) starts; /* The first file of each part, and then the number of files. */
     size_t index, reused;
     bool in_part;
-    part part;
+    data_part part;
 };
 
 kl_shared_parse *kl_shared_parse_new(kl_shared_parse_options options) {
@@ -48,7 +48,7 @@ kl_shared_parse *kl_shared_parse_new(kl_shared_parse_options options) {
 }
 
 static size_t part_count(const kl_shared_parse *s) { return s->starts.count - 1; }
-static size_t file_count(const part *p) { return p->input.end_file - p->input.first_file; }
+static size_t file_count(const data_part *p) { return p->input.end_file - p->input.first_file; }
 
 static kl_path pass_key(const kl_shared_parse *s) {
     return kl_path_of("%s/%" PRIu64, s->options.prefix, s->least_rows);
@@ -88,8 +88,8 @@ static kl_code begin_pass(kl_shared_parse *s, const kl_pass_setup *setup, kl_err
 /* ---- One part ---- */
 
 static void open_part(kl_shared_parse *s) {
-    part *p = &s->part;
-    *p = (part){.input = *s->input, .findings.skips.limit = s->findings->skips.limit};
+    data_part *p = &s->part;
+    *p = (data_part){.input = *s->input, .findings.skips.limit = s->findings->skips.limit};
     p->input.first_file = s->starts.at[s->index];
     p->input.end_file = s->starts.at[s->index + 1];
     p->input.all_names = &s->all_names;
@@ -101,7 +101,7 @@ static void open_part(kl_shared_parse *s) {
 }
 
 static void close_part(kl_shared_parse *s) {
-    part *p = &s->part;
+    data_part *p = &s->part;
     if (!s->in_part) return;
     kl_pipeline_close(p->pipeline);
     kl_segment_stream_close(&p->stream);
@@ -118,7 +118,7 @@ static bool claim_part(const kl_shared_parse *s) {
 }
 
 /* By this a part is not trusted if its files had been replaced when it was parsed. */
-static kl_code stamp_part(const part *p, uint64_t *stamp, kl_error *err) {
+static kl_code stamp_part(const data_part *p, uint64_t *stamp, kl_error *err) {
     *stamp = 0;
     kl_strings files = {p->input.files.at + p->input.first_file, file_count(p), 0};
     return kl_files_stamp(&files, stamp, &(uint64_t){0}, err);
@@ -131,7 +131,7 @@ static uint64_t label_of(kl_text record) {
 }
 
 static kl_code store_summary(kl_shared_parse *s, kl_error *err) {
-    const part *p = &s->part;
+    const data_part *p = &s->part;
     const kl_findings *found = &p->findings;
     uint64_t stamp;
     if (stamp_part(p, &stamp, err)) return err->code;
@@ -154,7 +154,7 @@ static kl_code store_summary(kl_shared_parse *s, kl_error *err) {
 
 /* Gives the part's next record from its files, and stores it. */
 static kl_code parse_next(kl_shared_parse *s, kl_parsed_record *out, kl_error *err) {
-    part *p = &s->part;
+    data_part *p = &s->part;
     if (kl_pipeline_next(p->pipeline, out, err)) return err->code;
     if (!out->bytes.at) {
         if (kl_segment_stream_flush(&p->stream, err)) return err->code;
@@ -177,7 +177,7 @@ static bool copy_sized(kl_reader *in, kl_buf *to) {
     return !in->failed && !to->failed;
 }
 
-static bool index_labels(part *p) {
+static bool index_labels(data_part *p) {
     kl_reader in = {.at = p->labels.data, .left = p->labels.size};
     while (in.left && !in.failed) {
         uint64_t label = kl_read_u64(&in);
@@ -189,7 +189,7 @@ static bool index_labels(part *p) {
 
 /* A part with too many bad records is parsed again, for the error that names the last of them. */
 static bool read_summary(kl_shared_parse *s, kl_reader in) {
-    part *p = &s->part;
+    data_part *p = &s->part;
     kl_findings *found = &p->findings;
     uint64_t stamp;
     if (in.failed || stamp_part(p, &stamp, &(kl_error){0}) || kl_read_u64(&in) != stamp) return false;
@@ -221,7 +221,7 @@ static kl_code open_parsed_part(kl_shared_parse *s, kl_error *err) {
     return kl_pipeline_open(&s->part.input, s->encoding, &s->part.findings, &s->part.pipeline, err);
 }
 
-static kl_code read_next(part *p, kl_parsed_record *out, kl_error *err) {
+static kl_code read_next(data_part *p, kl_parsed_record *out, kl_error *err) {
     *out = (kl_parsed_record){0};
     while (p->file < file_count(p) && !p->file_records[p->file]) p->file++;
     if (p->file == file_count(p)) return KL_OK;
