@@ -250,4 +250,4 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(reply[: len(reply) // 2] if request.fault == "cut" else reply)
 
-    do_GET = do_PUT = do_POST = do_DELETE = _relay  # noqa: N815
+    do_GET = do_PUT = do_POST = do_DELETE = _relay

@@ -113,7 +113,7 @@ void kl_describe_metrics(const json_t *metrics, const char *prefix, kl_buf *out)
 
 /* A bucket is read only now and then, and when the run ends. */
 static void show_new_epochs(kl_progress *progress, const json_t *status) {
-    enum { BUCKET_READ_MS = 3000 };
+    enum { BUCKET_READ_MS = 5000 };
     kl_storage storage = kl_storage_impatient(progress->storage, NULL);
     bool has_ended = progress->had_status && !status;
     progress->had_status = status;

@@ -11,6 +11,7 @@
 enum {
     GAP_IN_COSTS = 50, /* By default, checkpoints take about 2% of the time, within the next two bounds. */
     SHORTEST_GAP_US = 100000,
+    SHORTEST_BUCKET_GAP_US = 10000000, /* Its requests are charged for, however quick they are. */
     LONGEST_GAP_US = 30000000,
     FIRST_GAP_US = 250000,
     RETRY_US = 1000000,
@@ -153,8 +154,8 @@ bool kl_checkpointer_on_sealed(kl_checkpointer *c, bool stopping) {
     kl_run_log_event(&ctx->log, KL_QUIETLY, "checkpoint", "step %lld is saved", (long long)c->newest.step);
     ctx->control.record.saved_wall_us = ctx->io->wall_us;
     uint64_t cost_us = ctx->io->now_us - c->start_us + c->snapshot_us;
-    c->due_us =
-        c->start_us + gap_us(c, KL_MIN(KL_MAX(GAP_IN_COSTS * cost_us, SHORTEST_GAP_US), LONGEST_GAP_US));
+    uint64_t shortest_us = kl_is_bucket_url(ctx->config.folder) ? SHORTEST_BUCKET_GAP_US : SHORTEST_GAP_US;
+    c->due_us = c->start_us + gap_us(c, KL_MIN(KL_MAX(GAP_IN_COSTS * cost_us, shortest_us), LONGEST_GAP_US));
     return true;
 }
 

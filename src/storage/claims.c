@@ -10,7 +10,7 @@
 #include "base/system_info.h"
 #include "base/thread.h"
 
-enum { MISSED_RENEWALS = 3, RENEWALS_PER_LOOK = 3, CLOCK_SKEW_MS = 10000 };
+enum { MISSED_RENEWALS = 3, RENEWALS_PER_LOOK = 5, CLOCK_SKEW_MS = 10000 };
 
 static kl_path key_of(const kl_path *series, uint32_t number) {
     return kl_path_of("%s/%010u", series->text, number);

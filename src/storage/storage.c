@@ -3,9 +3,10 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 
-enum { MOST_TRIES = 8, MOST_JSON_BYTES = 256 << 20 };
+enum { MOST_TRIES = 8, REMOVALS_MS = 1000, MOST_JSON_BYTES = 256 << 20 };
 
 static bool should_retry(const kl_storage *storage, kl_code code, int *tries) {
     return !kl_storage_is_remote(storage) && code == KL_EUNAVAILABLE && ++*tries < MOST_TRIES;
@@ -81,8 +82,21 @@ void kl_objects_free(kl_objects *objects) {
     *objects = (kl_objects){0};
 }
 
+/* Removals come in runs, and in remote storage one check serves a run for a moment. No job that took the
+ * folder after that check can have written yet what this one removes. */
+static kl_code check_owner_to_remove(kl_storage *storage, kl_error *err) {
+    if (!kl_storage_is_remote(storage)) return check_owner(storage, err);
+    static _Thread_local uint64_t checked_owner, checked_ms;
+    uint64_t now_ms = kl_now_ms();
+    if (storage->owner == checked_owner && now_ms - checked_ms < REMOVALS_MS) return KL_OK;
+    if (check_owner(storage, err)) return kl_error_code(err);
+    checked_owner = storage->owner;
+    checked_ms = now_ms;
+    return KL_OK;
+}
+
 kl_code kl_storage_remove(kl_storage *storage, const char *key, kl_error *err) {
-    for (int tries = 0; !check_owner(storage, err);) {
+    for (int tries = 0; !check_owner_to_remove(storage, err);) {
         kl_code rc = storage->backend->remove(storage, key, err);
         if (!should_retry(storage, rc, &tries)) return rc;
     }

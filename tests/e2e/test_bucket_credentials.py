@@ -54,7 +54,7 @@ class Services(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(reply.encode())
 
-    do_GET = do_PUT = do_POST = answer  # noqa: N815
+    do_GET = do_PUT = do_POST = answer
 
 
 @pytest.fixture

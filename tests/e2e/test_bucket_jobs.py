@@ -8,11 +8,13 @@ import time
 
 import pytest
 from jobs import (
+    CONCRETE,
     COUNTING,
     KILTER,
     Roles,
     descendants,
     is_alive,
+    model_of,
     pids_below,
     replayed,
     scale,
@@ -45,6 +47,56 @@ def kill_all(job):
     pids = descendants(job.pid)
     job.end()
     wait_for(lambda: not any(map(is_alive, pids)), "the job's processes to end")
+
+
+def test_every_command_takes_a_job_in_a_bucket(bucket, out, tmp_path):
+    train = [
+        "train",
+        CONCRETE,
+        "--model",
+        "linear",
+        "--epochs",
+        2,
+        "--workers",
+        1,
+        "--valid",
+        "none",
+        "--json",
+    ]
+    local = tmp_path / "local"
+    for folder in local, out:
+        kilter(*train, "--out", folder)
+    assert bucket.get(MODEL) == model_of(local)
+    assert status(out)["state"] == "done"
+    predictions = kilter("predict", local, CONCRETE)
+    assert (
+        kilter("predict", out, CONCRETE)
+        == kilter("predict", f"{bucket.url}/{MODEL}", CONCRETE)
+        == predictions
+    )
+    kilter("checkpoint", "verify", out)
+    assert kilter("report", out).strip() == f"{out}/report.html"
+    last_line = json.loads(bucket.get("job/history.jsonl").splitlines()[-1])
+    assert last_line["step"] == status(local)["steps"]
+    assert (
+        json.dumps(last_line["loss"][-1][:2], separators=",:")[:-1] in bucket.get("job/report.html").decode()
+    )
+    assert bucket.keys("job/tensorboard/")
+
+    def child(parent, folder):
+        return json.loads(kilter(*train, "--from", parent, "--out", folder))["model_sha256"]
+
+    assert child(f"{out}/", f"{out}-2") == child(local, tmp_path / "local-2")
+    assert child(f"{bucket.url}/{MODEL}", tmp_path / "a") == child(
+        local / "model.safetensors", tmp_path / "b"
+    )
+
+    bucket.put(MODEL, model_of(local)[:-1] + b"?")
+    refused = subprocess.run([KILTER, "predict", out, CONCRETE], capture_output=True, text=True, check=False)
+    assert refused.returncode
+    assert "is damaged" in refused.stderr
+    kilter(*train, "--out", out)
+    assert bucket.get(MODEL) == model_of(local)
 
 
 def test_a_second_run_is_kept_out_and_a_killed_one_resumes(bucket, out, count, spawn, gate, calm):
@@ -161,16 +213,20 @@ def test_machines_that_share_only_a_bucket_survive_the_loss_of_each_and_of_all(
             await_work_of(machines["worker"])
             kill_all(machines[role].process)
             machines[role] = start(role)
-        reach(120)
         await_work_of(machines["worker"])
+        reach(120)
         wait_for(lambda: status(out).get("checkpoint_step", 0) >= 120, "a checkpoint", pause_s=0.1)
         for machine in machines.values():
             kill_all(machine.process)
-        gate.open()
         again = [start(role) for role in commands]
+        reach(121)
+        workers = [each for each in status(out)["processes"] if each["role"] == "worker"]
+        assert [(each["host"], each["slots"]) for each in workers] == [
+            (again[-1].name, 8)
+        ]  # It did one step.
+        gate.open()
         assert [machine.process.wait() for machine in again] == [0] * 3
         assert bucket.get(MODEL) == calm(*KNOT, "--table")
-        assert "resuming from the checkpoint of step 120" in again[0].process.stderr
 
 
 def test_requests_that_fail_in_every_way_change_no_byte(bucket, proxy, out, count, gate, calm):
@@ -246,10 +302,10 @@ def test_a_steady_job_makes_under_five_requests_a_second(proxy, out, count):
     )
     wait_for(lambda: status(out).get("step", 0) > 20, "some steps", pause_s=0.3)
     began = time.monotonic()
-    wait_for(lambda: proxy.requests[-1].at_s > began + 12, "the requests of 12 s", pause_s=0.5)
-    made = [request for request in proxy.requests if request.at_s > began]
+    wait_for(lambda: proxy.requests[-1].at_s > began + 20, "the requests of 20 s", pause_s=0.5)
+    made = [request for request in proxy.requests if began < request.at_s <= began + 20]
     assert job.running
-    rate = sum(not request.matches("checkpoints") for request in made) / (made[-1].at_s - began)
+    rate = sum(not request.matches("checkpoints") for request in made) / 20
     print(f"{rate:.1f} requests a second")
     assert rate < 5, [f"{request.method} {request.target}" for request in made]
 
@@ -298,4 +354,4 @@ def test_no_secret_is_put_where_anyone_can_read(bucket, out, count, tmp_path):
     assert "anyone may read" in count("--workers", 1).refusal(2)
     (tmp_path / "secret").write_text("a secret of the user's own")
     count("--workers", 1, KILTER_SECRET_FILE=str(tmp_path / "secret")).result()
-    assert "job/job.secret" not in bucket.keys()
+    assert bucket.keys("job/job.secret") == []

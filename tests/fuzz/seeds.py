@@ -123,6 +123,7 @@ def job_seeds(job: Path) -> dict[str, list[bytes]]:
     ]
     return {
         "handshake": [bytes([choice]) + b"KLA\1" + bytes(76) for choice in (0, 2)],
+        "s3_reply": [b"\x40<Contents><Key>a&amp;&#x1F600;&#10;&</Key></Contents>"],
         "frame": [b"\2" + (b"KL" + struct.pack("<HIQ", 1, len(h), 4) + h + b"body") * 2 for h in heads],
         "message": [b"\0" + head for head in heads]
         + [b"\1" + commit, b"\1" + span(commit) * 2, b"\3" + manifest["spec"].encode(), b"\4[::1]:80"],

@@ -13,6 +13,7 @@
 #include "net/framing.h"
 #include "net/handshake.h"
 #include "proto/message.h"
+#include "storage/aws_protocol.h"
 
 enum { LARGEST_PLACED_BYTES = 4096 };
 
@@ -122,5 +123,17 @@ static void fuzz_message(kl_text bytes, uint8_t choice) {
     }
 }
 
-const fuzz_target fuzz_wire_targets[] = {
-    {"handshake", fuzz_handshake}, {"frame", fuzz_frame}, {"message", fuzz_message}, {0}};
+static void fuzz_s3_reply(kl_text bytes, uint8_t choice) {
+    char *text = malloc(choice + 1U);
+    for (kl_span xml = fuzz_span_of(bytes), item; text && kl_xml_next(&xml, "Contents", &item);) {
+        kl_xml_text(item, "Key", text, choice + 1U);
+        assert(strlen(text) <= choice);
+    }
+    free(text);
+}
+
+const fuzz_target fuzz_wire_targets[] = {{"handshake", fuzz_handshake},
+                                         {"frame", fuzz_frame},
+                                         {"message", fuzz_message},
+                                         {"s3_reply", fuzz_s3_reply},
+                                         {0}};
