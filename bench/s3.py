@@ -1,4 +1,4 @@
-"""A real S3 server, a small client of it, and a proxy that delays and breaks requests. The tests use them too."""
+"""A real S3 server, a client of it, and a proxy that delays and breaks requests. The tests use them too."""
 
 import contextlib
 import dataclasses
@@ -51,7 +51,7 @@ def texts(xml: bytes, name: str) -> list[str]:
 
 
 class Minio:
-    """Runs on a free port of `host`, inside a `with`. `prefix` is a command that runs another, as in a namespace."""
+    """Runs on a free port of `host`, inside a `with`. `prefix` is a command that runs another."""
 
     def __init__(self, folder: Path, host: str = "127.0.0.1", prefix: tuple[str, ...] = ()) -> None:
         self._folder, self._prefix, self._numbers = folder, prefix, itertools.count()
@@ -82,7 +82,7 @@ class Minio:
             self._folder / "data",
         ]
         with (self._folder / "log").open("a") as log:
-            self.process = subprocess.Popen(command, env=settings, stdout=log, stderr=log)
+            self.process = subprocess.Popen(list(map(str, command)), env=settings, stdout=log, stderr=log)
         deadline = time.monotonic() + 120
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
@@ -169,9 +169,9 @@ class Request:
         return bool(re.search(pattern, f"{self.method} {self.target}"))
 
 
-# These faults are answers of the proxy's own. Of the others, "drop" closes the connection before the server sees
-# the request, "lose" does so in place of the reply, and "cut" in the middle of it. "ignore conditions" passes on
-# a write without its If-None-Match, as some servers would treat it.
+# These faults are answers of the proxy's own. Of the others, "drop" closes the connection before the server
+# sees the request, "lose" does so in place of the reply, and "cut" in the middle of it. "ignore conditions"
+# passes on a write without its If-None-Match, as some servers would treat it.
 REFUSALS = {
     "503": "SlowDown",
     "500": "InternalError",
@@ -181,8 +181,8 @@ REFUSALS = {
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """Passes requests on to `upstream`, inside a `with`, and notes them in `requests`. Each waits for `delay_s`,
-    and suffers the fault that `choose_fault` names for it, if any."""
+    """Passes requests on to `upstream`, inside a `with`, and notes them in `requests`. Each waits for
+    `delay_s`, and suffers the fault that `choose_fault` names for it, if any."""
 
     request_queue_size = 256
 

@@ -380,8 +380,8 @@ class Client:
     @property
     def history(self) -> list[dict[str, Any]]:
         """The record of each finished epoch or evaluation, if the job evaluates or logs."""
-        paths = sorted(self.folder.glob("epochs/*.json"), key=str) if self.folder else []
-        return [json.loads(path.read_bytes()) for path in paths]
+        paths: list[Path | BucketPath] = list(self.folder.glob("epochs/*.json")) if self.folder else []
+        return [json.loads(path.read_bytes()) for path in sorted(paths, key=str)]
 
     @property
     def result(self) -> dict[str, Any]:

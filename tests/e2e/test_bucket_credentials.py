@@ -23,7 +23,7 @@ def keys_json(key_id, token_field="Token"):
 
 
 class Services(http.server.BaseHTTPRequestHandler):
-    """Plays STS, a container's agent, the metadata service, and a bucket that notes who signed and refuses."""
+    """Plays STS, a container's agent, the metadata service, and a bucket that notes who signed."""
 
     def answer(self):
         form = dict(

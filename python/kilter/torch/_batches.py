@@ -1,7 +1,6 @@
 """job.batches(): workers only compute gradients, and the servers run the optimizer."""
 
 import contextlib
-import os
 import traceback
 from collections.abc import Generator, Iterator
 from typing import Any
