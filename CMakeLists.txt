@@ -49,7 +49,7 @@ kilter_sources(core_sources base storage kernels job net proto data/formats data
 list(APPEND core_sources src/compat/protocol/queue_messages.c src/compat/etcd/endpoints.c src/compat/etcd/secret.c)
 # Of the built-in models it has what kilter/predictor.h needs.
 set(predictor_sources architecture dense_layer exp_log forward_backward loss network_tensors predictor predictor_rows
-  sparse_scaler)
+  row_cache sparse_scaler)
 list(TRANSFORM predictor_sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/models/\\1.c")
 list(APPEND core_sources ${predictor_sources})
 list(FILTER core_sources EXCLUDE REGEX "/(http|relay)_server\\.c$")
@@ -121,6 +121,8 @@ if(KILTER_TESTS)
   target_link_libraries(queue_worker PRIVATE kilter_paddle Threads::Threads)
   add_executable(allocate bench/allocate.c)
   target_link_libraries(allocate PRIVATE kilter_all)
+  add_executable(http_load EXCLUDE_FROM_ALL bench/http_load.c)
+  target_link_libraries(http_load PRIVATE kilter_all)
   add_executable(fit_line EXCLUDE_FROM_ALL examples/fit_line.c)
   target_link_libraries(fit_line PRIVATE kilter_shared m)
 endif()

@@ -74,7 +74,7 @@ test-frameworks: needs-test all
 	$(PYTHON) -m pytest --timeout 600 $(PYTEST_FLAGS) tests/k8s/frameworks.py
 
 bench: needs-bench $(BUILD)/build.ninja
-	@cmake --build $(BUILD) --target kilter allocate table_worker queue_worker step_worker fake_workers slow_kilter
+	@cmake --build $(BUILD) --target kilter allocate http_load table_worker queue_worker step_worker fake_workers slow_kilter
 	@$(PYTHON) -m bench $(BENCH)
 
 soak: needs-test $(BUILD)/build.ninja

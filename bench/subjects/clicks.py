@@ -84,12 +84,17 @@ def tabulate(series: Series) -> list[Row]:
     ]
 
 
-def run(bench: Bench) -> list[Row]:
-    rows = 100_000 if bench.quick else 1_000_000
+def peer_python() -> str:
+    """Gives the Python that has Vowpal Wabbit, or nothing."""
     found = subprocess.run([ROOT / "scripts/vw-env"], stdout=subprocess.PIPE, text=True, check=False)
     if found.returncode:
         print("  Vowpal Wabbit is left out: it is not installed")
+    return "" if found.returncode else found.stdout.strip()
+
+
+def run(bench: Bench) -> list[Row]:
+    rows, python = 100_000 if bench.quick else 1_000_000, peer_python()
     with scratch() as data:
         generate(data, rows)
-        peers = [] if found.returncode else [partial(peer, found.stdout.strip(), data, rows)]
+        peers = [partial(peer, python, data, rows)] if python else []
         return bench.repeat([partial(kilter, data, rows), *peers], tabulate)

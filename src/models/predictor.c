@@ -5,6 +5,7 @@
 
 #include "models/forward_backward.h"
 #include "models/network_inputs.h"
+#include "models/row_cache.h"
 #include "params/key_search.h"
 
 enum { SEARCH_BYTES = 256 }; /* Finding a key reads about this much. */
@@ -16,6 +17,7 @@ struct kl_workspace {
     kl_sparse_scaler sparse_scaler;
     kl_network network;
     KL_LIST(uint32_t) starts;
+    kl_row_cache row_cache;
     kl_workspace *next;
 };
 
@@ -185,6 +187,7 @@ static void free_workspace(kl_workspace *w) {
                       w->features.batch.values.at, w->network.scratch.at,       w->starts.at};
     for (size_t i = 0; i < KL_COUNT(arrays); i++) free(arrays[i]);
     kl_sparse_scaler_free(&w->sparse_scaler);
+    kl_row_cache_free(&w->row_cache);
     free(w);
 }
 
@@ -260,8 +263,8 @@ static kl_code set_inputs(const kl_predictor *predictor, kl_workspace *w, const 
     kl_network *net = &w->network;
     if (kl_network_set_inputs(net, &w->features, &w->sparse_scaler, &part, err)) return kl_error_code(err);
     if (!net->entries) return KL_OK;
-    return kl_model_lookup(predictor->file, KL_FEATURE_TABLE, kl_row_width(&net->arch), net->batch.keys,
-                           net->entries, net->rows, err);
+    return kl_row_cache_lookup(&w->row_cache, predictor->file, KL_FEATURE_TABLE, kl_row_width(&net->arch),
+                               net->batch.keys, net->entries, net->rows, err);
 }
 
 typedef struct {

@@ -91,37 +91,36 @@ static bool add_output(response *r, output which, bool binary) {
     return !json_array_append_new(r->outputs, tensor) && !failed && !r->binary.failed;
 }
 
-static kl_code add_outputs(response *r, const json_t *request, kl_error *err) {
-    const json_t *wanted = json_object_get(request, "outputs");
+static kl_code add_outputs(response *r, const kl_token *request, kl_error *err) {
+    const kl_token *outputs = kl_token_get(request, "outputs"), *wanted = kl_token_next(outputs, NULL);
     bool all_binary =
-        json_is_true(json_object_get(json_object_get(request, "parameters"), "binary_data_output"));
-    if (wanted && !json_is_array(wanted) && !json_is_null(wanted))
+        kl_token_is(kl_token_get(kl_token_get(request, "parameters"), "binary_data_output"), KL_TOKEN_TRUE);
+    if (outputs && outputs->kind != KL_TOKEN_ARRAY && outputs->kind != KL_TOKEN_NULL)
         return kl_fail(err, KL_EDATA, 0, "\"outputs\" must be an array");
-    for (size_t which = 0; !json_array_size(wanted) && which < output_count(r->model); which++)
+    for (size_t which = 0; !wanted && which < output_count(r->model); which++)
         if (!add_output(r, which, all_binary)) return kl_fail_memory(err);
-    for (size_t i = 0; i < json_array_size(wanted); i++) {
-        const char *name = kl_json_get_text(json_array_get(wanted, i), "name");
-        const json_t *parameters = json_object_get(json_array_get(wanted, i), "parameters"),
-                     *binary = json_object_get(parameters, "binary_data");
+    for (; wanted; wanted = kl_token_next(outputs, wanted)) {
+        const char *name = kl_token_string(kl_token_get(wanted, "name"));
+        const kl_token *parameters = kl_token_get(wanted, "parameters"),
+                       *binary = kl_token_get(parameters, "binary_data");
         size_t which = 0;
         while (which < output_count(r->model) && strcmp(name, output_names[which]) != 0) which++;
         if (which == output_count(r->model))
             return kl_fail(err, KL_EDATA, 0, "the model has no output '%s'; ask for 'prediction'",
                            kl_excerpt_of(kl_text_of(name)).text);
         if (r->given[which]) return kl_fail(err, KL_EDATA, 0, "the output '%s' is asked for twice", name);
-        if (json_object_get(parameters, "classification") ||
-            json_object_get(parameters, "shared_memory_region"))
+        if (kl_token_get(parameters, "classification") || kl_token_get(parameters, "shared_memory_region"))
             return kl_fail(err, KL_EDATA, 0,
                            "the extensions for classification and shared memory are not supported");
-        if (!add_output(r, which, binary ? json_is_true(binary) : all_binary)) return kl_fail_memory(err);
+        if (!add_output(r, which, binary ? binary->kind == KL_TOKEN_TRUE : all_binary))
+            return kl_fail_memory(err);
     }
     return KL_OK;
 }
 
-static kl_code write_response(const response *r, const char *name, json_t *id, kl_buf *out,
+static kl_code write_response(const response *r, const char *name, const char *id, kl_buf *out,
                               size_t *json_bytes, kl_error *err) {
-    json_t *json = json_pack("{ss sO* sO}", "model_name", name, "id", json_is_string(id) ? id : NULL,
-                             "outputs", r->outputs);
+    json_t *json = json_pack("{ss ss* sO}", "model_name", name, "id", *id ? id : NULL, "outputs", r->outputs);
     kl_write_printable_json(out, json, JSON_COMPACT);
     json_decref(json);
     *json_bytes = r->has_binary ? out->size : 0;
@@ -144,8 +143,10 @@ kl_code kl_inference_respond(kl_predictor *model, const char *name, const kl_inf
     if (!rc)
         rc = kl_predictor_predict(model, request->columns.at, request->columns.count, r.rows, r.predictions,
                                   err);
-    if (!rc) rc = add_outputs(&r, request->json, err);
-    if (!rc) rc = write_response(&r, name, json_object_get(request->json, "id"), out, json_bytes, err);
+    if (!rc) rc = add_outputs(&r, request->json.list.at, err);
+    if (!rc)
+        rc = write_response(&r, name, kl_token_string(kl_token_get(request->json.list.at, "id")), out,
+                            json_bytes, err);
     free(r.predictions);
     json_decref(r.outputs);
     kl_buf_free(&r.binary);

@@ -1,11 +1,9 @@
 #include "serve/inference_request.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/json.h"
-#include "data/formats/lenient_json.h"
+#include "data/formats/parse_number.h"
 
 enum { LONGEST_INTEGER = 20 };
 
@@ -42,29 +40,6 @@ static bool is_text(const datatype *type) {
            (type->family == UNSIGNED && type->size_bytes == 8);
 }
 
-/* Jansson needs some hundred bytes for an object or an array, so they are counted before it sees them. */
-static kl_code check_structure(kl_text json, kl_error *err) {
-    size_t depth = 0, containers = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < json.size; i++) {
-        char c = json.at[i];
-        quoted ^= c == '"';
-        if (quoted) {
-            i += c == '\\';
-        } else if (c == '[' || c == '{') {
-            containers++;
-            if (++depth > KL_MAX_REQUEST_DEPTH)
-                return kl_fail(err, KL_EDATA, 0, "the JSON is nested more than %d deep",
-                               KL_MAX_REQUEST_DEPTH);
-        } else if (c == ']' || c == '}') {
-            depth -= depth > 0;
-        }
-    }
-    if (containers <= KL_MAX_REQUEST_VALUES / 4) return KL_OK;
-    return kl_fail(err, KL_EDATA, 0, "the JSON has more than %d objects and arrays; send flat data",
-                   KL_MAX_REQUEST_VALUES / 4);
-}
-
 static void add_text(tensor *t, const char *text, size_t size) {
     kl_write_bytes(&t->text, text, size);
     t->text_ends[t->filled] = t->text.size;
@@ -80,41 +55,44 @@ static void add_integer(tensor *t, uint64_t bits) {
         t->integers[t->filled] = (int64_t)bits;
 }
 
-static bool is_digits(const json_t *value) {
-    return json_is_string(value) &&
-           strspn(json_string_value(value), "0123456789") == json_string_length(value);
+static bool read_count(const kl_token *token, uint64_t *out) {
+    return kl_token_is(token, KL_TOKEN_NUMBER) && kl_number_read_u64(token->text, out);
+}
+
+static bool add_json_integer(tensor *t, kl_text digits) {
+    bool is_signed = t->type->family == SIGNED, negative = is_signed && *digits.at == '-';
+    uint64_t size;
+    if (!kl_number_read_u64((kl_text){digits.at + negative, digits.size - negative}, &size) ||
+        (is_signed && size > (uint64_t)INT64_MAX + negative))
+        return false;
+    add_integer(t, negative ? -size : size);
+    return true;
 }
 
 /* Returns false if the value is not of the tensor's type. */
-static bool add_json_value(tensor *t, const json_t *value) {
+static bool add_json_value(tensor *t, const kl_token *value) {
     family kind = t->type->family;
-    if (json_is_null(value)) {
+    if (value->kind == KL_TOKEN_NULL) {
         t->missing[t->filled] = true;
         if (is_text(t->type)) add_text(t, "", 0);
-    } else if (kind == REAL && json_is_number(value)) {
-        t->reals[t->filled] = json_number_value(value);
-    } else if (json_is_integer(value) &&
-               (kind == SIGNED || (kind == UNSIGNED && json_integer_value(value) >= 0))) {
-        add_integer(t, (uint64_t)json_integer_value(value));
-    } else if (kind == BOOLEAN && json_is_boolean(value)) {
-        add_truth(t, json_is_true(value));
-    } else if (kind == BYTES ? json_is_string(value)
-                             : kind == UNSIGNED && is_text(t->type) && is_digits(value)) {
-        add_text(t, json_string_value(value), json_string_length(value));
+    } else if (value->kind == KL_TOKEN_NUMBER && kind == REAL) {
+        return kl_number_read(value->text, KL_MARK_POINT, &t->reals[t->filled]) == KL_NUMBER;
+    } else if (value->kind == KL_TOKEN_NUMBER && (kind == SIGNED || kind == UNSIGNED)) {
+        return add_json_integer(t, value->text);
+    } else if ((value->kind == KL_TOKEN_TRUE || value->kind == KL_TOKEN_FALSE) && kind == BOOLEAN) {
+        add_truth(t, value->kind == KL_TOKEN_TRUE);
+    } else if (value->kind == KL_TOKEN_STRING && kind == BYTES) {
+        add_text(t, value->text.at, value->text.size);
     } else {
         return false;
     }
     return true;
 }
 
-/* The protocol allows both flat and nested data. check_structure has bounded the recursion. */
-static kl_code read_json_data(tensor *t, const json_t *data, kl_error *err) {
-    for (size_t i = 0; i < json_array_size(data); i++) {
-        const json_t *value = json_array_get(data, i);
-        if (json_is_array(value)) {
-            if (read_json_data(t, value, err)) return err->code;
-            continue;
-        }
+/* The protocol allows both flat and nested data. */
+static kl_code read_json_data(tensor *t, const kl_token *data, kl_error *err) {
+    for (const kl_token *value = data + 1; value < data + data->extent; value++) {
+        if (value->kind == KL_TOKEN_ARRAY) continue;
         if (t->filled == t->count) return kl_fail(err, KL_EDATA, 0, "it has more values than its shape");
         if (!add_json_value(t, value))
             return kl_fail(err, KL_EDATA, 0, "value %zu is not %s", t->filled, t->type->name);
@@ -147,23 +125,21 @@ static kl_code read_binary_data(tensor *t, kl_reader data, kl_error *err) {
 }
 
 /* The first dimension counts the rows. */
-static kl_code read_shape(const json_t *shape, size_t *rows, size_t *width, kl_error *err) {
+static kl_code read_shape(const kl_token *shape, size_t *rows, size_t *width, kl_error *err) {
+    const kl_token *first = kl_token_next(shape, NULL);
+    if (!first) return kl_fail(err, KL_EDATA, 0, "it needs a shape, such as [1]");
     *width = 1;
-    if (!json_array_size(shape)) return kl_fail(err, KL_EDATA, 0, "it needs a shape, such as [1]");
-    for (size_t i = 0; i < json_array_size(shape); i++) {
-        const json_t *length = json_array_get(shape, i);
-        json_int_t value = json_integer_value(length);
-        if (!json_is_integer(length) || value < 0)
+    for (const kl_token *item = first; item; item = kl_token_next(shape, item)) {
+        uint64_t length;
+        if (!read_count(item, &length))
             return kl_fail(err, KL_EDATA, 0, "its shape must be whole numbers of 0 or more");
-        if (!i && value > KL_MAX_REQUEST_ROWS)
-            return kl_fail(err, KL_EDATA, 0, "it has more than the limit of %d rows", KL_MAX_REQUEST_ROWS);
-        if (i)
-            *width =
-                KL_MIN(*width * (size_t)KL_MIN(value, KL_MAX_REQUEST_VALUES + 1), KL_MAX_REQUEST_VALUES + 1);
+        if (item == first)
+            *rows = length;
         else
-            *rows = (size_t)value;
+            *width = KL_MIN(*width * KL_MIN(length, KL_MAX_REQUEST_VALUES + 1), KL_MAX_REQUEST_VALUES + 1);
     }
-    return KL_OK;
+    if (*rows <= KL_MAX_REQUEST_ROWS) return KL_OK;
+    return kl_fail(err, KL_EDATA, 0, "it has more than the limit of %d rows", KL_MAX_REQUEST_ROWS);
 }
 
 static const datatype *find_datatype(const char *name) {
@@ -179,12 +155,12 @@ static void *own(kl_inference_request *request, void *memory) {
     return NULL;
 }
 
-static kl_code read_data(tensor *t, const json_t *input, kl_reader *binary, kl_error *err) {
-    const json_t *data = json_object_get(input, "data"),
-                 *size = json_object_get(json_object_get(input, "parameters"), "binary_data_size");
-    if (size ? data || !json_is_integer(size) : !json_is_array(data))
+static kl_code read_data(tensor *t, const kl_token *input, kl_reader *binary, kl_error *err) {
+    const kl_token *data = kl_token_get(input, "data"),
+                   *size = kl_token_get(kl_token_get(input, "parameters"), "binary_data_size");
+    uint64_t bytes = 0;
+    if (size ? data || !read_count(size, &bytes) : !kl_token_is(data, KL_TOKEN_ARRAY))
         return kl_fail(err, KL_EDATA, 0, "it needs either an array \"data\", or a binary_data_size");
-    size_t bytes = (size_t)json_integer_value(size);
     const uint8_t *start = kl_read_bytes(binary, bytes);
     if (binary->failed) return kl_fail(err, KL_EDATA, 0, "its binary data runs past the end of the body");
     if (size ? read_binary_data(t, (kl_reader){.at = start, .left = bytes}, err)
@@ -194,11 +170,11 @@ static kl_code read_data(tensor *t, const json_t *input, kl_reader *binary, kl_e
 }
 
 /* `room` is the number of values that the request may still have. Each row of a column takes at least one. */
-static kl_code read_input(kl_inference_request *request, const json_t *input, kl_reader *binary, size_t *room,
-                          kl_values *out, kl_error *err) {
+static kl_code read_input(kl_inference_request *request, const kl_token *input, kl_reader *binary,
+                          size_t *room, kl_values *out, kl_error *err) {
     size_t rows = 0, width;
-    const json_t *shape = json_object_get(input, "shape");
-    tensor t = {.type = find_datatype(kl_json_get_text(input, "datatype"))};
+    const kl_token *shape = kl_token_get(input, "shape");
+    tensor t = {.type = find_datatype(kl_token_string(kl_token_get(input, "datatype")))};
     if (!t.type)
         return kl_fail(err, KL_EDATA, 0,
                        "its datatype must be BYTES, FP64, FP32, BOOL, or one of the integers");
@@ -230,15 +206,6 @@ static kl_code read_input(kl_inference_request *request, const json_t *input, kl
     return rc;
 }
 
-static kl_code load_json(kl_text text, json_t **out, kl_error *err) {
-    if (check_structure(text, err)) return err->code;
-    kl_buf scratch = {0};
-    json_error_t error;
-    *out = kl_json_load_leniently(text, &scratch, &error);
-    kl_buf_free(&scratch);
-    return *out ? KL_OK : kl_fail(err, KL_EDATA, 0, "the body is not JSON: %s", error.text);
-}
-
 kl_code kl_inference_request_parse(kl_text body, size_t json_bytes, kl_inference_request *out,
                                    kl_error *err) {
     *out = (kl_inference_request){0};
@@ -246,17 +213,14 @@ kl_code kl_inference_request_parse(kl_text body, size_t json_bytes, kl_inference
     if (json_bytes > body.size)
         return kl_fail(err, KL_EDATA, 0,
                        "Inference-Header-Content-Length must be a number within the body's length");
-    if (load_json((kl_text){body.at, json_bytes}, &out->json, err)) return err->code;
-    const json_t *inputs = json_object_get(out->json, "inputs");
-    if (!json_array_size(inputs))
-        return kl_fail(err, KL_EDATA, 0, "the request needs \"inputs\", a tensor for each column");
+    if (kl_json_tokens_parse((kl_text){body.at, json_bytes}, &out->json, err)) return err->code;
+    const kl_token *inputs = kl_token_get(out->json.list.at, "inputs"), *input = kl_token_next(inputs, NULL);
+    if (!input) return kl_fail(err, KL_EDATA, 0, "the request needs \"inputs\", a tensor for each column");
     kl_reader binary = {.at = (const uint8_t *)body.at + json_bytes, .left = body.size - json_bytes};
     size_t room = KL_MAX_REQUEST_VALUES;
-    for (size_t i = 0; i < json_array_size(inputs); i++) {
-        const json_t *input = json_array_get(inputs, i), *name = json_object_get(input, "name");
-        kl_values column = {.name = json_string_value(name)};
-        if (!column.name || strlen(column.name) != json_string_length(name))
-            return kl_fail(err, KL_EDATA, 0, "input %zu needs a name", i);
+    for (; input; input = kl_token_next(inputs, input)) {
+        kl_values column = {.name = kl_token_string(kl_token_get(input, "name"))};
+        if (!*column.name) return kl_fail(err, KL_EDATA, 0, "input %zu needs a name", out->columns.count);
         if (read_input(out, input, &binary, &room, &column, err))
             return kl_wrap(err, "input '%s'", kl_excerpt_of(kl_text_of(column.name)).text);
         if (!kl_list_push(&out->columns, column)) return kl_fail_memory(err);
@@ -270,5 +234,5 @@ void kl_inference_request_free(kl_inference_request *request) {
     for (size_t i = 0; i < request->memory.count; i++) free(request->memory.at[i]);
     free(request->memory.at);
     free(request->columns.at);
-    json_decref(request->json);
+    kl_json_tokens_free(&request->json);
 }

@@ -3,22 +3,13 @@
 #ifndef KL_SERVE_INFERENCE_REQUEST_H
 #define KL_SERVE_INFERENCE_REQUEST_H
 
-#include <jansson.h>
-
-#include "base/util.h"
-#include "data/formats/text.h"
 #include "kilter/predictor.h"
+#include "serve/json_tokens.h"
 
-enum {
-    KL_MAX_REQUEST_BYTES = 8 << 20,
-    KL_MAX_REQUEST_ROWS = 1 << 16,
-    KL_MAX_REQUEST_VALUES =
-        1 << 21, /* It limits the objects and arrays of the JSON too, to a quarter as many. */
-    KL_MAX_REQUEST_DEPTH = 16,
-};
+enum { KL_MAX_REQUEST_BYTES = 8 << 20, KL_MAX_REQUEST_ROWS = 1 << 16, KL_MAX_REQUEST_VALUES = 1 << 21 };
 
 typedef struct {
-    json_t *json;
+    kl_json_tokens json;
     size_t rows;
     KL_LIST(kl_values) columns;
     KL_LIST(void *) memory; /* The columns point into these. */

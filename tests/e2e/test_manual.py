@@ -3,16 +3,30 @@
 The pages' Python is run by tests/python/test_examples.py and test_client.py.
 """
 
+import json
 import random
 import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
-from jobs import CONCRETE, KILTER, PATIENCE_S, ROOT, descendants, has_settled, status, tensor, wait_for
+from jobs import (
+    CONCRETE,
+    KILTER,
+    PATIENCE_S,
+    ROOT,
+    descendants,
+    free_port,
+    has_settled,
+    status,
+    tensor,
+    wait_for,
+)
 from manual import blocks
+from models_support import predict, train, write_table
 
 TUTORIAL = "docs/tutorial.md"
 
@@ -77,6 +91,7 @@ class Reader:
         self.type("Look at the data", 1)
         figures = re.findall(r"^test: +\w+ ([\d.]+)", self.type("Train", 0, changes), re.MULTILINE)
         self.type("Predict")
+        self.type("Measure and explain")
         return [float(figure) for figure in figures], np.loadtxt(self.folder / "predictions.txt")
 
 
@@ -127,6 +142,17 @@ def disturb_and_stop(reader, spawn, epochs):
     return True
 
 
+def serve(reader, spawn):
+    """Gives the prediction for the tutorial's request, which is the first record of the test data."""
+    address = {"127.0.0.1:8000": f"127.0.0.1:{free_port()}"}
+    server = spawn("bash", "-ec", reader.script("Serve", 0, address | {"kilter serve": "exec kilter serve"}))
+    wait_for(lambda: server.stdout or not server.running, "the server's address")
+    reply = json.loads(reader.type("Serve", 1, address))
+    reader.shown += "\n"  # The reply has no line end.
+    assert server.end(signal.SIGINT) == 0, server.stderr
+    return reply["outputs"][0]["data"]
+
+
 def outline(line):
     """Without what varies between machines and runs."""
     line = re.sub(r"MiB +\S+", "MiB HOST", re.sub(r"sha256 \w+", "sha256", line))
@@ -142,6 +168,7 @@ def test_the_tutorial(checkout, spawn):
     assert round(baseline) == 113
     assert network < 25
     assert np.mean((predictions - truth) ** 2) == pytest.approx(network, rel=1e-3)
+    assert serve(reader, spawn) == pytest.approx(predictions[:1])
 
     stopped = re.search(r"^done: +(\d+) steps.*\nbest: +step (\d+)", reader.type("Stop early"), re.MULTILINE)
     assert stopped and int(stopped[2]) < int(stopped[1])
@@ -203,3 +230,28 @@ def test_the_page_of_commands_is_that_of_the_help(tmp_path):
     page = (tmp_path / "commands.md").read_text()
     assert "| `--epochs N` |" in page
     assert page == (ROOT / "docs/commands.md").read_text(), "the help has changed: run scripts/commands-page"
+
+
+@pytest.mark.slow  # Neither program can load a library that has the sanitizers.
+def test_predicting_from_python_and_from_c(checkout):
+    data = write_table(
+        checkout / "data.csv", size=range(60, 140), town=["Oslo", "Bergen"] * 40, price=range(80)
+    )
+    train(checkout / "job", data, "--model", "fm", "--epochs", 5)
+    (python,), (c,) = blocks("docs/predicting.md", "python"), blocks("docs/predicting.md", "c")
+    (checkout / "price.c").write_text(c)
+    (checkout / "price.py").write_text(
+        python
+        + "import sys\nassert not {'pandas', 'polars', 'pyarrow'} & set(sys.modules)\nprint(f'{prices[0]:.9g}')"
+    )
+    expected = predict(checkout / "job", "-", input="size,town\n61.5,Oslo\n140,Bergen\n")
+    assert (
+        shell(
+            "cc -Wall -Werror price.c -Iinclude -Lbuild -lkilter && LD_LIBRARY_PATH=build ./a.out", checkout
+        ).split()
+        == expected
+    )
+    assert (
+        shell(f"KILTER_BIN='{KILTER}' PYTHONPATH='{ROOT}/python' {sys.executable} price.py", checkout).split()
+        == expected[:1]
+    )

@@ -100,6 +100,20 @@ def test_the_report_of_a_finished_job_needs_no_other_file(browser, spawn, out, t
     assert [request for request in browser.requests if not request.startswith("data:")] == [report.as_uri()]
 
 
+def test_the_report_shows_the_curves_of_the_test_data(browser, spawn, out, tmp_path):
+    data = tmp_path / "data.csv"
+    data.write_text("x,y\n" + "".join(f"{i},{int(i + i * 37 % 200 > 200)}\n" for i in range(200)))
+    command = [KILTER, "train", data, "--model", "logistic", "--epochs", 20, "--out", out, "--json"]
+    result = spawn(*command, "--test", data).result()
+    subprocess.run([KILTER, "report", out], check=True)
+    browser.open((out / "report.html").as_uri())
+    assert f"AUC {result['test']['auc']:.4g}" in browser.text("#roc")
+    assert browser.run("document.querySelector('#roc .teal .curve').points.length") > 50
+    assert browser.run("document.querySelector('#calibration .teal .curve').points.length") == 10
+    spawn(*command).result()
+    assert not (out / "curves.json").exists()
+
+
 def test_a_job_that_stops_early_shows_its_best_step(browser, count, out):
     count(worker=["--eval-every", 10, "--goal", 480, "--monitor", "error", "--patience", 2]).result()
     subprocess.run([KILTER, "report", out], check=True)

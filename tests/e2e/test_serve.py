@@ -102,6 +102,14 @@ def test_routes_and_metrics(spawn, jobs):
     server = Server(spawn, jobs[0][0])
     assert answer(server) == jobs[0][1]
     assert server.infer([tensor("size", [], "FP32"), tensor("colour", [])]) == {"prediction": []}
+    spelt = (
+        b' {"inputs" : [ {"name":"si\\u007Ae","datatype":"FP64","shape":[2],"data":[0.3E+1, -Infinity]},\n'
+    )
+    reply = server.call(INFER, spelt + json.dumps(tensor("colour", ["c1"] * 2)).encode() + b"]} ")[1]
+    assert reply["outputs"][0]["data"] == [
+        jobs[0][1],
+        *server.infer([tensor("size", [None]), ROW[1]])["prediction"],
+    ]
     assert len(mapped_models(server)) == 1
     assert server.call("/v2/models/model")[1]["inputs"] == [
         {"name": "size", "datatype": "FP64", "shape": [-1]},
@@ -119,8 +127,8 @@ def test_routes_and_metrics(spawn, jobs):
     values = checked_metrics(server.call("/metrics")[1])
     assert [
         values[f'kilter_inference_requests_total{{model="model",code="{code}"}}'] for code in (200, 400)
-    ] == [2, 1]
-    assert values['kilter_inference_rows_total{model="model"}'] == 1
+    ] == [4, 1]
+    assert values['kilter_inference_rows_total{model="model"}'] == 4
 
 
 def test_beyond_loopback_it_needs_a_token_or_a_waiver(spawn, jobs):
@@ -206,7 +214,13 @@ def test_bad_requests_get_a_4xx_and_the_server_goes_on(spawn, jobs):
         ("not JSON", b"\xff{"),
         ('needs "inputs"', b"[]"),
         ("nested more than 16", b'{"inputs":' + b"[" * 100_000),
-        ("objects and arrays", b"[" + b"[]," * 600_000 + b"[]]"),
+        ("keys and values", b"[" + b"1," * 3 * 2**20 + b"1]"),
+        *(
+            ("not JSON", text)
+            for text in (b"[01]", b"[1.]", b"[1,]", b"{1:2}", b'"\\ud800x"', b'"a', b"[] []")
+        ),
+        ("value 0 is not INT64", [tensor("size", [2**63], "INT64"), colour]),
+        ("'\U0001f600\"é/' is not a number", [tensor("size", ['\U0001f600"é/']), colour]),
         ("lacks the column 'colour'", [size]),
         ("two columns 'size'", [size, size, colour]),
         ("needs a name", [5]),

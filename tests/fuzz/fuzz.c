@@ -37,7 +37,8 @@ const kl_catalog *fuzz_catalog(void) {
 }
 
 const fuzz_target *fuzz_target_at(size_t index) {
-    const fuzz_target *tables[] = {fuzz_data_targets, fuzz_wire_targets, fuzz_stored_targets};
+    const fuzz_target *tables[] = {fuzz_data_targets, fuzz_wire_targets, fuzz_stored_targets,
+                                   fuzz_inference_targets};
     for (size_t i = 0; i < KL_COUNT(tables); i++)
         for (const fuzz_target *target = tables[i]; target->name; target++)
             if (!index--) return target;

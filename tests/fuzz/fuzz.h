@@ -11,7 +11,8 @@ typedef struct {
     void (*run)(kl_text bytes, uint8_t choice); /* the input's first byte chooses among its options */
 } fuzz_target;
 
-extern const fuzz_target fuzz_data_targets[], fuzz_wire_targets[], fuzz_stored_targets[];
+extern const fuzz_target fuzz_data_targets[], fuzz_wire_targets[], fuzz_stored_targets[],
+    fuzz_inference_targets[];
 
 /* Counts through the targets of all the tables. NULL after the last. */
 const fuzz_target *fuzz_target_at(size_t index);

@@ -105,6 +105,34 @@ def span(content: bytes) -> bytes:
     return struct.pack("<I", len(content)) + content
 
 
+def inference_seeds() -> list[bytes]:
+    """Requests for the model of `train`, in JSON and with binary tensors."""
+
+    def request(a: dict[str, object], b: dict[str, object], **more: object) -> bytes:
+        inputs = [{"name": "a", "shape": [2]} | a, {"name": "b", "shape": [2, 1], "datatype": "BYTES"} | b]
+        return json.dumps({"id": "1", "inputs": inputs} | more).encode()
+
+    numbers = {
+        "FP64": [1.5, float("nan")],
+        "UINT64": [2**63, None],
+        "BOOL": [True, False],
+        "BYTES": ["1", ""],
+    }
+    sized = [{"parameters": {"binary_data_size": size}} for size in (8, 10)]
+    outputs = [{"name": "prediction", "parameters": {"binary_data": True}}]
+    return [
+        b"\0" + request({"datatype": name, "data": data}, {"data": [["x"], [" 1.0"]]})
+        for name, data in numbers.items()
+    ] + [
+        b"\1"
+        + request(sized[0] | {"datatype": name}, sized[1], outputs=outputs)
+        + b"\n"
+        + bytes(8)
+        + b"\1\0\0\0x" * 2
+        for name in ("FP32", "INT32")
+    ]
+
+
 def job_seeds(job: Path) -> dict[str, list[bytes]]:
     """For what a job sends and stores, from a finished one."""
     text = max(job.glob("checkpoints/*/manifest.json")).read_bytes()
@@ -136,6 +164,7 @@ def job_seeds(job: Path) -> dict[str, list[bytes]]:
         "rows": sections,
         "shard": [b"\0KLPSHARD" + struct.pack("<IQ", 1, len(directory)) + directory + bytes(4)],
         "model": [b"\0" + (job / "model.safetensors").read_bytes()],
+        "inference": inference_seeds(),
         "control": [b"\0" + (job / name).read_bytes() for name in ("control.json", "status.json")],
         "cache_note": [b"\0" + note.read_bytes()[:-24] for note in job.glob("data/.kilter-source-*")],
         "cache_index": [b"\0" + as_segment(path.read_bytes()) for path in job.glob("data/.kilter-records-*")],

@@ -1,9 +1,10 @@
 /* json_lines.c: one JSON object on each line. Its keys name the columns, and nested objects give dotted
  * names. A string is text even if it looks like a number. */
+#include <ctype.h>
+#include <jansson.h>
 #include <strings.h>
 
 #include "data/formats/csv_tokenizer.h"
-#include "data/formats/lenient_json.h"
 #include "data/formats/unused_columns.h"
 
 enum { LONGEST_NAME = 1024 };
@@ -129,9 +130,41 @@ static void set_pointers(kl_row *row) {
     }
 }
 
+/* Jansson refuses two things that real files hold. Python writes NaN and Infinity, which become null here.
+ * Ids may need all of 64 bits or more, and become strings, which keeps them exact. */
+static kl_text respell(kl_text line, kl_buf *out) {
+    out->size = 0;
+    for (const char *at = line.at, *end = at + line.size, *stop; at < end; at = stop) {
+        stop = at + 1;
+        if (*at == '"') {
+            while (stop < end && *stop != '"') stop += 1 + (*stop == '\\');
+            stop = stop < end ? stop + 1 : end;
+        } else if (isalnum((uint8_t)*at) || *at == '-') {
+            while (stop < end && (isalnum((uint8_t)*stop) || *stop == '.' || *stop == '+' || *stop == '-'))
+                stop++;
+        }
+        kl_text word = {at, (size_t)(stop - at)}, digits = {at + (*at == '-'), word.size - (*at == '-')};
+        size_t count = 0;
+        while (count < digits.size && isdigit((uint8_t)digits.at[count])) count++;
+        uint64_t number;
+        bool huge =
+            count && count == digits.size && (!kl_number_read_u64(digits, &number) || number > INT64_MAX);
+        if (kl_text_is(digits, "NaN") || kl_text_is(digits, "Infinity")) word = kl_text_of("null");
+        kl_write_bytes(out, "\"", huge);
+        kl_write_bytes(out, word.at, word.size);
+        kl_write_bytes(out, "\"", huge);
+    }
+    return out->failed ? line : (kl_text){(const char *)out->data, out->size};
+}
+
 static void parse_line(const kl_source *source, kl_text line, kl_row *row) {
+    const size_t flags = JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
     json_error_t error;
-    json_t *record = kl_json_load_leniently(line, &row->stack, &error);
+    json_t *record = json_loadb(line.at, line.size, flags, &error);
+    if (!record) {
+        line = respell(line, &row->stack);
+        record = json_loadb(line.at, line.size, flags, &error);
+    }
     row->scratch.size = row->nodes.size = 0;
     if (json_is_object(record)) {
         row_builder builder;
