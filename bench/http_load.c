@@ -123,8 +123,8 @@ static void send_load(uint16_t port, kl_strings requests, size_t count) {
     double seconds = (double)(kl_now_us() - start_us) / 1e6;
     if (!latencies.count) fail("no connections");
     qsort(latencies.at, latencies.count, sizeof *latencies.at, by_value);
-    printf("{\"requests\": %zu, \"failed\": %zu, \"seconds\": %f, \"p50_us\": %llu, \"p99_us\": %llu}\n",
-           sent, failed, seconds, (unsigned long long)latencies.at[sent / 2],
+    printf("{\"requests\": %zu, \"failed\": %zu, \"seconds\": %f, \"max_us\": %llu, \"p99_us\": %llu}\n",
+           sent, failed, seconds, (unsigned long long)latencies.at[sent - 1],
            (unsigned long long)latencies.at[sent * 99 / 100]);
     free(latencies.at);
     kl_strings_free(&requests);

@@ -90,6 +90,7 @@ def swaps(server: Command, link: Path, jobs: list[Path], bodies: Path) -> list[R
         Row(f"failed requests in {SWAPS} swaps of the model", [result["failed"]], target=Target(0)),
         Row("  requests a second meanwhile", [result["requests"] / result["seconds"]]),
         Row("  99th percentile, ms", [result["p99_us"] / 1000]),
+        Row("  the slowest, ms", [result["max_us"] / 1000]),
         Row("  the model's file, MiB", [(link / "model.safetensors").stat().st_size / 2**20]),
         Row("  the server's own memory before them, MiB", [memory[WARM_SWAPS - 1]]),
         Row("  and after them", [memory[-1]], target=Target(round(memory[WARM_SWAPS - 1] + 1, 1))),

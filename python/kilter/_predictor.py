@@ -36,7 +36,8 @@ class Predictor:
         predictions = self._run(table)
         if predictions.shape[1] == 1:
             return predictions[:, 0]
-        return np.array(self.classes, object).take(predictions.argmax(axis=1))
+        likeliest: Array = np.array(self.classes, object).take(predictions.argmax(axis=1))
+        return likeliest
 
     def probabilities(self, table: Any) -> Array:
         """Gives the probability of each of `classes`, as [rows, classes]."""

@@ -53,7 +53,8 @@ static void print_groups(const json_t *groups, const char *title, const char *ke
 static void print_calibration(const json_t *calibration) {
     size_t i;
     const json_t *bin;
-    kl_cli_print("\ncalibration   predicted   observed");
+    kl_cli_print("%s", "");
+    kl_cli_print("calibration   predicted   observed");
     json_array_foreach(json_object_get(calibration, "bins"), i, bin) {
         kl_cli_print("  %5.1f%%      %-11.4g %.4g", 100 * kl_json_get_real(bin, "share"),
                      kl_json_get_real(bin, "predicted"), kl_json_get_real(bin, "observed"));
@@ -76,7 +77,9 @@ static void print_figures(json_t *figures) {
     if (json_object_get(figures, "calibration")) print_calibration(json_object_get(figures, "calibration"));
     const char *name;
     json_t *unseen = json_object_get(figures, "unseen"), *share;
-    if (json_object_size(unseen)) kl_cli_print("\nvalues that the model has not seen");
+    if (!json_object_size(unseen)) return;
+    kl_cli_print("%s", "");
+    kl_cli_print("values that the model has not seen");
     json_object_foreach(unseen, name, share)
         kl_cli_print("  %5.1f%%      %s", 100 * json_number_value(share), name);
 }

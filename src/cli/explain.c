@@ -36,7 +36,9 @@ static const kl_flag explain_flags[] = {
 static void print_values(const char *column, const json_t *values) {
     size_t i;
     const json_t *value;
-    if (json_array_size(values)) kl_cli_print("\n    effect  records  %s", column);
+    if (!json_array_size(values)) return;
+    kl_cli_print("%s", "");
+    kl_cli_print("    effect  records  %s", column);
     json_array_foreach(values, i, value) {
         const char *name = kl_json_get_text(value, "value"), *class = kl_json_get_text(value, "class");
         kl_cli_print("%+10.4g %8lld  %s%s%s", kl_json_get_real(value, "effect"),
@@ -49,7 +51,7 @@ static void print_explanation(json_t *found) {
     bool classes = json_object_get(found, "logloss");
     const char *column;
     json_t *value;
-    kl_cli_print("The %s is %.4g on %lld records. Shuffling a column adds this to it:\n",
+    kl_cli_print("The %s is %.4g on %lld records. Shuffling a column adds this to it:",
                  classes ? "log loss" : "MSE", kl_json_get_real(found, classes ? "logloss" : "mse"),
                  (long long)kl_json_get_integer(found, "records"));
     json_object_foreach(json_object_get(found, "importance"), column, value) {

@@ -93,7 +93,24 @@ static void write_bare_class(const char *text, bool to_terminal, kl_buf *out) {
     }
 }
 
+/* Writes a usual probability as "%.9g" would, several times as fast. Returns false for any other number, and
+ * for one so near the middle of two roundings that the product's own error might decide. */
+static bool write_probability(double value, kl_buf *out) {
+    static const double scales[] = {1e9, 1e10, 1e11, 1e12};
+    if (!(value >= 1e-4 && value < 1)) return false;
+    size_t zeros = (size_t)(value < 1e-1) + (value < 1e-2) + (value < 1e-3), size = 2 + zeros + 9;
+    double scaled = value * scales[zeros];
+    uint32_t digits = (uint32_t)(scaled + 0.5);
+    if (fabs(scaled - digits) > 0.4999 || digits <= 100000000 || digits > 999999999) return false;
+    char text[] = "0.000000000000";
+    for (size_t at = size; digits; digits /= 10) text[--at] = (char)('0' + digits % 10);
+    while (text[size - 1] == '0') size--;
+    kl_write_bytes(out, text, size);
+    return true;
+}
+
 static void write_number(const kl_loss *objective, double value, kl_buf *out) {
+    if (objective->classes && write_probability(value, out)) return;
     char text[32];
     kl_write_bytes(out, text, (size_t)snprintf(text, sizeof text, "%.*g", kl_loss_digits(objective), value));
 }

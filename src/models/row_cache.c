@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "params/row_ops.h"
 
-enum { CACHE_BYTES = 512 << 10 }; /* It should fit in a core's own cache. */
+enum { CACHE_BYTES = 4 << 20 };
 
 static bool allocate(kl_row_cache *cache, size_t width) {
     size_t slots = 2;
@@ -19,8 +19,8 @@ static bool allocate(kl_row_cache *cache, size_t width) {
     return true;
 }
 
-kl_code kl_row_cache_lookup(kl_row_cache *cache, const kl_model *model, const char *table, uint32_t width,
-                            const uint64_t *keys, size_t count, float *rows, kl_error *err) {
+INLINE kl_code look_up(kl_row_cache *cache, const kl_model *model, const char *table, uint32_t width,
+                       const uint64_t *keys, size_t count, float *rows, kl_error *err) {
     if ((!cache->keys && !allocate(cache, width)) || !kl_list_reserve(&cache->missed, count) ||
         !kl_list_reserve(&cache->missed_keys, count))
         return kl_fail_memory(err);
@@ -44,6 +44,13 @@ kl_code kl_row_cache_lookup(kl_row_cache *cache, const kl_model *model, const ch
         cache->keys[slot] = missed_keys[m];
     }
     return KL_OK;
+}
+
+/* A linear model's rows are one number, and a constant width makes their copies one move each. */
+kl_code kl_row_cache_lookup(kl_row_cache *cache, const kl_model *model, const char *table, uint32_t width,
+                            const uint64_t *keys, size_t count, float *rows, kl_error *err) {
+    return width == 1 ? look_up(cache, model, table, 1, keys, count, rows, err)
+                      : look_up(cache, model, table, width, keys, count, rows, err);
 }
 
 void kl_row_cache_free(kl_row_cache *cache) {

@@ -105,7 +105,8 @@ def test_explain_ranks_planted_signals_above_planted_noise(planted):
     assert [strongest[name]["value"] for name in signals[1:]] == ["Ulm", "a", "awful"]
     assert [strongest[name]["effect"] > 0 for name in signals[1:]] == [True, True, False]
     assert found["logloss"] == close(figures_of("eval", *planted)["logloss"])
-    assert "awful" in kilter("explain", *planted).stdout
+    shown = kilter("explain", *planted).stdout + kilter("eval", *planted).stdout
+    assert "awful" in shown and "\n\ncalibration" in shown and "?" not in shown
     assert figures_of("explain", *planted, "--records", 500)["records"] == 500
 
 
