@@ -9,6 +9,9 @@ clusterWide: true
 # The part of the cluster's CPU and memory that jobs with a range of workers may grow to fill.
 maxLoad: 0.97
 
+# The user of the operator's pod. With null, and always on OpenShift, the cluster chooses.
+runAsUser: 65532
+
 # A cluster-wide operator keeps a copy of every pod's description.
 resources:
   requests: {cpu: 20m, memory: 64Mi}

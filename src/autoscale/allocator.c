@@ -248,6 +248,34 @@ static void count_free_room(allocation *a) {
     kl_resources_add(&a->headroom, limit, 1);
 }
 
+static bool is_being_placed(const allocation *a, size_t job) {
+    const kl_job_request *demand = &a->cluster->job_requests[job];
+    return !a->shares[job].waits && (a->shares[job].workers > demand->placed_count || demand->unplaced_count);
+}
+
+/* A pod that waits for a node takes any room that comes free. So no job gets one while room is being made, or
+ * is meant for another job, or is only kept free by the target load. */
+static void count_unmet(allocation *a) {
+    const kl_allocation_problem *cluster = a->cluster;
+    size_t being_placed = 0;
+    for (size_t job = 0; job < cluster->job_request_count; job++) {
+        if (a->shares[job].workers < cluster->job_requests[job].placed_count) return;
+        being_placed += is_being_placed(a, job);
+    }
+    for (size_t i = 0; i < a->wanted.count; i++) {
+        const extra *s = &a->wanted.at[i];
+        a->shares[job_of(a, s)].unmet += s->index >= a->shares[job_of(a, s)].workers;
+    }
+    for (size_t job = 0; job < cluster->job_request_count; job++) {
+        const kl_job_request *demand = &cluster->job_requests[job];
+        kl_job_allocation *share = &a->shares[job];
+        if (share->waits || demand->unplaced_count || being_placed > is_being_placed(a, job))
+            share->unmet = 0;
+        for (size_t node = 0; share->unmet && node < cluster->node_count; node++)
+            if (suits(a, demand, &demand->worker, node)) share->unmet = 0;
+    }
+}
+
 static bool share_out(allocation *a) {
     size_t jobs = a->cluster->job_request_count;
     count_free_room(a);
@@ -261,6 +289,7 @@ static bool share_out(allocation *a) {
     while (a->standing) lift_worst(a);
     put_back(a, NULL, true);
     for (size_t i = 0; i < a->wanted.count; i++) grow(a, &a->wanted.at[i]);
+    count_unmet(a);
     return true;
 }
 

@@ -57,6 +57,9 @@ typedef struct {
 typedef struct {
     uint32_t workers; /* This lies between the job's minimum and maximum. */
     bool waits;       /* Its minimum and its other pods do not fit, even if every other job shrinks. */
+    /* It would use this many more, but no node has room for one. Pods for them make a cluster autoscaler add
+     * nodes. */
+    uint32_t unmet;
 } kl_job_allocation;
 
 /* Fills in one share for each job request. Call it again whenever pods have come or gone, since some changes

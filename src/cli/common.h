@@ -15,6 +15,8 @@ int kl_command_run(int argc, char **argv);
 int kl_command_status(int argc, char **argv);
 int kl_command_checkpoint(int argc, char **argv);
 int kl_command_report(int argc, char **argv);
+int kl_command_logs(int argc, char **argv);
+int kl_command_page(int argc, char **argv);
 int kl_command_scale(int argc, char **argv);
 int kl_command_plan(int argc, char **argv);
 int kl_command_predict(int argc, char **argv);

@@ -38,6 +38,10 @@ kl_code kl_cli_reach(const char *job, const kl_kube_options *options, kl_path *r
 
 void kl_cli_cluster_explain(const json_t *status) {
     const json_t *job_status = kl_at(status, "kubernetes");
+    if (kl_at(status, "report_age_seconds"))
+        kl_cli_print("these figures are %lld s old%s", (long long)kl_integer_at(status, "report_age_seconds"),
+                     kl_is_at(status, "state", "unknown") ? ", and the job's monitor is not renewing them"
+                                                          : "");
     if (kl_at(job_status, "workers")) kl_cli_print("workers: %s running", kl_text_at(job_status, "workers"));
     /* The rest of the status already reports an error, a wait and failing checkpoints. */
     if (kl_at(job_status, "reason") && !kl_at(status, "error") &&

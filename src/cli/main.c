@@ -20,6 +20,8 @@ static const command commands[] = {
     {"train", kl_command_train, "train a built-in model, here or on several hosts", true},
     {"run", kl_command_run, "train with your own program as the worker", true},
     {"status", kl_command_status, "show how a job is doing", false},
+    {"logs", kl_command_logs, "print what a job's processes have printed", false},
+    {"page", kl_command_page, "give a link to a job's live page, also on Kubernetes", false},
     {"scale", kl_command_scale, "resize a running job", false},
     {"plan", kl_command_plan, "show where a job's model lives, and why", false},
     {"checkpoint", kl_command_checkpoint, "list a job's checkpoints, or verify them", false},

@@ -4,6 +4,7 @@
 #include "cli/common.h"
 #include "cli/live_page.h"
 #include "cli/paddle_flags.h"
+#include "cli/role_commands.h"
 #include "data/dataset/pinned_data.h"
 #include "job/job_dir.h"
 #include "job/job_lock.h"
@@ -83,6 +84,11 @@ static kl_code serve(master_settings *given, kl_error *err) {
     return rc;
 }
 
+kl_code kl_master_check_flags(const kl_strings *words, kl_error *err) {
+    master_settings given = {0};
+    return kl_role_parse_flags(&(kl_flag_group){"Flags", flags, &given, NULL}, words, err);
+}
+
 int kl_command_master(int argc, char **argv) {
     static const char *const paddle_flags[] = {
         "endpoints",        "port",           "ttl",       "task-timout-dur",
@@ -104,5 +110,5 @@ int kl_command_master(int argc, char **argv) {
     if (!rc) rc = serve(&given, &err);
     kl_strategy_free(&given.role.policy.strategy);
     if (rc) return kl_cli_fail(&err);
-    return *given.role.stop ? 128 + *given.role.stop : KL_EXIT_DONE;
+    return kl_role_exit_status(given.role.stop);
 }

@@ -1,6 +1,7 @@
 /* operator.c: `kilter operator`. */
 #include "cli/k8s_job.h"
 #include "cli/role_flags.h"
+#include "monitor/prometheus.h"
 #include "net/http_server.h"
 #include "operator/controller.h"
 #include "operator/monitor_pod.h"
@@ -32,7 +33,7 @@ static const kl_flag flags[] = {
     {"max-load", KL_FLAG_REAL, AT(controller.max_load), "X",
      "the part of the cluster's CPU and memory that jobs may grow to fill (default 0.97)", 0.01, 1},
     KL_KUBE_FLAGS(AT(kube)),
-    KL_HTTP_FLAG(AT(http), "/healthz and /readyz (default: nowhere)"),
+    KL_HTTP_FLAG(AT(http), "/metrics, /healthz and /readyz (default: nowhere)"),
     {"monitor", KL_FLAG_TEXT, AT(monitor), "JOB", "be that job's monitor instead; its manifests run this", 0,
      0},
     {0},
@@ -58,13 +59,22 @@ static kl_code monitor(kl_kube *kube, const operator_settings *given, kl_error *
     return kl_monitor_run(kube, &options, err);
 }
 
+static void serve_metrics(void *metrics, const kl_http_request *request, kl_http_reply *reply) {
+    if (strcmp(request->path, "/metrics") != 0) return;
+    reply->status = 200;
+    reply->type = KL_METRICS_TYPE;
+    kl_operator_metrics_write(metrics, &reply->body);
+}
+
 static kl_code operate(kl_kube *kube, operator_settings *given, kl_error *err) {
     static atomic_bool ready;
+    static kl_operator_metrics metrics;
     kl_http_server *server = NULL;
-    if (given->http &&
-        kl_http_server_open(&(kl_http_server_config){.listen = given->http, .ready = &ready}, &server, err))
-        return kl_wrap(err, "--http");
+    kl_http_server_config http = {
+        .listen = given->http, .ready = &ready, .handle = serve_metrics, .context = &metrics};
+    if (given->http && kl_http_server_open(&http, &server, err)) return kl_wrap(err, "--http");
     given->controller.ready = &ready;
+    given->controller.metrics = &metrics;
     kl_code rc = kl_controller_run(kube, &given->controller, err);
     kl_http_server_close(server);
     return rc;

@@ -1,5 +1,6 @@
 /* pserver.c: `kilter pserver`. */
 #include "cli/paddle_flags.h"
+#include "cli/role_commands.h"
 #include "cli/role_flags.h"
 #include "net/http_server.h"
 #include "pserver/process.h"
@@ -51,6 +52,11 @@ static kl_code serve(pserver_settings *given, kl_error *err) {
     return rc;
 }
 
+kl_code kl_pserver_check_flags(const kl_strings *words, kl_error *err) {
+    pserver_settings given = {0};
+    return kl_role_parse_flags(&(kl_flag_group){"Flags", flags, &given, NULL}, words, err);
+}
+
 int kl_command_pserver(int argc, char **argv) {
     if (kl_paddle_is_meant(paddle_flags, argc, argv)) return kl_command_paddle_pserver(argc, argv, false);
     pserver_settings given = {.role = {.store = kl_environment("KILTER_STORE"),
@@ -62,5 +68,5 @@ int kl_command_pserver(int argc, char **argv) {
     kl_error err;
     given.role.stop = kl_cli_catch_stop();
     if (serve(&given, &err)) return kl_cli_fail(&err);
-    return *given.role.stop ? 128 + *given.role.stop : KL_EXIT_DONE;
+    return kl_role_exit_status(given.role.stop);
 }

@@ -3,6 +3,8 @@
 #ifndef KL_CLI_ROLE_FLAGS_H
 #define KL_CLI_ROLE_FLAGS_H
 
+#include <signal.h>
+
 #include "base/flags.h"
 #include "base/system_info.h"
 #include "master/master.h"
@@ -43,5 +45,11 @@ enum { KL_MAX_WORKERS = 1024 };
 /* Fills in the defaults that depend on other flags, and refuses what cannot work. The caller frees its
  * strategy. */
 kl_code kl_policy_settle(kl_policy *policy, const char *strategy, kl_error *err);
+
+/* Parses words that may only be flags of this group. */
+kl_code kl_role_parse_flags(const kl_flag_group *group, const kl_strings *words, kl_error *err);
+/* Returns the exit status of a master or a server that has ended without an error. In a pod it first waits to
+ * be stopped (see KL_LINGER_VARIABLE). */
+int kl_role_exit_status(const volatile sig_atomic_t *stop);
 
 #endif

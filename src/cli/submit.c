@@ -3,6 +3,7 @@
 
 #include "base/yaml.h"
 #include "cli/k8s_job.h"
+#include "cli/role_commands.h"
 #include "cli/train_flags.h"
 #include "compat/edl/job_file.h"
 #include "operator/manifests.h"
@@ -93,6 +94,18 @@ static kl_code check_train_flags(const json_t *words, kl_error *err) {
     return rc;
 }
 
+static kl_code check_args(const json_t *spec, const char *path,
+                          kl_code (*check)(const kl_strings *, kl_error *), kl_error *err) {
+    kl_strings words = {0};
+    bool fits = true;
+    size_t i;
+    const json_t *word;
+    json_array_foreach(kl_at(spec, path), i, word) fits &= kl_strings_add(&words, json_string_value(word));
+    kl_code rc = fits ? check(&words, err) : kl_fail_memory(err);
+    kl_strings_free(&words);
+    return rc ? kl_wrap(err, "spec.%s", path) : KL_OK;
+}
+
 static kl_code read_job(const char *path, const char *namespace, json_t **resource, kl_training_job *job,
                         kl_error *err) {
     json_t *documents;
@@ -107,10 +120,15 @@ static kl_code read_job(const char *path, const char *namespace, json_t **resour
     if (!rc) rc = kl_training_job_read(*resource, job, err);
     if (!rc) rc = kl_training_job_check_volume(job, err);
     if (!rc && kl_at(job->spec, "train")) rc = check_train_flags(kl_at(job->spec, "train"), err);
+    if (!rc) rc = check_args(job->spec, "master.args", kl_master_check_flags, err);
+    if (!rc) rc = check_args(job->spec, "servers.args", kl_pserver_check_flags, err);
     return rc ? kl_wrap(err, "%s", path) : KL_OK;
 }
 
 static kl_code print_manifests(kl_training_job *job, kl_error *err) {
+    if (kl_at(job->spec, "ttlSecondsAfterFinished"))
+        kl_logf(&kl_cli_log, "warning: spec.ttlSecondsAfterFinished needs the operator; these objects stay "
+                             "until you delete them");
     kl_training_job_make_unique(job);
     json_t *manifests = kl_manifests(job, job->most_workers);
     kl_buf text = {0};

@@ -284,6 +284,13 @@ kl_code kl_kube_call(kl_kube *kube, kl_kube_verb verb, const kl_kube_target *tar
     return rc;
 }
 
+kl_code kl_kube_get_text(kl_kube *kube, const kl_kube_target *target, kl_buf *out, kl_error *err) {
+    request r = {.verb = KL_KUBE_GET, .target = target};
+    if (perform(kube, &r, NULL, err)) return err->code;
+    if (r.reply.left) kl_write_bytes(out, r.reply.at, r.reply.left);
+    return out->failed ? kl_fail_memory(err) : KL_OK;
+}
+
 /* Asks for fewer items for as long as they make too large a reply. */
 static kl_code read_page(kl_kube *kube, const kl_kube_target *target, const char *continuation,
                          uint32_t *limit, json_t **page, kl_error *err) {

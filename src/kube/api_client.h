@@ -60,6 +60,8 @@ typedef enum {
  */
 kl_code kl_kube_call(kl_kube *kube, kl_kube_verb verb, const kl_kube_target *target, const json_t *body,
                      json_t **reply, kl_error *err);
+/* Appends a reply that is not JSON, such as a pod's log, to `out`. */
+kl_code kl_kube_get_text(kl_kube *kube, const kl_kube_target *target, kl_buf *out, kl_error *err);
 /* Reads every page into one list with all the "items". The caller owns *list, which is NULL on failure. */
 kl_code kl_kube_list(kl_kube *kube, const kl_kube_target *target, json_t **list, kl_error *err);
 

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 
@@ -28,7 +29,7 @@ bool kl_run_log_open(kl_run_log *log, kl_io *io, const kl_master_config *config,
                         .saved_step = saved ? json_integer_value(saved) : -1,
                         .samples = get_u64(status, "samples"),
                         .builds = copy_array(status, "builds"),
-                        .recoveries = copy_array(run, "recoveries"),
+                        .recoveries = copy_array(status, "recoveries"),
                         .events = copy_array(run, "events"),
                         .verified_slots = get_u64(run, "verified_slots"),
                         .origin_wall_us = get_u64(master, "origin_us"),
@@ -47,6 +48,12 @@ bool kl_run_log_open(kl_run_log *log, kl_io *io, const kl_master_config *config,
     }
     if (took_over) {
         kl_run_log_event(log, KL_ALOUD, "lost", "master %u takes over", config->pid);
+        kl_run_log_begin_stall(log, KL_MASTER);
+    } else if (!config->supervised && log->step > 0 &&
+               strcmp(kl_json_get_text(status, "state"), "done") != 0) {
+        /* A master with no standby stops the job when its pod is deleted, so its successor takes nothing
+         * over. The job lost a master all the same. */
+        log->committed_wall_us = get_u64(json_object_get(status, "master"), "committed_us");
         kl_run_log_begin_stall(log, KL_MASTER);
     }
     return fits;
@@ -174,10 +181,11 @@ void kl_run_log_note_install(kl_run_log *log, const kl_commit *commit, kl_instal
     const kl_log *out = &log->io->log;
     int64_t step = KL_MAX(commit->step, 0);
     bool was_running = !is_first || took_over;
-    if (mode != KL_KEEP && was_running && step < log->step) {
+    bool replays = mode != KL_KEEP && step < log->step;
+    if (replays) note_replay(log, log->step - step);
+    if (replays && was_running) {
         kl_logf(out, "going back from step %lld to %s %lld", (long long)log->step,
                 step ? "the checkpoint of step" : "step", (long long)step);
-        note_replay(log, log->step - step);
     } else if (mode == KL_RESTORE && !was_running) {
         kl_logf(out, "resuming from the checkpoint of step %lld", (long long)step);
     } else if (mode == KL_EMPTY && !was_running && log->step > 0) {

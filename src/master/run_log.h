@@ -44,8 +44,8 @@ typedef struct {
     } pace;
 } kl_run_log;
 
-/* `status` is the last master's, or NULL. A master that does not take over keeps only the job's progress.
- * Returns false if memory runs out. The caller frees the log in either case. */
+/* `status` is the last master's, or NULL. A master that does not take over keeps only the job's progress and
+ * recoveries. Returns false if memory runs out. The caller frees the log in either case. */
 bool kl_run_log_open(kl_run_log *log, kl_io *io, const kl_master_config *config, const json_t *status,
                      bool took_over);
 void kl_run_log_free(kl_run_log *log);

@@ -3,14 +3,18 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/printable.h"
 #include "operator/informer_set.h"
+#include "operator/manifests.h"
+#include "operator/pod_output.h"
 #include "operator/reconcile.h"
 #include "operator/status.h"
 #include "operator/worker_allocation.h"
 
 enum { JOBS, RECORDS, REPLICA_SETS, BATCH_JOBS, PODS, EVENTS, NODES, SOURCES };
 enum { LOOK_MS = 1000, REST_MS = 200, RETRY_MS = 3000 };
+enum { LEAST_TTL_S = 5 }; /* `kilter submit --wait` must get to see how the job ended. */
 
 typedef struct {
     kl_kube *kube;
@@ -40,7 +44,8 @@ static void group_by_job(const kl_informer_set *view, kl_elastic_job *entries, j
             if (!index) continue;
             json_object_set(indexes, kl_text_at(object, "metadata.uid"), index);
             kl_observed *observed = &entries[json_integer_value(index)].observed;
-            if (source == RECORDS)
+            if (source == RECORDS &&
+                !strcmp(kl_name_of(object), kl_record_name(kl_label_of(object, KL_JOB_LABEL)).text))
                 keep(&observed->record, object);
             else if (source == PODS)
                 json_array_append(observed->pods, object);
@@ -74,6 +79,46 @@ static bool differs(const json_t *a, const json_t *b, const char *path) {
     return !kl_is_at(a, path, kl_text_at(b, path));
 }
 
+/* Tells `kubectl describe` and `kubectl events` of a new phase or reason. */
+static void post_event(controller *c, const kl_training_job *job, const json_t *status) {
+    const char *phase = kl_text_at(status, "phase"), *reason = kl_text_at(status, "reason");
+    bool is_normal = !*reason || strstr(" Finishing Queued Suspended ", kl_path_of(" %s ", reason).text);
+    int64_t now_s = kl_wall_s();
+    json_t *event =
+        json_pack("{s{so} s{ss ss ss ss ss} ss ss so s{ss} so so si}", "metadata", "name",
+                  json_sprintf("%s.%016llx", job->name, (unsigned long long)kl_random_id()), "involvedObject",
+                  "apiVersion", KL_TRAINING_API, "kind", "TrainingJob", "namespace", job->namespace, "name",
+                  job->name, "uid", job->uid, "type", is_normal ? "Normal" : "Warning", "reason",
+                  *reason ? reason : phase, "message", kl_json_text(kl_training_status_line(status).text),
+                  "source", "component", "kilter-operator", "firstTimestamp", kl_time_text(now_s),
+                  "lastTimestamp", kl_time_text(now_s), "count", 1);
+    kl_error err;
+    if (event &&
+        kl_kube_call(c->kube, KL_KUBE_CREATE, &(kl_kube_target){"v1", "events", .namespace = job->namespace},
+                     event, NULL, &err))
+        kl_logf(c->options->log, "%s", err.text);
+    json_decref(event);
+}
+
+/* Deletes a job whose time to live is over, unless it has changed since it was observed. Its objects go with
+ * it, and its folder stays. */
+static void expire(controller *c, const kl_training_job *job, const json_t *resource) {
+    const json_t *status = kl_at(resource, "status"), *ttl = kl_at(resource, "spec.ttlSecondsAfterFinished");
+    if (!ttl || !kl_has_ended(status) || !kl_is_at(status, "revision", job->revision) ||
+        kl_wall_s() - kl_seconds_at(status, "completionTime") < KL_MAX(json_integer_value(ttl), LEAST_TTL_S))
+        return;
+    json_t *options = json_pack("{s{ss ss}}", "preconditions", "uid", job->uid, "resourceVersion",
+                                kl_text_at(resource, "metadata.resourceVersion"));
+    kl_kube_target target = {KL_TRAINING_API, "trainingjobs", job->namespace, .name = job->name};
+    kl_error err;
+    kl_code rc =
+        options ? kl_kube_call(c->kube, KL_KUBE_DELETE, &target, options, NULL, &err) : kl_fail_memory(&err);
+    json_decref(options);
+    if (rc == KL_ECONFLICT || rc == KL_ENOTFOUND) return;
+    kl_logf(c->options->log, "%s/%s: %s", job->namespace, job->name,
+            rc ? err.text : "deleted, as its time to live is over");
+}
+
 static void publish(controller *c, const kl_elastic_job *entry, json_t *resource) {
     const json_t *last = kl_at(resource, "status");
     json_t *status = entry->status;
@@ -87,8 +132,9 @@ static void publish(controller *c, const kl_elastic_job *entry, json_t *resource
     kl_code rc = kl_kube_call(c->kube, KL_KUBE_UPDATE, &target, body, NULL, &err);
     json_decref(body);
     if (rc && rc != KL_ECONFLICT && rc != KL_ENOTFOUND) kl_logf(c->options->log, "%s", err.text);
-    if (!rc && (differs(status, last, "phase") || differs(status, last, "reason") ||
-                differs(status, last, "workers")))
+    bool turned = differs(status, last, "phase") || differs(status, last, "reason");
+    if (!rc && turned) post_event(c, &entry->job, status);
+    if (!rc && (turned || differs(status, last, "workers")))
         kl_logf(c->options->log, "%s/%s: %s", target.namespace, target.name,
                 kl_training_status_line(status).text);
 }
@@ -106,8 +152,12 @@ static json_t *write_changes(controller *c, kl_elastic_job *entry, bool *outdate
         kl_plan_changes(job, &entry->observed, entry->status, entry->workers, &changes);
     else
         kl_plan_clearing(job, &entry->observed, &changes);
+    if (changes.stops_pods) kl_pod_output_save(c->kube, job, &entry->observed, c->options->log);
     kl_error err;
+    uint32_t replaced_pods = changes.replaced_pods;
     kl_code rc = kl_object_writes_make(c->kube, job, &changes, &err);
+    if (!rc) c->options->metrics->replaced_pods += replaced_pods;
+    if (rc && rc != KL_EAGAIN) c->options->metrics->failed_writes++;
     *outdated = rc == KL_EAGAIN || rc == KL_EUNAVAILABLE;
     if (rc == KL_EDATA) { /* The next round sees this status, and stops what was created. */
         json_decref(entry->status);
@@ -130,6 +180,7 @@ static void reconcile(controller *c, kl_elastic_job *entry, json_t *resource, js
     }
     if (failure) json_object_set_new(failures, entry->job.uid, failure);
     if (!outdated) publish(c, entry, resource);
+    expire(c, &entry->job, resource);
 }
 
 static kl_code do_round(controller *c, kl_error *err) {
@@ -148,6 +199,7 @@ static kl_code do_round(controller *c, kl_error *err) {
     kl_code rc = c->options->namespace ? KL_OK
                                        : kl_allocate_workers(entries, count, c->view.items[NODES],
                                                              c->view.items[PODS], c->options->max_load, err);
+    kl_operator_metrics_count(c->options->metrics, entries, count);
     json_array_foreach(resources, i, resource) {
         if (!rc && !*c->options->stop) reconcile(c, &entries[i], resource, failures);
         kl_observed_free(&entries[i].observed);

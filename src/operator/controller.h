@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "kube/api_client.h"
+#include "operator/metrics.h"
 
 typedef struct {
     /* NULL means all. With one namespace the operator sees no nodes, so every job gets its maximum of
@@ -15,6 +16,7 @@ typedef struct {
     double max_load; /* Elastic jobs may fill this share of the cluster's CPU and memory. */
     const volatile sig_atomic_t *stop;
     atomic_bool *ready; /* This is set while the operator's view of the cluster is up to date. */
+    kl_operator_metrics *metrics;
     const kl_log *log;
 } kl_controller_options;
 

@@ -52,7 +52,8 @@ static kl_code check_object(const json_t *schema, const json_t *object, const ch
     json_object_foreach((json_t *)object, key, value) {
         const json_t *field =
             properties ? json_object_get(properties, key) : kl_at(schema, "additionalProperties");
-        if (properties && !field) return refuse_unknown(properties, key, path, err);
+        if (properties && !field && !kl_at(schema, "x-kubernetes-preserve-unknown-fields"))
+            return refuse_unknown(properties, key, path, err);
         if (field && !json_is_null(value) && check(field, value, kl_path_of("%s.%.80s", path, key).text, err))
             return err->code;
     }

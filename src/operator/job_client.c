@@ -2,10 +2,13 @@
 
 #include "base/hash.h"
 #include "operator/manifests.h"
+#include "operator/pod_diagnosis.h"
+#include "operator/pod_output.h"
 #include "operator/reconcile.h"
 #include "operator/status.h"
 
 enum { MOST_TRIES = 10, OPERATOR_PATIENCE_S = 5 };
+enum { STALE_REPORT_S = 25 }; /* A monitor reports at least every ten seconds. */
 
 static kl_kube_target job_target(const kl_job_client *remote) {
     return (kl_kube_target){KL_TRAINING_API, "trainingjobs", remote->namespace, remote->name,
@@ -56,7 +59,8 @@ static kl_code check_resumable(const json_t *present, const json_t *resource, kl
  * that failed. */
 static kl_code check_not_finished(const json_t *present, const json_t *resource, kl_error *err) {
     /* A script's length and data may come from its image or its environment too. */
-    static const char *const deciding[] = {"train", "command", "threads", "from", "image", "env", "envFrom"};
+    static const char *const deciding[] = {"train", "command", "threads", "from",
+                                           "image", "env",     "envFrom", "workers.template.spec.containers"};
     kl_training_job before, after;
     if (!kl_is_at(present, "status.phase", "Succeeded") || kl_training_job_read(present, &before, err) ||
         before.paddle || kl_training_job_read(resource, &after, err))
@@ -140,14 +144,18 @@ static kl_code list_items(const kl_job_client *remote, const kl_kube_target *tar
     return KL_OK;
 }
 
+static kl_code list_pods(const kl_job_client *remote, json_t **pods, kl_error *err) {
+    kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", remote->name);
+    return list_items(remote, &(kl_kube_target){"v1", "pods", remote->namespace, .labels = labels.text}, pods,
+                      err);
+}
+
 /* Computes the status from the job's objects, as the operator would. There may be no operator, or it may be
  * behind. */
 static kl_code compute_status(const kl_job_client *remote, job_snapshot *seen, kl_error *err) {
-    kl_path labels = kl_path_of(KL_JOB_LABEL "=%s", remote->name);
     kl_observed *observed = &seen->observed;
     if (kl_observed_fetch_workloads(remote->kube, &seen->job, observed, err) ||
-        list_items(remote, &(kl_kube_target){"v1", "pods", remote->namespace, .labels = labels.text},
-                   &observed->pods, err))
+        list_pods(remote, &observed->pods, err))
         return err->code;
     /* Events only add detail, and not everybody may read them. */
     list_items(remote, &(kl_kube_target){"v1", "events", remote->namespace, .fields = "type=Warning"},
@@ -208,6 +216,31 @@ static kl_code read_job(const kl_job_client *remote, job_snapshot *seen, kl_erro
     return rc ? rc : choose_status(remote, seen, err);
 }
 
+/* Borrows a pod of that role whose container runs, or returns NULL. */
+static const json_t *running_pod(const job_snapshot *seen, kl_pod_role role) {
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(seen->observed.pods, i, pod) {
+        if (kl_role_of(pod) == role && kl_is_current(&seen->job, pod) && !kl_is_terminating(pod) &&
+            kl_at(kl_main_container(pod), "state.running"))
+            return pod;
+    }
+    return NULL;
+}
+
+/* Says how old the report is. If nobody keeps it up to date, this removes what held only at the time. */
+static void date_report(const job_snapshot *seen, json_t *status) {
+    static const char *const passing[] = {"samples_per_second", "seconds_left", "stalled_seconds",
+                                          "waiting_for", "advice"};
+    if (!kl_at(status, "reported_at")) return;
+    int64_t age_s = KL_MAX(kl_wall_s() - kl_integer_at(status, "reported_at"), 0);
+    json_object_set_new(status, "report_age_seconds", json_integer(age_s));
+    if (age_s <= STALE_REPORT_S && running_pod(seen, KL_POD_MONITOR)) return;
+    for (size_t i = 0; i < KL_COUNT(passing); i++) json_object_del(status, passing[i]);
+    json_object_set_new(status, "processes", json_array());
+    if (!kl_is_at(status, "state", "pending")) json_object_set_new(status, "state", json_string("unknown"));
+}
+
 static json_t *describe(const job_snapshot *seen) {
     json_t *status = kl_observed_recorded(&seen->job, &seen->observed, "report");
     if (!status) status = json_object();
@@ -223,7 +256,10 @@ static json_t *describe(const job_snapshot *seen) {
     json_object_set(status, "kubernetes", seen->status);
     json_object_set_new(status, "url", json_null()); /* The master's URL is of no use outside the cluster. */
     json_object_del(status, "error");
-    if (!kl_has_ended(seen->status)) return status;
+    if (!kl_has_ended(seen->status)) {
+        date_report(seen, status);
+        return status;
+    }
     json_object_del(status, "waiting_for");
     json_object_set_new(status, "processes", json_array());
     if (!strcmp(phase, "Failed")) json_object_set(status, "error", kl_at(seen->status, "message"));
@@ -236,6 +272,73 @@ kl_code kl_job_client_status(const kl_job_client *remote, json_t **out, kl_error
     *out = rc ? NULL : describe(&seen);
     free_snapshot(&seen);
     return rc || *out ? rc : kl_fail_memory(err);
+}
+
+static void add_output(json_t *all, const char *pod, const char *role, const char *key, const char *text) {
+    json_object_set_new(all, pod, json_pack("{ss so}", "role", role, key, kl_json_text(text)));
+}
+
+/* A saved pod's name is that of its workload, a dash and more. */
+static void add_saved_output(const kl_training_job *job, json_t *saved, const char *wanted, json_t *all) {
+    const char *pod;
+    const json_t *text;
+    for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
+        kl_path workload = kl_workload_name(job, role);
+        if (wanted && strcmp(wanted, kl_pod_role_name(role)) != 0) continue;
+        json_object_foreach(saved, pod, text) {
+            if (json_is_string(text) && !strncmp(pod, workload.text, strlen(workload.text)))
+                add_output(all, pod, kl_pod_role_name(role), "output", json_string_value(text));
+        }
+    }
+}
+
+kl_code kl_job_client_output(const kl_job_client *remote, const char *role, uint32_t lines, json_t **out,
+                             kl_error *err) {
+    job_snapshot seen = {0};
+    json_t *saved = NULL, *pod;
+    kl_path name = kl_output_name(remote->name);
+    *out = json_object();
+    kl_code rc = read_job(remote, &seen, err);
+    if (!rc && !seen.observed.pods) rc = list_pods(remote, &seen.observed.pods, err);
+    if (!rc &&
+        kl_kube_call(remote->kube, KL_KUBE_GET,
+                     &(kl_kube_target){"v1", "configmaps", remote->namespace, .name = name.text}, NULL,
+                     &saved, err) &&
+        err->code != KL_ENOTFOUND)
+        rc = err->code;
+    add_saved_output(&seen.job, kl_at(saved, "data"), role, *out);
+    size_t i;
+    json_array_foreach(seen.observed.pods, i, pod) {
+        const char *its_role = kl_label_of(pod, KL_ROLE_LABEL);
+        if (rc || (role && strcmp(role, its_role) != 0)) continue;
+        kl_buf output = {0};
+        kl_error failure;
+        kl_code got = kl_pod_output_read(remote->kube, pod, lines, &output, &failure);
+        if (!got && output.size)
+            json_object_set_new(
+                *out, kl_name_of(pod),
+                json_pack("{ss so}", "role", its_role, "output", kl_pod_output_text(&output, SIZE_MAX)));
+        else if (got && got != KL_ENOTFOUND && !json_object_get(*out, kl_name_of(pod)))
+            add_output(*out, kl_name_of(pod), its_role, "error", failure.text);
+        kl_buf_free(&output);
+    }
+    json_decref(saved);
+    free_snapshot(&seen);
+    return rc;
+}
+
+kl_code kl_job_client_master(const kl_job_client *remote, kl_path *pod, kl_error *err) {
+    job_snapshot seen = {0};
+    kl_code rc = read_job(remote, &seen, err);
+    const json_t *master = running_pod(&seen, KL_POD_MASTER);
+    if (!rc && seen.job.paddle) rc = kl_fail(err, KL_EINVAL, 0, "a Paddle job has no live page");
+    if (!rc && !master)
+        rc = kl_fail(err, KL_EFAILED, 0,
+                     "the job has no master running (%s): kilter report shows a job's folder",
+                     kl_training_status_line(seen.status).text);
+    *pod = kl_path_of("%s", kl_name_of(master));
+    free_snapshot(&seen);
+    return rc;
 }
 
 static kl_code resize(const kl_job_client *remote, job_snapshot *seen, json_t *counts, kl_error *err) {

@@ -13,6 +13,40 @@ typedef struct {
     bool failed;
 } builder;
 
+/* kubectl would prune an object that carried the label of its ApplySet. */
+static json_t *object_labels(const kl_training_job *job, const char *role) {
+    json_t *labels = kl_job_labels(job, role);
+    json_object_update_missing(labels, (json_t *)job->labels);
+    json_object_del(labels, "applyset.kubernetes.io/part-of");
+    if (!role) json_object_del(labels, KL_ROLE_LABEL);
+    return labels;
+}
+
+/* Kueue and Volcano read these from the object that owns the pods. Returns NULL if there are none. */
+static json_t *queue_annotations(const kl_training_job *job, bool for_workers) {
+    json_t *annotations = json_object(), *value;
+    const char *key;
+    if (for_workers && job->queued && job->fewest_workers < job->most_workers) {
+        json_object_set_new(annotations, "kueue.x-k8s.io/job-min-parallelism",
+                            json_sprintf("%u", job->min_workers));
+        if (!job->paddle)
+            json_object_set_new(annotations, "kueue.x-k8s.io/job-completions-equal-parallelism",
+                                json_string("true"));
+    }
+    if (for_workers && kl_is_at(job->spec, "schedulerName", "volcano"))
+        json_object_set_new(annotations, "scheduling.volcano.sh/group-min-member",
+                            json_sprintf("%u", job->min_workers));
+    json_object_foreach((json_t *)job->annotations, key, value) {
+        /* Those about a number of pods can only mean the workers. */
+        bool counts_pods = strstr(key, "min-") || strstr(key, "parallelism");
+        if ((strstr(key, "kueue.x-k8s.io/") || strstr(key, "volcano.sh/")) && (for_workers || !counts_pods))
+            json_object_set(annotations, key, value);
+    }
+    if (json_object_size(annotations)) return annotations;
+    json_decref(annotations);
+    return NULL;
+}
+
 /* Adds an object with the job's labels and owner, and with the fields of `body`, which it takes. */
 static void add(builder *b, const char *api, const char *kind, const char *name, const char *role,
                 json_t *body) {
@@ -21,14 +55,19 @@ static void add(builder *b, const char *api, const char *kind, const char *name,
                          ? json_pack("[{ss ss ss ss sb}]", "apiVersion", KL_TRAINING_API, "kind",
                                      "TrainingJob", "name", job->name, "uid", job->uid, "controller", true)
                          : NULL;
-    json_t *object = json_pack("{ss ss s{ss ss* so so*}}", "apiVersion", api, "kind", kind, "metadata",
-                               "name", name, "namespace", *job->namespace ? job->namespace : NULL, "labels",
-                               kl_job_labels(job, role), "ownerReferences", owners);
+    json_t *annotations =
+        role ? queue_annotations(job, !strcmp(role, kl_pod_role_name(KL_POD_WORKER))) : NULL;
+    json_t *object =
+        json_pack("{ss ss s{ss ss* so so* so*}}", "apiVersion", api, "kind", kind, "metadata", "name", name,
+                  "namespace", *job->namespace ? job->namespace : NULL, "labels", object_labels(job, role),
+                  "annotations", annotations, "ownerReferences", owners);
     b->failed |= json_object_update_new(object, body) != 0;
     b->failed |= json_array_append_new(b->all, object) != 0;
 }
 
 kl_path kl_record_name(const char *job_name) { return kl_path_of("%s-job", job_name); }
+
+kl_path kl_output_name(const char *job_name) { return kl_path_of("%s-output", job_name); }
 
 json_t *kl_record_spec(const kl_training_job *job) {
     char *text = json_dumps(job->spec, JSON_SORT_KEYS | JSON_COMPACT);
@@ -57,21 +96,24 @@ static json_t *member_rules(const kl_training_job *job) {
         rule("batch", "jobs", json_pack("[s]", "patch"), kl_workload_name(job, KL_POD_WORKER).text, NULL));
 }
 
-/* The monitor can stop the job's pods, but cannot change what they run. */
+/* The monitor can stop the job's pods. A Role cannot be limited to pods by their labels, so the monitor may
+ * patch pods only where there is no operator to do that (see kl_plan_replacing). */
 static json_t *monitor_rules(const kl_training_job *job) {
     kl_path names[KL_POD_ROLES];
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) names[role] = kl_workload_name(job, role);
     const char *master = names[KL_POD_MASTER].text, *server = names[KL_POD_SERVER].text;
-    return json_pack("[oooooo]",
-                     /* A Role gives access to its own namespace alone. */
-                     rule("", "namespaces", json_pack("[s]", "get"), NULL, NULL),
-                     rule("", "pods", json_pack("[ss]", "list", "watch"), NULL, NULL),
-                     rule("", "configmaps", json_pack("[ssss]", "get", "list", "watch", "patch"),
-                          kl_record_name(job->name).text, NULL),
-                     rule("apps", "replicasets", json_pack("[s]", "get"), master, server),
-                     rule("apps", "replicasets/scale", json_pack("[s]", "patch"), master, server),
-                     rule("batch", "jobs", json_pack("[ssss]", "get", "list", "watch", "patch"),
-                          names[KL_POD_WORKER].text, names[KL_POD_MONITOR].text));
+    return json_pack(
+        "[ooooooo]",
+        /* A Role gives access to its own namespace alone. */
+        rule("", "namespaces", json_pack("[s]", "get"), NULL, NULL),
+        rule("", "pods", json_pack("[sss*]", "list", "watch", *job->uid ? NULL : "patch"), NULL, NULL),
+        rule("", "pods/log", json_pack("[s]", "get"), NULL, NULL),
+        rule("", "configmaps", json_pack("[ssss]", "get", "list", "watch", "patch"),
+             kl_record_name(job->name).text, kl_output_name(job->name).text),
+        rule("apps", "replicasets", json_pack("[s]", "get"), master, server),
+        rule("apps", "replicasets/scale", json_pack("[s]", "patch"), master, server),
+        rule("batch", "jobs", json_pack("[ssss]", "get", "list", "watch", "patch"), names[KL_POD_WORKER].text,
+             names[KL_POD_MONITOR].text));
 }
 
 static void add_account(builder *b, kl_pod_role role, const char *name, json_t *rules) {
@@ -98,12 +140,23 @@ static void add_secret(builder *b) {
                   password));
 }
 
-/* A ReplicaSet replaces a pod at once, where a Job waits ten seconds and then ever longer. */
+/* A ReplicaSet replaces a pod at once, where a Job waits ten seconds and then ever longer. One whose
+ * workers have yet to be admitted starts empty, unless the job has no monitor that would fill it. */
 static void add_replica_set(builder *b, kl_pod_role role, uint32_t workers) {
+    bool waits = (b->job->queued || b->job->suspended) && !b->job->paddle;
     add(b, "apps/v1", "ReplicaSet", kl_workload_name(b->job, role).text, kl_pod_role_name(role),
-        json_pack("{s{si s{so} so}}", "spec", "replicas", kl_pods_wanted(b->job, role, workers), "selector",
-                  "matchLabels", kl_job_labels(b->job, kl_pod_role_name(role)), "template",
+        json_pack("{s{si s{so} so}}", "spec", "replicas", waits ? 0 : kl_pods_wanted(b->job, role, workers),
+                  "selector", "matchLabels", kl_job_labels(b->job, kl_pod_role_name(role)), "template",
                   kl_pod_template(b->job, role, workers)));
+}
+
+/* A drain takes one holder at a time, and each hands over what it has before it goes. Kubernetes cannot count
+ * a Job's pods against a maximum, so of workers that hold the model one must stay. */
+static void add_disruption_budget(builder *b, kl_pod_role role) {
+    add(b, "policy/v1", "PodDisruptionBudget", kl_workload_name(b->job, role).text, NULL,
+        json_pack("{s{si ss s{so}}}", "spec", role == KL_POD_WORKER ? "minAvailable" : "maxUnavailable", 1,
+                  "unhealthyPodEvictionPolicy", "AlwaysAllow", "selector", "matchLabels",
+                  kl_job_labels(b->job, kl_pod_role_name(role))));
 }
 
 /* A Job counts a deleted pod as a failure, so these Jobs have no backoff limit, and status.c tells crashes
@@ -120,6 +173,7 @@ static json_t *job_policy(const kl_training_job *job, kl_pod_role role, uint32_t
 static void add_job(builder *b, kl_pod_role role, uint32_t workers) {
     json_t *spec = job_policy(b->job, role, workers);
     b->failed |= json_object_set_new(spec, "template", kl_pod_template(b->job, role, workers)) != 0;
+    if (role == KL_POD_WORKER && b->job->suspended) json_object_set_new(spec, "suspend", json_true());
     add(b, "batch/v1", "Job", kl_workload_name(b->job, role).text, kl_pod_role_name(role),
         json_pack("{so}", "spec", spec));
 }
@@ -128,11 +182,17 @@ json_t *kl_manifests(const kl_training_job *job, uint32_t workers) {
     builder b = {.job = job, .all = json_array()};
     kl_path record = kl_record_name(job->name);
     add(&b, "v1", "ConfigMap", record.text, NULL, json_pack("{s{so}}", "data", "spec", kl_record_spec(job)));
+    add(&b, "v1", "ConfigMap", kl_output_name(job->name).text, NULL, json_object());
     add_account(&b, KL_POD_WORKER, record.text, member_rules(job));
     if (job->fault_tolerant) add_secret(&b);
     if (!job->paddle) {
         add_account(&b, KL_POD_MONITOR, kl_workload_name(job, KL_POD_MONITOR).text, monitor_rules(job));
         add(&b, "coordination.k8s.io/v1", "Lease", store_name(job).text, NULL, json_object());
+        add_disruption_budget(&b, KL_POD_MASTER);
+        if (job->servers)
+            add_disruption_budget(&b, KL_POD_SERVER);
+        else if (job->replicas > 1 && job->min_workers > 1)
+            add_disruption_budget(&b, KL_POD_WORKER);
         add_job(&b, KL_POD_MONITOR, workers);
     }
     for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++)

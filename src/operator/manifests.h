@@ -10,6 +10,7 @@
 json_t *kl_manifests(const kl_training_job *job, uint32_t workers);
 
 kl_path kl_record_name(const char *job_name);
+kl_path kl_output_name(const char *job_name); /* This ConfigMap keeps the last output of stopped pods. */
 json_t *kl_record_spec(const kl_training_job *job); /* Returns the text for the record's data.spec. */
 
 #endif

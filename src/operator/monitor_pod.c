@@ -6,6 +6,7 @@
 #include "job/job_dir.h"
 #include "operator/informer_set.h"
 #include "operator/manifests.h"
+#include "operator/pod_output.h"
 #include "operator/reconcile.h"
 #include "operator/status.h"
 
@@ -33,6 +34,7 @@ typedef struct {
     json_t *looked_pods;
     uint64_t looked_ms, began_ms, reported_ms, logged_ms;
     bool over;
+    bool sized, sized_as_held; /* The masters and servers have been set to the numbers for that state. */
 } monitor;
 
 void kl_monitor_stamp(json_t *status, const json_t *last, int64_t now_s) {
@@ -141,6 +143,7 @@ static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed
         if (kl_observed_fetch_workloads(m->kube, job, observed, err)) return err->code;
         kl_plan_termination(job, observed, *status, &changes);
     }
+    if (changes.stops_pods) kl_pod_output_save(m->kube, job, observed, m->options->log);
     if (!kl_has_ended(*status) && is_report_due(m, job, observed)) {
         kl_plan_recording(observed, "report", m->report, &changes);
         m->reported_ms = kl_now_ms();
@@ -148,11 +151,27 @@ static kl_code act(monitor *m, const kl_training_job *job, kl_observed *observed
     return kl_object_writes_make(m->kube, job, &changes, err);
 }
 
+/* Does what the operator would for a running job, since there may be none. */
+static kl_code maintain(monitor *m, const kl_training_job *job, kl_observed *observed, kl_error *err) {
+    if (*job->uid || !kl_is_current(job, observed->workloads[KL_POD_WORKER])) return KL_OK;
+    kl_object_writes changes = {0};
+    if (!m->sized || m->sized_as_held != kl_is_held(job, observed)) {
+        if (kl_observed_fetch_workloads(m->kube, job, observed, err)) return err->code;
+        kl_plan_servers(job, observed, &changes);
+    }
+    kl_plan_replacing(job, observed, &changes);
+    kl_code rc = kl_object_writes_make(m->kube, job, &changes, err);
+    m->sized = !rc;
+    m->sized_as_held = kl_is_held(job, observed);
+    return rc;
+}
+
 static kl_code do_round(monitor *m, const kl_training_job *job, kl_observed *observed, kl_error *err) {
     int64_t now_s = kl_wall_s();
     json_t *status;
     if (is_look_due(m, job, observed)) look_at_folder(m, job, observed, now_s);
     kl_code rc = act(m, job, observed, now_s, &status, err);
+    if (!rc && !kl_has_ended(status)) rc = maintain(m, job, observed, err);
     if (rc && rc != KL_EAGAIN) kl_logf(m->options->log, "%s; still trying", err->text);
     m->over = !rc && kl_has_ended(status);
     if (m->over) remove_finish_marks(job, observed);

@@ -25,6 +25,11 @@ uint32_t kl_observed_workers(const kl_training_job *job, const kl_observed *obse
     return kl_is_current(job, workload) ? (uint32_t)kl_integer_at(workload, "spec.parallelism") : 0;
 }
 
+bool kl_is_held(const kl_training_job *job, const kl_observed *observed) {
+    const json_t *workload = observed->workloads[KL_POD_WORKER];
+    return kl_is_current(job, workload) ? json_is_true(kl_at(workload, "spec.suspend")) : job->suspended;
+}
+
 kl_code kl_observed_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_observed *observed,
                                     kl_error *err) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {

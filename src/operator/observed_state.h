@@ -26,6 +26,9 @@ json_t *kl_observed_recorded(const kl_training_job *job, const kl_observed *obse
 /* Returns how many workers Kubernetes has been asked for, or 0 if it has not been asked yet. */
 uint32_t kl_observed_workers(const kl_training_job *job, const kl_observed *observed);
 
+/* Returns whether the job is suspended, by its file or by a queue that has not admitted its workers. */
+bool kl_is_held(const kl_training_job *job, const kl_observed *observed);
+
 /* Reads the workloads anew. */
 kl_code kl_observed_fetch_workloads(kl_kube *kube, const kl_training_job *job, kl_observed *observed,
                                     kl_error *err);

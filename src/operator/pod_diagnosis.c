@@ -17,37 +17,90 @@ void kl_pod_diagnosis_note(kl_pod_diagnosis *diagnosis, const char *reason, cons
     for (char *c = diagnosis->message; (c = strchr(c, '\n'));) *c = ' ';
 }
 
+const json_t *kl_main_container(const json_t *pod) {
+    const json_t *containers = kl_at(pod, "status.containerStatuses"), *container;
+    size_t i;
+    json_array_foreach(containers, i, container) {
+        if (kl_is_at(container, "name", kl_label_of(pod, KL_ROLE_LABEL))) return container;
+    }
+    return json_array_get(containers, 0);
+}
+
 bool kl_pod_is_working(const json_t *pod) {
     if (!kl_is_at(pod, "status.phase", "Running") || kl_is_terminating(pod)) return false;
-    return !kl_condition_of(pod, "Ready", "False");
+    return !kl_condition_of(pod, "Ready", "False") && !kl_at(kl_main_container(pod), "state.terminated");
+}
+
+bool kl_pod_has_succeeded(const json_t *pod) {
+    const json_t *end = kl_at(kl_main_container(pod), "state.terminated");
+    if (kl_is_terminating(pod)) return false;
+    return kl_is_at(pod, "status.phase", "Succeeded") ||
+           (end && !kl_integer_at(end, "exitCode") && !kl_pod_was_disrupted(pod));
+}
+
+/* Only the kubelet's message tells this from an eviction because the node is short of something. */
+static bool exceeded_own_storage(const json_t *pod) {
+    const char *message = kl_text_at(pod, "status.message");
+    return kl_is_at(pod, "status.reason", "Evicted") &&
+           (strstr(message, "ephemeral local storage usage exceeds") ||
+            strstr(message, "exceeded its local ephemeral storage limit") ||
+            strstr(message, "Usage of EmptyDir volume"));
+}
+
+bool kl_pod_was_disrupted(const json_t *pod) {
+    return kl_is_terminating(pod) ||
+           (kl_condition_of(pod, "DisruptionTarget", "True") && !exceeded_own_storage(pod));
+}
+
+/* Makes the container's last run *newest, if that crashed and is later. */
+static void see_container(const json_t *pod, const json_t *container, bool is_init, kl_crash *newest) {
+    const json_t *end = kl_at(container, "state.terminated");
+    if (!end) end = kl_at(container, "lastState.terminated");
+    int64_t status = kl_integer_at(end, "exitCode"), ended_s = kl_seconds_at(end, "finishedAt");
+    /* The kubelet makes up a status for a container that went with a restart of its node. */
+    bool vanished = kl_is_at(end, "reason", "Unknown") || kl_is_at(end, "reason", "ContainerStatusUnknown");
+    if (!status || vanished || (newest->pod && ended_s < newest->ended_s)) return;
+    bool restarted = kl_at(container, "state.running"),
+         stopped = status == 128 + SIGTERM && !kl_is_at(end, "reason", "OOMKilled");
+    /* When an init container fails, the kubelet stops the sidecars before it. */
+    if (is_init && stopped) return;
+    /* A command that cannot be started has no time of starting. */
+    int64_t began_s = kl_seconds_at(end, "startedAt");
+    *newest = (kl_crash){.pod = pod,
+                         .end = end,
+                         .init_container = is_init ? kl_text_at(container, "name") : NULL,
+                         .began_s = began_s > 0 ? began_s : ended_s,
+                         .ended_s = ended_s,
+                         .count = (uint32_t)kl_integer_at(container, "restartCount") + !restarted,
+                         .restarted = restarted,
+                         .stopped = stopped};
+}
+
+static kl_crash storage_eviction(const json_t *pod) {
+    const json_t *end = kl_at(kl_main_container(pod), "state.terminated");
+    int64_t ended_s = KL_MAX(kl_seconds_at(end, "finishedAt"),
+                             kl_seconds_at(kl_condition_of(pod, "Ready", "False"), "lastTransitionTime"));
+    ended_s = KL_MAX(ended_s, kl_seconds_at(pod, "metadata.creationTimestamp"));
+    return (kl_crash){.pod = pod, .end = end, .began_s = ended_s, .ended_s = ended_s, .count = 1};
 }
 
 kl_crash kl_pod_crash(const json_t *pod) {
     kl_crash newest = {0};
-    /* The node sets status.reason when it evicts a pod or refuses to run it. */
-    if (kl_is_terminating(pod) || kl_condition_of(pod, "DisruptionTarget", "True") ||
-        *kl_text_at(pod, "status.reason"))
+    if (kl_pod_was_disrupted(pod)) return newest;
+    if (exceeded_own_storage(pod)) return storage_eviction(pod);
+    /* The node sets status.reason when it evicts a pod or refuses to run it. A deadline is how a pod is ended
+     * whose sidecar outlives a crash. */
+    if (*kl_text_at(pod, "status.reason") && !kl_is_at(pod, "status.reason", "DeadlineExceeded"))
         return newest;
+    const json_t *main = kl_main_container(pod), *container;
     size_t i;
-    const json_t *container;
     json_array_foreach(kl_at(pod, "status.containerStatuses"), i, container) {
-        const json_t *end = kl_at(container, "state.terminated");
-        if (!end) end = kl_at(container, "lastState.terminated");
-        int64_t status = kl_integer_at(end, "exitCode"), ended_s = kl_seconds_at(end, "finishedAt");
-        /* The kubelet makes up a status for a container that went with a restart of its node. */
-        bool vanished =
-            kl_is_at(end, "reason", "Unknown") || kl_is_at(end, "reason", "ContainerStatusUnknown");
-        if (!status || vanished || (newest.pod && ended_s < newest.ended_s)) continue;
-        bool restarted = kl_at(container, "state.running");
-        /* A command that cannot be started has no time of starting. */
-        int64_t began_s = kl_seconds_at(end, "startedAt");
-        newest = (kl_crash){pod,
-                            end,
-                            began_s > 0 ? began_s : ended_s,
-                            ended_s,
-                            (uint32_t)kl_integer_at(container, "restartCount") + !restarted,
-                            restarted,
-                            status == 128 + SIGTERM && !kl_is_at(end, "reason", "OOMKilled")};
+        if (container == main || kl_is_at(container, "name", "etcd"))
+            see_container(pod, container, false, &newest);
+    }
+    if (newest.pod || kl_at(main, "state.running") || kl_at(main, "state.terminated")) return newest;
+    json_array_foreach(kl_at(pod, "status.initContainerStatuses"), i, container) {
+        see_container(pod, container, true, &newest);
     }
     return newest;
 }
@@ -62,16 +115,20 @@ static kl_path last_line(const char *text) {
 }
 
 void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *diagnosis, const kl_crash *crash) {
-    static const char *const parts[] = {"master", "servers", "workers", NULL, NULL};
-    const char *name = kl_name_of(crash->pod), *part = parts[kl_role_of(crash->pod)],
-               *limit = kl_text_at(json_array_get(kl_at(crash->pod, "spec.containers"), 0),
-                                   "resources.limits.memory");
+    kl_path who = crash->init_container ? kl_path_of("the init container %s of %s", crash->init_container,
+                                                     kl_name_of(crash->pod))
+                                        : kl_path_of("%s", kl_name_of(crash->pod));
+    const char *name = who.text, *limit = kl_text_at(json_array_get(kl_at(crash->pod, "spec.containers"), 0),
+                                                     "resources.limits.memory");
     int status = (int)kl_integer_at(crash->end, "exitCode");
     kl_path said = last_line(kl_text_at(crash->end, "message"));
-    if (kl_is_at(crash->end, "reason", "OOMKilled") && *limit && part)
+    if (exceeded_own_storage(crash->pod))
+        kl_pod_diagnosis_note(diagnosis, "Evicted", "%s was evicted%s", name,
+                              last_line(kl_text_at(crash->pod, "status.message")).text);
+    else if (kl_is_at(crash->end, "reason", "OOMKilled") && *limit && !crash->init_container)
         kl_pod_diagnosis_note(diagnosis, "OOMKilled",
                               "%s ran out of its %s of memory: raise spec.%s.resources.limits.memory", name,
-                              limit, part);
+                              limit, kl_role_field(kl_role_of(crash->pod)));
     else if (kl_is_at(crash->end, "reason", "OOMKilled"))
         kl_pod_diagnosis_note(diagnosis, "OOMKilled", "%s ran out of memory", name);
     else if (kl_is_at(crash->end, "reason", "StartError"))

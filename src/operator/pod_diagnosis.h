@@ -13,12 +13,20 @@ typedef struct {
 void kl_pod_diagnosis_note(kl_pod_diagnosis *diagnosis, const char *reason, const char *fmt, ...)
     KL_PRINTF(3, 4);
 
-/* Returns whether the pod is running, on a node that answers, and is not being deleted. */
+/* Borrows the status of the container that runs the pod's role, or returns NULL if it has none yet. Others
+ * may have been injected beside it. */
+const json_t *kl_main_container(const json_t *pod);
+/* Returns whether that container is running, on a node that answers, in a pod that is not being deleted. */
 bool kl_pod_is_working(const json_t *pod);
+/* Returns whether that container has exited with 0, though a sidecar may still run. */
+bool kl_pod_has_succeeded(const json_t *pod);
+/* Returns whether the pod was deleted, evicted or preempted through no fault of its own. */
+bool kl_pod_was_disrupted(const json_t *pod);
 
 typedef struct {
     const json_t *pod; /* This is NULL if there was no crash. */
-    const json_t *end; /* This is the container's "terminated" state. */
+    const json_t *end; /* This is the container's "terminated" state, and may be NULL after an eviction. */
+    const char *init_container; /* This is its name if it was an init container, and otherwise NULL. */
     int64_t began_s, ended_s;
     uint32_t count; /* This counts the container's runs that have ended, with this one. */
     bool restarted; /* The container is running again. */
@@ -27,7 +35,8 @@ typedef struct {
     bool stopped;
 } kl_crash;
 
-/* Returns the pod's last crash. Deletion, eviction, preemption and the loss of its node are not crashes. */
+/* Returns the pod's last crash. Deletion, eviction, preemption and the loss of its node are not crashes,
+ * except for an eviction for exceeding the pod's own limit on storage. */
 kl_crash kl_pod_crash(const json_t *pod);
 void kl_pod_diagnosis_note_crash(kl_pod_diagnosis *diagnosis, const kl_crash *crash);
 /* Notes why a pod has not started, if that is known and is more than a matter of time. */

@@ -3,11 +3,12 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "operator/template_merge.h"
 
 #define ETCD_MOUNT "/var/lib/kilter-etcd"
 #define SECRET_MOUNT "/var/run/secrets/kilter.dev"
 
-enum { USER = 65532, HTTP_PORT = 8080, LOST_NODE_SECONDS = 30 };
+enum { USER = 65532, LOST_NODE_SECONDS = 30 };
 
 static json_t *copy_or_array(const json_t *array) { return array ? json_deep_copy(array) : json_array(); }
 
@@ -62,13 +63,14 @@ static json_t *probe(const char *path, int period_s, int failures) {
 
 static void serve(const kl_training_job *job, kl_pod_role role, json_t *container, json_t *command) {
     add_variable(job, container, "POD_IP", pod_field("status.podIP"));
+    add_variable(job, container, KL_LINGER_VARIABLE, json_string("1"));
     json_array_append_new(command, json_string("--listen=$(POD_IP)"));
-    json_array_append_new(command, json_sprintf("--http=[::]:%d", HTTP_PORT));
+    json_array_append_new(command, json_sprintf("--http=[::]:%d", KL_POD_HTTP_PORT));
     add_words(command, kl_at(kl_role_spec(job, role), "args"));
     json_object_update_new(container,
                            json_pack("{s[{ss si}] so so}", "ports", "name", "http", "containerPort",
-                                     HTTP_PORT, "livenessProbe", probe("/healthz", 10, 6), "readinessProbe",
-                                     probe("/readyz", 5, 3)));
+                                     KL_POD_HTTP_PORT, "livenessProbe", probe("/healthz", 10, 6),
+                                     "readinessProbe", probe("/readyz", 5, 3)));
 }
 
 static json_t *master_command(const kl_training_job *job, uint32_t workers) {
@@ -109,27 +111,44 @@ static json_t *worker_command(const kl_training_job *job, json_t *container) {
         add_variable(job, container, thread_counts[i],
                      number_text(KL_MAX(kl_integer_at(job->spec, "threads"), 1)));
     add_variable(job, container, "PYTHONUNBUFFERED", json_string("1"));
-    /* Libraries look for these, and the image has no entry for our user id. */
-    if (!kl_at(job->spec, "securityContext")) {
+    /* Libraries look for these, and the image has no entry for the pod's user id. */
+    if (!kl_at(job->spec, "securityContext") || kl_integer_at(job->spec, "securityContext.runAsUser")) {
         add_variable(job, container, "USER", json_string("kilter"));
         add_variable(job, container, "HOME", json_string("/tmp"));
     }
     return add_words(json_array(), kl_at(job->spec, "command"));
 }
 
+/* No fixed amounts would suit every LimitRange and quota, but a namespace that admits the master admits its
+ * like. */
 static json_t *monitor_command(const kl_training_job *job, json_t *container) {
-    json_object_set_new(container, "resources",
-                        json_pack("{s{ss ss} s{ss ss}}", "requests", "cpu", "10m", "memory", "32Mi", "limits",
-                                  "cpu", "1", "memory", "256Mi"));
+    json_t *master = kl_pod_template(job, KL_POD_MASTER, 1), *amounts, *amount;
+    if (!kl_at(container, "resources")) {
+        const char *kind, *name;
+        void *next;
+        copy_field(container, "resources", json_array_get(kl_at(master, "spec.containers"), 0));
+        json_object_foreach(kl_at(container, "resources"), kind, amounts) {
+            json_object_foreach_safe(amounts, next, name, amount) {
+                if (strchr(name, '/')) json_object_del(amounts, name); /* It needs no device. */
+            }
+        }
+    }
+    json_decref(master);
     return json_pack("[sso]", "kilter", "operator", json_sprintf("--monitor=%s", job->name));
 }
 
-/* These settings meet Kubernetes's "restricted" Pod Security Standard. */
+/* These settings meet Kubernetes's "restricted" Pod Security Standard. A securityContext of the user's gets
+ * those that it lacks, unless it lets the pod run as root. */
 static void restrict_pod(json_t *pod, json_t *container) {
-    json_object_set_new(pod, "securityContext",
-                        json_pack("{sb si si si ss s{ss}}", "runAsNonRoot", true, "runAsUser", USER,
-                                  "runAsGroup", USER, "fsGroup", USER, "fsGroupChangePolicy",
-                                  "OnRootMismatch", "seccompProfile", "type", "RuntimeDefault"));
+    if (!kl_at(pod, "securityContext"))
+        json_object_set_new(pod, "securityContext",
+                            json_pack("{si si si ss}", "runAsUser", USER, "runAsGroup", USER, "fsGroup", USER,
+                                      "fsGroupChangePolicy", "OnRootMismatch"));
+    json_t *context = kl_at(pod, "securityContext");
+    if (!kl_integer_at(context, "runAsUser") && !json_is_true(kl_at(context, "runAsNonRoot"))) return;
+    if (json_is_false(kl_at(context, "runAsNonRoot"))) return;
+    json_object_update_missing_new(
+        context, json_pack("{sb s{ss}}", "runAsNonRoot", true, "seccompProfile", "type", "RuntimeDefault"));
     json_object_set_new(
         container, "securityContext",
         json_pack("{sb s{s[s]}}", "allowPrivilegeEscalation", false, "capabilities", "drop", "ALL"));
@@ -157,6 +176,21 @@ static void add_scratch(const kl_training_job *job, json_t *pod, json_t *contain
     add_variable(job, container, "TMPDIR", json_string(path));
 }
 
+/* A container has only 64 MB there, and a DataLoader passes its batches through it. What is used of this one
+ * counts against the container's memory. */
+static void add_shared_memory(json_t *pod, json_t *container) {
+    static const char path[] = "/dev/shm";
+    size_t i;
+    const json_t *given;
+    json_array_foreach(kl_at(container, "volumeMounts"), i, given) {
+        if (kl_is_at(given, "mountPath", path) || kl_is_at(given, "mountPath", "/dev/shm/")) return;
+    }
+    json_array_append_new(kl_at(pod, "volumes"),
+                          json_pack("{ss s{ss}}", "name", "kilter-shm", "emptyDir", "medium", "Memory"));
+    json_array_append_new(kl_at(container, "volumeMounts"),
+                          json_pack("{ss ss}", "name", "kilter-shm", "mountPath", path));
+}
+
 static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t workers, json_t *pod,
                      json_t *container) {
     add_variable(job, container, "KILTER_OUT", json_string(kl_training_job_out(job).text));
@@ -172,7 +206,8 @@ static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t work
         mount(pod, container, "kilter-data", json_incref(kl_at(job->spec, "volume")), KL_DATA_MOUNT);
     if (is_in_bucket(job) && (role != KL_POD_WORKER || kl_at(job->spec, "train")))
         add_scratch(job, pod, container);
-    if (!kl_at(job->spec, "securityContext")) restrict_pod(pod, container);
+    if (role == KL_POD_WORKER) add_shared_memory(pod, container);
+    restrict_pod(pod, container);
     /* As process 1, a worker would ignore SIGTERM until it had a handler, and would have to reap orphans. */
     if (role == KL_POD_WORKER) json_object_set_new(pod, "shareProcessNamespace", json_true());
 }
@@ -298,6 +333,7 @@ static void place(const kl_training_job *job, kl_pod_role role, json_t *pod) {
     for (size_t i = 0; i < KL_COUNT(fields); i++) {
         copy_field(pod, fields[i], job->spec);
         copy_field(pod, fields[i], kl_role_spec(job, role == KL_POD_MONITOR ? KL_POD_MASTER : role));
+        if (role == KL_POD_MONITOR) copy_field(pod, fields[i], kl_at(job->spec, "master.template.spec"));
     }
     if (job->paddle) return;
     /* Kubernetes would wait five minutes before it replaced the pods of a lost node. */
@@ -307,7 +343,8 @@ static void place(const kl_training_job *job, kl_pod_role role, json_t *pod) {
                               json_pack("{ss ss ss si}", "key", taints[i], "operator", "Exists", "effect",
                                         "NoExecute", "tolerationSeconds", LOST_NODE_SECONDS));
     json_object_set_new(pod, "tolerations", tolerations);
-    if (role == KL_POD_MASTER || role == KL_POD_SERVER)
+    bool holds_copies = role == KL_POD_WORKER && !job->servers && job->replicas > 1;
+    if (role == KL_POD_MASTER || role == KL_POD_SERVER || holds_copies)
         json_object_set_new(pod, "topologySpreadConstraints", spread(job, role));
 }
 
@@ -324,9 +361,20 @@ const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_pat
     return room->text;
 }
 
+/* Volcano takes the queue from the pods. Returns NULL if there are no annotations. */
+static json_t *pod_annotations(const kl_training_job *job) {
+    static const char key[] = "scheduling.volcano.sh/queue-name";
+    json_t *annotations = json_pack("{sO*}", key, json_object_get(job->annotations, key));
+    json_object_update(annotations, kl_at(job->spec, "podAnnotations"));
+    if (json_object_size(annotations)) return annotations;
+    json_decref(annotations);
+    return NULL;
+}
+
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers) {
-    static const char *const pod_fields[] = {"imagePullSecrets", "priorityClassName", "runtimeClassName",
-                                             "terminationGracePeriodSeconds", "securityContext"};
+    static const char *const pod_fields[] = {"imagePullSecrets", "priorityClassName",
+                                             "runtimeClassName", "terminationGracePeriodSeconds",
+                                             "securityContext",  "schedulerName"};
     kl_path account;
     json_t *pod = json_pack(
         "{ss ss sb s[{ss ss s[] so ss}] so}", "restartPolicy", role >= KL_POD_WORKER ? "Never" : "Always",
@@ -334,8 +382,7 @@ json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t w
         "name", kl_pod_role_name(role), "image", kl_text_at(job->spec, "image"), "env", "volumeMounts",
         copy_or_array(kl_at(job->spec, "volumeMounts")), "terminationMessagePolicy", "FallbackToLogsOnError",
         "volumes", copy_or_array(kl_at(job->spec, "volumes")));
-    json_t *container = json_array_get(kl_at(pod, "containers"), 0),
-           *labels = kl_job_labels(job, kl_pod_role_name(role));
+    json_t *container = json_array_get(kl_at(pod, "containers"), 0), *labels = json_object();
     for (size_t i = 0; i < KL_COUNT(pod_fields); i++) copy_field(pod, pod_fields[i], job->spec);
     copy_field(container, "imagePullPolicy", job->spec);
     copy_field(container, "envFrom", job->spec);
@@ -350,6 +397,9 @@ json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t w
     json_array_extend(kl_at(container, "env"), kl_at(job->spec, "env"));
     place(job, role, pod);
     json_object_update_missing(labels, kl_at(job->spec, "podLabels"));
-    return json_pack("{s{so sO*} so}", "metadata", "labels", labels, "annotations",
-                     kl_at(job->spec, "podAnnotations"), "spec", pod);
+    json_t *template = json_pack("{s{so so*} so}", "metadata", "labels", labels, "annotations",
+                                 pod_annotations(job), "spec", pod);
+    kl_template_merge(template, kl_at(kl_role_spec(job, role), "template"));
+    json_object_update_new(kl_at(template, "metadata.labels"), kl_job_labels(job, kl_pod_role_name(role)));
+    return template;
 }

@@ -10,6 +10,11 @@
 /* An etcd with this --name declares that it serves one job alone, so that job's master may empty it. */
 #define KL_SIDECAR_ETCD_NAME "kilter-sidecar"
 
+/* With this variable set, a master or a server waits to be stopped once the job is done. Its ReplicaSet would
+ * otherwise start it again, and Kubernetes would forget what it printed. */
+#define KL_LINGER_VARIABLE "KILTER_LINGER"
+enum { KL_POD_HTTP_PORT = 8080 };
+
 /* The caller owns what these return. */
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers);
 json_t *kl_job_labels(const kl_training_job *job, const char *role); /* `role` may be NULL */

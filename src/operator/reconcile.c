@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "operator/manifests.h"
+#include "operator/pod_diagnosis.h"
 #include "operator/status.h"
+
+#define JOB_FINALIZER "batch.kubernetes.io/job-tracking"
 
 static const struct {
     const char *kind, *api, *resource;
@@ -14,6 +17,8 @@ static const struct {
     {"Role", "rbac.authorization.k8s.io/v1", "roles"},
     {"RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings"},
     {"Lease", "coordination.k8s.io/v1", "leases"},
+    {"PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"},
+    {"Pod", "v1", "pods"},
     {"ReplicaSet", "apps/v1", "replicasets"},
     {"Job", "batch/v1", "jobs"},
 };
@@ -45,14 +50,20 @@ static void patch_workload(kl_object_writes *changes, const kl_observed *observe
         json_pack("{s{ss} so}", "metadata", "uid", kl_text_at(workload, "metadata.uid"), "spec", spec));
 }
 
-void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes) {
+static void remove_workloads(const kl_training_job *job, const kl_observed *observed, bool all,
+                             kl_object_writes *changes) {
     for (kl_pod_role role = 0; role < KL_POD_ROLES; role++) {
         const json_t *workload = observed->workloads[role];
-        if (is_own(job, workload) && !kl_is_current(job, workload) && !kl_is_terminating(workload))
+        bool is_wanted = kl_is_current(job, workload) && !all;
+        if (is_own(job, workload) && !is_wanted && !kl_is_terminating(workload))
             add(changes, KL_KUBE_DELETE, kind_of(role), workload, NULL,
                 json_pack("{ss s{ss}}", "propagationPolicy", "Background", "preconditions", "uid",
                           kl_text_at(workload, "metadata.uid")));
     }
+}
+
+void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes) {
+    remove_workloads(job, observed, false, changes);
 }
 
 void kl_plan_recording(const kl_observed *observed, const char *key, const json_t *value,
@@ -87,6 +98,76 @@ static bool awaits_replacement(const kl_observed *observed) {
     return false;
 }
 
+static bool is_tracked(const json_t *pod) {
+    size_t i;
+    const json_t *finalizer;
+    json_array_foreach(kl_at(pod, "metadata.finalizers"), i, finalizer) {
+        if (json_is_string(finalizer) && !strcmp(json_string_value(finalizer), JOB_FINALIZER)) return true;
+    }
+    return false;
+}
+
+/* A pod ends by itself a moment after its only container does, so only one with a sidecar needs help. */
+static bool outlives_its_container(const json_t *pod) {
+    return kl_at(kl_main_container(pod), "state.terminated") && !kl_pod_has_ended(pod) &&
+           !kl_is_terminating(pod) && json_array_size(kl_at(pod, "status.containerStatuses")) > 1;
+}
+
+/* A Job takes a lost pod for a failure, and waits ten seconds, and then twice as long each time, before it
+ * replaces it. It overlooks a pod that lacks its finalizer. A pod that crashed keeps the delay. */
+void kl_plan_replacing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes) {
+    if (job->paddle && !job->fault_tolerant) return;
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(observed->pods, i, pod) {
+        if (!kl_is_current(job, pod) || !is_tracked(pod) || kl_is_at(pod, "status.phase", "Succeeded"))
+            continue;
+        if (kl_is_terminating(pod) || (kl_pod_has_ended(pod) && kl_pod_was_disrupted(pod))) {
+            add(changes, KL_KUBE_STRATEGIC_PATCH, "Pod", pod, NULL,
+                json_pack("{s{s[s]}}", "metadata", "$deleteFromPrimitiveList/finalizers", JOB_FINALIZER));
+            changes->replaced_pods++;
+        } else if (outlives_its_container(pod) && !kl_pod_has_succeeded(pod) &&
+                   kl_integer_at(pod, "spec.activeDeadlineSeconds") != 1) {
+            add(changes, KL_KUBE_MERGE_PATCH, "Pod", pod, NULL,
+                json_pack("{s{si}}", "spec", "activeDeadlineSeconds", 1));
+        }
+    }
+}
+
+void kl_plan_servers(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes) {
+    if (!kl_is_current(job, observed->workloads[KL_POD_WORKER]) || has_model(job, observed)) return;
+    for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++) {
+        const json_t *workload = observed->workloads[role];
+        uint32_t wanted = kl_is_held(job, observed) ? 0 : kl_pods_wanted(job, role, 0);
+        if (kl_is_current(job, workload) && kl_integer_at(workload, "spec.replicas") != wanted)
+            patch_workload(changes, observed, role, json_pack("{si}", "replicas", wanted));
+    }
+}
+
+/* Both failing a Job and suspending it remove the pods that run or wait, and keep those that have ended.
+ * Kueue would resume a Job that it has admitted, and frees its quota only once it has ended. */
+static void stop_job(const kl_training_job *job, const kl_observed *observed, kl_pod_role role,
+                     bool must_fail, kl_object_writes *changes) {
+    if (kl_at(observed->workloads[role], "spec.activeDeadlineSeconds")) return;
+    patch_workload(changes, observed, role,
+                   must_fail || job->queued ? json_pack("{si}", "activeDeadlineSeconds", 1)
+                                            : json_pack("{sb}", "suspend", true));
+    changes->stops_pods = true;
+}
+
+static uint32_t count_pods(const kl_training_job *job, const kl_observed *observed, kl_pod_role role,
+                           bool (*counts)(const json_t *pod)) {
+    uint32_t count = 0;
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(observed->pods, i, pod) {
+        count += kl_role_of(pod) == role && kl_is_current(job, pod) && counts(pod);
+    }
+    return count;
+}
+
+static bool is_complete(const json_t *pod) { return kl_is_at(pod, "status.phase", "Succeeded"); }
+
 void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes) {
     const json_t *workers = observed->workloads[KL_POD_WORKER];
     if (workers && !kl_at(workers, "spec.activeDeadlineSeconds"))
@@ -98,21 +179,23 @@ void kl_plan_termination(const kl_training_job *job, const kl_observed *observed
     bool ended = kl_has_ended(status);
     if (ended && kl_is_current(job, observed->record) && !kl_at(observed->record, "data.outcome"))
         kl_plan_recording(observed, "outcome", status, changes);
-    /* Masters and servers exit once the model is written, and their ReplicaSets would restart them for
-     * ever. */
-    for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++)
-        if (kl_is_current(job, observed->workloads[role]) &&
-            kl_integer_at(observed->workloads[role], "spec.replicas") && (ended || has_model(job, observed)))
-            patch_workload(changes, observed, role, json_pack("{si}", "replicas", 0));
-    /* Both failing the Job and suspending it remove the pods that run or wait, and keep the output of those
-     * that have ended. */
-    const json_t *workers = observed->workloads[KL_POD_WORKER];
-    if (ended && is_running(job, workers)) {
-        if (kl_is_at(status, "phase", "Failed") || awaits_replacement(observed))
-            kl_plan_abandoning(observed, changes);
-        else
-            patch_workload(changes, observed, KL_POD_WORKER, json_pack("{sb}", "suspend", true));
+    /* Masters and servers have no more work once the model is written, and a ReplicaSet never ends. */
+    for (kl_pod_role role = KL_POD_MASTER; role <= KL_POD_SERVER; role++) {
+        if (!kl_is_current(job, observed->workloads[role]) ||
+            !kl_integer_at(observed->workloads[role], "spec.replicas") ||
+            !(ended || has_model(job, observed)))
+            continue;
+        patch_workload(changes, observed, role, json_pack("{si}", "replicas", 0));
+        changes->stops_pods = true;
     }
+    /* A Job whose pods have all succeeded is about to complete by itself. */
+    if (ended && is_running(job, observed->workloads[KL_POD_WORKER]) &&
+        count_pods(job, observed, KL_POD_WORKER, is_complete) < kl_observed_workers(job, observed))
+        stop_job(job, observed, KL_POD_WORKER,
+                 kl_is_at(status, "phase", "Failed") || awaits_replacement(observed), changes);
+    if (ended && is_running(job, observed->workloads[KL_POD_MONITOR]) &&
+        count_pods(job, observed, KL_POD_MONITOR, outlives_its_container))
+        stop_job(job, observed, KL_POD_MONITOR, kl_is_at(status, "phase", "Failed"), changes);
     /* The monitor's Job must fail if the job did, so its pod gets no more retries. */
     const json_t *monitor = observed->workloads[KL_POD_MONITOR];
     if (kl_is_at(status, "phase", "Failed") && is_running(job, monitor) &&
@@ -148,11 +231,8 @@ static void plan_sizes(const kl_training_job *job, const kl_observed *observed, 
         add(changes, KL_KUBE_MERGE_PATCH, "ConfigMap", observed->record, NULL,
             json_pack("{s{sO}}", "data", "spec", spec));
     json_decref(spec);
-    if (has_model(job, observed)) return;
-    /* Zero replicas mean that the monitor has seen the job end, and is about to record that. */
-    int64_t servers = kl_integer_at(observed->workloads[KL_POD_SERVER], "spec.replicas");
-    if (servers && servers != job->servers)
-        patch_workload(changes, observed, KL_POD_SERVER, json_pack("{si}", "replicas", job->servers));
+    kl_plan_servers(job, observed, changes);
+    if (has_model(job, observed) || (job->queued && job->fewest_workers < job->most_workers)) return;
     const json_t *batch_job = observed->workloads[KL_POD_WORKER];
     if (is_running(job, batch_job) && kl_observed_workers(job, observed) != workers)
         patch_workload(changes, observed, KL_POD_WORKER,
@@ -162,19 +242,26 @@ static void plan_sizes(const kl_training_job *job, const kl_observed *observed, 
 
 void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, const json_t *status,
                      uint32_t workers, kl_object_writes *changes) {
-    kl_plan_clearing(job, observed, changes);
+    /* The operator suspends a job by removing its workloads, since a queue would resume a suspended Job. */
+    bool is_removed = job->suspended && *job->uid && !kl_has_ended(status);
+    remove_workloads(job, observed, is_removed, changes);
+    if (is_removed) return;
     kl_plan_termination(job, observed, status, changes);
     if (kl_has_ended(status)) return;
     if (is_whole(job, observed))
         plan_sizes(job, observed, workers, changes);
     else if (!changes->list.count)
         plan_creation(job, workers, changes);
+    kl_plan_replacing(job, observed, changes);
 }
 
 static kl_code renew(kl_kube *kube, const kl_kube_target *target, json_t *manifest, kl_error *err) {
     if (kl_at(manifest, "spec.template"))
         return kl_fail(err, KL_EAGAIN, 0, "%s of an earlier revision is still there", target->name);
-    json_object_update_new(kl_at(manifest, "data"), json_pack("{sn sn}", "report", "outcome"));
+    if (kl_at(manifest, "data"))
+        json_object_update_new(kl_at(manifest, "data"), json_pack("{sn sn}", "report", "outcome"));
+    else if (kl_is_at(manifest, "kind", "ConfigMap"))
+        json_object_set_new(manifest, "data", json_null());
     return kl_kube_call(kube, KL_KUBE_MERGE_PATCH, target, manifest, NULL, err);
 }
 
@@ -209,6 +296,7 @@ static kl_code make(kl_kube *kube, const kl_training_job *job, const kl_object_w
                              .subresource = change->subresource};
     if (change->verb == KL_KUBE_CREATE) return ensure(kube, job, &target, change->body, err);
     kl_code rc = kl_kube_call(kube, change->verb, &target, change->body, NULL, err);
+    if (rc == KL_ENOTFOUND && !strcmp(change->resource, "pods")) return KL_OK;
     return rc == KL_ECONFLICT || rc == KL_ENOTFOUND ? err->code = KL_EAGAIN : rc;
 }
 

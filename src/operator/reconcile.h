@@ -16,6 +16,8 @@ typedef struct {
 /* Zeroed is empty. */
 typedef struct {
     KL_LIST(kl_object_write) list;
+    bool stops_pods; /* The job is ending, and its pods' output should be saved before the writes are made. */
+    uint32_t replaced_pods;
     bool failed; /* Memory ran out while the list was built. */
 } kl_object_writes;
 
@@ -27,6 +29,10 @@ void kl_plan_clearing(const kl_training_job *job, const kl_observed *observed, k
  * a namespace that is being deleted waits for its pods before it deletes its Jobs. Without this, neither
  * would finish. */
 void kl_plan_abandoning(const kl_observed *observed, kl_object_writes *changes);
+/* Has the lost pods of the job's Jobs replaced at once, and ends the pods whose sidecar outlives a crash. */
+void kl_plan_replacing(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes);
+/* Sets the numbers of masters and servers, which are 0 while the workers' Job is suspended. */
+void kl_plan_servers(const kl_training_job *job, const kl_observed *observed, kl_object_writes *changes);
 /* Records an outcome, and stops the pods that a job in this status no longer needs. */
 void kl_plan_termination(const kl_training_job *job, const kl_observed *observed, const json_t *status,
                          kl_object_writes *changes);

@@ -1,5 +1,7 @@
 #include "operator/status.h"
 
+#include <stdlib.h>
+
 #include "base/printable.h"
 #include "base/util.h"
 #include "operator/pod_diagnosis.h"
@@ -31,6 +33,7 @@ typedef struct {
     int64_t advanced_s, last_exit_s;
     uint32_t wanted, live, succeeded, crashed; /* These count workers. */
     uint32_t present[KL_POD_ROLES]; /* These count pods that have not ended and are not being deleted. */
+    uint32_t evicted[KL_POD_ROLES]; /* These count pods that exceeded their storage since the last step. */
     /* `unfinished` counts live workers that have yet to reach the end of their training loop, and `finished`
      * those that reached it and then succeeded. */
     uint32_t unfinished, finished;
@@ -55,8 +58,7 @@ static void see_worker(pod_counts *s, const json_t *pod, int64_t now_s) {
     if (number >= KL_MIN(s->wanted, MOST_WORKERS)) return;
     worker_index *at = &s->by_index[number];
     kl_crash crash = kl_pod_crash(pod);
-    bool live = kl_pod_is_working(pod),
-         succeeded = kl_is_at(pod, "status.phase", "Succeeded") && !kl_is_terminating(pod);
+    bool live = kl_pod_is_working(pod), succeeded = kl_pod_has_succeeded(pod);
     s->live += live;
     s->succeeded += succeeded;
     bool marked = json_object_get(kl_at(s->report, "finished_pods"), kl_name_of(pod));
@@ -65,10 +67,9 @@ static void see_worker(pod_counts *s, const json_t *pod, int64_t now_s) {
     if (live && !marked) s->unfinished_pod = pod;
     at->live |= live;
     at->succeeded |= succeeded;
-    if (succeeded) {
-        const json_t *container = json_array_get(kl_at(pod, "status.containerStatuses"), 0);
-        s->last_exit_s = KL_MAX(s->last_exit_s, kl_seconds_at(container, "state.terminated.finishedAt"));
-    }
+    if (succeeded)
+        s->last_exit_s =
+            KL_MAX(s->last_exit_s, kl_seconds_at(kl_main_container(pod), "state.terminated.finishedAt"));
     if (!crash.pod) return;
     /* A pod ends a moment after its container does. Stopping the Job before then would delete the pod and its
      * output. */
@@ -92,6 +93,10 @@ static void see_server(pod_counts *s, const json_t *pod) {
     kl_crash crash = kl_pod_crash(pod);
     if (!crash.pod || crash.stopped) return;
     if (crash.restarted && (s->job->paddle || crash.ended_s < s->advanced_s)) return;
+    if (kl_pod_has_ended(pod)) { /* An evicted pod stays, and another takes its place. */
+        if (crash.ended_s < s->advanced_s) return;
+        crash.count = ++s->evicted[kl_role_of(pod)];
+    }
     kl_pod_diagnosis_note_crash(&s->crash, &crash);
     /* A run was in vain if the job did not advance during it. A Paddle job reports no steps, so there a short
      * run counts as in vain. */
@@ -123,6 +128,30 @@ static void see_pod(pod_counts *s, const json_t *pod, int64_t now_s) {
         kl_pod_diagnosis_note(&s->leftover, "StuckTerminating",
                               "%s should have ended, and no longer counts: its node may be lost",
                               kl_name_of(pod));
+}
+
+/* Kubernetes collects finished pods, as when their node is removed, but their Job remembers them. Its list of
+ * indexes reads like "0,2-4". */
+static void see_collected_workers(pod_counts *s, int64_t now_s) {
+    const json_t *workload = s->observed->workloads[KL_POD_WORKER];
+    if (!kl_is_current(s->job, workload)) return;
+    uint32_t seen = s->succeeded;
+    for (const char *next = kl_text_at(workload, "status.completedIndexes"); *next;) {
+        char *end;
+        unsigned long first = strtoul(next, &end, 10),
+                      last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+        for (unsigned long i = first; i <= last && i < KL_MIN(s->wanted, MOST_WORKERS); i++) {
+            s->succeeded += !s->by_index[i].succeeded;
+            s->by_index[i].succeeded = true;
+        }
+        next = end + (*end != 0);
+    }
+    if (!kl_at(workload, "status.completedIndexes"))
+        s->succeeded = KL_MAX(s->succeeded, (uint32_t)kl_integer_at(workload, "status.succeeded"));
+    if (s->succeeded > seen && s->succeeded >= s->wanted)
+        s->last_exit_s = kl_at(workload, "status.completionTime")
+                             ? kl_seconds_at(workload, "status.completionTime")
+                             : now_s;
 }
 
 /* One stop may have been deliberate, but a worker that is stopped whenever it starts will never train. */
@@ -253,6 +282,15 @@ static void add_metrics(const pod_counts *s, json_t *status) {
         json_object_set(status, "modelSha256", kl_at(s->report, "model_sha256"));
 }
 
+static json_t *held_status(const kl_training_job *job, int64_t now_s) {
+    kl_path message = kl_path_of("the Job %s is suspended%s", kl_workload_name(job, KL_POD_WORKER).text,
+                                 job->queued ? " until Kueue admits it: see kubectl get workloads" : "");
+    if (job->suspended && *job->uid)
+        return kl_training_status_of(job, "Pending", "Suspended", "it goes on once spec.suspend is false",
+                                     now_s);
+    return kl_training_status_of(job, "Pending", job->queued ? "Queued" : "Suspended", message.text, now_s);
+}
+
 static json_t *conclude(pod_counts *s, int64_t now_s) {
     bool succeeded = s->job->paddle ? paddle_has_succeeded(s) : own_has_succeeded(s);
     if (*s->failure.reason)
@@ -264,6 +302,7 @@ static json_t *conclude(pod_counts *s, int64_t now_s) {
                                  kl_name_of(s->unfinished_pod));
         return kl_training_status_of(s->job, "Succeeded", "", s->job->paddle ? "" : message.text, now_s);
     }
+    if (kl_is_held(s->job, s->observed)) return held_status(s->job, now_s);
     kl_pod_diagnosis diagnosis = worst_problem(s, now_s);
     bool begun = s->live || s->succeeded ||
                  (kl_integer_at(s->report, "step") && !kl_is_at(s->report, "state", "stopped"));
@@ -285,6 +324,7 @@ json_t *kl_training_status(const kl_training_job *job, const kl_observed *observ
     size_t i;
     const json_t *pod;
     json_array_foreach(observed->pods, i, pod) see_pod(&s, pod, now_s);
+    see_collected_workers(&s, now_s);
     check_workers(&s);
     see_workloads(&s);
     status = conclude(&s, now_s);

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "operator/crd_schema.h"
+#include "operator/template_merge.h"
 #include "storage/storage.h"
 
 /* A pod's host name, NAME-worker-1023, must fit in 63 bytes. */
@@ -26,8 +27,14 @@ static void drop_empty(json_t *object) {
 
 static kl_code set_revision(const json_t *resource, kl_training_job *job, kl_error *err) {
     json_t *fixed = json_is_object(job->spec) ? json_deep_copy(job->spec) : json_object();
-    json_object_del(kl_at(fixed, "workers"), "count");
-    json_object_del(kl_at(fixed, "workers"), "max");
+    json_object_del(fixed, "suspend");
+    json_object_del(fixed, "ttlSecondsAfterFinished");
+    if (job->queued) { /* Kueue admits a Job to one queue, and at one size. */
+        json_object_set(fixed, "queue", json_object_get(job->labels, KL_QUEUE_LABEL));
+    } else {
+        json_object_del(kl_at(fixed, "workers"), "count");
+        json_object_del(kl_at(fixed, "workers"), "max");
+    }
     if (!job->paddle) json_object_del(kl_at(fixed, "servers"), "count");
     drop_empty(fixed);
     char *text = json_dumps(fixed, JSON_SORT_KEYS | JSON_COMPACT);
@@ -139,8 +146,8 @@ static const char *checkpoint_mount(const kl_training_job *job) {
 }
 
 static kl_code check_paddle(const kl_training_job *job, kl_error *err) {
-    static const char *const own[] = {"threads", "volume",   "out",         "from",        "replicas",
-                                      "retries", "strategy", "master.args", "servers.args"};
+    static const char *const own[] = {"threads", "volume",   "out",         "from",         "replicas",
+                                      "retries", "strategy", "master.args", "servers.args", "monitor"};
     for (size_t i = 0; i < KL_COUNT(own); i++)
         if (kl_at(job->spec, own[i]))
             return kl_fail(err, KL_EINVAL, 0, "spec.%s does not go with spec.paddle", own[i]);
@@ -176,16 +183,29 @@ static kl_code read_sizes(kl_training_job *job, kl_error *err) {
                    max < job->min_workers ? "max" : "count", job->min_workers);
 }
 
+static kl_code check_templates(const kl_training_job *job, kl_error *err) {
+    for (kl_pod_role role = 0; role < KL_POD_ROLES; role++)
+        if (kl_template_check(kl_at(kl_role_spec(job, role), "template"),
+                              kl_path_of("spec.%s.template", kl_role_field(role)).text,
+                              kl_pod_role_name(role), err))
+            return err->code;
+    return KL_OK;
+}
+
 kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_error *err) {
     const json_t *spec = kl_at(resource, "spec");
     *job = (kl_training_job){.name = kl_name_of(resource),
                              .namespace = kl_text_at(resource, "metadata.namespace"),
                              .uid = kl_text_at(resource, "metadata.uid"),
                              .spec = spec,
+                             .labels = kl_at(resource, "metadata.labels"),
+                             .annotations = kl_at(resource, "metadata.annotations"),
+                             .suspended = json_is_true(kl_at(spec, "suspend")),
+                             .queued = *kl_label_of(resource, KL_QUEUE_LABEL),
                              .paddle = kl_at(spec, "paddle"),
                              .fault_tolerant = json_is_true(kl_at(spec, "paddle.faultTolerant"))};
     if (set_revision(resource, job, err) || check_name(job->name, err) || kl_schema_check(spec, err) ||
-        read_sizes(job, err))
+        read_sizes(job, err) || check_templates(job, err))
         return err->code;
     if (!!kl_at(spec, "train") + !!kl_at(spec, "command") + !!job->paddle != 1)
         return kl_fail(err, KL_EINVAL, 0,
@@ -195,10 +215,11 @@ kl_code kl_training_job_read(const json_t *resource, kl_training_job *job, kl_er
 
 kl_code kl_training_job_recall(const json_t *record, json_t **resource, kl_training_job *job, kl_error *err) {
     const json_t *owner = json_array_get(kl_at(record, "metadata.ownerReferences"), 0);
-    *resource = json_pack("{s{ss ss ss} so*}", "metadata", "name", kl_label_of(record, KL_JOB_LABEL),
-                          "namespace", kl_text_at(record, "metadata.namespace"), "uid",
-                          kl_is_at(owner, "kind", "TrainingJob") ? kl_text_at(owner, "uid") : "", "spec",
-                          json_loads(kl_text_at(record, "data.spec"), 0, NULL));
+    *resource =
+        json_pack("{s{ss ss sO* ss} so*}", "metadata", "name", kl_label_of(record, KL_JOB_LABEL), "namespace",
+                  kl_text_at(record, "metadata.namespace"), "labels", kl_at(record, "metadata.labels"), "uid",
+                  kl_is_at(owner, "kind", "TrainingJob") ? kl_text_at(owner, "uid") : "", "spec",
+                  json_loads(kl_text_at(record, "data.spec"), 0, NULL));
     if (kl_training_job_read(*resource, job, err))
         return kl_wrap(err, "the ConfigMap %s describes no job", kl_name_of(record));
     snprintf(job->revision, sizeof job->revision, "%s", kl_label_of(record, KL_REVISION_LABEL));
@@ -232,9 +253,12 @@ uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t w
     }
 }
 
+const char *kl_role_field(kl_pod_role role) {
+    return (const char *[]){"master", "servers", "workers", "monitor"}[role];
+}
+
 const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role) {
-    if (role == KL_POD_MONITOR) return NULL;
-    return kl_at(job->spec, (const char *[]){"master", "servers", "workers"}[role]);
+    return kl_at(job->spec, kl_role_field(role));
 }
 
 kl_path kl_training_job_out(const kl_training_job *job) {

@@ -12,15 +12,19 @@
 #define KL_JOB_LABEL "kilter.dev/job"
 #define KL_ROLE_LABEL "kilter.dev/role"
 #define KL_REVISION_LABEL "kilter.dev/revision"
+#define KL_QUEUE_LABEL "kueue.x-k8s.io/queue-name"
 #define KL_ATTEMPT_ANNOTATION "kilter.dev/attempt" /* A new value restarts the job's pods. */
 
 typedef enum { KL_POD_MASTER, KL_POD_SERVER, KL_POD_WORKER, KL_POD_MONITOR, KL_POD_ROLES } kl_pod_role;
 
 /* It borrows from the resource that it was read from. */
 typedef struct {
-    const char *name, *namespace; /* The namespace may be "". */
-    const char *uid;              /* This is "" for a job that no operator runs. */
-    const json_t *spec, *paddle;  /* `paddle` is NULL for Kilter's own jobs. */
+    const char *name, *namespace;       /* The namespace may be "". */
+    const char *uid;                    /* This is "" for a job that no operator runs. */
+    const json_t *spec, *paddle;        /* `paddle` is NULL for Kilter's own jobs. */
+    const json_t *labels, *annotations; /* These are the TrainingJob's own, and may be NULL. */
+    bool suspended;
+    bool queued; /* Kueue admits its Jobs, and decides how many workers of a range it gets. */
     uint32_t min_workers;
     /* The operator chooses in this range. It is one number unless the job is elastic. */
     uint32_t fewest_workers, most_workers;
@@ -53,7 +57,9 @@ const char *kl_pod_role_name(kl_pod_role role);
 kl_path kl_workload_name(const kl_training_job *job, kl_pod_role role);
 /* Returns how many pods of that role the job has while it runs with that many workers. */
 uint32_t kl_pods_wanted(const kl_training_job *job, kl_pod_role role, uint32_t workers);
-/* Borrows that role's part of the spec, which may be NULL. The monitor has none. */
+/* Returns the name of that role's part of the spec, such as "servers". */
+const char *kl_role_field(kl_pod_role role);
+/* Borrows that part, which may be NULL. */
 const json_t *kl_role_spec(const kl_training_job *job, kl_pod_role role);
 
 #define KL_DATA_MOUNT "/data"

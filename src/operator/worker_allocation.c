@@ -130,7 +130,7 @@ static kl_code allocate(job_demand *demands, size_t count, const json_t *nodes, 
     if (usage) count_node_usage(&c, pods, usage);
     kl_allocation_problem cluster = {usage, json_array_size(nodes), job_requests, count, max_load};
     kl_code rc = c.failed || !shares ? kl_fail_memory(err) : kl_allocate(&cluster, shares, err);
-    for (size_t i = 0; !rc && i < count; i++) demands[i].entry->workers = shares[i].workers;
+    for (size_t i = 0; !rc && i < count; i++) demands[i].entry->workers = shares[i].workers + shares[i].unmet;
     json_decref(c.node_indexes);
     json_decref(c.placed_uids);
     free(usage);
@@ -147,6 +147,8 @@ kl_code kl_allocate_workers(kl_elastic_job *elastic_jobs, size_t count, const js
     bool elastic = false;
     for (kl_elastic_job *e = elastic_jobs; e < elastic_jobs + count; e++) {
         if (!e->valid || kl_has_ended(e->status) || kl_is_at(e->status, "reason", "Finishing")) continue;
+        /* A queue has its own quotas, and a job that is held takes no room. */
+        if (e->job.queued || kl_is_held(&e->job, &e->observed)) continue;
         demands[running++].entry = e;
         elastic |= e->job.fewest_workers < e->job.most_workers;
     }

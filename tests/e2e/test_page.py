@@ -1,6 +1,7 @@
 """The live page and the report, in a real browser."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -144,6 +145,22 @@ def test_it_asks_for_the_token_and_says_when_the_job_is_gone(browser, count, out
     browser.wait_for_text("#notices", "has not answered since")
     assert browser.run(CURVE_POINTS) == 5
     assert fetch(url).status == 0
+
+
+def test_the_link_of_kilter_page_carries_the_token_and_pods_go_by_their_names(browser, count, out, gate):
+    gate.hold_after(5)
+    count(KILTER_TOKEN=f"{TOKEN}&+%")
+    url = url_of(out)
+    environment = {**os.environ, "KILTER_TOKEN": f"{TOKEN}&+%"}
+    browser.open(subprocess.check_output([KILTER, "page", out], env=environment, text=True).strip())
+    browser.wait(f"{CURVE_POINTS} == 5")
+    assert browser.run("location.href") == url
+    pods = json.dumps([{"role": "worker", "pid": 8, "host": f"job-worker-{i}"} for i in range(2)])
+    names = "[...document.querySelectorAll('#processes .dot small')].map(name => name.textContent)"
+    assert browser.run(f"showProcesses({{status: {{processes: {pods}}}}}); {names}") == [
+        "job-worker-0",
+        "job-worker-1",
+    ]
 
 
 def test_a_stalled_job_says_who_waits_for_whom_and_what_to_do(browser, count, out, gate):

@@ -45,6 +45,10 @@ def described(**changes):
     return f"{HEAD}spec: {json.dumps({**SPEC, **changes})}"
 
 
+def with_worker_pod(**fields):
+    return described(workers={"template": {"spec": fields}})
+
+
 def workloads(done):
     assert done.returncode == 0, done.stderr
     return {
@@ -87,6 +91,16 @@ def variables(workload):
         (described(out="/database/job"), "spec.out must be under /data"),
         (described(**{"from": "/models/a"}), "spec.from must be under /data"),
         (described(**{"from": "/data/a"}), "spec.from is the job's own folder"),
+        (described(env=[{"name": "A", "value": 1}]), "spec.env[0].value must be text"),
+        (described(env=[{"name": "A", "vaule": "1"}]), "did you mean 'value'?"),
+        (described(master={"args": ["--timout=5s"]}), "did you mean --timeout?"),
+        (described(master={"args": ["--timeout=5s", "6s"]}), "spec.master.args: '6s' is not expected"),
+        (described(servers={"args": ["--server-memory=much"]}), "spec.servers.args: "),
+        (with_worker_pod(restartPolicy="Always"), "spec.workers.template cannot set restartPolicy"),
+        (with_worker_pod(serviceAccountName="a"), "give spec.serviceAccountName"),
+        (with_worker_pod(containers=[{"args": ["a"]}]), "cannot set the command"),
+        (with_worker_pod(containers=[{"name": "trainer"}]), "Kilter's own is named 'worker'"),
+        (with_worker_pod(containers=[{"env": [{"name": "A", "value": 1}]}]), "env[0].value must be text"),
         (described(imagePullPolicy="never"), "must be one of Always, IfNotPresent, Never"),
         (described().replace("name: a", "name: My_Job"), "metadata.name must be"),
         (described() + "\nworkers: {count: 2}", "'workers' is not expected at the top"),
@@ -135,8 +149,94 @@ def test_each_role_gets_its_own_settings_and_all_get_the_shared_ones():
             {"name": "HOME", "value": "yes"}
         ]
         assert variables(workload)["KILTER_OUT"] == "/fast/run"
-        assert [mount["mountPath"] for mount in container(workload)["volumeMounts"]] == ["/data", "/fast"]
+        assert [mount["mountPath"] for mount in container(workload)["volumeMounts"][:2]] == ["/data", "/fast"]
         assert pod(workload)["securityContext"]["runAsNonRoot"]
+
+
+def test_a_roles_template_is_laid_over_its_pod_and_no_other():
+    own = {"image": "big", "env": [{"name": "HOME", "value": "/home"}], "securityContext": {"runAsUser": 7}}
+    spot = {"key": "spot", "operator": "Exists"}
+    template = {
+        "metadata": {"labels": {"team": "ads", "kilter.dev/job": "other"}},
+        "spec": {
+            "containers": [{"name": "proxy", "image": "p"}, own],
+            "tolerations": [spot],
+            "hostIPC": True,
+        },
+    }
+    steady = {"template": {"spec": {"nodeSelector": {"pool": "steady"}}}}
+    made = workloads(submit(described(workers={"template": template}, master=steady)))
+    worker = made.pop("a-worker")
+    assert [(c["name"], c["image"]) for c in pod(worker)["containers"]] == [("worker", "big"), ("proxy", "p")]
+    assert [v["value"] for v in container(worker)["env"] if v["name"] == "HOME"] == ["/home"]
+    assert variables(worker)["KILTER_OUT"] == "/data/a"
+    assert container(worker)["securityContext"].keys() == {
+        "runAsUser",
+        "capabilities",
+        "allowPrivilegeEscalation",
+    }
+    assert pod(worker)["hostIPC"] and pod(worker)["tolerations"][0] == spot and pod(worker)["tolerations"][1:]
+    assert {"team": "ads", "kilter.dev/job": "a"}.items() <= worker["spec"]["template"]["metadata"][
+        "labels"
+    ].items()
+    assert {container(other)["image"] for other in made.values()} == {"i"}
+    assert pod(made["a-monitor"])["nodeSelector"] == {"pool": "steady"}
+
+
+@pytest.mark.parametrize(
+    ("context", "is_restricted"),
+    [
+        ({"runAsUser": 1000}, True),
+        ({"runAsNonRoot": True}, True),
+        ({"runAsUser": 0}, False),
+        ({"fsGroup": 5}, False),
+    ],
+)
+def test_a_security_context_keeps_the_restrictions_unless_it_allows_root(context, is_restricted):
+    worker = workloads(submit(described(securityContext=context)))["a-worker"]
+    more = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}} if is_restricted else {}
+    assert pod(worker)["securityContext"] == {**context, **more}
+    assert ("securityContext" in container(worker)) == is_restricted
+
+
+def test_the_monitor_asks_for_what_the_master_does_unless_it_is_told():
+    master = {"resources": {"limits": {"cpu": "1", "example.com/nic": 1}}}
+    own = {"resources": {"requests": {"cpu": "10m"}}}
+    for spec, resources in [
+        ({}, None),
+        ({"master": master}, {"limits": {"cpu": "1"}}),
+        ({"master": master, "monitor": own}, own["resources"]),
+    ]:
+        assert container(workloads(submit(described(**spec)))["a-monitor"]).get("resources") == resources
+
+
+def test_kueue_and_volcano_find_what_they_read():
+    def made(metadata, **spec):
+        text = described(workers={"min": 2, "max": 6}, **spec)
+        return workloads(submit(text.replace("{name: a}", json.dumps({"name": "a", **metadata}))))
+
+    labels = {"kueue.x-k8s.io/queue-name": "q", "team": "ads"}
+    queued = made({"labels": labels}, suspend=True)
+    for workload in queued.values():
+        assert labels.items() <= workload["metadata"]["labels"].items()
+        assert "kueue.x-k8s.io/queue-name" not in workload["spec"]["template"]["metadata"]["labels"]
+    assert [queued["a-worker"]["spec"][key] for key in ("suspend", "parallelism", "completions")] == [
+        True,
+        6,
+        6,
+    ]
+    assert queued["a-worker"]["metadata"]["annotations"] == {
+        "kueue.x-k8s.io/job-min-parallelism": "2",
+        "kueue.x-k8s.io/job-completions-equal-parallelism": "true",
+    }
+    assert queued["a-master"]["spec"]["replicas"] == queued["a-pserver"]["spec"]["replicas"] == 0
+
+    queue = {"scheduling.volcano.sh/queue-name": "q"}
+    for name, workload in made({"annotations": {**queue, "note": "n"}}, schedulerName="volcano").items():
+        gang = {"scheduling.volcano.sh/group-min-member": "2"} if name == "a-worker" else {}
+        assert pod(workload)["schedulerName"] == "volcano"
+        assert workload["spec"]["template"]["metadata"]["annotations"] == queue
+        assert workload["metadata"]["annotations"] == {**queue, **gang}
 
 
 def test_an_edl_file_gets_edls_workloads_and_variables():

@@ -24,6 +24,7 @@ GROUPS = {
     "/apis/batch/v1": ["jobs"],
     "/apis/coordination.k8s.io/v1": ["leases"],
     "/apis/rbac.authorization.k8s.io/v1": ["roles", "rolebindings"],
+    "/apis/policy/v1": ["poddisruptionbudgets"],
     "/apis/kilter.dev/v1alpha1": ["trainingjobs"],
 }
 

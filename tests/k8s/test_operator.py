@@ -139,7 +139,6 @@ def test_pods_that_never_terminate_are_replaced_and_fenced(job, calm):
     for pid, (pod, _) in zip(pids, stuck, strict=True):
         os.kill(pid, signal.SIGSTOP)
         job.namespace.delete("pods", name_of(pod), gracePeriodSeconds=3600)
-    job.until(workers="1/2")
     job.advance(40)
     job.until(workers="2/2")
     step = job.until_each_worker_commits(2, 40)
@@ -183,7 +182,7 @@ def test_a_second_job_takes_room_from_the_first_and_gives_it_back(job, cluster, 
     second = job("second", workers={"count": 3, "resources": gpu})
 
     def runs_on(count):
-        first.until(workers=f"{count}/{count}")
+        first.until(workers=f"{count}/3")  # it asks for those that have no node, as an autoscaler needs
         first.until_members("worker", count)
         before = first.slots()
         eventually(lambda: first.has_each_committed_since(before), f"slots from all {count}")
@@ -196,6 +195,7 @@ def test_a_second_job_takes_room_from_the_first_and_gives_it_back(job, cluster, 
     second.gate.hold_after(0)
     second.submit()
     runs_on(1)
+    first.until(reason="Unschedulable")
     assert "drained" in {event["kind"] for event in first.report()["events"]}
     second.until_each_worker_commits(3, 0)
     second.gate.open()

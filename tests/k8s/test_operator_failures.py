@@ -13,6 +13,9 @@ def test_the_chart_can_keep_to_one_namespace(cluster):
     manifests = output_of("helm", "template", CHART, "-n", "lab", "--set", "image=i,clusterWide=false")
     assert "--namespace=lab" in manifests
     assert "ClusterRole" not in manifests
+    assert "runAsUser: 65532" in manifests
+    for flag in "--api-versions=security.openshift.io/v1", "--set=runAsUser=null":
+        assert "runAsUser" not in output_of("helm", "template", CHART, "--set", "image=i", flag)
 
 
 def test_the_cluster_refuses_an_invalid_spec_and_the_operator_what_it_lets_by(job):
@@ -58,6 +61,7 @@ def test_neither_the_operator_nor_a_job_has_rights_to_spare(job, cluster):
     assert may(member, "update", "leases", "coordination.k8s.io", "kilter-job")
     assert not may(member, "update", "leases", "coordination.k8s.io", "kilter-other")
     assert not may(member, "list", "pods")
+    assert not may(monitor, "patch", "pods")
     assert may(monitor, "patch", "replicasets/scale", "apps", "job-master")
     for account in operator, member, monitor:
         assert not may(account, "patch", "replicasets", "apps", "job-master")

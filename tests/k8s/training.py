@@ -66,14 +66,14 @@ class Job:
     def __init__(self, namespace, image, volume, name="job", **spec):
         self.namespace, self.name = namespace, name
         self.url = f"k8s://{namespace.name}/{name}"
-        self.folder = volume / name
+        self.folder, self.labels = volume / name, {}
         self.gate = Gate(volume / f"{name}-gate")
         self.spec = {"image": image, "volume": {"hostPath": {"path": str(volume)}}, **spec}
         if "train" not in spec:
             self.spec.setdefault("command", ["counting", *KNOT, "--gate", f"/data/{name}-gate"])
 
     def resource(self):
-        metadata = {"name": self.name, "namespace": self.namespace.name}
+        metadata = {"name": self.name, "namespace": self.namespace.name, "labels": self.labels}
         return {
             "apiVersion": "kilter.dev/v1alpha1",
             "kind": "TrainingJob",
@@ -146,5 +146,6 @@ class Job:
     def leftovers(self):
         """Every object of the kinds that a job has, but for what each namespace has."""
         kinds = "pods replicasets jobs configmaps secrets serviceaccounts roles rolebindings leases services"
+        kinds += " poddisruptionbudgets"
         names = [f"{kind}/{name_of(item)}" for kind in kinds.split() for item in self.namespace.list(kind)]
         return set(names) - {"configmaps/kube-root-ca.crt", "serviceaccounts/default"}

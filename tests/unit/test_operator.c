@@ -34,6 +34,12 @@ enum { NOW = 1000 };
 #define LOOPS(restarts, from, to)                                                                            \
     "status: {phase: Running, containerStatuses: [{restartCount: " #restarts                                 \
     ", lastState: " EXIT(1, from, to, "message: 'kilter: diverged'") "}]}"
+#define OVERFULL                                                                                             \
+    "status: {phase: Failed, reason: Evicted, message: 'Pod ephemeral local storage usage exceeds 1Mi. '}"
+#define BESIDE(worker, sidecar)                                                                              \
+    "status: {phase: Running, containerStatuses: [{name: proxy, state: " sidecar                             \
+    "}, {name: worker, state: " worker "}]}"
+#define TRACKED(more) "metadata: {finalizers: [batch.kubernetes.io/job-tracking], " more "}, "
 #define STOPPED POD("worker", 0, DIED(143, 990, ""))
 #define GOING(at) "metadata: {deletionTimestamp: " #at "}, "
 #define NO_NODE                                                                                              \
@@ -117,7 +123,7 @@ static kl_observed observed_of(const kl_training_job *job, uint32_t workers, con
     size_t i;
     json_array_foreach(manifests, i, object) {
         json_object_set(kl_at(object, "metadata"), "uid", kl_at(object, "metadata.name"));
-        if (kl_is_at(object, "kind", "ConfigMap")) observed.record = object;
+        if (kl_at(object, "data.spec")) observed.record = object;
         if (kl_role_of(object) < KL_POD_ROLES) observed.workloads[kl_role_of(object)] = object;
     }
     if (report) record(&observed, "report", yaml("%s", report));
@@ -215,6 +221,23 @@ static void test_pods_give_a_status(void **state) {
         {"but not one that made steps in between", OWN, POD("master", 0, LOOPS(7, 400, 990)), OLD_REPORT,
          "Running, 0/2 workers, step 5/9: Crashed: master-0 exited with status 1: kilter: diverged"},
 
+        {"a pod that exceeds its own storage has crashed", OWN "retries: 0", POD("worker", 0, OVERFULL), NULL,
+         "Failed: Evicted: worker-0 was evicted: Pod ephemeral local storage usage exceeds 1Mi."},
+        {"a server's successors add up", OWN "retries: 1",
+         POD("pserver", 0, OVERFULL) POD("pserver", 0, OVERFULL), NULL,
+         "Failed: Evicted: pserver-1 was evicted: Pod ephemeral local storage usage exceeds 1Mi. (2 times)"},
+        {"so has one whose init container fails", OWN "retries: 0",
+         POD("worker", 0,
+             "status: {phase: Failed, initContainerStatuses: [{name: fetch, state: " EXIT(
+                 4, 9, 9, "message: gone") "}]}"),
+         NULL, "Failed: Crashed: the init container fetch of worker-0 exited with status 4: gone"},
+        {"a sidecar's crash is not the worker's", OWN "retries: 0",
+         POD("worker", 0, BESIDE("{running: {}}", EXIT(1, 9, 9, ""))), REPORT(""),
+         "Running, 1/2 workers, step 5/9"},
+        {"nor does it keep a job from its end", OWN,
+         POD("worker", 0, BESIDE(EXIT(0, 9, 9, ""), "{running: {}}")), DONE,
+         "Succeeded, step 9/9: the model is /data/j/model.safetensors"},
+
         {"success", OWN, POD("worker", 0, ENDED(990)) POD("worker", 1, NO_NODE), DONE,
          "Succeeded, step 9/9: the model is /data/j/model.safetensors"},
         {"waits for a script's own last work", OWN, POD("worker", 0, ENDED(990)) POD("worker", 1, RUNS), DONE,
@@ -293,6 +316,15 @@ static void test_events_explain_what_pods_do_not(void **state) {
                         "Running, 1/1 workers");
 }
 
+static void test_the_job_remembers_pods_that_were_collected(void **state) {
+    (void)state;
+    kl_training_job job = job_of(OWN);
+    kl_observed observed = observed_of(&job, 4, POD("worker", 3, DIED(1, 990, "")), DONE);
+    assert_true(kl_is_at(keep(kl_training_status(&job, &observed, NOW)), "phase", "Running"));
+    json_object_set(observed.workloads[KL_POD_WORKER], "status", yaml("completedIndexes: '0,2-3'"));
+    assert_true(kl_is_at(keep(kl_training_status(&job, &observed, NOW)), "phase", "Succeeded"));
+}
+
 static void test_only_a_new_step_is_an_advance(void **state) {
     (void)state;
     static const int steps[] = {0, 7, 3, 7, 8}, advanced_at[] = {0, 11, 11, 11, 14};
@@ -338,6 +370,32 @@ static void test_sizes_change_in_place_and_all_else_restarts(void **state) {
 
     other.uid = "of a later job with the same name";
     assert_null(strstr(plan(&other, &observed, 1).text, "-j-"));
+}
+
+static void test_only_a_pod_that_was_lost_is_replaced_at_once(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *pod, *plan;
+    } cases[] = {
+        {"deleted", POD("worker", 0, TRACKED("deletionTimestamp: 999") RUNS), "worker-0 "},
+        {"and released already", POD("worker", 0, GOING(999) RUNS), ""},
+        {"evicted by its node",
+         POD("worker", 0,
+             TRACKED("") "status: {phase: Failed, conditions: [{type: DisruptionTarget, status: 'True'}]}"),
+         "worker-0 "},
+        {"refused by its node", POD("worker", 0, TRACKED("") "status: {phase: Failed, reason: OutOfcpu}"),
+         ""},
+        {"crashed", POD("worker", 0, TRACKED("") DIED(1, 999, "")), ""},
+        {"crashed beside a sidecar",
+         POD("worker", 0, TRACKED("") BESIDE(EXIT(1, 999, 999, ""), "{running: {}}")),
+         "worker-0{\"activeDeadlineSeconds\":1} "},
+    };
+    kl_training_job job = job_of(OWN);
+    for (size_t i = 0; i < KL_COUNT(cases); i++) {
+        kl_observed observed = observed_of(&job, 1, cases[i].pod, NULL);
+        kl_path got = plan(&job, &observed, 1);
+        if (strcmp(got.text, cases[i].plan) != 0) fail_msg("%s: got '%s'", cases[i].name, got.text);
+    }
 }
 
 static void test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another(void **state) {
@@ -423,6 +481,9 @@ static void test_a_pod_requests_as_the_scheduler_counts(void **state) {
     POD("worker", 0, ON_GPU RUNS)                                                                            \
     POD("worker", 1, ON_GPU RUNS) POD("worker", 2, ON_GPU RUNS) POD("worker", 3, ON_GPU RUNS)
 
+#define PLACED(role) POD(role, 0, "spec: {nodeName: a}, " RUNS)
+#define SUPPORT PLACED("master") PLACED("pserver") PLACED("monitor")
+
 static void test_jobs_share_a_node_of_four_gpus(void **state) {
     (void)state;
     static const struct {
@@ -464,6 +525,27 @@ static void test_jobs_share_a_node_of_four_gpus(void **state) {
     }
 }
 
+static void test_a_job_asks_for_the_workers_that_no_node_has_room_for(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *report;
+        double max_load;
+        uint32_t gets;
+    } cases[] = {
+        {"up to its maximum", NULL, 1, 8},
+        {"or as many as would help", REPORT("speedup: [1, 2, 3, 4, 5, 6, 6]"), 1, 6},
+        {"but none that would pass the target load", NULL, 0.5, 2},
+    };
+    for (size_t i = 0; i < KL_COUNT(cases); i++) {
+        kl_elastic_job entry = {.job = job_of(OWN "workers: {max: 8, " GPU "}"), .valid = true};
+        entry.observed = observed_of(&entry.job, 8, FOUR SUPPORT, cases[i].report);
+        kl_error err;
+        assert_ok(kl_allocate_workers(&entry, 1, yaml("[" NODE("") "]"), entry.observed.pods,
+                                      cases[i].max_load, &err));
+        if (entry.workers != cases[i].gets) fail_msg("%s: got %u", cases[i].name, entry.workers);
+    }
+}
+
 static void test_only_a_job_that_has_yet_to_start_needs_a_volume(void **state) {
     (void)state;
     kl_training_job job = job_of(PADDLE("faultTolerant: true"));
@@ -486,6 +568,9 @@ int main(void) {
         cmocka_unit_test(test_a_paddle_job_keeps_its_folder_and_a_namesake_gets_another),
         cmocka_unit_test(test_only_a_job_that_has_yet_to_start_needs_a_volume),
         cmocka_unit_test(test_an_end_stops_the_pods_and_stands),
+        cmocka_unit_test(test_the_job_remembers_pods_that_were_collected),
+        cmocka_unit_test(test_only_a_pod_that_was_lost_is_replaced_at_once),
+        cmocka_unit_test(test_a_job_asks_for_the_workers_that_no_node_has_room_for),
         cmocka_unit_test(test_which_nodes_admit_a_pod),
         cmocka_unit_test(test_a_pod_requests_as_the_scheduler_counts),
         cmocka_unit_test(test_jobs_share_a_node_of_four_gpus),

@@ -38,8 +38,8 @@ spec:
             spec:
               type: object
               description: >-
-                workers.count, workers.max and servers.count change while the job runs. Any other change starts
-                its pods again, from the last checkpoint.
+                workers.count, workers.max, servers.count and ttlSecondsAfterFinished change while the job runs.
+                Any other change starts its pods again, from the last checkpoint.
               required: [image]
               x-kubernetes-validations:
                 - rule: "(has(self.train) ? 1 : 0) + (has(self.command) ? 1 : 0) + (has(self.paddle) ? 1 : 0) == 1"
@@ -54,7 +54,7 @@ spec:
                 image:
                   type: string
                   minLength: 1
-                  description: Of every pod. It has kilter on its PATH.
+                  description: Of every pod whose template names no other. It has kilter on its PATH.
                 train:
                   type: array
                   minItems: 1
@@ -99,6 +99,22 @@ spec:
                   minimum: 0
                   maximum: 1000
                   description: How often one process may crash, with no new step, before the job fails. Default 2.
+                suspend: {type: boolean, description: While it is true the job has no pods. It then goes on from its checkpoint.}
+                ttlSecondsAfterFinished:
+                  type: integer
+                  minimum: 0
+                  description: The job is deleted this long after it has ended. Its folder stays.
+                schedulerName: {type: string, minLength: 1, description: Of every pod.}
+                env: &env
+                  type: array
+                  description: Of every pod's own container.
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string, minLength: 1}
+                      value: {type: string}
+                      valueFrom: &object {type: object, x-kubernetes-preserve-unknown-fields: true}
                 workers:
                   type: object
                   description: The pods that compute gradients.
@@ -138,8 +154,36 @@ spec:
                       additionalProperties: {type: string}
                     tolerations: &objects
                       type: array
-                      items: &object {type: object, x-kubernetes-preserve-unknown-fields: true}
+                      items: *object
                     affinity: *object
+                    template: &template
+                      type: object
+                      description: >-
+                        A pod template that is laid over Kilter's. Containers, variables and volumes are merged by
+                        name, and a container with no name is Kilter's own.
+                      properties:
+                        metadata:
+                          type: object
+                          properties: {labels: *texts, annotations: *texts}
+                        spec:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            containers: &containers
+                              type: array
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name: {type: string}
+                                  image: {type: string}
+                                  env: *env
+                                  resources:
+                                    type: object
+                                    properties: {requests: *quantities, limits: *quantities, claims: *objects}
+                            initContainers: *containers
+                            nodeSelector: *texts
+                            tolerations: *objects
                 servers:
                   type: object
                   description: The pods that hold the model.
@@ -153,6 +197,7 @@ spec:
                     nodeSelector: *texts
                     tolerations: *objects
                     affinity: *object
+                    template: *template
                 master:
                   type: object
                   description: The pod that assigns the data and orders the steps.
@@ -165,6 +210,13 @@ spec:
                     nodeSelector: *texts
                     tolerations: *objects
                     affinity: *object
+                    template: *template
+                monitor:
+                  type: object
+                  description: The pod that reports on the job. It is placed as the master is.
+                  properties:
+                    resources: *resources
+                    template: *template
                 paddle:
                   type: object
                   description: A job that runs through paddle_k8s. `kilter submit` makes this from EDL's files.
@@ -179,8 +231,7 @@ spec:
                     passes: {type: integer, minimum: 1, description: Default 1.}
                     hostNetwork: {type: boolean}
                     etcdImage: {type: string, description: Of the master's etcd sidecar. Default the job's image.}
-                # These go into every pod or container as they are, and a $(NAME) in env is not expanded.
-                env: *objects
+                # These go into every pod or container as they are.
                 envFrom: *objects
                 volumes: *objects
                 volumeMounts: *objects
@@ -195,7 +246,7 @@ spec:
                 securityContext:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                  description: Of the pods, in place of user 65532 with no privileges.
+                  description: Of the pods, in place of user 65532. Any user but root gets no privileges.
                 serviceAccountName:
                   type: string
                   minLength: 1

@@ -13,6 +13,7 @@ spec:
   template:
     metadata:
       labels: {{ include "kilter.labels" . }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
       serviceAccountName: {{ .Release.Name }}-operator
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -20,8 +21,11 @@ spec:
       tolerations: {{ toJson .Values.tolerations }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        {{- /* OpenShift gives each namespace its own range of users, and refuses any other. */}}
+        {{- if and .Values.runAsUser (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+        runAsUser: {{ int64 .Values.runAsUser }}
+        runAsGroup: {{ int64 .Values.runAsUser }}
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator

@@ -18,7 +18,7 @@ metadata:
   {{- end }}
   labels: {{ include "kilter.labels" . }}
 rules:
-  - {apiGroups: [kilter.dev], resources: [trainingjobs], verbs: [list, watch]}
+  - {apiGroups: [kilter.dev], resources: [trainingjobs], verbs: [list, watch, delete]}
   - {apiGroups: [kilter.dev], resources: [trainingjobs/status], verbs: [update]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [replicasets/scale], verbs: [patch]}
@@ -28,9 +28,11 @@ rules:
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, patch]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   {{- if .Values.clusterWide }}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   {{- end }}

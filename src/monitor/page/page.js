@@ -292,6 +292,8 @@ function showTimes({status: {times = {}}}) {
 function showProcesses({status: {processes = [], workers = []}}) {
   const row = (tag, cells) =>
     html("tr", {}, cells.map((cell, i) => html(tag, i === 1 ? {class: "host"} : {}, cell)));
+  // Where each process has a host to itself, as in pods, their pids may all be the same.
+  const byHost = processes.length > 1 && new Set(processes.map(({host}) => host)).size === processes.length;
   const roles = [...new Set(processes.map(process => process.role))];
   show("census",
     roles.map(role => counted(processes.filter(process => process.role === role).length, role)).join(" · "));
@@ -303,12 +305,13 @@ function showProcesses({status: {processes = [], workers = []}}) {
                        : ""}`));
   }
   show("processes",
-    html("table", {}, html("thead", {}, row("th", ["Process", "Host", "CPU", "Memory", "Work"])),
+    html("table", {}, html("thead", {}, row("th", ["Process", byHost ? "PID" : "Host", "CPU", "Memory", "Work"])),
       html("tbody", {},
         processes.map(
           ({role, pid, host, cpu, memory_bytes, slots, partitions, leaving, too_slow}) => row("td", [
-            html("span", {class: `dot ${ROLE_TONES[role] ?? "grey"}`}, role, html("small", {}, String(pid))),
-            html("span", {title: host}, host),
+            html("span", {class: `dot ${ROLE_TONES[role] ?? "grey"}`}, role,
+              html("small", {}, byHost ? host : String(pid))),
+            byHost ? String(pid) : html("span", {title: host}, host),
             isNumber(cpu) &&
               html("span", {class: "load"}, bar([cpu, ROLE_TONES[role] ?? "grey"]),
                 html("span", {}, `${Math.round(100 * cpu)}%`)),
@@ -436,6 +439,12 @@ if (embedded) {
   accept(JSON.parse(embedded.textContent));
   render();
 } else {
+  // The link of `kilter page` carries the token, which must not stay in the address bar.
+  const linked = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (linked) {
+    sessionStorage.setItem("kilter-token", linked.replace(/[^!-~]/g, "?"));
+    history.replaceState(null, "", location.pathname);
+  }
   document.addEventListener("visibilitychange", () => document.hidden || poll());
   poll();
 }
