@@ -28,7 +28,10 @@ static void test_rules(void **state) {
         kl_cluster_node nodes[2];
         double load;
         kl_job_request jobs[2];
-        kl_job_allocation want[2];
+        struct {
+            uint32_t workers;
+            bool waits;
+        } want[2];
     } cases[] = {
         {"a lone job stops at its maximum", {{.capacity = CPUS(9)}}, 1,
          {{CPUS(1), 1, 5, CURVE(linear)}}, {{5, false}}},
