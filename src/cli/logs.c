@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "cli/k8s_job.h"
 #include "job/job_dir.h"
+#include "job/local_folder.h"
 
 enum { BLOCK_BYTES = 1 << 20 };
 
@@ -100,7 +101,9 @@ static kl_code print_folder(const char *folder, const logs_settings *given, kl_e
     kl_storage storage;
     size_t count = 0;
     kl_code rc = kl_storage_open(&storage, folder, err);
-    if (!rc) rc = print_files(folder, given, &count, err);
+    /* The machine that runs a job in a bucket has its newest output. */
+    if (!rc) rc = print_files(kl_job_local_folder(folder).text, given, &count, err);
+    if (!rc && !count && kl_storage_is_remote(&storage)) rc = print_files(folder, given, &count, err);
     if (rc || count) return rc;
     rc = kl_job_dir_id(&storage, &(uint64_t){0}, err);
     if (rc == KL_ENOTFOUND)
@@ -109,7 +112,7 @@ static kl_code print_folder(const char *folder, const logs_settings *given, kl_e
     return kl_fail(
         err, KL_ENOTFOUND, 0,
         "%s has no such output: kilter train and kilter run keep that of the master and of your own "
-        "workers. Name a job on Kubernetes as k8s://NAME",
+        "workers, and put it in a bucket when they end. Name a job on Kubernetes as k8s://NAME",
         folder);
 }
 

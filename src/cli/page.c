@@ -11,6 +11,7 @@
 #include "base/system_info.h"
 #include "cli/k8s_job.h"
 #include "job/job_dir.h"
+#include "job/local_folder.h"
 #include "operator/pod_templates.h"
 #include "supervisor/job_status.h"
 
@@ -33,7 +34,8 @@ static void add_token(const char *folder, kl_buf *link) {
     if (kl_environment("KILTER_TOKEN"))
         kl_buf_printf(&token, "%s", kl_environment("KILTER_TOKEN"));
     else
-        kl_fs_read(kl_path_of("%s/" KL_TOKEN_FILE, folder).text, MOST_TOKEN_BYTES, &token, &(kl_error){0});
+        kl_fs_read(kl_path_of("%s/" KL_TOKEN_FILE, kl_job_local_folder(folder).text).text, MOST_TOKEN_BYTES,
+                   &token, &(kl_error){0});
     if (token.size) kl_buf_printf(link, TOKEN_MARK);
     for (size_t i = 0; i < token.size && token.data[i] > ' '; i++)
         kl_buf_printf(link, token.data[i] < 0x80 && isalnum(token.data[i]) ? "%c" : "%%%02X", token.data[i]);

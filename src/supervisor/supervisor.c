@@ -528,6 +528,7 @@ kl_code kl_supervise(const kl_supervision *plan, kl_supervised *out, kl_error *e
         fill_processes(&s);
         watch(&s);
         kill_and_reap_all(&s);
+        if (!s.lost_folder) kl_job_local_folder_upload_logs(&s.polled_storage);
         rc = conclude(&s, err);
     }
     signal(SIGINT, SIG_DFL);

@@ -26,13 +26,15 @@ def test_logs_gives_each_line_with_its_source_and_as_text(spawn, out):
     assert "the job is done, and serves no page" in kilter("page", out).stderr
 
 
-def test_logs_reads_a_job_in_a_bucket(spawn, bucket):
+def test_logs_reads_a_job_in_a_bucket(spawn, bucket, monkeypatch, tmp_path):
     url = f"s3://{bucket.name}/job"
     job = spawn(
         KILTER, "run", "--out", url, "--workers", 1, "--", "sh", "-c", 'echo hello; exec "$0"', COUNTING
     )
     assert job.wait() == 0
     assert "[worker-0] hello\n" in kilter("logs", url).stdout
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another-machine"))
+    assert f"[worker-0@{os.uname().nodename}] hello\n" in kilter("logs", url).stdout
 
 
 def test_recoveries_are_counted_over_a_jobs_life(count, out, gate):

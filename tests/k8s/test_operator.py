@@ -9,7 +9,7 @@ import signal
 import yaml
 from cluster import eventually
 from jobs import CONCRETE, COUNTING, KILTER, KNOT, ROOT, last_report, model_of
-from training import OPERATOR_NAMESPACE, RESTRICTED, Job, identities, is_live, name_of, output_of, pid_of, run
+from training import OPERATOR_NAMESPACE, Job, identities, is_live, name_of, output_of, pid_of, run
 
 EXAMPLES = ROOT / "examples/kubernetes"
 OPERATOR_PODS = f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods"
@@ -26,23 +26,11 @@ def test_the_example_fails_for_want_of_its_data_and_then_runs_under_the_strictes
     example = yaml.safe_load((EXAMPLES / "job.yaml").read_text())["spec"]
     job = job(**{key: example[key] for key in ("train", "workers")}, retries=0)
     namespace = job.namespace
-    namespace.cluster.api(
-        "PATCH", f"/api/v1/namespaces/{namespace.name}", {"metadata": {"labels": RESTRICTED}}
-    )
-    claim = {"namespace": namespace.name, "name": "kilter"}
-    disk = {
-        "accessModes": ["ReadWriteOnce"],
-        "capacity": {"storage": "1Gi"},
-        "claimRef": claim,
-        **job.spec["volume"],
-    }
-    namespace.cluster.api(
-        "POST", "/api/v1/persistentvolumes", {"metadata": {"name": namespace.name}, "spec": disk}
-    )
+    job.restrict_namespace()
     namespace.kubectl(
         "apply", "-f", "-", stdin=(EXAMPLES / "volume.yaml").read_text().replace("IMAGE", image)
     )
-    job.spec["volume"] = example["volume"]
+    assert job.spec["volume"] == example["volume"]
 
     failed = run(KILTER, "submit", "-", "--wait", stdin=json.dumps(job.resource()))
     assert failed.returncode == 1

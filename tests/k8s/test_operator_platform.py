@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 from cluster import ApiError, eventually
 from jobs import KILTER, model_of
-from training import OPERATOR_NAMESPACE, RESTRICTED, Job, name_of, output_of, run
+from training import OPERATOR_NAMESPACE, Job, name_of, output_of, run
 
 JOB_BACKOFF_S = 10  # the least that a Job waits by itself before it replaces a lost pod
 SIDECAR = {"name": "a-proxy", "image": "localhost/busybox:test", "command": ["sleep", "1000"]}
@@ -83,7 +83,7 @@ def test_with_no_operator_a_queue_admits_the_job_and_evictions_are_answered(name
 
 
 def test_a_job_waits_for_its_queue_can_be_suspended_and_expires(job, calm):
-    job = job(suspend=True, ttlSecondsAfterFinished=15, workers={"max": 2})
+    job = job(suspend=True, ttlSecondsAfterFinished=10, workers={"max": 2})
     job.labels = {"kueue.x-k8s.io/queue-name": "research"}
     job.gate.hold_after(20)
     job.submit()
@@ -120,9 +120,9 @@ def test_a_job_runs_as_another_user_under_policies_and_its_output_outlasts_its_p
     script = 'echo "$(id -u) $USER $HOME $(df -k /dev/shm | tail -1)"; exec "$0" "$@"'
     job.spec["command"] = ["sh", "-c", script, *job.spec["command"]]
     namespace = job.namespace
-    namespace.cluster.api(
-        "PATCH", f"/api/v1/namespaces/{namespace.name}", {"metadata": {"labels": RESTRICTED}}
-    )
+    job.restrict_namespace()
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    namespace.create("persistentvolumeclaims", {"metadata": {"name": "kilter"}, "spec": claim})
     limits = [{"type": "Container", "min": {"cpu": "50m"}}]
     namespace.create("limitranges", {"metadata": {"name": "least"}, "spec": {"limits": limits}})
     job.gate.hold_after(20)
@@ -152,7 +152,7 @@ def test_a_job_runs_as_another_user_under_policies_and_its_output_outlasts_its_p
     assert "no master running (Succeeded" in run(KILTER, "page", job.url).stderr
 
 
-def test_a_drain_takes_one_server_at_a_time_and_stale_figures_do_not_pass_for_live(job, calm):
+def test_a_drain_takes_one_server_at_a_time_and_stale_figures_do_not_pass_for_live(job):
     job = job(replicas=2)
     namespace = job.namespace
     job.gate.hold_after(20)
@@ -184,8 +184,15 @@ def test_the_loss_of_the_only_master_and_server_counts_as_a_recovery(job, calm):
     for step, losses in (20, 0), (40, 1):
         job.advance(step)
         assert [each["role"] for each in job.report()["recoveries"]].count("master") == losses
+        lost = job.members("master")
         for pod in job.live("master") + job.live("pserver"):
             job.namespace.delete("pods", name_of(pod), gracePeriodSeconds=0)
+        eventually(
+            lambda lost=lost: (
+                job.members("master")[:1] and job.members("master")[0]["host"] != lost[0]["host"]
+            ),
+            "a new master",
+        )
     job.gate.open()
     job.until(phase="Succeeded")
     result = json.loads((job.folder / "result.json").read_text())

@@ -81,6 +81,19 @@ class Job:
             "spec": self.spec,
         }
 
+    def restrict_namespace(self):
+        """The strictest policy forbids a hostPath, so the job's volume then waits for a claim named kilter."""
+        name, api = self.namespace.name, self.namespace.cluster.api
+        api("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": RESTRICTED}})
+        disk = {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "claimRef": {"namespace": name, "name": "kilter"},
+            **self.spec["volume"],
+        }
+        api("POST", "/api/v1/persistentvolumes", {"metadata": {"name": name}, "spec": disk})
+        self.spec["volume"] = {"persistentVolumeClaim": {"claimName": "kilter"}}
+
     def submit(self, *flags):
         return output_of(KILTER, "submit", "-", *flags, stdin=json.dumps(self.resource()))
 
