@@ -216,16 +216,28 @@ static kl_code read_job(const kl_job_client *remote, job_snapshot *seen, kl_erro
     return rc ? rc : choose_status(remote, seen, err);
 }
 
-/* Borrows a pod of that role whose container runs, or returns NULL. */
-static const json_t *running_pod(const job_snapshot *seen, kl_pod_role role) {
+/* Borrows a master's pod whose container runs, or returns NULL. */
+static const json_t *running_master(const job_snapshot *seen) {
     size_t i;
     const json_t *pod;
     json_array_foreach(seen->observed.pods, i, pod) {
-        if (kl_role_of(pod) == role && kl_is_current(&seen->job, pod) && !kl_is_terminating(pod) &&
+        if (kl_role_of(pod) == KL_POD_MASTER && kl_is_current(&seen->job, pod) && !kl_is_terminating(pod) &&
             kl_at(kl_main_container(pod), "state.running"))
             return pod;
     }
     return NULL;
+}
+
+/* A monitor may report before its node says that it runs, so this goes by the pod and not its container. */
+static bool is_reporter_there(const job_snapshot *seen, int64_t reported_s) {
+    size_t i;
+    const json_t *pod;
+    json_array_foreach(seen->observed.pods, i, pod) {
+        if (kl_role_of(pod) == KL_POD_MONITOR && kl_at(pod, "spec.nodeName") && !kl_is_terminating(pod) &&
+            !kl_pod_has_ended(pod) && kl_seconds_at(pod, "metadata.creationTimestamp") <= reported_s)
+            return true;
+    }
+    return false;
 }
 
 /* Says how old the report is. If nobody keeps it up to date, this removes what held only at the time. */
@@ -235,7 +247,7 @@ static void date_report(const job_snapshot *seen, json_t *status) {
     if (!kl_at(status, "reported_at")) return;
     int64_t age_s = KL_MAX(kl_wall_s() - kl_integer_at(status, "reported_at"), 0);
     json_object_set_new(status, "report_age_seconds", json_integer(age_s));
-    if (age_s <= STALE_REPORT_S && running_pod(seen, KL_POD_MONITOR)) return;
+    if (age_s <= STALE_REPORT_S && is_reporter_there(seen, kl_integer_at(status, "reported_at"))) return;
     for (size_t i = 0; i < KL_COUNT(passing); i++) json_object_del(status, passing[i]);
     json_object_set_new(status, "processes", json_array());
     if (!kl_is_at(status, "state", "pending")) json_object_set_new(status, "state", json_string("unknown"));
@@ -330,7 +342,7 @@ kl_code kl_job_client_output(const kl_job_client *remote, const char *role, uint
 kl_code kl_job_client_master(const kl_job_client *remote, kl_path *pod, kl_error *err) {
     job_snapshot seen = {0};
     kl_code rc = read_job(remote, &seen, err);
-    const json_t *master = running_pod(&seen, KL_POD_MASTER);
+    const json_t *master = running_master(&seen);
     if (!rc && seen.job.paddle) rc = kl_fail(err, KL_EINVAL, 0, "a Paddle job has no live page");
     if (!rc && !master)
         rc = kl_fail(err, KL_EFAILED, 0,

@@ -61,7 +61,8 @@ static void add(builder *b, const char *api, const char *kind, const char *name,
         json_pack("{ss ss s{ss ss* so so* so*}}", "apiVersion", api, "kind", kind, "metadata", "name", name,
                   "namespace", *job->namespace ? job->namespace : NULL, "labels", object_labels(job, role),
                   "annotations", annotations, "ownerReferences", owners);
-    b->failed |= json_object_update_new(object, body) != 0;
+    b->failed |= json_object_update_recursive(object, body) != 0;
+    json_decref(body);
     b->failed |= json_array_append_new(b->all, object) != 0;
 }
 
@@ -187,7 +188,9 @@ json_t *kl_manifests(const kl_training_job *job, uint32_t workers) {
     if (job->fault_tolerant) add_secret(&b);
     if (!job->paddle) {
         add_account(&b, KL_POD_MONITOR, kl_workload_name(job, KL_POD_MONITOR).text, monitor_rules(job));
-        add(&b, "coordination.k8s.io/v1", "Lease", store_name(job).text, NULL, json_object());
+        add(&b, "coordination.k8s.io/v1", "Lease", store_name(job).text, NULL,
+            json_pack("{s{s{ss}}}", "metadata", "annotations", KL_FOLDER_ANNOTATION,
+                      kl_training_job_out(job).text));
         add_disruption_budget(&b, KL_POD_MASTER);
         if (job->servers)
             add_disruption_budget(&b, KL_POD_SERVER);

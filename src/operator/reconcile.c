@@ -255,9 +255,22 @@ void kl_plan_changes(const kl_training_job *job, const kl_observed *observed, co
     kl_plan_replacing(job, observed, changes);
 }
 
-static kl_code renew(kl_kube *kube, const kl_kube_target *target, json_t *manifest, kl_error *err) {
+/* A job with another folder is another job, and its master would find the store's name taken. */
+static void empty_store_of_other_folder(const json_t *present, json_t *manifest) {
+    const char *folder = kl_annotation_of(present, KL_FOLDER_ANNOTATION), *key;
+    const json_t *value;
+    if (!strcmp(folder, kl_annotation_of(manifest, KL_FOLDER_ANNOTATION))) return;
+    json_object_foreach(kl_at(present, "metadata.annotations"), key, value) {
+        if (strstr(key, "kilter.dev/") && strcmp(key, KL_FOLDER_ANNOTATION) != 0)
+            json_object_set_new(kl_at(manifest, "metadata.annotations"), key, json_null());
+    }
+}
+
+static kl_code renew(kl_kube *kube, const kl_kube_target *target, const json_t *present, json_t *manifest,
+                     kl_error *err) {
     if (kl_at(manifest, "spec.template"))
         return kl_fail(err, KL_EAGAIN, 0, "%s of an earlier revision is still there", target->name);
+    if (kl_is_at(manifest, "kind", "Lease")) empty_store_of_other_folder(present, manifest);
     if (kl_at(manifest, "data"))
         json_object_update_new(kl_at(manifest, "data"), json_pack("{sn sn}", "report", "outcome"));
     else if (kl_is_at(manifest, "kind", "ConfigMap"))
@@ -283,7 +296,7 @@ static kl_code ensure(kl_kube *kube, const kl_training_job *job, const kl_kube_t
                      "the %s %s is not this job's: delete it, or give the job another name",
                      kl_text_at(manifest, "kind"), target->name);
     else
-        rc = kl_is_current(job, present) ? KL_OK : renew(kube, target, manifest, err);
+        rc = kl_is_current(job, present) ? KL_OK : renew(kube, target, present, manifest, err);
     json_decref(present);
     return rc;
 }

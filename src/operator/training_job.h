@@ -12,6 +12,7 @@
 #define KL_JOB_LABEL "kilter.dev/job"
 #define KL_ROLE_LABEL "kilter.dev/role"
 #define KL_REVISION_LABEL "kilter.dev/revision"
+#define KL_FOLDER_ANNOTATION "kilter.dev/folder" /* On the Lease, it says whose store that is. */
 #define KL_QUEUE_LABEL "kueue.x-k8s.io/queue-name"
 #define KL_ATTEMPT_ANNOTATION "kilter.dev/attempt" /* A new value restarts the job's pods. */
 

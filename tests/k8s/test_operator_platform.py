@@ -128,6 +128,7 @@ def test_a_job_runs_as_another_user_under_policies_and_its_output_outlasts_its_p
     job.gate.hold_after(20)
     job.submit()
     job.advance(20)
+    eventually(lambda: job.live("master"), "the master's pod")
 
     with subprocess.Popen([KILTER, "page", job.url], stdout=subprocess.PIPE, text=True) as forwarder:
         try:
