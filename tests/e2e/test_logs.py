@@ -17,7 +17,7 @@ def test_logs_gives_each_line_with_its_source_and_as_text(spawn, out):
     job = spawn(KILTER, "run", "--out", out, "--quiet", "--workers", 1, "--", "sh", "-c", script, COUNTING)
     assert job.wait() == 0
     lines = kilter("logs", out, "--role=worker").stdout.splitlines()
-    assert lines[:300000] == [f"[worker-0] {n + 1}" for n in range(300000)]
+    assert lines[:300000] == [f"[worker-1] {n + 1}" for n in range(300000)]
     assert "[2J" in lines[300000] and lines[300000].isprintable()
     for tail in 1, 200000, 400000:
         assert kilter("logs", out, "--role=worker", "--tail", tail).stdout.splitlines() == lines[-tail:]
@@ -32,9 +32,9 @@ def test_logs_reads_a_job_in_a_bucket(spawn, bucket, monkeypatch, tmp_path):
         KILTER, "run", "--out", url, "--workers", 1, "--", "sh", "-c", 'echo hello; exec "$0"', COUNTING
     )
     assert job.wait() == 0
-    assert "[worker-0] hello\n" in kilter("logs", url).stdout
+    assert "[worker-1] hello\n" in kilter("logs", url).stdout
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another-machine"))
-    assert f"[worker-0@{os.uname().nodename}] hello\n" in kilter("logs", url).stdout
+    assert f"[worker-1@{os.uname().nodename}] hello\n" in kilter("logs", url).stdout
 
 
 def test_recoveries_are_counted_over_a_jobs_life(count, out, gate):

@@ -152,9 +152,10 @@ def test_the_link_of_kilter_page_carries_the_token_and_pods_go_by_their_names(br
     count(KILTER_TOKEN=f"{TOKEN}&+%")
     url = url_of(out)
     environment = {**os.environ, "KILTER_TOKEN": f"{TOKEN}&+%"}
-    browser.open(subprocess.check_output([KILTER, "page", out], env=environment, text=True).strip())
+    link = subprocess.check_output([KILTER, "page", out], env=environment, text=True).strip()
+    browser.call("Page.navigate", url=link)
+    browser.wait(f"location.href == {json.dumps(url)} && document.readyState == 'complete'")
     browser.wait(f"{CURVE_POINTS} == 5")
-    assert browser.run("location.href") == url
     pods = json.dumps([{"role": "worker", "pid": 8, "host": f"job-worker-{i}"} for i in range(2)])
     names = "[...document.querySelectorAll('#processes .dot small')].map(name => name.textContent)"
     assert browser.run(f"showProcesses({{status: {{processes: {pods}}}}}); {names}") == [

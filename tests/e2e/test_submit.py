@@ -357,7 +357,11 @@ def test_the_etcd_sidecar_advertises_either_family_and_compacts(tmp_path, ip, ur
 
 def test_kubernetes_expands_a_users_env_and_no_other_text():
     text, escaped = "$(A) $$ $B", "$$(A) $$$$ $$B"
-    shared = {"env": [{"name": "TEXT", "value": text}], "out": f"/data/{text}", "master": {"args": [text]}}
+    shared = {
+        "env": [{"name": "TEXT", "value": text}],
+        "out": f"/data/{text}",
+        "master": {"args": ["--strategy", text]},
+    }
     made = workloads(submit(described(command=[text], **shared)))
     assert container(made["a-worker"])["command"] == [escaped]
     assert container(made["a-master"])["command"][-1] == escaped
