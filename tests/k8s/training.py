@@ -82,7 +82,7 @@ class Job:
         }
 
     def restrict_namespace(self):
-        """The strictest policy forbids a hostPath, so the job's volume then waits for a claim named kilter."""
+        """The strictest policy forbids a hostPath, so the volume then waits for a claim named kilter."""
         name, api = self.namespace.name, self.namespace.cluster.api
         api("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": RESTRICTED}})
         disk = {
