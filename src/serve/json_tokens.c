@@ -9,36 +9,36 @@ typedef struct {
     kl_json_tokens *out;
     char *strings; /* Where the next string goes. None grows, and its quotes make room for its NUL. */
     kl_error *err;
-} parser;
+} json_parser;
 
-static kl_code fail(const parser *p, const char *wanted) {
+static kl_code fail(const json_parser *p, const char *wanted) {
     return kl_fail(p->err, KL_EDATA, 0, "the body is not JSON: byte %td should be %s", p->at - p->start,
                    wanted);
 }
 
-static void skip_blanks(parser *p) {
+static void skip_blanks(json_parser *p) {
     while (p->at < p->end && (*p->at == ' ' || *p->at == '\n' || *p->at == '\r' || *p->at == '\t')) p->at++;
 }
 
-static bool take(parser *p, char c) {
+static bool take(json_parser *p, char c) {
     bool found = p->at < p->end && *p->at == c;
     p->at += found;
     return found;
 }
 
-static bool take_word(parser *p, const char *word) {
+static bool take_word(json_parser *p, const char *word) {
     bool found = kl_text_starts((kl_text){p->at, (size_t)(p->end - p->at)}, word);
     if (found) p->at += strlen(word);
     return found;
 }
 
-static bool take_digits(parser *p) {
+static bool take_digits(json_parser *p) {
     const char *first = p->at;
     while (p->at < p->end && *p->at >= '0' && *p->at <= '9') p->at++;
     return p->at > first;
 }
 
-static bool take_number(parser *p) {
+static bool take_number(json_parser *p) {
     take(p, '-');
     if ((!take(p, '0') && !take_digits(p)) || (take(p, '.') && !take_digits(p))) return false;
     if (!take(p, 'e') && !take(p, 'E')) return true;
@@ -47,7 +47,7 @@ static bool take_number(parser *p) {
 }
 
 /* Returns the four hexadecimal digits' value, or -1. */
-static int32_t take_code_unit(parser *p) {
+static int32_t take_code_unit(json_parser *p) {
     int32_t unit = 0;
     for (int i = 0; i < 4; i++, p->at++) {
         if (p->at == p->end || !isxdigit((uint8_t)*p->at)) return -1;
@@ -56,7 +56,7 @@ static int32_t take_code_unit(parser *p) {
     return unit;
 }
 
-static bool take_escape(parser *p) {
+static bool take_escape(json_parser *p) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     for (size_t i = 0; letters[i]; i++) {
         if (!take(p, letters[i])) continue;
@@ -73,7 +73,7 @@ static bool take_escape(parser *p) {
 }
 
 /* The opening quote has been taken. */
-static kl_code take_string(parser *p, kl_text *out) {
+static kl_code take_string(json_parser *p, kl_text *out) {
     out->at = p->strings;
     while (!take(p, '"')) {
         if (p->at == p->end || (uint8_t)*p->at < ' ') return fail(p, "the rest of a string");
@@ -87,7 +87,7 @@ static kl_code take_string(parser *p, kl_text *out) {
     return KL_OK;
 }
 
-static kl_code take_scalar(parser *p, kl_token *token) {
+static kl_code take_scalar(json_parser *p, kl_token *token) {
     const char *first = p->at;
     token->kind = KL_TOKEN_STRING;
     if (take(p, '"')) return take_string(p, &token->text);
@@ -104,9 +104,9 @@ static kl_code take_scalar(parser *p, kl_token *token) {
     return known ? KL_OK : fail(p, "a value");
 }
 
-static kl_code take_value(parser *p, int depth);
+static kl_code take_value(json_parser *p, int depth);
 
-static kl_code take_items(parser *p, bool keyed, int depth) {
+static kl_code take_items(json_parser *p, bool keyed, int depth) {
     char closer = keyed ? '}' : ']';
     if (depth > KL_MAX_JSON_DEPTH)
         return kl_fail(p->err, KL_EDATA, 0, "the JSON is nested more than %d deep", KL_MAX_JSON_DEPTH);
@@ -123,7 +123,7 @@ static kl_code take_items(parser *p, bool keyed, int depth) {
 }
 
 /* It takes the blanks around the value too. */
-static kl_code take_value(parser *p, int depth) {
+static kl_code take_value(json_parser *p, int depth) {
     size_t index = p->out->list.count;
     kl_token token = {.kind = KL_TOKEN_ARRAY};
     if (index == KL_MAX_JSON_TOKENS)
@@ -144,7 +144,7 @@ kl_code kl_json_tokens_parse(kl_text json, kl_json_tokens *out, kl_error *err) {
     *out = (kl_json_tokens){.strings = malloc(json.size + 1)};
     if (!out->strings) return kl_fail_memory(err);
     if (!kl_text_is_utf8(json)) return kl_fail(err, KL_EDATA, 0, "the body is not JSON: it is not UTF-8");
-    parser p = {json.at, json.at, json.at + json.size, out, out->strings, err};
+    json_parser p = {json.at, json.at, json.at + json.size, out, out->strings, err};
     if (take_value(&p, 0)) return err->code;
     return p.at == p.end ? KL_OK : fail(&p, "its end");
 }
