@@ -21,6 +21,11 @@ enum {
 };
 #define LEAST_GAIN 0.001  /* A round that lowers the loss by a smaller fraction shows no progress. */
 #define OVERFITTING 1.005 /* A loss of this many times another is clearly worse. */
+/* On noise, the held records are e^x times as likely as under a constant about once in e^x tries at most. */
+#define LUCKY_GAIN 5.0
+#define HARMLESS_LUCK 0.02 /* The fraction of a constant's loss that may be left to luck. */
+#define RARE_CLASS_LOSS                                                                                      \
+    0.2 /* A constant's loss for each record, if one in 20 is not of the commonest class. */
 
 typedef struct {
     uint32_t epochs;
@@ -93,9 +98,20 @@ static double as_good_as(const search *s, double loss) {
     return s->params->objective.classes ? loss + 0.5 : loss * (1 + 1 / (double)(s->held * s->folds));
 }
 
+static double constant_loss(const search *s) { return s->rounds.at[0].constant_losses[s->folds - 1]; }
+
+/* Two records of a rare class that are alike by chance predict each other across the folds. A model that
+ * trusts them rules the class out everywhere else, and pays dearly for each new record of it. */
+static bool gain_may_be_luck(const search *s) {
+    double constant = constant_loss(s);
+    return s->params->objective.classes && constant < RARE_CLASS_LOSS * (double)(s->held * s->folds) &&
+           LUCKY_GAIN > HARMLESS_LUCK * constant && least_loss(s, s->rounds.count) > constant - LUCKY_GAIN;
+}
+
 /* With few records of a class, a longer round is often the best by luck. So the shortest that is as good
  * wins. */
 static size_t best_round(const search *s) {
+    if (gain_may_be_luck(s)) return 0;
     double limit = as_good_as(s, least_loss(s, s->rounds.count));
     size_t round = 0;
     while (round + 1 < s->rounds.count && loss_of(s, round) > limit) round++;
@@ -137,8 +153,9 @@ static kl_code search_afresh(search *s, const kl_learner *like, uint32_t most_ep
 }
 
 static bool loses_to_constant(const search *s) {
-    double constant = s->rounds.at[0].constant_losses[s->folds - 1];
-    return least_loss(s, s->rounds.count) > fmax(as_good_as(s, constant), OVERFITTING * constant);
+    double constant = constant_loss(s);
+    return gain_may_be_luck(s) ||
+           least_loss(s, s->rounds.count) > fmax(as_good_as(s, constant), OVERFITTING * constant);
 }
 
 static kl_code run_search(search *s, const kl_learner *like, json_t **out, kl_error *err) {

@@ -1,6 +1,7 @@
 """Ordinary tables with no flag about their columns. Models are held against the odds that drew the labels."""
 
 import datetime as dt
+import json
 
 import numpy as np
 import pytest
@@ -153,6 +154,50 @@ def test_a_late_second_currency_is_not_taken_for_the_first(tmp_path):
     assert "currency" not in kilter("data", "stats", data, "--numeric", "price").stderr
 
 
+MEASURES = {
+    "weight": lambda n: f"{n / 10} kg",
+    "distance": lambda n: f"{n:,} km",
+    "area": lambda n: f"{n}m2",
+    "lap": lambda n: f"{n // 60}:{n % 60:02}",
+    "wait": lambda n: str(dt.timedelta(seconds=97 * n)),
+    "balance": lambda n: f"{abs(n - 1000)}.00" + "-" * (n < 1000),
+}
+
+
+@pytest.mark.parametrize("name", MEASURES)
+def test_numbers_with_a_unit_are_numbers(tmp_path, rng, name):
+    amounts = rng.integers(0, 9000, 300).tolist()
+    data = write_table(tmp_path / "a.csv", **{name: list(map(MEASURES[name], amounts))}, y=amounts)
+    figures = train(tmp_path / "job", data, "--model", "linear")["train"]
+    assert figures["mse"] < 1e-6 * figures["constant_mse"]
+
+
+def test_new_data_in_another_unit_is_noticed(tmp_path):
+    amounts = range(1, 101)
+
+    def table(price="{} €", mass="{} kg", share="{}%", y="£{}"):
+        columns = {"price": price, "mass": mass, "share": share, "y": y}
+        cells = {name: [form.format(n) for n in amounts] for name, form in columns.items()}
+        return write_table(tmp_path / "a.csv", **cells)
+
+    train(job := tmp_path / "job", table(), "--model", "linear", "--epochs", 5)
+    same, alike = kilter("predict", job, table()), kilter("predict", job, table("EUR {}", "{}"))
+    assert (alike.stdout, alike.stderr) == (same.stdout, "")
+    assert "'$1' is not a number in €" in refusal("predict", job, table(price="${}"), status=1)
+    assert "'1 lb' is not a number in kg" in refusal("predict", job, table(mass="{} lb"), status=1)
+    assert "'$1' is not a number in £" in refusal("eval", job, table(y="${}"), status=1)
+    assert "'share' mostly has numbers far outside" in kilter("predict", job, table(share="{}")).stderr
+    assert "'mass' is empty" in kilter("predict", job, table(mass="")).stderr
+
+
+def test_a_test_file_in_utf8_is_not_garbled_by_the_encoding_of_the_training_data(tmp_path):
+    text = "town,y\n" + "Köln,1\nGießen,0\n" * 50
+    (old := tmp_path / "a.csv").write_text(text, encoding="cp1252")
+    (new := tmp_path / "b.csv").write_text(text, encoding="utf-8")
+    result = train(tmp_path / "job", old, *LOGISTIC, "--encoding", "cp1252", "--test", new)
+    assert result["test"] == result["train"]
+
+
 def test_a_doubtful_label_or_weight_is_refused(tmp_path):
     x, y = np.arange(200) / 7, np.arange(200) % 2
     cases = [
@@ -204,6 +249,17 @@ def test_one_of_several_classes_has_a_probability(tmp_path):
     assert list(np.argmax(chances, axis=0)) == [0, 1, 2]
 
 
+def without_units(job):
+    """Gives a model's header and weights, less the units, which shards of bare numbers cannot pass on."""
+    model = (job / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(model[:8], "little")
+    header = json.loads(model[8:end])
+    columns = json.loads(header["__metadata__"].pop("kilter.columns"))
+    for column in columns["columns"]:
+        column.pop("unit", None)
+    return header, columns, model[end:]
+
+
 def test_each_choice_is_shown_and_shards_keep_it(tmp_path, rng):
     columns = {}
     for make in (ids, heavy_tail, money_and_errors, hours_and_weekdays, seconds_apart, tags, reviews):
@@ -231,4 +287,4 @@ def test_each_choice_is_shown_and_shards_keep_it(tmp_path, rng):
 
     assert kilter("data", "convert", data, "--out", f"{tmp_path}/shards/", "--shards", 3).returncode == 0
     train(tmp_path / "sharded", tmp_path / "shards", *job)
-    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("table", "sharded")}) == 1
+    assert without_units(tmp_path / "table") == without_units(tmp_path / "sharded")

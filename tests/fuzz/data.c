@@ -242,6 +242,7 @@ static void fuzz_cell(kl_text bytes, uint8_t choice) {
     kl_time time;
     if (kl_time_read(bytes, choice % 3, &time) == KL_NUMBER) assert(*kl_time_spell(time.seconds).text);
     kl_amount_read(bytes, choice % 4, &(double){0}, &(const char *){NULL});
+    kl_measure_read(bytes, choice % 4, &(double){0}, &(kl_unit){0});
     kl_item_reader items = kl_items_of(bytes, "|;, "[choice % 4]);
     for (kl_text item; kl_next_item(&items, &item);) assert(item.at + item.size <= bytes.at + bytes.size);
     for (kl_text rest = bytes; kl_next_word(&rest, &(uint64_t){0});) assert(rest.size < bytes.size);

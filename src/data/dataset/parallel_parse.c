@@ -146,7 +146,7 @@ kl_code kl_pipeline_open(const kl_input *input, const kl_encoding *encoding, kl_
     size_t ring_size = 3 * (size_t)input->threads;
     kl_pipeline *p = *out = calloc(1, sizeof *p + ring_size * sizeof *p->ring);
     if (!p) return kl_fail_memory(err);
-    if (encoding->purpose == KL_PURPOSE_SCAN && !kl_unseen_open(&p->unseen, encoding->columns)) {
+    if (encoding->purpose == KL_PURPOSE_SCAN && !kl_unseen_open(&p->unseen, encoding)) {
         free(p->unseen.at);
         free(p);
         *out = NULL;

@@ -27,9 +27,15 @@ kl_reading kl_cell_number(const kl_column *column, const kl_cell *cell, kl_mark 
     if (cell->kind == KL_CELL_REAL && isinf(*value)) return KL_NUMBER_MISSING;
     if (reading != KL_NUMBER_TEXT) return reading;
     if (column->boolean && (*value = kl_truth_read(cell->text)) >= 0) return KL_NUMBER;
-    const char *unit;
-    reading = kl_amount_read(cell->text, mark, value, &unit);
-    return unit && column->unit && unit != column->unit ? KL_NUMBER_TEXT : reading;
+    const char *written;
+    reading = kl_amount_read(cell->text, mark, value, &written);
+    if (!*column->unit.text || (reading != KL_NUMBER_TEXT && !written)) return reading;
+    kl_unit unit;
+    if (reading == KL_NUMBER)
+        unit = kl_unit_of(written);
+    else if (!kl_measure_read(cell->text, mark, value, &unit))
+        return KL_NUMBER_TEXT;
+    return strcmp(unit.text, column->unit.text) ? KL_NUMBER_TEXT : KL_NUMBER;
 }
 
 /* Text is simple if it is ASCII with no point, comma, plus or NUL. It then needs no normalising. */

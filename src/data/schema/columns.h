@@ -7,6 +7,7 @@
 
 #include "data/formats/row.h"
 #include "data/schema/parse_time.h"
+#include "data/schema/parse_value.h"
 
 enum {
     KL_MAX_CLASSES = 1 << 16,
@@ -43,10 +44,7 @@ typedef struct {
     kl_date_order order; /* Only a time has one. */
     uint64_t seed;       /* Its keys are hashed with this, which comes from its name. */
     double origin;       /* Records hold its numbers less this, so that floats do not round them away. */
-    /* The one currency or sign of its first rows, as kl_amount_read gives it, or NULL. A later row with
-     * another does not fit. A model does not keep it, as it must equal the model of shards that hold bare
-     * numbers. */
-    const char *unit;
+    kl_unit unit;        /* The one unit of its first rows, if any. A cell with another does not fit. */
     /* The words in its first rows, if there are few. They let "MALE" in another file be read as "Male". */
     kl_strings categories;
 

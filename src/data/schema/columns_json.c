@@ -86,6 +86,7 @@ static int put_reading(json_t *json, const kl_column *c) {
         if (*(const bool *)((const char *)c + switches[i].offset))
             failed |= json_object_set_new(json, switches[i].name, json_true());
     if (c->separator) failed |= json_object_set_new(json, "separator", json_stringn(&c->separator, 1));
+    if (*c->unit.text) failed |= json_object_set_new(json, "unit", json_string(c->unit.text));
     if (c->order) failed |= json_object_set_new(json, "order", json_string(order_names[c->order]));
     if (c->origin != 0) failed |= json_object_set_new(json, "origin", json_real(c->origin));
     return failed;
@@ -172,6 +173,8 @@ static void get_reading(const json_t *json, kl_column *column) {
     column->plain = !json_object_get(json, "seed");
     column->seed = get_count(json, "seed");
     column->origin = get_number(json, "origin", 0);
+    const char *unit = json_string_value(json_object_get(json, "unit"));
+    if (unit && strlen(unit) < sizeof column->unit.text) memcpy(column->unit.text, unit, strlen(unit) + 1);
     if (separator) column->separator = *separator;
     for (kl_date_order o = KL_DAY_FIRST; order && o <= KL_MONTH_FIRST; o++)
         if (!strcmp(order, order_names[o])) column->order = o;

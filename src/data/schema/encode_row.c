@@ -64,6 +64,13 @@ static bool reject_number(record_builder *b, const kl_column *column, const kl_c
                              "'%s' in column '%s' has another decimal mark than the file's other numbers; "
                              "--decimal chooses one",
                              text.text, name.text);
+    if (*column->unit.text) {
+        bool scan = b->encoding->purpose == KL_PURPOSE_SCAN;
+        b->encoder->misfit = !scan;
+        return kl_row_reject(b->row, "'%s' is not a number in %s, as column '%s' %s; convert it", text.text,
+                             kl_excerpt_of(kl_text_of(column->unit.text)).text, name.text,
+                             scan ? "was in training" : "is elsewhere");
+    }
     if (b->encoding->purpose == KL_PURPOSE_SCAN)
         return kl_row_reject(b->row, "'%s' is not a number, as column '%s' was in training", text.text,
                              name.text);

@@ -52,6 +52,20 @@ static void note_number(kl_evidence *e, const kl_cell *cell, double value) {
     }
 }
 
+static void note_unit(kl_evidence *e, kl_unit unit) {
+    if (!*e->unit.text) e->unit = unit;
+    e->other_unit |= strcmp(unit.text, e->unit.text) != 0;
+}
+
+/* A stray such as 12kg among amounts is a bad record, and says nothing about their currency. */
+static void note_measure(kl_evidence *e, const kl_cell *cell, kl_mark mark) {
+    kl_unit unit;
+    double value;
+    if (!kl_measure_read(cell->text, mark, &value, &unit)) return;
+    if (!e->measures++) e->measure = unit;
+    e->other_measure |= strcmp(unit.text, e->measure.text) != 0;
+}
+
 static kl_reading note_amount(kl_evidence *e, const kl_cell *cell, kl_mark mark) {
     const char *unit;
     double value;
@@ -59,7 +73,7 @@ static kl_reading note_amount(kl_evidence *e, const kl_cell *cell, kl_mark mark)
     if (reading != KL_NUMBER) return reading;
     e->amounts++;
     e->fractions++; /* Money is no id, even if it is whole. */
-    if (unit) *(!e->unit || e->unit == unit ? &e->unit : &e->other_unit) = unit;
+    if (unit) note_unit(e, kl_unit_of(unit));
     vote(&e->typical_number, value);
     return reading;
 }
@@ -119,8 +133,9 @@ static void note_value(kl_evidence *e, const kl_cell *cell, kl_mark mark, kl_buf
         note_number(e, cell, value);
     } else if (reading == KL_NUMBER_TEXT) {
         /* Once most values are words, trying each as money and as a time would only cost time. */
-        bool wordy = e->present > 2 * (e->figures + e->quoted + e->amounts + e->times) + 200;
+        bool wordy = e->present > 2 * (e->figures + e->quoted + e->amounts + e->measures + e->times) + 200;
         if (!wordy) reading = note_amount(e, cell, mark);
+        if (!wordy && reading == KL_NUMBER_TEXT) note_measure(e, cell, mark);
         if (!wordy && reading == KL_NUMBER_TEXT) reading = note_time(e, cell->text);
         if (reading == KL_NUMBER_TEXT) note_parts(e, cell->text, scratch);
         note_truth(e, cell->text);
@@ -167,6 +182,12 @@ static bool holds_truths(const kl_evidence *e) {
     return e->present && e->truths == e->present && (!e->letters || e->letters == 0x3 || e->letters == 0xc);
 }
 
+/* A few values, such as 4G and 5G, or 36 months and 60 months, lose nothing by being categories. */
+static bool holds_measures(const kl_evidence *e) {
+    return 2 * e->measures > e->present && !e->other_measure && !*e->unit.text &&
+           e->categories.count >= FEW_CATEGORIES / 2;
+}
+
 static bool hides_order(const kl_evidence *e) {
     return e->ambiguous_dates && !e->orders[KL_DAY_FIRST] && !e->orders[KL_MONTH_FIRST];
 }
@@ -180,6 +201,7 @@ kl_column_kind kl_evidence_basic_kind(const kl_evidence *e, bool plain) {
     if (e->pairs) return KL_COLUMN_SPARSE;
     if (e->pixels) return KL_COLUMN_PIXELS;
     uint64_t numbers = e->figures + (e->amounts && !e->other_unit ? e->amounts + e->quoted : 0);
+    if (holds_measures(e)) numbers = e->figures + e->quoted + e->amounts + e->measures;
     bool numeric = plain ? nearly_all(e->numbers, e->texts) : nearly_all(numbers, e->present - numbers);
     bool lists_of_ids = e->ragged && !e->reals;
     return numeric && !lists_of_ids && !e->named_categorical ? KL_COLUMN_NUMERIC : KL_COLUMN_CATEGORICAL;
@@ -265,7 +287,11 @@ void kl_evidence_apply(kl_evidence *e, kl_column *column) {
     column->boolean = holds_truths(e) && column->width == 1 && !null_is_class &&
                       (kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LABEL);
     if (kind == KL_COLUMN_NUMERIC && column->width == 1) column->origin = origin_of(e);
-    if (kind == KL_COLUMN_NUMERIC && !column->named) column->unit = e->unit;
+    bool amounts = kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_LABEL;
+    if (amounts && !e->other_unit && !e->named_categorical && !column->named) column->unit = e->unit;
+    if (amounts && !e->named_categorical && !e->other_measure &&
+        (holds_measures(e) || (column->named && 2 * e->measures > e->present)))
+        column->unit = e->measure;
     if (kind != KL_COLUMN_TIME) return;
     const kl_typical_value *typical = holds_serials(e)                ? &e->typical_serial
                                       : column->order == KL_DAY_FIRST ? &e->typical_day_first
@@ -300,6 +326,13 @@ void kl_evidence_remark(const kl_evidence *e, const kl_column *column, bool cate
                       "no date in column '%s' shows whether the day or the month is first, so the month is "
                       "taken to be; if it is not, write the dates as YYYY-MM-DD\n",
                       name.text);
+    bool words = categories || kl_column_is_set(column);
+    if (words && !column->named && !column->plain && e->other_measure &&
+        e->categories.count == FEW_CATEGORIES && nearly_all(e->measures, e->present - e->measures) &&
+        (*listed)++ < REMARKS_LISTED)
+        kl_buf_printf(remarks,
+                      "column '%s' is not read as numbers, because they have other units besides '%s'\n",
+                      name.text, kl_excerpt_of(kl_text_of(e->measure.text)).text);
     if (!categories || (!column->plain && holds_truths(e))) return;
     bool unasked = !e->named_categorical && e->categories.count;
     kl_excerpt example = kl_excerpt_of(kl_text_of(unasked ? e->categories.at[0] : ""));

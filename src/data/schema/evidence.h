@@ -33,8 +33,10 @@ typedef struct {
      * 20260131, like a Unix time, like a spreadsheet's date, and 0 or -1. */
     uint64_t fractions, codes, digit_dates, unix_times, serials, zeros;
     uint64_t ambiguous_dates, orders[KL_MONTH_FIRST + 1];
-    unsigned letters; /* It has a bit for each of t, f, y and n that was a whole value. */
-    const char *unit, *other_unit;
+    unsigned letters;      /* It has a bit for each of t, f, y and n that was a whole value. */
+    uint64_t measures;     /* These are numbers with a unit that is no currency, and durations. */
+    kl_unit unit, measure; /* These are the first amount's unit and the first measure's. */
+    bool other_unit, other_measure;
     /* Times are voted on under each reading, so that their spelling has no say in their origin. */
     kl_typical_value typical_number, typical_day_first, typical_month_first, typical_serial;
 

@@ -1,6 +1,7 @@
 #include "data/schema/parse_value.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/util.h"
 
@@ -70,16 +71,74 @@ kl_reading kl_amount_read(kl_text text, kl_mark mark, double *out, const char **
     bool bracketed = kl_text_starts(text, "(") && strip(&text, ")", false) && strip(&text, "(", true);
     bool negative = bracketed || strip(&text, "-", true) || strip(&text, "−", true);
     if (!negative) strip(&text, "+", true);
+    /* SAP and mainframes put the minus last. Without decimals, it is more likely a grade or an open range. */
+    bool minus_last =
+        !negative && text.size > 4 && memchr(".,", text.at[text.size - 4], 2) && strip(&text, "-", false);
     *unit = NULL;
     if (kl_text_is_one_of(text, undefined)) return KL_NUMBER_MISSING;
     bool trails = !(*unit = strip_unit(&text, true));
     if (trails) *unit = strip_unit(&text, false);
-    if (!*unit && !bracketed) return KL_NUMBER_TEXT;
+    if (!*unit && !bracketed && !minus_last) return KL_NUMBER_TEXT;
     /* Accounting formats write a negative amount as $(5.00), and zero as $ -. */
     if (kl_text_starts(text, "(") && strip(&text, ")", false)) negative = strip(&text, "(", true);
     if (*unit && kl_text_is(text, "-")) text = kl_text_of("0");
     if (read_figures(text, mark, *unit ? *unit : "", trails, out) != KL_NUMBER) return KL_NUMBER_TEXT;
-    if (negative) *out = -fabs(*out);
+    if (negative || minus_last) *out = -fabs(*out);
     if (*unit && **unit == '%') *out /= 100;
     return KL_NUMBER;
+}
+
+kl_unit kl_unit_of(const char *written) {
+    static const char *const signs[][2] = {{"USD", "$"},  {"US$", "$"},  {"EUR", "€"},
+                                           {"GBP", "£"},  {"JPY", "¥"},  {"INR", "₹"},
+                                           {"BRL", "R$"}, {"CAD", "C$"}, {"AUD", "A$"}};
+    for (size_t i = 0; i < KL_COUNT(signs); i++)
+        if (!strcmp(written, signs[i][0])) written = signs[i][1];
+    kl_unit unit;
+    snprintf(unit.text, sizeof unit.text, "%s", written);
+    return unit;
+}
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+/* Days are written as pandas, Python and Postgres write them. Their sign is not that of the clock after them.
+ */
+static bool read_duration(kl_text text, double *seconds) {
+    double days = 0, sign = 1, last;
+    kl_text part, rest;
+    if (kl_text_split(text, ' ', &part, &rest)) {
+        if (kl_number_read(part, KL_MARK_POINT, &days) != KL_NUMBER || !strip(&rest, "day", true))
+            return false;
+        for (const char *const *affix = (const char *const[]){"s", ",", " ", "+", NULL}; *affix; affix++)
+            strip(&rest, *affix, true);
+        text = rest;
+    }
+    if (strip(&text, "-", true)) sign = -1;
+    double minutes = 0;
+    size_t parts = 0;
+    for (uint64_t count; kl_text_split(text, ':', &part, &rest); text = rest) {
+        if (!kl_number_read_u64(part, &count) || ++parts > 2 || (parts == 2 && count >= 60)) return false;
+        minutes = 60 * minutes + (double)count;
+    }
+    if (!parts || text.size < 2 || !is_digit(text.at[0]) || !is_digit(text.at[1]) ||
+        kl_number_read(text, KL_MARK_POINT, &last) != KL_NUMBER || last >= 60)
+        return false;
+    *seconds = 86400 * days + sign * (60 * minutes + last);
+    return true;
+}
+
+bool kl_measure_read(kl_text text, kl_mark mark, double *out, kl_unit *unit) {
+    *unit = (kl_unit){KL_DURATION_UNIT};
+    if (read_duration(text, out)) return true;
+    /* The last digit of m2 or cm3 belongs to the unit. */
+    size_t end = text.size - (text.size > 2 && text.at[text.size - 2] == 'm');
+    while (end && !is_digit(text.at[end - 1])) end--;
+    kl_text name = {text.at + end, text.size - end};
+    strip_space(&name, true);
+    if (!end || !name.size || name.size >= sizeof unit->text || memchr(name.at, 0, name.size) ||
+        !kl_text_is_utf8(name))
+        return false;
+    *unit = (kl_unit){0};
+    memcpy(unit->text, name.at, name.size);
+    return read_figures((kl_text){text.at, end}, mark, "", true, out) == KL_NUMBER;
 }
