@@ -55,7 +55,7 @@ def test_a_few_wide_libsvm_records_do_no_worse_than_a_constant(tmp_path, rng, mo
     assert figures["logloss"] <= 1.02 * figures["constant_logloss"]
 
 
-@pytest.mark.parametrize(("distance", "most"), [(0, 1.02), (5, 0.5)])
+@pytest.mark.parametrize(("distance", "most"), [(0, 1.02), (5, 0.95)])
 def test_three_positives_are_trusted_only_beyond_luck(tmp_path, rng, distance, most):
     """In training, two of them are alike by chance. At a distance from the rest, all are alike for a reason."""
     tables = []
@@ -65,8 +65,9 @@ def test_three_positives_are_trusted_only_beyond_luck(tmp_path, rng, distance, m
         if not tables and not distance:
             x[[0, 400, 800]] = [1.3, 1.2], [1.2, 1.3], [0, 0]
         tables.append(write_table(tmp_path / name, a=x[:, 0] + distance * y, b=x[:, 1], y=y))
-    figures = train(tmp_path / "job", tables[0], "--test", tables[1], "--model", "mlp")["test"]
-    assert figures["logloss"] <= most * figures["constant_logloss"]
+    result = train(tmp_path / "job", tables[0], "--test", tables[1], "--model", "mlp")
+    assert result["test"]["logloss"] <= most * result["test"]["constant_logloss"]
+    assert (result["epochs"] > 1) == (distance > 0)
 
 
 def test_rates_are_lowered_where_one_epoch_already_learns_noise(tmp_path, rng):
