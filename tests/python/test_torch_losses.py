@@ -30,6 +30,10 @@ def errors(scores, y):
     return (scores.sum(2) - y.clamp(min=0)).square()
 
 
+def two_means(scores, y):
+    return torch.stack([errors(scores, y).mean(), scores[:, 0].abs().mean()])
+
+
 def penalty(model):
     return 0.01 * sum((each - 0.5).square().sum() for each in model.parameters())
 
@@ -49,7 +53,10 @@ LOSSES = {
     "selected, by a loss": lambda _, s, y: functional.mse_loss(s[y >= 0], s[y >= 0].detach() - 1),
     "sum over its records": lambda _, s, y: (errors(s, y).sum() + s.abs().sum()) / len(y),
     "sum of means": lambda _, s, y: errors(s, y).mean(0).sum(),
-    "two means": lambda _, s, y: torch.stack([errors(s, y).mean(), s[:, 0].abs().mean()]).sum(),
+    "two means": lambda _, s, y: two_means(s, y).sum(),
+    "weighed means": lambda m, s, y: (two_means(s, y) * m.bias[:2].softmax(0)).sum(),
+    "means with learned variances": lambda m, s, y: (two_means(s, y) / m.bias[:2].exp() + m.bias[:2]).mean(),
+    "a hundredth of a sum": lambda _, s, y: 0.01 * errors(s, y).sum(),
     "record by record": lambda _, s, y: sum(each.norm() for each in s) / len(y),
     "soft targets": lambda _, s, y: functional.cross_entropy(s.flatten(0, 1), s.flatten(0, 1).detach().exp()),
     "batchmean": lambda _, s, y: functional.kl_div(s, s.detach().abs(), reduction="batchmean"),
@@ -99,6 +106,7 @@ class Opaque(torch.autograd.Function):
         (lambda _, s, y: errors(s, y).mean().sqrt(), "result of sqrt"),
         (lambda _, s, y: s.abs().sum() / s.square().sum(), "result of div"),
         (lambda _, s, y: errors(s, y).sum() / 1000, "divided by 1000"),
+        (lambda _, s, y: (errors(s, y) * (y >= 0)).sum() * (1 / (y >= 0).sum().clamp(min=1)), "times 1/"),
         (lambda _, s, y: errors(s, y).mean() + s.square().sum(), "adds a sum over records to a mean"),
         (lambda m, s, y: errors(s, y).sum() + penalty(m), "adds a penalty"),
         (lambda _, s, y: entropy(s, y) + s.square().mean(), "counts vary apart"),

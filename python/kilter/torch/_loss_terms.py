@@ -16,6 +16,7 @@ import torch
 Node = Any  # of autograd, whose classes have no names in Python
 
 _REDUCTION_MEAN, _REDUCTION_SUM = 1, 2  # These are at::Reduction's values.
+_MOST_STACKED = 32  # A longer vector is not searched for a stack of losses.
 _RESHAPES = {
     "Alias",
     "Clone",
@@ -191,6 +192,24 @@ def _reduction(node: Node, records: int, divisors: _Divisors) -> Term:
     return term
 
 
+def _stacked(node: Node) -> tuple[list[Node], list[Node]]:
+    """The losses of a stack that may have been weighed, and the penalties that were added to it."""
+    penalties: list[Node] = []
+    while _operation(node) in ("Add", "Mul", "Div") and math.prod(_shape(node)) <= _MOST_STACKED:
+        operation, inputs = _operation(node), _inputs(node)
+        losses = [each for each in inputs if not _is_penalty(each)]
+        # A divisor without a gradient may hold counts.
+        if len(losses) != 1 or (operation == "Div" and (len(inputs) == 1 or losses[0] is not inputs[0])):
+            break
+        node = losses[0]
+        for penalty in inputs if operation == "Add" else ():
+            if penalty is not node:
+                while below := _inputs(penalty):  # Its weight stands for it, as it need not be one number.
+                    penalty = below[0]
+                penalties.append(penalty)
+    return _inputs(node) if _operation(node) == "Stack" else [], penalties
+
+
 def _parts(node: Node, records: int) -> list[Node]:
     """The single numbers that a node adds up, if that is all that it does."""
     operation, inputs = _operation(node), _inputs(node)
@@ -201,8 +220,10 @@ def _parts(node: Node, records: int) -> list[Node]:
     size = math.prod(_shape(inputs[0]))
     if size == 1 < records and _operation(inputs[0]) in {"Mul", "Div", *_LINEAR, *_REDUCTIONS}:
         return inputs
-    stacked = _inputs(inputs[0]) if _operation(inputs[0]) == "Stack" else []
-    return stacked if size == len(stacked) != records else []
+    if size == records:
+        return []
+    stacked, penalties = _stacked(inputs[0])
+    return [*stacked, *penalties] if size == len(stacked) else []
 
 
 def _leaves(top: Node, records: int) -> Iterator[tuple[Node, _Divisors]]:
@@ -228,6 +249,12 @@ def _term(node: Node, records: int, divisors: _Divisors) -> Term:
     return Term(Kind.MEAN if operation else Kind.HIDDEN, operation or type(node).__name__, records)
 
 
+def _may_be_count(inverse: float) -> bool:
+    """Whether a factor is 1/n, and lacks the few digits of a constant such as 0.01."""
+    is_whole = 2 < inverse < math.inf and math.isclose(inverse, round(inverse), rel_tol=1e-6)
+    return is_whole and not math.isclose(1 / inverse, float(f"{1 / inverse:.3g}"), rel_tol=1e-6)
+
+
 def find_terms(loss: torch.Tensor, records: int) -> list[Term]:
     """The loss's graph must not have been freed yet."""
     leaves = list(_leaves(loss.grad_fn, records)) if loss.grad_fn else []
@@ -236,5 +263,10 @@ def find_terms(loss: torch.Tensor, records: int) -> list[Term]:
     terms = [_term(node, records, divisors) for node, divisors in leaves]
     if len(terms) == 1 and terms[0].kind is Kind.MEAN:  # Any weights give the right mean of a penalty.
         return terms
+    # Label smoothing has such a factor too, but on only one of its two sums.
+    if terms and all(term.kind is Kind.SUM for term in terms) and not _is_penalty(loss.grad_fn):
+        for inverse in filter(_may_be_count, leaves[0][1].inverses):
+            if all(inverse in divisors.inverses for _, divisors in leaves):
+                return [Term(Kind.OTHER, f"a sum times 1/{inverse:g}, which may be a count or a constant")]
     penalty = Term(Kind.PENALTY, "a penalty")
     return [penalty if _is_penalty(node) else term for term, (node, _) in zip(terms, leaves, strict=True)]
