@@ -17,21 +17,18 @@ import transformers
 from transformers.integrations import deactivate_neftune
 from transformers.trainer_utils import TrainOutput
 
-from .torch._frameworks import (
-    SharedCalls,
-    TrainerJob,
-    make_job,
-    plain_attributes,
-    refuse,
-    refuse_any,
-    restore_attributes,
-    stateful_parts,
-)
+from .torch._frameworks import TrainerJob, keeping_data, make_job, refuse, refuse_any
+from .torch._shared_calls import SharedCalls
+from .torch._trainer_state import Attributes, CarriedValues, Owner
 
 __all__ = ["Trainer"]
 
 _COUNTERS = ("_tr_loss", "_total_loss_scalar", "_globalstep_last_logged", "current_flos")
 _PLATEAU_SCHEDULERS = ("ReduceLROnPlateau", "GreedyLR")  # An evaluation steps these.
+_CARRIED_REMEDY = (
+    "a worker sees only some of the batches, so count by self.state.global_step, give the value to self.log, "
+    "or keep it in a buffer of the model"
+)
 
 
 def _is_reporter(callback: Any) -> bool:
@@ -70,12 +67,10 @@ def _check_arguments(args: Any) -> None:
 
 
 class _LoopState:
-    """What a step, an evaluation or a callback may change, apart from the weights and their moments."""
+    """What Trainer itself remembers from step to step."""
 
     def __init__(self, trainer: Any):
         self._trainer = trainer
-        callbacks = trainer.callback_handler.callbacks
-        self._callbacks = [each for each in callbacks if not isinstance(each, transformers.ProgressCallback)]
 
     def state_dict(self) -> dict[str, Any]:
         trainer = self._trainer
@@ -83,11 +78,6 @@ class _LoopState:
             "state": vars(trainer.state),
             "control": dataclasses.asdict(trainer.control),
             "counters": {name: getattr(trainer, name) for name in _COUNTERS},
-            "callbacks": [plain_attributes(vars(each)) for each in self._callbacks],
-            "scheduler": plain_attributes(vars(trainer.lr_scheduler))
-            if trainer._has_plateau_scheduler
-            else {},
-            "rates": [group["lr"] for group in trainer.optimizer.param_groups],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -97,11 +87,6 @@ class _LoopState:
         vars(trainer).update(
             state["counters"], _tr_loss=state["counters"]["_tr_loss"].to(trainer.args.device)
         )
-        for callback, attributes in zip(self._callbacks, state["callbacks"], strict=True):
-            restore_attributes(callback, attributes)
-        vars(trainer.lr_scheduler).update(state["scheduler"])
-        for group, rate in zip(trainer.optimizer.param_groups, state["rates"], strict=True):
-            group["lr"] = rate
 
 
 def _in_one_worker(name: str) -> Callable[..., Any]:
@@ -124,18 +109,24 @@ class Trainer(transformers.Trainer):
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **kwargs: Any):
         if args is not None:  # Trainer acts on some of them at once, as by making a repository on the Hub.
             _check_arguments(args)
+        of_subclass = set(vars(self))
         self._shared = SharedCalls()
         self._reporters: list[Any] = []  # They join the callbacks only while this worker reports for all.
         self._has_reported = self._owes_first_evaluation = False
         super().__init__(model, args, *others, **kwargs)
         _check_arguments(self.args)
+        self._library_names = {*vars(self), *_COUNTERS, "_library_names"} - of_subclass
 
-    log = _in_one_worker("log")
     save_model = _in_one_worker("save_model")
     save_state = _in_one_worker("save_state")
     save_metrics = _in_one_worker("save_metrics")
     create_model_card = _in_one_worker("create_model_card")
     push_to_hub = _in_one_worker("push_to_hub")
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """Callbacks may add to the figures, which evaluate() then returns in every worker."""
+        write = super().log
+        logs.update(self._once(lambda: write(logs, *args, **kwargs) or logs) or {})
 
     @property
     def _has_plateau_scheduler(self) -> bool:
@@ -189,18 +180,25 @@ class Trainer(transformers.Trainer):
 
     def _run_epoch(self, *, model: Any, train_dataloader: Any, steps_in_epoch: int, **loop: Any) -> None:
         """Runs all the epochs, since a worker may join the job in any of them."""
-        state = self._shared.state = _LoopState(self)
+        own = Owner(self.__dict__, self._library_names)
+        callbacks = self.callback_handler.callbacks
+        callbacks = [each for each in callbacks if not isinstance(each, transformers.ProgressCallback)]
+        attributes = Attributes(self.model, callbacks, [own], [self.lr_scheduler])
+        state = [self.lr_scheduler, *attributes.parts, attributes, _LoopState(self)]
+        carried = CarriedValues(own, "compute_loss", _CARRIED_REMEDY)
         accumulation = self.args.gradient_accumulation_steps
-        job = self._shared.job = make_job(
+        loader = getattr(train_dataloader, "base_dataloader", train_dataloader)
+        job = make_job(
             self.model,
             self.optimizer.optimizer,
-            getattr(train_dataloader, "base_dataloader", train_dataloader),
+            loader,
             steps_in_epoch,
             ("gradient_accumulation_steps", accumulation),
             max_steps=self.state.max_steps,
             seed=self.args.seed,
-            state=[self.lr_scheduler, *stateful_parts(self.callback_handler.callbacks, self.model), state],
+            state=state,
         )
+        self._shared.begin(job, self.model, self.optimizer.optimizer, state)
         ignored_keys, start_time = loop["ignore_keys_for_eval"], loop["start_time"]
         for step in job.steps():
             self._shared.step = step
@@ -209,9 +207,10 @@ class Trainer(transformers.Trainer):
             if step.number == 1 and self._owes_first_evaluation:
                 self._once(self._evaluate, None, ignored_keys, skip_scheduler=True)
             if step.epoch and not first:
-                self._signal("on_epoch_begin")
+                with keeping_data(loader):
+                    self._signal("on_epoch_begin")
             self._signal("on_step_begin")
-            self._compute_gradient(job, step, model, batches)
+            self._compute_gradient(job, step, model, batches, carried)
             norm, rate = self._update(model)
             self.state.global_step, self.state.epoch = (
                 step.number,
@@ -223,7 +222,8 @@ class Trainer(transformers.Trainer):
             if self.control.should_epoch_stop and not step.ends_epoch:
                 refuse("a callback's should_epoch_stop", "a job's epochs are equally long")
             if step.ends_epoch or self.control.should_training_stop:
-                self._signal("on_epoch_end")
+                with keeping_data(loader):
+                    self._signal("on_epoch_end")
                 self._maybe_log_save_evaluate(*figures, learning_rate=rate)
             if self.control.should_training_stop and not step.is_void:
                 if self.args.load_best_model_at_end and self.state.best_model_checkpoint is not None:
@@ -234,7 +234,9 @@ class Trainer(transformers.Trainer):
     def _signal(self, event: str) -> None:
         self.control = getattr(self.callback_handler, event)(self.args, self.state, self.control)
 
-    def _compute_gradient(self, job: TrainerJob, step: Any, model: Any, batches: int) -> None:
+    def _compute_gradient(
+        self, job: TrainerJob, step: Any, model: Any, batches: int, carried: CarriedValues
+    ) -> None:
         self.current_gradient_accumulation_steps = batches
         items = None
         for inputs in step:
@@ -245,7 +247,7 @@ class Trainer(transformers.Trainer):
                     for slot in range(batches)
                 )
                 items = self.get_batch_samples(every, batches, self.args.device)[1]
-            with self._shared.alone():
+            with self._shared.alone(), carried.refusing():
                 self._train_on(job, model, inputs, items, job.count_slot(step.number, job.slot))
         for _ in range(batches - 1):
             self._signal("on_substep_end")
@@ -284,14 +286,18 @@ class Trainer(transformers.Trainer):
         return norm, rate
 
     def _finalize_training(self, *args: Any) -> TrainOutput:
-        finalize = super()._finalize_training
-        output = self._once(lambda: tuple(finalize(*args)))
-        if self.is_in_train:  # Another worker has logged the end, and removed the old checkpoints.
-            handler = self.callback_handler
-            others = handler.callbacks
-            handler.callbacks = [*self._reporters, *others] if self._has_reported else others
-            self._signal("on_train_end")
-            handler.callbacks, self.is_in_train = others, False
-            if self.neftune_noise_alpha is not None:
-                deactivate_neftune(self.model, self.neftune_hook_handle, self.accelerator)
+        """One worker logs the end and removes old checkpoints. Then all run on_train_end, from one state."""
+        finalize, handler = super()._finalize_training, self.callback_handler
+        handler.on_train_end = lambda *_, **__: self.control
+        try:
+            output = self._once(lambda: tuple(finalize(*args)))
+        finally:
+            del handler.on_train_end
+        has_finalized, self.is_in_train = not self.is_in_train, True
+        others = handler.callbacks
+        handler.callbacks = [*self._reporters, *others] if self._has_reported else others
+        self._signal("on_train_end")
+        handler.callbacks, self.is_in_train = others, False
+        if self.neftune_noise_alpha is not None and not has_finalized:
+            deactivate_neftune(self.model, self.neftune_hook_handle, self.accelerator)
         return TrainOutput(*output)

@@ -1,6 +1,8 @@
 """The trainers of Transformers and Lightning train as they do without Kilter, and survive kills."""
 
+import collections
 import contextlib
+import copy
 import csv
 import json
 import os
@@ -26,6 +28,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook  # noqa: E40
 from torch.utils import data  # noqa: E402
 
 import kilter.lightning  # noqa: E402
+import kilter.torch  # noqa: E402
 import kilter.transformers  # noqa: E402
 
 TCP_COUNTERS = struct.Struct("120x2Q")  # bytes_acked and bytes_received, of Linux's tcp_info
@@ -302,8 +305,190 @@ def test_lightnings_arguments_act_as_without_kilter(arguments):
     assert module.seen == [pytest.approx(each, rel=1e-4) for each in original.seen]
 
 
+def test_a_stop_between_two_batches_of_a_step_leaves_out_its_update():
+    original, module = (
+        fit(
+            kind=kind,
+            accumulate_grad_batches=3,
+            val_check_interval=4,
+            callbacks=callbacks.EarlyStopping("valid", divergence_threshold=0),
+        )
+        for kind in (lightning.Trainer, kilter.lightning.Trainer)
+    )
+    torch.testing.assert_close(module.state_dict(), original.state_dict())
+    assert module.scale == original.scale
+
+
+class Average:
+    def __init__(self):
+        self.bias = torch.zeros(1)
+
+    def state_dict(self):
+        return {"bias": self.bias}
+
+    def load_state_dict(self, state):
+        self.bias = state["bias"]
+
+
+class Hooked(Line):
+    """Its hooks keep something in every place that scripts use."""
+
+    def __init__(self):
+        super().__init__()
+        self.save_hyperparameters({"pull": 0.0})
+        self.extra, self.slope = nn.Linear(2, 1), nn.LeakyReLU(0.9)
+        self.worst, self.average = torchmetrics.MaxMetric(), Average()
+        self.table = torch.zeros(5_000_000)  # It is more than job.once can carry.
+        self.options = collections.UserDict(power=2)
+        self.register_buffer("shift", torch.zeros(()))
+
+    def training_step(self, batch):
+        self.errors = self.slope(self.layer(batch[0]) + self.extra(batch[0])) + self.shift - batch[1]
+        self.log("records", float(len(batch[0])), reduce_fx="sum", on_step=False, on_epoch=True)
+        pull = self.hparams.pull * (self.layer.bias - self.average.bias).square().sum()
+        return self.errors.pow(self.options.data["power"]).mean() + pull
+
+    def on_before_optimizer_step(self, _):
+        self.average.bias = (self.average.bias + self.layer.bias.detach()) / 2
+
+    def on_validation_epoch_end(self):
+        if not self.trainer.sanity_checking:
+            self.worst.update(1 / (1 + self.current_epoch))
+            self.log("worst", self.worst.compute())
+            self.trainer.optimizers[0].param_groups[0]["lr"] *= 0.8
+            self.extra.requires_grad_(self.current_epoch != 1)
+            self.slope.negative_slope *= 0.9
+            self.shift += 0.1
+
+    def on_train_epoch_end(self):
+        super().on_train_epoch_end()
+        self.hparams.pull += 0.1
+
+
+def fit_with_hooks(folder, kind=kilter.lightning.Trainer, *others):
+    module = Hooked()
+    hooks = [callbacks.ModelCheckpoint(folder, save_last=True), *others]
+    settings = {"max_epochs": 4, "accumulate_grad_batches": 3, "logger": False, "callbacks": hooks}
+    fit(module, kind, {"sampler": range(26)}, **settings)
+    torch.save((module.state_dict(), module.seen), folder / f"{os.getpid()}.end")
+
+
+def survivors(folder, work, deaths):
+    """Runs it on two workers, and replaces those that die. Gives what the last two saved at their end."""
+
+    def replace_or_finish():
+        codes = [each.exitcode for each in cluster.workers]
+        assert set(codes) <= {None, 0, -signal.SIGKILL}, cluster.log
+        if codes.count(None) + codes.count(0) < 2:
+            cluster.start(work)
+        return codes.count(0) == 2
+
+    with cluster_in(folder, "--min-workers=2") as cluster:
+        until(replace_or_finish)
+        assert cluster.finish() == 0, cluster.log
+    assert len(list(folder.glob("died*"))) == deaths
+    assert sum(worker["slots"] > 0 for worker in result(cluster.out)["workers"]) >= 2
+    first, second = (torch.load(path) for path in (folder / "killed").glob("*.end"))
+    return first, second
+
+
+def die_once(mark):
+    with contextlib.suppress(FileExistsError):
+        mark.mkdir()
+        die()
+
+
+def test_what_lightnings_hooks_change_reaches_every_worker(tmp_path):
+    class Killer(callbacks.Checkpoint):
+        def on_train_epoch_start(self, trainer, _):
+            if trainer.current_epoch == 2:
+                die_once(tmp_path / "died in an epoch")
+
+    def work():
+        save = callbacks.ModelCheckpoint._save_checkpoint
+
+        def save_and_die(callback, trainer, path):
+            save(callback, trainer, path)
+            if path.endswith("last.ckpt"):
+                die_once(tmp_path / "died after saving")
+
+        callbacks.ModelCheckpoint._save_checkpoint = save_and_die
+        fit_with_hooks(tmp_path / "killed", kilter.lightning.Trainer, Killer())
+
+    fit_with_hooks(tmp_path / "original", lightning.Trainer)
+    [wanted] = map(torch.load, tmp_path.glob("original/*.end"))
+    first, second = survivors(tmp_path, work, deaths=2)
+    torch.testing.assert_close(first, wanted)
+    torch.testing.assert_close(second, first, rtol=0, atol=0)
+    assert {path.name for path in tmp_path.glob("killed/*.ckpt")} == {"last.ckpt", "epoch=3-step=12.ckpt"}
+    torch.testing.assert_close(torch.load(tmp_path / "killed/last.ckpt")["state_dict"], first[0])
+
+
+class KeepFirst(transformers.TrainerCallback):
+    def __init__(self):
+        self.kept = None
+
+    def on_evaluate(self, *_, model, **__):
+        self.kept = self.kept or copy.deepcopy(model.transformer.ln_f.state_dict())
+
+    def on_train_end(self, *_, model, **__):
+        if self.kept:
+            model.transformer.ln_f.load_state_dict(self.kept)
+        self.kept = None
+
+
+def train_a_subclass(folder, kind, mark=None):
+    class Annealed(kind):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.scale = 1.0
+
+        def compute_loss(self, *args, **kwargs):
+            if not self.model.training:
+                return super().compute_loss(*args, **kwargs)
+            if mark and self.state.global_step == 4:
+                die_once(mark)
+            self.last_loss = self.scale * super().compute_loss(*args, **kwargs)
+            return self.last_loss
+
+        def evaluate(self, *args, **kwargs):
+            self.scale /= 2
+            return super().evaluate(*args, **kwargs)
+
+    trainer = hugging_face(Annealed, eval_strategy="epoch", save_strategy="no")
+    trainer.add_callback(KeepFirst)
+    trainer.train()
+    folder.mkdir(exist_ok=True)
+    torch.save((trainer.model.state_dict(), trainer.evaluate()["epoch"]), folder / f"{os.getpid()}.end")
+
+
+def test_what_a_trainers_subclass_and_callbacks_keep_reaches_every_worker(tmp_path):
+    def work():
+        train_a_subclass(tmp_path / "killed", kilter.transformers.Trainer, tmp_path / "died")
+
+    train_a_subclass(tmp_path / "original", transformers.Trainer)
+    [wanted] = map(torch.load, tmp_path.glob("original/*.end"))
+    first, second = survivors(tmp_path, work, deaths=1)
+    torch.testing.assert_close(first, wanted)
+    torch.testing.assert_close(second, first, rtol=0, atol=0)
+
+
+def test_a_call_that_a_worker_is_asked_for_twice_is_made_once(monkeypatch):
+    """A new master asks again for a call whose value the old one did not get."""
+    once = kilter.torch.Job.once
+    monkeypatch.setattr(kilter.torch.Job, "once", lambda job, run: once(job, lambda: run() and run()))
+    assert fit().scale == fit(kind=lightning.Trainer).scale
+
+
 def changed(**members):
     return type("Changed", (Line,), members)
+
+
+def test_on_before_zero_grad_comes_after_training_step():
+    """Scripts move a teacher's weights there."""
+    module = changed(on_before_zero_grad=lambda self, _: setattr(self, "scale", 0.9 * self.scale))
+    original = fit(module(), lightning.Trainer, max_epochs=1)
+    torch.testing.assert_close(fit(module(), max_epochs=1).state_dict(), original.state_dict())
 
 
 def manual():
@@ -333,6 +518,36 @@ def stop_an_epoch():
     trainer.train()
 
 
+def count_batches():
+    class Counting(kilter.transformers.Trainer):
+        batches = 0
+
+        def compute_loss(self, *args, **kwargs):
+            self.batches += 1
+            return super().compute_loss(*args, **kwargs) / self.batches
+
+    hugging_face(Counting).train()
+
+
+def carry_a_tensor(module, batch):
+    module.baseline = batch[1].mean() + getattr(module, "baseline", 0)
+
+
+def halve_the_data(module):
+    dataset = module.trainer.train_dataloader.dataset
+    dataset.tensors = [each / 2 for each in dataset.tensors]
+
+
+def keep_a_copy():
+    class Keeper(transformers.TrainerCallback):
+        def on_log(self, *_, model, **__):
+            self.best = copy.deepcopy(model)
+
+    trainer = hugging_face()
+    trainer.add_callback(Keeper)
+    trainer.train()
+
+
 def with_argument(name, value):
     """TrainingArguments itself would look for the package or the hardware."""
     arguments = transformers.TrainingArguments("output")
@@ -358,6 +573,16 @@ REFUSED = {
     "hyperparameter_search": lambda: hugging_face().train(trial={}),
     "an IterableDataset": train_on_a_stream,
     "a callback's should_epoch_stop": stop_an_epoch,
+    "a compute_loss that carries self.batches": count_batches,
+    "a copy of the model that is put in self.best": keep_a_copy,
+    "a training_step that carries self.baseline": lambda: fit(Line(carry_a_tensor)),
+    "a training_step that changes self.trainer.should_stop": lambda: fit(
+        Line(lambda module, _: setattr(module.trainer, "should_stop", True))
+    ),
+    "a change to the weights": lambda: fit(
+        changed(on_validation_end=lambda self: self.layer.bias.data.add_(1))()
+    ),
+    "a hook that changes TensorDataset.tensors": lambda: fit(changed(on_train_epoch_start=halve_the_data)()),
     "devices=2": lambda: fit(accelerator="cpu", devices=2),
     "strategy=DDPStrategy": lambda: fit(strategy="ddp"),
     "max_time": lambda: fit(max_time="00:01:00:00"),

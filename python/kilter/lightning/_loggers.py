@@ -12,7 +12,7 @@ from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 
 from .._bucket import BucketPath, path_of
 from .._local import is_supervised, supervised_folder
-from ..torch._frameworks import SharedCalls
+from ..torch._shared_calls import SharedCalls
 
 
 class _SharedCsv(ExperimentWriter):

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 import lightning.pytorch as pl
 import torch
-from lightning.pytorch import callbacks
 from lightning.pytorch.loops import _FitLoop
 from lightning.pytorch.loops.optimization.automatic import Closure, ClosureResult, _AutomaticOptimization
 from lightning.pytorch.trainer import call
@@ -21,10 +20,13 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torchmetrics import Metric
 
-from ..torch._frameworks import SharedCalls, TrainerJob, make_job, refuse, refuse_any, stateful_parts
+from ..torch._frameworks import TrainerJob, keeping_data, make_job, refuse, refuse_any
 from ..torch._generators import find_generators, keeping_states
-from ._state import LoopState
-from ._traces import leaving_no_trace
+from ..torch._shared_calls import SharedCalls
+from ..torch._trainer_state import CarriedValues
+from ._checkpoints import share_checkpoints
+from ._state import LoopState, module_attributes, script_state
+from ._traces import REMEDY, leaving_no_trace
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end")
@@ -88,12 +90,13 @@ class _Optimization(_AutomaticOptimization):
         super().__init__(trainer)
         self._shared = shared
         self.batches: _Batches
+        self.carried: CarriedValues
 
     def run(self, optimizer: Any, batch_idx: int, kwargs: OrderedDict[str, Any]) -> Any:
         if batch_idx % self.trainer.accumulate_grad_batches == 0:
-            self._on_before_zero_grad(optimizer)
             self._optimizer_zero_grad(batch_idx, optimizer)
             self._compute_gradient(batch_idx, kwargs["batch"])
+            self._on_before_zero_grad(optimizer)  # Lightning too calls it after training_step.
         return _Outputs(super().run(optimizer, batch_idx, kwargs))
 
     def _prepare(self, batch: Any) -> Any:
@@ -111,7 +114,12 @@ class _Optimization(_AutomaticOptimization):
         for batch in self._shared.step:
             vars(module)["log"] = self._log
             try:
-                with self._shared.alone(), leaving_no_trace(module), torch.enable_grad():
+                with (
+                    self._shared.alone(),
+                    leaving_no_trace(module),
+                    self.carried.refusing(),
+                    torch.enable_grad(),
+                ):
                     prepared = first_batch if is_prepared else self._prepare(batch)
                     kwargs = trainer.fit_loop.epoch_loop._build_kwargs(
                         OrderedDict(), prepared, first_index + job.slot
@@ -151,8 +159,11 @@ class _Optimization(_AutomaticOptimization):
                     f"self.log('{name}') of a Metric that is only updated", "call the Metric on each batch"
                 )
             value = value._forward_cache
-        assert self._shared.job is not None
-        self._shared.job.log(**{f"{name} {letters}" if letters or " " in name else name: value})
+        job = self._shared.job
+        assert job is not None
+        if reduction == "sum":  # A figure is a mean over the step's records.
+            value = value / job.count_slot(self._shared.step.number, job.slot)
+        job.log(**{f"{name} {letters}" if letters or " " in name else name: value})
 
     def _make_closure(self, kwargs: OrderedDict[str, Any], optimizer: Any, batch_idx: int) -> Closure:
         return Closure(lambda: self._replay(batch_idx))
@@ -166,14 +177,13 @@ class _Optimization(_AutomaticOptimization):
         batches = min(
             accumulation, int(trainer.num_training_batches) - batch_idx // accumulation * accumulation
         )
+        records = job.count_slot(step.number, batch_idx % accumulation)
         earlier, module._current_fx_name = module._current_fx_name, "training_step"
         for figure, value in step.figures.items():
             name, letters = figure.rsplit(" ", 1) if " " in figure else (figure, "")
+            options = dict(map(_LOG_LETTERS.__getitem__, letters))
             module.log(
-                name,
-                value,
-                batch_size=job.count_slot(step.number, batch_idx % accumulation),
-                **dict(map(_LOG_LETTERS.__getitem__, letters)),
+                name, value * records if "reduce_fx" in options else value, batch_size=records, **options
             )
         module._current_fx_name = earlier
         loss = torch.tensor(step.loss / batches)
@@ -202,37 +212,34 @@ class FitLoop(_FitLoop):
         ]
         self._after_setup.enter_context(keeping_states(find_generators(parts)))
 
+    @property
+    def _loader(self) -> Any:
+        assert self._combined_loader is not None
+        return self._combined_loader.flattened[0]
+
     def _make_job(self) -> TrainerJob:
-        trainer, state = self.trainer, LoopState(self.trainer)
+        trainer = self.trainer
         has_epochs, has_steps = (self.max_epochs or -1) > 0, self.max_steps > 0
         if not (has_epochs or has_steps):
             refuse("training without end", "give max_epochs or max_steps")
         if math.isinf(self.max_batches):
             refuse("an IterableDataset", "give it a data set with __getitem__ and __len__")
-        assert self._combined_loader is not None
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-        self._shared.state = state
-        return make_job(
+        attributes = script_state(trainer, schedulers)
+        state = [*schedulers, *attributes.parts, attributes, LoopState(trainer)]
+        job = make_job(
             trainer.lightning_module,
             trainer.optimizers[0],
-            self._combined_loader.flattened[0],
+            self._loader,
             int(self.max_batches),
             ("accumulate_grad_batches", trainer.accumulate_grad_batches),
             epochs=self.max_epochs if has_epochs else None,
             max_steps=self.max_steps if has_steps else None,
             seed=int(os.environ.get("PL_GLOBAL_SEED", "0")),
-            state=[*schedulers, *stateful_parts(trainer.callbacks, trainer.lightning_module), state],
+            state=state,
         )
-
-    def _share_calls(self) -> None:
-        saving = [
-            (each, name)
-            for each in self.trainer.callbacks
-            if isinstance(each, callbacks.ModelCheckpoint)
-            for name in ("_save_topk_checkpoint", "_save_last_checkpoint")
-        ]
-        for owner, name in [(self.epoch_loop.val_loop, "run"), *saving]:
-            setattr(owner, name, self._shared.wrap(getattr(owner, name)))
+        self._shared.begin(job, trainer.lightning_module, trainer.optimizers[0], state)
+        return job
 
     def run(self) -> None:
         self.setup_data()
@@ -241,8 +248,11 @@ class FitLoop(_FitLoop):
         _check(self.trainer)
         self.reset()
         self.on_run_start()
-        job = self._shared.job = self._make_job()
-        self._share_calls()
+        share_checkpoints(self.trainer, self._shared)
+        vars(self.epoch_loop.val_loop)["run"] = self._shared.wrap(self.epoch_loop.val_loop.run)
+        job = self._make_job()
+        own = module_attributes(self.trainer.lightning_module)
+        self._optimization.carried = CarriedValues(own, "training_step", REMEDY)
         batches = self._optimization.batches = _Batches(job, self.trainer)
         # Lightning's handler of SIGTERM would leave in the middle of a step, where the job's drains.
         self.trainer._signal_connector.teardown()
@@ -252,7 +262,8 @@ class FitLoop(_FitLoop):
                 self._shared.step, batches.step = step, step.number
                 self._begin_step(has_jumped)
                 if self._run_step(batches):
-                    self.on_advance_end()
+                    with keeping_data(self._loader):
+                        self.on_advance_end()
                     if self.done:
                         job.stop()
         self.on_run_end()
@@ -260,7 +271,8 @@ class FitLoop(_FitLoop):
     def _begin_step(self, has_jumped: bool) -> None:
         progress = self.epoch_progress.total
         if progress.started == progress.completed:
-            self.on_advance_start()
+            with keeping_data(self._loader):
+                self.on_advance_start()
             self.epoch_loop.reset()
         elif has_jumped and (bar := self.trainer.progress_bar_callback):
             bar.on_train_epoch_start(self.trainer, self.trainer.lightning_module)
@@ -274,5 +286,5 @@ class FitLoop(_FitLoop):
             except StopIteration:
                 refuse("on_train_batch_start returning -1", "a job's epochs are equally long")
             loop.on_advance_end(batches)
-            if not loop._should_accumulate():
-                return bool(loop.done)
+            if (is_over := bool(loop.done)) or not loop._should_accumulate():
+                return is_over

@@ -1,12 +1,14 @@
 """What Lightning's loops and callbacks remember from step to step."""
 
+from collections.abc import MutableMapping
 from typing import Any
 
 import lightning.pytorch as pl
 import torch
 from lightning.pytorch import callbacks
+from torchmetrics import Metric
 
-from ..torch._frameworks import plain_attributes, restore_attributes
+from ..torch._trainer_state import Attributes, Owner
 
 _METRICS = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 _LOG_SETTINGS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch")
@@ -15,8 +17,27 @@ _DISPLAYS = (callbacks.ProgressBar, callbacks.ModelSummary)  # Each worker has i
 _LIGHTNINGS_OWN = {*vars(pl.LightningModule()), "_hparams", "_hparams_initial", "_hparams_name"}
 
 
-def script_attributes(module: pl.LightningModule) -> dict[str, Any]:
-    return {name: value for name, value in vars(module).items() if name not in _LIGHTNINGS_OWN}
+def module_attributes(module: pl.LightningModule) -> Owner:
+    return Owner(vars(module), _LIGHTNINGS_OWN)
+
+
+def _callbacks(trainer: Any) -> list[Any]:
+    return [each for each in trainer.callbacks if not isinstance(each, _DISPLAYS)]
+
+
+def _metric_totals(metric: Metric) -> Owner:
+    """They are in no state_dict, and some last for the whole run, as a MaxMetric's best score does."""
+    return Owner(vars(metric), vars(metric).keys() - {*metric.metric_state, "_update_count", "_computed"})
+
+
+def script_state(trainer: Any, schedulers: list[Any]) -> Attributes:
+    module, hooks = trainer.lightning_module, _callbacks(trainer)
+    holders = [module, *(each for hook in hooks for each in vars(hook).values())]
+    modules = [each for holder in holders if isinstance(holder, torch.nn.Module) for each in holder.modules()]
+    owners = [module_attributes(module), *(_metric_totals(m) for m in modules if isinstance(m, Metric))]
+    if isinstance(module.hparams, MutableMapping):
+        owners.append(Owner(module.hparams))
+    return Attributes(module, hooks, owners, schedulers)
 
 
 def _save_results(results: Any) -> list[Any]:
@@ -49,7 +70,7 @@ def _load_results(results: Any, saved: list[Any]) -> None:
 class LoopState:
     def __init__(self, trainer: Any):
         self._trainer, self._loop = trainer, trainer.fit_loop.epoch_loop
-        self._callbacks = [each for each in trainer.callbacks if not isinstance(each, _DISPLAYS)]
+        self._callbacks = _callbacks(trainer)
         self._progress = [
             trainer.fit_loop.epoch_progress,
             self._loop.batch_progress,
@@ -68,8 +89,7 @@ class LoopState:
             "metrics": {name: dict(getattr(connector, name)) for name in _METRICS},
             "is_first_batch": connector._first_loop_iter,
             "results": _save_results(self._loop._results),
-            "module": plain_attributes(script_attributes(self._trainer.lightning_module)),
-            "callbacks": [(each.state_dict(), plain_attributes(vars(each))) for each in self._callbacks],
+            **{f"callback {number}": each.state_dict() for number, each in enumerate(self._callbacks)},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -80,8 +100,6 @@ class LoopState:
             state["metrics"], _first_loop_iter=state["is_first_batch"]
         )
         _load_results(self._loop._results, state["results"])
-        restore_attributes(self._trainer.lightning_module, state["module"])
-        for callback, (saved, attributes) in zip(self._callbacks, state["callbacks"], strict=True):
-            restore_attributes(callback, attributes)
-            if saved:
+        for number, callback in enumerate(self._callbacks):
+            if saved := state[f"callback {number}"]:
                 callback.load_state_dict(saved)

@@ -6,7 +6,8 @@ from typing import Any
 import lightning.pytorch as pl
 from lightning.pytorch import callbacks, strategies
 
-from ..torch._frameworks import SharedCalls, refuse_any
+from ..torch._frameworks import refuse_any
+from ..torch._shared_calls import SharedCalls
 from ._loggers import share_loggers
 from ._loop import FitLoop
 

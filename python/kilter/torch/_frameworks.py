@@ -1,25 +1,21 @@
-"""What the trainers of Transformers and Lightning share: a job made from a DataLoader, and calls with outside
-effects, which one worker makes for all."""
+"""What the trainers of Transformers and Lightning share: a job made from a DataLoader, and refusals."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NoReturn, Protocol
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
-import torch
 from torch import nn
 from torch.utils import data
 
 from .._errors import UnsupportedError
 from .._library import logger
 from .._local import is_supervised
-from ._generators import Generator, temporarily_seeded
+from ._generators import temporarily_seeded
 from ._job import Job
 from ._order import Accumulated
-from ._packing import can_pack
-from ._state import has_state_dict, holds_parameter
 
 _SEEDING_PACKAGES = ("transformers.", "lightning.")  # Their worker_init_fn only seeds, as a job does itself.
+_DATA_LINKS = ("dataset", "transform", "collate_fn", "data_collator", "batch_sampler", "sampler")
 
 
 def refuse_any(settings: Mapping[str, Any], remedy: str = "") -> None:
@@ -49,6 +45,31 @@ class TrainerJob(Job):
         task = client.peek(step, slot)
         with temporarily_seeded([]):
             return loader.load(loader.records(client, task), task.seed)
+
+
+def _data_settings(owner: Any) -> Iterator[tuple[Any, str, Any]]:
+    """The attributes of what makes a loader's batches. Those that are None may be waiting for a first use."""
+    for name, value in getattr(owner, "__dict__", {}).items():
+        if name in _DATA_LINKS and value is not owner:
+            yield from _data_settings(value)
+        is_samplers_epoch = name == "epoch" and not hasattr(owner, "__getitem__")  # The job sets its own.
+        if value is not None and not is_samplers_epoch and not isinstance(owner, data.DataLoader):
+            yield owner, name, value
+
+
+@contextlib.contextmanager
+def keeping_data(loader: Any) -> Iterator[None]:
+    """For the hooks between epochs. A new worker, a prefetching process and the job's sampler miss theirs."""
+    before = list(_data_settings(loader))
+    yield
+    for owner, name, value in before:
+        now = vars(owner).get(name)
+        if now is not value and not (type(now) is type(value) in (int, float, str) and now == value):
+            refuse(
+                f"a hook that changes {type(owner).__name__}.{name} of the training data",
+                "a job's data stays as it is, and gets new random numbers in each epoch. Vary the batch "
+                "in the model, by the trainer's epoch or step",
+            )
 
 
 def make_job(
@@ -88,101 +109,3 @@ def make_job(
         "prefetch": loader.num_workers,
     }
     return TrainerJob(model, optimizer, loader.dataset, **settings)
-
-
-def plain_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
-    """What a callback or a module remembers, as far as workers can share it."""
-    return {name: each for name, each in attributes.items() if can_pack(each) and not holds_parameter(each)}
-
-
-def _refilled(own: Any, saved: Any) -> Any:
-    if isinstance(own, torch.Tensor) and isinstance(saved, torch.Tensor) and not own.is_sparse:
-        return own if own.dtype == saved.dtype and torch.equal(own, saved.to(own.device)) else saved
-    if isinstance(own, list) and isinstance(saved, list):
-        own[:] = [*map(_refilled, own, saved), *saved[len(own) :]]
-    elif isinstance(own, dict) and isinstance(saved, dict):
-        items = {key: _refilled(own.get(key), value) for key, value in saved.items()}
-        own.clear()
-        own.update(items)
-    else:
-        return saved
-    return own
-
-
-def restore_attributes(owner: Any, saved: dict[str, Any]) -> None:
-    """Lists and dicts are filled in place, and equal tensors stay, since the script may refer to them too."""
-    attributes = vars(owner)
-    attributes.update({name: _refilled(attributes.get(name), value) for name, value in saved.items()})
-
-
-def stateful_parts(callbacks: list[Any], model: nn.Module) -> list[Any]:
-    """What callbacks keep that the job restores by itself, such as a running average or a generator."""
-    known = {id(each) for each in (*model.modules(), *callbacks)}
-    return [
-        each
-        for callback in callbacks
-        for each in vars(callback).values()
-        if (has_state_dict(each) or isinstance(each, Generator))
-        and id(each) not in known
-        and not isinstance(each, torch.optim.Optimizer)
-    ]
-
-
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
-
-
-class SharedCalls:
-    """Runs a function in one worker, and gives the others its result and the trainer's state after it."""
-
-    def __init__(self) -> None:
-        self.job: TrainerJob | None = None
-        self.state: Stateful | None = None
-        self.step: Any = None
-        self._is_alone = False
-
-    @contextmanager
-    def training(self) -> Iterator[None]:
-        """After a failure there is no job to ask, so what the script then saves is saved directly."""
-        try:
-            yield
-        except BaseException:
-            self.state = None
-            raise
-        finally:
-            self.step = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of a trainer or of a callback belongs to no job."""
-        return SharedCalls, ()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """For code that the other workers do not run, whose calls are therefore made directly."""
-        earlier, self._is_alone = self._is_alone, True
-        try:
-            yield
-        finally:
-            self._is_alone = earlier
-
-    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self.job is None or self.state is None or self._is_alone:
-            return function(*args, **kwargs)
-        state = self.state
-
-        def run() -> Any:
-            with self.alone():
-                result = function(*args, **kwargs)
-            return result if can_pack(result) else None, state.state_dict()
-
-        shared = self.job.once(run)
-        if self.step is not None and self.step.is_void:  # The job is about to restore all the state.
-            return None
-        result, after = shared
-        state.load_state_dict(after)
-        return result
-
-    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(self.call, function)
