@@ -1,6 +1,9 @@
 # What `make install`, the .deb and the wheel hold.
 
 if(SKBUILD) # the wheel; python/kilter is added by pyproject.toml
+  foreach(target kilter kilter_all kilter_compat kilter_core)
+    target_compile_options(${target} PRIVATE -g0) # It is stripped, and the code is the same without.
+  endforeach()
   install(TARGETS kilter RUNTIME DESTINATION kilter/native)
   install(PROGRAMS $<TARGET_FILE:kilter_shared> DESTINATION kilter/native RENAME libkilter.so.0)
   install(FILES python/_kilter_command.py DESTINATION .)
