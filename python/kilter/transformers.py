@@ -18,6 +18,7 @@ from transformers.integrations import deactivate_neftune
 from transformers.trainer_utils import TrainOutput
 
 from .torch._frameworks import TrainerJob, keeping_data, make_job, refuse, refuse_any
+from .torch._packing import can_pack
 from .torch._shared_calls import SharedCalls
 from .torch._trainer_state import Attributes, CarriedValues, Owner
 
@@ -67,7 +68,7 @@ def _check_arguments(args: Any) -> None:
 
 
 class _LoopState:
-    """What Trainer itself remembers from step to step."""
+    """What Trainer itself remembers from step to step, apart from the history of its log."""
 
     def __init__(self, trainer: Any):
         self._trainer = trainer
@@ -75,7 +76,7 @@ class _LoopState:
     def state_dict(self) -> dict[str, Any]:
         trainer = self._trainer
         return {
-            "state": vars(trainer.state),
+            "state": {name: each for name, each in vars(trainer.state).items() if name != "log_history"},
             "control": dataclasses.asdict(trainer.control),
             "counters": {name: getattr(trainer, name) for name in _COUNTERS},
         }
@@ -133,11 +134,17 @@ class Trainer(transformers.Trainer):
         return any(kind.__name__ in _PLATEAU_SCHEDULERS for kind in type(self.lr_scheduler).__mro__)
 
     def _once(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Of the log's history, which grows for as long as the job runs, only the new entries travel."""
+        history, own = self.state.log_history, []
+        known = len(history)
+
         def run() -> Any:
             with self._reporting():
-                return function(*args, **kwargs)
+                own.append(function(*args, **kwargs))
+            return own[0] if can_pack(own[0]) else None, history[known:]
 
-        return self._shared.call(run)
+        result, history[known:] = self._shared.call(run) or (None, history[known:])
+        return own[0] if own else result
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -184,7 +191,7 @@ class Trainer(transformers.Trainer):
         callbacks = self.callback_handler.callbacks
         callbacks = [each for each in callbacks if not isinstance(each, transformers.ProgressCallback)]
         attributes = Attributes(self.model, callbacks, [own], [self.lr_scheduler])
-        state = [self.lr_scheduler, *attributes.parts, attributes, _LoopState(self)]
+        state = [self.lr_scheduler, *attributes.parts, attributes, _LoopState(self), self.state.log_history]
         carried = CarriedValues(own, "compute_loss", _CARRIED_REMEDY)
         accumulation = self.args.gradient_accumulation_steps
         loader = getattr(train_dataloader, "base_dataloader", train_dataloader)

@@ -459,7 +459,9 @@ def train_a_subclass(folder, kind, mark=None):
     trainer.add_callback(KeepFirst)
     trainer.train()
     folder.mkdir(exist_ok=True)
-    torch.save((trainer.model.state_dict(), trainer.evaluate()["epoch"]), folder / f"{os.getpid()}.end")
+    epoch, history = trainer.evaluate()["epoch"], trainer.state.log_history
+    logs = [(entry["step"], entry.get("loss", 0)) for entry in history]
+    torch.save((trainer.model.state_dict(), epoch, torch.tensor(logs)), folder / f"{os.getpid()}.end")
 
 
 def test_what_a_trainers_subclass_and_callbacks_keep_reaches_every_worker(tmp_path):
