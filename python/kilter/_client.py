@@ -78,8 +78,8 @@ class Client:
     code; workers that differ in it are reported. One thread at a time may use a client.
 
     The job ends after `epochs` or `max_steps`, whichever comes first. With `evaluate` it is evaluated after
-    each epoch, or after every `evaluate_every` steps, in `evaluation_slots` tasks. With `monitor`, the name of
-    a figure that evaluations log, the job's model is the one with the "min" or "max" of that, as
+    each epoch, or after every `evaluate_every` steps, in `evaluation_slots` tasks. With `monitor`, the name
+    of a figure that evaluations log, the job's model is the one with the "min" or "max" of that, as
     `monitor_mode` says. The job then ends after `patience` evaluations in a row with no new best.
 
     With mode="async" each slot is an update of its own, applied after at most `staleness` others (by default

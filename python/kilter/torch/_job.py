@@ -234,7 +234,7 @@ class Job:
         self._current("job.log")[0].log(figures)
 
     def once(self, function: Callable[[], Any]) -> Any:
-        """One worker calls `function`, and all get its value: numbers, texts, tensors, and containers of them.
+        """One worker calls `function`, and all get its value: numbers, texts, tensors or containers of them.
 
         It is for evaluating, saving and logging, in the loop over job.steps() or after it, and must change
         nothing that training depends on. If that worker dies, or the job goes back, it is called again.

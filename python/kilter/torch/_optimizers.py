@@ -49,7 +49,8 @@ def check_kind(optimizer: Any, remedy: str) -> None:
     if type(optimizer) not in _KINDS:
         known = ", ".join(kind.__name__ for kind in _KINDS)
         raise UnsupportedError(
-            f"the optimizer {type(optimizer).__name__} is not supported by the servers, which run {known}. {remedy}"
+            f"the optimizer {type(optimizer).__name__} is not supported by the servers, which run "
+            f"{known}. {remedy}"
         )
 
 
@@ -271,9 +272,9 @@ class Optimizers:
             min(steps // 2, _COMPARED_TICKS), epochs
         ):
             raise UnsupportedError(
-                f"the schedule of {', '.join(map(describe_scheduler, self._parts))} looks meant for epochs, but a job "
-                f"steps it after each of its {steps} steps: give scheduler_interval='epoch', or 'step' if "
-                f"that is meant. {_USE_STEPS}"
+                f"the schedule of {', '.join(map(describe_scheduler, self._parts))} looks meant for epochs, "
+                f"but a job steps it after each of its {steps} steps: give scheduler_interval='epoch', or "
+                f"'step' if that is meant. {_USE_STEPS}"
             )
 
     def _collapses(self, ticks: int, epochs: int) -> bool:
