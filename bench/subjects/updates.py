@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import NamedTuple
 
 from bench.job import ROOT, Command, Failure, Job, family, written_bytes
@@ -21,7 +21,7 @@ UNTIMED_STEPS = {"mlp": 50, "transformer": 4}  # Workers compare their weights i
 TIMED_STEPS = {"mlp": 600, "transformer": 6}
 ENDLESS = 1_000_000
 STEPS_AROUND_A_KILL = 100
-STEPS_AFTER_A_JOIN = 4
+STEPS_AROUND_A_JOIN = 4
 NO_SNAPSHOTS = "--checkpoint-interval=1h"
 
 
@@ -157,14 +157,18 @@ def tabulate_stall(series: Series) -> list[Row]:
 
 
 def hold_up() -> Figures:
-    """A worker waits for a snapshot, for its loading and for digests between its steps, and never in one."""
+    """A worker waits for a snapshot and for digests between its steps. It waits for the other's loading in
+    a step, which then takes longer than those that it ran alone."""
     with scratch() as folder, start(folder, "steps", "transformer", "--workers=1", NO_SNAPSHOTS) as job:
         run = Traced(job, folder / "trace")
-        first = run.until(len)[0].pid
+        first = run.until(lambda steps: len(steps) >= STEPS_AROUND_A_JOIN)[0].pid
         job.scale(workers=2)
-        joined = run.until_both_have_run(STEPS_AFTER_A_JOIN)[0].number
-        steps = run_by(first, run.read())[joined - 2 :]
-    return {"steps": sum(later.begun - step.ended for step, later in itertools.pairwise(steps))}
+        joined = run.until_both_have_run(STEPS_AROUND_A_JOIN)[0].number
+        steps = run_by(first, run.read())
+    alone = median(step.ended - step.begun for step in steps[1 : joined - 1])
+    pairs = list(itertools.pairwise(steps[joined - 2 :]))
+    between = sum(later.begun - step.ended for step, later in pairs)
+    return {"steps": between + sum(max(step.ended - step.begun - alone, 0) for _, step in pairs)}
 
 
 def copy() -> Figures:

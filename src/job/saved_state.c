@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/shm.h"
 #include "job/dtype.h"
 
 enum { HEAD_BYTES = 8, LEAST_ELEMENTS = 64 };
@@ -20,9 +21,10 @@ uint64_t kl_state_limit(const kl_spec *spec) {
     return (uint64_t)kl_spec_state(spec)->partition_count * KL_MAX_STATE_PIECE - HEAD_BYTES;
 }
 
+/* In shared memory, a push to a server on this host needs no further copy. */
 void *kl_state_new(const kl_spec *spec, size_t size_bytes, kl_blob **out) {
     size_t unit = 8 * (size_t)kl_spec_state(spec)->partition_count, used = HEAD_BYTES + size_bytes;
-    kl_blob *state = *out = kl_blob_new((used + unit - 1) / unit * unit);
+    kl_blob *state = *out = kl_shm_blob((used + unit - 1) / unit * unit);
     if (!state) return NULL;
     memcpy(state->data, &(uint64_t){size_bytes}, HEAD_BYTES);
     memset(state->data + used, 0, state->size - used);

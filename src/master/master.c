@@ -326,7 +326,8 @@ static kl_phase lease(kl_master *m) {
                                                                        [KL_TRAIN] = on_trained,
                                                                        [KL_EVALUATE] = on_evaluated,
                                                                        [KL_SNAPSHOT] = prepare_commit};
-    if (kl_scheduler_is_covered(&m->scheduler)) return on_covered[m->ctx.step->plan.work](m);
+    if (kl_scheduler_is_covered(&m->scheduler))
+        return kl_updaters_hold_commit(&m->updaters) ? KL_LEASING : on_covered[m->ctx.step->plan.work](m);
     if (!kl_updaters_choose_workers(&m->updaters, needs_weights(m))) return end_step(m);
     kl_scheduler_lease(&m->scheduler);
     return KL_LEASING;

@@ -118,7 +118,7 @@ static waiting waiting_for(const kl_master_view *v) {
     switch (v->phase) {
     case KL_GATHERING: return wait_for_members(v);
     case KL_UPDATING: return wait_for_updaters(v);
-    case KL_LEASING: return wait_for_leases(v);
+    case KL_LEASING: return kl_scheduler_is_covered(v->scheduler) ? wait_for_updaters(v) : wait_for_leases(v);
     case KL_VERIFYING: return wait_for_checks(v);
     case KL_RECORDING:
         return (waiting){KL_WAIT_DISK, kl_path_of("the disk, for the figures of %s %u%s%s",

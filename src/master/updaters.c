@@ -35,9 +35,9 @@ static bool is_empty(const kl_member *worker) {
     return worker->updater.state == KL_UPDATER_EMPTY && !worker->leaving;
 }
 static bool is_asking(const kl_member *worker) { return worker->updater.state == KL_UPDATER_ASKING; }
+static bool is_loading(const kl_member *worker) { return worker->updater.state == KL_UPDATER_LOADING; }
 static bool is_behind(const kl_member *worker) {
-    return worker->updater.state == KL_UPDATER_UPDATING || worker->updater.state == KL_UPDATER_LOADING ||
-           is_asking(worker);
+    return worker->updater.state == KL_UPDATER_UPDATING || is_loading(worker) || is_asking(worker);
 }
 static bool is_in_step(const kl_member *worker) { return worker->updater.state == KL_UPDATER_WANTS_SLOTS; }
 static bool is_ready_and_stays(const kl_member *worker) { return is_ready(worker) && !worker->leaving; }
@@ -91,8 +91,9 @@ void kl_updaters_announce(kl_updaters *u) {
     uint64_t hash = kl_commit_hash(kl_span_of(ctx->commit_bytes));
     bool follows = ctx->commit->parent_hash == u->commit_hash && hash != u->commit_hash;
     bool is_snapshot = kl_commit_is_snapshot(ctx->commit);
-    if (follows && ctx->step->plan.work == KL_SNAPSHOT)
-        u->snapshot_us = ctx->io->now_us - ctx->step->since_us;
+    bool was_taken = follows && ctx->step->plan.work == KL_SNAPSHOT;
+    if (was_taken) u->snapshot_us = ctx->io->now_us - ctx->step->since_us;
+    u->others_go_on = was_taken && kl_obeys(ctx->io, KL_RULE_GO_ON);
     FOR_WORKERS(u, worker) {
         if (follows && ctx->commit->step && is_behind(worker))
             leave_behind(u, worker);
@@ -187,7 +188,8 @@ static kl_member *blamed_by_all(const kl_updaters *u, uint64_t blamed) {
     kl_member *server = blamed ? kl_members_find(&u->ctx->members, blamed) : NULL;
     FOR_WORKERS(u, worker)
     if (!worker->updater.blames && worker->updater.state != KL_UPDATER_ABSENT &&
-        worker->updater.state != KL_UPDATER_EMPTY) return NULL;
+        worker->updater.state != KL_UPDATER_EMPTY)
+        return NULL;
     return server && server->position >= 0 ? server : NULL;
 }
 
@@ -260,12 +262,26 @@ static kl_updaters_need without_ready_worker(const kl_updaters *u) {
 
 static bool is_awaited(const kl_updaters *u, const kl_member *worker) {
     const kl_context *ctx = u->ctx;
-    uint64_t patience_us =
-        kl_context_timeout_us(ctx) / LATE_IN_TIMEOUT + LATE_TIMES * (u->first_ready_us - u->since_us);
-    if (worker->updater.state == KL_UPDATER_LOADING)
+    uint64_t first_us = u->first_ready_us ? u->first_ready_us - u->since_us : 0;
+    uint64_t patience_us = kl_context_timeout_us(ctx) / LATE_IN_TIMEOUT + LATE_TIMES * first_us;
+    if (is_loading(worker))
         patience_us = (patience_us + LATE_TIMES * u->snapshot_us) << worker->updater.falls;
     uint64_t since_us = KL_MAX(u->first_ready_us, KL_MAX(worker->updater.since_us, worker->joined_us));
     return is_behind(worker) && ctx->io->now_us - since_us < patience_us;
+}
+
+/* A step can be computed without a worker that is loading, so only its commit waits for that one. */
+static bool holds_leases(const kl_updaters *u, bool for_checkpoint) {
+    bool goes_on = u->others_go_on && !for_checkpoint;
+    FOR_WORKERS(u, worker) if (is_awaited(u, worker) && !(goes_on && is_loading(worker))) return true;
+    return false;
+}
+
+bool kl_updaters_hold_commit(const kl_updaters *u) {
+    if (!is_in_use(u) || u->ctx->step->plan.work != KL_TRAIN || !kl_obeys(u->ctx->io, KL_RULE_HOLD_COMMIT))
+        return false;
+    FOR_WORKERS(u, worker) if (is_loading(worker) && is_awaited(u, worker)) return true;
+    return false;
 }
 
 static bool wants_snapshot(const kl_updaters *u, bool for_checkpoint) {
@@ -293,7 +309,7 @@ kl_updaters_need kl_updaters_gather(kl_updaters *u, bool for_checkpoint) {
     const kl_member *first = find(u, is_ready);
     if (u->disagree) return KL_UPDATERS_LOST;
     if (!first) return without_ready_worker(u);
-    FOR_WORKERS(u, worker) if (is_awaited(u, worker)) return KL_UPDATERS_AWAITED;
+    if (holds_leases(u, for_checkpoint)) return KL_UPDATERS_AWAITED;
     FOR_WORKERS(u, worker) if (is_ready(worker)) compare(u, first, worker);
     if (u->disagree) return KL_UPDATERS_LOST;
     if (find(u, is_in_step)) return wants_pass(u, first) ? KL_UPDATERS_WANT_PASS : KL_UPDATERS_IN_NEXT_STEP;
@@ -308,8 +324,7 @@ kl_updaters_need kl_updaters_gather(kl_updaters *u, bool for_checkpoint) {
 static bool must_give_way(const kl_updaters *u, bool for_checkpoint) {
     if (u->ctx->step->plan.work != KL_TRAIN || u->ctx->step->granted.count || find(u, is_in_step))
         return false;
-    FOR_WORKERS(u, worker) if (is_awaited(u, worker)) return true;
-    return wants_snapshot(u, for_checkpoint);
+    return holds_leases(u, for_checkpoint) || wants_snapshot(u, for_checkpoint);
 }
 
 bool kl_updaters_choose_workers(kl_updaters *u, bool for_checkpoint) {

@@ -19,6 +19,7 @@ typedef struct {
     uint64_t since_us;       /* When it last grew. */
     uint64_t first_ready_us; /* When the first worker was then ready for a lease, or 0. */
     uint64_t snapshot_us;    /* How long the last snapshot took. */
+    bool others_go_on;       /* The log ends with a snapshot that the workers with the state need not load. */
     uint64_t runner;         /* The worker that runs the open call, or KL_NOBODY. */
     bool wants_digests;
     bool stops;             /* When the workers were last gathered, they had made the step the job's last. */
@@ -60,6 +61,9 @@ kl_updaters_need kl_updaters_gather(kl_updaters *updaters, bool for_checkpoint);
 /* Marks the workers that may be leased the current step's work. Returns false if the step must be given up,
  * so that the workers are gathered again. */
 bool kl_updaters_choose_workers(kl_updaters *updaters, bool for_checkpoint);
+/* Whether the step's commit must wait for a worker that loads the snapshot. The commit would change the
+ * buffers, and the servers answer only for their last version. */
+bool kl_updaters_hold_commit(const kl_updaters *updaters);
 /* Whether the state would be lost with this worker, which has asked to leave. */
 bool kl_updaters_need_worker(const kl_updaters *updaters, const kl_member *worker);
 /* A worker that the job is waiting for, or NULL. */

@@ -24,13 +24,15 @@ typedef enum {
     KL_RULE_VERDICT =
         1 << 14, /* An evaluation is due until a commit has its verdict, even if it has a record. */
     KL_RULE_PARENT = 1 << 15,     /* Until a job has a checkpoint, every rollback reads its parent again. */
-                                  /* The next six are for jobs whose workers run the update. */
+                                  /* The next eight are for jobs whose workers run the update. */
     KL_RULE_SNAPSHOT = 1 << 16,   /* Only a snapshot is checkpointed. */
     KL_RULE_REVISION = 1 << 17,   /* A request waits for the amendments to its version as well. */
     KL_RULE_LINEAGE = 1 << 18,    /* A worker takes a commit only if it continues the worker's own history. */
     KL_RULE_LOST_STATE = 1 << 19, /* The job rolls back if no worker has the state. */
     KL_RULE_LAST_COPY = 1 << 20,  /* The last worker with the state takes a snapshot before it leaves. */
     KL_RULE_DIGESTS = 1 << 21,    /* Workers' weights are compared before each snapshot. */
+    KL_RULE_GO_ON = 1 << 22,      /* The step after a snapshot is leased while workers load that. */
+    KL_RULE_HOLD_COMMIT = 1 << 23, /* That step is not committed until they have loaded it. */
 } kl_rule;
 
 static inline bool kl_obeys(const kl_io *io, kl_rule rule) { return !(io->broken_rules & rule); }

@@ -21,6 +21,8 @@ const char *sim_failure_text(sim_failure failure) {
         [SIM_UNREADABLE_MODEL] = "the model cannot be read",
         [SIM_DIFFERENT_MODEL] = "the model differs from that of an undisturbed job",
         [SIM_REPLAYED] = "steps were replayed",
+        [SIM_WAITS_FOR_A_JOINER] = "workers stood idle while another loaded a snapshot",
+        [SIM_JOINER_LEFT_BEHIND] = "a worker needed a second snapshot to join",
         [SIM_BROKEN_INVARIANT] = "the master broke an invariant",
     };
     return texts[failure];

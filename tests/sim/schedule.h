@@ -8,12 +8,13 @@
 
 #include "sim/cluster.h"
 
-enum { SIM_FAULT_KINDS = 22, SIM_RULES = 22 };
+enum { SIM_FAULT_KINDS = 22, SIM_RULES = 24 };
 
 /* The rules are named in the order of their bits in proto/rule_switches.h. */
 #define SIM_RULE_NAMES                                                                                       \
     "schema|wait|term|staleness|roll-forward|silence|live-list|durable-end|preemption|pass-by|killer-slot|"  \
-    "idle-control|save-best|pin-best|verdict|parent|snapshot|revision|lineage|lost-state|last-copy|digests"
+    "idle-control|save-best|pin-best|verdict|parent|snapshot|revision|lineage|lost-state|last-copy|digests|" \
+    "go-on|hold-commit"
 
 const char *sim_fault_name(int kind);
 

@@ -204,6 +204,36 @@ static sim_verdict run_with_a_missed_rollback(uint64_t seed, uint32_t broken_rul
     return verdict;
 }
 
+/* A third worker joins, and stands still for a tenth of the timeout when it is to load its snapshot. The
+ * others need less than that for two steps. */
+static sim_verdict run_with_a_slow_joiner(uint64_t seed, uint32_t broken_rules, FILE *trace) {
+    sim_cluster cluster;
+    start_updaters(&cluster, seed, broken_rules, false);
+    cluster.world.trace = trace;
+    advance_to_step(&cluster, 2);
+    const kl_context *ctx = kl_master_inspect(cluster.leading->master).ctx;
+    cluster.workers++;
+    while (ctx->members.workers.count < 3) advance_without(first_of(&cluster, KL_PSERVER));
+    const kl_member *joiner = ctx->members.workers.at[2];
+    while (joiner->updater.state != KL_UPDATER_LOADING) advance(&cluster);
+
+    int64_t step = ctx->commit->step;
+    uint64_t until_us = cluster.world.now_us + kl_context_timeout_us(ctx) / 10;
+    last_of(&cluster, KL_WORKER)->node->held_until_us = until_us;
+    while (cluster.world.events.at[0].at_us < until_us) advance(&cluster);
+    bool went_on = ctx->commit->step > step || (ctx->step->plan.work == KL_TRAIN && ctx->step->granted.count);
+    while (joiner->updater.state == KL_UPDATER_LOADING) advance(&cluster);
+    bool is_behind = joiner->updater.falls;
+
+    sim_verdict verdict = sim_run_rest(&cluster);
+    if (!verdict.failure && (!went_on || is_behind)) {
+        verdict.failure = went_on ? SIM_JOINER_LEFT_BEHIND : SIM_WAITS_FOR_A_JOINER;
+        snprintf(verdict.problem, sizeof verdict.problem, "%s", sim_failure_text(verdict.failure));
+    }
+    sim_cluster_free(&cluster);
+    return verdict;
+}
+
 static void test_a_seed_decides_everything(void **state) {
     (void)state;
     for (uint64_t seed = 1; seed <= 10; seed++) {
@@ -248,6 +278,8 @@ static void test_each_rule_prevents_its_failure(void **state) {
         {"lost-state", KL_RULE_LOST_STATE, SIM_WEDGED, sim_run},
         {"last-copy", KL_RULE_LAST_COPY, SIM_REPLAYED, sim_run_without_replay},
         {"digests", KL_RULE_DIGESTS, SIM_DIFFERENT_MODEL, run_with_a_wrong_update},
+        {"go-on", KL_RULE_GO_ON, SIM_WAITS_FOR_A_JOINER, run_with_a_slow_joiner},
+        {"hold-commit", KL_RULE_HOLD_COMMIT, SIM_JOINER_LEFT_BEHIND, run_with_a_slow_joiner},
     };
     assert_int_equal(KL_COUNT(cases), SIM_RULES);
     for (size_t i = 0; i < KL_COUNT(cases); i++) {
