@@ -15,6 +15,10 @@
  */
 #define SHM_BYTES ((size_t)32 << 30)
 
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* glibc has named it since 2.35. */
+#endif
+
 typedef struct {
     size_t start, end;
     bool used; /* It has been used since the last trim, so it may have pages. */
@@ -114,6 +118,21 @@ kl_blob *kl_shm_blob(size_t size) {
     if (!blob) return kl_blob_new(size);
     *blob = (kl_blob){.references = 1, .size = size, .dispose = dispose};
     return blob;
+}
+
+enum { PREFAULT_BYTES = 2 << 20 };
+
+/* If the kernel is too old for this, the pages come when they are first written. */
+static void prefault_part(void *context, uint32_t item, uint32_t thread_index) {
+    (void)thread_index;
+    kl_blob *blob = context;
+    size_t lead = -(uintptr_t)blob->data % PREFAULT_BYTES;
+    madvise(blob->data + lead + (size_t)item * PREFAULT_BYTES, PREFAULT_BYTES, MADV_POPULATE_WRITE);
+}
+
+void kl_shm_prefault(kl_blob *blob, kl_thread_pool *pool) {
+    size_t parts = blob->size / PREFAULT_BYTES;
+    if (parts > 1) kl_thread_pool_for(pool, (uint32_t)(parts - 1), blob->size, prefault_part, blob);
 }
 
 bool kl_shm_locate(const void *data, uint64_t *offset) {

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "base/blob.h"
+#include "base/thread_pool.h"
 
 /* Creates the shared memory on the first call, and returns its descriptor, which the caller must not close.
  * Returns -1 if the system or its limits allow none. It lasts as long as the process, and a forked child
@@ -13,6 +14,9 @@
 int kl_shm_open(void);
 /* This is like kl_blob_new, but uses the shared memory if that is open and has room. */
 kl_blob *kl_shm_blob(size_t size);
+/* Has the pool's threads fetch the blob's pages, since new ones take much longer to get than to fill. `pool`
+ * may be NULL. */
+void kl_shm_prefault(kl_blob *blob, kl_thread_pool *pool);
 /* Returns whether `data` points into the shared memory, and sets its offset in the file. */
 bool kl_shm_locate(const void *data, uint64_t *offset);
 /* Gives freed pages back to the system. Until then they are reused, which saves page faults. */

@@ -25,12 +25,22 @@ kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_thread_p
     return fits ? KL_OK : kl_fail_memory(err);
 }
 
-void kl_gradient_free(kl_gradient *gradient) {
-    const kl_spec *spec = gradient->spec;
+void kl_gradient_release_tensors(kl_gradient *gradient) {
     for (size_t level = 0; level < KL_COUNT(gradient->stack); level++) {
         kl_sum *sum = &gradient->stack[level];
-        for (size_t t = 0; sum->tensors && t < spec->tensors.count; t++)
+        for (size_t t = 0; sum->tensors && t < gradient->spec->tensors.count; t++) {
             kl_blob_release(sum->tensors[t].values);
+            sum->tensors[t].values = NULL;
+            sum->tensors[t].present = false;
+        }
+    }
+}
+
+void kl_gradient_free(kl_gradient *gradient) {
+    const kl_spec *spec = gradient->spec;
+    kl_gradient_release_tensors(gradient);
+    for (size_t level = 0; level < KL_COUNT(gradient->stack); level++) {
+        kl_sum *sum = &gradient->stack[level];
         for (size_t t = 0; sum->tables && t < spec->tables.count; t++) kl_rows_free(&sum->tables[t]);
         free(sum->tensors);
         free(sum->tables);

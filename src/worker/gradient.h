@@ -51,6 +51,8 @@ kl_code kl_gradient_init(kl_gradient *gradient, const kl_spec *spec, kl_thread_p
                          kl_error *err);
 void kl_gradient_free(kl_gradient *gradient);
 void kl_gradient_reset(kl_gradient *gradient);
+/* Gives up the memory of the dense sums until the next slot needs it. Call it only after a reset. */
+void kl_gradient_release_tensors(kl_gradient *gradient);
 
 /* Adds rows to the current slot. If `known` was made from the same keys, they are not sorted again. */
 kl_code kl_gradient_add_rows(kl_gradient *gradient, uint32_t table, const uint64_t *keys, size_t count,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/shm.h"
 #include "job/sampler.h"
 #include "job/saved_state.h"
 #include "proto/rule_switches.h"
@@ -427,7 +428,9 @@ void *kl_updater_reserve(kl_updater *u, size_t size_bytes) {
                                                          : NULL;
     }
     drop_state(u);
-    return kl_state_new(u->spec, size_bytes, &u->state);
+    void *memory = kl_state_new(u->spec, size_bytes, &u->state);
+    if (memory) kl_shm_prefault(u->state, u->link->io->thread_pool);
+    return memory;
 }
 
 bool kl_updater_submit(kl_updater *u) {

@@ -466,6 +466,7 @@ void kl_worker_submit(kl_worker *w, const float *const *gradients, double loss) 
         end_slot(w, gradients, loss);
     } else if (w->task.kind == KL_TASK_SAVE) {
         kl_updater_digest(w->updater, NULL);
+        kl_gradient_release_tensors(&w->gradient); /* The push copies the weights into those pages. */
         note_result(w, 0);
         push(w);
     } else {
