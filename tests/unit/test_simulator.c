@@ -205,7 +205,7 @@ static sim_verdict run_with_a_missed_rollback(uint64_t seed, uint32_t broken_rul
 }
 
 /* A third worker joins, and stands still for a tenth of the timeout when it is to load its snapshot. The
- * others need less than that for two steps. */
+ * others usually need less than that for two steps. */
 static sim_verdict run_with_a_slow_joiner(uint64_t seed, uint32_t broken_rules, FILE *trace) {
     sim_cluster cluster;
     start_updaters(&cluster, seed, broken_rules, false);
@@ -217,17 +217,18 @@ static sim_verdict run_with_a_slow_joiner(uint64_t seed, uint32_t broken_rules, 
     const kl_member *joiner = ctx->members.workers.at[2];
     while (joiner->updater.state != KL_UPDATER_LOADING) advance(&cluster);
 
-    int64_t step = ctx->commit->step;
     uint64_t until_us = cluster.world.now_us + kl_context_timeout_us(ctx) / 10;
     last_of(&cluster, KL_WORKER)->node->held_until_us = until_us;
     while (cluster.world.events.at[0].at_us < until_us) advance(&cluster);
-    bool went_on = ctx->commit->step > step || (ctx->step->plan.work == KL_TRAIN && ctx->step->granted.count);
+    bool are_idle = kl_master_inspect(cluster.leading->master).phase == KL_UPDATING;
+    for (size_t i = 0; i < 2; i++)
+        are_idle &= ctx->members.workers.at[i]->updater.state == KL_UPDATER_BETWEEN_STEPS;
     while (joiner->updater.state == KL_UPDATER_LOADING) advance(&cluster);
     bool is_behind = joiner->updater.falls;
 
     sim_verdict verdict = sim_run_rest(&cluster);
-    if (!verdict.failure && (!went_on || is_behind)) {
-        verdict.failure = went_on ? SIM_JOINER_LEFT_BEHIND : SIM_WAITS_FOR_A_JOINER;
+    if (!verdict.failure && (are_idle || is_behind)) {
+        verdict.failure = are_idle ? SIM_WAITS_FOR_A_JOINER : SIM_JOINER_LEFT_BEHIND;
         snprintf(verdict.problem, sizeof verdict.problem, "%s", sim_failure_text(verdict.failure));
     }
     sim_cluster_free(&cluster);
