@@ -20,8 +20,8 @@ enum {
 };
 
 #define FOR_WORKERS(u, worker)                                                                               \
-    for (kl_member **each = (u)->ctx->members.workers.at, *worker;                                           \
-         each != (u)->ctx->members.workers.at + (u)->ctx->members.workers.count && (worker = *each); each++)
+    for (kl_member **each = (u)->ctx->members.workers.at, *(worker);                                           \
+         each != (u)->ctx->members.workers.at + (u)->ctx->members.workers.count && ((worker) = *each); each++)
 
 void kl_updaters_free(kl_updaters *u) { kl_buf_free(&u->values); }
 
