@@ -20,8 +20,9 @@ enum {
 };
 
 #define FOR_WORKERS(u, worker)                                                                               \
-    for (kl_member **each = (u)->ctx->members.workers.at, *(worker);                                           \
-         each != (u)->ctx->members.workers.at + (u)->ctx->members.workers.count && ((worker) = *each); each++)
+    for (kl_member **each = (u)->ctx->members.workers.at, *(worker);                                         \
+         each != (u)->ctx->members.workers.at + (u)->ctx->members.workers.count && ((worker) = *each);       \
+         each++)
 
 void kl_updaters_free(kl_updaters *u) { kl_buf_free(&u->values); }
 
@@ -43,7 +44,8 @@ static bool is_in_step(const kl_member *worker) { return worker->updater.state =
 static bool is_ready_and_stays(const kl_member *worker) { return is_ready(worker) && !worker->leaving; }
 
 static kl_member *find(const kl_updaters *u, bool (*test)(const kl_member *)) {
-    FOR_WORKERS(u, worker) if (test(worker)) return worker;
+    FOR_WORKERS (u, worker)
+        if (test(worker)) return worker;
     return NULL;
 }
 
@@ -69,7 +71,7 @@ static void tell(const kl_updaters *u, const kl_member *worker) {
 static void tell_all(kl_updaters *u) {
     u->since_us = u->ctx->io->now_us;
     u->first_ready_us = 0;
-    FOR_WORKERS(u, worker) {
+    FOR_WORKERS (u, worker) {
         if (has_state(worker)) set_state(u, worker, KL_UPDATER_UPDATING);
         tell(u, worker);
     }
@@ -94,7 +96,7 @@ void kl_updaters_announce(kl_updaters *u) {
     bool was_taken = follows && ctx->step->plan.work == KL_SNAPSHOT;
     if (was_taken) u->snapshot_us = ctx->io->now_us - ctx->step->since_us;
     u->others_go_on = was_taken && kl_obeys(ctx->io, KL_RULE_GO_ON);
-    FOR_WORKERS(u, worker) {
+    FOR_WORKERS (u, worker) {
         if (follows && ctx->commit->step && is_behind(worker))
             leave_behind(u, worker);
         else if (is_snapshot && worker->updater.state == KL_UPDATER_EMPTY)
@@ -186,10 +188,10 @@ static kl_updater_state state_of(const kl_updaters *u, const kl_position *positi
 
 static kl_member *blamed_by_all(const kl_updaters *u, uint64_t blamed) {
     kl_member *server = blamed ? kl_members_find(&u->ctx->members, blamed) : NULL;
-    FOR_WORKERS(u, worker)
-    if (!worker->updater.blames && worker->updater.state != KL_UPDATER_ABSENT &&
-        worker->updater.state != KL_UPDATER_EMPTY)
-        return NULL;
+    FOR_WORKERS (u, worker)
+        if (!worker->updater.blames && worker->updater.state != KL_UPDATER_ABSENT &&
+            worker->updater.state != KL_UPDATER_EMPTY)
+            return NULL;
     return server && server->position >= 0 ? server : NULL;
 }
 
@@ -232,7 +234,7 @@ static void pass_by_if_hung(kl_updaters *u, kl_member *worker) {
                         age_us < COMPUTING_TIMEOUTS * unit_us))
         return;
     bool has_stand_in = find(u, is_empty);
-    FOR_WORKERS(u, other) has_stand_in |= other != worker && is_asking(other);
+    FOR_WORKERS (u, other) has_stand_in |= other != worker && is_asking(other);
     if (!has_stand_in) return;
     u->hangs++;
     u->hang_step = KL_MAX(u->hang_step, ctx->commit->step);
@@ -244,7 +246,8 @@ static void pass_by_if_hung(kl_updaters *u, kl_member *worker) {
 
 void kl_updaters_watch(kl_updaters *u) {
     if (!is_in_use(u)) return;
-    if (kl_obeys(u->ctx->io, KL_RULE_PASS_BY)) FOR_WORKERS(u, worker) pass_by_if_hung(u, worker);
+    if (kl_obeys(u->ctx->io, KL_RULE_PASS_BY))
+        FOR_WORKERS (u, worker) pass_by_if_hung(u, worker);
     if (find(u, has_state)) u->present_us = u->ctx->io->now_us;
     choose_runner(u);
 }
@@ -273,20 +276,22 @@ static bool is_awaited(const kl_updaters *u, const kl_member *worker) {
 /* A step can be computed without a worker that is loading, so only its commit waits for that one. */
 static bool holds_leases(const kl_updaters *u, bool for_checkpoint) {
     bool goes_on = u->others_go_on && !for_checkpoint;
-    FOR_WORKERS(u, worker) if (is_awaited(u, worker) && !(goes_on && is_loading(worker))) return true;
+    FOR_WORKERS (u, worker)
+        if (is_awaited(u, worker) && !(goes_on && is_loading(worker))) return true;
     return false;
 }
 
 bool kl_updaters_hold_commit(const kl_updaters *u) {
     if (!is_in_use(u) || u->ctx->step->plan.work != KL_TRAIN || !kl_obeys(u->ctx->io, KL_RULE_HOLD_COMMIT))
         return false;
-    FOR_WORKERS(u, worker) if (is_loading(worker) && is_awaited(u, worker)) return true;
+    FOR_WORKERS (u, worker)
+        if (is_loading(worker) && is_awaited(u, worker)) return true;
     return false;
 }
 
 static bool wants_snapshot(const kl_updaters *u, bool for_checkpoint) {
     if (kl_commit_is_snapshot(u->ctx->commit)) return false;
-    FOR_WORKERS(u, worker) {
+    FOR_WORKERS (u, worker) {
         if (is_empty(worker) && u->ctx->io->now_us >= worker->updater.retry_us) return true;
         if (worker->leaving && kl_updaters_need_worker(u, worker)) return true;
     }
@@ -296,7 +301,7 @@ static bool wants_snapshot(const kl_updaters *u, bool for_checkpoint) {
 /* Returns whether the workers have yet to answer. */
 static bool ask_for_digests(kl_updaters *u, bool before_snapshot) {
     uint32_t copies = 0;
-    FOR_WORKERS(u, worker) copies += is_ready(worker);
+    FOR_WORKERS (u, worker) copies += is_ready(worker);
     bool is_due = before_snapshot ||
                   (u->ctx->commit->step <= u->compares_until && !kl_commit_is_snapshot(u->ctx->commit));
     if (u->wants_digests || copies < 2 || !is_due || !kl_obeys(u->ctx->io, KL_RULE_DIGESTS)) return false;
@@ -310,7 +315,8 @@ kl_updaters_need kl_updaters_gather(kl_updaters *u, bool for_checkpoint) {
     if (u->disagree) return KL_UPDATERS_LOST;
     if (!first) return without_ready_worker(u);
     if (holds_leases(u, for_checkpoint)) return KL_UPDATERS_AWAITED;
-    FOR_WORKERS(u, worker) if (is_ready(worker)) compare(u, first, worker);
+    FOR_WORKERS (u, worker)
+        if (is_ready(worker)) compare(u, first, worker);
     if (u->disagree) return KL_UPDATERS_LOST;
     if (find(u, is_in_step)) return wants_pass(u, first) ? KL_UPDATERS_WANT_PASS : KL_UPDATERS_IN_NEXT_STEP;
     u->stops = first->updater.stops;
@@ -331,7 +337,7 @@ bool kl_updaters_choose_workers(kl_updaters *u, bool for_checkpoint) {
     if (!is_in_use(u)) return true;
     kl_work work = u->ctx->step->plan.work;
     bool any = work == KL_INITIALISE, others_stay = find(u, is_ready_and_stays);
-    FOR_WORKERS(u, worker) {
+    FOR_WORKERS (u, worker) {
         bool suits = work == KL_TRAIN ? is_ready(worker) : worker->updater.state == KL_UPDATER_BETWEEN_STEPS;
         worker->is_unready = !suits && work != KL_INITIALISE;
         worker->is_kept = worker->leaving && !others_stay && kl_updaters_need_worker(u, worker);
