@@ -218,13 +218,15 @@ static sim_verdict run_with_a_slow_joiner(uint64_t seed, uint32_t broken_rules, 
     while (joiner->updater.state != KL_UPDATER_LOADING) advance(&cluster);
 
     uint64_t until_us = cluster.world.now_us + kl_context_timeout_us(ctx) / 10;
+    uint64_t late_us = cluster.world.now_us + kl_context_timeout_us(ctx) / 6;
     last_of(&cluster, KL_WORKER)->node->held_until_us = until_us;
     while (cluster.world.events.at[0].at_us < until_us) advance(&cluster);
     bool are_idle = kl_master_inspect(cluster.leading->master).phase == KL_UPDATING;
     for (size_t i = 0; i < 2; i++)
         are_idle &= ctx->members.workers.at[i]->updater.state == KL_UPDATER_BETWEEN_STEPS;
     while (joiner->updater.state == KL_UPDATER_LOADING) advance(&cluster);
-    bool is_behind = joiner->updater.falls;
+    /* A random delay may make it late, and then it is rightly left behind. */
+    bool is_behind = joiner->updater.falls && cluster.world.now_us < late_us;
 
     sim_verdict verdict = sim_run_rest(&cluster);
     if (!verdict.failure && (are_idle || is_behind)) {
