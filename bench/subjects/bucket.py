@@ -42,8 +42,8 @@ def new_job_url(bucket: s3.Bucket) -> str:
 
 def train(who: str, data: Path, bucket: s3.Bucket, models: set[str]) -> Figures:
     with scratch() as folder:
-        places = (bucket.url, new_job_url(bucket)) if who == "bucket" else (data, folder)
-        with start(*places, EPOCHS) as job:
+        remote = who == "bucket"
+        with start(bucket.url if remote else data, new_job_url(bucket) if remote else folder, EPOCHS) as job:
             result, seconds = job.result(), time.monotonic() - job.started
     models.add(result["model_sha256"])
     if len(models) > 1 or sum(worker["slots"] > 0 for worker in result["workers"]) != 2:

@@ -90,8 +90,9 @@ static inline bool kl_tensor_is_stepped(const kl_tensor *tensor) {
 static inline const kl_spec_tensor *kl_spec_state(const kl_spec *spec) {
     return &spec->tensors.at[spec->tensors.count - 1];
 }
-#define KL_ROLE_NAMES "parameter", "buffer", "frozen", "assigned", "state" /* These follow kl_tensor_role.   \
-                                                                            */
+
+/* These follow kl_tensor_role. */
+#define KL_ROLE_NAMES "parameter", "buffer", "frozen", "assigned", "state"
 
 /* Whether the partition's gradients travel in 16 bits, after step 0. Buffers never do. */
 static inline bool kl_spec_packs(const kl_spec *spec, const kl_partition *partition) {

@@ -12,7 +12,7 @@ enum {
 /* The chunks that have one label throughout form a stratum for each label, and the mixed chunks another.
  * Beyond KL_MAX_STRATA, labels share them. */
 static void stratify(kl_shuffle *order) {
-    uint64_t labels[KL_MAX_STRATA];
+    uint64_t labels[KL_MAX_STRATA] = {0};
     for (size_t i = 0; i < order->count; i++) {
         uint64_t label = order->chunks[i].label;
         uint32_t stratum = 0;

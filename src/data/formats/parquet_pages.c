@@ -34,7 +34,8 @@ kl_code kl_parquet_fetch(kl_parquet_file *file, uint64_t offset, size_t size, kl
 }
 
 kl_code kl_parquet_count_unpacked(kl_parquet_file *file, uint64_t bytes, kl_error *err) {
-    return kl_refuse_bomb("the file", file->size_bytes, file->unpacked_bytes += bytes, err);
+    uint64_t total = atomic_fetch_add(&file->unpacked_bytes, bytes) + bytes;
+    return kl_refuse_bomb("the file", file->size_bytes, total, err);
 }
 
 const char *kl_parquet_unknown_codec(uint64_t codec) {
