@@ -141,6 +141,15 @@ static void add_secret(builder *b) {
                   password));
 }
 
+/* Kubernetes fills this Secret, and deletes it if the account does not exist yet. */
+static void add_monitor_token(builder *b) {
+    kl_path name = kl_monitor_token_name(b->job), room;
+    if (!*name.text) return;
+    add(b, "v1", "Secret", name.text, NULL,
+        json_pack("{ss s{s{ss}}}", "type", "kubernetes.io/service-account-token", "metadata", "annotations",
+                  "kubernetes.io/service-account.name", kl_account_name(b->job, KL_POD_MONITOR, &room)));
+}
+
 /* A ReplicaSet replaces a pod at once, where a Job waits ten seconds and then ever longer. One whose
  * workers have yet to be admitted starts empty, unless the job has no monitor that would fill it. */
 static void add_replica_set(builder *b, kl_pod_role role, uint32_t workers) {
@@ -188,6 +197,7 @@ json_t *kl_manifests(const kl_training_job *job, uint32_t workers) {
     if (job->fault_tolerant) add_secret(&b);
     if (!job->paddle) {
         add_account(&b, KL_POD_MONITOR, kl_workload_name(job, KL_POD_MONITOR).text, monitor_rules(job));
+        add_monitor_token(&b);
         add(&b, "coordination.k8s.io/v1", "Lease", store_name(job).text, NULL,
             json_pack("{s{s{ss}}}", "metadata", "annotations", KL_FOLDER_ANNOTATION,
                       kl_training_job_out(job).text));

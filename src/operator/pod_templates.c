@@ -7,6 +7,7 @@
 
 #define ETCD_MOUNT "/var/lib/kilter-etcd"
 #define SECRET_MOUNT "/var/run/secrets/kilter.dev"
+#define TOKEN_MOUNT "/var/run/secrets/kubernetes.io/serviceaccount"
 
 enum { USER = 65532, LOST_NODE_SECONDS = 30 };
 
@@ -191,6 +192,25 @@ static void add_shared_memory(json_t *pod, json_t *container) {
                           json_pack("{ss ss}", "name", "kilter-shm", "mountPath", path));
 }
 
+kl_path kl_monitor_token_name(const kl_training_job *job) {
+    if (!is_in_bucket(job) || !kl_at(job->spec, "serviceAccountName")) return (kl_path){""};
+    return kl_path_of("%s-monitor", kl_unique_name(job).text);
+}
+
+/* Kubernetes mounts no token where a container has a mount already. With the keys named, the pod waits until
+ * the Secret has been filled. */
+static void use_monitor_token(const kl_training_job *job, json_t *pod, json_t *container) {
+    static const char *const keys[] = {"token", "ca.crt", "namespace"};
+    kl_path name = kl_monitor_token_name(job);
+    if (!*name.text) return;
+    json_t *items = json_array();
+    for (size_t i = 0; i < KL_COUNT(keys); i++)
+        json_array_append_new(items, json_pack("{ss ss}", "key", keys[i], "path", keys[i]));
+    copy_field(pod, "serviceAccountName", job->spec);
+    mount(pod, container, "kilter-token",
+          json_pack("{s{ss so}}", "secret", "secretName", name.text, "items", items), TOKEN_MOUNT);
+}
+
 static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t workers, json_t *pod,
                      json_t *container) {
     add_variable(job, container, "KILTER_OUT", json_string(kl_training_job_out(job).text));
@@ -207,6 +227,7 @@ static void fill_own(const kl_training_job *job, kl_pod_role role, uint32_t work
     if (is_in_bucket(job) && (role != KL_POD_WORKER || kl_at(job->spec, "train")))
         add_scratch(job, pod, container);
     if (role == KL_POD_WORKER) add_shared_memory(pod, container);
+    if (role == KL_POD_MONITOR) use_monitor_token(job, pod, container);
     restrict_pod(pod, container);
     /* As process 1, a worker would ignore SIGTERM until it had a handler, and would have to reap orphans. */
     if (role == KL_POD_WORKER) json_object_set_new(pod, "shareProcessNamespace", json_true());
@@ -354,8 +375,7 @@ json_t *kl_job_labels(const kl_training_job *job, const char *role) {
 }
 
 const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_path *room) {
-    /* A cloud gives access to a bucket by the account, so the monitor then needs the user's too. */
-    if ((role != KL_POD_MONITOR || is_in_bucket(job)) && kl_at(job->spec, "serviceAccountName"))
+    if (role != KL_POD_MONITOR && kl_at(job->spec, "serviceAccountName"))
         return kl_text_at(job->spec, "serviceAccountName");
     snprintf(room->text, sizeof room->text, "%s-%s", job->name, role == KL_POD_MONITOR ? "monitor" : "job");
     return room->text;

@@ -19,7 +19,12 @@ enum { KL_POD_HTTP_PORT = 8080 };
 json_t *kl_pod_template(const kl_training_job *job, kl_pod_role role, uint32_t workers);
 json_t *kl_job_labels(const kl_training_job *job, const char *role); /* `role` may be NULL */
 
-/* Returns the service account of that role's pods. Unless the user named one, the text lies in `room`. */
+/* Returns the service account that has that role's rights. Unless the user named it, the text lies in `room`.
+ */
 const char *kl_account_name(const kl_training_job *job, kl_pod_role role, kl_path *room);
+/* A cloud lets a pod into a bucket by its account, so the monitor's pod may have to run under the user's. The
+ * workers share that account and must not get the monitor's rights, so the monitor then calls the API with a
+ * token of its own account. Returns the name of that token's Secret, or "" if the job needs none. */
+kl_path kl_monitor_token_name(const kl_training_job *job);
 
 #endif

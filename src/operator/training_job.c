@@ -267,5 +267,8 @@ kl_path kl_training_job_out(const kl_training_job *job) {
     if (job->fault_tolerant)
         return kl_path_of("%s/.kilter-%s", checkpoint_mount(job), kl_unique_name(job).text);
     const char *out = kl_text_at(job->spec, "out");
-    return *out ? kl_path_of("%s", out) : kl_path_of(KL_DATA_MOUNT "/%s", job->name);
+    size_t length = strlen(out);
+    /* Names are joined to this, and a bucket does not take two slashes for one. */
+    while (kl_is_bucket_url(out) && length > strlen(KL_S3_SCHEME) && out[length - 1] == '/') length--;
+    return *out ? kl_path_of("%.*s", (int)length, out) : kl_path_of(KL_DATA_MOUNT "/%s", job->name);
 }

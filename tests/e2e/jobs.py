@@ -192,6 +192,14 @@ class Process:
         return self.wait()
 
 
+def hold_at_epoch(proxy, epoch):
+    """A job in a bucket that evaluates does not pass an epoch whose record cannot be written. Gives the
+    condition that it has come so far."""
+    record = f"PUT .*/epochs/{epoch:06}.json"
+    proxy.choose_fault = lambda request: "503" if request.matches(record) else None
+    return lambda: any(request.matches(record) for request in proxy.requests)
+
+
 class Gate:
     """Holds counting workers at a step, so that a test need not race the job."""
 
