@@ -39,7 +39,7 @@ static bool read_setting(const char *path, const char *kind, const char *section
     bool inside = false, has_section = false;
     while (file && getline(&line, &capacity, file) >= 0) {
         size_t indent = strspn(line, " \t");
-        char *text = trim(line), *equals = strchr(text, '=');
+        char *text = trim(line), *equals = strpbrk(text, "=:");
         if (*text == '[') {
             text[strcspn(text, "]")] = *group = '\0';
             has_section |= inside = is_section(text + 1, kind, section);
@@ -58,11 +58,16 @@ static bool read_setting(const char *path, const char *kind, const char *section
     return has_section;
 }
 
+static bool read_profile_in(kl_aws_file file, const char *profile, const char *name, kl_path *value) {
+    if (file == KL_AWS_CONFIG_FILE)
+        return read_setting(file_path("AWS_CONFIG_FILE", "config").text, "profile", profile, name, value);
+    return read_setting(file_path("AWS_SHARED_CREDENTIALS_FILE", "credentials").text, "", profile, name,
+                        value);
+}
+
 static bool read_profile(const char *profile, const char *name, kl_path *value) {
-    bool in_config =
-        read_setting(file_path("AWS_CONFIG_FILE", "config").text, "profile", profile, name, value);
-    kl_path credentials = file_path("AWS_SHARED_CREDENTIALS_FILE", "credentials");
-    return read_setting(credentials.text, "", profile, name, value) || in_config;
+    bool in_config = read_profile_in(KL_AWS_CONFIG_FILE, profile, name, value);
+    return read_profile_in(KL_AWS_CREDENTIALS_FILE, profile, name, value) || in_config;
 }
 
 const char *kl_aws_profile(void) {
@@ -76,6 +81,12 @@ bool kl_aws_profile_exists(const char *profile) { return read_profile(profile, "
 kl_path kl_aws_profile_setting(const char *profile, const char *name) {
     kl_path value = {""};
     read_profile(profile, name, &value);
+    return value;
+}
+
+kl_path kl_aws_file_setting(kl_aws_file file, const char *profile, const char *name) {
+    kl_path value = {""};
+    read_profile_in(file, profile, name, &value);
     return value;
 }
 

@@ -12,6 +12,9 @@ bool kl_aws_profile_exists(const char *profile);
 /* The credentials file comes before the config file. A nested setting is named as in "s3.addressing_style".
  */
 kl_path kl_aws_profile_setting(const char *profile, const char *name);
+typedef enum { KL_AWS_CREDENTIALS_FILE, KL_AWS_CONFIG_FILE } kl_aws_file;
+/* The profile's setting in that file alone. */
+kl_path kl_aws_file_setting(kl_aws_file file, const char *profile, const char *name);
 /* The variable, or else that setting of the profile in use. */
 kl_path kl_aws_setting(const char *variable, const char *name);
 

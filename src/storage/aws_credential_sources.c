@@ -76,10 +76,15 @@ static kl_code ask(kl_http *http, const char *method, const char *url, const cha
                    *message ? ": " : "", message);
 }
 
+static const char *or_default(const char *text, const char *otherwise) {
+    return text && *text ? text : otherwise;
+}
+
 static kl_code from_variables(kl_aws_credentials *out, kl_error *err) {
     out->source = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
     return set_keys(out, kl_environment("AWS_ACCESS_KEY_ID"), kl_environment("AWS_SECRET_ACCESS_KEY"),
-                    kl_environment("AWS_SESSION_TOKEN"), "", err);
+                    or_default(kl_environment("AWS_SESSION_TOKEN"), kl_environment("AWS_SECURITY_TOKEN")), "",
+                    err);
 }
 
 /* Sends the form to STS, signed by the credentials in *out if there are any, and replaces them. */
@@ -112,15 +117,10 @@ static kl_code ask_sts(const char *const *fields, kl_aws_credentials *out, kl_er
     return rc;
 }
 
-static const char *or_default(const char *text, const char *otherwise) {
-    return text && *text ? text : otherwise;
-}
-
 static kl_code from_web_identity(const char *token_file, const char *role, const char *session,
                                  kl_aws_credentials *out, kl_error *err) {
     out->source = "the web identity";
-    if (!role)
-        return kl_fail(err, KL_EINVAL, 0, "AWS_WEB_IDENTITY_TOKEN_FILE is set, but AWS_ROLE_ARN is not");
+    if (!*role) return kl_fail(err, KL_EINVAL, 0, "its token's file is set, but AWS_ROLE_ARN is not");
     kl_buf token = {0};
     kl_code rc = read_token(token_file, &token, err);
     const char *fields[] = {"Action",           "AssumeRoleWithWebIdentity",   "RoleArn", role,
@@ -137,6 +137,10 @@ static kl_code from_process(char *command, kl_aws_credentials *out, kl_error *er
     kl_process_options options = {.argv = (char *[]){"/bin/sh", "-c", command, NULL}};
     kl_code rc = kl_credential_helper_run(&options, false, -1, &output, err);
     if (!rc) rc = set_keys_from_json(out, &output, "SessionToken", err);
+    json_t *json = rc ? NULL : json_loadb((const char *)output.data, output.size, 0, NULL);
+    if (!rc && kl_json_get_integer(json, "Version") != 1)
+        rc = kl_fail(err, KL_EINVAL, 0, "what it gave lacks \"Version\": 1");
+    json_decref(json);
     kl_buf_free(&output);
     return rc;
 }
@@ -237,14 +241,24 @@ static kl_code refuse_login(const char *profile, kl_error *err) {
                    profile, profile);
 }
 
+/* The parts come from one file, since a token that is left in the other belongs to other keys. */
+static kl_code from_file(kl_aws_file file, const char *profile, kl_aws_credentials *out, kl_error *err) {
+    kl_path key_id = kl_aws_file_setting(file, profile, "aws_access_key_id"),
+            token = kl_aws_file_setting(file, profile, "aws_session_token");
+    if (!*key_id.text) return KL_OK;
+    if (!*token.text) token = kl_aws_file_setting(file, profile, "aws_security_token");
+    return set_keys(out, key_id.text, kl_aws_file_setting(file, profile, "aws_secret_access_key").text,
+                    token.text, "", err);
+}
+
 /* Leaves the key id empty if the profile has neither keys nor a program that prints them. */
 static kl_code from_profile_keys(const char *profile, kl_aws_credentials *out, kl_error *err) {
-    kl_path key_id = kl_aws_profile_setting(profile, "aws_access_key_id"),
-            command = kl_aws_profile_setting(profile, "credential_process");
-    if (*key_id.text)
-        return set_keys(out, key_id.text, kl_aws_profile_setting(profile, "aws_secret_access_key").text,
-                        kl_aws_profile_setting(profile, "aws_session_token").text, "", err);
-    if (*command.text) return from_process(command.text, out, err);
+    kl_path command = kl_aws_profile_setting(profile, "credential_process");
+    kl_code rc = from_file(KL_AWS_CREDENTIALS_FILE, profile, out, err);
+    if (rc || *out->key_id) return rc;
+    rc = *command.text ? from_process(command.text, out, err)
+                       : from_file(KL_AWS_CONFIG_FILE, profile, out, err);
+    if (rc || *out->key_id) return rc;
     bool has_login = *kl_aws_profile_setting(profile, "sso_session").text ||
                      *kl_aws_profile_setting(profile, "sso_start_url").text ||
                      *kl_aws_profile_setting(profile, "login_session").text;
@@ -276,9 +290,13 @@ static kl_code assume_role(const char *profile, const char *role, kl_aws_credent
     return ask_sts(fields, out, err);
 }
 
+static bool is_missing(const char *profile) {
+    return strcmp(profile, "default") != 0 && !kl_aws_profile_exists(profile);
+}
+
 static kl_code from_profile(const char *profile, int depth, kl_aws_credentials *out, kl_error *err) {
     out->source = "the profile";
-    if (!kl_aws_profile_exists(profile) && (depth || strcmp(profile, "default") != 0))
+    if (depth ? !kl_aws_profile_exists(profile) : is_missing(profile))
         return kl_fail(err, KL_EINVAL, 0, "AWS's config and credentials files have no profile '%s'", profile);
     if (depth > MOST_ROLES)
         return kl_fail(err, KL_EINVAL, 0, "source_profile goes round in a circle at '%s'", profile);
@@ -293,6 +311,9 @@ static kl_code from_profile(const char *profile, int depth, kl_aws_credentials *
     if (*token_file.text)
         return from_web_identity(token_file.text, role.text,
                                  kl_aws_profile_setting(profile, "role_session_name").text, out, err);
+    if (*parent.text && *source.text)
+        return kl_fail(err, KL_EINVAL, 0, "'%s' has both source_profile and credential_source: keep one",
+                       profile);
     kl_code rc = *parent.text                           ? from_profile(parent.text, depth + 1, out, err)
                  : !strcmp(source.text, "Environment")  ? from_variables(out, err)
                  : !strcmp(source.text, "EcsContainer") ? from_container(out, err)
@@ -301,13 +322,19 @@ static kl_code from_profile(const char *profile, int depth, kl_aws_credentials *
     return rc ? rc : assume_role(profile, role.text, out, err);
 }
 
+/* This is the order of botocore, and so of the AWS CLI. A profile's role comes before the web identity, since
+ * EKS sets the variables of that in every pod of an account, also in one that is meant to take another role.
+ */
 static kl_code from_first_source(kl_aws_credentials *out, kl_error *err) {
-    const char *token_file = kl_environment("AWS_WEB_IDENTITY_TOKEN_FILE");
     if (kl_environment("AWS_ACCESS_KEY_ID")) return from_variables(out, err);
-    if (token_file)
-        return from_web_identity(token_file, kl_environment("AWS_ROLE_ARN"),
-                                 kl_environment("AWS_ROLE_SESSION_NAME"), out, err);
-    kl_code rc = from_profile(kl_aws_profile(), 0, out, err);
+    const char *profile = kl_aws_profile();
+    bool assumes_role = *kl_aws_profile_setting(profile, "role_arn").text &&
+                        !*kl_aws_profile_setting(profile, "web_identity_token_file").text;
+    kl_path token_file = kl_aws_setting("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file");
+    if (*token_file.text && !assumes_role && !is_missing(profile))
+        return from_web_identity(token_file.text, kl_aws_setting("AWS_ROLE_ARN", "role_arn").text,
+                                 kl_aws_setting("AWS_ROLE_SESSION_NAME", "role_session_name").text, out, err);
+    kl_code rc = from_profile(profile, 0, out, err);
     if (rc || *out->key_id) return rc;
     return *container_url().text ? from_container(out, err) : from_instance(out, err);
 }

@@ -90,7 +90,27 @@ role_arn = {ROLE}
 source_profile = circle
 [profile sso]
 sso_session = company
+[profile web]
+role_arn = {ROLE}
+web_identity_token_file = {{folder}}/token
+[profile role of web]
+role_arn: {ROLE}
+source_profile: web
+[profile two sources]
+role_arn = {ROLE}
+source_profile = keys
+credential_source = Environment
+[profile keys and program]
+aws_access_key_id = PROFILE
+aws_secret_access_key = hidden-secret
+credential_process = cat "{{folder}}/keys.json"
+[profile later program]
+credential_process = sed 's/: 1,/: 2,/' "{{folder}}/keys.json"
+[profile both]
+aws_session_token = hidden-stale-token
+credential_process = cat "{{folder}}/keys.json"
 """
+CREDENTIALS = "[both]\naws_access_key_id = FILE\naws_secret_access_key = hidden-secret\n"
 VARIABLES = {"AWS_ACCESS_KEY_ID": "VARIABLES", "AWS_SECRET_ACCESS_KEY": "hidden-secret"}
 WEB = {"AWS_WEB_IDENTITY_TOKEN_FILE": "{folder}/token", "AWS_ROLE_ARN": ROLE}
 CONTAINER = {
@@ -105,12 +125,14 @@ def ask(services, spawn, tmp_path):
     """Runs `kilter status` with these variables, and gives its one line."""
     url = f"http://127.0.0.1:{services.server_port}"
     (tmp_path / "config").write_text(CONFIG.format(folder=tmp_path))
+    (tmp_path / "credentials").write_text(CREDENTIALS)
     (tmp_path / "token").write_text("hidden-identity\n")
     (tmp_path / "keys.json").write_text(keys_json("PROGRAM", "SessionToken"))
 
     def run(variables):
         given = {name: value.format(folder=tmp_path, url=url) for name, value in variables.items()}
         mocks = {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_SERVICE_ENDPOINT": url, "no_proxy": "*"}
+        mocks["AWS_SHARED_CREDENTIALS_FILE"] = str(tmp_path / "credentials")
         process = spawn(
             KILTER, "status", "s3://lake/job", AWS_CONFIG_FILE=str(tmp_path / "config"), **mocks, **given
         )
@@ -128,6 +150,12 @@ def ask(services, spawn, tmp_path):
         ({**VARIABLES, **WEB, **CONTAINER, **INSTANCE, "AWS_PROFILE": "keys"}, "VARIABLES"),
         ({**WEB, **CONTAINER, **INSTANCE}, "WEB"),
         ({**CONTAINER, **INSTANCE, "AWS_PROFILE": "keys"}, "PROFILE"),
+        ({**VARIABLES, "AWS_ACCESS_KEY_ID": "OLD", "AWS_SECURITY_TOKEN": "hidden-token"}, "OLD"),
+        ({**WEB, "AWS_PROFILE": "keys"}, "WEB"),
+        ({**WEB, "AWS_PROFILE": "role of web"}, "ROLE-OF-WEB"),
+        ({"AWS_PROFILE": "web"}, "WEB"),
+        ({"AWS_PROFILE": "both"}, "FILE"),
+        ({"AWS_PROFILE": "keys and program"}, "PROGRAM"),
         ({"AWS_PROFILE": "program"}, "PROGRAM"),
         ({"AWS_PROFILE": "role"}, "ROLE-OF-PROFILE"),
         ({**INSTANCE, "AWS_PROFILE": "instance role"}, "ROLE-OF-INSTANCE"),
@@ -140,7 +168,7 @@ def ask(services, spawn, tmp_path):
 def test_the_first_source_that_is_set_up_signs(services, ask, variables, signer):
     assert (signer or "no credentials were found") in ask(variables)
     assert services.signers == [
-        (signer, None if signer in ("VARIABLES", "PROFILE", None) else "hidden-token")
+        (signer, None if signer in ("VARIABLES", "PROFILE", "FILE", None) else "hidden-token")
     ]
 
 
@@ -149,6 +177,9 @@ def test_the_first_source_that_is_set_up_signs(services, ask, variables, signer)
     [
         ({"AWS_ACCESS_KEY_ID": "ALONE"}, "the secret access key is missing"),
         ({"AWS_PROFILE": "absent"}, "no profile 'absent'"),
+        ({**WEB, "AWS_PROFILE": "absent"}, "no profile 'absent'"),
+        ({"AWS_PROFILE": "two sources"}, "both source_profile and credential_source"),
+        ({"AWS_PROFILE": "later program"}, 'lacks "Version": 1'),
         ({"AWS_PROFILE": "circle"}, "goes round in a circle"),
         ({"AWS_PROFILE": "sso"}, "aws configure export-credentials"),
         ({**WEB, "AWS_ROLE_ARN": ""}, "AWS_ROLE_ARN is not"),
