@@ -303,7 +303,8 @@ static void print_result(const kl_supervised_job *job, const json_t *result) {
             kl_cli_print("%s:%*s%s", sets[i], 5 - (int)strlen(sets[i]), "", (char *)metrics.data + 1);
         kl_buf_free(&metrics);
     }
-    kl_cli_print("model: %s/" KL_MODEL_FILE " (sha256 %.16s)", job->out,
+    kl_cli_print("model: %s/" KL_MODEL_FILE " (sha256 %.16s)",
+                 kl_is_bucket_url(job->out) ? job->storage.url.text : job->out,
                  kl_json_get_text(result, "model_sha256"));
 }
 

@@ -54,6 +54,10 @@ def test_a_bucket_gives_the_files_that_a_folder_does_in_the_same_order(bucket, m
     ]:
         assert records(f"{url}/{path}") == records(f"{folder}/{path}"), path
     assert len(records(url)) == len(names)
+    for path, wanted in ("t/**/a", [0, 4, 5, 7]), ("**/c/", [2]), ("t/date=[12]/**/?", [0, 2, 7]):
+        for place in url, folder:
+            assert [record["n"] for record in records(f"{place}/{path}")] == wanted, (place, path)
+    assert "several patterns" in refusal("stats", f"{url}/**/t/**/a", status=2)
     for path in ("t/date", "t/*/z"):
         assert f"no data file is at or under {url}/{path}" in refusal("stats", f"{url}/{path}")
     assert "bucket" in refusal("convert", f"{url}/t", "--out", f"{url}/shards", status=2)

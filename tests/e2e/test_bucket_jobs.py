@@ -13,6 +13,7 @@ from jobs import (
     KILTER,
     Roles,
     descendants,
+    hold_at_epoch,
     is_alive,
     model_of,
     pids_below,
@@ -167,66 +168,76 @@ class Machine:
         self.process = spawn(*host.command(*apart, "sh", "-c", self.SCRIPT, disk, *command))
 
 
+def write_clicks(bucket, folder):
+    """Two days of a click log, both in the bucket and in the folder."""
+    draws = random.Random(18)
+    for day in 1, 2:
+        ads = [draws.randrange(30) for _ in range(256)]
+        rows = "".join(f"{ad},{draws.random():.3f},{int(draws.random() < ad / 30)}\n" for ad in ads)
+        name = f"clicks/date=2026-01-0{day}/part-0.csv"
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text(f"ad_id,bid,clicked\n{rows}")
+        bucket.put(name, (folder / name).read_bytes())
+
+
 @pytest.mark.slow
-def test_machines_that_share_only_a_bucket_survive_the_loss_of_each_and_of_all(
-    spawn, gate, calm, tmp_path, monkeypatch
-):
+def test_machines_that_share_only_a_bucket_survive_the_loss_of_each_and_of_all(spawn, tmp_path, monkeypatch):
     if reason := network.why_not() or s3.why_not():
         pytest.skip(reason)
     (tmp_path / "disk").mkdir()
+    flags = ["--label", "clicked", "--model", "deepfm", "--epochs", 16, "--batch-size", 64, "--slots", 1]
+    steps_in_epoch = 8
+
+    def arguments(lake):
+        return [f"{lake}/clicks/date=*/", *flags, "--test", f"{lake}/clicks", "--test-each-epoch"]
+
     with (
         network.Network() as net,
         net.switch.entered(),
         s3.Minio(tmp_path / "s3", net.switch.address) as server,
+        s3.Proxy(server.address, net.switch.address) as proxy,
     ):
         bucket = server.make_bucket()
+        write_clicks(bucket, tmp_path)
+        kilter("train", *arguments(tmp_path), "--out", tmp_path / "local")
         out = f"{bucket.url}/job"
-        for name, value in {**bucket.environment, "KILTER_OUT": out}.items():
+        for name, value in {
+            **bucket.environment,
+            "AWS_ENDPOINT_URL": proxy.endpoint,
+            "KILTER_OUT": out,
+        }.items():
             monkeypatch.setenv(name, value)
         commands = {
             "master": [KILTER, "master", "--listen", "0.0.0.0", "--checkpoint-interval", "100ms"],
             "pserver": [KILTER, "pserver", "--listen", "0.0.0.0"],
-            "worker": [COUNTING, "--gate", gate.path, *KNOT, "--table"],
+            "worker": [KILTER, "worker", *arguments(bucket.url)],
         }
 
         def start(role):
             return Machine(spawn, net.host(f"{role}-{len(net.hosts)}"), tmp_path / "disk", *commands[role])
 
-        def reach(step):
-            gate.hold_after(step)
-            wait_for(lambda: status(out).get("step") == step, f"step {step}", pause_s=0.1)
+        def slots_by_end_of(epoch):
+            """Those of the one worker, once the job is held there."""
+            wait_for(hold_at_epoch(proxy, epoch), f"the end of epoch {epoch}")
+            (worker,) = [each for each in status(out)["processes"] if each["role"] == "worker"]
+            assert worker["host"] == machines["worker"].name
+            return worker["slots"]
 
-        def await_work_of(worker):
-            def has_worked(now):
-                return any(
-                    each["host"] == worker.name and each["slots"]
-                    for each in now.get("processes", [])
-                    if each["role"] == "worker"
-                )
-
-            gate.creep_until(out, has_worked, f"a slot of {worker.name}")
-
-        gate.hold_after(20)
+        hold_at_epoch(proxy, 3)
         machines = {role: start(role) for role in commands}
-        for step, role in enumerate(commands, 1):
-            reach(30 * step)
-            await_work_of(machines["worker"])
+        for turn, role in enumerate(commands, 1):
+            assert slots_by_end_of(3 * turn)
             kill_all(machines[role].process)
             machines[role] = start(role)
-        await_work_of(machines["worker"])
-        reach(120)
-        wait_for(lambda: status(out).get("checkpoint_step", 0) >= 120, "a checkpoint", pause_s=0.1)
+        assert slots_by_end_of(12)
+        saved = wait_for(lambda: status(out).get("checkpoint_step"), "a checkpoint", pause_s=0.1)
         for machine in machines.values():
             kill_all(machine.process)
-        again = [start(role) for role in commands]
-        reach(121)
-        workers = [each for each in status(out)["processes"] if each["role"] == "worker"]
-        assert [(each["host"], each["slots"]) for each in workers] == [
-            (again[-1].name, 8)
-        ]  # It did one step.
-        gate.open()
-        assert [machine.process.wait() for machine in again] == [0] * 3
-        assert bucket.get(MODEL) == calm(*KNOT, "--table")
+        machines = {role: start(role) for role in commands}
+        assert 0 < slots_by_end_of(15) <= 15 * steps_in_epoch - saved
+        proxy.choose_fault = lambda _: None
+        assert [machine.process.wait() for machine in machines.values()] == [0] * 3
+        assert bucket.get(MODEL) == model_of(tmp_path / "local")
 
 
 def test_requests_that_fail_in_every_way_change_no_byte(bucket, proxy, out, count, gate, calm):

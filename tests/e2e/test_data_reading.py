@@ -113,6 +113,20 @@ def test_folders_give_columns(save, tmp_path):
     assert records(tmp_path / "day=*") == [{"day": 1, "label": 1}, {"day": 2, "label": 1}]
 
 
+def test_one_folder_gives_a_column_that_the_parent_has(save, tmp_path):
+    (tmp_path / "lr=0.1").mkdir()
+    rows = [f"{i % 7}.5,{i % 2}" for i in range(40)]
+    for town in "ab":
+        save("\n".join(["x,y", *rows]), f"lr=0.1/town={town}/0.csv")
+    spelt = save("\n".join(["x,y,town", *(f"{row},b" for row in rows)]), "spelt.csv")
+    train(tmp_path / "parent", tmp_path / "lr=0.1")
+    for name, data in ("folder", tmp_path / "lr=0.1/town=b"), ("file", spelt):
+        said = train(tmp_path / name, data, "--from", tmp_path / "parent").stderr
+        assert "only in the parent's data" not in said
+    folder, file = (kilter("predict", tmp_path / name, spelt).stdout for name in ("folder", "file"))
+    assert folder == file
+
+
 def test_a_hive_table_has_folders_and_no_header(save, tmp_path):
     (tmp_path / "table").mkdir()
     for land in ("de", "fr"):

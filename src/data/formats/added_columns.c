@@ -3,7 +3,9 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-size_t kl_shared_folder_bytes(const kl_strings *files) {
+#include "base/json.h"
+
+static size_t shared_bytes(const kl_strings *files) {
     const char *first = files->at[0];
     size_t size = strlen(first);
     for (size_t i = 1; i < files->count; i++) {
@@ -20,6 +22,25 @@ static bool next_folder(kl_text *rest, kl_text *key, kl_text *value) {
     for (kl_text folder; kl_text_split(*rest, '/', &folder, rest);)
         if (kl_text_split(folder, '=', key, value) && key->size) return true;
     return false;
+}
+
+static bool is_listed(const json_t *columns, kl_text name) {
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        kl_text listed = kl_text_of(kl_json_get_text(json_array_get(columns, i), "name"));
+        if (kl_text_loose_hash(listed) == kl_text_loose_hash(name)) return true;
+    }
+    return false;
+}
+
+kl_shared_folders kl_shared_folders_of(const kl_strings *files, const char *parent_columns) {
+    kl_shared_folders shared = {.bytes = shared_bytes(files)};
+    kl_text rest = {files->at[0], shared.bytes}, key, value;
+    if (!parent_columns || !memchr(rest.at, '=', rest.size)) return shared;
+    json_t *parent = json_loads(parent_columns, 0, NULL);
+    for (uint64_t bit = 1; next_folder(&rest, &key, &value); bit <<= 1)
+        if (is_listed(json_object_get(parent, "columns"), key)) shared.inherited |= bit;
+    json_decref(parent);
+    return shared;
 }
 
 uint64_t kl_folder_columns_hash(const kl_strings *files, uint64_t seed) {
@@ -67,13 +88,14 @@ static bool has_column(const kl_source *source, kl_text name) {
     return false;
 }
 
-bool kl_add_folder_columns(kl_source *source, size_t shared_folder_bytes) {
+bool kl_add_folder_columns(kl_source *source, kl_shared_folders shared) {
     const kl_known_columns *known = &source->settings->known;
     bool ok = true;
     if (source->empty || source->settings->format_1 || source->format->separate_labels) return true;
     for (kl_text rest = kl_text_of(source->path), key, value; ok && next_folder(&rest, &key, &value);) {
         bool wanted = known->settled ? known->names && kl_names_find(known->names, key) >= 0
-                                     : key.at >= source->path + shared_folder_bytes;
+                                     : key.at >= source->path + shared.bytes || (shared.inherited & 1);
+        shared.inherited >>= 1;
         if (kl_text_is(value, "__HIVE_DEFAULT_PARTITION__")) value.size = 0;
         if (wanted && !has_column(source, key)) ok = add(source, make_column(key, value));
     }

@@ -5,15 +5,21 @@
 
 #include "data/formats/format.h"
 
-/* Returns the length of the folder, with its final slash, that all the paths start with. */
-size_t kl_shared_folder_bytes(const kl_strings *files);
+/* The folders that all the files' paths start with. */
+typedef struct {
+    size_t bytes;       /* This counts the final slash. */
+    uint64_t inherited; /* Bit n is set if a parent model has the column of the nth `key=value` among them. */
+} kl_shared_folders;
+
+/* `parent_columns` is as in kl_data_options, and may be NULL. */
+kl_shared_folders kl_shared_folders_of(const kl_strings *files, const char *parent_columns);
 /* Mixes into `seed` whatever of the paths can become a column. */
 uint64_t kl_folder_columns_hash(const kl_strings *files, uint64_t seed);
 
 /* Adds the columns of an open source's folders, unless the file has them itself. A folder that all the files
  * share says nothing about a record, and may be a name such as runs/lr=0.1, so it counts only if a model
  * already has its column. Returns false if out of memory. */
-bool kl_add_folder_columns(kl_source *source, size_t shared_folder_bytes);
+bool kl_add_folder_columns(kl_source *source, kl_shared_folders shared);
 /* Adds those of `all_names` that a source with a header lacks. */
 kl_code kl_add_missing_columns(kl_source *source, const kl_strings *all_names, kl_error *err);
 

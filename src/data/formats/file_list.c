@@ -1,6 +1,7 @@
 #include "data/formats/file_list.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,11 +85,50 @@ static kl_code add_local(const char *path, const char *avoid, kl_strings *files,
     return pattern ? add_matches(&w, path, err) : add(&w, path, 0, err);
 }
 
+static kl_code add_anywhere(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
+    return (kl_is_bucket_url(path) ? kl_bucket_files_expand : add_local)(path, avoid, files, err);
+}
+
+/* Returns the first part of the path that is two stars and a slash, or NULL. */
+static const char *find_any_depth(const char *path) {
+    const char *found = strstr(path, "/**/");
+    return !strncmp(path, "**/", 3) ? path : found ? found + 1 : NULL;
+}
+
+/* Says whether the pattern matches the file, or a folder above it, at any depth below `top`. */
+static bool matches_below(const char *top, const char *pattern, const char *file) {
+    for (; file && (top = strchr(top, '/')); top++)
+        if ((file = strchr(file, '/'))) file++;
+    while (file && fnmatch(pattern, file, FNM_PATHNAME | FNM_LEADING_DIR))
+        if ((file = strchr(file, '/'))) file++;
+    return file;
+}
+
+/* The folder is walked as any other, so what a writer left in _temporary stays out. */
+static kl_code add_at_any_depth(const char *path, const char *stars, const char *avoid, kl_strings *files,
+                                kl_error *err) {
+    kl_path top = stars == path ? kl_path_of("./") : kl_path_of("%.*s", (int)(stars - path), path);
+    kl_path pattern = kl_path_of("%s", stars[3] ? stars + 3 : "*");
+    if (find_any_depth(pattern.text) || strchr(pattern.text, '{'))
+        return kl_fail(err, KL_EINVAL, 0, "%s has braces or another ** after its **: give several patterns",
+                       path);
+    if (pattern.text[strlen(pattern.text) - 1] == '/') pattern = kl_path_of("%s*", pattern.text);
+    kl_strings all = {0};
+    size_t before = files->count;
+    kl_code rc = add_anywhere(top.text, avoid, &all, err);
+    for (size_t i = 0; !rc && i < all.count; i++)
+        if (matches_below(top.text, pattern.text, all.at[i]) && !kl_strings_add(files, all.at[i]))
+            rc = kl_fail_memory(err);
+    kl_strings_free(&all);
+    return rc || files->count > before ? rc : kl_fail(err, KL_ENOTFOUND, 0, "no file matches %s", path);
+}
+
 kl_code kl_files_expand(const char *path, const char *avoid, kl_strings *files, kl_error *err) {
     if (!strcmp(path, "-")) return kl_strings_add(files, path) ? KL_OK : kl_fail_memory(err);
     size_t before = files->count;
+    const char *stars = find_any_depth(path);
     if (kl_path_or_bucket_check(path, err) ||
-        (kl_is_bucket_url(path) ? kl_bucket_files_expand : add_local)(path, avoid, files, err))
+        (stars ? add_at_any_depth(path, stars, avoid, files, err) : add_anywhere(path, avoid, files, err)))
         return err->code;
     if (files->count == before && kl_is_bucket_url(path))
         return kl_fail(err, KL_ENOTFOUND, 0, "no data file is at or under %s", path);

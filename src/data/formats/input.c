@@ -69,6 +69,7 @@ kl_code kl_input_configure(const kl_data_options *options, kl_input *input, kl_e
     uint32_t threads = options->threads ? options->threads : kl_usable_cores();
     input->threads = KL_MIN(threads, options->threads ? KL_MAX_PARSE_THREADS : USUAL_THREADS);
     if (read_settings(options, &input->settings, err)) return kl_error_code(err);
+    input->parent_columns = options->parent_columns;
     input->settings.threads = KL_MIN(input->threads, USUAL_THREADS);
     if (input->label_files.count) input->settings.label = NULL;
     return KL_OK;
@@ -143,7 +144,7 @@ kl_code kl_input_list_names(const kl_input *input, kl_read_settings settings, kl
     if (input->files.count < 2 || settings.format_1 || input->label_files.count ||
         kl_files_check_regular(&input->files, &(kl_error){0}))
         return KL_OK;
-    size_t shared_folder_bytes = kl_shared_folder_bytes(&input->files);
+    kl_shared_folders shared = kl_shared_folders_of(&input->files, input->parent_columns);
     kl_files_ahead ahead = {0};
     kl_code rc = KL_OK;
     kl_names seen = {0};
@@ -156,7 +157,7 @@ kl_code kl_input_list_names(const kl_input *input, kl_read_settings settings, kl
         }
         /* The first file decides whether columns are matched by name. */
         named = all->count || source->empty || (source->names.count && !source->positional);
-        ok = kl_add_folder_columns(source, shared_folder_bytes);
+        ok = kl_add_folder_columns(source, shared);
         size_t before = all->count;
         for (size_t i = 0; ok && named && !source->positional && i < source->names.count; i++)
             if (kl_names_find(&seen, kl_text_of(source->names.at[i])) < 0)
@@ -182,7 +183,7 @@ static kl_code open_next(kl_pass *pass, kl_error *err) {
     const kl_read_settings *settings = &pass->settings;
     size_t file = input->first_file + pass->files_opened;
     if (!pass->files_opened++) {
-        pass->shared_folder_bytes = kl_shared_folder_bytes(&input->files);
+        pass->shared = kl_shared_folders_of(&input->files, input->parent_columns);
         if (!input->all_names && kl_input_list_names(input, *settings, &pass->all_names, err))
             return kl_error_code(err);
     }
@@ -194,7 +195,7 @@ static kl_code open_next(kl_pass *pass, kl_error *err) {
     if (!source->format->tabular && (settings->separator || settings->decimal || settings->header))
         return kl_fail(err, KL_EINVAL, 0, "--separator, --decimal and --header are for tables, and %s is %s",
                        source->path, source->format->name);
-    if (!kl_add_folder_columns(source, pass->shared_folder_bytes)) return kl_fail_memory(err);
+    if (!kl_add_folder_columns(source, pass->shared)) return kl_fail_memory(err);
     if (kl_add_missing_columns(source, input->all_names ? input->all_names : &pass->all_names, err))
         return kl_error_code(err);
     return pass->opened(pass->context, source, err);

@@ -15,6 +15,7 @@ typedef struct {
     kl_strings label_files; /* There are none, or one for each file of IDX images. */
     kl_strings excluded;    /* The files that options->exclude took out. */
     kl_read_settings settings;
+    const char *parent_columns; /* As the options have them. */
     uint32_t threads;
     /* Unless `end_file` is 0, a pass reads only those files, and borrows `all_names` (kl_input_list_names).
      */
@@ -56,8 +57,8 @@ typedef struct {
     /* It is called for each source that is not empty, and may change `settings` for later files. */
     kl_code (*opened)(void *context, kl_source *source, kl_error *err);
     void *context;
-    kl_strings all_names;       /* It is empty if the input lends them. */
-    size_t shared_folder_bytes; /* The length of the folder that holds all the files. */
+    kl_strings all_names; /* It is empty if the input lends them. */
+    kl_shared_folders shared;
     size_t files_opened;
     kl_files_ahead ahead;
     kl_source *source;
