@@ -63,6 +63,7 @@ test-python: needs-test needs-wheel $(if $(wildcard /etc/debian_version),needs-d
 
 # These tests mostly wait, so more of them run at once than there are cores.
 test-k8s: needs-test all
+	@scripts/s3-tools || $(call skip,scripts/s3-tools could not install MinIO)
 	@if $(has_sanitizers); then \
 		$(call skip,the Kubernetes tests run on the build without sanitizers); \
 	else \
