@@ -190,14 +190,6 @@ def test_new_data_in_another_unit_is_noticed(tmp_path):
     assert "'mass' is empty" in kilter("predict", job, table(mass="")).stderr
 
 
-def test_a_test_file_in_utf8_is_not_garbled_by_the_encoding_of_the_training_data(tmp_path):
-    text = "town,y\n" + "Köln,1\nGießen,0\n" * 50
-    (old := tmp_path / "a.csv").write_text(text, encoding="cp1252")
-    (new := tmp_path / "b.csv").write_text(text, encoding="utf-8")
-    result = train(tmp_path / "job", old, *LOGISTIC, "--encoding", "cp1252", "--test", new)
-    assert result["test"] == result["train"]
-
-
 def test_a_doubtful_label_or_weight_is_refused(tmp_path):
     x, y = np.arange(200) / 7, np.arange(200) % 2
     cases = [

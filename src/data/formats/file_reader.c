@@ -49,23 +49,9 @@ static bool is_zlib(kl_text head) {
     return size == sizeof start && kl_format_detect((kl_text){start, size}, true);
 }
 
-enum { FEWEST_WIDE_CHARACTERS = 3 };
-
-/* One command may read an old export and a test file in UTF-8, which decoding would garble with no error. The
- * accents of another encoding are almost never valid UTF-8, and UTF-16 has NULs. */
-static bool shows_utf8(kl_text head) {
-    size_t wide = 0;
-    /* The head may end within a character. */
-    while (head.size && head.at[head.size - 1] & 0x80) head.size--;
-    for (size_t i = 0; i < head.size; i++) wide += (head.at[i] & 0xc0) == 0xc0;
-    return wide >= FEWEST_WIDE_CHARACTERS && !memchr(head.at, 0, head.size) && kl_text_is_utf8(head);
-}
-
 static kl_code decode_text(kl_source *s, kl_text *head, kl_error *err) {
     const char *encoding = s->settings->encoding;
-    if (encoding && (kl_text_starts(*head, KL_BYTE_ORDER_MARK) || shows_utf8(*head))) {
-        kl_buf_printf(&s->how, "UTF-8 ");
-    } else if (encoding) {
+    if (encoding) {
         kl_buf_printf(&s->how, "%s ", encoding);
         if (kl_stream_decode(s->stream, encoding, err) || kl_stream_peek(s->stream, HEAD_BYTES, head, err))
             return err->code;
