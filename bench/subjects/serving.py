@@ -1,4 +1,4 @@
-"""`kilter serve` beside an empty handler, and `kilter predict` beside Vowpal Wabbit, on Criteo-shaped rows."""
+"""`kilter serve` beside an empty handler, and `kilter predict` beside Vowpal Wabbit, on Criteo-like rows."""
 
 import json
 import signal

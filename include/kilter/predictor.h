@@ -33,6 +33,7 @@ typedef struct {
      * values in that row and those before it. */
     const uint64_t *row_ends;
     const uint64_t *indices; /* With `reals`, it makes each value a sparse feature of this index. */
+    bool was_float32; /* `reals` were widened from floats, so an id from 2^24 on is refused as rounded. */
 } kl_values;
 
 /* `path` is as for kl_model_open. The file is mapped, so while it is open it may be renamed, replaced or

@@ -1,5 +1,6 @@
 """Turns the columns of pandas, Polars and Arrow tables into kl_values. It imports none of those libraries."""
 
+import reprlib
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -13,7 +14,7 @@ _SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 
 
 def columns_of(table: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(table, Mapping) or hasattr(table, "iloc") and hasattr(table, "columns"):
+    if isinstance(table, Mapping) or (hasattr(table, "iloc") and hasattr(table, "columns")):
         return ((str(name), column) for name, column in table.items())
     if hasattr(table, "get_columns"):
         return ((column.name, column) for column in table.get_columns())
@@ -23,13 +24,13 @@ def columns_of(table: Any) -> Iterator[tuple[str, Any]]:
             table = flat
         return zip(table.column_names, table.columns, strict=True)
     raise UsageError(
-        f"the table must be one of pandas, Polars or Arrow, or a dict of columns, not a {type(table).__name__}"
+        f"pass a table of pandas, Polars or Arrow, or a dict of columns, not a {type(table).__name__}"
     )
 
 
 def _is_missing(value: Any) -> bool:
     # Only NaN and NaT differ from themselves, and pandas's NA refuses to say.
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)  # noqa: PLR0124
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def _spell(value: Any) -> bytes:
@@ -62,7 +63,7 @@ def _flat_arrays(values: list[Any]) -> dict[str, Any]:
     if all(issubclass(kind, (float, np.floating)) for kind in kinds):
         return arrays | {"reals": np.array(filled, np.float64)}
     whole = bool not in kinds and all(issubclass(kind, (int, np.integer)) for kind in kinds)
-    if whole and -(2**63) <= min(map(int, filled)) and max(map(int, filled)) < 2**63:
+    if whole and min(map(int, filled)) >= -(2**63) and max(map(int, filled)) < 2**63:
         return arrays | {"integers": np.array(filled, np.int64)}
     return arrays | _text_arrays([_spell(value) for value in filled])
 
@@ -80,6 +81,11 @@ def _list_arrays(cells: list[Any]) -> dict[str, Any]:
     ]
     ends = np.fromiter(map(len, rows), np.uint64, len(rows)).cumsum()
     return _flat_arrays(list(chain.from_iterable(rows))) | {"row_ends": ends}
+
+
+def _is_float32(column: Any) -> bool:
+    kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    return kind in ("float32", "float", "float[pyarrow]")
 
 
 def _as_numbers(column: Any) -> Array | None:
@@ -114,9 +120,8 @@ class Column:
     def __init__(self, name: str, column: Any):
         is_scalar = isinstance(column, (str, bytes, Mapping)) or getattr(column, "ndim", 1) == 0
         if is_scalar or not hasattr(column, "__len__"):
-            raise UsageError(
-                f"column '{name}' must be a sequence with a value for each row, such as [{column!r}]"
-            )
+            cell = reprlib.repr(column)
+            raise UsageError(f"column '{name}' must be a sequence of the rows' values, such as [{cell}]")
         if hasattr(column, "tocsr"):
             matrix = column.tocsr()
             self.rows: int = matrix.shape[0]
@@ -142,4 +147,4 @@ class Column:
         addresses = {
             field: array if field == "text" else array.ctypes.data for field, array in arrays.items()
         }
-        self.values = kl_values(name=text(name), **addresses)
+        self.values = kl_values(name=text(name), was_float32=_is_float32(column), **addresses)

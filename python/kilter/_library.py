@@ -42,7 +42,8 @@ OptimizerKind = IntEnum("OptimizerKind", "SGD ADAGRAD ADADELTA ADAM ADAMW RMSPRO
 Role = IntEnum("Role", "PARAMETER BUFFER FROZEN ASSIGNED SAVED_STATE", start=0)
 TaskKind = IntEnum(
     "TaskKind",
-    "TASK_TRAIN TASK_EVALUATE TASK_END TASK_LOAD TASK_FLUSH TASK_SAVE TASK_CALL TASK_STEP TASK_UPDATE TASK_RESULT",
+    "TASK_TRAIN TASK_EVALUATE TASK_END TASK_LOAD TASK_FLUSH TASK_SAVE TASK_CALL TASK_STEP "
+    "TASK_UPDATE TASK_RESULT",
     start=0,
 )
 Request = IntEnum("Request", "REQUEST_PASS REQUEST_CALL REQUEST_STOP", start=0)
@@ -194,6 +195,7 @@ class kl_values(ctypes.Structure):
         ("reals integers", c_void_p),
         ("text", c_char_p),
         ("text_ends missing row_ends indices", c_void_p),
+        ("was_float32", c_bool),
     )
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ._library import Array, Handle, StrPath, call, kl_values, lib, text
 
 
 class Predictor:
-    """A finished built-in model. Any number of threads may share it, and it releases the GIL while it computes.
+    """A finished built-in model. Threads may share it, and it releases the GIL while it computes.
 
     A table is one of pandas, Polars or Arrow, or a dict of columns. Its columns are found by name.
     """
@@ -20,6 +20,10 @@ class Predictor:
     def __init__(self, job: StrPath):
         self._handle = Handle(lib.kl_predictor_open, lib.kl_predictor_close, text(os.fspath(job)))
         self._description = json.loads(lib.kl_predictor_describe(self._handle))
+
+    def __reduce__(self) -> NoReturn:
+        # By the time that it is unpickled, the path may hold another model.
+        raise TypeError("a model cannot be pickled or copied; call kilter.load in each process")
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -32,7 +36,7 @@ class Predictor:
         return list(self._description["classes"])
 
     def predict(self, table: Any) -> Array:
-        """Gives what `kilter predict` prints: a value, the second class's probability, or the likeliest class."""
+        """Gives what `kilter predict` prints: a value, the probability of classes[1], or a class."""
         predictions = self._run(table)
         if predictions.shape[1] == 1:
             return predictions[:, 0]
@@ -47,7 +51,7 @@ class Predictor:
         return predictions if predictions.shape[1] > 1 else np.hstack([1 - predictions, predictions])
 
     def embeddings(self, column: str, values: Any) -> Array:
-        """Gives the embedding of each of a column's values, as [values, dim]. That of an unseen value is NaN."""
+        """Gives the embedding of each of a column's values, as [values, dim]. An unseen value gets NaN."""
         cells = Column(column, values)
         out = np.empty((cells.rows, self._description["dim"]), np.float32)
         call(lib.kl_predictor_embed, self._handle, cells.values, cells.rows, out.ctypes.data)

@@ -70,6 +70,8 @@ static void print_figures(json_t *figures) {
     print_loss(figures, "MSE", "mse");
     print_loss(figures, "log loss", "logloss");
     print_figure("accuracy", json_object_get(figures, "accuracy"), "");
+    if (json_object_get(figures, "positive") && !json_object_get(figures, "auc"))
+        kl_cli_print("%-13s undefined, as the records are all of one class", "AUC");
     print_figure("AUC", json_object_get(figures, "auc"), "");
     print_figure("PR-AUC", json_object_get(figures, "pr_auc"), "");
     print_groups(json_object_get(figures, "by_group"), "group AUC", "auc");

@@ -78,6 +78,14 @@ static kl_code parse_architecture(kl_predictor *predictor, json_t *json, kl_arch
     return KL_OK;
 }
 
+/* Nobody should have to supply a column of row ids that the model leaves out. */
+static void drop_unused_inputs(kl_predictor *predictor) {
+    for (size_t i = 0; i < predictor->columns.list.count; i++) {
+        kl_column *c = &predictor->columns.list.at[i];
+        c->absent |= kl_column_is_field(c) && !predictor->features.transforms.at[i].has_field;
+    }
+}
+
 static kl_code read_description(kl_predictor *predictor, kl_architecture *arch, kl_error *err) {
     json_t *model = NULL, *columns = NULL, *features = NULL;
     bool failed = read_json(predictor->file, KL_MODEL_KEY, &model, err) || check_version(model, err) ||
@@ -90,6 +98,7 @@ static kl_code read_description(kl_predictor *predictor, kl_architecture *arch, 
     json_decref(model);
     json_decref(columns);
     json_decref(features);
+    if (!failed) drop_unused_inputs(predictor);
     return failed ? err->code : KL_OK;
 }
 

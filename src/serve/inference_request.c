@@ -200,7 +200,7 @@ static kl_code read_input(kl_inference_request *request, const kl_token *input, 
     if (is_text(t.type))
         out->text = t.text.data ? (const char *)t.text.data : "", out->text_ends = t.text_ends;
     else if (t.type->family == REAL)
-        out->reals = t.reals;
+        out->reals = t.reals, out->was_float32 = t.type->size_bytes == sizeof(float);
     else
         out->integers = t.integers;
     return rc;

@@ -32,7 +32,7 @@ def library(name):
 
 
 def mixed_columns(count, seed):
-    """Gives columns of every kind that a CSV file can hold, as its cells, and the log odds that they plant."""
+    """Gives columns of every kind that a CSV file holds, as its cells, and the log odds that they plant."""
     rng = np.random.default_rng(seed)
     x, town = rng.normal(size=count), rng.choice(["Köln", "Bonn, West", "Ulm", "1.0"], count)
     tags = [rng.choice(list("abcdef"), rng.integers(1, 4), replace=False) for _ in range(count)]

@@ -96,6 +96,19 @@ def planted(tmp_path_factory):
     return folder / "job", folder / "test.csv"
 
 
+def test_eval_says_why_one_class_has_no_auc(tmp_path):
+    train(
+        tmp_path / "job",
+        write_table(tmp_path / "a.csv", x=range(40), y=[0, 1] * 20),
+        "--model",
+        "logistic",
+        "--epochs",
+        1,
+    )
+    shown = kilter("eval", tmp_path / "job", write_table(tmp_path / "b.csv", x=[1, 2], y=[0, 0])).stdout
+    assert "undefined, as the records are all of one class" in shown
+
+
 def test_explain_ranks_planted_signals_above_planted_noise(planted):
     found = figures_of("explain", *planted)
     importance, signals = found["importance"], ["x", "town", "tags", "note"]

@@ -242,7 +242,8 @@ def test_predicting_from_python_and_from_c(checkout):
     (checkout / "price.c").write_text(c)
     (checkout / "price.py").write_text(
         python
-        + "import sys\nassert not {'pandas', 'polars', 'pyarrow'} & set(sys.modules)\nprint(f'{prices[0]:.9g}')"
+        + "import sys\nassert not {'pandas', 'polars', 'pyarrow'} & set(sys.modules)\n"
+        + "print(f'{prices[0]:.9g}')"
     )
     expected = predict(checkout / "job", "-", input="size,town\n61.5,Oslo\n140,Bergen\n")
     assert (

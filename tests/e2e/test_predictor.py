@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from data_files import idx
+from jobs import wait_for
 from models_support import kilter, predict, train, write_table
 from serving import MIXED_FLAGS, RELEASED, Server, library, mixed_columns, tensor
 
@@ -154,6 +156,92 @@ def test_a_wrong_table_names_the_column_and_the_row(mixed):
     for error, words, table in cases:
         with pytest.raises(error, match=words):
             model.predict(table)
+    with pytest.raises(TypeError, match="in each process"):
+        pickle.dumps(model)
+
+
+@pytest.fixture(scope="module")
+def ids(tmp_path_factory):
+    """Gives a job, and its data, whose ids other programs damage by reading them as numbers."""
+    folder, rng = tmp_path_factory.mktemp("ids"), np.random.default_rng(0)
+    data = write_table(
+        folder / "data.csv",
+        row=[f"r{r}" for r in range(300)],
+        zip=rng.choice(["00000", "00501", "02134", "94103", ""], 300),
+        item_id=["", *(2**60 + rng.integers(1, 9, 299))],
+        shop_id=2**24 + rng.integers(1, 9, 300),
+        y=rng.integers(0, 2, 300),
+    )
+    train(folder / "job", data, "--model", "logistic", "--epochs", 2)
+    return folder / "job", data
+
+
+def test_ids_that_became_numbers_get_their_zeros_back(spawn, ids, tmp_path):
+    job, data = ids
+    table = library("polars").read_csv(data)
+    assert table["zip"].dtype.is_integer()
+    inputs = [tensor(name, table[name].to_list(), "INT64") for name in ("zip", "item_id", "shop_id")]
+    check_all_agree(spawn, job, data, table, inputs)
+    frame = library("pandas").read_csv(data, dtype={"item_id": "Int64"})
+    assert frame.zip.dtype == float
+    assert printed(library("kilter").load(job).predict(frame)) == predict(job, data)
+    table.write_parquet(tmp_path / "new.parquet")
+    assert predict(job, tmp_path / "new.parquet") == predict(job, data)
+
+
+def test_ids_that_floats_have_rounded_are_refused(spawn, ids):
+    job, data = ids
+    package, table = library("kilter"), library("polars").read_csv(data)
+    narrow = table.cast({"shop_id": library("polars").Float32})
+    cases = [
+        (library("pandas").read_csv(data), "item_id"),
+        (narrow, "shop_id"),
+        (narrow.to_arrow(), "shop_id"),
+    ]
+    for rounded, column in cases:
+        with pytest.raises(package.DataError, match=f"column '{column}' is a float, which rounds"):
+            package.load(job).predict(rounded)
+    server = Server(spawn, job)
+    for item, shop, expected in ("FP64", "INT64", 400), ("INT64", "FP32", 400), ("INT64", "FP64", 200):
+        inputs = [
+            tensor("zip", [""]),
+            tensor("item_id", [2**60 + 1], item),
+            tensor("shop_id", [2**24 + 1], shop),
+        ]
+        status, reply = server.call(server.path + "/infer", {"inputs": inputs})
+        assert status == expected and (status == 200 or "which rounds" in reply["error"])
+
+
+def test_a_column_that_the_model_leaves_out_is_no_input(ids, tmp_path):
+    job, data = ids
+    assert list(library("kilter").load(job).inputs) == ["zip", "item_id", "shop_id"]
+    library("polars").read_csv(data, infer_schema=False).drop("row").write_csv(tmp_path / "new.csv")
+    assert predict(job, tmp_path / "new.csv") == predict(job, data)
+    assert predict(job, data, "--keep", "row")[1].startswith("r0,")
+    assert "row" not in json.loads(kilter("explain", job, data, "--json").stdout)["importance"]
+
+
+def test_a_job_and_data_in_a_bucket(spawn, bucket, mixed, tmp_path):
+    job, data, columns = mixed
+
+    def upload(folder):
+        for name in "model.safetensors", "result.json":
+            bucket.put(f"job/{name}", (folder / name).read_bytes())
+
+    local, remote = job("logistic"), f"{bucket.url}/job"
+    labelled = write_table(tmp_path / "data.csv", **columns, y=np.arange(300) % 2)
+    upload(local)
+    bucket.put("data.csv", labelled.read_bytes())
+    for command, *flags in ("predict", "--keep=town"), ("eval", "--group=town"), ("explain",):
+        there = kilter(command, remote, f"{bucket.url}/data.csv", *flags)
+        assert there.returncode == 0, there.stderr
+        assert there.stdout == kilter(command, local, labelled, *flags).stdout
+    lines, server = predict(local, data), Server(spawn, remote)
+    assert printed(library("kilter").load(remote).predict(columns)) == lines
+    assert printed(server.infer(as_text(columns))["prediction"]) == lines
+    upload(job("fm"))
+    wait_for(lambda: "serving the new model" in server.process.stderr, "the new model")
+    assert printed(server.infer(as_text(columns))["prediction"]) == predict(job("fm"), data) != lines
 
 
 def test_models_of_format_1(spawn):

@@ -61,14 +61,15 @@ static kl_text spell(double value, kl_buf *scratch) {
 }
 
 /* Every id of a Parquet file comes this way, and printf would take most of the time. */
-static kl_text spell_integer(int64_t value, kl_buf *scratch) {
+static kl_text spell_integer(int64_t value, int digits, kl_buf *scratch) {
     enum { ROOM = 24 };
     scratch->size = 0;
     char *at = (char *)kl_buf_extend(scratch, ROOM);
     if (!at) return kl_text_of("");
     char *end = at += ROOM - 1;
     *end = '\0';
-    for (uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value; rest || at == end; rest /= 10)
+    for (uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value; rest || end - at < digits;
+         rest /= 10)
         *--at = (char)('0' + rest % 10);
     if (value < 0) *--at = '-';
     return (kl_text){at, (size_t)(end - at)};
@@ -76,7 +77,7 @@ static kl_text spell_integer(int64_t value, kl_buf *scratch) {
 
 kl_text kl_cell_spelling(const kl_cell *cell, kl_mark mark, bool number, kl_buf *scratch) {
     if (cell->kind == KL_CELL_REAL) return isnan(cell->real) ? kl_text_of("") : spell(cell->real, scratch);
-    if (cell->kind == KL_CELL_INTEGER) return spell_integer(cell->integer, scratch);
+    if (cell->kind == KL_CELL_INTEGER) return spell_integer(cell->integer, 1, scratch);
     if (is_simple(cell->text)) return cell->text;
     kl_text text = kl_text_normalise(cell->text, scratch);
     char *comma = number && mark != KL_MARK_POINT ? memchr(text.at, ',', text.size) : NULL;
@@ -84,8 +85,7 @@ kl_text kl_cell_spelling(const kl_cell *cell, kl_mark mark, bool number, kl_buf 
     return text;
 }
 
-/* This is for a whole number that is too long for a double. */
-static kl_text without_zero_decimals(kl_text number) {
+kl_text kl_without_zero_decimals(kl_text number) {
     kl_text whole, decimals;
     if (!kl_text_split(number, '.', &whole, &decimals)) return number;
     while (decimals.size && decimals.at[decimals.size - 1] == '0') decimals.size--;
@@ -93,14 +93,19 @@ static kl_text without_zero_decimals(kl_text number) {
 }
 
 /* "12.0" becomes "12", because pandas writes an integer column that way once a value is missing. "007" and
- * "1.10" stay as they are. */
+ * "1.10" stay as they are. A number gets back the leading zeros that its column had in training. */
 kl_text kl_category_of(const kl_column *column, const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
     double value;
+    if (column->digits && !kl_cell_has_text(cell) && kl_cell_figures(cell, mark, &value) == KL_NUMBER &&
+        value >= 0 && value == floor(value)) {
+        if (cell->kind == KL_CELL_INTEGER) return spell_integer(cell->integer, column->digits, scratch);
+        if (value < 0x1p53) return spell_integer((int64_t)value, column->digits, scratch);
+    }
     if (kl_cell_has_text(cell) && is_simple(cell->text)) return cell->text;
     bool number = cell->kind == KL_CELL_TEXT && cell->text.at[0] != '+' &&
                   kl_number_read(cell->text, mark, &value) == KL_NUMBER;
     if (number && !column->plain && fabs(value) >= 0x1p53)
-        return without_zero_decimals(kl_cell_spelling(cell, mark, true, scratch));
+        return kl_without_zero_decimals(kl_cell_spelling(cell, mark, true, scratch));
     if (number && fabs(value) <= 0x1p53 && value == floor(value) && (cell->text.at[0] != '0' || value == 0))
         return spell(value, scratch);
     return kl_cell_spelling(cell, mark, number, scratch);

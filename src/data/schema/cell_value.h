@@ -33,5 +33,7 @@ static inline uint64_t kl_special_bytes(uint64_t word) {
  * decimal point if it is a `number`. The second gives the canonical spelling of a category. */
 kl_text kl_cell_spelling(const kl_cell *cell, kl_mark mark, bool number, kl_buf *scratch);
 kl_text kl_category_of(const kl_column *column, const kl_cell *cell, kl_mark mark, kl_buf *scratch);
+/* Gives "12" of "12.00", also for a number that is too long for a double. */
+kl_text kl_without_zero_decimals(kl_text number);
 
 #endif

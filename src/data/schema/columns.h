@@ -13,6 +13,7 @@ enum {
     KL_MAX_CLASSES = 1 << 16,
     KL_QUANTILES = 33,     /* They lie at the normal scores from -3.2 to 3.2, in steps of 0.2. */
     KL_SMALLEST_KEYS = 32, /* A categorical column remembers this many of its keys. */
+    KL_MAX_ID_DIGITS = 20, /* No integer of 64 bits has more. */
 };
 
 typedef enum {
@@ -37,10 +38,12 @@ typedef struct {
     /* A plain column is read as kl_data_open and models of format 1 read all: numbers have no units and no
      * origin, spellings of true and of null stay apart, and the seed is the number of the field. */
     bool plain;
-    bool boolean;        /* All spellings of true are one value, and so are all of false. */
-    bool named;          /* A flag gave it its kind. */
-    bool absent;         /* Only the parent model's data had it, so it is missing in every record. */
-    char separator;      /* It stands between a list's items, and is 0 if the format has lists of its own. */
+    bool boolean;   /* All spellings of true are one value, and so are all of false. */
+    bool named;     /* A flag gave it its kind. */
+    bool absent;    /* It is not read: only the parent model's data had it, or the model leaves it out. */
+    bool long_ids;  /* Its first rows have a whole number that a double would round. */
+    uint8_t digits; /* If not 0, leading zeros bring all its values to this length, as in 00501. */
+    char separator; /* It stands between a list's items, and is 0 if the format has lists of its own. */
     kl_date_order order; /* Only a time has one. */
     uint64_t seed;       /* Its keys are hashed with this, which comes from its name. */
     double origin;       /* Records hold its numbers less this, so that floats do not round them away. */

@@ -7,11 +7,9 @@
 static const struct {
     const char *name;
     size_t offset;
-} switches[] = {{"boolean", offsetof(kl_column, boolean)},
-                {"named", offsetof(kl_column, named)},
-                {"absent", offsetof(kl_column, absent)},
-                {"whole", offsetof(kl_column, whole)},
-                {"unique", offsetof(kl_column, unique)}};
+} switches[] = {{"boolean", offsetof(kl_column, boolean)}, {"named", offsetof(kl_column, named)},
+                {"absent", offsetof(kl_column, absent)},   {"long_ids", offsetof(kl_column, long_ids)},
+                {"whole", offsetof(kl_column, whole)},     {"unique", offsetof(kl_column, unique)}};
 
 static const char *const order_names[] = {"", "day first", "month first"};
 
@@ -87,6 +85,7 @@ static int put_reading(json_t *json, const kl_column *c) {
             failed |= json_object_set_new(json, switches[i].name, json_true());
     if (c->separator) failed |= json_object_set_new(json, "separator", json_stringn(&c->separator, 1));
     if (*c->unit.text) failed |= json_object_set_new(json, "unit", json_string(c->unit.text));
+    if (c->digits) failed |= json_object_set_new(json, "digits", json_integer(c->digits));
     if (c->order) failed |= json_object_set_new(json, "order", json_string(order_names[c->order]));
     if (c->origin != 0) failed |= json_object_set_new(json, "origin", json_real(c->origin));
     return failed;
@@ -173,6 +172,7 @@ static void get_reading(const json_t *json, kl_column *column) {
     column->plain = !json_object_get(json, "seed");
     column->seed = get_count(json, "seed");
     column->origin = get_number(json, "origin", 0);
+    column->digits = (uint8_t)KL_MIN(get_count(json, "digits"), KL_MAX_ID_DIGITS);
     const char *unit = json_string_value(json_object_get(json, "unit"));
     if (unit && strlen(unit) < sizeof column->unit.text) memcpy(column->unit.text, unit, strlen(unit) + 1);
     if (separator) column->separator = *separator;

@@ -52,6 +52,24 @@ static void note_number(kl_evidence *e, const kl_cell *cell, double value) {
     }
 }
 
+static bool fits_double(uint64_t whole) { return !whole || whole >> __builtin_ctzll(whole) < 1ULL << 53; }
+
+/* Other programs read ids as numbers, which drops their leading zeros or rounds them. */
+static void note_id(kl_evidence *e, const kl_cell *cell) {
+    uint64_t id;
+    if (cell->kind == KL_CELL_INTEGER)
+        e->long_ids |= !fits_double(cell->integer < 0 ? -(uint64_t)cell->integer : (uint64_t)cell->integer);
+    if (!kl_cell_has_text(cell)) return;
+    kl_text whole = kl_without_zero_decimals(cell->text);
+    bool negative = whole.size && *whole.at == '-';
+    if (!kl_number_read_u64((kl_text){whole.at + negative, whole.size - negative}, &id)) return;
+    e->long_ids |= !fits_double(id);
+    if (negative || whole.size != cell->text.size || whole.size > KL_MAX_ID_DIGITS) return;
+    if (!e->digits) e->digits = (uint8_t)whole.size;
+    e->same_digits += whole.size == e->digits;
+    e->padded |= whole.size > 1 && *whole.at == '0';
+}
+
 static void note_unit(kl_evidence *e, kl_unit unit) {
     if (!*e->unit.text) e->unit = unit;
     e->other_unit |= strcmp(unit.text, e->unit.text) != 0;
@@ -131,6 +149,7 @@ static void note_value(kl_evidence *e, const kl_cell *cell, kl_mark mark, kl_buf
         *(cell->kind == KL_CELL_STRING ? &e->quoted : &e->figures) += 1;
         e->truths += value == 0 || value == 1;
         note_number(e, cell, value);
+        note_id(e, cell);
     } else if (reading == KL_NUMBER_TEXT) {
         /* Once most values are words, trying each as money and as a time would only cost time. */
         bool wordy = e->present > 2 * (e->figures + e->quoted + e->amounts + e->measures + e->times) + 200;
@@ -286,6 +305,10 @@ void kl_evidence_apply(kl_evidence *e, kl_column *column) {
     bool null_is_class = kind == KL_COLUMN_LABEL && e->named_categorical && e->nulls;
     column->boolean = holds_truths(e) && column->width == 1 && !null_is_class &&
                       (kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LABEL);
+    if (kind == KL_COLUMN_CATEGORICAL || kind == KL_COLUMN_LIST) column->long_ids = e->long_ids;
+    if (kind == KL_COLUMN_CATEGORICAL && e->padded && e->same_digits == e->figures + e->quoted &&
+        !column->boolean)
+        column->digits = e->digits;
     if (kind == KL_COLUMN_NUMERIC && column->width == 1) column->origin = origin_of(e);
     bool amounts = kind == KL_COLUMN_NUMERIC || kind == KL_COLUMN_LABEL;
     if (amounts && !e->other_unit && !e->named_categorical && !column->named) column->unit = e->unit;

@@ -37,6 +37,9 @@ typedef struct {
     uint64_t measures;     /* These are numbers with a unit that is no currency, and durations. */
     kl_unit unit, measure; /* These are the first amount's unit and the first measure's. */
     bool other_unit, other_measure;
+    uint8_t digits;        /* The length of the first value that is only digits. */
+    uint64_t same_digits;  /* These are only digits, and of that length. */
+    bool padded, long_ids; /* One of those starts with 0; and a whole number does not fit a double. */
     /* Times are voted on under each reading, so that their spelling has no say in their origin. */
     kl_typical_value typical_number, typical_day_first, typical_month_first, typical_serial;
 
