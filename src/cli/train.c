@@ -101,7 +101,21 @@ static kl_code run_job(kl_supervised_job *job, kl_trainer *trainer, const kl_tra
     return rc;
 }
 
+/* The job's files would lie among the data, and readers of the folders above would pass over all of it. */
+static kl_code check_data_is_apart(const char *out, const kl_strings *paths, kl_error *err) {
+    kl_storage bucket;
+    if (!out || !kl_is_bucket_url(out)) return KL_OK;
+    if (kl_storage_open(&bucket, out, err)) return err->code;
+    kl_path top = kl_storage_name(&bucket, "");
+    for (size_t i = 0; i < paths->count; i++)
+        if (!strncmp(kl_path_of("%s/", paths->at[i]).text, top.text, strlen(top.text)))
+            return kl_fail(err, KL_EINVAL, 0, "--out: %s holds the data; give the job a prefix of its own",
+                           out);
+    return KL_OK;
+}
+
 static kl_code open_job(kl_supervised_job *job, const kl_train_options *options, kl_error *err) {
+    if (check_data_is_apart(job->out, &options->paths, err)) return err->code;
     job->parent = options->parent;
     bool is_new = job->out && access(job->out, F_OK);
     if (is_new && kl_train_permissions(options, job->out, &job->permissions, err)) return err->code;

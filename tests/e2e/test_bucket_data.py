@@ -65,6 +65,16 @@ def test_a_bucket_gives_the_files_that_a_folder_does_in_the_same_order(bucket, m
     assert "is a Delta Lake or Hudi table" in refusal("stats", f"{url}/t")
 
 
+def test_a_job_is_not_put_among_its_data(bucket):
+    bucket.put("t/date=1/a", b"n,y\n1,0\n2,1\n")
+    for data, out in ("t", "t/"), ("t/date=*/", "t"), ("t/date=1/a", ""):
+        done = kilter(
+            "train", f"{bucket.url}/{data}", "--model=linear", f"--out={bucket.url}/{out}", status=2
+        )
+        assert "holds the data" in done.stderr
+    assert bucket.keys() == ["t/date=1/a"]
+
+
 def test_text_is_read_through_faults_but_not_across_versions(bucket, mirror, proxy):
     draw = random.Random(1)
     text = "n,word,y\n" + "".join(f"{n},{draw.randbytes(30).hex()},{n % 2}\n" for n in range(40000))

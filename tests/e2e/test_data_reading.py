@@ -120,8 +120,8 @@ def test_one_folder_gives_a_column_that_the_parent_has(save, tmp_path):
         save("\n".join(["x,y", *rows]), f"lr=0.1/town={town}/0.csv")
     spelt = save("\n".join(["x,y,town", *(f"{row},b" for row in rows)]), "spelt.csv")
     train(tmp_path / "parent", tmp_path / "lr=0.1")
-    for name, data in ("folder", tmp_path / "lr=0.1/town=b"), ("file", spelt):
-        said = train(tmp_path / name, data, "--from", tmp_path / "parent").stderr
+    for name, source in ("folder", tmp_path / "lr=0.1/town=b"), ("file", spelt):
+        said = train(tmp_path / name, source, "--from", tmp_path / "parent").stderr
         assert "only in the parent's data" not in said
     folder, file = (kilter("predict", tmp_path / name, spelt).stdout for name in ("folder", "file"))
     assert folder == file
