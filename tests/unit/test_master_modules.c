@@ -17,7 +17,7 @@ static void test_the_phase_table(void **state) {
         assert_int_equal(kl_phase_may_follow(from, KL_OVER), from != KL_OVER);
         assert_int_equal(kl_phase_may_follow(from, KL_EXPORTING), from == KL_AWAITING_CHECKPOINT);
         assert_int_equal(kl_phase_may_follow(from, KL_LEASING),
-                         from == KL_BETWEEN_STEPS || from == KL_COMMITTING);
+                         from == KL_BETWEEN_STEPS || from == KL_UPDATING || from == KL_COMMITTING);
         if (kl_phase_is_recovering(from))
             assert_int_equal(kl_phase_may_follow(from, KL_BETWEEN_STEPS), from == KL_INSTALLING);
     }
