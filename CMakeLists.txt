@@ -60,7 +60,8 @@ target_link_libraries(kilter_core PUBLIC PkgConfig::DEPS Threads::Threads m)
 add_library(kilter_shared SHARED $<TARGET_OBJECTS:kilter_core>)
 target_include_directories(kilter_shared PUBLIC include)
 target_link_libraries(kilter_shared PRIVATE PkgConfig::DEPS Threads::Threads m)
-set_target_properties(kilter_shared PROPERTIES OUTPUT_NAME kilter VERSION ${PROJECT_VERSION} SOVERSION 0)
+# SOVERSION rises when a public struct changes, so that the loader refuses a program built for the old one.
+set_target_properties(kilter_shared PROPERTIES OUTPUT_NAME kilter SOVERSION 1)
 
 # What Paddle's servers and their clients share.
 add_library(kilter_compat OBJECT src/compat/etcd/lease_lock.c src/compat/etcd/registry.c src/compat/etcd/resume_pass.c

@@ -5,7 +5,7 @@ if(SKBUILD) # the wheel; python/kilter is added by pyproject.toml
     target_compile_options(${target} PRIVATE -g0) # It is stripped, and the code is the same without.
   endforeach()
   install(TARGETS kilter RUNTIME DESTINATION kilter/native)
-  install(PROGRAMS $<TARGET_FILE:kilter_shared> DESTINATION kilter/native RENAME libkilter.so.0)
+  install(PROGRAMS $<TARGET_FILE:kilter_shared> DESTINATION kilter/native RENAME libkilter.so.1)
   install(FILES python/_kilter_command.py DESTINATION .)
   return()
 endif()

@@ -19,7 +19,7 @@ RUN --mount=type=bind,from=build,source=/src/dist,target=/dist \
 COPY python/kilter /usr/lib/python3/dist-packages/kilter
 # The old scripts' paths come last. A pod that is not root must be able to reach /root/k8s_tools.py.
 RUN native=/usr/lib/python3/dist-packages/kilter/native && mkdir $native && \
-    ln -s /usr/bin/kilter $(dpkg -L kilter | grep '/libkilter.so.0$') $native && \
+    ln -s /usr/bin/kilter $(dpkg -L kilter | grep '/libkilter.so.1$') $native && \
     for name in master pserver paddle_k8s tf_k8s k8s_tools; do ln -s kilter /usr/bin/$name; done && \
     cp /usr/libexec/kilter/paddle/k8s_tools.py /root && chmod 755 /root
 # There is no USER, since Paddle's scripts write to /. The chart's and the operator's pods choose user 65532.

@@ -291,9 +291,9 @@ def _find_native() -> Path:
     package = Path(__file__).resolve().parent
     build = Path(os.environ.get("KILTER_BIN") or package.parent.parent / "build" / "kilter").parent
     for folder in (package / "native", build):
-        if (folder / "libkilter.so.0").exists():
+        if (folder / "libkilter.so.1").exists():
             return folder.resolve()
-    raise ImportError(f"{build} has no libkilter.so.0: install Kilter with pip, or run make")
+    raise ImportError(f"{build} has no libkilter.so.1: install Kilter with pip, or run make")
 
 
 def _load(path: Path) -> ctypes.CDLL:
@@ -305,7 +305,7 @@ def _load(path: Path) -> ctypes.CDLL:
 
 
 NATIVE = _find_native()
-lib = _load(NATIVE / "libkilter.so.0")
+lib = _load(NATIVE / "libkilter.so.1")
 logger = logging.getLogger("kilter")
 LOG = kl_log(LogWriter(lambda _, line: logger.warning("kilter: %s", line.decode(errors="replace"))))
 

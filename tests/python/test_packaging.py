@@ -73,7 +73,7 @@ def test_the_wheel_carries_its_libraries_and_trains_beside_pytorch(from_git, out
     run(venv / "bin/pip", "install", "--no-index", wheel, **outside)
 
     system = r"lib(c|m|z|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so"  # what manylinux promises
-    for name in "kilter", "libkilter.so.0":
+    for name in "kilter", "libkilter.so.1":
         needed = re.findall(r"(\S+) => (\S+)", run("ldd", packages / "kilter/native" / name).stdout)
         assert len(needed) > 8
         assert [each for each, path in needed if str(venv) not in path and not re.match(system, each)] == []
