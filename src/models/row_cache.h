@@ -5,14 +5,13 @@
 
 #include "base/util.h"
 #include "kilter/model.h"
+#include "params/table_memory.h"
 
 /* Zeroed is empty. It serves one table only. */
 typedef struct {
-    size_t slots; /* It is a power of two, and a key's low bits choose its slot. */
-    uint64_t *keys;
-    float *rows;
-    KL_LIST(size_t) missed;
-    KL_LIST(uint64_t) missed_keys;
+    size_t slot_count; /* It is a power of two, and a key's low bits choose its slot. */
+    kl_region slots;   /* Each has the bytes of a key and then its row, so one read of memory gives both. */
+    kl_budget budget;  /* It has no limit. */
     KL_LIST(float) missed_rows;
 } kl_row_cache;
 
