@@ -45,12 +45,13 @@ kl_code kl_model_verify(kl_storage *storage, kl_error *err) {
     uint64_t job_id;
     json_t *result;
     kl_code rc = kl_job_dir_id(storage, &job_id, err);
-    if (rc == KL_ECORRUPT) return KL_OK; /* That job.json is another program's. */
-    if (!rc) rc = read_result(storage, &result, err);
-    if (rc) return rc == KL_ENOTFOUND ? KL_OK : rc;
-    rc = compare(storage, result, err);
+    bool is_job = !rc;
+    if (rc && rc != KL_ENOTFOUND && rc != KL_ECORRUPT) return rc;
+    /* Outside a job's folder, a result that names no checksum may be another program's. */
+    if ((rc = read_result(storage, &result, err))) return is_job && rc != KL_ENOTFOUND ? rc : KL_OK;
+    if (is_job || *kl_json_get_text(result, "model_sha256")) rc = compare(storage, result, err);
     json_decref(result);
-    if (rc != KL_ECORRUPT) return rc;
+    if (rc != KL_ECORRUPT || !is_job) return rc;
     return kl_fail(err, rc, 0, "%s. Run the job's command again, which writes it from the checkpoint",
                    err->text);
 }

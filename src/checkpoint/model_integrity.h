@@ -10,7 +10,7 @@ kl_code kl_model_sha256(kl_storage *storage, const char *key, char sha256[KL_SHA
                         kl_error *err);
 
 /* Reads the folder's whole model. KL_ECORRUPT unless it has the SHA-256 that the result gives. A folder that
- * holds a model but no job or no result has nothing to compare with, and passes. */
+ * holds a model but no result of Kilter's has nothing to compare with, and passes. */
 kl_code kl_model_verify(kl_storage *storage, kl_error *err);
 
 /* For a command that is about to call a job done: writes a damaged model again from the final checkpoint. It

@@ -8,7 +8,8 @@
 #include "models/row_cache.h"
 #include "params/key_search.h"
 
-enum { SEARCH_BYTES = 256 }; /* Finding a key reads about this much. */
+enum { SEARCH_BYTES = 256 };                        /* Finding a key reads about this much. */
+enum { MOST_RECORDS = 256, MOST_FLOATS = 1 << 22 }; /* These bound a batch of usual records. */
 
 /* What one thread needs to run the network. The first three are copies of the predictor's, and own only their
  * memory for a batch. */
@@ -231,7 +232,6 @@ bool kl_predictor_has_key(const kl_predictor *predictor, uint64_t key) {
 }
 
 uint32_t kl_prediction_batch_size(const kl_architecture *arch, const kl_columns *columns) {
-    enum { MOST_RECORDS = 256, MOST_FLOATS = 1 << 22 };
     uint64_t entries = columns->entries / KL_MAX(columns->records, 1);
     uint64_t floats = arch->numbers + arch->outputs + entries * kl_row_width(arch);
     return (uint32_t)KL_MAX(1, KL_MIN(MOST_RECORDS, MOST_FLOATS / floats));
@@ -252,6 +252,11 @@ static kl_workspace *take_workspace(kl_predictor *predictor) {
 
 static void return_workspace(kl_predictor *predictor, kl_workspace *w) {
     if (!w) return;
+    /* A server would otherwise keep the memory of its largest request for ever. */
+    if ((size_t)w->network.entries * kl_row_width(&w->network.arch) > 4 * (size_t)MOST_FLOATS) {
+        free_workspace(w);
+        return;
+    }
     pthread_mutex_lock(&predictor->lock);
     w->next = predictor->idle;
     predictor->idle = w;

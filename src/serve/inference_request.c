@@ -25,7 +25,7 @@ static const datatype datatypes[] = {
  * int64_t. */
 typedef struct {
     const datatype *type;
-    size_t count, filled;
+    size_t width, count, filled;
     union {
         double *reals;
         int64_t *integers;
@@ -89,14 +89,32 @@ static bool add_json_value(tensor *t, const kl_token *value) {
     return true;
 }
 
-/* The protocol allows both flat and nested data. */
-static kl_code read_json_data(tensor *t, const kl_token *data, kl_error *err) {
-    for (const kl_token *value = data + 1; value < data + data->extent; value++) {
+static kl_code add_json_values(tensor *t, const kl_token *item, kl_error *err) {
+    for (const kl_token *value = item; value < item + item->extent; value++) {
         if (value->kind == KL_TOKEN_ARRAY) continue;
         if (t->filled == t->count) return kl_fail(err, KL_EDATA, 0, "it has more values than its shape");
         if (!add_json_value(t, value))
             return kl_fail(err, KL_EDATA, 0, "value %zu is not %s", t->filled, t->type->name);
         t->filled++;
+    }
+    return KL_OK;
+}
+
+/* The protocol allows both flat and nested data. Nested rows of unequal length would pass their values on to
+ * their neighbours. */
+static kl_code read_json_data(tensor *t, const kl_token *data, kl_error *err) {
+    const kl_token *first = kl_token_next(data, NULL);
+    size_t row = 0;
+    for (const kl_token *item = first; item; item = kl_token_next(data, item), row++) {
+        size_t before = t->filled;
+        bool nested = first->kind == KL_TOKEN_ARRAY;
+        if (nested != (item->kind == KL_TOKEN_ARRAY))
+            return kl_fail(err, KL_EDATA, 0, "its data must be flat, or an array for each row");
+        if (add_json_values(t, item, err)) return err->code;
+        size_t count = t->filled - before;
+        if (nested && count != t->width)
+            return kl_fail(err, KL_EDATA, 0, "row %zu has %zu value%s, and its shape gives each row %zu", row,
+                           count, count == 1 ? "" : "s", t->width);
     }
     return KL_OK;
 }
@@ -186,6 +204,7 @@ static kl_code read_input(kl_inference_request *request, const kl_token *input, 
                        KL_MAX_REQUEST_VALUES);
     *room -= rows * KL_MAX(width, 1);
     request->rows = rows;
+    t.width = width;
     t.count = rows * width;
     size_t ends = width == 1 ? 0 : rows;
     uint64_t *memory = own(request, calloc(t.count + ends + t.count / 8 + 1, sizeof *memory));

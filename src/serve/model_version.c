@@ -29,6 +29,8 @@ static kl_code check_values(const kl_predictor *model, const char *path, kl_erro
     bool sound = are_finite(rows.values, rows.size_bytes / sizeof(float));
     for (uint32_t i = 0; i < net->weight_count; i++)
         sound &= are_finite(net->weights[i].values, kl_weights_count(&net->weights[i]));
+    for (size_t i = 0; model->sparse_scaler.used && i < KL_SPARSE_SCALES; i++)
+        sound &= isfinite(model->sparse_scaler.sizes[i]) && model->sparse_scaler.sizes[i] > 0;
     for (size_t i = 1; model->keys && i < model->key_count; i++) sound &= model->keys[i - 1] < model->keys[i];
     kl_model_release_pages(model->file);
     if (sound) return KL_OK;

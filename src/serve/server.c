@@ -61,7 +61,10 @@ static bool admit(void *context, const kl_http_request *request, kl_http_reply *
     kl_model_server *server = context;
     route to = find_route(server, request->path);
     const char *encoding = kl_http_request_header(request, "Content-Encoding");
-    bool guarded = to > MODEL_READY || request->is_post;
+    /* A body takes memory that all requests share, so the open routes are open only without one. */
+    bool has_body = *kl_http_request_header(request, "Transfer-Encoding") ||
+                    strtoull(kl_http_request_header(request, "Content-Length"), NULL, 10);
+    bool guarded = to > MODEL_READY || request->is_post || has_body;
     if (guarded && server->token.size && !kl_http_request_has_token(request, server->token)) {
         reply->header = KL_ASK_FOR_TOKEN;
         refuse(reply, MHD_HTTP_UNAUTHORIZED,

@@ -52,7 +52,7 @@ def metric(server, name):
 
 @contextmanager
 def load(server):
-    """Sends requests on three connections meanwhile, and gives the set of answers. A failure fails the test."""
+    """Sends requests on three connections meanwhile, and gives the set of answers. None may fail."""
     answers, failures, stop = set(), [], threading.Event()
 
     def send():
@@ -60,7 +60,7 @@ def load(server):
         try:
             while not stop.wait(0.002):
                 answers.add(answer(server, connection=connection))
-        except Exception as failure:  # noqa: BLE001
+        except Exception as failure:
             failures.append(failure)
         connection.close()
 
@@ -142,6 +142,8 @@ def test_beyond_loopback_it_needs_a_token_or_a_waiver(spawn, jobs):
             401
         ] * 3
     assert guarded.call("/v2/health/ready")[0] == 200
+    for body in {"Content-Length": 2**20}, {"Transfer-Encoding": "chunked"}:
+        assert guarded.call("/v2/health/ready", None, body)[0] == 401
     assert answer(guarded, headers={"Authorization": f"Bearer {TOKEN}"}) == expected
     assert TOKEN not in guarded.process.stdout + guarded.process.stderr
     renamed = {"Host": "elsewhere.example"}
@@ -177,12 +179,15 @@ def test_a_newer_model_is_taken_up_with_no_failed_request(spawn, jobs, tmp_path,
     wait_for(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) == files, "their files to be closed")
 
 
-@pytest.mark.parametrize("damage", ["cut", "nan", "bit", "gone"])
+@pytest.mark.parametrize("damage", ["cut", "nan", "bit", "bit with no job", "gone"])
 def test_a_damaged_model_written_over_the_old_one_is_refused(spawn, jobs, tmp_path, damage):
     (old, before), (new, after) = jobs
     shutil.copytree(old, tmp_path / "job")
     model, sound = tmp_path / "job/model.safetensors", (new / "model.safetensors").read_bytes()
-    if damage != "bit":
+    if damage == "bit with no job":
+        (tmp_path / "job/job.json").unlink()
+        damage = "bit"
+    elif damage != "bit":
         (tmp_path / "job/result.json").unlink()  # Without its checksum, the file must speak for itself.
     server = Server(spawn, tmp_path / "job")
     with load(server) as answers:
@@ -203,6 +208,35 @@ def test_a_damaged_model_written_over_the_old_one_is_refused(spawn, jobs, tmp_pa
     for name in "model.safetensors", "result.json":
         shutil.copy(new / name, tmp_path / "job")
     wait_for(lambda: answer(server) == after, "the sound model", 0.02)
+
+
+@pytest.fixture(scope="module")
+def sparse_job(tmp_path_factory):
+    data = tmp_path_factory.mktemp("sparse") / "data.svm"
+    data.write_text("".join(f"{i % 2} {1 + i % 5}:{100 + i} 9:0.01\n" for i in range(100)))
+    train(data.with_name("job"), data, "--model", "fm", "--dim", 32, "--epochs", 1, "--valid", "none")
+    return data.with_name("job")
+
+
+def test_a_model_with_damaged_scales_is_refused(spawn, sparse_job, tmp_path):
+    content = bytearray((sparse_job / "model.safetensors").read_bytes())
+    start = 8 + struct.unpack_from("<Q", content)[0]
+    begin, end = json.loads(content[8:start])["features.units"]["data_offsets"]
+    content[start + begin : start + end] = bytes(end - begin)
+    (tmp_path / "model").write_bytes(content)
+    process = spawn(KILTER, "serve", tmp_path / "model", "--listen", "127.0.0.1:0")
+    wait_for(lambda: process.stdout or not process.running, "the refusal")
+    assert not process.stdout and "is damaged" in process.stderr
+
+
+@pytest.mark.slow  # ASan holds freed memory back.
+def test_the_memory_of_a_huge_row_is_given_back(spawn, sparse_job):
+    server = Server(spawn, sparse_job)
+    name = server.call(server.path)[1]["inputs"][0]["name"]
+    server.infer([tensor(name, ["1:1 " * 800_000])])
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    peak_kib, now_kib = (int(status.split(field)[1].split()[0]) for field in ("VmHWM:", "VmRSS:"))
+    assert peak_kib - now_kib > 800_000 * 32 * 4 / 1024 > now_kib
 
 
 def test_bad_requests_get_a_4xx_and_the_server_goes_on(spawn, jobs):
@@ -229,6 +263,8 @@ def test_bad_requests_get_a_4xx_and_the_server_goes_on(spawn, jobs):
         ("row 0: 'big' is not a number", [tensor("size", ["big"]), colour]),
         ("has 2 values here", [tensor("size", [1, 2], "INT8", [1, 2]), colour]),
         ("more values", [size | {"data": [1, 2]}, colour]),
+        ("row 0 has 1 value,", [tensor("colour", [["a"], ["b", "c", "d"]], shape=[2, 2])]),
+        ("must be flat, or", [tensor("colour", ["a", ["b", "c"], "d"], shape=[2, 2])]),
         ("fewer values", [size | {"shape": [2]}, colour]),
         ("whole numbers", [size | {"shape": [-1]}, colour]),
         ("limit of 65536 rows", [size | {"shape": [2**40]}]),
