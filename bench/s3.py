@@ -171,7 +171,8 @@ class Request:
 
 # These faults are answers of the proxy's own. Of the others, "drop" closes the connection before the server
 # sees the request, "lose" does so in place of the reply, and "cut" in the middle of it. "ignore conditions"
-# passes on a write without its If-None-Match, as some servers would treat it.
+# passes on a write without its If-None-Match, as some servers would treat it. "shorten" gives half the reply
+# with a length to match, as a proxy does that has lost the rest.
 REFUSALS = {
     "503": "SlowDown",
     "500": "InternalError",
@@ -243,6 +244,8 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         status, reply_headers, reply = self._pass_on(request, body)
         if request.fault == "lose":
             return
+        if request.fault == "shorten" and status // 100 == 2:
+            reply = reply[: len(reply) // 2]
         request.reply_bytes = len(reply)
         self.send_response_only(status)
         for name, value in *reply_headers, ("Content-Length", str(len(reply))):

@@ -10,7 +10,8 @@
 #include "base/thread_pool.h"
 #include "params/key_sort.h"
 
-#define RUNS_FOLDER "sorting"
+/* All that it holds is removed, so it has a name that no folder of the user's has. */
+#define RUNS_FOLDER ".kilter-sorting"
 
 /* A merge holds two pieces of every run. */
 enum { PIECE_BYTES = 384 << 10, HELD_BYTES = 16 << 20, HASH_BYTES = 8, LOOK_AHEAD = 16 };
@@ -41,7 +42,8 @@ kl_code kl_sorted_table_add(kl_sorted_table *table, uint32_t shard, const uint64
     kl_sorter order = {0};
     kl_upload *upload = NULL;
     kl_code rc = kl_sort(&order, keys, count, err);
-    if (!rc && (table->store->bytes += count * entry_bytes(table)) > HELD_BYTES)
+    size_t bytes = count * entry_bytes(table);
+    if (!rc && atomic_fetch_add(&table->store->bytes, bytes) + bytes > HELD_BYTES)
         rc = kl_storage_begin_put(table->store->storage, key_of(table, shard).text, &upload, err);
     for (size_t at = 0; !rc && at < count; at += piece_rows(table)) {
         size_t n = KL_MIN(count - at, piece_rows(table));

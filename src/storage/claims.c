@@ -10,7 +10,7 @@
 #include "base/system_info.h"
 #include "base/thread.h"
 
-enum { MISSED_RENEWALS = 3, RENEWALS_PER_LOOK = 5, CLOCK_SKEW_MS = 10000 };
+enum { MISSED_RENEWALS = 3, RENEWALS_PER_LOOK = 5, CLOCK_SKEW_MS = 10000, SLOW_CALL_MS = 1000 };
 
 static kl_path key_of(const kl_path *series, uint32_t number) {
     return kl_path_of("%s/%010u", series->text, number);
@@ -28,7 +28,11 @@ static kl_path pid_space(void) {
 /* A damaged claim is read as an empty one, which is free. */
 static kl_code read_claim(kl_claim_view *view, uint32_t number, kl_error *err) {
     json_t *claim;
+    uint64_t began_ms = kl_now_ms();
     kl_code rc = kl_storage_get_json(view->storage, key_of(&view->series, number).text, &claim, err);
+    /* A call that has waited out an outage succeeds, but the holder could not renew in that time. */
+    uint64_t waited_ms = kl_now_ms() - began_ms;
+    if (waited_ms >= SLOW_CALL_MS) view->changed_ms += waited_ms;
     if (rc && rc != KL_ECORRUPT) return rc;
     if (number != view->number || !json_equal(claim, view->claim)) {
         view->was_renewed = number == view->number;

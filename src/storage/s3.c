@@ -123,7 +123,9 @@ static kl_code list_pages(kl_storage *storage, const char *start, const char *de
                                whole.text,
                                NULL};
         kl_s3_reply reply;
-        rc = kl_s3_send(storage, &(kl_s3_request){"GET", "list", start, true, .query = query}, &reply, err);
+        rc = kl_s3_send(
+            storage, &(kl_s3_request){"GET", "list", start, true, .query = query, .root = "ListBucketResult"},
+            &reply, err);
         kl_span xml = kl_span_of(&reply.body);
         char is_cut[8];
         kl_xml_text(xml, "NextContinuationToken", next.text, sizeof next.text);
@@ -199,8 +201,12 @@ static kl_code open_parts(s3_upload *put, kl_error *err) {
                   &(kl_s3_request){"PUT", "write", marker.text, .body = kl_span_of_text(put->key.text)}, err))
         return err->code;
     kl_s3_reply reply;
-    kl_s3_request request = {"POST", "write", put->key.text, .query = (const char *[]){"uploads", "", NULL},
-                             .header = header.text};
+    kl_s3_request request = {"POST",
+                             "write",
+                             put->key.text,
+                             .query = (const char *[]){"uploads", "", NULL},
+                             .header = header.text,
+                             .root = "InitiateMultipartUploadResult"};
     kl_code rc = kl_s3_send(storage, &request, &reply, err);
     put->may_have_twin = rc || reply.tries > 1;
     if (!rc && !kl_xml_text(kl_span_of(&reply.body), "UploadId", put->id, sizeof put->id))
@@ -258,7 +264,8 @@ static kl_code complete_parts(s3_upload *put, const char *condition, kl_error *e
                              put->key.text,
                              .query = (const char *[]){"uploadId", put->id, NULL},
                              .header = condition,
-                             .body = kl_span_of(&put->parts)};
+                             .body = kl_span_of(&put->parts),
+                             .root = "CompleteMultipartUploadResult"};
     kl_code rc = send_only(put->upload.storage, &request, err);
     if (rc && rc != KL_EUNAVAILABLE && is_own_object(put)) rc = KL_OK;
     if (!rc) *put->id = '\0';
@@ -299,8 +306,10 @@ static kl_code abort_uploads_to(const kl_storage *storage, const char *key, kl_e
     kl_path name = kl_s3_object_name(storage, key), found, id;
     const char *query[] = {"prefix", name.text, "uploads", "", NULL};
     kl_s3_reply reply;
-    kl_code rc = kl_s3_send(
-        storage, &(kl_s3_request){"GET", "list the uploads to", key, true, .query = query}, &reply, err);
+    kl_code rc = kl_s3_send(storage,
+                            &(kl_s3_request){"GET", "list the uploads to", key, true, .query = query,
+                                             .root = "ListMultipartUploadsResult"},
+                            &reply, err);
     for (kl_span xml = kl_span_of(&reply.body), item; !rc && kl_xml_next(&xml, "Upload", &item);)
         if (kl_xml_text(item, "Key", found.text, sizeof found.text) && !strcmp(found.text, name.text) &&
             kl_xml_text(item, "UploadId", id.text, sizeof id.text))

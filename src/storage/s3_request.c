@@ -1,6 +1,8 @@
 #include "storage/s3_request.h"
 
+#include <ctype.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -211,6 +213,26 @@ static kl_code explain_refusal(s3_call *c, const char *code, const char *message
                    *code ? ", " : "", code, *message ? ": " : "", message);
 }
 
+/* HTTP does not show a cut if a proxy ends the reply by closing the connection, or gives it a new length.
+ * Half a listing would then pass for the whole, and the blanks that precede an upload's outcome for its
+ * success. */
+static bool is_cut(const s3_call *c) {
+    const kl_s3_reply *reply = c->reply;
+    const char *root = c->request->root, *first = strchr(reply->content_range, ' '),
+               *last = strchr(reply->content_range, '-');
+    if (reply->status == 206 && first && last)
+        return reply->body.size <= strtoull(last + 1, NULL, 10) - strtoull(first, NULL, 10);
+    if (!root) return false;
+    const char *text = (const char *)reply->body.data;
+    size_t size = reply->body.size;
+    while (size && isspace((unsigned char)*text)) text++, size--;
+    kl_path start = kl_path_of("<%s", root), end = kl_path_of("</%s>", root);
+    /* What starts otherwise is from a server that is not S3, as the caller will say. */
+    return !size || (!memmem(text, size, end.text, strlen(end.text)) &&
+                     (!strncmp(text, "<?xml", KL_MIN(size, 5)) ||
+                      !strncmp(text, start.text, KL_MIN(size, strlen(start.text)))));
+}
+
 /* A completion of an upload can fail after its status of 200 has been sent. A 409 means that two conditional
  * writes met, and that neither may have happened. */
 static kl_code judge_reply(s3_call *c, kl_error *err) {
@@ -227,7 +249,9 @@ static kl_code judge_reply(s3_call *c, kl_error *err) {
                     !is_one_of(code, passing);
     if (!c->has_answer)
         return kl_fail(err, KL_EUNAVAILABLE, 0, "%s answers with HTTP %d %s", c->endpoint.text, status, code);
-    return status / 100 == 2 && !*code ? KL_OK : explain_refusal(c, code, message, err);
+    if (status / 100 != 2 || *code) return explain_refusal(c, code, message, err);
+    if ((c->has_answer = !is_cut(c))) return KL_OK;
+    return kl_fail(err, KL_EUNAVAILABLE, 0, "the reply from %s is cut short", c->endpoint.text);
 }
 
 /* KL_EAGAIN means that something has been corrected, and the next try need not wait. */

@@ -17,6 +17,7 @@ typedef struct {
     const char *const *query; /* These are pairs for kl_aws_write_query, or NULL. */
     const char *header;       /* This is one more, as "name:value" in lower case, or NULL. */
     kl_span body;
+    const char *root;   /* A whole reply is one XML element of this name. It may be NULL. */
     size_t reply_bytes; /* The reply may be this much larger than one of XML. */
 } kl_s3_request;
 

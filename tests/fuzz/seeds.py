@@ -168,7 +168,19 @@ def job_seeds(job: Path) -> dict[str, list[bytes]]:
         "control": [b"\0" + (job / name).read_bytes() for name in ("control.json", "status.json")],
         "cache_note": [b"\0" + note.read_bytes()[:-24] for note in job.glob("data/.kilter-source-*")],
         "cache_index": [b"\0" + as_segment(path.read_bytes()) for path in job.glob("data/.kilter-records-*")],
+        "part_summary": [b"\0" + part_summary()],
     }
+
+
+def part_summary() -> bytes:
+    """A part of one file, with two good records, a bad one, and one segment."""
+
+    def sized(*fields: bytes) -> bytes:
+        return b"".join(struct.pack("<Q", len(field)) + field for field in fields)
+
+    labels = struct.pack("<d", 0) + sized(b"0") + struct.pack("<d", 1) + sized(b"1.0")
+    findings = struct.pack("<QQ", 3, 1) + sized(b"CSV", b"a.csv: a remark\n", b"a.csv:2: a bad record\n")
+    return findings + struct.pack("<Q", 2) + sized(labels) + struct.pack("<QIQ", 1, 40, 0)
 
 
 def as_segment(records: bytes) -> bytes:

@@ -11,6 +11,7 @@
 #include "checkpoint/server_file.h"
 #include "compat/pserver/checkpoint_file.h"
 #include "data/dataset/cache_file.h"
+#include "data/dataset/part_summary.h"
 #include "fuzz.h"
 #include "job/control.h"
 #include "job/job_dir.h"
@@ -199,6 +200,25 @@ static void fuzz_cache_index(kl_text bytes, uint8_t choice) {
     free(segments.at);
 }
 
+/* The input is the summary of a part of the data, without its stamp and its footer. */
+static void fuzz_part_summary(kl_text bytes, uint8_t choice) {
+    kl_buf object = {0};
+    kl_write_u64(&object, 0);
+    kl_write_bytes(&object, bytes.at, bytes.size);
+    kl_seal(&object);
+    kl_part_summary summary = {.files = choice % KL_PART_FILES + 1, .findings.skips.limit = 10};
+    kl_segments segments = {0};
+    if (kl_part_summary_decode(&object, 0, &summary, &segments)) {
+        for (size_t at = 0; at < bytes.size; at++) {
+            kl_text spelling = kl_part_summary_spelling(&summary, (kl_text){bytes.at + at, bytes.size - at});
+            kl_hash(spelling.at, spelling.size, 0);
+        }
+    }
+    kl_part_summary_free(&summary);
+    kl_buf_free(&object);
+    free(segments.at);
+}
+
 const fuzz_target fuzz_stored_targets[] = {{"manifest", fuzz_manifest},
                                            {"blocks", fuzz_blocks},
                                            {"rows", fuzz_rows},
@@ -207,4 +227,5 @@ const fuzz_target fuzz_stored_targets[] = {{"manifest", fuzz_manifest},
                                            {"control", fuzz_control},
                                            {"cache_index", fuzz_cache_index},
                                            {"cache_note", fuzz_cache_note},
+                                           {"part_summary", fuzz_part_summary},
                                            {0}};

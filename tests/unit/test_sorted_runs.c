@@ -32,7 +32,7 @@ static kl_code collect(void *out, const void *bytes, size_t n, kl_error *error) 
 
 static size_t stored_runs(kl_storage *storage) {
     kl_strings names = {0};
-    assert_ok(kl_storage_list(storage, "sorting", &names, &err));
+    assert_ok(kl_storage_list(storage, ".kilter-sorting", &names, &err));
     size_t count = names.count;
     kl_strings_free(&names);
     return count;
@@ -63,15 +63,17 @@ static void test_runs_in_memory_and_in_storage_merge_in_order(void **state) {
 
     /* One bit of the last stored row is flipped. */
     kl_buf run = {0};
-    assert_ok(kl_storage_get(&storage, "sorting/test-0-46", SIZE_MAX, &run, &err));
+    assert_ok(kl_storage_get(&storage, ".kilter-sorting/test-0-46", SIZE_MAX, &run, &err));
     run.data[run.size - 9] ^= 1;
-    assert_ok(kl_storage_put(&storage, "sorting/test-0-46", run.data, run.size, KL_PUT_REPORT, &err));
+    assert_ok(kl_storage_put(&storage, ".kilter-sorting/test-0-46", run.data, run.size, KL_PUT_REPORT, &err));
     row_bytes.size = 0;
     assert_int_equal(kl_sorted_table_merge(&table, true, collect, &row_bytes, &err), KL_EIO);
     assert_contains(err.text, "test-0-46 fails its checksum");
     assert_true(store.lost);
 
+    assert_ok(kl_storage_put(&storage, "sorting/notes", "mine", 4, KL_PUT_REPORT, &err));
     kl_run_store_clear(&store);
+    assert_ok(kl_storage_stat(&storage, "sorting/notes", &(uint64_t){0}, &err));
     assert_int_equal(stored_runs(&storage), 0);
     kl_sorted_table_free(&table);
     kl_buf_free(&run);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
-#include "data/schema/encode_row.h"
+#include "data/schema/encode_columns.h"
 #include "data/schema/unseen.h"
 
 enum { REMARKS_LISTED = 5 };
@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     kl_row row;
     kl_encoder encoder;
+    kl_record_batch batch;
     kl_cell_keeper keeper;
 } parser_state;
 
@@ -86,7 +87,21 @@ static void add_row(const kl_pipeline *p, parser_state *parser, ring_entry *entr
     memcpy(items->data + start, &item, sizeof item);
 }
 
+static void add_batch(const kl_record_batch *batch, size_t record_bytes, kl_buf *items) {
+    uint8_t *out =
+        kl_buf_extend(items, batch->count * (sizeof(item_head) + record_bytes) + batch->spellings.size);
+    for (size_t i = 0; out && i < batch->count; i++) {
+        size_t start = batch->spelling_ends[i];
+        item_head item = {(uint32_t)record_bytes, (uint32_t)(batch->spelling_ends[i + 1] - start)};
+        out = mempcpy(out, &item, sizeof item);
+        out = mempcpy(out, batch->records.data + i * record_bytes, record_bytes);
+        if (item.spelling_size) out = mempcpy(out, batch->spellings.data + start, item.spelling_size);
+    }
+}
+
 static void parse(const kl_pipeline *p, parser_state *parser, ring_entry *entry) {
+    while (kl_encode_columns(p->encoding, &parser->encoder, &entry->block, &parser->row, &parser->batch))
+        add_batch(&parser->batch, p->encoding->blank.size, &entry->items);
     uint64_t lost = 0;
     while (lost <= p->findings->skips.limit && kl_block_parse(&entry->block, &parser->row)) {
         add_row(p, parser, entry);
@@ -119,6 +134,7 @@ static bool parse_next_block(kl_pipeline *p, parser_state *parser) {
 static void free_parser(parser_state *parser) {
     kl_row_free(&parser->row);
     kl_encoder_free(&parser->encoder);
+    kl_record_batch_free(&parser->batch);
     kl_cell_keeper_free(&parser->keeper);
 }
 

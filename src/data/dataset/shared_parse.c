@@ -1,29 +1,22 @@
-/* A part's summary is sealed, and holds:
- *
- *     stamp of its files | rows | skipped | how | remarks | bad records | records of each file | labels |
- * segments */
 #include "data/dataset/shared_parse.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "data/dataset/sealed_bytes.h"
+#include "data/dataset/part_summary.h"
 #include "data/formats/file_list.h"
 
 /* A part is long enough for its few requests not to matter. */
-enum { PART_BYTES = 64 << 20, PART_FILES = 64, MOST_SUMMARY_BYTES = 1 << 30 };
+enum { PART_BYTES = 64 << 20, MOST_SUMMARY_BYTES = 1 << 30 };
 enum { REMARKS_LISTED = 12, SKIPS_LISTED = 5 };
 
 /* The part that is being parsed, or read back. */
 typedef struct {
     kl_input input;
     kl_pipeline *pipeline; /* It is NULL if the part is read back. */
-    kl_findings findings;
-    uint64_t skipped_before, file_records[PART_FILES];
-    size_t file; /* A part that is read back has come to this one of its files. */
-    /* A class is spelt as in its first record, which the records themselves do not show. */
-    kl_buf labels;
-    kl_id_map label_places;
+    kl_part_summary summary;
+    size_t file;    /* A part that is read back has come to this one of its files. */
+    uint64_t stamp; /* It is that of its files before they were parsed. */
     size_t first_segment;
     kl_segment_stream stream;
 } data_part;
@@ -48,7 +41,6 @@ kl_shared_parse *kl_shared_parse_new(kl_shared_parse_options options) {
 }
 
 static size_t part_count(const kl_shared_parse *s) { return s->starts.count - 1; }
-static size_t file_count(const data_part *p) { return p->input.end_file - p->input.first_file; }
 
 static kl_path pass_key(const kl_shared_parse *s) {
     return kl_path_of("%s/%" PRIu64, s->options.prefix, s->least_rows);
@@ -64,7 +56,7 @@ static kl_code divide(kl_shared_parse *s, kl_error *err) {
     kl_code rc = kl_files_examine(files, &facts, err);
     s->starts.count = 0;
     for (size_t file = 0, first = 0, bytes = 0; !rc && file <= files->count; file++) {
-        if (!file || file == files->count || bytes >= PART_BYTES || file - first == PART_FILES) {
+        if (!file || file == files->count || bytes >= PART_BYTES || file - first == KL_PART_FILES) {
             if (!kl_list_push(&s->starts, first = file)) rc = kl_fail_memory(err);
             bytes = 0;
         }
@@ -89,12 +81,13 @@ static kl_code begin_pass(kl_shared_parse *s, const kl_pass_setup *setup, kl_err
 
 static void open_part(kl_shared_parse *s) {
     data_part *p = &s->part;
-    *p = (data_part){.input = *s->input, .findings.skips.limit = s->findings->skips.limit};
+    *p = (data_part){.input = *s->input, .summary.findings.skips.limit = s->findings->skips.limit};
     p->input.first_file = s->starts.at[s->index];
     p->input.end_file = s->starts.at[s->index + 1];
     p->input.all_names = &s->all_names;
     if (s->index) kl_encoding_inform(s->encoding, &p->input.settings);
-    p->findings.skips.count = p->skipped_before = s->findings->skips.count;
+    p->summary.files = p->input.end_file - p->input.first_file;
+    p->summary.findings.skips.count = p->summary.skipped_before = s->findings->skips.count;
     p->first_segment = s->options.segments->count;
     p->stream = (kl_segment_stream){s->options.storage, s->options.segments, .next = p->first_segment};
     s->in_part = true;
@@ -105,9 +98,7 @@ static void close_part(kl_shared_parse *s) {
     if (!s->in_part) return;
     kl_pipeline_close(p->pipeline);
     kl_segment_stream_close(&p->stream);
-    kl_findings_free(&p->findings);
-    kl_buf_free(&p->labels);
-    free(p->label_places.slots);
+    kl_part_summary_free(&p->summary);
     s->in_part = false;
 }
 
@@ -120,31 +111,19 @@ static bool claim_part(const kl_shared_parse *s) {
 /* By this a part is not trusted if its files had been replaced when it was parsed. */
 static kl_code stamp_part(const data_part *p, uint64_t *stamp, kl_error *err) {
     *stamp = 0;
-    kl_strings files = {p->input.files.at + p->input.first_file, file_count(p), 0};
+    kl_strings files = {p->input.files.at + p->input.first_file, p->summary.files, 0};
     return kl_files_stamp(&files, stamp, &(uint64_t){0}, err);
 }
 
-static uint64_t label_of(kl_text record) {
-    uint64_t label = KL_NO_LABEL;
-    memcpy(&label, record.at, KL_MIN(sizeof label, record.size));
-    return label;
-}
-
+/* An object's version comes back with its bytes, so the files must be the same before and after the parsing.
+ */
 static kl_code store_summary(kl_shared_parse *s, kl_error *err) {
     const data_part *p = &s->part;
-    const kl_findings *found = &p->findings;
     uint64_t stamp;
     if (stamp_part(p, &stamp, err)) return err->code;
+    if (stamp != p->stamp) return KL_OK;
     kl_buf out = {0};
-    kl_write_u64(&out, stamp);
-    kl_write_u64(&out, found->rows);
-    kl_write_u64(&out, found->skips.count - p->skipped_before);
-    const kl_buf *texts[] = {&found->how, &found->remarks, &found->skips.report};
-    for (size_t i = 0; i < KL_COUNT(texts); i++) kl_write_sized(&out, texts[i]->data, texts[i]->size);
-    kl_write_bytes(&out, p->file_records, file_count(p) * sizeof *p->file_records);
-    kl_write_sized(&out, p->labels.data, p->labels.size);
-    kl_segments_encode(s->options.segments, p->first_segment, &out);
-    kl_seal(&out);
+    kl_part_summary_encode(&p->summary, stamp, s->options.segments, p->first_segment, &out);
     kl_code rc = out.failed ? kl_fail_memory(err)
                             : kl_storage_put(s->options.storage, part_key(s, "parts").text, out.data,
                                              out.size, KL_PUT_DURABLE, err);
@@ -160,55 +139,20 @@ static kl_code parse_next(kl_shared_parse *s, kl_parsed_record *out, kl_error *e
         if (kl_segment_stream_flush(&p->stream, err)) return err->code;
         return part_count(s) > 1 ? store_summary(s, err) : KL_OK;
     }
-    p->file_records[out->file - p->input.first_file]++;
-    uint64_t label = label_of(out->bytes);
-    /* Beyond that many, the statistics keep no classes. */
-    if (p->label_places.count <= KL_MAX_CLASSES && kl_id_map_find(&p->label_places, label) < 0) {
-        kl_write_u64(&p->labels, label);
-        kl_write_sized(&p->labels, out->spelling.at, out->spelling.size);
-        if (p->labels.failed || !kl_id_map_add(&p->label_places, label, 0)) return kl_fail_memory(err);
-    }
+    if (!kl_part_summary_add(&p->summary, out->file - p->input.first_file, out)) return kl_fail_memory(err);
     return kl_segment_stream_write(&p->stream, out->bytes, err);
 }
 
-static bool copy_sized(kl_reader *in, kl_buf *to) {
-    kl_text text = kl_read_sized(in);
-    if (!in->failed) kl_write_bytes(to, text.at, text.size);
-    return !in->failed && !to->failed;
-}
-
-static bool index_labels(data_part *p) {
-    kl_reader in = {.at = p->labels.data, .left = p->labels.size};
-    while (in.left && !in.failed) {
-        uint64_t label = kl_read_u64(&in);
-        if (!kl_id_map_add(&p->label_places, label, p->labels.size - in.left)) return false;
-        kl_read_sized(&in);
-    }
-    return !in.failed;
-}
-
-/* A part with too many bad records is parsed again, for the error that names the last of them. */
-static bool read_summary(kl_shared_parse *s, kl_reader in) {
-    data_part *p = &s->part;
-    kl_findings *found = &p->findings;
-    uint64_t stamp;
-    if (in.failed || stamp_part(p, &stamp, &(kl_error){0}) || kl_read_u64(&in) != stamp) return false;
-    found->rows = kl_read_u64(&in);
-    found->skips.count += kl_read_u64(&in);
-    if (found->skips.count > found->skips.limit || !copy_sized(&in, &found->how) ||
-        !copy_sized(&in, &found->remarks) || !copy_sized(&in, &found->skips.report))
-        return false;
-    for (size_t i = 0; i < file_count(p); i++) p->file_records[i] = kl_read_u64(&in);
-    return copy_sized(&in, &p->labels) && index_labels(p) && kl_segments_decode(&in, s->options.segments);
-}
-
-/* Opens the part as somebody has stored it, or else returns false. */
+/* Opens the part as somebody has stored it, or else returns false. A part with too many bad records is parsed
+ * again, for the error that names the last of them. */
 static bool open_stored_part(kl_shared_parse *s) {
     kl_buf bytes = {0};
+    uint64_t stamp;
     open_part(s);
     bool found = !kl_storage_get(s->options.storage, part_key(s, "parts").text, MOST_SUMMARY_BYTES, &bytes,
                                  &(kl_error){0}) &&
-                 read_summary(s, kl_unseal(&bytes));
+                 !stamp_part(&s->part, &stamp, &(kl_error){0}) &&
+                 kl_part_summary_decode(&bytes, stamp, &s->part.summary, s->options.segments);
     kl_buf_free(&bytes);
     if (found) return true;
     s->options.segments->count = s->part.first_segment;
@@ -218,20 +162,18 @@ static bool open_stored_part(kl_shared_parse *s) {
 
 static kl_code open_parsed_part(kl_shared_parse *s, kl_error *err) {
     open_part(s);
-    return kl_pipeline_open(&s->part.input, s->encoding, &s->part.findings, &s->part.pipeline, err);
+    if (part_count(s) > 1 && stamp_part(&s->part, &s->part.stamp, err)) return err->code;
+    return kl_pipeline_open(&s->part.input, s->encoding, &s->part.summary.findings, &s->part.pipeline, err);
 }
 
 static kl_code read_next(data_part *p, kl_parsed_record *out, kl_error *err) {
     *out = (kl_parsed_record){0};
-    while (p->file < file_count(p) && !p->file_records[p->file]) p->file++;
-    if (p->file == file_count(p)) return KL_OK;
-    p->file_records[p->file]--;
+    while (p->file < p->summary.files && !p->summary.file_records[p->file]) p->file++;
+    if (p->file == p->summary.files) return KL_OK;
+    p->summary.file_records[p->file]--;
     out->file = p->input.first_file + p->file;
     if (kl_segment_stream_read(&p->stream, &out->bytes, err)) return err->code;
-    int32_t place = kl_id_map_find(&p->label_places, label_of(out->bytes));
-    out->spelling = place < 0 ? kl_text_of("")
-                              : kl_read_sized(&(kl_reader){.at = p->labels.data + place,
-                                                           .left = p->labels.size - (size_t)place});
+    out->spelling = kl_part_summary_spelling(&p->summary, out->bytes);
     return KL_OK;
 }
 
@@ -278,7 +220,7 @@ static kl_code next_record(void *context, kl_parsed_record *out, kl_error *err) 
         if (!s->in_part && open_next_part(s, err)) return err->code;
         kl_code rc = s->part.pipeline ? parse_next(s, out, err) : read_next(&s->part, out, err);
         if (!rc && out->bytes.at) return KL_OK;
-        add_findings(s->findings, &s->part.findings);
+        add_findings(s->findings, &s->part.summary.findings);
         close_part(s);
         if (rc) return rc;
     }

@@ -30,6 +30,7 @@ typedef struct {
     const char *name;
     bool binary;
     bool tabular;         /* Each row has exactly one KL_CELL_TEXT for each column. */
+    bool columnar;        /* Its blocks are laid out as column_block.h says. */
     bool separate_labels; /* The labels are in a second file, which --label names. */
     size_t state_bytes;   /* The size of the format's private source->state, which starts zeroed. */
     /* Says whether a file that starts with `head` has this format. A binary format must need no more than

@@ -1,6 +1,5 @@
 /* parquet.c: Parquet files. A cut decodes the next rows of the columns in use, on several threads, so memory
- * holds one page of each column however large a row group is. A block is a `block_head`, and then the packed
- * cells of one column after another. */
+ * holds one page of each column however large a row group is. */
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -10,7 +9,7 @@
 #include "data/formats/parquet_column.h"
 #include "data/formats/unused_columns.h"
 
-enum { MAGIC_BYTES = 4, TAIL_BYTES = 8, LONGEST_FOOTER = 256 << 20, USUAL_CELL_BYTES = 5 };
+enum { MAGIC_BYTES = 4, TAIL_BYTES = 8, LONGEST_FOOTER = 256 << 20 };
 
 /* A few bytes can claim any number of equal values. Beyond the first limit of each pair, a file may hold only
  * so many for each of its own bytes. A constant column reaches about a thousand values. */
@@ -20,13 +19,6 @@ enum {
     FREE_CELL_BYTES = 256 << 20,
     CELL_BYTES_PER_BYTE = 40000
 };
-
-typedef struct {
-    uint32_t rows, count;
-    struct {
-        uint32_t column, offset; /* Parsing moves the offset to the column's next cell. */
-    } cursors[];
-} block_head;
 
 typedef struct {
     kl_parquet_file file;
@@ -209,12 +201,12 @@ static kl_code fill_column(void *context, uint32_t item, uint32_t thread, kl_err
 }
 
 static bool write_block(parquet *p, size_t rows, kl_buf *out) {
-    block_head *head =
-        (block_head *)kl_buf_extend(out, sizeof *head + p->readers.count * sizeof *head->cursors);
+    kl_column_block *head =
+        (kl_column_block *)kl_buf_extend(out, sizeof *head + p->readers.count * sizeof *head->cursors);
     if (!head) return false;
-    *head = (block_head){.rows = (uint32_t)rows, .count = (uint32_t)p->readers.count};
+    *head = (kl_column_block){.rows = (uint32_t)rows, .count = (uint32_t)p->readers.count};
     for (size_t i = 0; i < p->readers.count; i++) {
-        head = (block_head *)out->data;
+        head = (kl_column_block *)out->data;
         head->cursors[i].column = (uint32_t)(p->readers.at[i].column - p->footer.columns.at);
         head->cursors[i].offset = (uint32_t)out->size;
         kl_parquet_reader_take(&p->readers.at[i], rows, out);
@@ -227,7 +219,7 @@ static kl_code cut_parquet(kl_source *source, kl_input_block *block, kl_error *e
     const kl_read_settings *settings = source->settings;
     start_row_group(p);
     if ((block->last = !p->group_rows_left)) return KL_OK;
-    size_t usual_rows = settings->block_bytes / (USUAL_CELL_BYTES * p->readers.count + 1) + 1;
+    size_t usual_rows = settings->block_bytes / (KL_PACKED_BYTES * p->readers.count + 1) + 1;
     p->block_rows = KL_MIN(p->block_rows, KL_MIN(usual_rows, settings->block_records));
     p->held_bytes = 0;
     size_t rows = KL_MIN(p->block_rows, p->group_rows_left);
@@ -251,13 +243,13 @@ static kl_code cut_parquet(kl_source *source, kl_input_block *block, kl_error *e
 static bool parse_parquet(const kl_source *source, kl_input_block *block, kl_row *row) {
     (void)source;
     const uint8_t *bytes = block->bytes.data;
-    block_head *head = (block_head *)block->bytes.data;
+    kl_column_block *head = (kl_column_block *)block->bytes.data;
     for (uint32_t i = 0, count = head->count; i < count; i++) {
         const uint8_t *at = bytes + head->cursors[i].offset;
         for (uint8_t tag = KL_PACKED_MORE; tag & KL_PACKED_MORE;) {
             kl_cell spare, *cell = kl_row_has_room(row) ? &row->cells.at[row->cells.count] : &spare;
             tag = *at;
-            at = kl_parquet_unpack(at, cell);
+            at = kl_unpack_cell(at, cell);
             cell->column = head->cursors[i].column;
             row->cells.count += cell != &spare && (tag & ~KL_PACKED_MORE) != KL_PACKED_NULL;
         }
@@ -281,6 +273,7 @@ static void release_parquet(kl_source *source) {
 
 const kl_format kl_format_parquet = {.name = "parquet",
                                      .binary = true,
+                                     .columnar = true,
                                      .state_bytes = sizeof(parquet),
                                      .matches = is_parquet,
                                      .open = open_parquet,

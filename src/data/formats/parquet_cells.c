@@ -5,15 +5,12 @@
 enum { DAY_SECONDS = 86400, JULIAN_DAY_OF_1970 = 2440588, LONGEST_DECIMAL = 32, LONGEST_TEXT = 128 };
 
 void kl_parquet_pack_text(kl_cell_kind kind, kl_text text, kl_buf *out) {
-    uint8_t *at = kl_buf_extend(out, 5 + text.size);
-    if (!at) return;
-    *at = (uint8_t)kind;
-    memcpy(at + 1, &(uint32_t){(uint32_t)text.size}, 4);
-    memcpy(at + 5, text.at, text.size);
+    uint8_t *at = kl_buf_extend(out, kl_packed_text_bytes(text.size));
+    if (at) kl_pack_text(kind, text, at);
 }
 
 static void pack_number(kl_parquet_physical physical, const void *value, kl_buf *out) {
-    uint8_t *at = kl_buf_extend(out, 9);
+    uint8_t *at = kl_buf_extend(out, KL_PACKED_BYTES);
     if (at) kl_parquet_pack_number(physical, value, at);
 }
 

@@ -6,6 +6,7 @@
 #include "data/formats/parquet_cells.h"
 
 enum { BATCH_ROWS = 256, SHORT_CELL_BYTES = 16, LONGEST_BATCHED_CELL = 256, COUNTED_BYTES = 1 << 16 };
+enum { LONGEST_BATCHED_PAGE = 2 << 20, CACHED_BYTES = 16 << 10 };
 
 static kl_code fail_values(kl_error *err) {
     return kl_parquet_fail_damaged(err, "a page's values are damaged");
@@ -17,6 +18,11 @@ void kl_parquet_reader_start(kl_parquet_reader *r, kl_parquet_file *file, const 
     r->chunk_rows = rows;
     r->chunk_values = chunk->values;
     r->page_values = r->entries.count = 0;
+}
+
+static void pack_null(kl_buf *out) {
+    uint8_t *at = kl_buf_extend(out, KL_PACKED_BYTES);
+    if (at) kl_pack_word(KL_PACKED_NULL, 0, at);
 }
 
 static inline bool pack_next(kl_parquet_reader *r, kl_buf *out) {
@@ -42,7 +48,7 @@ static kl_code read_dictionary(kl_parquet_reader *r, const kl_parquet_page *page
             return fail_values(err);
         r->longest_entry = KL_MAX(r->longest_entry, r->dictionary.size - start);
     }
-    kl_write_u8(&r->dictionary, KL_PACKED_NULL);
+    pack_null(&r->dictionary);
     bool ok = kl_list_push(&r->entries, (uint32_t)r->dictionary.size) &&
               kl_buf_extend(&r->dictionary, SHORT_CELL_BYTES);
     return ok ? KL_OK : kl_fail_memory(err);
@@ -95,15 +101,21 @@ static bool copy_entry(kl_parquet_reader *r) {
     return true;
 }
 
-/* Reads the levels of a batch, and returns how many of its values are not null, or SIZE_MAX on failure. */
+/* Returns how many of a batch's values are not null, or SIZE_MAX on failure. If all are, `levels` may be left
+ * unset. */
 static size_t take_levels(kl_parquet_reader *r, uint32_t *levels, size_t rows) {
+    kl_parquet_runs *runs = &r->definitions;
     uint32_t value_level = r->column->value_level, bad = 0;
     size_t present = 0;
-    kl_parquet_runs_read(&r->definitions, levels, rows);
-    for (size_t i = 0; i < rows; i++) present += levels[i] == value_level, bad |= levels[i] > value_level;
     r->page_values -= rows;
     r->chunk_values -= rows;
-    return bad || r->definitions.reader.failed ? SIZE_MAX : present;
+    if (!runs->packed && runs->value == value_level && runs->left >= rows) {
+        runs->left -= rows;
+        return rows;
+    }
+    kl_parquet_runs_read(runs, levels, rows);
+    for (size_t i = 0; i < rows; i++) present += levels[i] == value_level, bad |= levels[i] > value_level;
+    return bad || runs->reader.failed ? SIZE_MAX : present;
 }
 
 /* The fast path for plain numbers. */
@@ -112,10 +124,10 @@ static bool copy_numbers(kl_parquet_reader *r, size_t rows) {
     kl_parquet_type type = r->column->type;
     size_t present = take_levels(r, levels, rows);
     const uint8_t *in = present > rows ? NULL : kl_read_bytes(&r->values.reader, present * type.width);
-    uint8_t *out = in ? kl_buf_extend(&r->cells, rows + 8 * present) : NULL;
+    uint8_t *out = in ? kl_buf_extend(&r->cells, rows * KL_PACKED_BYTES) : NULL;
     for (size_t i = 0; out && i < rows; i++) {
-        if (levels[i] != value_level) {
-            *out++ = KL_PACKED_NULL;
+        if (present < rows && levels[i] != value_level) {
+            out = kl_pack_word(KL_PACKED_NULL, 0, out);
             continue;
         }
         out = kl_parquet_pack_number(type.physical, in, out);
@@ -124,22 +136,71 @@ static bool copy_numbers(kl_parquet_reader *r, size_t rows) {
     return out;
 }
 
-/* The fast path for indices into a dictionary. Each step is a loop of its own, so that the cache misses in a
- * large dictionary overlap. */
-static bool copy_entries(kl_parquet_reader *r, size_t rows) {
-    uint32_t levels[BATCH_ROWS], indices[BATCH_ROWS + 1], starts[BATCH_ROWS], sizes[BATCH_ROWS];
-    uint32_t value_level = r->column->value_level, null = (uint32_t)r->entries.count - 2, bad = 0;
-    const uint32_t *entries = r->entries.at;
-    const uint8_t *dictionary = r->dictionary.data;
-    size_t present = take_levels(r, levels, rows), total = 0;
+/* The fast path for plain strings. It measures them first, so that room is made once. */
+static bool copy_strings(kl_parquet_reader *r, size_t rows) {
+    uint32_t levels[BATCH_ROWS], value_level = r->column->value_level;
+    kl_text texts[BATCH_ROWS];
+    size_t present = take_levels(r, levels, rows), total = (rows - present) * KL_PACKED_BYTES;
+    if (present > rows) return false;
+    const uint8_t *in = r->values.reader.at, *end = in + r->values.reader.left;
+    for (size_t i = 0; i < present; i++) {
+        uint32_t size;
+        memcpy(&size, in, 4); /* A page is padded. */
+        if (4 + (size_t)size > (size_t)(end - in)) return false;
+        texts[i] = (kl_text){(const char *)in + 4, size};
+        total += kl_packed_text_bytes(size);
+        in += 4 + (size_t)size;
+    }
+    kl_read_bytes(&r->values.reader, (size_t)(in - r->values.reader.at));
+    uint8_t *out = kl_buf_extend(&r->cells, total);
+    for (size_t i = 0, next = 0; out && i < rows; i++)
+        out = next < present && (present == rows || levels[i] == value_level)
+                  ? kl_pack_text(KL_CELL_STRING, texts[next++], out)
+                  : kl_pack_word(KL_PACKED_NULL, 0, out);
+    return out;
+}
+
+/* Reads the dictionary's index for each row of a batch. That of a null is the last entry's. */
+static bool take_indices(kl_parquet_reader *r, uint32_t *indices, size_t rows) {
+    uint32_t levels[BATCH_ROWS], null = (uint32_t)r->entries.count - 2, most = 0;
+    size_t present = take_levels(r, levels, rows);
     if (present > rows) return false;
     kl_parquet_runs_read(&r->values.runs, indices, present);
-    for (size_t i = 0; i < present; i++) bad |= indices[i] >= null;
-    if (bad || r->values.runs.reader.failed) return false;
-    for (size_t i = 0; i < present; i++) __builtin_prefetch(&entries[indices[i]]);
-    indices[present] = null;
-    for (size_t i = 0, next = 0; i < rows; next += levels[i++] == value_level) {
-        const uint32_t *entry = &entries[indices[levels[i] == value_level ? next : present]];
+    for (size_t i = 0; i < present; i++) most = KL_MAX(most, indices[i]);
+    if ((present && most >= null) || r->values.runs.reader.failed) return false;
+    for (size_t i = rows; present < i; i--)
+        indices[i - 1] = present && levels[i - 1] == r->column->value_level ? indices[--present] : null;
+    return true;
+}
+
+/* The fast path for a dictionary whose entries all have the least size, and so need no table of places. */
+static bool copy_words(kl_parquet_reader *r, size_t rows) {
+    uint32_t indices[BATCH_ROWS];
+    const uint8_t *dictionary = r->dictionary.data;
+    uint8_t *out = take_indices(r, indices, rows)
+                       ? kl_buf_extend(&r->cells, rows * KL_PACKED_BYTES + SHORT_CELL_BYTES)
+                       : NULL;
+    if (!out) return false;
+    r->cells.size -= SHORT_CELL_BYTES;
+    for (size_t i = 0; r->dictionary.size > CACHED_BYTES && i < rows; i++)
+        __builtin_prefetch(dictionary + (size_t)indices[i] * KL_PACKED_BYTES);
+    for (size_t i = 0; i < rows; i++)
+        memcpy(out + i * KL_PACKED_BYTES, dictionary + (size_t)indices[i] * KL_PACKED_BYTES,
+               SHORT_CELL_BYTES);
+    return true;
+}
+
+/* The fast path for other dictionaries. Each step is a loop of its own, so that the cache misses in a large
+ * one overlap. */
+static bool copy_entries(kl_parquet_reader *r, size_t rows) {
+    uint32_t indices[BATCH_ROWS], starts[BATCH_ROWS], sizes[BATCH_ROWS];
+    const uint32_t *entries = r->entries.at;
+    const uint8_t *dictionary = r->dictionary.data;
+    size_t total = 0;
+    if (!take_indices(r, indices, rows)) return false;
+    for (size_t i = 0; i < rows; i++) __builtin_prefetch(&entries[indices[i]]);
+    for (size_t i = 0; i < rows; i++) {
+        const uint32_t *entry = &entries[indices[i]];
         __builtin_prefetch(dictionary + (starts[i] = entry[0]));
         total += sizes[i] = entry[1] - entry[0];
     }
@@ -164,7 +225,7 @@ static inline bool read_value(kl_parquet_reader *r) {
     if (column->is_list && level >= column->item_level)
         kl_parquet_pack_text(KL_CELL_TEXT, kl_text_of(""), &r->cells);
     else
-        kl_write_u8(&r->cells, KL_PACKED_NULL);
+        pack_null(&r->cells);
     return level < column->value_level && !r->definitions.reader.failed;
 }
 
@@ -192,10 +253,18 @@ typedef bool batch_reader(kl_parquet_reader *, size_t rows);
 /* Returns what can read up to BATCH_ROWS rows of the current page at once, or NULL. */
 static batch_reader *fast_path(const kl_parquet_reader *r) {
     if (r->column->is_list) return NULL;
-    if (r->values.encoding == KL_PARQUET_PLAIN)
-        return kl_parquet_is_number(&r->column->type) ? copy_numbers : NULL;
-    bool short_entries = r->entries.count && r->longest_entry <= LONGEST_BATCHED_CELL;
-    return kl_parquet_uses_dictionary(&r->values) && short_entries ? copy_entries : NULL;
+    if (r->values.encoding == KL_PARQUET_PLAIN) {
+        const kl_parquet_type *type = &r->column->type;
+        /* Long strings go one at a time, so that a batch cannot far outgrow its block. */
+        bool short_strings = type->physical == KL_PARQUET_BYTES && type->logical == KL_PARQUET_AS_STORED &&
+                             r->values.reader.left <= r->page_values * LONGEST_BATCHED_CELL &&
+                             r->values.reader.left <= LONGEST_BATCHED_PAGE;
+        return kl_parquet_is_number(type) ? copy_numbers : short_strings ? copy_strings : NULL;
+    }
+    if (!kl_parquet_uses_dictionary(&r->values) || !r->entries.count) return NULL;
+    return r->longest_entry <= KL_PACKED_BYTES        ? copy_words
+           : r->longest_entry <= LONGEST_BATCHED_CELL ? copy_entries
+                                                      : NULL;
 }
 
 kl_code kl_parquet_reader_fill(kl_parquet_reader *r, size_t rows, size_t bytes, kl_error *err) {
@@ -220,7 +289,7 @@ kl_code kl_parquet_reader_fill(kl_parquet_reader *r, size_t rows, size_t bytes, 
 
 void kl_parquet_reader_take(kl_parquet_reader *r, size_t rows, kl_buf *out) {
     const uint8_t *end = rows == r->rows ? r->cells.data + r->cells.size : r->cells.data;
-    for (size_t row = 0; rows < r->rows && row < rows; end = kl_parquet_unpack(end, &(kl_cell){0}))
+    for (size_t row = 0; rows < r->rows && row < rows; end = kl_unpack_cell(end, &(kl_cell){0}))
         row += !(*end & KL_PACKED_MORE);
     size_t size = (size_t)(end - r->cells.data);
     kl_write_bytes(out, r->cells.data, size);

@@ -1,4 +1,4 @@
-/* parquet_column.h: turns the pages of one column into rows of packed cells (parquet_cells.h). Different
+/* parquet_column.h: turns the pages of one column into rows of packed cells (column_block.h). Different
  * columns may be read on different threads. */
 #ifndef KL_DATA_FORMATS_PARQUET_COLUMN_H
 #define KL_DATA_FORMATS_PARQUET_COLUMN_H

@@ -108,17 +108,14 @@ static bool put_pixels(record_builder *b, const kl_column *column, const kl_cell
     return true;
 }
 
-static inline bool has_spellings(const record_builder *b, const kl_column *column) {
-    return b->encoding->spellings.count && column->categories.count;
-}
-
 static uint64_t category_key(record_builder *b, const kl_column *column, const kl_cell *cell) {
     kl_text text = kl_category_of(column, cell, b->mark, &b->encoder->scratch);
     int truth = column->boolean ? kl_truth_read(text) : -1;
     if (truth >= 0) return kl_key_of(kl_text_of(truth ? "true" : "false"), column->seed);
     if (!column->plain && kl_text_is_null(text)) return kl_key_of(kl_text_of(""), column->seed);
     uint64_t key = kl_key_of(text, column->seed);
-    if (!has_spellings(b, column) || kl_id_map_find(&b->encoding->spellings, key) >= 0) return key;
+    if (!kl_has_spellings(b->encoding, column) || kl_id_map_find(&b->encoding->spellings, key) >= 0)
+        return key;
     size_t alike = (size_t)kl_id_map_find(&b->encoding->spellings, kl_loose_key_of(text, column->seed));
     return alike < column->categories.count
                ? kl_key_of(kl_text_of(column->categories.at[alike]), column->seed)
@@ -305,13 +302,6 @@ static bool reject_unknown(record_builder *b, kl_text name) {
     return kl_row_reject(b->row, "the first file has no column '%s'", kl_excerpt_of(name).text);
 }
 
-/* Returns a mask of a word's lowest `size` bytes. */
-static inline uint64_t low_bytes(size_t size) {
-    static const uint64_t masks[] = {
-        0, 0xff, 0xffff, 0xffffff, 0xffffffff, 0xffffffffff, 0xffffffffffff, 0xffffffffffffff, UINT64_MAX};
-    return masks[size];
-}
-
 /* Parses a cell of up to eight bytes, held in `word`, without branching. It accepts digits with an optional
  * minus and point, and gives NaN for an empty cell. The result equals that of kl_number_read: with a point,
  * the digits and the power of ten are exact floats, so rounding their quotient to a double first would change
@@ -323,7 +313,7 @@ static inline bool read_short_number(uint64_t word, size_t size, bool points, fl
     uint64_t others = word ^ '.' * KL_EACH_BYTE,
              marks = (others - KL_EACH_BYTE) & ~others & 0x80 * KL_EACH_BYTE;
     size_t pointed = (marks != 0) & points, whole = (size_t)__builtin_ctzll(marks | 1ULL << 63) / 8;
-    uint64_t kept = low_bytes(whole) | (pointed - 1);
+    uint64_t kept = kl_low_bytes(whole) | (pointed - 1);
     word = (word & kept) | (word >> 8 & ~kept);
     length -= pointed;
     uint64_t digits = (word ^ '0' * KL_EACH_BYTE) << 4 * (8 - length) << 4 * (8 - length);
@@ -341,15 +331,11 @@ static inline bool read_short_number(uint64_t word, size_t size, bool points, fl
 __attribute__((always_inline)) static inline bool
 put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text, bool points) {
     if (text.size > 8) return false;
-    uint64_t word, mask = low_bytes(text.size);
+    if (column->kind == KL_COLUMN_CATEGORICAL)
+        return !column->boolean &&
+               kl_put_short_category(text, column->seed, keys + 8 * (size_t)column->first);
+    uint64_t word, mask = kl_low_bytes(text.size);
     memcpy(&word, text.at, 8);
-    if (column->kind == KL_COLUMN_CATEGORICAL) {
-        if (kl_special_bytes(word) & mask || column->boolean || (text.size && kl_text_may_be_null(text)))
-            return false;
-        memcpy(keys + 8 * (size_t)column->first,
-               &(uint64_t){kl_short_key(word & mask, text.size, column->seed)}, 8);
-        return true;
-    }
     float value;
     if (column->kind != KL_COLUMN_NUMERIC || column->width != 1 || column->origin != 0 ||
         !read_short_number(word & mask, text.size, points, &value))
@@ -368,7 +354,7 @@ static bool put_table_row(record_builder *b, const int32_t *binding) {
     for (const kl_cell *cell = b->row->cells.at; cell < end; cell++, binding++) {
         if (*binding < 0) continue;
         const kl_column *column = &columns[*binding];
-        if (!(spellings && has_spellings(b, column)) && !column->absent &&
+        if (!(spellings && kl_has_spellings(b->encoding, column)) && !column->absent &&
             put_short(keys, dense, column, cell->text, points))
             continue;
         if (column->kind == KL_COLUMN_LABEL)
@@ -385,15 +371,13 @@ static inline bool put_typed(record_builder *b, const kl_column *column, const k
     uint8_t *keys = b->out->data + b->start + 8, *dense = b->out->data + b->dense_at;
     if (column->absent) return false;
     if (cell->kind == KL_CELL_STRING)
-        return column->kind == KL_COLUMN_CATEGORICAL && !has_spellings(b, column) &&
+        return column->kind == KL_COLUMN_CATEGORICAL && !kl_has_spellings(b->encoding, column) &&
                put_short(keys, dense, column, cell->text, true);
     if (column->kind != KL_COLUMN_NUMERIC || column->width != 1 ||
         (cell->kind != KL_CELL_REAL && cell->kind != KL_CELL_INTEGER))
         return false;
     double value = (cell->kind == KL_CELL_REAL ? cell->real : (double)cell->integer) - column->origin;
-    if (!(fabs(value) <= FLT_MAX)) return false;
-    memcpy(dense + 4 * (size_t)column->first, &(float){(float)value + 0.0F}, 4);
-    return true;
+    return kl_put_float(value, dense + 4 * (size_t)column->first);
 }
 
 static bool put_row(record_builder *b, const kl_source *source) {
@@ -439,6 +423,16 @@ bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source
     if (out->failed || encoder->scratch.failed) good = kl_row_fail_memory(row);
     if (!good) out->size = b.start;
     return good;
+}
+
+bool kl_encode_cell(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
+                    const kl_column *column, const kl_cell *cell, kl_buf *out, size_t start) {
+    record_builder b = {
+        .encoding = encoding, .encoder = encoder, .mark = source->mark, .row = row, .out = out};
+    b.start = start;
+    b.dense_at = start + 8 + 8 * (size_t)encoding->keys;
+    if (column->kind == KL_COLUMN_LABEL) return finish_label(&b, cell, cell != NULL);
+    return !cell || put_typed(&b, column, cell) || put_cells(&b, column, cell, 1);
 }
 
 void kl_encoder_free(kl_encoder *encoder) {
