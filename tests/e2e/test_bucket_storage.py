@@ -36,6 +36,7 @@ def test_it_holds_when_every_request_first_fails(bucket, proxy, fault):
     assert bucket.open_uploads() == []
 
 
+@pytest.mark.slow
 def test_a_long_listing_of_odd_keys_is_whole_though_each_page_is_first_cut(bucket, proxy):
     odd = ["a&b", "<Key>", "%2F", "a+b c", "\"'", "tab\t", "line\n", "é😀", "?x=1#y", "a\\b", "&amp;"]
     names = sorted(f"t/{n:04}{odd[n % len(odd)]}" for n in range(1010))

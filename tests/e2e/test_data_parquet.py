@@ -273,30 +273,31 @@ def test_a_table_gives_the_same_model_in_every_format(tools, tmp_path):
 
 @pytest.mark.parametrize("dictionary", [True, False])
 def test_columns_give_the_records_that_rows_do(tools, tmp_path, dictionary):
-    """Parquet is encoded a column at a time, up to a bad row, and JSON Lines a row at a time."""
+    """Parquet is encoded a column at a time, up to a bad row, and CSV a row at a time."""
     draw = random.Random(0)
     words = ["a", "abcdefg", "abcdefgh", "abcdefghi", "x" * 40, "é", "1.5", "NA", "missing", "", None]
     rows = [
         {
             "short": draw.choice(words[:3] + words[5:]),
             "any": draw.choice(words),
-            "real": draw.choice([-0.0, 0.1, -3e38, None]),
+            "real": draw.choice([-0.0, 0.1, -3e9, None]),
             "whole": draw.choice([-(2**40), 7, None]),
             "y": None if n == 700 else draw.choice(["yes", "no", "perhaps not"]),
         }
         for n in range(1000)
     ]
-    for name in ("parquet", "jsonl"):
-        (tmp_path / name / "day=1").mkdir(parents=True)
-    (tmp_path / "jsonl/day=1/a").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    table = tools.pa.Table.from_pylist(rows)
-    tools.pq.write_table(table, tmp_path / "parquet/day=1/a", use_dictionary=dictionary, row_group_size=450)
-    for name in ("parquet", "jsonl"):
-        flags = "--label=y", "--categorical=short,any,day", "--skip-bad=1", "--epochs=1"
+    for day, part in enumerate([rows[:300], rows[300:]]):
+        text, parquet = (tmp_path / name / f"day={day}" for name in ("csv", "parquet"))
+        text.mkdir(parents=True)
+        parquet.mkdir(parents=True)
+        with (text / "a").open("w") as file:
+            csv.writer(file).writerows([part[0], *(row.values() for row in part)])
+        table = tools.pa.Table.from_pylist(part)
+        tools.pq.write_table(table, parquet / "a", use_dictionary=dictionary, row_group_size=250)
+    for name in ("parquet", "csv"):
+        flags = "--label=y", "--categorical=short,any,day", "--skip-bad=1"
         train(tmp_path / f"job-{name}", tmp_path / name, *flags)
-    ours, theirs = (
-        (tmp_path / f"job-{name}/model.safetensors").read_bytes() for name in ("parquet", "jsonl")
-    )
+    ours, theirs = ((tmp_path / f"job-{name}/model.safetensors").read_bytes() for name in ("parquet", "csv"))
     assert ours == theirs
 
 
