@@ -118,13 +118,6 @@ static kl_text text_at(const kl_values *v, size_t i) {
     return (kl_text){v->text + start, v->text_ends[i] - start};
 }
 
-/* A rounded id would pass for one that the model has not seen, or for its neighbour. */
-static bool is_rounded_id(const kl_values *v, const kl_column *column, double value) {
-    if (!isfinite(value) || (column->kind != KL_COLUMN_CATEGORICAL && column->kind != KL_COLUMN_LIST))
-        return false;
-    return v->was_float32 ? fabs(value) >= 0x1p24 : column->long_ids && fabs(value) >= 0x1p53;
-}
-
 static void add_value(table_reader *t, uint32_t index, const kl_column *column, size_t i, bool alone) {
     const kl_values *v = &t->columns[index];
     kl_cell cell = {.text = kl_text_of(""), .kind = KL_CELL_TEXT};
@@ -144,11 +137,9 @@ static void add_value(table_reader *t, uint32_t index, const kl_column *column, 
         cell = (kl_cell){.integer = v->integers[i], .kind = KL_CELL_INTEGER};
     } else if (alone && isnan(v->reals[i])) {
         return;
-    } else if (is_rounded_id(v, column, v->reals[i])) {
-        kl_row_reject(&t->row,
-                      "%.9g in column '%s' is a float, which rounds an id of this size; read the column as "
-                      "integers or strings",
-                      v->reals[i], kl_excerpt_of(kl_text_of(column->name)).text);
+    } else if (v->was_float32 && isfinite(v->reals[i]) && fabs(v->reals[i]) >= 0x1p24 &&
+               (column->kind == KL_COLUMN_CATEGORICAL || column->kind == KL_COLUMN_LIST)) {
+        kl_reject_rounded_id(&t->row, column);
         return;
     } else {
         cell = (kl_cell){.real = v->reals[i], .kind = KL_CELL_REAL};

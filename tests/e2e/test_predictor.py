@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from data_files import idx
 from jobs import wait_for
-from models_support import kilter, predict, train, write_table
+from models_support import kilter, predict, refusal, train, write_table
 from serving import MIXED_FLAGS, RELEASED, Server, library, mixed_columns, tensor
 
 pytestmark = pytest.mark.slow  # Python cannot load a library with the sanitizers.
@@ -186,10 +186,13 @@ def test_ids_that_became_numbers_get_their_zeros_back(spawn, ids, tmp_path):
     assert frame.zip.dtype == float
     assert printed(library("kilter").load(job).predict(frame)) == predict(job, data)
     table.write_parquet(tmp_path / "new.parquet")
-    assert predict(job, tmp_path / "new.parquet") == predict(job, data)
+    table.write_csv(tmp_path / "whole.csv")
+    frame.to_csv(tmp_path / "floats.csv")
+    for name in "new.parquet", "whole.csv", "floats.csv":
+        assert predict(job, tmp_path / name) == predict(job, data), name
 
 
-def test_ids_that_floats_have_rounded_are_refused(spawn, ids):
+def test_ids_that_floats_have_rounded_are_refused(spawn, ids, tmp_path):
     job, data = ids
     package, table = library("kilter"), library("polars").read_csv(data)
     narrow = table.cast({"shop_id": library("polars").Float32})
@@ -201,6 +204,10 @@ def test_ids_that_floats_have_rounded_are_refused(spawn, ids):
     for rounded, column in cases:
         with pytest.raises(package.DataError, match=f"column '{column}' is a float, which rounds"):
             package.load(job).predict(rounded)
+    cases[0][0].to_csv(tmp_path / "new.csv")
+    table.cast({"item_id": float}).write_parquet(tmp_path / "new.parquet")
+    for name in "new.csv", "new.parquet":
+        assert "column 'item_id' is a float" in refusal("predict", job, tmp_path / name, status=1)
     server = Server(spawn, job)
     for item, shop, expected in ("FP64", "INT64", 400), ("INT64", "FP32", 400), ("INT64", "FP64", 200):
         inputs = [

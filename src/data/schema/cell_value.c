@@ -92,14 +92,21 @@ kl_text kl_without_zero_decimals(kl_text number) {
     return decimals.size ? number : whole;
 }
 
+/* It is digits as a program writes them: with no sign, exponent, thousands mark or leading zero. */
+static bool is_bare(kl_text number) {
+    kl_text whole = kl_without_zero_decimals(number);
+    return kl_number_read_u64(whole, &(uint64_t){0}) && (whole.size == 1 || *whole.at != '0');
+}
+
 /* "12.0" becomes "12", because pandas writes an integer column that way once a value is missing. "007" and
  * "1.10" stay as they are. A number gets back the leading zeros that its column had in training. */
 kl_text kl_category_of(const kl_column *column, const kl_cell *cell, kl_mark mark, kl_buf *scratch) {
     double value;
-    if (column->digits && !kl_cell_has_text(cell) && kl_cell_figures(cell, mark, &value) == KL_NUMBER &&
+    if (column->digits && cell->kind != KL_CELL_STRING && kl_cell_figures(cell, mark, &value) == KL_NUMBER &&
         value >= 0 && value == floor(value)) {
         if (cell->kind == KL_CELL_INTEGER) return spell_integer(cell->integer, column->digits, scratch);
-        if (value < 0x1p53) return spell_integer((int64_t)value, column->digits, scratch);
+        if (value < 0x1p53 && (cell->kind == KL_CELL_REAL || is_bare(cell->text)))
+            return spell_integer((int64_t)value, column->digits, scratch);
     }
     if (kl_cell_has_text(cell) && is_simple(cell->text)) return cell->text;
     bool number = cell->kind == KL_CELL_TEXT && cell->text.at[0] != '+' &&

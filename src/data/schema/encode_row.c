@@ -263,10 +263,29 @@ static bool reject_kind(record_builder *b, const kl_column *column) {
                          name_of(column).text);
 }
 
+/* pandas makes floats of ids once one is missing, and it and spreadsheets write long ones as 7.0186e+18. */
+static bool is_rounded_id(const record_builder *b, const kl_cell *cell) {
+    double value;
+    bool is_float =
+        cell->kind == KL_CELL_REAL || (cell->kind == KL_CELL_TEXT && cell->text.size &&
+                                       *cell->text.at != '+' && memchr(cell->text.at, '+', cell->text.size));
+    return is_float && kl_cell_figures(cell, b->mark, &value) == KL_NUMBER && isfinite(value) &&
+           fabs(value) >= 0x1p53;
+}
+
+bool kl_reject_rounded_id(kl_row *row, const kl_column *column) {
+    return kl_row_reject(row,
+                         "the id in column '%s' is a float, which rounds one of its size; keep the column as "
+                         "integers or strings",
+                         name_of(column).text);
+}
+
 static bool put_cells(record_builder *b, const kl_column *column, const kl_cell *cells, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (!fits(column->kind, cells[i].kind) || (i && cells[i].kind == KL_CELL_PIXELS))
             return reject_kind(b, column);
+    for (size_t i = 0; column->long_ids && b->encoding->purpose == KL_PURPOSE_SCAN && i < count; i++)
+        if (is_rounded_id(b, &cells[i])) return kl_reject_rounded_id(b->row, column);
     if (cells->kind == KL_CELL_PIXELS) return put_pixels(b, column, cells, count);
     if (kl_column_is_set(column)) return put_set(b, column, cells, count);
     if (!kl_column_is_field(column) && count != column->width) return reject_shape(b, column, count);
@@ -332,7 +351,7 @@ __attribute__((always_inline)) static inline bool
 put_short(uint8_t *keys, uint8_t *dense, const kl_column *column, kl_text text, bool points) {
     if (text.size > 8) return false;
     if (column->kind == KL_COLUMN_CATEGORICAL)
-        return !column->boolean &&
+        return !column->boolean && text.size >= column->digits &&
                kl_put_short_category(text, column->seed, keys + 8 * (size_t)column->first);
     uint64_t word, mask = kl_low_bytes(text.size);
     memcpy(&word, text.at, 8);

@@ -30,6 +30,8 @@ bool kl_encode(const kl_encoding *encoding, kl_encoder *encoder, const kl_source
 bool kl_encode_cell(const kl_encoding *encoding, kl_encoder *encoder, const kl_source *source, kl_row *row,
                     const kl_column *column, const kl_cell *cell, kl_buf *out, size_t start);
 void kl_encoder_free(kl_encoder *encoder);
+/* Gives false. A rounded id would pass for one that the model has not seen, or for its neighbour. */
+bool kl_reject_rounded_id(kl_row *row, const kl_column *column);
 
 static inline bool kl_has_spellings(const kl_encoding *encoding, const kl_column *column) {
     return encoding->spellings.count && column->categories.count;
