@@ -128,9 +128,11 @@ static kl_code list_pages(kl_storage *storage, const char *start, const char *de
             &reply, err);
         kl_span xml = kl_span_of(&reply.body);
         char is_cut[8];
+        kl_path asked = next;
         kl_xml_text(xml, "NextContinuationToken", next.text, sizeof next.text);
+        /* A page that is cut names a new place to go on from. The same one again would never end. */
         bool is_listing = kl_xml_text(xml, "IsTruncated", is_cut, sizeof is_cut) &&
-                          (*next.text || strcmp(is_cut, "true") != 0);
+                          (strcmp(is_cut, "true") != 0 || (*next.text && strcmp(next.text, asked.text) != 0));
         if (rc == KL_ENOTFOUND || (!rc && !is_listing))
             rc = kl_fail(err, KL_EIO, 0, "list %s: the reply is not S3's: check AWS_ENDPOINT_URL",
                          kl_storage_name(storage, start).text);
