@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import socket
 import struct
@@ -67,6 +68,9 @@ def check_listeners(machine, stranger):
                 assert "private-job" not in text, (address, route)
             elif route.startswith("/?key="):  # The relay gives a revision of 8 bytes, and then the record.
                 assert set(json.loads(text[8:] or "{}")) <= {"id", "job", "term", "address"}, address
+            elif route == "/metrics":  # The operator's are counts, with no label that could name a job.
+                figures = [line for line in text.splitlines() if not line.startswith("#")]
+                assert all(re.fullmatch(r'kilter_operator_\w+({phase="\w+"})? \d+', f) for f in figures), text
             else:
                 assert (route, text) in (("/healthz", "OK\n"), ("/readyz", "OK\n")), address
     return visits
@@ -253,7 +257,7 @@ def test_a_second_user_gets_nothing_from_paddles_commands(machine, owner, strang
 
 
 @pytest.mark.parametrize("flags", [[], ["--monitor", "job"], ["--http", "127.0.0.1"]], ids=" ".join)
-def test_the_operator_and_the_monitor_serve_at_most_their_probes(machine, owner, stranger, flags):
+def test_the_operator_and_the_monitor_serve_at_most_probes_and_counts(machine, owner, stranger, flags):
     config = {
         "current-context": "here",
         "contexts": [{"name": "here", "context": {"cluster": "here"}}],

@@ -203,7 +203,7 @@ kl_code kl_bucket_reader_read(kl_bucket_reader *r, uint64_t offset, size_t size,
 /* A caller that stays within the head, as one does to find the format, causes no further request. */
 kl_code kl_bucket_reader_next(kl_bucket_reader *r, size_t most_bytes, kl_buf *out, kl_error *err) {
     bool in_head = r->position < r->head.size;
-    if (!in_head && !r->by_due &&
+    if (!in_head && r->position < r->size_bytes && !r->by_due &&
         kl_bucket_reader_plan(r, &(kl_planned_range){.size_bytes = r->size_bytes}, 1, err))
         return err->code;
     size_t size = KL_MIN(most_bytes, (in_head ? r->head.size : r->size_bytes) - r->position);
