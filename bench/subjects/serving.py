@@ -82,10 +82,12 @@ def swaps(server: Command, link: Path, jobs: list[Path], bodies: Path) -> list[R
             before = loads_of(port)
             link.with_name("next").symlink_to(jobs[turn % 2])
             link.with_name("next").rename(link)
-            server.until(lambda before=before: loads_of(port) > before)  # type: ignore[misc]
+            server.until(lambda before=before: loads_of(port) > before or None)  # type: ignore[misc]
             memory.append(read_bytes_field(f"/proc/{server.process.pid}/status", "RssAnon") / 2**20)
 
     result = under_load(port, bodies, swap)
+    if (loads := loads_of(port)) <= WARM_SWAPS + SWAPS or result["requests"] < CONNECTIONS * loads:
+        raise Failure(f"only {loads} models were loaded, under {result['requests']} requests")
     return [
         Row(f"failed requests in {SWAPS} swaps of the model", [result["failed"]], target=Target(0)),
         Row("  requests a second meanwhile", [result["requests"] / result["seconds"]]),
