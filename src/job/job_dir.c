@@ -194,6 +194,7 @@ void kl_job_dir_sweep(const char *folder) {
         return;
     }
     for (size_t i = 0; i < KL_COUNT(own_names); i++) remove_temporaries(folder, own_names[i]);
+    remove_temporaries(folder, ID_FILE);
     remove_temporaries(kl_path_of("%s/" EPOCHS_FOLDER, folder).text, "*.json");
 }
 
