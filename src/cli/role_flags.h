@@ -13,7 +13,7 @@ enum { KL_MAX_WORKERS = 1024 };
 
 /* clang-format off */
 #define KL_STORE_FLAG(at) {"store", KL_FLAG_TEXT, at, "URL", \
-    "where the processes find each other: etcd[s]://HOST:PORT[,HOST:PORT...][/NAME] or k8s://[NAMESPACE/]NAME (default: a file in the job's folder, for one machine)", 0, 0}
+    "where the processes find each other: etcd[s]://HOST:PORT[,HOST:PORT...][/NAME] or k8s://[NAMESPACE/]NAME (default: the job's bucket, or a file in its folder, for one machine)", 0, 0}
 #define KL_SERVERS_FLAG(at) {"servers", KL_FLAG_U32, at, "N", "parameter servers that hold the model (default: as many as --replicas; none for all-reduce)", 1, KL_MAX_SERVERS}
 #define KL_REPLICAS_FLAG(at) {"replicas", KL_FLAG_U32, at, "N", \
     "copies of each partition (default 1); with 2 or more, a lost server replays nothing", 1, 8}

@@ -36,7 +36,8 @@ enum {
 #define AT(field) offsetof(kl_supervised_job, field)
 
 static const kl_flag place_flags[] = {
-    {"out", KL_FLAG_TEXT, AT(out), "DIR", "the job's folder; the same command resumes the job in it", 0, 0},
+    {"out", KL_FLAG_TEXT, AT(out), "DIR",
+     "the job's folder, or s3://BUCKET/PATH; the same command resumes the job in it", 0, 0},
     {"workers", KL_FLAG_RANGE, AT(policy.workers), "N|MIN:MAX",
      "processes that compute gradients (train: one a core, up to the slots; run: 1); of a range, as many as "
      "help",

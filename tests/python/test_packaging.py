@@ -123,12 +123,15 @@ def check_installation(prefix, outside, tmp_path):
         assert run("bash", "-c", script).stdout.strip() == offered, line
 
 
+# Each of these two writes the man page into the build folder, so they take turns.
+@pytest.mark.xdist_group("install")
 def test_make_install(outside, tmp_path):
     run("cmake", "--install", KILTER.parent, "--prefix", tmp_path / "prefix")
     check_installation(tmp_path / "prefix", outside, tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="a .deb needs Debian's tools")
+@pytest.mark.xdist_group("install")
 def test_the_deb(outside, tmp_path):
     """dpkg unpacks it under a root of the test's own, after apt has found what it depends on."""
     run("cpack", "--config", KILTER.parent / "CPackConfig.cmake", "-B", tmp_path)
