@@ -57,7 +57,7 @@ def test_a_few_wide_libsvm_records_do_no_worse_than_a_constant(tmp_path, rng, mo
 
 @pytest.mark.parametrize(("distance", "most"), [(0, 1.02), (5, 0.95)])
 def test_three_positives_are_trusted_only_beyond_luck(tmp_path, rng, distance, most):
-    """In training, two of them are alike by chance. At a distance from the rest, all are alike for a reason."""
+    """In training, two are alike by chance. At a distance from the rest, all are alike for a reason."""
     tables = []
     for name, records in ("a.csv", 1200), ("b.csv", 12000):
         y = (np.arange(records) % 400 == 0).astype(int)

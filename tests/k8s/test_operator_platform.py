@@ -186,7 +186,7 @@ def test_the_loss_of_the_only_master_and_server_counts_as_a_recovery(job, calm):
         job.advance(step)
         assert [each["role"] for each in job.report()["recoveries"]].count("master") == losses
         lost = job.members("master")
-        for pod in job.live("master") + job.live("pserver"):
+        for pod in job.pods("master") + job.pods("pserver"):  # They may not be reported as running yet.
             job.namespace.delete("pods", name_of(pod), gracePeriodSeconds=0)
         eventually(
             lambda lost=lost: (

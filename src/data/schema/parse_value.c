@@ -72,8 +72,8 @@ kl_reading kl_amount_read(kl_text text, kl_mark mark, double *out, const char **
     bool negative = bracketed || strip(&text, "-", true) || strip(&text, "−", true);
     if (!negative) strip(&text, "+", true);
     /* SAP and mainframes put the minus last. Without decimals, it is more likely a grade or an open range. */
-    bool minus_last =
-        !negative && text.size > 4 && memchr(".,", text.at[text.size - 4], 2) && strip(&text, "-", false);
+    bool has_cents = text.size > 4 && (text.at[text.size - 4] == '.' || text.at[text.size - 4] == ',');
+    bool minus_last = !negative && has_cents && strip(&text, "-", false);
     *unit = NULL;
     if (kl_text_is_one_of(text, undefined)) return KL_NUMBER_MISSING;
     bool trails = !(*unit = strip_unit(&text, true));
