@@ -10,7 +10,6 @@ from bench.measure import Bench, Figures, Row, Series, Target, ratios, scratch
 ROW_BYTES = 8 + 16 * 4 + 16 * 4  # key, values and Adagrad's sums
 FILL_STEPS = 100  # as in table_worker.c, where they are one epoch
 SERVER_COUNTS = (1, 4)
-MOST_RUNS = 3
 MOST_SHARE = 1.5  # A hash table has spare room, so a server needs more than its rows' bytes.
 
 
@@ -85,4 +84,4 @@ def run(bench: Bench) -> list[Row]:
             for servers in SERVER_COUNTS
             for measure, where in ((resume, folder), (continue_from, folder / "parent"))
         ]
-        return Bench(bench.quick, min(bench.most_runs, MOST_RUNS)).repeat(runs, tabulate)
+        return bench.repeat(runs, tabulate)
