@@ -42,7 +42,7 @@ def test_a_job_leaves_another_that_took_its_folder_alone(count, roles, out, gate
         path: path.read_bytes() for path in out.rglob("*") if path.is_file() and "store.db" not in path.name
     }
     gate.open()
-    for pid in frozen:
+    for pid in [*frozen - {old[0].pid}, old[0].pid]:  # A supervisor that woke first would end its master.
         os.kill(pid, signal.SIGCONT)
     assert "now holds another job" in old[0].refusal(1)
     assert all(process.wait() for process in old)

@@ -188,7 +188,7 @@ def test_the_page_can_be_off(count, out, gate):
 @pytest.mark.slow
 def test_a_frozen_master_is_a_stall_too(roles, out):
     master = roles.start("master")
-    url_of(out)
+    wait_for(lambda: last_report(out), "the master's first report")
     master.popen.send_signal(signal.SIGSTOP)
     shown = wait_for(lambda: "advice" in (shown := status(out)) and shown)
     assert shown["waiting_for"] == "a master that answers"

@@ -101,6 +101,7 @@ def test_a_skip_of_the_makefile_fails_in_ci_alone(checkout, target, sanitizers, 
         "ctest": "",
         "parquet-tools": "",
         "predictor-tools": "",
+        "s3-tools": "",
         "watch-tools": "exit 1",
         "torch-env": "exit 3",
     }
