@@ -185,15 +185,10 @@ def test_the_loss_of_the_only_master_and_server_counts_as_a_recovery(job, calm):
     for step, losses in (20, 0), (40, 1):
         job.advance(step)
         assert [each["role"] for each in job.report()["recoveries"]].count("master") == losses
-        lost = job.members("master")
+        lost = {master["host"] for master in eventually(lambda: job.members("master"), "the master")}
         for pod in job.pods("master") + job.pods("pserver"):  # They may not be reported as running yet.
             job.namespace.delete("pods", name_of(pod), gracePeriodSeconds=0)
-        eventually(
-            lambda lost=lost: (
-                job.members("master")[:1] and job.members("master")[0]["host"] != lost[0]["host"]
-            ),
-            "a new master",
-        )
+        eventually(lambda lost=lost: {each["host"] for each in job.members("master")} - lost, "a new master")
     job.gate.open()
     job.until(phase="Succeeded")
     result = json.loads((job.folder / "result.json").read_text())
